@@ -1,0 +1,281 @@
+//! A throwaway cluster: its life, and the ways to talk to it.
+
+pub(crate) mod cgroup;
+mod control_plane;
+mod credentials;
+mod image;
+mod node;
+mod sandbox;
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpStream},
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+pub use self::image::BUSYBOX;
+use self::{credentials::Credentials, sandbox::Sandbox};
+use crate::{
+    Output, Process, Run, free_port, programs,
+    reaper::{self, Reaper},
+    root, wait,
+};
+
+/// How much of Kubernetes runs. Each level includes the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Level {
+    /// etcd and kube-apiserver.
+    Api,
+    /// Adds kube-controller-manager and kube-scheduler.
+    Control,
+    /// Adds containerd, a kubelet and kube-proxy, in a network with no way out. Needs root.
+    Node,
+}
+
+impl Level {
+    fn programs(self) -> impl Iterator<Item = &'static str> {
+        let by_level: [(Self, &[&str]); 3] = [
+            (Self::Api, &["etcd", "kube-apiserver", "kubectl"]),
+            (Self::Control, &["kube-controller-manager", "kube-scheduler"]),
+            (Self::Node, node::PROGRAMS),
+        ];
+        by_level.into_iter().filter(move |(level, _)| *level <= self).flat_map(|(_, programs)| programs).copied()
+    }
+}
+
+/// A running cluster. All of it is removed when it is dropped or when this process ends, however that happens.
+pub struct Cluster {
+    level: Level,
+    api_port: u16,
+    credentials: Credentials,
+    kubeconfig: PathBuf,
+    serial: AtomicUsize,
+    // Fields drop in order, and the reaper must come after the processes.
+    components: Vec<Process>,
+    sandbox: Option<Sandbox>,
+    reaper: Reaper,
+}
+
+impl Cluster {
+    /// Starts a cluster and blocks until it is ready, fetching any program that is missing.
+    pub fn start(level: Level) -> Result<Self> {
+        ensure!(level < Level::Node || root::available(), "a cluster with a real node needs root");
+        let reaper = Reaper::start()?;
+        let mut cluster = Self {
+            level,
+            api_port: free_port()?,
+            credentials: Credentials::generate()?,
+            kubeconfig: reaper.dir().join("state/kubeconfig"),
+            serial: AtomicUsize::new(1),
+            components: Vec::new(),
+            sandbox: None,
+            reaper,
+        };
+        level.programs().try_for_each(|program| cluster.add_to_path(program))?;
+        cluster.boot().inspect_err(|_| reaper::keep_logs())?;
+        Ok(cluster)
+    }
+
+    fn boot(&mut self) -> Result<()> {
+        fs::write(&self.kubeconfig, self.credentials.kubeconfig(self.api_port, &self.credentials.admin_token))?;
+        if self.level == Level::Node {
+            self.sandbox = Some(Sandbox::create(self)?);
+            node::start_runtime(self)?;
+        }
+        control_plane::start_api(self)?;
+        if self.level >= Level::Control {
+            control_plane::start_controllers(self)?;
+        }
+        if self.level == Level::Node {
+            node::join(self)?;
+        }
+        Ok(())
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// A kubeconfig that acts as an existing ServiceAccount.
+    pub fn kubeconfig_for(&self, namespace: &str, name: &str) -> Result<PathBuf> {
+        let token = self.kubectl(&["create", "token", name, "--namespace", namespace, "--duration=24h"])?.stdout;
+        self.write_file("kubeconfig", &self.credentials.kubeconfig(self.api_port, token.trim()))
+    }
+
+    /// An administrator's client, tied to the calling runtime. At [`Level::Node`], call it within [`Self::block_on`].
+    #[expect(clippy::expect_used, reason = "only a mistake in the calling test makes this fail")]
+    pub async fn client(&self) -> kube::Client {
+        self.client_from(&self.kubeconfig).await.expect("making the administrator's client")
+    }
+
+    /// A client for one of this cluster's kubeconfigs.
+    pub async fn client_from(&self, kubeconfig: &Path) -> Result<kube::Client> {
+        if let Some(sandbox) = &self.sandbox {
+            ensure!(sandbox.network.is_current()?, "this cluster can only be reached within Cluster::block_on");
+        }
+        let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        config.proxy_url = None;
+        Ok(config.try_into()?)
+    }
+
+    /// Runs a future on a new runtime whose threads are in the cluster's network, where pod and Service addresses
+    /// work. Call it from a plain `#[test]`, since runtimes do not nest.
+    pub fn block_on<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = self.in_network(|| {
+            // Threads start in their creator's namespace. Workers keep tasks going while the test blocks on kubectl.
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(future)
+        });
+        outcome.inspect_err(|_| reaper::keep_logs())
+    }
+
+    /// Runs `work` with the calling thread in the cluster's network. Its sockets and threads stay there.
+    pub fn in_network<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _visit = self.sandbox.as_ref().map(|sandbox| sandbox.network.enter()).transpose()?;
+        work()
+    }
+
+    /// The status and body of a plain HTTP GET in the cluster's network.
+    pub fn get(&self, address: SocketAddr, path: &str) -> Result<(u16, String)> {
+        let exchange = || {
+            let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(3))?;
+            stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+            // An HTTP/1.0 response is never chunked, and ends with the connection.
+            stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+            let mut response = String::new();
+            stream.read_to_string(&mut response)?;
+            let (head, body) = response.split_once("\r\n\r\n").context("the response is cut short")?;
+            let status = head.split_whitespace().nth(1).context("the response has no status")?;
+            Ok((status.parse()?, body.to_owned()))
+        };
+        self.in_network(exchange).with_context(|| format!("GET http://{address}{path}"))
+    }
+
+    /// A command that runs in the cluster's network, with `KUBECONFIG` set and the cluster's programs on `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.with_environment(match &self.sandbox {
+            Some(sandbox) => sandbox.network.command(program.as_ref()),
+            None => Command::new(program),
+        })
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Result<Output> {
+        self.kubectl_with_stdin(args, "")
+    }
+
+    pub fn kubectl_with_stdin(&self, args: &[&str], stdin: &str) -> Result<Output> {
+        self.command("kubectl").args(args).run_with_stdin(stdin)
+    }
+
+    /// `kubectl apply`. Warnings are in the output's `stderr`, and a refusal is in the error.
+    pub fn apply(&self, yaml: &str) -> Result<Output> {
+        self.kubectl_with_stdin(&["apply", "--filename=-"], yaml)
+    }
+
+    pub fn helm(&self, args: &[&str]) -> Result<Output> {
+        self.add_to_path("helm")?;
+        self.command("helm").args(args).run()
+    }
+
+    /// Starts a process, made with [`Self::command`], that logs beside the cluster's own and cannot outlive it.
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        let process = Process::spawn(name, command, self.logs().join(self.numbered(name) + ".log"))?;
+        self.reaper.adopt(process.pid())?;
+        Ok(process)
+    }
+
+    /// Gives the node an image whose entry point is `binary`, as `/berth`, run by user 65532.
+    pub fn load_image(&self, tag: &str, binary: &Path) -> Result<()> {
+        image::load_binary(self, tag, binary).with_context(|| format!("loading the image {tag}"))
+    }
+
+    /// The folder of every process's log.
+    pub fn logs(&self) -> PathBuf {
+        self.reaper.dir().join("logs")
+    }
+
+    /// A new path, ending in `name`, that is removed with the cluster.
+    pub fn scratch_path(&self, name: &str) -> PathBuf {
+        self.state(&self.numbered(name))
+    }
+
+    /// Writes a file at a new [`Self::scratch_path`].
+    pub fn write_file(&self, name: &str, contents: &str) -> Result<PathBuf> {
+        let path = self.scratch_path(name);
+        fs::write(&path, contents).with_context(|| format!("writing {}", path.display()))?;
+        Ok(path)
+    }
+
+    fn numbered(&self, name: &str) -> String {
+        format!("{:02}-{name}", self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn state(&self, name: &str) -> PathBuf {
+        self.reaper.dir().join("state").join(name)
+    }
+
+    fn add_to_path(&self, program: &str) -> Result<()> {
+        fs::create_dir_all(self.state("bin"))?;
+        match symlink(programs::find(program)?, self.state("bin").join(program)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn with_environment(&self, mut command: Command) -> Command {
+        let mut path = OsString::from(self.state("bin"));
+        path.extend([":".into(), env::var_os("PATH").unwrap_or_default()]);
+        command.env("PATH", path).env("KUBECONFIG", &self.kubeconfig).envs([("NO_PROXY", "*"), ("no_proxy", "*")]);
+        for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
+            command.env(variable, self.state("home"));
+        }
+        command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
+        command
+    }
+
+    /// A command that also sees the node's mounts and processes.
+    fn node_command(&self, program: &str) -> Result<Command> {
+        let sandbox = self.sandbox.as_ref().context("only a cluster at Level::Node has a real node")?;
+        Ok(self.with_environment(sandbox.command(program)))
+    }
+
+    fn start_component(&mut self, name: &str, command: &mut Command) -> Result<()> {
+        // Memory is cheaper than the collector's share of a small machine.
+        let process = self.spawn(name, command.env("GOGC", "300"))?;
+        self.components.push(process);
+        Ok(())
+    }
+
+    /// Repeats a command until it succeeds, unless a component exits first.
+    fn wait_for(&mut self, what: &str, command: &mut Command) -> Result<()> {
+        let all_running = || self.components.iter_mut().try_for_each(Process::ensure_running);
+        wait::blocking(what, all_running, || command.run().map(drop))
+    }
+
+    /// Waits for a GET of an API path to succeed.
+    fn wait_for_path(&mut self, path: &str) -> Result<()> {
+        self.wait_for(path, self.command("kubectl").args(["get", "--request-timeout=10s", "--raw", path]))
+    }
+}
+
+/// `--name=path`, for any path.
+pub(crate) fn flag(name: &str, path: impl AsRef<Path>) -> OsString {
+    let mut flag = OsString::from(format!("--{name}="));
+    flag.push(path.as_ref());
+    flag
+}

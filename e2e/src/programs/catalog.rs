@@ -1,0 +1,82 @@
+//! Where each program comes from.
+
+use anyhow::{Context, Result};
+
+use super::release::Release;
+
+pub(super) struct Package {
+    /// Its folder in the cache. Change it along with the versions, or old caches go on being used.
+    pub(super) name: &'static str,
+    pub(super) programs: &'static [&'static str],
+    pub(super) conda: Option<&'static str>,
+    /// Those of these Debian packages that the machine's release has.
+    pub(super) debian: &'static [&'static str],
+    pub(super) release: Option<Release>,
+}
+
+const fn kubernetes(name: &'static str, conda: &'static str, programs: &'static [&'static str]) -> Package {
+    let release = Release::Binaries { folder: "dl.k8s.io/release/v1.34.3/bin/linux/{arch}" };
+    Package { name, programs, conda: Some(conda), debian: &[], release: Some(release) }
+}
+
+const fn debian(name: &'static str, debian: &'static [&'static str], programs: &'static [&'static str]) -> Package {
+    Package { name, programs, conda: None, debian, release: None }
+}
+
+const PACKAGES: &[Package] = &[
+    kubernetes("kubernetes-client-1.34.3", "kubernetes-client=1.34.3", &["kubectl"]),
+    kubernetes("kubernetes-node-1.34.3", "kubernetes-node=1.34.3", &["kubelet", "kube-proxy"]),
+    kubernetes(
+        "kubernetes-server-1.34.3",
+        "kubernetes-server=1.34.3",
+        &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    ),
+    Package {
+        name: "etcd-3",
+        programs: &["etcd"],
+        conda: Some("etcd=3.4.16"),
+        debian: &[],
+        release: Some(Release::Archive {
+            folder: "github.com/etcd-io/etcd/releases/download/v3.5.21",
+            archive: "etcd-v3.5.21-linux-{arch}.tar.gz",
+            checksums: "SHA256SUMS",
+        }),
+    },
+    Package {
+        name: "helm-4.2.0",
+        programs: &["helm"],
+        conda: Some("kubernetes-helm=4.2.0"),
+        debian: &[],
+        release: Some(Release::Archive {
+            folder: "get.helm.sh",
+            archive: "helm-v4.2.0-linux-{arch}.tar.gz",
+            checksums: "helm-v4.2.0-linux-{arch}.tar.gz.sha256sum",
+        }),
+    },
+    Package {
+        name: "prometheus",
+        programs: &["prometheus", "promtool"],
+        // conda-forge's build has no promtool.
+        conda: None,
+        debian: &["prometheus", "promtool"],
+        release: Some(Release::Archive {
+            folder: "github.com/prometheus/prometheus/releases/download/v3.5.0",
+            archive: "prometheus-3.5.0.linux-{arch}.tar.gz",
+            checksums: "sha256sums.txt",
+        }),
+    },
+    Package { conda: Some("shellcheck=0.11.0"), ..debian("shellcheck", &["shellcheck"], &["shellcheck"]) },
+    debian("busybox", &["busybox-static"], &["busybox"]),
+    debian("cni-plugins", &["containernetworking-plugins"], &["host-local", "bridge", "loopback"]),
+    debian("containerd", &["containerd"], &["containerd", "containerd-shim-runc-v2", "ctr"]),
+    debian("iproute2", &["iproute2"], &["ip"]),
+    debian("iptables", &["iptables"], &["iptables", "iptables-restore", "iptables-save"]),
+    debian("runc", &["runc"], &["runc"]),
+];
+
+pub(super) fn package_of(program: &str) -> Result<&'static Package> {
+    PACKAGES.iter().find(|package| package.programs.contains(&program)).with_context(|| {
+        let known: Vec<_> = PACKAGES.iter().flat_map(|package| package.programs).copied().collect();
+        format!("{program} is not one of the harness's programs: {}", known.join(", "))
+    })
+}

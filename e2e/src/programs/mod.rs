@@ -1,0 +1,106 @@
+//! Finds the programs that clusters are made of, and fetches the missing ones.
+//!
+//! The order is `KUBEBUILDER_ASSETS`, `PATH`, then the cache: `BERTH_CACHE_DIR`, or else `berth` in the user's cache
+//! folder. A package in the cache is a folder with a `bin`, and appears there whole or not at all.
+
+mod catalog;
+mod conda;
+mod debian;
+mod release;
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::catalog::Package;
+
+/// The path of a program, which is fetched if the machine lacks it.
+pub fn find(program: &str) -> Result<PathBuf> {
+    let package = catalog::package_of(program)?;
+    if let Some(path) = installed(program) {
+        return Ok(path);
+    }
+    let folder = cached(package).with_context(|| format!("fetching {program}, which is not on PATH"))?;
+    Ok(folder.join("bin").join(program))
+}
+
+/// Go's name for this machine's architecture, which releases and images use.
+pub(crate) fn architecture() -> &'static str {
+    match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+fn installed(program: &str) -> Option<PathBuf> {
+    let lists = ["KUBEBUILDER_ASSETS", "PATH"].map(env::var_os);
+    let dirs = lists.iter().flatten().flat_map(env::split_paths);
+    dirs.filter_map(|dir| path::absolute(dir.join(program)).ok()).find(|path| is_usable(path))
+}
+
+fn is_usable(path: &Path) -> bool {
+    let Ok(target) = path.canonicalize() else { return false };
+    // The Google Cloud SDK's kubectl is a dispatcher that asks the server for its version before it starts another.
+    let is_dispatcher = target.iter().any(|part| part == "google-cloud-sdk" || part == "google-cloud-cli");
+    !is_dispatcher && target.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+fn cache_dir() -> Result<PathBuf> {
+    let setting = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let dir = setting("BERTH_CACHE_DIR")
+        .or_else(|| Some(setting("XDG_CACHE_HOME")?.join("berth")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/berth")))
+        .context("there is no home folder; set BERTH_CACHE_DIR")?;
+    Ok(path::absolute(dir)?)
+}
+
+fn cached(package: &Package) -> Result<PathBuf> {
+    let cache = cache_dir()?;
+    let folder = cache.join(package.name);
+    if folder.exists() {
+        return Ok(folder);
+    }
+    fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock().context("locking the cache")?;
+    if folder.exists() {
+        return Ok(folder);
+    }
+
+    // Past the test runner's capture, because it explains a long silence.
+    let _ = writeln!(io::stderr(), "Fetching {} into {}", package.name, cache.display());
+    // The lock makes one name enough, and so the next fetch clears away an interrupted one.
+    let partial = cache.join("partial");
+    let _ = fs::remove_dir_all(&partial);
+    let fetched = fetch(package, &partial, &cache).and_then(|()| Ok(fs::rename(&partial, &folder)?));
+    let _ = fs::remove_dir_all(&partial);
+    fetched.map(|()| folder)
+}
+
+fn fetch(package: &Package, into: &Path, cache: &Path) -> Result<()> {
+    let mirror = env::var("BERTH_MIRROR_URL").ok().filter(|url| !url.is_empty());
+    if let (Some(release), Some(mirror)) = (&package.release, &mirror) {
+        release::fetch(release, package.programs, Some(mirror), into)?;
+    } else if let Some(spec) = package.conda
+        && let Some(conda) = installed("micromamba").or_else(|| installed("conda"))
+    {
+        conda::fetch(&conda, spec, into)?;
+    } else if !package.debian.is_empty() && installed("apt-get").is_some() {
+        debian::fetch(package.debian, package.programs, &cache.join("apt"), into)?;
+    } else if let Some(release) = &package.release {
+        release::fetch(release, package.programs, None, into)?;
+    } else {
+        bail!("this machine has no apt-get to fetch it with; install it and put it on PATH");
+    }
+    for program in package.programs {
+        ensure!(is_usable(&into.join("bin").join(program)), "{} came without {program}", package.name);
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Waiting for something to become true.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::reaper;
+
+/// Only failures take this long, so it allows for several clusters on a small machine.
+const PATIENCE: Duration = Duration::from_mins(2);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Repeats `attempt` until it succeeds. Its last error is the report, so have it say what it saw:
+/// `ensure!(running == 2, "{running} are running")`.
+pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    eventually_within(PATIENCE, what, attempt).await
+}
+
+/// [`eventually`] with a deadline of the caller's.
+pub async fn eventually_within<T>(
+    limit: Duration,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let mut last_seen = anyhow!("the first attempt never returned");
+    let attempts = async {
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => last_seen = error,
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    };
+    let outcome = tokio::time::timeout(limit, attempts).await;
+    outcome.map_err(|_| give_up(limit, what, last_seen))
+}
+
+/// [`eventually`] for code without a runtime. An error from `can_succeed` ends the wait at once.
+pub(crate) fn blocking<T>(
+    what: &str,
+    mut can_succeed: impl FnMut() -> Result<()>,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        can_succeed().inspect_err(|_| reaper::keep_logs()).with_context(|| format!("waiting for {what}"))?;
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(last_seen) if started.elapsed() > PATIENCE => return Err(give_up(PATIENCE, what, last_seen)),
+            Err(_) => thread::sleep(PAUSE),
+        }
+    }
+}
+
+fn give_up(limit: Duration, what: &str, last_seen: anyhow::Error) -> anyhow::Error {
+    reaper::keep_logs();
+    last_seen.context(format!("waited {limit:?} for {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_wait_that_runs_out_reports_the_last_thing_seen() {
+        let mut sights = ["Pending", "Running"].into_iter();
+        let attempt = async || match sights.next() {
+            Some(phase) => bail!("it is {phase}"),
+            None => std::future::pending::<Result<()>>().await,
+        };
+        let error = eventually_within(Duration::from_secs(1), "the pod", attempt).await.unwrap_err();
+        assert_eq!(format!("{error:#}"), "waited 1s for the pod: it is Running");
+    }
+}
