@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// A length of time that is not negative, written as Go writes it: `90s`, `5m`, `1h30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GoDuration(pub SignedDuration);
+
+impl GoDuration {
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(SignedDuration::from_secs(seconds))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let invalid = || format!("{text:?} is not a duration such as 90s, 5m or 1h30m");
+        let parsed: kube::core::Duration = text.parse().map_err(|_| invalid())?;
+        if parsed.is_negative() {
+            return Err(format!("{text:?} is negative"));
+        }
+        // Go's own limit, about 292 years, which keeps every sum with a time in range.
+        let nanos = i64::try_from(Duration::from(parsed).as_nanos()).ok().filter(|_| !text.is_empty());
+        nanos.map(|nanos| Self(SignedDuration::from_nanos(nanos))).ok_or_else(invalid)
+    }
+
+    pub fn to_std(self) -> Duration {
+        self.0.unsigned_abs()
+    }
+}
+
+impl<'de> Deserialize<'de> for GoDuration {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => Self::parse(&text),
+            other => Self::parse(&other.to_string()),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit_and_no_minus() {
+        for (text, seconds) in [("90s", 90), ("1h30m", 5400), ("0", 0), ("1.5m", 90)] {
+            assert_eq!(GoDuration::parse(text), Ok(GoDuration::from_secs(seconds)), "{text}");
+        }
+        for text in ["", "90", "-5s", "5 minutes", "1d", "99999999999999999999999999h"] {
+            assert!(GoDuration::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Where each kind of object lives in the API.
+
+use std::borrow::Cow;
+
+use crate::Key;
+
+/// A kind's names: enough to build its URLs and to refer to its objects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kind {
+    /// `group/version`, or the version alone in the core group.
+    pub api_version: Cow<'static, str>,
+    pub name: Cow<'static, str>,
+    pub plural: Cow<'static, str>,
+}
+
+impl Kind {
+    pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Cow::Borrowed(api_version), name: Cow::Borrowed(name), plural: Cow::Borrowed(plural) }
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    pub fn version(&self) -> &str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The name of the CRD that defines this kind.
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group())
+    }
+
+    /// Whether a reference means this kind, in any version.
+    pub fn is(&self, api_version: &str, name: &str) -> bool {
+        self.name == name && self.group() == group_of(api_version)
+    }
+
+    /// The collection's URL path; all namespaces if `namespace` is empty.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        let Self { api_version, plural, .. } = self;
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        if namespace.is_empty() {
+            format!("/{root}/{api_version}/{plural}")
+        } else {
+            format!("/{root}/{api_version}/namespaces/{namespace}/{plural}")
+        }
+    }
+
+    pub fn object_path(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection_path(key.namespace()), key.name())
+    }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+const ADMISSION_REGISTRATION: &str = "admissionregistration.k8s.io/v1";
+
+pub const ADMISSION_CHECK: Kind = Kind::new(KUEUE, "AdmissionCheck", "admissionchecks");
+pub const CLUSTER_QUEUE: Kind = Kind::new(KUEUE, "ClusterQueue", "clusterqueues");
+pub const COHORT: Kind = Kind::new(KUEUE, "Cohort", "cohorts");
+pub const LOCAL_QUEUE: Kind = Kind::new(KUEUE, "LocalQueue", "localqueues");
+pub const RESOURCE_FLAVOR: Kind = Kind::new(KUEUE, "ResourceFlavor", "resourceflavors");
+pub const WORKLOAD: Kind = Kind::new(KUEUE, "Workload", "workloads");
+pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
+
+pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
+pub const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
+pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
+pub const LIMIT_RANGE: Kind = Kind::new("v1", "LimitRange", "limitranges");
+pub const MUTATING_WEBHOOKS: Kind =
+    Kind::new(ADMISSION_REGISTRATION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
+pub const POD: Kind = Kind::new("v1", "Pod", "pods");
+pub const PRIORITY_CLASS: Kind = Kind::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+pub const RUNTIME_CLASS: Kind = Kind::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
+pub const VALIDATING_WEBHOOKS: Kind =
+    Kind::new(ADMISSION_REGISTRATION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

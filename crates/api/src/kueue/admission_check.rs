@@ -1,0 +1,50 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::names::condition;
+use crate::{Conditions, Object, schema::Reference};
+
+pub type AdmissionCheck = Object<AdmissionCheckSpec, AdmissionCheckStatus>;
+
+impl AdmissionCheck {
+    /// The feature that this check belongs to, if it is one that runs inside Kueue and not in Berth.
+    pub fn unsupported_feature(&self) -> Option<&'static str> {
+        match self.spec.controller_name.as_str() {
+            "kueue.x-k8s.io/multikueue" => Some("MultiKueue"),
+            "kueue.x-k8s.io/provisioning-request" => Some("ProvisioningRequest"),
+            _ => None,
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.status.conditions.is_true(condition::ACTIVE)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AdmissionCheckSpec {
+    /// The controller that runs the check. It cannot be changed.
+    #[schemars(length(min = 1, max = 253))]
+    pub controller_name: String,
+    pub parameters: Option<CheckParameters>,
+}
+
+/// An object that holds settings for the check's controller.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckParameters {
+    #[schemars(with = "Reference")]
+    pub api_group: String,
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    #[schemars(with = "crate::schema::DnsLabel")]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AdmissionCheckStatus {
+    /// The check's controller sets `Active`.
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}

@@ -1,0 +1,26 @@
+//! The `kueue.x-k8s.io` group. The types are `v1beta2`; `v1beta1` exists only in [`conversion`].
+
+mod admission_check;
+mod cluster_queue;
+pub mod conversion;
+mod crds;
+mod flavor;
+mod local_queue;
+pub mod names;
+mod priority_class;
+mod quota;
+mod topology;
+pub mod validation;
+mod workload;
+
+pub use admission_check::*;
+pub use cluster_queue::*;
+pub use crds::{KINDS, crds};
+pub use flavor::*;
+pub use local_queue::*;
+pub use priority_class::*;
+pub use quota::*;
+pub use topology::{TopologyRequest, TopologySliceConstraint};
+pub use workload::*;
+
+pub const GROUP: &str = "kueue.x-k8s.io";

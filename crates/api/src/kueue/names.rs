@@ -1,0 +1,74 @@
+//! Strings that other programs rely on.
+
+pub mod label {
+    pub const QUEUE_NAME: &str = "kueue.x-k8s.io/queue-name";
+    pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
+    pub const MAX_EXEC_TIME_SECONDS: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+    /// Also read as an annotation, which wins.
+    pub const PREBUILT_WORKLOAD_NAME: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+    pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
+    pub const POD_SET: &str = "kueue.x-k8s.io/podset";
+    pub const LOCAL_QUEUE_NAME: &str = "kueue.x-k8s.io/local-queue-name";
+    pub const CLUSTER_QUEUE_NAME: &str = "kueue.x-k8s.io/cluster-queue-name";
+    pub const MANAGED: &str = "kueue.x-k8s.io/managed";
+}
+
+pub mod annotation {
+    pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
+    pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
+    pub const JOB_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+    pub const JOB_COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+    pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
+
+    /// On a ClusterQueue: how long its Workloads hold quota before they can be preempted.
+    pub const GUARANTEED_RUN_TIME: &str = "berth.dev/guaranteed-run-time";
+    /// On a ClusterQueue: how long a Workload waits before it stops being overtaken.
+    pub const MAXIMUM_WAIT: &str = "berth.dev/maximum-wait";
+    /// On a Workload: the flavors on which its pods last failed to start, separated by commas.
+    pub const TIMED_OUT_FLAVORS: &str = "berth.dev/timed-out-flavors";
+}
+
+pub mod condition {
+    pub const ACTIVE: &str = "Active";
+    pub const QUOTA_RESERVED: &str = "QuotaReserved";
+    pub const ADMITTED: &str = "Admitted";
+    pub const EVICTED: &str = "Evicted";
+    pub const PREEMPTED: &str = "Preempted";
+    pub const REQUEUED: &str = "Requeued";
+    pub const PODS_READY: &str = "PodsReady";
+    pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
+    pub const FINISHED: &str = "Finished";
+    pub const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
+    /// On a preemptor: the quota that its victims free is kept for it.
+    pub const QUOTA_CLAIMED: &str = "berth.dev/QuotaClaimed";
+}
+
+/// The reasons that code branches on. Those that are only written stand where they are written.
+pub mod reason {
+    pub const PENDING: &str = "Pending";
+    pub const INADMISSIBLE: &str = "Inadmissible";
+    pub const ON_HOLD: &str = "OnHold";
+    pub const PREEMPTED: &str = "Preempted";
+    pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
+    pub const ADMISSION_CHECK: &str = "AdmissionCheck";
+    pub const CLUSTER_QUEUE_STOPPED: &str = "ClusterQueueStopped";
+    pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
+    pub const DEACTIVATED: &str = "Deactivated";
+    pub const NODE_FAILURES: &str = "NodeFailures";
+    pub const WAIT_FOR_START: &str = "WaitForStart";
+    pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
+    pub const OWNER_NOT_FOUND: &str = "OwnerNotFound";
+}
+
+/// Field managers. Other controllers release quota by applying as [`manager::ADMISSION`] without `admission`,
+/// which works only if that manager is the one that set it.
+pub mod manager {
+    pub const ADMISSION: &str = "kueue-admission";
+    pub const RECLAIMABLE_PODS: &str = "kueue-reclaimable-pods";
+}
+
+/// The finalizer of ClusterQueues, flavors, AdmissionChecks and the Workloads made for jobs.
+pub const RESOURCE_IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
+
+/// The LocalQueue that takes a namespace's jobs when they name none.
+pub const DEFAULT_LOCAL_QUEUE: &str = "default";

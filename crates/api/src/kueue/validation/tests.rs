@@ -1,0 +1,156 @@
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Sets each JSON pointer of `edits` in a copy of `base`; null removes the field.
+fn edited<T: DeserializeOwned>(base: &Value, edits: &Value) -> T {
+    let mut object = base.clone();
+    for (pointer, value) in edits.as_object().unwrap() {
+        let (parent, field) = pointer.rsplit_once('/').unwrap();
+        let fields = object.pointer_mut(parent).unwrap().as_object_mut().unwrap();
+        if value.is_null() {
+            fields.remove(field)
+        } else {
+            fields.insert(field.to_owned(), value.clone())
+        };
+    }
+    serde_json::from_value(object).unwrap()
+}
+
+/// `want` is part of the only error, or empty for none.
+#[track_caller]
+fn assert_refused(findings: &Findings, want: &str, case: &Value) {
+    let errors = &findings.errors;
+    assert_eq!(errors.len(), usize::from(!want.is_empty()), "{case}: {errors:?}");
+    assert!(errors.iter().all(|error| error.contains(want)), "{case}: {errors:?}");
+}
+
+#[test]
+fn cluster_queues() {
+    let group = json!({"coveredResources": ["cpu"], "flavors": [
+        {"name": "spot", "resources": [{"name": "cpu", "nominalQuota": 4, "lendingLimit": 2}]},
+    ]});
+    let base = json!({"metadata": {}, "spec": {"cohortName": "all", "resourceGroups": [group]}});
+    let quota = |field| format!("/spec/resourceGroups/0/flavors/0/resources/0/{field}");
+    let other_group = json!({"coveredResources": ["cpu"], "flavors": [
+        {"name": "other", "resources": [{"name": "cpu", "nominalQuota": 4}]},
+    ]});
+    let cases = [
+        (json!({}), ""),
+        (json!({quota("borrowingLimit"): "-1"}), "resources[0].borrowingLimit: must not be negative"),
+        (json!({quota("lendingLimit"): "4001m"}), "lendingLimit: must not exceed nominalQuota"),
+        (json!({quota("name"): "memory"}), "must list the coveredResources in order: cpu"),
+        (json!({"/spec/cohortName": null}), "lendingLimit: needs spec.cohortName"),
+        (json!({"/spec/resourceGroups": [group, other_group]}), "[1].coveredResources[0]: \"cpu\" is covered twice"),
+        (json!({"/spec/fairSharing": {"weight": "1n"}}), "spec.fairSharing.weight"),
+        (json!({"/spec/fairSharing": {"weight": 0}}), ""),
+        (json!({"/spec/flavorFungibility": {"preference": "PreemptionOverBorrowing"}}), "preference: needs"),
+        (json!({"/spec/preemption": {"borrowWithinCohort": {"policy": "LowerPriority"}}}), "borrowWithinCohort: needs"),
+        (json!({"/spec/namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "In needs values"),
+        (
+            json!({"/spec/admissionChecksStrategy": {"admissionChecks": [{"name": "c", "onFlavors": ["x"]}]}}),
+            "onFlavors",
+        ),
+        (json!({"/metadata/annotations": {"berth.dev/maximum-wait": "soon"}}), "\"soon\" is not a duration"),
+    ];
+    for (edits, want) in cases {
+        assert_refused(&cluster_queue(&edited(&base, &edits), None), want, &edits);
+    }
+}
+
+#[test]
+fn flavors() {
+    let taint = json!({"key": "gpu", "effect": "NoSchedule"});
+    let cases = [
+        (json!({"nodeLabels": {"example.com/gpu": "a100"}, "nodeTaints": [taint]}), ""),
+        (json!({"nodeLabels": {"a b": "c"}}), "spec.nodeLabels[a b]"),
+        (json!({"nodeTaints": [taint, taint]}), "spec.nodeTaints[1]: repeats"),
+        (json!({"nodeTaints": [{"key": "gpu", "effect": "Never"}]}), "spec.nodeTaints[0].effect"),
+        (json!({"tolerations": [{"operator": "Exists"}]}), ""),
+        (json!({"tolerations": [{"value": "x"}]}), "an empty key needs operator Exists"),
+        (json!({"tolerations": [{"key": "a", "operator": "Exists", "value": "x"}]}), "takes no value"),
+        (json!({"tolerations": [{"key": "a", "tolerationSeconds": 1}]}), "needs effect NoExecute"),
+        (json!({"topologyName": "racks"}), "needs at least one of spec.nodeLabels"),
+    ];
+    for (spec, want) in cases {
+        assert_refused(&resource_flavor(&edited(&json!({}), &json!({"/spec": spec}))), want, &spec);
+    }
+}
+
+fn admitted_workload() -> Value {
+    let condition = |r#type| json!({"type": r#type, "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    json!({
+        "spec": {
+            "queueName": "team",
+            "priority": 1,
+            "priorityClassRef": {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "low"},
+            "podSets": [{"count": 4, "template": {"spec": {"containers": [{"resources": {"requests": {"cpu": 1}}}]}}}],
+        },
+        "status": {
+            "conditions": [condition("QuotaReserved"), condition("Admitted")],
+            "admission": {"clusterQueue": "a", "podSetAssignments": [{"count": 4, "resourceUsage": {"cpu": 4}}]},
+            "reclaimablePods": [{"name": "main", "count": 1}],
+        },
+    })
+}
+
+const REQUESTS: &str = "/spec/podSets/0/template/spec/containers/0/resources/requests";
+
+#[test]
+fn new_workloads() {
+    let cases = [
+        (json!({}), ""),
+        (json!({REQUESTS: null}), ""),
+        (json!({REQUESTS: {"cpu": "-1"}}), "containers[0].resources.requests[cpu]: must not be negative"),
+        (json!({REQUESTS: {"pods": 1}}), "requests[pods]: is reserved"),
+        (json!({REQUESTS: {"cpu": "lots"}}), "template.spec.containers[0].resources.requests.cpu: \"lots\" is not"),
+        (json!({"/spec/podSets/0/minCount": 5}), "minCount: must not exceed count"),
+        (json!({"/spec/priority": null}), "spec.priority: must be set"),
+        (json!({"/spec/priorityClassRef/group": "scheduling.k8s.io"}), "priorityClassRef.group"),
+        (json!({"/status/admission": null}), "status.admission: must be set"),
+        (json!({"/status/admission/podSetAssignments/0/name": "other"}), "one entry for each pod set"),
+        (json!({"/status/admission/podSetAssignments/0/count": 3}), "multiple of the count"),
+        (json!({"/status/reclaimablePods/0/count": 5}), "exceeds the pod set's count"),
+    ];
+    for (edits, want) in cases {
+        assert_refused(&workload(&edited(&admitted_workload(), &edits), None), want, &edits);
+    }
+}
+
+#[test]
+fn changes_to_a_workload_that_holds_quota() {
+    let old = edited(&admitted_workload(), &json!({}));
+    let cases = [
+        (json!({"/spec/priority": 9, "/spec/priorityClassRef/name": "high", "/spec/active": false}), ""),
+        (json!({"/spec/podSets/0/count": 2}), ""),
+        (json!({"/status/reclaimablePods/0/count": 2}), ""),
+        (json!({"/status": {}}), ""),
+        (json!({REQUESTS: {"cpu": 2}}), "spec.podSets: cannot change"),
+        (json!({"/spec/queueName": "other"}), "spec.queueName: cannot change"),
+        (json!({"/spec/priorityClassRef": null}), "spec.priorityClassRef: cannot change"),
+        (json!({"/spec/maximumExecutionTimeSeconds": 5}), "cannot change while admitted"),
+        (json!({"/status/admission/clusterQueue": "b"}), "status.admission: cannot change"),
+        (json!({"/status/reclaimablePods": null}), "cannot fall"),
+    ];
+    for (edits, want) in cases {
+        assert_refused(&workload(&edited(&admitted_workload(), &edits), Some(&old)), want, &edits);
+    }
+}
+
+#[test]
+fn features_that_berth_lacks_draw_a_warning() {
+    let topology = json!({"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}});
+    let cases = [
+        (json!({"/spec/podSets/0/topologyRequest": {"podIndexLabel": "index"}}), None),
+        (json!({"/spec/podSets/0/topologyRequest": {"preferred": "rack"}}), Some("topology-aware placement")),
+        (json!({"/spec/podSets/0/template/metadata": topology}), Some("topology-aware placement")),
+        (json!({"/spec/podSets/0/template/spec/resourceClaims": [{}]}), Some("dynamic resource allocation")),
+        (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}), Some("workload slices")),
+    ];
+    for (edits, want) in cases {
+        let Findings { errors, warnings } = workload(&edited(&admitted_workload(), &edits), None);
+        assert_eq!((errors.len(), warnings.len()), (0, usize::from(want.is_some())), "{edits}");
+        assert!(want.is_none_or(|want| warnings[0].contains(want)), "{edits}: {warnings:?}");
+    }
+}

@@ -1,0 +1,76 @@
+//! The Workload: one request for quota.
+
+mod spec;
+mod status;
+mod transitions;
+
+pub use spec::*;
+pub use status::*;
+pub use transitions::Eviction;
+
+use super::names::{annotation, condition};
+use crate::{Condition, Key, Object};
+
+pub type Workload = Object<WorkloadSpec, WorkloadStatus>;
+
+impl Workload {
+    pub fn local_queue(&self) -> Key {
+        Key::new(&self.metadata.namespace, &self.spec.queue_name)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.spec.priority.unwrap_or(0)
+    }
+
+    pub fn priority_class(&self) -> &str {
+        self.spec.priority_class_ref.as_ref().map_or("", |class| &class.name)
+    }
+
+    /// The quota set aside for it. That stays on record once it has finished.
+    pub fn reservation(&self) -> Option<&Admission> {
+        self.status.admission.as_ref().filter(|_| self.status.conditions.is_true(condition::QUOTA_RESERVED))
+    }
+
+    pub fn holds_quota(&self) -> bool {
+        self.reservation().is_some() && !self.is_finished()
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.reservation().is_some() && self.status.conditions.is_true(condition::ADMITTED)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.status.conditions.is_true(condition::FINISHED)
+    }
+
+    /// Stays true from an eviction until the next reservation.
+    pub fn eviction(&self) -> Option<&Condition> {
+        self.status.conditions.if_true(condition::EVICTED)
+    }
+
+    /// The controllers that keep it out of its queue.
+    pub fn gated_by(&self) -> Option<&str> {
+        self.metadata.annotation(annotation::ADMISSION_GATED_BY).filter(|gates| !gates.is_empty())
+    }
+
+    pub fn checks_in(&self, state: CheckState) -> impl Iterator<Item = &AdmissionCheckState> {
+        self.status.admission_checks.iter().filter(move |check| check.state == state)
+    }
+
+    /// How many of a pod set's pods no longer need quota.
+    pub fn reclaimable(&self, pod_set: &str) -> i32 {
+        self.status.reclaimable_pods.iter().find(|pods| pods.name == pod_set).map_or(0, |pods| pods.count)
+    }
+
+    /// How many of a pod set's pods still need quota.
+    pub fn needed(&self, pod_set: &PodSet) -> i32 {
+        pod_set.count.saturating_sub(self.reclaimable(&pod_set.name)).max(0)
+    }
+
+    /// How many pods an assignment was made for, and how many of them are still charged.
+    pub fn charged(&self, assignment: &PodSetAssignment) -> (i32, i32) {
+        let pod_set = self.spec.pod_sets.iter().find(|pod_set| pod_set.name == assignment.name);
+        let assigned = assignment.count.or(pod_set.map(|pod_set| pod_set.count)).unwrap_or(0);
+        (assigned, pod_set.map_or(assigned, |pod_set| self.needed(pod_set).min(assigned)))
+    }
+}

@@ -1,0 +1,25 @@
+//! The objects that Berth reads and writes: types, defaults, validation and conversion. No I/O.
+
+mod condition;
+mod duration;
+mod findings;
+mod key;
+pub mod kinds;
+pub mod kueue;
+mod object;
+pub mod pod;
+mod quantity;
+mod raw;
+mod schema;
+mod selector;
+pub mod syntax;
+
+pub use condition::{Condition, Conditions, Truth};
+pub use duration::GoDuration;
+pub use findings::Findings;
+pub use key::Key;
+pub use kinds::Kind;
+pub use object::{Labels, Meta, Object, Unread, decode};
+pub use quantity::{Amount, MAX_AMOUNT, Quantity, QuantityError, ResourceList};
+pub use raw::RawJson;
+pub use selector::{LabelSelector, Requirement};

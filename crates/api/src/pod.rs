@@ -1,0 +1,212 @@
+//! The parts of pods, and of the objects around them, that decide quota and placement.
+//!
+//! These are views for reading. A template is never written back through them, since they drop what they do not know.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::{Labels, Meta, Object, Requirement, ResourceList, Unread, object::null_as_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodTemplate {
+    #[serde(deserialize_with = "null_as_default")]
+    pub metadata: TemplateMeta,
+    pub spec: PodSpec,
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct TemplateMeta {
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Option<Resources>,
+    pub overhead: ResourceList,
+    pub runtime_class_name: String,
+    pub priority_class_name: String,
+    pub resource_claims: Vec<Unread>,
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl PodSpec {
+    /// The terms of the required node affinity, of which one must match.
+    pub fn required_node_terms(&self) -> &[NodeSelectorTerm] {
+        let node_affinity = self.affinity.node_affinity.as_ref();
+        node_affinity.and_then(|affinity| affinity.required.as_ref()).map_or(&[], |node| &node.node_selector_terms)
+    }
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub resources: Resources,
+    pub restart_policy: String,
+}
+
+impl Container {
+    /// Whether an init container keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub requests: ResourceList,
+    pub limits: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Affinity {
+    node_affinity: Option<NodeAffinity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeSelector {
+    #[serde(default, deserialize_with = "null_as_default")]
+    node_selector_terms: Vec<NodeSelectorTerm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSelectorTerm {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub effect: String,
+    #[schemars(with = "Option<crate::schema::DateTime>")]
+    pub time_added: Option<String>,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, value, effect, .. } = self;
+        if value.is_empty() { write!(f, "{key}:{effect}") } else { write!(f, "{key}={value}:{effect}") }
+    }
+}
+
+#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Toleration {
+    pub key: String,
+    /// `Equal`, which is the default, or `Exists`.
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && match self.operator.as_str() {
+                "" | "Equal" => self.value == taint.value,
+                "Exists" => true,
+                "Gt" => numbers().is_some_and(|(taint, bound)| taint > bound),
+                "Lt" => numbers().is_some_and(|(taint, bound)| taint < bound),
+                _ => false,
+            }
+    }
+}
+
+pub type LimitRange = Object<LimitRangeSpec>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct LimitRangeSpec {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Limit {
+    /// `Container`, `Pod` or `PersistentVolumeClaim`.
+    pub r#type: String,
+    pub min: ResourceList,
+    pub max: ResourceList,
+    pub default: ResourceList,
+    pub default_request: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RuntimeClass {
+    pub metadata: Meta,
+    pub overhead: Overhead,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Overhead {
+    pub pod_fixed: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PriorityClass {
+    pub metadata: Meta,
+    pub value: i32,
+    pub global_default: bool,
+}
+
+/// A pod, with its spec as raw JSON.
+pub type Pod = Object<crate::RawJson, PodStatus>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct PodStatus {
+    pub phase: String,
+    pub conditions: Vec<PodCondition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct PodCondition {
+    pub r#type: String,
+    pub status: String,
+}
+
+impl Pod {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+}
