@@ -1,0 +1,114 @@
+//! A waiting Workload, cut down to what the scheduler needs. Equal demands get equal answers, so one try serves all.
+
+use berth_api::{
+    Amount, Key, MAX_AMOUNT,
+    kueue::{
+        CheckState, GatePosition, PodSet, Workload,
+        names::{annotation, condition, reason},
+    },
+    pod::{PodSpec, PodTemplate},
+};
+
+use crate::{PodDefaults, ResourcePolicy, placement::Placement};
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Demand {
+    pub(crate) local_queue: Key,
+    pub(crate) priority: i32,
+    pub(crate) pod_sets: Vec<PodSetDemand>,
+    pub(crate) obstacle: Option<Obstacle>,
+    pub(crate) may_preempt: bool,
+    /// Flavors on which its pods did not start in time.
+    pub(crate) timed_out_on: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodSetDemand {
+    pub(crate) name: String,
+    /// Less the pods that are done.
+    pub(crate) count: i32,
+    pub(crate) min_count: Option<i32>,
+    pub(crate) per_pod: Vec<(String, Amount)>,
+    pub(crate) placement: Placement,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Obstacle {
+    NotRequeued,
+    Invalid(String),
+}
+
+/// The total for `count` pods. It stays a multiple of `count` even where it is cut off, as an admission must be.
+pub(crate) fn times(per_pod: Amount, count: i32) -> Amount {
+    let count = Amount::from(count.max(0));
+    per_pod.min(MAX_AMOUNT / count.max(1) + 1) * count
+}
+
+impl Demand {
+    /// Nothing unless the Workload wants quota and has none.
+    pub(crate) fn of(
+        workload: &Workload,
+        policy: &ResourcePolicy,
+        defaults: &dyn Fn(&PodSpec) -> PodDefaults,
+    ) -> Option<Self> {
+        let (status, conditions) = (&workload.status, &workload.status.conditions);
+        let left_out = !workload.spec.active
+            || workload.metadata.is_deleting()
+            || workload.is_finished()
+            || workload.reservation().is_some()
+            || workload.gated_by().is_some()
+            || conditions.is_true(condition::WAITING_FOR_REPLACEMENT_PODS)
+            || conditions.if_false(condition::QUOTA_RESERVED).is_some_and(|why| why.reason == reason::ON_HOLD);
+        if left_out {
+            return None;
+        }
+
+        let held_back = conditions.if_false(condition::REQUEUED).is_some()
+            || conditions.is_true(condition::DEACTIVATION_TARGET)
+            || status.requeue_state.as_ref().is_some_and(|state| state.requeue_at.is_some())
+            || workload.checks_in(CheckState::Retry).chain(workload.checks_in(CheckState::Rejected)).next().is_some();
+        let pod_sets = workload.spec.pod_sets.iter().map(|pod_set| {
+            let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), policy, defaults);
+            demand.map_err(|why| format!("Pod set {} cannot run. {why}", pod_set.name))
+        });
+        let (pod_sets, invalid) = match pod_sets.collect::<Result<Vec<_>, _>>() {
+            Ok(pod_sets) if pod_sets.is_empty() => (pod_sets, Some("It has no pod sets".to_owned())),
+            Ok(pod_sets) => (pod_sets, None),
+            Err(why) => (Vec::new(), Some(why)),
+        };
+        let is_open =
+            |name| status.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open);
+        let timed_out_on = workload.metadata.annotation(annotation::TIMED_OUT_FLAVORS).into_iter();
+        Some(Self {
+            local_queue: workload.local_queue(),
+            priority: workload.priority(),
+            pod_sets,
+            obstacle: if held_back { Some(Obstacle::NotRequeued) } else { invalid.map(Obstacle::Invalid) },
+            may_preempt: workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
+            timed_out_on: timed_out_on.flat_map(|list| list.split(',')).map(str::to_owned).collect(),
+        })
+    }
+}
+
+impl PodSetDemand {
+    fn of(
+        pod_set: &PodSet,
+        count: i32,
+        policy: &ResourcePolicy,
+        defaults: &dyn Fn(&PodSpec) -> PodDefaults,
+    ) -> Result<Self, String> {
+        let template: PodTemplate =
+            pod_set.template.read().map_err(|why| format!("Its template is malformed: {why}"))?;
+        if let Some(feature) = pod_set.unsupported_feature(&template) {
+            return Err(format!("It asks for {feature}, which Berth does not do"));
+        }
+        let charge = policy.charge(&template.spec, &defaults(&template.spec))?;
+        Ok(Self {
+            name: pod_set.name.clone(),
+            count,
+            min_count: pod_set.min_count.filter(|&min| min < count),
+            per_pod: charge.into_iter().filter(|(name, _)| name != "pods").collect(),
+            placement: Placement::of(&template.spec),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use berth_api::{
+    Amount, Key,
+    kueue::{Workload, names::condition},
+};
+use jiff::Timestamp;
+
+use super::{Slots, Usage};
+
+/// A Workload that holds quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "any of them can hold with any other")]
+pub(crate) struct Holder {
+    pub(crate) key: Key,
+    pub(crate) queue: Arc<str>,
+    pub(crate) local_queue: Key,
+    pub(crate) priority: i32,
+    pub(crate) queued_at: Timestamp,
+    pub(crate) reserved_at: Timestamp,
+    pub(crate) usage: Usage,
+    pub(crate) admitted: bool,
+    pub(crate) pods_ready: bool,
+    /// It has been evicted or deleted, and holds its quota only until its pods stop.
+    pub(crate) leaving: bool,
+    /// Its admission has been decided but not yet seen on the API server.
+    pub(crate) assumed: bool,
+}
+
+impl Holder {
+    /// Usage comes from the admission alone, so a later change of LimitRange or policy cannot unbalance the ledger.
+    pub(crate) fn of(workload: &Workload, queued_at: Timestamp, slots: &mut Slots) -> Option<Self> {
+        let admission = workload.reservation().filter(|_| !workload.is_finished())?;
+        let mut usage = Usage::default();
+        for assignment in &admission.pod_set_assignments {
+            let (assigned, charged) = workload.charged(assignment);
+            for (resource, flavor) in &assignment.flavors {
+                let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource)).max(0);
+                let amount =
+                    if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total };
+                usage.add(slots.slot(flavor, resource), amount);
+            }
+        }
+        let conditions = &workload.status.conditions;
+        Some(Self {
+            key: workload.metadata.key(),
+            queue: admission.cluster_queue.as_str().into(),
+            local_queue: workload.local_queue(),
+            priority: workload.priority(),
+            queued_at,
+            reserved_at: conditions.get(condition::QUOTA_RESERVED)?.since(),
+            usage,
+            admitted: workload.is_admitted(),
+            pods_ready: conditions.is_true(condition::PODS_READY),
+            leaving: workload.eviction().is_some() || workload.metadata.is_deleting(),
+            assumed: false,
+        })
+    }
+}
+
+/// The holders of one queue, added up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tally {
+    pub(crate) reserving: i32,
+    pub(crate) admitted: i32,
+    pub(crate) reserved: Usage,
+    /// By those that are admitted.
+    pub(crate) used: Usage,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, holder: &Holder, sign: i32) {
+        self.reserving += sign;
+        self.reserved.add_all(&holder.usage, sign.into());
+        if holder.admitted {
+            self.admitted += sign;
+            self.used.add_all(&holder.usage, sign.into());
+        }
+    }
+}

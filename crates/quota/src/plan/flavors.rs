@@ -1,0 +1,227 @@
+//! Chooses a flavor for each pod set and resource group.
+
+use std::cmp::Reverse;
+
+use berth_api::{
+    Amount, Quantity,
+    kueue::{Admission, BorrowPolicy, PodSetAssignment, Preference, ReclaimWithinCohort, Search},
+};
+
+use super::{Planner, Until};
+use crate::{
+    Cause, Misfit,
+    demand::{Demand, PodSetDemand, times},
+    ledger::{Group, Slot, Slots, Usage, View},
+};
+
+/// How well a request fits, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fit {
+    /// It must borrow what is in use, and may not preempt for that.
+    InUse,
+    /// It has a right to the quota, but no one may be evicted.
+    NoVictims,
+    Preempt,
+    /// Its victims are all in other queues.
+    Reclaim,
+    /// It fits once the evictions under way are over.
+    Draining,
+    Now,
+}
+
+/// Unlike a usage, it keeps zeros: a resource that is asked for in no amount still gets a flavor.
+type Takes = Vec<(Slot, Amount)>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Assignment {
+    /// For each pod set: its count, and what it takes.
+    pod_sets: Vec<(i32, Takes)>,
+    pub(crate) usage: Usage,
+    /// The worst over its flavors.
+    pub(crate) fit: Fit,
+    pub(crate) borrow_level: u32,
+}
+
+impl Assignment {
+    pub(crate) fn to_admission(&self, queue: &str, demand: &Demand, slots: &Slots) -> Admission {
+        let pod_set = |(pod_set, (count, takes)): (&PodSetDemand, &(i32, Takes))| {
+            let mut assignment =
+                PodSetAssignment { name: pod_set.name.clone(), count: Some(*count), ..Default::default() };
+            for &(slot, amount) in takes {
+                let (flavor, resource) = slots.names(slot);
+                assignment.flavors.insert(resource.to_owned(), flavor.to_owned());
+                assignment.resource_usage.insert(resource.to_owned(), Quantity::of(resource, amount));
+            }
+            assignment
+        };
+        let pod_set_assignments = demand.pod_sets.iter().zip(&self.pod_sets).map(pod_set).collect();
+        Admission { cluster_queue: queue.to_owned(), pod_set_assignments }
+    }
+}
+
+struct Choice {
+    takes: Takes,
+    fit: Fit,
+    borrow_level: u32,
+}
+
+/// Why a Workload must wait, and for what.
+pub(super) type Shortfall = (Cause, Until);
+
+impl Planner<'_> {
+    /// The best assignment, with a shortfall unless it fits now. An error if there is none even on an idle tree.
+    pub(super) fn assign(&self, counts: &[i32]) -> Result<(Assignment, Option<Shortfall>), Shortfall> {
+        let mut assignment =
+            Assignment { pod_sets: Vec::new(), usage: Usage::default(), fit: Fit::Now, borrow_level: 0 };
+        let (mut cause, mut contended) = (None, Vec::new());
+        for (pod_set, &count) in self.demand.pod_sets.iter().zip(counts) {
+            if let Some(resource) = self.uncovered(pod_set, count) {
+                return Err((Cause::Uncovered { pod_set: pod_set.name.clone(), resource }, Until::Redeclared));
+            }
+            let mut takes = Vec::new();
+            for group in &self.queue.groups {
+                let wanted = wanted_of(group, pod_set, count);
+                if wanted.is_empty() {
+                    continue;
+                }
+                let mut misfits = Vec::new();
+                let choice = self.choose(group, pod_set, &wanted, &assignment.usage, &mut misfits, &mut contended);
+                let no_flavor = || Cause::NoFlavor { pod_set: pod_set.name.clone(), misfits };
+                let Some(choice) = choice else {
+                    // An earlier pod set may be in the way, and might go elsewhere another time.
+                    let until = if assignment.pod_sets.is_empty() { Until::Redeclared } else { Until::AnyChange };
+                    return Err((no_flavor(), until));
+                };
+                if choice.fit < assignment.fit {
+                    (assignment.fit, cause) = (choice.fit, Some(no_flavor()));
+                }
+                assignment.borrow_level = assignment.borrow_level.max(choice.borrow_level);
+                choice.takes.iter().for_each(|&(slot, amount)| assignment.usage.add(slot, amount));
+                takes.extend(choice.takes);
+            }
+            assignment.pod_sets.push((count, takes));
+        }
+        // Where others' usage steers the outcome in more ways than by leaving room, any change may matter.
+        let indirect = self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1;
+        let until = if indirect { Until::AnyChange } else { Until::Moved(contended) };
+        Ok((assignment, cause.map(|cause| (cause, until))))
+    }
+
+    fn uncovered(&self, pod_set: &PodSetDemand, count: i32) -> Option<String> {
+        let is_uncovered =
+            |(name, amount): &&(String, Amount)| times(*amount, count) > 0 && !self.queue.terms.spec.covers(name);
+        let uncovered =
+            pod_set.per_pod.iter().find(is_uncovered).filter(|_| !self.policy.resources.ignores_undeclared());
+        uncovered.map(|(name, _)| name.clone())
+    }
+
+    /// `so_far` is what earlier pod sets take. `contended` gathers the slots that were looked at.
+    fn choose(
+        &self,
+        group: &Group,
+        pod_set: &PodSetDemand,
+        wanted: &[(usize, Amount)],
+        so_far: &Usage,
+        misfits: &mut Vec<Misfit>,
+        contended: &mut Vec<Slot>,
+    ) -> Option<Choice> {
+        let fungibility = self.queue.terms.spec.flavor_fungibility;
+        let timed_out = group.flavors.iter().position(|(name, _)| self.demand.timed_out_on.contains(name));
+        let (earlier, later) = group.flavors.split_at(timed_out.map_or(0, |i| i + 1));
+
+        let mut best: Option<Choice> = None;
+        for (name, slots) in later.iter().chain(earlier) {
+            if let Some(misfit) =
+                self.ledger.flavors.get(name).and_then(|flavor| pod_set.placement.misfit(name, flavor))
+            {
+                misfits.push(misfit);
+                continue;
+            }
+            let takes: Vec<_> = wanted.iter().map(|&(i, amount)| (slots[i], amount)).collect();
+            let total = takes.iter().map(|&(slot, amount)| (slot, amount + so_far.get(slot))).collect();
+            let Some((fit, borrow_level)) = self.try_flavor(&total, misfits) else { continue };
+            contended.extend(total.slots());
+
+            let choice = Choice { takes, fit, borrow_level };
+            let good_enough = match fit {
+                Fit::Now => true,
+                Fit::Preempt | Fit::Reclaim | Fit::Draining => {
+                    fungibility.when_can_preempt == Search::MayStopSearch && self.preempts()
+                }
+                Fit::InUse | Fit::NoVictims => false,
+            };
+            if good_enough && (borrow_level == 0 || fungibility.when_can_borrow == Search::MayStopSearch) {
+                return Some(choice);
+            }
+            if best.as_ref().is_none_or(|best| self.merit(&choice) > self.merit(best)) {
+                best = Some(choice);
+            }
+        }
+        best
+    }
+
+    /// Any workable flavor beats one that is not. Among workable ones the queue says what matters more.
+    fn merit(&self, choice: &Choice) -> impl Ord + use<> {
+        let workable = choice.fit == Fit::Now || (choice.fit >= Fit::Preempt && self.preempts());
+        let prefers_own_quota =
+            self.queue.terms.spec.flavor_fungibility.preference == Some(Preference::PreemptionOverBorrowing);
+        let level = Reverse(choice.borrow_level);
+        (workable, (workable && prefers_own_quota).then_some(level), choice.fit, level)
+    }
+
+    /// Nothing if the flavor is too small even when idle.
+    fn try_flavor(&self, total: &Usage, misfits: &mut Vec<Misfit>) -> Option<(Fit, u32)> {
+        let (tree, node) = (&self.ledger.tree, self.queue.node);
+        let describe = |slot, amount| {
+            let (flavor, resource) = self.ledger.slots.names(slot);
+            (flavor.to_owned(), resource.to_owned(), Quantity::of(resource, amount))
+        };
+        if let Some((slot, amount)) = total.iter().find(|&(slot, amount)| amount > tree.capacity(node, slot)) {
+            let (flavor, resource, request) = describe(slot, amount);
+            let most = Quantity::of(&resource, tree.capacity(node, slot));
+            misfits.push(Misfit::TooLarge { flavor, resource, request, most });
+            return None;
+        }
+
+        let mut fit = Fit::Now;
+        for (slot, amount) in total.iter() {
+            let here = match [View::Held, View::Settled].map(|view| tree.has_room(node, slot, amount, view)) {
+                [true, true] => continue,
+                [false, true] => Fit::Draining,
+                [_, false] if self.has_right_to(slot, amount) => Fit::NoVictims,
+                [_, false] => Fit::InUse,
+            };
+            let (flavor, resource, request) = describe(slot, amount);
+            misfits.push(Misfit::InUse { flavor, resource, request });
+            fit = fit.min(here);
+        }
+
+        let mut snapshot = tree.snapshot();
+        if fit == Fit::NoVictims
+            && let Some(victims) = self.victims(total)
+        {
+            victims.iter().for_each(|victim| snapshot.remove(victim.node, &victim.holder.usage));
+            fit = if victims.iter().any(|victim| victim.node == node) { Fit::Preempt } else { Fit::Reclaim };
+        }
+        Some((fit, tree.borrow_level(node, total)))
+    }
+
+    /// Whether it may think of preempting for this much: it is within the quota of the queue or of a cohort below
+    /// the root, or the queue may preempt while it borrows.
+    fn has_right_to(&self, slot: Slot, amount: Amount) -> bool {
+        let (tree, node, rules) = (&self.ledger.tree, self.queue.node, self.queue.terms.spec.preemption);
+        amount <= tree.quota(node, slot).nominal
+            || tree.lowest_holder(node, slot, amount).is_some_and(|holder| tree.node(holder).parent.is_some())
+            || rules.borrow_within_cohort.policy != BorrowPolicy::Never
+            || (self.policy.fair_sharing.is_some() && rules.reclaim_within_cohort != ReclaimWithinCohort::Never)
+    }
+}
+
+/// What a pod set wants of a group's resources, by their position in it.
+fn wanted_of(group: &Group, pod_set: &PodSetDemand, count: i32) -> Vec<(usize, Amount)> {
+    let per_pod = |resource: &String| match resource.as_str() {
+        "pods" => Some(1),
+        _ => pod_set.per_pod.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount),
+    };
+    group.resources.iter().enumerate().filter_map(|(i, resource)| Some((i, times(per_pod(resource)?, count)))).collect()
+}

@@ -1,0 +1,91 @@
+//! What one waiting Workload could get, as things stand: flavors, and victims if it needs them. Nothing is changed.
+
+mod flavors;
+mod victims;
+
+use std::{cell::Cell, sync::Arc};
+
+use berth_api::Key;
+use jiff::Timestamp;
+
+pub(crate) use self::{
+    flavors::{Assignment, Fit},
+    victims::{Victim, within_policy},
+};
+use crate::{
+    Cause, Policy,
+    demand::Demand,
+    ledger::{Ledger, Queue, Slot},
+};
+
+pub(crate) struct Planner<'a> {
+    pub(crate) ledger: &'a Ledger,
+    pub(crate) policy: &'a Policy,
+    pub(crate) queue: &'a Queue,
+    pub(crate) demand: &'a Arc<Demand>,
+    pub(crate) queued_at: Timestamp,
+    pub(crate) may_preempt: bool,
+    /// How much a LocalQueue has used of late.
+    pub(crate) recent_usage: &'a dyn Fn(&Key) -> f64,
+    pub(crate) now: Timestamp,
+    /// Set to when the first holder that was spared for its guaranteed run time loses that.
+    pub(crate) alarm: &'a Cell<Option<Timestamp>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Plan {
+    Admit(Assignment),
+    Preempt(Assignment, Vec<Victim>),
+    /// Not now. `hope` is what it would take, unless it can never fit.
+    Wait {
+        cause: Cause,
+        until: Until,
+        hope: Option<Assignment>,
+    },
+}
+
+/// What must happen before another try is worth making. A change of declarations always is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Until {
+    Redeclared,
+    /// The holders of one of these slots change, anywhere in the tree.
+    Moved(Vec<Slot>),
+    AnyChange,
+}
+
+impl Planner<'_> {
+    /// The whole Workload if that can be had, else the largest part of it that it allows.
+    pub(crate) fn plan(&self) -> Plan {
+        let mut counts: Vec<_> = self.demand.pod_sets.iter().map(|pod_set| pod_set.count).collect();
+        let whole = self.plan_for(&counts);
+        let elastic = self.demand.pod_sets.iter().enumerate().find_map(|(i, pod_set)| Some((i, pod_set.min_count?)));
+        let (Plan::Wait { .. }, Some((i, mut fewest))) = (&whole, elastic) else { return whole };
+
+        let (mut most, mut best) = (counts[i] - 1, None);
+        let mut smallest = whole;
+        while fewest <= most {
+            counts[i] = fewest + (most - fewest) / 2;
+            match self.plan_for(&counts) {
+                wait @ Plan::Wait { .. } => (smallest, most) = (wait, counts[i] - 1),
+                workable => (best, fewest) = (Some(workable), counts[i] + 1),
+            }
+        }
+        best.unwrap_or(smallest)
+    }
+
+    fn plan_for(&self, counts: &[i32]) -> Plan {
+        let (mut assignment, shortfall) = match self.assign(counts) {
+            Ok(assigned) => assigned,
+            Err((cause, until)) => return Plan::Wait { cause, until, hope: None },
+        };
+        let Some((cause, until)) = shortfall else { return Plan::Admit(assignment) };
+        if matches!(assignment.fit, Fit::Preempt | Fit::Reclaim) {
+            // Each flavor was tried alone; the victims must make room in all of them together.
+            match self.victims(&assignment.usage) {
+                Some(victims) => return Plan::Preempt(assignment, victims),
+                None => assignment.fit = Fit::NoVictims,
+            }
+        }
+        Plan::Wait { cause, until, hope: Some(assignment) }
+    }
+}

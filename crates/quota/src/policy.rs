@@ -1,0 +1,49 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use berth_api::GoDuration;
+use serde::Deserialize;
+
+use crate::ResourcePolicy;
+
+/// The settings that hold for every queue.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub resources: Arc<ResourcePolicy>,
+    /// Shares borrowed quota by weight, and preempts by these strategies in turn.
+    pub fair_sharing: Option<Vec<Strategy>>,
+    pub usage_sharing: Option<UsageSharing>,
+    /// Admits nothing while a Workload that holds quota has pods that are not ready.
+    pub block_admission: bool,
+    /// A Workload whose pods were not ready in time keeps its place, instead of going to the back.
+    pub requeue_by_creation: bool,
+}
+
+/// When fair sharing lets a borrower evict another. The preemptor's share, with its new Workload, is compared with
+/// the victim's share after the eviction, or before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Strategy {
+    LessThanOrEqualToFinalShare,
+    LessThanInitialShare,
+}
+
+/// Admission fair sharing: within a ClusterQueue, the LocalQueue that has used least of late goes first.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct UsageSharing {
+    /// With 0, only present use counts.
+    #[serde(default = "no_memory")]
+    pub usage_half_life_time: GoDuration,
+    #[serde(default = "five_minutes")]
+    pub usage_sampling_interval: GoDuration,
+    /// 1 for a resource that is not listed.
+    #[serde(default)]
+    pub resource_weights: BTreeMap<String, f64>,
+}
+
+fn no_memory() -> GoDuration {
+    GoDuration::from_secs(0)
+}
+
+fn five_minutes() -> GoDuration {
+    GoDuration::from_secs(300)
+}

@@ -1,0 +1,305 @@
+//! What one pod is charged: what the kubelet will set aside for it, reshaped by the site's rules.
+
+use std::collections::{BTreeMap, HashSet};
+
+use berth_api::{
+    Amount, Findings, MAX_AMOUNT, Quantity, ResourceList, Unread,
+    pod::{Container, Limit, PodSpec, Resources},
+};
+use serde::Deserialize;
+
+/// Thousandths by resource name, which is as fine as the API server keeps a pod's quantities.
+type Millis = BTreeMap<String, Amount>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ResourcePolicy {
+    exclude_resource_prefixes: Vec<String>,
+    transformations: Vec<Transformation>,
+    quota_check_strategy: QuotaCheck,
+    device_class_mappings: Option<Unread>,
+}
+
+/// Charges `outputs` for each unit of `input`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Transformation {
+    input: String,
+    #[serde(default)]
+    strategy: Keep,
+    #[serde(default)]
+    multiply_by: String,
+    #[serde(default)]
+    outputs: ResourceList,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+enum Keep {
+    #[default]
+    Retain,
+    Replace,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+enum QuotaCheck {
+    #[default]
+    BlockUndeclared,
+    IgnoreUndeclared,
+}
+
+/// What the API server adds to a pod as it is created.
+#[derive(Clone, Debug, Default)]
+pub struct PodDefaults {
+    /// From the namespace's LimitRanges, in order.
+    pub limits: Vec<Limit>,
+    /// From the pod's RuntimeClass.
+    pub overhead: ResourceList,
+}
+
+impl ResourcePolicy {
+    /// Whether a request for a resource that the queue does not cover is let through uncharged.
+    pub fn ignores_undeclared(&self) -> bool {
+        self.quota_check_strategy == QuotaCheck::IgnoreUndeclared
+    }
+
+    pub fn check(&self, field: &str, findings: &mut Findings) {
+        if self.device_class_mappings.is_some() {
+            findings
+                .warn(format_args!("{field}.deviceClassMappings"), "has no effect: Berth admits no resource claims");
+        }
+        let mut inputs = HashSet::new();
+        for (i, rule) in self.transformations.iter().enumerate() {
+            let field = format!("{field}.transformations[{i}]");
+            if !inputs.insert(&rule.input) {
+                findings.refuse(format_args!("{field}.input"), format_args!("{:?} is transformed twice", rule.input));
+            }
+            for (name, _) in rule.outputs.iter().filter(|(_, factor)| factor.is_negative()) {
+                findings.refuse(format_args!("{field}.outputs[{name}]"), "must not be negative");
+            }
+        }
+    }
+
+    /// What one such pod is charged, or why the API server would refuse to create it.
+    pub fn charge(&self, spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, String> {
+        let mut requests = pod_requests(spec, defaults)?;
+        requests.retain(|name, _| !self.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        let mut charge = self.transform(&requests);
+        for (_, amount) in charge.iter_mut().filter(|(name, _)| *name != "cpu") {
+            *amount = thousandths(*amount);
+        }
+        Ok(charge)
+    }
+
+    fn transform(&self, requests: &Millis) -> Millis {
+        let mut charge = Millis::new();
+        for (name, &millis) in requests {
+            let rule = self.transformations.iter().find(|rule| rule.input == *name);
+            if rule.is_none_or(|rule| rule.strategy == Keep::Retain) {
+                add(&mut charge, name, millis);
+            }
+            let Some(rule) = rule else { continue };
+            let input = requests.get(&rule.multiply_by).map_or(millis, |by| thousandths(millis.saturating_mul(*by)));
+            for (output, factor) in &rule.outputs {
+                add(&mut charge, output, thousandths(thousandths(thousandths(input.saturating_mul(factor.nanos())))));
+            }
+        }
+        charge
+    }
+}
+
+/// Divides by a thousand, rounding up.
+fn thousandths(amount: Amount) -> Amount {
+    amount / 1000 + Amount::from(amount % 1000 > 0)
+}
+
+fn add(sum: &mut Millis, name: &str, millis: Amount) {
+    let total = sum.entry(name.to_owned()).or_default();
+    *total = total.saturating_add(millis.max(0)).min(MAX_AMOUNT);
+}
+
+fn add_all(sum: &mut Millis, more: &Millis) {
+    more.iter().for_each(|(name, &millis)| add(sum, name, millis));
+}
+
+fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String> {
+    let limits_of = |r#type| defaults.limits.iter().filter(|limit| limit.r#type == r#type).collect::<Vec<_>>();
+    let container_limits = limits_of("Container");
+    let requests = |container: &Container| {
+        container_requests(&container.resources, &container_limits)
+            .map_err(|why| format!("Container {}: {why}", container.name))
+    };
+
+    // Init containers run one by one, each beside the sidecars declared before it.
+    let (mut running, mut peak) = (Millis::new(), Millis::new());
+    for container in &spec.init_containers {
+        let mut during = running.clone();
+        add_all(&mut during, &requests(container)?);
+        if container.is_sidecar() {
+            running = during;
+        } else {
+            raise(&mut peak, during);
+        }
+    }
+    for container in &spec.containers {
+        add_all(&mut running, &requests(container)?);
+    }
+    raise(&mut peak, running);
+
+    if let Some(pod) = &spec.resources {
+        apply_pod_level(spec, pod, &mut peak);
+    }
+    within_bounds(&peak, &ResourceList::new(), &limits_of("Pod")).map_err(|why| format!("The pod: {why}"))?;
+    let overhead = if spec.overhead.is_empty() { &defaults.overhead } else { &spec.overhead };
+    overhead.iter().for_each(|(name, quantity)| add(&mut peak, name, quantity.millis()));
+    Ok(peak)
+}
+
+fn raise(peak: &mut Millis, at_least: Millis) {
+    for (name, millis) in at_least {
+        let highest = peak.entry(name).or_default();
+        *highest = millis.max(*highest);
+    }
+}
+
+/// A container's own limit stands in for a missing request before any LimitRange default does.
+fn container_requests<'a>(own: &'a Resources, ranges: &[&'a Limit]) -> Result<Millis, String> {
+    let first_of = |lists: &mut dyn Iterator<Item = &'a ResourceList>| {
+        let mut merged = ResourceList::new();
+        for (name, quantity) in lists.flatten() {
+            merged.entry(name.clone()).or_insert_with(|| quantity.clone());
+        }
+        merged
+    };
+    let defaults = ranges.iter().flat_map(|range| [&range.default_request, &range.default]);
+    let requests = first_of(&mut [&own.requests, &own.limits].into_iter().chain(defaults));
+    let limits = first_of(&mut [&own.limits].into_iter().chain(ranges.iter().map(|range| &range.default)));
+    let requests: Millis = requests.into_iter().map(|(name, quantity)| (name, quantity.millis())).collect();
+    if let Some((name, limit)) = limits.iter().find(|(name, limit)| requests.get(*name) > Some(&limit.millis())) {
+        return Err(format!("its request for {name} is above its limit of {limit}"));
+    }
+    within_bounds(&requests, &limits, ranges).map(|()| requests)
+}
+
+fn within_bounds(requests: &Millis, limits: &ResourceList, ranges: &[&Limit]) -> Result<(), String> {
+    for range in ranges {
+        let highest = |name: &String| requests.get(name).copied().max(limits.get(name).map(Quantity::millis));
+        if let Some((name, max)) = range.max.iter().find(|(name, max)| highest(name) > Some(max.millis())) {
+            return Err(format!("its {name} is above the LimitRange maximum of {max}"));
+        }
+        if let Some((name, min)) =
+            range.min.iter().find(|(name, min)| requests.get(*name).is_some_and(|r| *r < min.millis()))
+        {
+            return Err(format!("its {name} is below the LimitRange minimum of {min}"));
+        }
+    }
+    Ok(())
+}
+
+/// A pod-level request replaces the containers' total. A pod-level limit does so only for huge pages, or where no
+/// container asks for that resource.
+fn apply_pod_level(spec: &PodSpec, pod: &Resources, total: &mut Millis) {
+    let is_huge = |name: &str| name.starts_with("hugepages-");
+    let asked = |name: &String| {
+        let mut all = spec.containers.iter().chain(&spec.init_containers).map(|container| &container.resources);
+        all.any(|own| own.requests.contains_key(name) || own.limits.contains_key(name))
+    };
+    let limits = pod.limits.iter().filter(|(name, _)| is_huge(name) || !asked(name));
+    for (name, quantity) in
+        limits.chain(&pod.requests).filter(|(name, _)| is_huge(name) || ["cpu", "memory"].contains(&name.as_str()))
+    {
+        total.insert(name.clone(), quantity.millis().max(0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn charged(policy: Value, spec: Value, limits: Value) -> String {
+        let defaults = PodDefaults { limits: from_value(limits).unwrap(), overhead: ResourceList::new() };
+        match from_value::<ResourcePolicy>(policy).unwrap().charge(&from_value(spec).unwrap(), &defaults) {
+            Ok(charge) => charge
+                .iter()
+                .map(|(name, &n)| format!("{name}={}", Quantity::of(name, n)))
+                .collect::<Vec<_>>()
+                .join(" "),
+            Err(why) => why,
+        }
+    }
+
+    fn cpu(quantity: &str) -> Value {
+        json!({"name": "c", "resources": {"requests": {"cpu": quantity}}})
+    }
+
+    #[test]
+    fn a_pod_is_charged_what_the_kubelet_sets_aside() {
+        let sidecar = |quantity| json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": quantity}}});
+        let limit_only = json!({"resources": {"limits": {"cpu": 2, "gpu": 1}}});
+        let most = json!({"resources": {"requests": {"gpu": i64::MAX}}});
+        let cases = [
+            (json!({"containers": [{}]}), ""),
+            (json!({"containers": [cpu("1"), cpu("0.1m")]}), "cpu=1001m"),
+            (json!({"containers": [limit_only]}), "cpu=2 gpu=1"),
+            (json!({"containers": [cpu("1")], "initContainers": [cpu("3"), cpu("2")]}), "cpu=3"),
+            (json!({"containers": [cpu("1")], "initContainers": [sidecar("1"), cpu("3")]}), "cpu=4"),
+            (json!({"containers": [cpu("1")], "initContainers": [cpu("3"), sidecar("1")]}), "cpu=3"),
+            (json!({"containers": [cpu("3")], "initContainers": [cpu("3"), sidecar("1")]}), "cpu=4"),
+            (json!({"containers": [cpu("1")], "overhead": {"cpu": "250m", "memory": "1Mi"}}), "cpu=1250m memory=1Mi"),
+            (json!({"containers": [limit_only], "resources": {"requests": {"cpu": 4, "gpu": 9}}}), "cpu=4 gpu=1"),
+            (
+                json!({"containers": [cpu("1")], "resources": {"limits": {"cpu": 4, "memory": "1Gi"}}}),
+                "cpu=1 memory=1Gi",
+            ),
+            (json!({"containers": [most, most]}), "gpu=18446744073709551614"),
+        ];
+        for (spec, want) in cases {
+            assert_eq!(charged(json!({}), spec.clone(), json!([])), want, "{spec}");
+        }
+    }
+
+    #[test]
+    fn limit_ranges_fill_in_and_bound() {
+        let ranges = json!([
+            {"type": "Container", "defaultRequest": {"cpu": "1"}, "default": {"cpu": "2"}, "max": {"cpu": "4"}},
+            {"type": "Container", "defaultRequest": {"cpu": "9", "memory": "1Gi"}, "min": {"cpu": "100m"}},
+            {"type": "Pod", "max": {"cpu": "5"}},
+        ]);
+        let limit = |quantity| json!({"name": "c", "resources": {"limits": {"cpu": quantity}}});
+        let cases = [
+            (json!([{}]), "cpu=1 memory=1Gi"),
+            (json!([limit("3")]), "cpu=3 memory=1Gi"),
+            (json!([cpu("3")]), "Container c: its request for cpu is above its limit of 2"),
+            (json!([limit("5")]), "Container c: its cpu is above the LimitRange maximum of 4"),
+            (json!([cpu("50m")]), "Container c: its cpu is below the LimitRange minimum of 100m"),
+            (json!([limit("3"), limit("3")]), "The pod: its cpu is above the LimitRange maximum of 5"),
+        ];
+        for (containers, want) in cases {
+            assert_eq!(charged(json!({}), json!({"containers": containers}), ranges.clone()), want, "{containers}");
+        }
+    }
+
+    #[test]
+    fn the_site_can_exclude_and_transform_resources() {
+        let spec = json!({"containers": [{"resources": {"requests": {"cpu": 2, "x.com/mig": 3, "x.com/mem": 4}}}]});
+        let rule = |rule: Value| json!({"transformations": [rule]});
+        let cases = [
+            (json!({"excludeResourcePrefixes": ["x.com/"]}), "cpu=2"),
+            (rule(json!({"input": "cpu", "outputs": {"credits": "1.2"}})), "cpu=2 credits=3 x.com/mem=4 x.com/mig=3"),
+            (
+                rule(json!({"input": "x.com/mig", "strategy": "Replace", "outputs": {"cpu": "500m"}})),
+                "cpu=3500m x.com/mem=4",
+            ),
+            (
+                rule(
+                    json!({"input": "x.com/mem", "strategy": "Replace", "multiplyBy": "x.com/mig", "outputs": {"all": 1}}),
+                ),
+                "all=12 cpu=2 x.com/mig=3",
+            ),
+        ];
+        for (policy, want) in cases {
+            assert_eq!(charged(policy.clone(), spec.clone(), json!([])), want, "{policy}");
+        }
+    }
+}
