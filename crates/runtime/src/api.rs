@@ -1,0 +1,156 @@
+//! Single requests to the API server, each with a deadline and never retried behind the caller's back.
+
+use std::time::Duration;
+
+use berth_api::{Key, Kind, Meta, Object};
+use futures::AsyncBufRead;
+use http::{Method, header};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The server is told this deadline too, so it abandons a request at about the time that we do.
+const DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const JSON: &str = "application/json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    /// The server said no, so nothing changed.
+    #[error("{request}: {message}")]
+    Refused { request: String, code: u16, message: String },
+    /// There was no usable answer. A write may or may not have been made.
+    #[error("{request}: {cause}")]
+    Unanswered { request: String, cause: String },
+    #[error("this replica does not hold the lease")]
+    NotLeader,
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// The object changed or went away since we read it. A watch event will follow.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+    }
+
+    /// Sending the same request again would be refused again.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 413 | 422))
+    }
+
+    /// A label for metrics.
+    pub fn category(&self) -> &'static str {
+        match self {
+            Self::Refused { code: 404, .. } => "not_found",
+            Self::Refused { code: 409, .. } => "conflict",
+            Self::Refused { code: 429, .. } => "throttled",
+            Self::Refused { .. } => "refused",
+            Self::Unanswered { .. } => "unanswered",
+            Self::NotLeader => "not_leader",
+        }
+    }
+
+    pub(crate) fn unanswered(request: &str, cause: &impl ToString) -> Self {
+        Self::Unanswered { request: request.to_owned(), cause: cause.to_string() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api(kube::Client);
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+        // The client's own retries would repeat a write after the lease is lost.
+        config.default_retry = false;
+        let agent = header::HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((header::USER_AGENT, agent));
+        kube::Client::try_from(config).map(Self)
+    }
+
+    /// Reads one object from the server itself, not from a cache.
+    pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<T>, ApiError> {
+        let path = kind.object_path(key);
+        match self.read(&format!("{path}?"), JSON).await {
+            Ok(body) => berth_api::decode(&body).map(Some).map_err(|cause| ApiError::unanswered(&path, &cause)),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The metadata of every object of a kind, from the server itself.
+    pub async fn list_metadata(&self, kind: &Kind) -> Result<Vec<Meta>, ApiError> {
+        #[derive(serde::Deserialize)]
+        struct List {
+            items: Option<Vec<Object>>,
+        }
+        let url = format!("{}?", kind.collection_path(""));
+        let body = self.read(&url, &partial("PartialObjectMetadataList")).await?;
+        let list: List = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
+        Ok(list.items.into_iter().flatten().map(|object| object.metadata).collect())
+    }
+
+    /// Posts a request that stores nothing, such as a review or a dry run. `url` ends in a query.
+    pub async fn ask(&self, url: &str, body: &Value) -> Result<Value, ApiError> {
+        let answer = self.call(Method::POST, url, (header::CONTENT_TYPE, JSON), body.to_string().into()).await?;
+        serde_json::from_str(&answer).map_err(|cause| ApiError::unanswered(url, &cause))
+    }
+
+    pub(crate) async fn read(&self, url: &str, accept: &str) -> Result<String, ApiError> {
+        self.call(Method::GET, url, (header::ACCEPT, accept), Vec::new()).await
+    }
+
+    /// `url` ends in a query, which may be empty.
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        url: &str,
+        (name, value): (header::HeaderName, &str),
+        body: Vec<u8>,
+    ) -> Result<String, ApiError> {
+        let described = describe(&method, url);
+        let uri = format!("{url}&timeout={}s", DEADLINE.as_secs());
+        let request = http::Request::builder().method(method).uri(uri).header(name, value).body(body);
+        let request = request.map_err(|cause| malformed(&described, &cause))?;
+        within_deadline(described, self.0.request_text(request)).await
+    }
+
+    pub(crate) async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        let described = describe(&Method::GET, url);
+        let request = http::Request::get(url).header(header::ACCEPT, accept).body(Vec::new());
+        let request = request.map_err(|cause| malformed(&described, &cause))?;
+        within_deadline(described, self.0.request_stream(request)).await
+    }
+}
+
+/// The media type that asks for metadata alone.
+pub(crate) fn partial(kind: &str) -> String {
+    format!("{JSON};as={kind};g=meta.k8s.io;v=v1")
+}
+
+fn describe(method: &Method, url: &str) -> String {
+    format!("{method} {}", url.split('?').next().unwrap_or_default())
+}
+
+fn malformed(request: &str, cause: &http::Error) -> ApiError {
+    ApiError::Refused { request: request.to_owned(), code: 400, message: cause.to_string() }
+}
+
+async fn within_deadline<T>(request: String, answer: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(DEADLINE + Duration::from_secs(2), answer).await {
+        Ok(Ok(answer)) => Ok(answer),
+        // A 5xx can follow a write that was made, so only a 4xx counts as a no.
+        Ok(Err(kube::Error::Api(status))) if status.code < 500 => {
+            Err(ApiError::Refused { request, code: status.code, message: status.message })
+        }
+        Ok(Err(kube::Error::Api(status))) => Err(ApiError::Unanswered { request, cause: status.message }),
+        Ok(Err(error)) => {
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            Err(ApiError::Unanswered { request, cause: causes.last().map(ToString::to_string).unwrap_or_default() })
+        }
+        Err(_) => Err(ApiError::unanswered(&request, &"no answer in time")),
+    }
+}

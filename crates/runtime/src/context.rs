@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    Api, Informers, Metrics, Recorder, Role, Source, Store, Tasks, Watched, WriteLimits, Writer,
+    controller::PassMetrics, leader::Term,
+};
+
+/// Everything that controllers share. Each gets a copy with its own name, which labels its metrics.
+#[derive(Clone)]
+pub struct Context {
+    pub api: Api,
+    pub informers: Informers,
+    pub writer: Writer,
+    pub recorder: Recorder,
+    pub metrics: Metrics,
+    pub tasks: Tasks,
+    /// The namespace that Berth itself runs in.
+    pub namespace: Arc<str>,
+    pub(crate) term: Term,
+    pub(crate) passes: PassMetrics,
+    leading: Arc<watch::Sender<bool>>,
+    created: Instant,
+}
+
+impl Context {
+    /// `identity` tells this replica from the others.
+    pub fn new(api: Api, namespace: &str, identity: &str, role: Role, limits: WriteLimits) -> Self {
+        let (metrics, tasks, term) = (Metrics::default(), Tasks::default(), Term::new(role));
+        let writer = Writer::new(api.clone(), term.clone(), limits, &metrics);
+        Self {
+            informers: Informers::new(api.clone(), tasks.clone(), &metrics),
+            recorder: Recorder::start(&writer, identity, &tasks, &metrics),
+            passes: PassMetrics::new(&metrics),
+            namespace: namespace.into(),
+            leading: Arc::default(),
+            created: Instant::now(),
+            api,
+            writer,
+            metrics,
+            tasks,
+            term,
+        }
+    }
+
+    pub fn for_controller(&self, name: &'static str) -> Self {
+        Self { writer: self.writer.for_controller(name), recorder: self.recorder.for_controller(name), ..self.clone() }
+    }
+
+    pub(crate) fn controller(&self) -> &'static str {
+        self.writer.controller
+    }
+
+    /// The shared cache of `source`. The first caller starts its watch.
+    pub fn watch<K: Watched>(&self, source: impl Into<Source>) -> Store<K> {
+        self.informers.watch(self.controller(), source.into())
+    }
+
+    pub fn role(&self) -> Role {
+        self.term.role()
+    }
+
+    /// Lets the controllers act, once the caches hold all that an earlier leader wrote. Call it after they have
+    /// started their watches, and with an election, once that is won.
+    pub async fn lead(&self) {
+        self.informers.catch_up(if self.role() == Role::Standalone { self.created } else { Instant::now() }).await;
+        self.leading.send_replace(true);
+    }
+
+    /// Waits until controllers may act. A replica that loses the lease exits, so this stays true.
+    pub async fn leading(&self) {
+        let _ = self.leading.subscribe().wait_for(|&leading| leading).await;
+    }
+
+    pub fn is_leading(&self) -> bool {
+        *self.leading.borrow()
+    }
+}

@@ -1,0 +1,180 @@
+//! Ties a work queue to the stores that feed it and the function that makes one pass.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use berth_api::Key;
+use futures::FutureExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use crate::{
+    ApiError, Context, Counters, Histograms, Metrics, Pace, Store, Watched, WorkQueue, metrics::latency_buckets,
+    work_queue::Next,
+};
+
+/// When the key needs another pass even if nothing changes.
+pub type Outcome = Result<Option<Timestamp>, ApiError>;
+
+/// The time left, by the wall clock.
+pub fn until(time: Timestamp) -> Duration {
+    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
+
+/// One reconcile loop. It does nothing, and collects no keys, until this replica leads and its caches are current.
+pub struct Controller {
+    context: Context,
+    name: String,
+    queue: WorkQueue,
+    subscriptions: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+impl Controller {
+    pub fn new(context: &Context, name: impl Into<String>, pace: Pace) -> Self {
+        Self { context: context.clone(), name: name.into(), queue: WorkQueue::new(pace), subscriptions: Vec::new() }
+    }
+
+    pub fn queue(&self) -> WorkQueue {
+        self.queue.clone()
+    }
+
+    /// Makes a pass for each object of `store` when it changes.
+    pub fn of<K: Watched>(self, store: &Store<K>) -> Self {
+        self.on(store, |queue, old, new| new.or(old).into_iter().for_each(|object| queue.add(object.meta().key())))
+    }
+
+    /// Makes passes for the keys that a changed object leads to, before and after its change.
+    pub fn related<K: Watched, I: IntoIterator<Item = Key>>(
+        self,
+        store: &Store<K>,
+        keys: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.on(store, move |queue, old, new| {
+            old.into_iter().chain(new).flat_map(&keys).for_each(|key| queue.add_for_child(key));
+        })
+    }
+
+    /// Like [`Self::related`], but only when an object comes or goes, or when `part` of it changes.
+    pub fn related_when<K: Watched, P: PartialEq, I: IntoIterator<Item = Key>>(
+        self,
+        store: &Store<K>,
+        part: impl Fn(&K) -> P + Send + Sync + 'static,
+        keys: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self {
+        self.on(store, move |queue, old, new| {
+            if old.map(&part) != new.map(&part) {
+                old.into_iter().chain(new).flat_map(&keys).for_each(|key| queue.add_for_child(key));
+            }
+        })
+    }
+
+    fn on<K: Watched>(
+        mut self,
+        store: &Store<K>,
+        handler: impl Fn(&WorkQueue, Option<&K>, Option<&K>) + Send + Sync + 'static,
+    ) -> Self {
+        let (store, queue) = (store.clone(), self.queue());
+        self.subscriptions.push(Box::new(move || store.on_change(move |old, new| handler(&queue, old, new))));
+        self
+    }
+
+    /// Starts the loop. A pass that fails or panics is retried with backoff, and no other key notices.
+    pub fn run<S, F>(self, state: Arc<S>, pass: impl Fn(Arc<S>, Key) -> F + Send + Sync + 'static)
+    where
+        S: Send + Sync + 'static,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let Self { context, name, queue, subscriptions } = self;
+        let labels = Arc::new((context.controller(), name.clone()));
+        context.passes.queues.lock().push((labels.clone(), queue.clone()));
+        context.tasks.clone().spawn_draining(name, async move {
+            tokio::select! {
+                () = context.leading() => subscriptions.into_iter().for_each(|subscribe| subscribe()),
+                () = context.tasks.stopping() => return,
+            }
+            let measured = |key: Key| {
+                let span = tracing::info_span!("pass", r#loop = labels.1, %key);
+                context.passes.clone().measure(labels.clone(), pass(state.clone(), key)).instrument(span)
+            };
+            queue.work(context.tasks.stopping(), measured).await;
+        });
+    }
+}
+
+/// A controller's name, and that of one of its loops.
+type LoopName = Arc<(&'static str, String)>;
+
+#[derive(Clone)]
+pub(crate) struct PassMetrics {
+    passes: Counters,
+    errors: Counters,
+    durations: Histograms,
+    queues: Arc<Mutex<Vec<(LoopName, WorkQueue)>>>,
+}
+
+fn labels(name: &LoopName) -> [(&'static str, &str); 2] {
+    [("controller", name.0), ("loop", &name.1)]
+}
+
+impl PassMetrics {
+    pub(crate) fn new(metrics: &Metrics) -> Self {
+        let this = Self {
+            passes: metrics.counters("berth_passes", "Passes that a controller has made."),
+            errors: metrics.counters("berth_pass_errors", "Passes that failed and will be made again."),
+            durations: metrics.histograms("berth_pass_duration_seconds", "How long passes took.", latency_buckets()),
+            queues: Arc::default(),
+        };
+        let queues = this.queues.clone();
+        metrics.gauges(move |gauges| {
+            for (name, queue) in queues.lock().iter() {
+                gauges.count(("berth_work_queue_depth", "Keys that wait for a pass."), &labels(name), queue.depth());
+            }
+        });
+        this
+    }
+
+    async fn measure(self, name: LoopName, pass: impl Future<Output = Outcome>) -> Next {
+        let began = Instant::now();
+        let outcome = AssertUnwindSafe(pass).catch_unwind().await;
+        let [controller, r#loop] = labels(&name);
+        self.passes.inc(&[controller, r#loop]);
+        self.durations.observe(&[controller, r#loop], began.elapsed().as_secs_f64());
+        let category = match outcome {
+            Ok(Ok(None)) => return Next::Rest,
+            Ok(Ok(Some(at))) => return Next::After(until(at)),
+            Ok(Err(error)) if error.is_stale() => {
+                tracing::debug!(%error, "the object changed meanwhile");
+                error.category()
+            }
+            Ok(Err(error)) => {
+                tracing::warn!(%error, "the pass failed");
+                error.category()
+            }
+            Err(_) => {
+                tracing::error!("the pass panicked");
+                "panic"
+            }
+        };
+        self.errors.inc(&[controller, r#loop, ("error", category)]);
+        Next::Retry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_fails_its_own_pass_and_is_counted() {
+        let metrics = Metrics::default();
+        let next =
+            PassMetrics::new(&metrics).measure(Arc::new(("queue", "job".into())), async { panic!("boom") }).await;
+        assert!(matches!(next, Next::Retry));
+        let counted = r#"berth_pass_errors_total{controller="queue",loop="job",error="panic"} 1"#;
+        assert!(metrics.render().unwrap().contains(counted));
+    }
+}

@@ -1,0 +1,293 @@
+//! One kind's cache. The watch feeds it, and so do the answers to our own writes: a pass always sees what the
+//! pass before it wrote, however far the watch lags.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use berth_api::{Key, Kind, Object};
+use parking_lot::RwLock;
+
+use super::{Index, Watched};
+use crate::metrics::Counters;
+
+/// Called with the old and the new object. Calls can overlap, so take one as a wake-up and read the store.
+type Handler<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
+
+pub struct Store<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    kind: Kind,
+    contents: RwLock<Contents<K>>,
+    handlers: RwLock<Vec<Handler<K>>>,
+    undecodable: Counters,
+}
+
+struct Contents<K> {
+    objects: HashMap<Key, Arc<K>>,
+    indexes: HashMap<Index, HashSet<Key>>,
+    /// The version up to which the watch has told us everything.
+    position: u64,
+}
+
+/// Where a piece of news about an object came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum News {
+    Listed,
+    Changed,
+    Deleted,
+    Written,
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Watched> Store<K> {
+    pub(super) fn new(kind: Kind, undecodable: Counters) -> Self {
+        let contents = Contents { objects: HashMap::new(), indexes: HashMap::new(), position: 0 };
+        Self(Arc::new(Shared { kind, contents: RwLock::new(contents), handlers: RwLock::default(), undecodable }))
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.0.kind
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.0.contents.read().objects.get(key).cloned()
+    }
+
+    /// A cluster-scoped object.
+    pub fn named(&self, name: &str) -> Option<Arc<K>> {
+        self.get(&Key::cluster(name))
+    }
+
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.0.contents.read().objects.values().cloned().collect()
+    }
+
+    pub fn by(&self, index: &Index) -> Vec<Arc<K>> {
+        let contents = self.0.contents.read();
+        contents.indexes.get(index).into_iter().flatten().filter_map(|key| contents.objects.get(key)).cloned().collect()
+    }
+
+    pub fn keys_by(&self, index: &Index) -> Vec<Key> {
+        self.0.contents.read().indexes.get(index).into_iter().flatten().cloned().collect()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.contents.read().objects.len()
+    }
+
+    /// Calls `handler` for every object that is here already, oldest first, and then on every change.
+    pub fn on_change(&self, handler: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
+        let handler = Arc::new(handler);
+        self.0.handlers.write().push(handler.clone());
+        let mut present = self.all();
+        present.sort_by_key(|object| (object.meta().created(), object.meta().version()));
+        for object in present {
+            handler(None, Some(&object));
+        }
+    }
+
+    /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
+    pub(crate) fn absorb(&self, json: &str, news: News) -> Option<(Key, Option<Arc<K>>)> {
+        let (key, version, object) = self.decode(json, news)?;
+        let new = object.clone().filter(|_| news != News::Deleted);
+
+        let mut contents = self.0.contents.write();
+        let known = contents.objects.get(&key).map_or(0, |known| known.meta().version());
+        let is_news = match news {
+            // The watch may have reported the object's deletion since this write.
+            News::Written => version > known.max(contents.position),
+            News::Deleted => version >= known,
+            News::Listed | News::Changed => version > known,
+        };
+        if matches!(news, News::Changed | News::Deleted) {
+            contents.position = version;
+        }
+        if is_news {
+            let old = contents.replace(&key, new.clone());
+            drop(contents);
+            self.announce(old.as_deref(), new.as_deref());
+        }
+        Some((key, object))
+    }
+
+    /// An object that cannot be decoded, or is not wanted, reads as absent, so that no old version of it lingers.
+    fn decode(&self, json: &str, news: News) -> Option<(Key, u64, Option<Arc<K>>)> {
+        let cause = match berth_api::decode::<K>(json) {
+            Ok(mut object) => {
+                object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+                let (key, version) = (object.meta().key(), object.meta().version());
+                return Some((key, version, object.trim().then(|| Arc::new(object))));
+            }
+            Err(cause) => cause,
+        };
+        let meta = berth_api::decode::<Object>(json).ok().map(|object| object.metadata);
+        if news != News::Deleted {
+            let object = meta.as_ref().map(|meta| meta.key().to_string());
+            tracing::warn!(kind = %self.0.kind.name, object, cause, "skipping an object that cannot be decoded");
+            self.0.undecodable.inc(&[("kind", &self.0.kind.name)]);
+        }
+        meta.map(|meta| (meta.key(), meta.version(), None))
+    }
+
+    /// Starts on a list taken at `version`. Objects are replaced one by one, so there is never a second copy of all.
+    pub(super) fn begin_list(&self, version: u64) {
+        // Versions go backwards only when etcd was restored, and then none that we hold means anything.
+        if version < self.position() {
+            self.end_list(&HashSet::new(), u64::MAX);
+            self.advance(0);
+        }
+    }
+
+    /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
+    pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
+        let mut contents = self.0.contents.write();
+        let is_gone = |(key, object): &(&Key, &Arc<K>)| !listed.contains(*key) && object.meta().version() <= version;
+        let gone: Vec<_> = contents.objects.iter().filter(is_gone).map(|(key, _)| key.clone()).collect();
+        let gone: Vec<_> = gone.iter().filter_map(|key| contents.replace(key, None)).collect();
+        contents.position = version;
+        drop(contents);
+        for object in gone {
+            self.announce(Some(&object), None);
+        }
+    }
+
+    pub(super) fn position(&self) -> u64 {
+        self.0.contents.read().position
+    }
+
+    pub(super) fn advance(&self, position: u64) {
+        self.0.contents.write().position = position;
+    }
+
+    fn announce(&self, old: Option<&K>, new: Option<&K>) {
+        if old.is_some() || new.is_some() {
+            let handlers = self.0.handlers.read().clone();
+            for handler in handlers {
+                handler(old, new);
+            }
+        }
+    }
+}
+
+impl<K: Watched> Contents<K> {
+    fn replace(&mut self, key: &Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
+        // Reusing the stored key lets the map and the indexes share one string.
+        let (key, old) = self.objects.remove_entry(key).map_or((key.clone(), None), |(key, old)| (key, Some(old)));
+        for index in old.iter().flat_map(|old| old.indexes()) {
+            if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
+                self.indexes.remove(&index);
+            }
+        }
+        if let Some(new) = new {
+            for index in new.indexes() {
+                self.indexes.entry(index).or_default().insert(key.clone());
+            }
+            self.objects.insert(key, new);
+        }
+        old
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::{kinds, kueue::LocalQueue};
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::Metrics;
+
+    struct Fixture {
+        store: Store<LocalQueue>,
+        metrics: Metrics,
+        heard: Arc<Mutex<Vec<String>>>,
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let metrics = Metrics::default();
+            let store = Store::new(kinds::LOCAL_QUEUE, metrics.counters("undecodable", ""));
+            let heard = Arc::<Mutex<Vec<String>>>::default();
+            let log = heard.clone();
+            store.on_change(move |old: Option<&LocalQueue>, new| {
+                let version = |queue: Option<&LocalQueue>| queue.map_or(0, |queue| queue.metadata.version());
+                log.lock().push(format!("{} {}>{}", new.or(old).unwrap().metadata.name, version(old), version(new)));
+            });
+            Self { store, metrics, heard }
+        }
+
+        fn tell(&self, news: News, name: &str, version: u64, cluster_queue: impl serde::Serialize) {
+            let meta = json!({"name": name, "resourceVersion": version.to_string()});
+            self.store.absorb(&json!({"metadata": meta, "spec": {"clusterQueue": cluster_queue}}).to_string(), news);
+        }
+
+        fn heard(&self) -> Vec<String> {
+            std::mem::take(&mut self.heard.lock())
+        }
+    }
+
+    #[test]
+    fn our_own_write_is_seen_at_once_and_a_lagging_watch_does_not_undo_it() {
+        let fixture = Fixture::new();
+        fixture.tell(News::Changed, "a", 1, "x");
+        fixture.tell(News::Written, "a", 3, "y");
+        fixture.tell(News::Changed, "a", 2, "x");
+        fixture.tell(News::Changed, "a", 3, "y");
+        assert_eq!(fixture.heard(), ["a 0>1", "a 1>3"]);
+        assert_eq!(fixture.store.keys_by(&Index::ClusterQueue("x".into())), []);
+        assert_eq!(fixture.store.keys_by(&Index::ClusterQueue("y".into())), [Key::cluster("a")]);
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_a_deleted_object() {
+        let fixture = Fixture::new();
+        fixture.tell(News::Changed, "a", 2, "x");
+        fixture.tell(News::Deleted, "a", 3, "x");
+        fixture.tell(News::Written, "a", 2, "x");
+        assert_eq!(fixture.heard(), ["a 0>2", "a 2>0"]);
+    }
+
+    #[test]
+    fn a_relist_reports_missed_deletions_even_after_a_list_that_failed_midway() {
+        let fixture = Fixture::new();
+        for (name, version) in [("kept", 1), ("gone", 2), ("half-listed", 3)] {
+            fixture.tell(News::Changed, name, version, "x");
+        }
+        fixture.store.begin_list(5);
+        fixture.tell(News::Listed, "half-listed", 3, "x");
+        fixture.store.begin_list(9);
+        fixture.tell(News::Written, "just-made", 10, "x");
+        fixture.heard();
+        fixture.tell(News::Listed, "kept", 1, "x");
+        fixture.store.end_list(&HashSet::from([Key::cluster("kept")]), 9);
+        let mut heard = fixture.heard();
+        heard.sort();
+        assert_eq!(heard, ["gone 2>0", "half-listed 3>0"]);
+    }
+
+    #[test]
+    fn a_restored_etcd_replaces_what_we_knew() {
+        let fixture = Fixture::new();
+        fixture.tell(News::Changed, "a", 50, "x");
+        fixture.store.begin_list(20);
+        fixture.tell(News::Listed, "a", 10, "y");
+        assert_eq!(fixture.heard(), ["a 0>50", "a 50>0", "a 0>10"]);
+    }
+
+    #[test]
+    fn an_undecodable_object_is_counted_and_its_old_version_goes() {
+        let fixture = Fixture::new();
+        fixture.tell(News::Changed, "a", 1, "x");
+        fixture.tell(News::Changed, "a", 2, ["not", "a", "name"]);
+        fixture.tell(News::Changed, "b", 3, "x");
+        assert_eq!(fixture.heard(), ["a 0>1", "a 1>0", "b 0>3"]);
+        assert!(fixture.metrics.render().unwrap().contains("undecodable_total{kind=\"LocalQueue\"} 1"));
+    }
+}

@@ -1,0 +1,198 @@
+//! Leader election on a Lease. Every decision uses this process's monotonic clock; the times in the Lease are
+//! there for people and are never compared with ours.
+
+use std::{sync::Arc, time::Duration};
+
+use berth_api::{Key, Object, kinds};
+use jiff::Timestamp;
+use k8s_openapi::{api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
+
+use crate::{ApiError, Change, Context, Priority, Source, Store, Writer, watched};
+
+const LEASE_NAME: &str = "berth";
+
+type Lease = Object<LeaseSpec>;
+watched!(Lease);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// There is no election.
+    Standalone,
+    Follower,
+    Leader,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Follower => "follower",
+            Self::Leader => "leader",
+        }
+    }
+}
+
+/// This replica's role, and until when a leader may write.
+#[derive(Clone)]
+pub(crate) struct Term(Arc<Mutex<(Role, Instant)>>);
+
+impl Term {
+    pub(crate) fn new(role: Role) -> Self {
+        Self(Arc::new(Mutex::new((role, Instant::now()))))
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.0.lock().0
+    }
+
+    fn end(&self) -> Instant {
+        self.0.lock().1
+    }
+
+    /// A Lease fences nothing by itself, so the writer asks this before each request. It also holds for a
+    /// process that was frozen and has only just woken.
+    pub(crate) fn may_write(&self) -> bool {
+        let (role, end) = *self.0.lock();
+        role == Role::Standalone || (role == Role::Leader && Instant::now() < end)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeaseTimes {
+    /// How long a standby waits after the last renewal that it saw.
+    pub lease: Duration,
+    /// How long the leader goes on after its last renewal. The rest of `lease` is for its requests to land.
+    pub renew_deadline: Duration,
+    pub retry: Duration,
+}
+
+pub struct Election {
+    context: Context,
+    writer: Writer,
+    identity: String,
+    times: LeaseTimes,
+    key: Key,
+    leases: Store<Lease>,
+    /// When the Lease was last seen to change.
+    changed: watch::Receiver<Instant>,
+}
+
+impl Election {
+    pub fn new(context: &Context, identity: &str, times: LeaseTimes) -> Self {
+        let key = Key::new(&context.namespace, LEASE_NAME);
+        let leases = context.watch(Source::one(kinds::LEASE, key.clone()));
+        let (stamp, changed) = watch::channel(Instant::now());
+        leases.on_change(move |_, _| stamp.send_modify(|changed| *changed = Instant::now()));
+        let writer = context.writer.unfenced();
+        Self { context: context.clone(), writer, identity: identity.to_owned(), times, key, leases, changed }
+    }
+
+    /// Waits until this replica holds the Lease.
+    pub async fn win(&self) {
+        self.context.informers.single_objects_loaded().await;
+        let mut changed = self.changed.clone();
+        // A Lease that vanishes may have a holder who has not noticed yet.
+        let mut may_be_held = false;
+        loop {
+            let lease = self.leases.get(&self.key);
+            let seen = *changed.borrow_and_update();
+            if let Some(lease) = &lease {
+                may_be_held = holder(lease).is_some_and(|holder| holder != self.identity);
+            }
+            let granted = lease.as_ref().and_then(|lease| lease.spec.lease_duration_seconds?.try_into().ok());
+            let expires = seen + granted.map_or(self.times.lease, Duration::from_secs);
+            if may_be_held && Instant::now() < expires {
+                let _ = timeout_at(expires, changed.changed()).await;
+                continue;
+            }
+            match self.claim(lease.as_deref()).await {
+                Ok(()) => return tracing::info!(identity = self.identity, "became the leader"),
+                Err(error) if error.is_stale() => {}
+                Err(error) => tracing::warn!(%error, "cannot take the lease"),
+            }
+            let _ = timeout(self.times.retry, changed.changed()).await;
+        }
+    }
+
+    /// Renews the Lease, and returns when it is lost.
+    pub async fn keep(&self) {
+        loop {
+            let renewal = async {
+                sleep(self.times.retry).await;
+                let lease = self.leases.get(&self.key);
+                let ours = lease.as_ref().is_none_or(|lease| holder(lease) == Some(&self.identity));
+                if ours && let Err(error) = self.claim(lease.as_deref()).await {
+                    tracing::warn!(%error, "cannot renew the lease");
+                }
+                ours
+            };
+            tokio::select! {
+                biased;
+                () = sleep_until(self.context.term.end()) => break,
+                ours = renewal => if !ours { break },
+            }
+        }
+        self.step_down();
+    }
+
+    /// Hands the Lease over, so that a standby need not wait for it to expire.
+    pub async fn resign(&self) {
+        self.step_down();
+        // The cache can miss a renewal that was cut off by the shutdown.
+        let release = async {
+            let lease: Option<Lease> = self.context.api.get(&kinds::LEASE, &self.key).await?;
+            let Some(lease) = lease.filter(|lease| holder(lease) == Some(&self.identity)) else { return Ok(None) };
+            let change = Change::merge(&lease.metadata, json!({"spec": {"holderIdentity": null}}));
+            self.writer.send(&self.leases, change, Priority::Urgent).await
+        };
+        if let Ok(Err(error)) = timeout(self.times.retry, release).await {
+            tracing::warn!(%error, "cannot hand over the lease");
+        }
+    }
+
+    fn step_down(&self) {
+        self.context.term.0.lock().0 = Role::Follower;
+    }
+
+    /// Takes or renews the Lease, if it is still as we saw it.
+    async fn claim(&self, lease: Option<&Lease>) -> Result<(), ApiError> {
+        let (sent, now) = (Instant::now(), MicroTime(Timestamp::now()));
+        let seconds = self.times.lease.as_millis().div_ceil(1000);
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": now});
+        if lease.and_then(holder) != Some(&self.identity) {
+            let transitions = lease.map_or(0, |lease| lease.spec.lease_transitions.unwrap_or(0).saturating_add(1));
+            (spec["acquireTime"], spec["leaseTransitions"]) = (json!(now), json!(transitions));
+        }
+        let change = match lease {
+            Some(lease) => Change::merge(&lease.metadata, json!({"spec": spec})),
+            None => Change::create(self.key.clone(), json!({"spec": spec})),
+        };
+        self.writer.send(&self.leases, change, Priority::Urgent).await?;
+        *self.context.term.0.lock() = (Role::Leader, sent + self.times.renew_deadline);
+        Ok(())
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_may_write_only_until_its_deadline() {
+        assert_eq!([Role::Standalone, Role::Follower].map(|role| Term::new(role).may_write()), [true, false]);
+        let term = Term(Arc::new(Mutex::new((Role::Leader, Instant::now() + Duration::from_secs(10)))));
+        assert!(term.may_write());
+        sleep(Duration::from_secs(10)).await;
+        assert!(!term.may_write());
+    }
+}

@@ -1,0 +1,123 @@
+//! Kubernetes Events. They go last and are dropped under load, so recording one never slows or fails a pass.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use berth_api::{Key, Kind, Meta, kinds};
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use crate::{Change, Counters, Metrics, Priority, Tasks, Writer};
+
+const BACKLOG: usize = 1024;
+const IN_FLIGHT: usize = 2;
+const MAX_NOTE: usize = 1024;
+/// The same words about the same object are said once in this time.
+const QUIET: Duration = Duration::from_mins(10);
+const REMEMBERED: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: String,
+    pub note: String,
+}
+
+impl Event {
+    pub fn normal(reason: impl Into<String>, note: impl Into<String>) -> Self {
+        Self { warning: false, reason: reason.into(), note: note.into() }
+    }
+
+    /// A warning is not repeated while it stays the same, so a pass may record it every time.
+    pub fn warning(reason: impl Into<String>, note: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(reason, note) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    controller: &'static str,
+    identity: Arc<str>,
+    backlog: mpsc::Sender<(&'static str, Change)>,
+    warned: Arc<Mutex<HashMap<u64, Instant>>>,
+    hasher: RandomState,
+    dropped: Counters,
+}
+
+impl Recorder {
+    pub(crate) fn start(writer: &Writer, identity: &str, tasks: &Tasks, metrics: &Metrics) -> Self {
+        let (backlog, mut receiver) = mpsc::channel(BACKLOG);
+        let (controller, writer) = (writer.controller, writer.clone());
+        let events = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+        let send = move |(controller, event)| {
+            let writer = writer.for_controller(controller);
+            async move {
+                if let Err(error) = writer.send_uncached(&kinds::EVENT, event, Priority::Event).await {
+                    tracing::debug!(%error, "cannot record an Event");
+                }
+            }
+        };
+        tasks.spawn("events", events.for_each_concurrent(IN_FLIGHT, send));
+        Self {
+            controller,
+            identity: identity.into(),
+            backlog,
+            warned: Arc::default(),
+            hasher: RandomState::new(),
+            dropped: metrics.counters("berth_events_dropped", "Events that were dropped because too many waited."),
+        }
+    }
+
+    pub(crate) fn for_controller(&self, controller: &'static str) -> Self {
+        Self { controller, ..self.clone() }
+    }
+
+    pub fn record(&self, kind: &Kind, about: &Meta, event: &Event) {
+        if event.warning && self.is_repeat(&about.uid, event) {
+            return;
+        }
+        let Ok(slot) = self.backlog.try_reserve() else {
+            return self.dropped.inc(&[("controller", self.controller)]);
+        };
+        let cut = |text: &str, max| text[..text.floor_char_boundary(max)].to_owned();
+        let name = format!("{}.{:016x}", cut(&about.name, 230).trim_end_matches(['.', '-']), fastrand::u64(..));
+        let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
+        let body = json!({
+            "eventTime": MicroTime(Timestamp::now()),
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": cut(&event.reason, 128),
+            "action": cut(&event.reason, 128),
+            "note": cut(&event.note, MAX_NOTE),
+            "reportingController": format!("berth.dev/{}", self.controller),
+            "reportingInstance": cut(&self.identity, 128),
+            "regarding": {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "namespace": about.namespace,
+                "name": about.name,
+                "uid": about.uid,
+            },
+        });
+        slot.send((self.controller, Change::create(Key::new(namespace, &name), body)));
+    }
+
+    fn is_repeat(&self, uid: &str, event: &Event) -> bool {
+        let (mut warned, digest) = (self.warned.lock(), self.hasher.hash_one((uid, event)));
+        if warned.get(&digest).is_some_and(|said| said.elapsed() < QUIET) {
+            return true;
+        }
+        if warned.len() >= REMEMBERED {
+            warned.clear();
+        }
+        warned.insert(digest, Instant::now());
+        false
+    }
+}

@@ -1,0 +1,71 @@
+//! Supervision: a task that dies takes the process with it, so a broken manager never looks alive.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+#[derive(Clone, Default)]
+pub struct Tasks {
+    stop: CancellationToken,
+    draining: TaskTracker,
+    failure: Arc<watch::Sender<Option<String>>>,
+}
+
+impl Tasks {
+    /// Runs a task for as long as the process lives.
+    pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
+        let (tasks, name, handle) = (self.clone(), name.into(), tokio::spawn(task));
+        tokio::spawn(async move {
+            match handle.await {
+                Ok(()) if tasks.stop.is_cancelled() => {}
+                Ok(()) => tasks.fail(format!("the task {name:?} ended")),
+                Err(error) => tasks.fail(format!("the task {name:?} died: {error}")),
+            }
+        });
+    }
+
+    /// Runs a task that ends by itself after [`Self::stopping`]. [`Self::drain`] waits for it.
+    pub fn spawn_draining(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(name, self.draining.track_future(task));
+    }
+
+    /// Reports a fault that the process cannot outlive. The first one is kept.
+    pub fn fail(&self, cause: String) {
+        self.failure.send_modify(|failure| *failure = failure.take().or(Some(cause)));
+    }
+
+    pub async fn failure(&self) -> String {
+        let mut failure = self.failure.subscribe();
+        failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+    }
+
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Asks the draining tasks to stop, and waits until they have.
+    pub async fn drain(&self) {
+        self.stop.cancel();
+        self.draining.close();
+        self.draining.wait().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_ends_or_panics_is_a_failure() {
+        let (ends, panics) = (Tasks::default(), Tasks::default());
+        ends.spawn("watch", async {});
+        panics.spawn("lease", async { panic!("boom") });
+        assert_eq!(ends.failure().await, "the task \"watch\" ended");
+        assert!(panics.failure().await.contains("boom"));
+    }
+}

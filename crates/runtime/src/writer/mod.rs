@@ -1,0 +1,111 @@
+//! The one way out to the API server for writes: bounded, rate limited, in order of priority, and fenced by the lease.
+
+mod change;
+mod gate;
+
+use std::sync::Arc;
+
+use berth_api::Kind;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use self::gate::Gate;
+pub use self::{change::Change, gate::Priority};
+use crate::{
+    Api, ApiError, Counters, Histograms, Metrics, Role, Store, TokenBucket, Watched, informer::News, leader::Term,
+    metrics::latency_buckets,
+};
+
+/// The `fieldValidation` of our writes. With our user name it exempts them from our own webhooks, and it tells them
+/// from an administrator's when the manager runs on that administrator's credentials.
+pub const OWN_WRITE: &str = "Ignore";
+
+/// Enough to keep the API server busy. More would only wait there, where priorities do not apply.
+const IN_FLIGHT: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct WriteLimits {
+    pub per_second: u32,
+    pub burst: u32,
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    pub(crate) controller: &'static str,
+    api: Api,
+    term: Term,
+    gate: Gate,
+    bucket: Arc<Mutex<TokenBucket>>,
+    writes: Counters,
+    durations: Histograms,
+}
+
+impl Writer {
+    pub(crate) fn new(api: Api, term: Term, limits: WriteLimits, metrics: &Metrics) -> Self {
+        let gate = Gate::new(IN_FLIGHT);
+        let watched = gate.clone();
+        metrics.gauges(move |gauges| {
+            gauges.count(("berth_api_writes_waiting", "Writes that wait for their turn."), &[], watched.waiting());
+        });
+        Self {
+            controller: "manager",
+            api,
+            term,
+            gate,
+            bucket: Arc::new(Mutex::new(TokenBucket::new(limits.per_second, limits.burst))),
+            writes: metrics.counters("berth_api_writes", "Writes sent to the API server."),
+            durations: metrics.histograms(
+                "berth_api_write_duration_seconds",
+                "How long writes took.",
+                latency_buckets(),
+            ),
+        }
+    }
+
+    pub(crate) fn for_controller(&self, controller: &'static str) -> Self {
+        Self { controller, ..self.clone() }
+    }
+
+    /// A writer for the few things that every replica must be able to do, such as taking the lease.
+    /// It has its own limits, so a flood of other writes cannot cost the leader its lease.
+    pub fn unfenced(&self) -> Self {
+        let bucket = Arc::new(Mutex::new(TokenBucket::new(50, 100)));
+        Self { term: Term::new(Role::Standalone), gate: Gate::new(4), bucket, ..self.clone() }
+    }
+
+    /// Makes a change and puts the result in the cache. Returns the object as it now is; nothing after a delete.
+    pub async fn send<K: Watched>(
+        &self,
+        store: &Store<K>,
+        change: Change,
+        priority: Priority,
+    ) -> Result<Option<Arc<K>>, ApiError> {
+        let is_delete = change.is_delete();
+        match self.send_uncached(store.kind(), change, priority).await {
+            Ok(_) if is_delete => Ok(None),
+            Ok(answer) => Ok(store.absorb(&answer, News::Written).and_then(|(_, object)| object)),
+            Err(error) if is_delete && error.is_stale() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Makes a change to a kind that nobody here watches. Returns the answer's JSON.
+    pub async fn send_uncached(&self, kind: &Kind, change: Change, priority: Priority) -> Result<String, ApiError> {
+        let _place = self.gate.enter(priority).await;
+        let wait = self.bucket.lock().take(Instant::now());
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+        if !self.term.may_write() {
+            return Err(ApiError::NotLeader);
+        }
+
+        let (controller, verb, began) = (("controller", self.controller), ("verb", change.label()), Instant::now());
+        let (method, url, content_type, body) = change.into_request(kind);
+        let answer = self.api.call(method, &url, (http::header::CONTENT_TYPE, content_type), body).await;
+        let result = answer.as_ref().map_or_else(ApiError::category, |_| "ok");
+        self.writes.inc(&[controller, ("kind", &kind.name), verb, ("result", result)]);
+        self.durations.observe(&[controller], began.elapsed().as_secs_f64());
+        answer
+    }
+}
