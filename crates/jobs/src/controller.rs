@@ -1,0 +1,245 @@
+//! The controller for one kind of job that has an adapter: observes, asks the protocol, and writes.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, Meta,
+    kueue::{Workload, names::label},
+};
+use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    Jobs,
+    kinds::{Adapter, JobObject, to_value},
+    protocol::{Observed, State, Step, WorkloadStep, plan, prebuilt_name, retire},
+    scope::Standing,
+};
+
+pub(crate) struct JobKind {
+    pub(crate) jobs: Arc<Jobs>,
+    pub(crate) adapter: Arc<dyn Adapter>,
+    pub(crate) objects: Store<JobObject>,
+}
+
+pub(crate) fn start(this: &Arc<JobKind>) {
+    let stores = &this.jobs.stores;
+    let [by_workload, by_pod, by_namespace, by_workload_class, by_pod_class] = [(); 5].map(|()| this.clone());
+    Controller::new(&this.jobs.context, this.adapter.kind().name.to_lowercase(), Pace::workers(16))
+        .of(&this.objects)
+        .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
+        .related_when(
+            &stores.pods,
+            |pod| (pod.has_ended(), pod.metadata.is_deleting()),
+            move |pod| {
+                by_pod
+                    .jobs
+                    .stores
+                    .workloads
+                    .get(&LivePods::workload(pod)?)
+                    .and_then(|workload| by_pod.owner_of(&workload))
+            },
+        )
+        .related_when(
+            &stores.namespaces,
+            |namespace| namespace.metadata.labels.clone(),
+            move |namespace| by_namespace.objects.keys_by(&Index::Namespace(namespace.metadata.name.clone())),
+        )
+        .related(&stores.workload_classes, move |class| by_workload_class.naming_class(&class.metadata.name))
+        .related(&stores.pod_classes, move |_| by_pod_class.without_workload())
+        .run(this.clone(), JobKind::pass);
+}
+
+impl JobKind {
+    fn owner_of(&self, workload: &Workload) -> Option<Key> {
+        let owner =
+            workload.metadata.controller().filter(|owner| self.adapter.kind().is(&owner.api_version, &owner.kind))?;
+        Some(Key::new(&workload.metadata.namespace, &owner.name))
+    }
+
+    /// The Workload's job, that job's children, and any job that names it as prebuilt.
+    fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
+        let mut keys = self.objects.keys_by(&Index::Workload(workload.metadata.key()));
+        keys.extend(self.owner_of(workload));
+        keys.extend(
+            workload
+                .metadata
+                .controller()
+                .into_iter()
+                .flat_map(|owner| self.objects.keys_by(&Index::Owner(owner.uid.clone()))),
+        );
+        keys
+    }
+
+    // Priority classes change seldom, so these two scan.
+    fn naming_class(&self, class: &str) -> Vec<Key> {
+        let names_it = |job: &&Arc<JobObject>| job.metadata.label(label::PRIORITY_CLASS) == Some(class);
+        self.objects.all().iter().filter(names_it).map(|job| job.metadata.key()).collect()
+    }
+
+    fn without_workload(&self) -> Vec<Key> {
+        self.objects
+            .all()
+            .iter()
+            .map(|job| job.metadata.key())
+            .filter(|key| self.workloads_of(key).is_empty())
+            .collect()
+    }
+
+    /// Includes those of an earlier job of the same name.
+    fn workloads_of(&self, key: &Key) -> Vec<Arc<Workload>> {
+        let mut workloads =
+            self.jobs.stores.workloads.by(&Index::Controller(self.adapter.kind().name.to_string(), key.clone()));
+        workloads.retain(|workload| self.owner_of(workload).is_some());
+        workloads
+            .sort_by_key(|workload| (!workload.holds_quota(), workload.metadata.created(), workload.metadata.key()));
+        workloads
+    }
+
+    fn live_pods(&self, workload: &Key) -> LivePods {
+        LivePods::of(&self.jobs.stores.pods, workload, Timestamp::now())
+    }
+
+    async fn pass(self: Arc<Self>, key: Key) -> Outcome {
+        let object = self.objects.get(&key).filter(|object| !object.metadata.is_deleting());
+        let is_own = |workload: &Arc<Workload>| {
+            object
+                .as_ref()
+                .zip(workload.metadata.controller())
+                .is_some_and(|(job, owner)| job.metadata.uid == owner.uid)
+        };
+        let (own, abandoned): (Vec<_>, Vec<_>) = self.workloads_of(&key).into_iter().partition(is_own);
+        let mut wakes = Vec::new();
+        for workload in abandoned {
+            wakes.extend(self.retire(&key, &workload).await?);
+        }
+
+        if let Some(object) = &object {
+            let standing = self.jobs.scope.standing(&object.metadata).await?;
+            let mut own = own.iter().map(Arc::as_ref);
+            wakes.extend(match &standing {
+                Standing::Queued => self.drive(object, own.next()).await?,
+                Standing::Covered { kind, key } => self.hold_child(object, kind, key).await?,
+                Standing::TooDeep => {
+                    self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"))
+                }
+                Standing::Unmanaged => None,
+            });
+            for surplus in own {
+                wakes.extend(self.discard(surplus).await?);
+            }
+        }
+        Ok(wakes.into_iter().min())
+    }
+
+    async fn drive(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
+        let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
+        let value = to_value(object);
+        let job = match self.adapter.read(&value) {
+            Ok(job) => job,
+            Err(cause) => return self.hold_unreadable(object, &value, &cause).await,
+        };
+        let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
+        let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
+        let request = jobs.request(kind, meta, job.pod_sets());
+        if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
+            let note = format!("Workload {} belongs to something else", request.metadata.name);
+            self.tell(object, &Event::warning("WorkloadNameConflict", note));
+        }
+        let seen = Observed {
+            job: &job,
+            request: &request,
+            workload,
+            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.grants(workload)),
+            pods: self.live_pods(&workload.map_or(&request.metadata, |workload| &workload.metadata).key()),
+            keep_deactivated: jobs.config.keep_deactivated,
+        };
+
+        match plan(&seen, Timestamp::now()) {
+            Step::Workload(step) => jobs.apply(step, Some((kind, meta, &request)), workload).await,
+            Step::Start(grants) => {
+                let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
+                let event = Event::normal("Started", format!("Admitted by ClusterQueue {queue}"));
+                self.edit(object, &value, |job| self.adapter.start(job, &grants), Some(event)).await
+            }
+            Step::Stop { original, why } => {
+                let event = (job.state == State::Running).then(|| Event::normal("Stopped", why));
+                self.edit(object, &value, |job| self.adapter.stop(job, &original), event).await
+            }
+            Step::DeleteJob => {
+                jobs.context.writer.send(&self.objects, Change::delete(meta), Priority::Routine).await?;
+                Ok(self
+                    .tell(object, &Event::normal("Deleted", "Its Workload was deactivated, and its retention is over")))
+            }
+        }
+    }
+
+    /// A child runs only while its ancestor is admitted. The parent's own controller resumes it.
+    async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
+        let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
+        let value = to_value(object);
+        let runs = self.adapter.read(&value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
+        if !runs || workloads.iter().any(|workload| workload.is_admitted()) {
+            return Ok(None);
+        }
+        let event = Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()));
+        self.edit(object, &value, |job| self.adapter.suspend(job), Some(event)).await
+    }
+
+    /// A job whose size cannot be told must not run.
+    async fn hold_unreadable(&self, object: &JobObject, value: &Value, cause: &str) -> Outcome {
+        self.tell(object, &Event::warning("ErrWorkloadCompose", cause));
+        self.edit(object, value, |job| self.adapter.suspend(job), None).await
+    }
+
+    async fn retire(&self, key: &Key, workload: &Workload) -> Outcome {
+        let step = retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now());
+        if matches!(step, WorkloadStep::Status(..)) {
+            // Finishing cannot be undone, and the job may be missing only from a cache that lags.
+            let live: Option<berth_api::Object> = self.jobs.context.api.get(self.adapter.kind(), key).await?;
+            let owns = |job: &Meta| workload.metadata.controller().is_some_and(|owner| owner.uid == job.uid);
+            if live.is_some_and(|job| owns(&job.metadata) && !job.metadata.is_deleting()) {
+                return Ok(None);
+            }
+        }
+        self.jobs.apply(step, None, Some(workload)).await
+    }
+
+    /// Removes a Workload that its job no longer needs: a second one, or that of a job that has left its queue.
+    async fn discard(&self, workload: &Workload) -> Outcome {
+        let step = match retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now()) {
+            WorkloadStep::Status(..) => WorkloadStep::Delete { why: String::new() },
+            step => step,
+        };
+        self.jobs.apply(step, None, Some(workload)).await
+    }
+
+    async fn edit(
+        &self,
+        object: &JobObject,
+        before: &Value,
+        change: impl FnOnce(&mut Value) -> Result<(), String>,
+        done: Option<Event>,
+    ) -> Outcome {
+        let mut after = before.clone();
+        if let Err(cause) = change(&mut after) {
+            return Ok(self.tell(object, &Event::warning("FailedUpdate", cause)));
+        }
+        let Some(change) = Change::edit(&object.metadata, before, &after) else { return Ok(None) };
+        let change = if before["status"] == after["status"] { change } else { change.to_status() };
+        let refused = |error: &ApiError| {
+            if error.is_lasting() {
+                self.tell(object, &Event::warning("FailedUpdate", error.to_string()));
+            }
+        };
+        self.jobs.context.writer.send(&self.objects, change, Priority::Urgent).await.inspect_err(refused)?;
+        Ok(done.and_then(|event| self.tell(object, &event)))
+    }
+
+    /// Records an Event. Returns no wake-up, so that it can end a pass.
+    fn tell(&self, object: &JobObject, event: &Event) -> Option<Timestamp> {
+        self.jobs.context.recorder.record(self.adapter.kind(), &object.metadata, event);
+        None
+    }
+}

@@ -1,0 +1,277 @@
+//! The adapter for `batch/v1` Jobs.
+
+use berth_api::{
+    Findings, Kind, kinds,
+    kueue::{PodSet, names::annotation},
+};
+use berth_runtime::Source;
+use serde_json::Value;
+
+use super::Adapter;
+use crate::protocol::{Ending, Grant, Job, Role, State, template};
+
+pub(super) const FRAMEWORK: &str = "batch/job";
+
+/// Labels that the API server adds to a Job's template. They would tie a Workload to one Job's UID, and the Job's
+/// selector needs them back after a restore.
+const GENERATED_LABELS: [&str; 3] = ["batch.kubernetes.io/controller-uid", "controller-uid", "job-name"];
+
+static KIND: Kind = kinds::JOB;
+
+pub(super) struct BatchJob;
+
+impl Adapter for BatchJob {
+    fn kind(&self) -> &Kind {
+        &KIND
+    }
+
+    fn source(&self) -> Source {
+        kinds::JOB.into()
+    }
+
+    fn read(&self, job: &Value) -> Result<Job, String> {
+        let (spec, status) = (&job["spec"], &job["status"]);
+        let mut pods = spec["template"].clone();
+        if let Some(labels) = pods.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+            labels.retain(|key, _| !GENERATED_LABELS.contains(&key.as_str()));
+        }
+        let count = pod_count(job);
+        let min_count = min_parallelism(job)?.map(|min| min.min(count)).filter(|&min| min > 0);
+        let pod_set = PodSet { min_count, ..PodSet::new(PodSet::default_name(), (&pods).into(), count) };
+
+        // The template cannot be changed while the Job has a start time, so it is not stopped until that is gone.
+        let state = match (spec["suspend"] == true, is_marked_stopping(job) || !status["startTime"].is_null()) {
+            (false, _) => State::Running,
+            (true, false) if !template::is_injected(&pods) => State::Suspended,
+            (true, _) => State::Stopping,
+        };
+        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
+        let started = i64::from(number(&status["ready"])) + i64::from(number(&status["succeeded"]));
+        let needed = remaining(job).min(count);
+        Ok(Job {
+            roles: vec![Role { field: "spec.template".into(), pod_set, needed }],
+            state,
+            active: number(&status["active"]) > 0 || number(&status["terminating"]) > 0,
+            ready: started.saturating_add_unsigned(uncounted as u64) >= i64::from(count),
+            ending: ending(status),
+        })
+    }
+
+    fn suspend(&self, job: &mut Value) -> Result<(), String> {
+        template::set(job, &["spec", "suspend"], true.into())
+    }
+
+    fn start(&self, job: &mut Value, grants: &[Grant]) -> Result<(), String> {
+        let [grant] = grants else {
+            return Err(format!("a Job has one pod set, and its Workload has {}", grants.len()));
+        };
+        template::inject(&mut job["spec"]["template"], &grant.update)?;
+        resize(job, grant.count)?;
+        unmark_stopping(job);
+        job["spec"]["suspend"] = false.into();
+        Ok(())
+    }
+
+    fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), String> {
+        if job["spec"]["suspend"] != true {
+            job["metadata"]["annotations"][annotation::STOPPING] = "true".into();
+            return self.suspend(job);
+        }
+        if job["status"].as_object_mut().and_then(|status| status.remove("startTime")).is_some() {
+            return Ok(());
+        }
+        if let [original] = original {
+            let labels = &job["spec"]["template"]["metadata"]["labels"];
+            let generated = labels.as_object().into_iter().flatten();
+            let generated = generated
+                .filter(|(key, _)| key.starts_with("batch.kubernetes.io/") || GENERATED_LABELS.contains(&key.as_str()));
+            let generated: Vec<_> = generated.map(|(key, value)| (key.clone(), value.clone())).collect();
+            template::restore(&mut job["spec"]["template"], &original.template.to_value())?;
+            for (key, value) in generated {
+                template::set(job, &["spec", "template", "metadata", "labels", &key], value)?;
+            }
+            resize(job, original.count)?;
+        }
+        unmark_stopping(job);
+        Ok(())
+    }
+
+    fn check(&self, job: &Value, old: Option<&Value>, findings: &mut Findings) {
+        let field = |key| format!("metadata.annotations[{key}]");
+        let changed =
+            |key| old.is_none_or(|old| old["metadata"]["annotations"][key] != job["metadata"]["annotations"][key]);
+        let (min_key, equal_key) = (annotation::JOB_MIN_PARALLELISM, annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM);
+        let min = min_parallelism(job).ok().flatten();
+        if changed(min_key) && min.is_some_and(|min| min >= pod_count(job)) {
+            findings.refuse(field(min_key), format_args!("must be below the Job's {} pods", pod_count(job)));
+        }
+        match completions_follow(job) {
+            Err(error) => findings.errors.push(error),
+            Ok(true) if job["spec"]["completionMode"] != "Indexed" => {
+                findings.refuse(field(equal_key), "needs an Indexed Job")
+            }
+            Ok(true) if job["spec"]["completions"] != job["spec"]["parallelism"] => {
+                findings.refuse("spec.completions", format_args!("must equal parallelism under {equal_key}"));
+            }
+            Ok(_) => {}
+        }
+        if let Some(old) = old.filter(|old| old["spec"]["suspend"] != true) {
+            if min.is_some() && old["spec"]["parallelism"] != job["spec"]["parallelism"] {
+                findings.refuse("spec.parallelism", "cannot change while a Job that allows partial admission runs");
+            }
+            if changed(equal_key) {
+                findings.refuse(field(equal_key), "cannot change while the Job runs");
+            }
+        }
+    }
+}
+
+fn number(value: &Value) -> i32 {
+    value.as_i64().and_then(|number| number.try_into().ok()).unwrap_or(0)
+}
+
+fn parallelism(job: &Value) -> i32 {
+    job["spec"].get("parallelism").map_or(1, number)
+}
+
+fn pod_count(job: &Value) -> i32 {
+    job["spec"].get("completions").map_or(i32::MAX, number).min(parallelism(job))
+}
+
+/// How many pods have yet to succeed. Those that have will not run again, even after an eviction.
+fn remaining(job: &Value) -> i32 {
+    let status = &job["status"];
+    // The last pod's quota goes back when the Job finishes, which saves a write.
+    let completions = job["spec"].get("completions").map_or_else(|| parallelism(job), number);
+    let done = if job["spec"]["completionMode"] == "Indexed" {
+        // An Indexed Job can shrink, and `succeeded` counts the indexes that it no longer has until its next sync.
+        ["completedIndexes", "failedIndexes"]
+            .map(|list| indexes_below(&status[list], completions))
+            .into_iter()
+            .fold(0, i32::saturating_add)
+    } else {
+        number(&status["succeeded"])
+    };
+    completions.saturating_sub(done).max(1)
+}
+
+/// Counts the members of a list such as `1,3-5` that are below `limit`.
+fn indexes_below(list: &Value, limit: i32) -> i32 {
+    let size = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let end = last.parse::<i32>().ok()?.saturating_add(1).min(limit);
+        Some(end.saturating_sub(first.parse().ok()?).max(0))
+    };
+    list.as_str().unwrap_or_default().split(',').filter_map(size).fold(0, i32::saturating_add)
+}
+
+fn ending(status: &Value) -> Option<Ending> {
+    let is_end = |condition: &&Value| {
+        condition["status"] == "True" && matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
+    };
+    let end = status["conditions"].as_array()?.iter().find(is_end)?;
+    Some(Ending {
+        succeeded: end["type"] == "Complete",
+        message: end["message"].as_str().unwrap_or_default().to_owned(),
+    })
+}
+
+fn min_parallelism(job: &Value) -> Result<Option<i32>, String> {
+    let key = annotation::JOB_MIN_PARALLELISM;
+    let Some(text) = job["metadata"]["annotations"][key].as_str() else { return Ok(None) };
+    let min = text.parse().ok().filter(|&min| min > 0);
+    min.map(Some).ok_or_else(|| format!("metadata.annotations[{key}]: {text:?} is not a positive whole number"))
+}
+
+fn completions_follow(job: &Value) -> Result<bool, String> {
+    let key = annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM;
+    match job["metadata"]["annotations"][key].as_str().map(str::to_ascii_lowercase).as_deref() {
+        None | Some("false" | "f" | "0") => Ok(false),
+        Some("true" | "t" | "1") => Ok(true),
+        Some(other) => Err(format!("metadata.annotations[{key}]: {other:?} is not true or false")),
+    }
+}
+
+/// Sets the parallelism of a Job that allows partial admission.
+fn resize(job: &mut Value, count: i32) -> Result<(), String> {
+    if min_parallelism(job)?.is_some() && count != pod_count(job) {
+        job["spec"]["parallelism"] = count.into();
+        if completions_follow(job)? {
+            job["spec"]["completions"] = count.into();
+        }
+    }
+    Ok(())
+}
+
+fn is_marked_stopping(job: &Value) -> bool {
+    job["metadata"]["annotations"][annotation::STOPPING] == "true"
+}
+
+fn unmark_stopping(job: &mut Value) {
+    if let Some(annotations) = job.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.remove(annotation::STOPPING);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::{Labels, kueue::PodSetUpdate};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_job_needs_quota_for_the_pods_that_can_still_run() {
+        let cases = [
+            // (spec, status, count, needed)
+            (json!({}), json!({}), 1, 1),
+            (json!({"parallelism": 5, "completions": 3}), json!({}), 3, 3),
+            (json!({"parallelism": 0}), json!({}), 0, 0),
+            (json!({"parallelism": 3, "completions": 10}), json!({"succeeded": 7}), 3, 3),
+            (json!({"parallelism": 3, "completions": 10}), json!({"succeeded": 8}), 3, 2),
+            (json!({"parallelism": 3}), json!({"succeeded": 1}), 3, 2),
+            (
+                json!({"parallelism": 6, "completions": 6, "completionMode": "Indexed"}),
+                json!({"succeeded": 9, "completedIndexes": "0,4-11", "failedIndexes": "2"}),
+                6,
+                2,
+            ),
+        ];
+        for (spec, status, count, needed) in cases {
+            let role = BatchJob.read(&json!({"spec": spec, "status": status})).unwrap().roles.remove(0);
+            assert_eq!((role.pod_set.count, role.needed), (count, needed), "{spec} {status}");
+        }
+    }
+
+    #[test]
+    fn stopping_undoes_starting_in_three_writes_and_keeps_unknown_fields() {
+        let original = json!({
+            "metadata": {"annotations": {annotation::JOB_MIN_PARALLELISM: "1"}},
+            "spec": {"suspend": true, "parallelism": 4, "template": {
+                "metadata": {"labels": {"controller-uid": "u", "app": "a"}},
+                "spec": {"fromTheFuture": 1, "nodeSelector": {"zone": "z"}},
+            }},
+            "status": {},
+        });
+        let pod_sets = BatchJob.read(&original).unwrap().pod_sets();
+        let one = |key: &str| Labels::from([(key.to_owned(), "v".to_owned())]);
+        let update = PodSetUpdate {
+            node_selector: one("pool"),
+            annotations: one(annotation::WORKLOAD),
+            ..PodSetUpdate::default()
+        };
+
+        let mut job = original.clone();
+        BatchJob.start(&mut job, &[Grant { update, count: 2 }]).unwrap();
+        job["status"]["startTime"] = "2026-01-01T00:00:00Z".into();
+        assert_eq!(job["spec"]["parallelism"], 2);
+        assert_eq!(job["spec"]["template"]["spec"]["nodeSelector"], json!({"zone": "z", "pool": "v"}));
+
+        let states = [(); 3].map(|()| {
+            BatchJob.stop(&mut job, &pod_sets).unwrap();
+            BatchJob.read(&job).unwrap().state
+        });
+        assert_eq!(states, [State::Stopping, State::Stopping, State::Suspended]);
+        assert_eq!(job, original);
+    }
+}

@@ -1,0 +1,55 @@
+//! The job's side of a Workload, written once in [`protocol`], and an adapter for each kind of job.
+
+mod advice;
+mod config;
+mod controller;
+mod kinds;
+mod protocol;
+mod scope;
+mod status;
+mod stores;
+mod webhook;
+
+use std::sync::Arc;
+
+use berth_runtime::{Context, Histograms, webhook::Webhook};
+
+pub use self::{
+    config::{Config, Integrations},
+    status::write_status,
+    stores::Stores,
+};
+use self::{kinds::Adapter, scope::Scope};
+
+/// What the controllers and webhooks of every kind of job share.
+struct Jobs {
+    context: Context,
+    config: Config,
+    stores: Stores,
+    scope: Scope,
+    creation_latency: Histograms,
+}
+
+/// Starts a controller for each kind of job that is switched on, and returns their webhooks.
+pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
+    let stores = Stores::watch(context);
+    let adapters = kinds::enabled(&config.integrations);
+    let watched = |adapter: &Arc<dyn Adapter>| context.watch(adapter.source());
+    let jobs = Arc::new(Jobs {
+        scope: Scope::new(context, &config, &stores, adapters.iter().map(watched).collect()),
+        creation_latency: context.metrics.histograms(
+            "kueue_workload_creation_latency_seconds",
+            "Time from a job's creation to that of its Workload.",
+            vec![0.01, 0.05, 0.25, 1.0, 5.0, 30.0, 120.0, 600.0],
+        ),
+        context: context.clone(),
+        config,
+        stores,
+    });
+    let start = |adapter| {
+        let kind = Arc::new(controller::JobKind { objects: watched(&adapter), jobs: jobs.clone(), adapter });
+        controller::start(&kind);
+        webhook::for_kind(&kind)
+    };
+    adapters.into_iter().flat_map(start).collect()
+}

@@ -1,0 +1,236 @@
+use berth_api::{
+    GoDuration, Meta,
+    kueue::{
+        Admission, ClusterQueueSpec, Eviction, PodSetAssignment, ReclaimablePods, Workload, WorkloadSpec,
+        names::{RESOURCE_IN_USE, reason},
+    },
+};
+use berth_runtime::LivePods;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::*;
+
+const NOW: Timestamp = Timestamp::constant(1000, 0);
+
+/// A suspended job of three pods, and the waiting Workload that matches it.
+struct Scene {
+    job: Job,
+    workload: Option<Workload>,
+    pods: LivePods,
+    obstacle: Option<String>,
+    prebuilt: bool,
+    flavor_zone: &'static str,
+}
+
+fn pods(cpu: &str, zone: Option<&str>) -> Value {
+    let selector = zone.map(|zone| json!({"zone": zone}));
+    json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}], "nodeSelector": selector}})
+}
+
+impl Scene {
+    fn waiting() -> Self {
+        let pod_set = PodSet::new("main".into(), (&pods("1", None)).into(), 3);
+        let workload = Workload {
+            metadata: Meta { finalizers: vec![RESOURCE_IN_USE.into()], ..Meta::default() },
+            spec: WorkloadSpec { pod_sets: vec![pod_set.clone()], ..WorkloadSpec::default() },
+            ..Workload::default()
+        };
+        let roles = vec![Role { field: String::new(), pod_set, needed: 3 }];
+        let job = Job { roles, state: State::Suspended, active: false, ready: false, ending: None };
+        Self { job, workload: Some(workload), pods: LivePods::None, obstacle: None, prebuilt: false, flavor_zone: "a" }
+    }
+
+    fn admitted_with(self, count: i32) -> Self {
+        let assignment = PodSetAssignment { name: "main".into(), count: Some(count), ..PodSetAssignment::default() };
+        let admission = Admission { cluster_queue: "q".into(), pod_set_assignments: vec![assignment] };
+        self.workload(|workload| workload.reserve(admission, &ClusterQueueSpec::default(), NOW))
+    }
+
+    fn admitted() -> Self {
+        Self::waiting().admitted_with(3)
+    }
+
+    fn running() -> Self {
+        Self::admitted().job(|job| (job.state, job.active) = (State::Running, true)).pods(LivePods::Some)
+    }
+
+    fn evicted(self) -> Self {
+        self.workload(|workload| workload.evict(&Eviction::new(reason::PREEMPTED, ""), NOW))
+    }
+
+    fn job(mut self, change: impl FnOnce(&mut Job)) -> Self {
+        change(&mut self.job);
+        self
+    }
+
+    fn template(self, template: &Value) -> Self {
+        self.job(|job| job.roles[0].pod_set.template = template.into())
+    }
+
+    fn workload(mut self, change: impl FnOnce(&mut Workload)) -> Self {
+        change(self.workload.as_mut().unwrap());
+        self
+    }
+
+    fn pods(self, pods: LivePods) -> Self {
+        Self { pods, ..self }
+    }
+
+    /// The step, in a few words.
+    fn plan(&self) -> String {
+        let spec = WorkloadSpec { pod_sets: self.job.pod_sets(), ..WorkloadSpec::default() };
+        let request =
+            Request { metadata: Meta::default(), spec, obstacle: self.obstacle.clone(), prebuilt: self.prebuilt };
+        let update = PodSetUpdate {
+            node_selector: [("zone".into(), self.flavor_zone.into())].into(),
+            ..PodSetUpdate::default()
+        };
+        let seen = Observed {
+            job: &self.job,
+            request: &request,
+            workload: self.workload.as_ref(),
+            grants: Ok(vec![Grant { update, count: 3 }]),
+            pods: self.pods,
+            keep_deactivated: Some(GoDuration::from_secs(0)),
+        };
+        match plan(&seen, NOW) {
+            Step::Start(_) => "start".into(),
+            Step::Stop { .. } => "stop".into(),
+            Step::DeleteJob => "delete job".into(),
+            Step::Workload(step) => self.describe(step),
+        }
+    }
+
+    fn describe(&self, step: WorkloadStep) -> String {
+        match step {
+            WorkloadStep::Status(wanted, _) => {
+                let before = &self.workload.as_ref().unwrap().status.conditions;
+                let changed = wanted.status.conditions.iter().filter(|new| before.get(&new.r#type) != Some(new));
+                changed
+                    .map(|new| format!("{}={:?}/{}", new.r#type, new.status, new.reason))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            }
+            WorkloadStep::Update(patch) => {
+                let sections = patch.as_object().unwrap().values();
+                format!(
+                    "update {}",
+                    sections.flat_map(|s| s.as_object().unwrap().keys().cloned()).collect::<Vec<_>>().join(" ")
+                )
+            }
+            WorkloadStep::Reclaim(pods) => format!("reclaim {}", pods.first().map_or(0, |pods| pods.count)),
+            WorkloadStep::Blocked(event) => format!("blocked: {}", event.note),
+            WorkloadStep::Delete { .. } => "delete".into(),
+            WorkloadStep::Rest(None) => "rest".into(),
+            WorkloadStep::Rest(Some(_)) => "rest a while".into(),
+            WorkloadStep::Create => "create".into(),
+            WorkloadStep::DropFinalizer => "drop finalizer".into(),
+        }
+    }
+}
+
+#[track_caller]
+fn check<const N: usize>(cases: [(&str, Scene, &str); N]) {
+    for (case, scene, want) in cases {
+        assert_eq!(scene.plan(), want, "{case}");
+    }
+}
+
+#[test]
+fn a_job_asks_waits_runs_and_finishes() {
+    let alone = || Scene { workload: None, ..Scene::waiting() };
+    let ended = |scene: Scene| scene.job(|job| job.ending = Some(Ending { succeeded: true, message: String::new() }));
+    let finished = |scene: Scene| scene.workload(|workload| workload.finish("Succeeded", "", NOW));
+    check([
+        ("new", alone(), "create"),
+        ("no priority class", Scene { obstacle: Some("no class".into()), ..alone() }, "blocked: no class"),
+        ("slipped past the webhook", alone().job(|job| job.state = State::Running), "stop"),
+        ("its pods are still stopping", alone().job(|job| job.active = true), "rest"),
+        ("waiting", Scene::waiting(), "rest"),
+        ("unsuspended by its user", Scene::waiting().job(|job| job.state = State::Running), "stop"),
+        ("admitted", Scene::admitted(), "start"),
+        ("suspended by its user", Scene::running().job(|job| job.state = State::Stopping), "start"),
+        ("starting", Scene::running(), "rest"),
+        ("ready", Scene::running().job(|job| job.ready = true), "PodsReady=True/Started"),
+        ("a pod failed", Scene::running().workload(|w| w.set_pods_ready(true, NOW)), "PodsReady=False/WaitForRecovery"),
+        ("one pod is done", Scene::running().job(|job| job.roles[0].needed = 2), "reclaim 1"),
+        ("ended, with a pod left", ended(Scene::running()), "rest"),
+        ("ended", ended(Scene::running()).pods(LivePods::None), "Finished=True/Succeeded"),
+        ("finished", finished(ended(Scene::running())), "drop finalizer"),
+        ("finished by someone else", finished(Scene::running()), "stop"),
+        ("ended, and its Workload was cleaned up", ended(alone()), "rest"),
+    ]);
+}
+
+#[test]
+fn quota_is_held_until_the_pods_have_stopped() {
+    let stopped = |scene: Scene| scene.job(|job| (job.state, job.active) = (State::Suspended, false));
+    let deleted =
+        || Scene::running().workload(|w| w.metadata.deletion_timestamp = serde_json::from_value(json!(NOW)).ok());
+    let released = "QuotaReserved=False/Pending Admitted=False/NoReservation Requeued=True/Preempted";
+    check([
+        ("evicted", Scene::running().evicted(), "stop"),
+        ("not yet restored", Scene::running().evicted().job(|job| job.state = State::Stopping), "stop"),
+        ("its status lags", stopped(Scene::running().evicted()), "rest"),
+        ("the pod cache lags", stopped(Scene::admitted().evicted()).job(|job| job.active = true), "rest"),
+        ("a pod is terminating", stopped(Scene::running().evicted()).pods(LivePods::Until(NOW)), "rest a while"),
+        (
+            "its node is lost",
+            stopped(Scene::running().evicted()).job(|job| job.active = true).pods(LivePods::Lost),
+            released,
+        ),
+        ("all stopped", stopped(Scene::running().evicted()).pods(LivePods::None), released),
+        ("Workload deleted", deleted(), "stop"),
+        ("Workload deleted, pods left", stopped(deleted()), "rest"),
+        ("Workload deleted, all stopped", stopped(deleted()).pods(LivePods::None), "drop finalizer"),
+    ]);
+    let scene = Scene::running();
+    let retired = |pods| scene.describe(retire(scene.workload.as_ref().unwrap(), pods, NOW));
+    assert_eq!([LivePods::Some, LivePods::None].map(retired), ["rest", "Finished=True/OwnerNotFound"]);
+}
+
+#[test]
+fn edits_follow_a_waiting_job_and_requeue_one_that_holds_quota() {
+    let grown = |scene: Scene| scene.job(|job| (job.roles[0].pod_set.count, job.roles[0].needed) = (4, 4));
+    let reclaimed = |scene: Scene| {
+        scene.workload(|w| w.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 2 }])
+    };
+    let in_part = || Scene::waiting().workload(|w| w.spec.pod_sets[0].min_count = Some(1)).admitted_with(2);
+    let shrunk = |job: &mut Job| (job.state, job.roles[0].pod_set.count, job.roles[0].needed) = (State::Running, 2, 2);
+    check([
+        ("grown while waiting", grown(Scene::waiting()), "update podSets"),
+        ("moved while waiting", Scene::waiting().template(&pods("1", Some("b"))), "update podSets"),
+        ("queue changed", Scene::waiting().workload(|w| w.spec.queue_name = "old".into()), "update queueName"),
+        ("grown while running", grown(Scene::running()), "delete"),
+        ("more CPU while running", Scene::running().template(&pods("2", None)), "delete"),
+        ("the same CPU, spelled otherwise", Scene::running().template(&pods("1000m", Some("a"))), "rest"),
+        ("moved between admission and start", Scene::admitted().template(&pods("1", Some("b"))), "delete"),
+        ("finished pods will run again", reclaimed(Scene::running()), "delete"),
+        ("the same, while waiting", reclaimed(Scene::waiting()), "reclaim 0"),
+        ("admitted in part", in_part(), "start"),
+        ("running in part", in_part().job(shrunk), "rest"),
+    ]);
+}
+
+#[test]
+fn prebuilt_conflicting_and_deactivated_jobs() {
+    let prebuilt = || Scene { prebuilt: true, ..Scene::waiting() };
+    let adopted =
+        || prebuilt().workload(|w| w.metadata.owner_references = vec![serde_json::from_value(json!({})).unwrap()]);
+    let in_zone_b = pods("1", Some("b"));
+    let pinned = Scene::admitted().template(&in_zone_b).workload(|w| w.spec.pod_sets[0].template = (&in_zone_b).into());
+    let deactivated = |cause: &str| {
+        let eviction = Eviction { cause: cause.into(), ..Eviction::new(reason::DEACTIVATED, "") };
+        Scene::waiting().workload(|w| w.spec.active = false).workload(|w| w.evict(&eviction, NOW))
+    };
+    check([
+        ("prebuilt, not there yet", Scene { workload: None, ..prebuilt() }, "blocked: Workload  does not exist"),
+        ("prebuilt", prebuilt(), "update finalizers labels ownerReferences"),
+        ("adopted", adopted(), "rest"),
+        ("adopted, but different", adopted().template(&pods("2", None)), "Finished=True/OutOfSync"),
+        ("the flavor contradicts the job", pinned, "Finished=True/FailedToStart"),
+        ("deactivated by its user", deactivated(""), "rest"),
+        ("deactivated by the queue", deactivated("RequeuingLimitExceeded"), "delete job"),
+    ]);
+}

@@ -1,0 +1,127 @@
+//! Which objects are queued, and which are covered by a parent that is.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, LabelSelector, Meta,
+    kueue::names::{DEFAULT_LOCAL_QUEUE, label},
+};
+use berth_runtime::{Api, ApiError, Context, Index, Store, Watched};
+
+use crate::{Config, Stores, kinds::JobObject};
+
+const MAX_DEPTH: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Unmanaged,
+    /// It gets a Workload of its own.
+    Queued,
+    /// Its pods are charged to an ancestor's Workload.
+    Covered {
+        kind: String,
+        key: Key,
+    },
+    /// Its owners go deeper than any real job's, or round in a circle.
+    TooDeep,
+}
+
+pub(crate) struct Scope {
+    api: Api,
+    own_namespace: Arc<str>,
+    selector: LabelSelector,
+    manage_all: bool,
+    stores: Stores,
+    /// One store for each kind of job that is switched on.
+    parents: Vec<Store<JobObject>>,
+    /// The kinds and groups whose own controllers make Workloads.
+    external: Vec<(String, String)>,
+}
+
+impl Scope {
+    pub(crate) fn new(context: &Context, config: &Config, stores: &Stores, parents: Vec<Store<JobObject>>) -> Self {
+        Self {
+            api: context.api.clone(),
+            own_namespace: context.namespace.clone(),
+            selector: config.namespace_selector.clone(),
+            manage_all: config.manage_jobs_without_queue_name,
+            stores: stores.clone(),
+            parents,
+            external: config.integrations.external_kinds().map(|(kind, group)| (kind.into(), group.into())).collect(),
+        }
+    }
+
+    pub(crate) async fn standing(&self, meta: &Meta) -> Result<Standing, ApiError> {
+        if !self.manages_namespace(&meta.namespace).await? {
+            return Ok(Standing::Unmanaged);
+        }
+        let asks = |meta: &Meta| self.manage_all || meta.labels.contains_key(label::QUEUE_NAME);
+        let mut standing = if asks(meta) { Standing::Queued } else { Standing::Unmanaged };
+        let mut owner = meta.controller().cloned();
+        for _ in 0..MAX_DEPTH {
+            let Some(reference) = owner.take() else { return Ok(standing) };
+            let key = Key::new(&meta.namespace, &reference.name);
+            let covered = Standing::Covered { kind: reference.kind.clone(), key: key.clone() };
+            if self.is_external(&reference.api_version, &reference.kind) {
+                // We cannot read that kind, so its Workload is the only sign that it is queued.
+                let has_workload = !self.stores.workloads.keys_by(&Index::Controller(reference.kind, key)).is_empty();
+                return Ok(if has_workload || self.manage_all { covered } else { standing });
+            }
+            if let Some(store) = self.parent_store(&reference.api_version, &reference.kind)
+                && let Some(parent) =
+                    self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid)
+            {
+                if asks(&parent.metadata) {
+                    standing = covered;
+                }
+                owner = parent.metadata.controller().cloned();
+            }
+        }
+        Ok(if owner.is_some() { Standing::TooDeep } else { standing })
+    }
+
+    /// Whether a new object that names no queue should get the namespace's `default` one.
+    /// The child of another job does not: it runs under its parent's queue, or under none.
+    pub(crate) async fn takes_default_queue(&self, meta: &Meta) -> Result<bool, ApiError> {
+        let is_child = meta.controller().is_some_and(|owner| {
+            self.parent_store(&owner.api_version, &owner.kind).is_some()
+                || self.is_external(&owner.api_version, &owner.kind)
+        });
+        Ok(!is_child
+            && !meta.labels.contains_key(label::QUEUE_NAME)
+            && self.has_default_queue(&meta.namespace)
+            && self.manages_namespace(&meta.namespace).await?)
+    }
+
+    pub(crate) fn has_default_queue(&self, namespace: &str) -> bool {
+        self.stores.local_queues.get(&Key::new(namespace, DEFAULT_LOCAL_QUEUE)).is_some()
+    }
+
+    pub(crate) async fn manages_namespace(&self, name: &str) -> Result<bool, ApiError> {
+        if name == "kube-system" || name == &*self.own_namespace {
+            return Ok(false);
+        }
+        if self.selector == LabelSelector::default() {
+            return Ok(true);
+        }
+        let namespace = self.fresh(&self.stores.namespaces, &Key::cluster(name)).await?;
+        Ok(namespace.is_some_and(|namespace| self.selector.matches(&namespace.metadata.labels)))
+    }
+
+    /// A cached object. One that is not in the cache may be only moments old, so the server is asked.
+    pub(crate) async fn fresh<K: Watched>(&self, store: &Store<K>, key: &Key) -> Result<Option<Arc<K>>, ApiError> {
+        match store.get(key) {
+            Some(cached) => Ok(Some(cached)),
+            None if berth_api::syntax::dns_subdomain(key.name()).is_err() => Ok(None),
+            None => Ok(self.api.get(store.kind(), key).await?.map(Arc::new)),
+        }
+    }
+
+    fn parent_store(&self, api_version: &str, kind: &str) -> Option<&Store<JobObject>> {
+        self.parents.iter().find(|store| store.kind().is(api_version, kind))
+    }
+
+    fn is_external(&self, api_version: &str, kind: &str) -> bool {
+        self.external.iter().any(|(name, group)| name == kind && api_version.split('/').next() == Some(group))
+    }
+}
