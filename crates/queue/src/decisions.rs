@@ -1,0 +1,94 @@
+//! Writes the scheduler's admissions, claims and evictions. It has a queue of its own, so that these never wait behind
+//! the statuses of Workloads that do not fit.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, kinds,
+    kueue::{
+        Admission, Eviction, Workload,
+        names::{condition, reason},
+    },
+};
+use berth_jobs::write_status;
+use berth_quota::{CLAIM_LIFE, Preemption, Verdict};
+use berth_runtime::{ApiError, Controller, Event, Outcome, Pace, Priority, WorkQueue};
+use jiff::Timestamp;
+
+use crate::Queueing;
+
+pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
+    let controller = Controller::new(&this.context, "admission", Pace::workers(32));
+    let queue = controller.queue();
+    controller.run(this.clone(), pass);
+    queue
+}
+
+async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let Some(seen) = this.stores.workloads.get(&key) else { return Ok(None) };
+    let verdict = this.scheduler.lock().verdict(&seen.metadata);
+    let (workload, now) = (Workload::clone(&seen), Timestamp::now());
+    match verdict {
+        Some(Verdict::Admit(admission)) => this.admit(workload, admission, now).await?,
+        Some(Verdict::Claim { since }) => this.claim(workload, since, now).await?,
+        Some(Verdict::Evict(preemption)) => this.preempt(workload, &preemption, now).await?,
+        Some(Verdict::Wait(_)) | None => {}
+    }
+    Ok(None)
+}
+
+impl Queueing {
+    async fn write(&self, workload: &Workload) -> Result<(), ApiError> {
+        write_status(&self.context.writer, &self.stores.workloads, workload, Priority::Urgent).await
+    }
+
+    async fn admit(&self, mut workload: Workload, admission: Admission, now: Timestamp) -> Result<(), ApiError> {
+        let Some(queue) = self.stores.cluster_queues.named(&admission.cluster_queue) else {
+            self.scheduler.lock().admission_refused(&workload.metadata, "its ClusterQueue is gone", now);
+            self.changed.notify_one();
+            return Ok(());
+        };
+        workload.reserve(admission, &queue.spec, now);
+        let written = self.write(&workload).await;
+        match &written {
+            Err(ApiError::Unanswered { .. }) => self.scheduler.lock().admission_unanswered(&workload.metadata),
+            Err(error) if error.is_lasting() => {
+                self.scheduler.lock().admission_refused(&workload.metadata, &error.to_string(), now);
+                self.changed.notify_one();
+            }
+            _ => {}
+        }
+        written
+    }
+
+    async fn claim(&self, mut workload: Workload, since: Timestamp, now: Timestamp) -> Result<(), ApiError> {
+        let message = format!("The quota that its preemption frees is kept for it, for up to {CLAIM_LIFE:#}");
+        workload.status.conditions.remove(condition::QUOTA_CLAIMED);
+        workload.set_condition(condition::QUOTA_CLAIMED, true, "Preempting", &message, since);
+        workload.wait(reason::PENDING, "It waits for the Workloads that it preempted to stop", now);
+        self.write(&workload).await
+    }
+
+    async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Result<(), ApiError> {
+        let Preemption { preemptor, preemptor_queue, reason: why } = preemption;
+        let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(()) };
+        // Names in one namespace are not shown to another's users; the UID is enough for an administrator.
+        let name = |of: &Workload, to: &Workload| match of.metadata.namespace == to.metadata.namespace {
+            true => format!("Workload {} (UID: {})", of.metadata.name, of.metadata.uid),
+            false => format!("a Workload of another namespace (UID: {})", of.metadata.uid),
+        };
+        let message = format!(
+            "Preempted to make room for {} in ClusterQueue {preemptor_queue}: {why}",
+            name(&preemptor, &victim)
+        );
+        victim.evict(&Eviction::new(reason::PREEMPTED, &message), now);
+        victim.set_condition(condition::PREEMPTED, true, why, &message, now);
+        self.write(&victim).await?;
+
+        let record = |about: &Workload, event| self.context.recorder.record(&kinds::WORKLOAD, &about.metadata, &event);
+        record(&victim, Event::normal("Preempted", message));
+        record(&preemptor, Event::normal("PreemptedWorkload", format!("Preempted {}", name(&victim, &preemptor))));
+        self.totals.preemption(self.context.role(), preemptor_queue, why);
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The `queue` controller: quota, the scheduling loop, the life of Workloads, and the jobs that ask for quota.
+
+mod config;
+mod decisions;
+mod finalizers;
+mod metrics;
+mod priorities;
+mod scheduling;
+mod status;
+mod webhooks;
+mod workload;
+
+use std::sync::Arc;
+
+use berth_api::{
+    kinds,
+    kueue::{AdmissionCheck, Cohort},
+};
+use berth_jobs::Stores;
+use berth_quota::Scheduler;
+use berth_runtime::{Context, Store, webhook::Webhook};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::config::Config;
+
+/// What this controller's loops share.
+struct Queueing {
+    context: Context,
+    config: Config,
+    stores: Stores,
+    cohorts: Store<Cohort>,
+    checks: Store<AdmissionCheck>,
+    /// Never held across an await. Stores may be read under it.
+    scheduler: Mutex<Scheduler>,
+    /// Wakes the scheduling loop.
+    changed: Notify,
+    totals: metrics::Totals,
+}
+
+/// Starts the controller and returns its webhooks.
+pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
+    let this = Arc::new(Queueing {
+        stores: Stores::watch(context),
+        cohorts: context.watch(kinds::COHORT),
+        checks: context.watch(kinds::ADMISSION_CHECK),
+        scheduler: Mutex::new(Scheduler::new(config.policy())),
+        changed: Notify::new(),
+        totals: metrics::Totals::new(&context.metrics),
+        context: context.clone(),
+        config,
+    });
+    // First, so that the scheduler has heard of a change before any loop is woken by it.
+    scheduling::feed(&this);
+    metrics::start(&this);
+    let loops = scheduling::Loops {
+        decisions: decisions::start(&this),
+        workloads: workload::start(&this),
+        status: status::start(&this),
+    };
+    scheduling::start(&this, loops);
+    finalizers::start(&this);
+    priorities::start(&this);
+    [webhooks::all(&this), berth_jobs::start(context, this.config.jobs())].concat()
+}

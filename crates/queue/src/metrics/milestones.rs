@@ -1,0 +1,159 @@
+//! Counts and announces each step of a Workload's life, as it is seen in the cache. So a step counts once, and
+//! only if it was stored, whichever controller wrote it.
+
+use berth_api::{
+    Condition, kinds,
+    kueue::{EvictionCount, Workload, names::condition},
+};
+use berth_runtime::{Counters, Event, Histograms};
+use jiff::Timestamp;
+
+use super::totals::Twins;
+use crate::Queueing;
+
+type Label<'a> = (&'static str, &'a str);
+
+struct Subject<'a> {
+    this: &'a Queueing,
+    workload: &'a Workload,
+    /// Nothing for a queue that does not exist, whose series would never be removed.
+    cluster_queue: Option<String>,
+    has_local_metrics: bool,
+    role: Label<'static>,
+    now: Timestamp,
+}
+
+pub(super) fn record(this: &Queueing, old: &Workload, new: &Workload) {
+    if old.status.conditions == new.status.conditions {
+        return;
+    }
+    let local_queue = this.stores.local_queues.get(&new.local_queue());
+    let subject = Subject {
+        this,
+        workload: new,
+        cluster_queue: this.cluster_queue_of(new).filter(|name| this.stores.cluster_queues.named(name).is_some()),
+        has_local_metrics: local_queue
+            .is_some_and(|queue| this.config.metrics.local_queue_metrics.cover(&queue.metadata.labels)),
+        role: ("replica_role", this.context.role().as_str()),
+        now: Timestamp::now(),
+    };
+    let became = |r#type| new.status.conditions.if_true(r#type).filter(|_| !old.status.conditions.is_true(r#type));
+    if became(condition::QUOTA_RESERVED).is_some() {
+        subject.reserved();
+    }
+    if became(condition::ADMITTED).is_some() {
+        subject.admitted();
+    }
+    if became(condition::PODS_READY).is_some_and(|ready| ready.reason == "Started") {
+        subject.time(&this.totals.ready_wait, subject.queued_at());
+        subject.time(&this.totals.admitted_until_ready, subject.since(condition::ADMITTED));
+    }
+    if let Some(eviction) = became(condition::EVICTED) {
+        subject.evicted(eviction, old);
+    }
+    if let Some(eviction) = old.eviction().filter(|_| old.holds_quota() && new.reservation().is_none()) {
+        subject.time_by_reason(&this.totals.eviction_latency, &[("reason", &eviction.reason)], eviction.since());
+    }
+    if became(condition::FINISHED).is_some() {
+        subject.count(&this.totals.finished, &[]);
+    }
+}
+
+impl Subject<'_> {
+    fn reserved(&self) {
+        self.count(&self.this.totals.reserved, &[]);
+        self.time(&self.this.totals.reserved_wait, self.queued_at());
+        self.announce(
+            "QuotaReserved",
+            format!("Got quota in ClusterQueue {} after {:.0}s", self.queue(), self.elapsed(self.queued_at())),
+        );
+    }
+
+    fn admitted(&self) {
+        let totals = &self.this.totals;
+        self.count(&totals.admitted, &[]);
+        self.time(&totals.admission_wait, self.queued_at());
+        if !self.workload.status.admission_checks.is_empty() {
+            self.time(&totals.checks_wait, self.since(condition::QUOTA_RESERVED));
+        }
+        let cohorts = self.this.scheduler.lock().cohorts_above(self.queue());
+        for cohort in cohorts {
+            totals.cohort_admitted.inc(&[("cohort", &cohort), self.class(), self.role]);
+        }
+        self.announce("Admitted", format!("Admitted by ClusterQueue {}", self.queue()));
+    }
+
+    fn evicted(&self, eviction: &Condition, old: &Workload) {
+        let counts = |workload: &Workload| workload.status.scheduling_stats.clone().unwrap_or_default().evictions;
+        let (before, after) = (counts(old), counts(self.workload));
+        let counted = after.into_iter().find(|count| !before.contains(count));
+        let uncounted = || EvictionCount { reason: eviction.reason.clone(), underlying_cause: String::new(), count: 0 };
+        let EvictionCount { reason, underlying_cause, count } = counted.unwrap_or_else(uncounted);
+
+        let (totals, why) = (&self.this.totals, [("reason", reason.as_str()), ("underlying_cause", &underlying_cause)]);
+        self.count(&totals.evicted, &why);
+        if let Some(queue) = self.cluster_queue.as_deref().filter(|_| count == 1) {
+            totals.evicted_once.inc(&[("cluster_queue", queue), why[0], why[1], self.class(), self.role]);
+        }
+        if let Some(ready) = old.status.conditions.if_true(condition::PODS_READY) {
+            self.time_by_reason(&totals.ready_to_evicted, &why, ready.since());
+        }
+        let due_to = [&reason, &underlying_cause]
+            .map(|part| if part.is_empty() { String::new() } else { format!("DueTo{part}") });
+        self.announce(&format!("Evicted{}", due_to.concat()), eviction.message.clone());
+    }
+
+    fn count(&self, counters: &Twins<Counters>, more: &[Label]) {
+        self.each(counters, more, Counters::inc);
+    }
+
+    fn time(&self, histograms: &Twins<Histograms>, since: Timestamp) {
+        self.each(histograms, &[], |family, labels| family.observe(labels, self.elapsed(since)));
+    }
+
+    fn time_by_reason(&self, histogram: &Histograms, why: &[Label], since: Timestamp) {
+        if let Some(queue) = &self.cluster_queue {
+            histogram.observe(&[&[("cluster_queue", queue.as_str())], why, &[self.role]].concat(), self.elapsed(since));
+        }
+    }
+
+    fn each<F>(&self, twins: &Twins<F>, more: &[Label], update: impl Fn(&F, &[Label])) {
+        let last = [self.class(), self.role];
+        if let Some(queue) = &self.cluster_queue {
+            update(&twins.cluster, &[&[("cluster_queue", queue.as_str())], more, &last].concat());
+        }
+        if self.has_local_metrics {
+            let queue =
+                [("name", self.workload.spec.queue_name.as_str()), ("namespace", &self.workload.metadata.namespace)];
+            update(&twins.local, &[&queue, more, &last].concat());
+        }
+    }
+
+    fn announce(&self, reason: &str, note: String) {
+        self.this.context.recorder.record(&kinds::WORKLOAD, &self.workload.metadata, &Event::normal(reason, note));
+    }
+
+    fn queue(&self) -> &str {
+        self.cluster_queue.as_deref().unwrap_or_default()
+    }
+
+    fn class(&self) -> Label<'_> {
+        ("priority_class", self.workload.priority_class())
+    }
+
+    fn queued_at(&self) -> Timestamp {
+        self.workload
+            .status
+            .conditions
+            .get(condition::REQUEUED)
+            .map_or(self.workload.metadata.created(), Condition::since)
+    }
+
+    fn since(&self, r#type: &str) -> Timestamp {
+        self.workload.status.conditions.get(r#type).map_or(self.now, Condition::since)
+    }
+
+    fn elapsed(&self, since: Timestamp) -> f64 {
+        self.now.duration_since(since).as_secs_f64().max(0.0)
+    }
+}

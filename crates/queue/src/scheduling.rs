@@ -1,0 +1,101 @@
+//! Keeps the scheduler informed, on every replica, and runs its passes on the leader.
+
+use std::{sync::Arc, time::Instant};
+
+use berth_api::{Key, pod::PodSpec};
+use berth_quota::{Scheduler, Verdict};
+use berth_runtime::{Index, Store, Watched, WorkQueue};
+use jiff::Timestamp;
+
+use crate::{Queueing, status::StatusQueues};
+
+/// The loops that write what a pass decided.
+pub(crate) struct Loops {
+    pub(crate) decisions: WorkQueue,
+    pub(crate) workloads: WorkQueue,
+    pub(crate) status: StatusQueues,
+}
+
+pub(crate) fn feed(this: &Arc<Queueing>) {
+    let stores = &this.stores;
+    follow(this, &stores.cluster_queues, |_, scheduler, key, queue| scheduler.set_cluster_queue(key.name(), queue));
+    follow(this, &this.cohorts, |_, scheduler, key, cohort| scheduler.set_cohort(key.name(), cohort));
+    follow(this, &stores.flavors, |_, scheduler, key, flavor| scheduler.set_flavor(key.name(), flavor));
+    follow(this, &this.checks, |_, scheduler, key, check| scheduler.set_check(key.name(), check));
+    follow(this, &stores.local_queues, |_, scheduler, key, queue| scheduler.set_local_queue(key, queue));
+    follow(this, &stores.namespaces, |_, scheduler, key, namespace| {
+        scheduler.set_namespace(key.name(), namespace.map(|namespace| &namespace.metadata.labels));
+    });
+    follow(this, &stores.workloads, |this, scheduler, key, _| this.tell_of_workload(scheduler, key));
+    // These two change what waiting Workloads will be charged. They change seldom, so a scan will do.
+    follow(this, &stores.limit_ranges, |this, scheduler, key, _| this.recharge(scheduler, Some(key.namespace())));
+    follow(this, &stores.runtime_classes, |this, scheduler, _, _| this.recharge(scheduler, None));
+}
+
+/// The object is read from its store under the lock, so the scheduler never goes back to an older version.
+fn follow<K: Watched>(this: &Arc<Queueing>, store: &Store<K>, tell: fn(&Queueing, &mut Scheduler, &Key, Option<&K>)) {
+    let (this, source) = (this.clone(), store.clone());
+    store.on_change(move |old, new| {
+        let Some(key) = new.or(old).map(|object| object.meta().key()) else { return };
+        let mut scheduler = this.scheduler.lock();
+        tell(&this, &mut scheduler, &key, source.get(&key).as_deref());
+        this.changed.notify_one();
+    });
+}
+
+impl Queueing {
+    fn tell_of_workload(&self, scheduler: &mut Scheduler, key: &Key) {
+        let defaults = |spec: &PodSpec| self.stores.pod_defaults(key.namespace(), spec);
+        scheduler.set_workload(key, self.stores.workloads.get(key).as_deref(), &defaults);
+    }
+
+    fn recharge(&self, scheduler: &mut Scheduler, namespace: Option<&str>) {
+        for key in scheduler.waiters(namespace) {
+            self.tell_of_workload(scheduler, &key);
+        }
+    }
+
+    /// The Workloads that name a ClusterQueue's LocalQueues, or hold its quota.
+    pub(crate) fn workloads_of(&self, cluster_queue: &str) -> Vec<Key> {
+        let index = Index::ClusterQueue(cluster_queue.to_owned());
+        let queued = self.stores.local_queues.keys_by(&index).into_iter().map(Index::LocalQueue);
+        queued.chain([index]).flat_map(|index| self.stores.workloads.keys_by(&index)).collect()
+    }
+
+    /// Makes one pass, and returns when the next is due at the latest.
+    fn schedule(&self, loops: &Loops) -> Option<Timestamp> {
+        let (began, mut scheduler) = (Instant::now(), self.scheduler.lock());
+        let pass = scheduler.schedule(Timestamp::now());
+        for key in pass.touched {
+            let Some(workload) = self.stores.workloads.get(&key) else { continue };
+            match scheduler.verdict(&workload.metadata) {
+                Some(Verdict::Wait(_)) => loops.workloads.add(key),
+                Some(_) => loops.decisions.add(key),
+                None => {}
+            }
+            loops.status.refresh(self, &workload);
+        }
+        drop(scheduler);
+        if pass.all_queues_changed {
+            loops.status.refresh_all(self);
+        }
+        if pass.attempted {
+            self.totals.attempt(self.context.role(), pass.admitted > 0, began.elapsed());
+        }
+        pass.next
+    }
+}
+
+pub(crate) fn start(this: &Arc<Queueing>, loops: Loops) {
+    let this = this.clone();
+    this.context.tasks.clone().spawn("scheduler", async move {
+        this.context.leading().await;
+        loop {
+            let changed = this.changed.notified();
+            match this.schedule(&loops) {
+                Some(due) => drop(tokio::time::timeout(berth_runtime::until(due), changed).await),
+                None => changed.await,
+            }
+        }
+    });
+}

@@ -1,0 +1,204 @@
+//! The status of ClusterQueues, LocalQueues and Cohorts. Under load each is written at most once a second.
+
+use std::{sync::Arc, time::Duration};
+
+use berth_api::{
+    Amount, Key, Quantity,
+    kueue::{
+        ClusterQueue, ClusterQueueStatus, CohortStatus, Consumption, FairSharingStatus, FlavorUsage, LocalQueue,
+        LocalQueueStatus, LocalSharingStatus, QueueStatus, ResourceUsage, StopPolicy, Workload, names::condition,
+    },
+};
+use berth_quota::{Counts, Inactive, LocalQueueReport, QueueReport, QuotaRow};
+use berth_runtime::{Change, Controller, Outcome, Pace, Priority, Store, SubQueue, Watched, WorkQueue};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{Queueing, finalizers};
+
+#[derive(Clone)]
+pub(crate) struct StatusQueues {
+    cluster_queues: WorkQueue,
+    local_queues: WorkQueue,
+    cohorts: WorkQueue,
+}
+
+pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
+    let pace = Pace { sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 }, ..Pace::workers(4) };
+    let controller = |name| Controller::new(&this.context, name, pace);
+    let (stores, for_workloads, for_queues) = (&this.stores, this.clone(), this.clone());
+
+    // Their own changes go through the batch too, or each status write would wake the next.
+    let cluster_queues = controller("cluster-queue")
+        .related(&stores.cluster_queues, |queue| [queue.metadata.key()])
+        .related(&stores.local_queues, |queue| [Key::cluster(&queue.spec.cluster_queue)])
+        .related(&stores.workloads, move |workload| {
+            for_workloads.cluster_queue_of(workload).map(|name| Key::cluster(&name))
+        });
+    let local_queues = controller("local-queue")
+        .related(&stores.local_queues, |queue| [queue.metadata.key()])
+        .related(&stores.workloads, |workload| [workload.local_queue()]);
+    let cohorts = controller("cohort").related(&this.cohorts, |cohort| [cohort.metadata.key()]).related(
+        &stores.cluster_queues,
+        move |queue| {
+            for_queues.scheduler.lock().cohorts_above(&queue.metadata.name).into_iter().map(|name| Key::cluster(&name))
+        },
+    );
+
+    let queues = StatusQueues {
+        cluster_queues: cluster_queues.queue(),
+        local_queues: local_queues.queue(),
+        cohorts: cohorts.queue(),
+    };
+    cluster_queues.run(this.clone(), cluster_queue_pass);
+    local_queues.run(this.clone(), local_queue_pass);
+    cohorts.run(this.clone(), cohort_pass);
+    queues
+}
+
+impl StatusQueues {
+    pub(crate) fn refresh(&self, this: &Queueing, workload: &Workload) {
+        self.local_queues.add_for_child(workload.local_queue());
+        if let Some(name) = this.cluster_queue_of(workload) {
+            self.cluster_queues.add_for_child(Key::cluster(&name));
+        }
+    }
+
+    pub(crate) fn refresh_all(&self, this: &Queueing) {
+        fn add_all<K: Watched>(queue: &WorkQueue, store: &Store<K>) {
+            store.all().iter().for_each(|object| queue.add_for_child(object.meta().key()));
+        }
+        add_all(&self.cluster_queues, &this.stores.cluster_queues);
+        add_all(&self.local_queues, &this.stores.local_queues);
+        add_all(&self.cohorts, &this.cohorts);
+    }
+}
+
+impl Queueing {
+    /// Where it holds quota, or else where it waits.
+    pub(crate) fn cluster_queue_of(&self, workload: &Workload) -> Option<String> {
+        let reserved_in = workload.reservation().map(|admission| admission.cluster_queue.clone());
+        reserved_in.or_else(|| Some(self.stores.local_queues.get(&workload.local_queue())?.spec.cluster_queue.clone()))
+    }
+
+    async fn update_status<K: Watched, S: PartialEq + Serialize>(
+        &self,
+        store: &Store<K>,
+        object: &K,
+        old: &S,
+        new: &S,
+    ) -> Outcome {
+        if old != new
+            && let Some(change) = Change::edit(object.meta(), &json!({"status": old}), &json!({"status": new}))
+        {
+            self.context.writer.send(store, change.to_status(), Priority::Routine).await?;
+        }
+        Ok(None)
+    }
+}
+
+async fn cluster_queue_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let store = &this.stores.cluster_queues;
+    let queue = store.get(&key);
+    let report = this.scheduler.lock().cluster_queue(key.name());
+    let Some((queue, report)) = queue.zip(report) else { return Ok(None) };
+    // Only once the scheduler knows of the deletion is it sure to admit nothing more.
+    let in_use = report.counts.reserving > 0 || report.inactive != Some(Inactive::Terminating);
+    if let Some(change) = finalizers::plan(&queue.metadata, in_use) {
+        return this.context.writer.send(store, change, Priority::Routine).await.map(|_| None);
+    }
+    this.update_status(store, &queue, &queue.status, &cluster_queue_status(&queue, &report, Timestamp::now())).await
+}
+
+async fn local_queue_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let Some(queue) = this.stores.local_queues.get(&key) else { return Ok(None) };
+    let status = {
+        let scheduler = this.scheduler.lock();
+        let Some(report) = scheduler.local_queue(&key) else { return Ok(None) };
+        local_queue_status(
+            &queue,
+            &report,
+            scheduler.cluster_queue(&queue.spec.cluster_queue).as_ref(),
+            Timestamp::now(),
+        )
+    };
+    this.update_status(&this.stores.local_queues, &queue, &queue.status, &status).await
+}
+
+async fn cohort_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let Some(cohort) = this.cohorts.get(&key) else { return Ok(None) };
+    let share = this.scheduler.lock().cohort(key.name()).and_then(|report| report.share);
+    let status = CohortStatus { fair_sharing: share.map(|weighted_share| FairSharingStatus { weighted_share }) };
+    this.update_status(&this.cohorts, &cohort, &cohort.status, &status).await
+}
+
+fn cluster_queue_status(queue: &ClusterQueue, report: &QueueReport, now: Timestamp) -> ClusterQueueStatus {
+    let in_cohort = queue.spec.cohort_name.is_some();
+    let borrowed = |row: &QuotaRow, total: Amount| Some(if in_cohort { (total - row.nominal).max(0) } else { 0 });
+    let mut status = queue_status(&queue.status, report.counts, &report.rows, borrowed);
+    status.fair_sharing = report.share.map(|weighted_share| FairSharingStatus { weighted_share });
+    let (reason, message) =
+        report.inactive.as_ref().map_or(("Ready", "It admits Workloads".into()), |why| (why.reason(), why.to_string()));
+    status.conditions.set(&queue.metadata, condition::ACTIVE, report.inactive.is_none(), reason, &message, now);
+    status
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the casts saturate, and the figures are for display")]
+fn local_queue_status(
+    queue: &LocalQueue,
+    report: &LocalQueueReport,
+    cluster: Option<&QueueReport>,
+    now: Timestamp,
+) -> LocalQueueStatus {
+    let mut status = queue_status(&queue.status, report.counts, &report.rows, |_, _| None);
+    status.fair_sharing = report.consumed.as_ref().map(|(consumed, sampled_at)| {
+        let quantity =
+            |(name, units): (&String, &f64)| (name.clone(), Quantity::from_millis((units * 1000.0).round() as Amount));
+        let last_update = Time(Timestamp::from_second(sampled_at.as_second()).unwrap_or(*sampled_at));
+        let consumption = Consumption { consumed_resources: consumed.iter().map(quantity).collect(), last_update };
+        LocalSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(consumption) }
+    });
+    let name = &queue.spec.cluster_queue;
+    let (reason, message) = match cluster.map(|cluster| &cluster.inactive) {
+        _ if queue.spec.stop_policy != StopPolicy::None => ("Stopped", "It is stopped".to_owned()),
+        None => ("ClusterQueueDoesNotExist", format!("ClusterQueue {name} does not exist")),
+        Some(Some(why)) => ("ClusterQueueIsInactive", format!("ClusterQueue {name} is inactive. {why}")),
+        Some(None) => ("Ready", format!("It takes Workloads to ClusterQueue {name}")),
+    };
+    status.conditions.set(&queue.metadata, condition::ACTIVE, reason == "Ready", reason, &message, now);
+    status
+}
+
+fn queue_status<S: Default>(
+    old: &QueueStatus<S>,
+    counts: Counts,
+    rows: &[QuotaRow],
+    borrowed: impl Fn(&QuotaRow, Amount) -> Option<Amount>,
+) -> QueueStatus<S> {
+    let by_flavor = |total: fn(&QuotaRow) -> Amount| {
+        let resource = |row: &QuotaRow| {
+            let quantity = |amount| Quantity::of(&row.resource, amount);
+            ResourceUsage {
+                name: row.resource.clone(),
+                total: Some(quantity(total(row))),
+                borrowed: borrowed(row, total(row)).map(quantity),
+            }
+        };
+        let flavor = |rows: &[QuotaRow]| FlavorUsage {
+            name: rows[0].flavor.clone(),
+            resources: rows.iter().map(resource).collect(),
+        };
+        rows.chunk_by(|a, b| a.flavor == b.flavor).map(flavor).collect()
+    };
+    QueueStatus {
+        conditions: old.conditions.clone(),
+        pending_workloads: (counts.active + counts.inadmissible).try_into().ok(),
+        reserving_workloads: Some(counts.reserving),
+        admitted_workloads: Some(counts.admitted),
+        flavors_reservation: by_flavor(|row| row.reserved),
+        flavors_usage: by_flavor(|row| row.used),
+        fair_sharing: None,
+    }
+}

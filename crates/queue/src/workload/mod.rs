@@ -1,0 +1,84 @@
+//! The life of a Workload, apart from the scheduler's decisions and its job's side of things.
+
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, kinds,
+    kueue::{ClusterQueue, names::RESOURCE_IN_USE},
+};
+use berth_jobs::write_status;
+use berth_quota::Verdict;
+use berth_runtime::{Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, WorkQueue};
+use jiff::Timestamp;
+
+use self::plan::{Observed, Step, plan};
+use crate::Queueing;
+
+pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
+    let (stores, workloads, by_queue) = (&this.stores, this.stores.workloads.clone(), this.clone());
+    let bearing = |queue: &ClusterQueue| {
+        (queue.spec.stop_policy, queue.spec.check_rules().to_vec(), queue.metadata.is_deleting())
+    };
+    let controller = Controller::new(&this.context, "workload", Pace::workers(8))
+        .of(&stores.workloads)
+        .related_when(&stores.cluster_queues, bearing, move |queue| by_queue.workloads_of(&queue.metadata.name))
+        .related_when(
+            &stores.local_queues,
+            |queue| queue.spec.clone(),
+            move |queue| workloads.keys_by(&Index::LocalQueue(queue.metadata.key())),
+        )
+        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), LivePods::workload);
+    let queue = controller.queue();
+    controller.run(this.clone(), pass);
+    queue
+}
+
+async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let (stores, now) = (&this.stores, Timestamp::now());
+    let Some(workload) = stores.workloads.get(&key) else { return Ok(None) };
+    let waiting = {
+        let scheduler = this.scheduler.lock();
+        match scheduler.verdict(&workload.metadata) {
+            Some(Verdict::Wait(cause)) => Some((cause, scheduler.requests(&key))),
+            // A write now would only make that more urgent one fail, and that one wakes us again.
+            Some(Verdict::Admit(_) | Verdict::Claim { .. }) => return Ok(None),
+            Some(Verdict::Evict(_)) | None => None,
+        }
+    };
+    let local_queue = stores.local_queues.get(&workload.local_queue());
+    let cluster_queue = this.cluster_queue_of(&workload).and_then(|name| stores.cluster_queues.named(&name));
+    let is_ownerless = workload.metadata.owner_references.is_empty();
+    let seen = Observed {
+        workload: &workload,
+        local_queue: local_queue.as_deref(),
+        cluster_queue: cluster_queue.as_deref(),
+        waiting,
+        pods: if is_ownerless { LivePods::of(&stores.pods, &key, now) } else { LivePods::None },
+    };
+
+    let (writer, meta) = (&this.context.writer, &workload.metadata);
+    let (change, event) = match plan(&seen, &this.config, now) {
+        Step::Rest(until) => return Ok(until),
+        Step::Status(wanted, event) => {
+            let priority = if workload.holds_quota() { Priority::Urgent } else { Priority::Routine };
+            write_status(writer, &stores.workloads, &wanted, priority).await?;
+            (None, event)
+        }
+        Step::Patch(patch) => (Some(Change::merge(meta, patch)), None),
+        Step::DropFinalizer => (Some(Change::remove_finalizer(meta, RESOURCE_IN_USE)), None),
+        Step::Delete => {
+            (Some(Change::delete(meta)), Some(Event::normal("Deleted", "It has been kept for its retention time")))
+        }
+    };
+    if let Some(change) = change {
+        writer.send(&stores.workloads, change, Priority::Routine).await?;
+    }
+    if let Some(event) = event {
+        this.context.recorder.record(&kinds::WORKLOAD, meta, &event);
+    }
+    Ok(None)
+}

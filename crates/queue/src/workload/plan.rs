@@ -1,0 +1,315 @@
+//! The next step for a Workload. Evictions begin here; the job's controller ends them, since only it can tell when
+//! the pods have stopped.
+
+use std::time::Duration;
+
+use berth_api::{
+    Condition,
+    kueue::{
+        CheckState, ClusterQueue, Eviction, LocalQueue, PodSetRequest, StopPolicy, Workload,
+        names::{RESOURCE_IN_USE, annotation, condition, label, reason},
+    },
+};
+use berth_quota::Cause;
+use berth_runtime::{Backoff, Event, LivePods};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Value, json};
+
+use crate::{Config, config::WaitForPodsReady};
+
+const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
+
+pub(super) struct Observed<'a> {
+    pub(super) workload: &'a Workload,
+    pub(super) local_queue: Option<&'a LocalQueue>,
+    /// Where it holds quota, or else where it waits.
+    pub(super) cluster_queue: Option<&'a ClusterQueue>,
+    /// Why the scheduler has not admitted it, and what it would be charged.
+    pub(super) waiting: Option<(Cause, Vec<PodSetRequest>)>,
+    /// Looked at only for a Workload that has no owner.
+    pub(super) pods: LivePods,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    Rest(Option<Timestamp>),
+    Status(Box<Workload>, Option<Event>),
+    Patch(Value),
+    DropFinalizer,
+    Delete,
+}
+
+/// A Workload's next status, as it is being worked out.
+struct Draft<'a> {
+    seen: &'a Observed<'a>,
+    next: Workload,
+    event: Option<Event>,
+    wake: Option<Timestamp>,
+    now: Timestamp,
+}
+
+pub(super) fn plan(seen: &Observed, config: &Config, now: Timestamp) -> Step {
+    let workload = seen.workload;
+    if let Some(step) = orphaned(workload, seen.pods, now) {
+        return step;
+    }
+    if let Some(finished) = workload.status.conditions.if_true(condition::FINISHED) {
+        return match config
+            .keep_finished()
+            .map(|keep| after(finished.since(), keep.0))
+            .filter(|_| !workload.metadata.is_deleting())
+        {
+            Some(due) if due <= now => Step::Delete,
+            due => Step::Rest(due),
+        };
+    }
+    if workload.spec.active && workload.status.conditions.is_true(condition::DEACTIVATION_TARGET) {
+        return Step::Patch(json!({"spec": {"active": false}}));
+    }
+
+    let mut draft = Draft { seen, next: workload.clone(), event: None, wake: None, now };
+    if !workload.spec.active {
+        draft.deactivate();
+    } else if !workload.holds_quota() {
+        draft.wait();
+    } else if workload.eviction().is_none()
+        && let Some(patch) = draft.supervise(config.wait_for_pods_ready())
+    {
+        return Step::Patch(patch);
+    }
+    if draft.next.status == workload.status {
+        Step::Rest(draft.wake)
+    } else {
+        Step::Status(Box::new(draft.next), draft.event)
+    }
+}
+
+/// A job that was deleted with `--cascade=orphan` leaves its Workload without an owner, and its pods running.
+fn orphaned(workload: &Workload, pods: LivePods, now: Timestamp) -> Option<Step> {
+    let meta = &workload.metadata;
+    if !meta.owner_references.is_empty() || !(meta.is_deleting() || meta.labels.contains_key(label::JOB_UID)) {
+        None
+    } else if workload.holds_quota() && !pods.have_stopped() {
+        Some(Step::Rest(pods.deadline()))
+    } else if workload.is_finished() || meta.is_deleting() {
+        meta.has_finalizer(RESOURCE_IN_USE).then_some(Step::DropFinalizer)
+    } else {
+        let mut finished = workload.clone();
+        finished.finish(reason::OWNER_NOT_FOUND, "The job no longer exists", now);
+        Some(Step::Status(Box::new(finished), None))
+    }
+}
+
+fn after(start: Timestamp, wait: SignedDuration) -> Timestamp {
+    start.saturating_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+impl Draft<'_> {
+    /// Whether the time has come. If not, the Workload is woken for it.
+    fn is_due(&mut self, due: Timestamp) -> bool {
+        if due > self.now {
+            self.wake = Some(self.wake.map_or(due, |wake| wake.min(due)));
+        }
+        due <= self.now
+    }
+
+    fn deactivate(&mut self) {
+        let next = &mut self.next;
+        if next.eviction().is_none() {
+            let target = next.status.conditions.if_true(condition::DEACTIVATION_TARGET);
+            let (cause, why) =
+                target.map(|target| (target.reason.clone(), format!(": {}", target.message))).unwrap_or_default();
+            let eviction =
+                Eviction { reason: reason::DEACTIVATED, cause, message: format!("The Workload is deactivated{why}") };
+            next.evict(&eviction, self.now);
+            if !next.holds_quota() {
+                next.wait(reason::PENDING, &eviction.message, self.now);
+            }
+        }
+        next.status.conditions.remove(condition::DEACTIVATION_TARGET);
+        next.status.conditions.remove(condition::QUOTA_CLAIMED);
+        next.status.requeue_state = None;
+    }
+
+    /// For a Workload that has no quota: lets it back into its queue, and says why it waits there.
+    fn wait(&mut self) {
+        let backoff = self.next.status.requeue_state.as_ref().and_then(|state| state.requeue_at.clone());
+        if backoff.is_none_or(|until| self.is_due(until.0)) {
+            self.next.status.requeue_state.iter_mut().for_each(|state| state.requeue_at = None);
+            self.next.status.requeue_state.take_if(|state| state.count.is_none());
+            self.requeue();
+        }
+        if let Some(queue) = self.seen.cluster_queue {
+            self.next.sync_checks(&queue.spec, self.now);
+        }
+        if self.reject() {
+            return;
+        }
+
+        let gated = self.next.gated_by().map(|gates| ("AdmissionGated", format!("Its admission is gated by {gates}")));
+        let waiting = self.seen.waiting.as_ref().filter(|(cause, _)| *cause != Cause::NotRequeued);
+        let Some((reason, message)) = gated.or(waiting.map(|(cause, _)| (cause.reason(), cause.to_string()))) else {
+            return;
+        };
+        if self.next.status.conditions.get(condition::QUOTA_RESERVED).is_none_or(|said| said.message != message) {
+            self.event = Some(Event::warning(reason, &message));
+        }
+        self.next.status.conditions.remove(condition::QUOTA_CLAIMED);
+        self.next.status.resource_requests = waiting.map(|(_, requests)| requests.clone()).unwrap_or_default();
+        self.next.wait(reason, &message, self.now);
+    }
+
+    /// Ends the hold that an eviction put on it, once the cause has passed.
+    fn requeue(&mut self) {
+        let Some(held) = self.next.status.conditions.if_false(condition::REQUEUED) else { return };
+        let cluster_queue_runs =
+            self.seen.cluster_queue.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None);
+        let local_queue_runs = self.seen.local_queue.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None);
+        let (reason, message) = match held.reason.as_str() {
+            reason::PODS_READY_TIMEOUT | reason::ADMISSION_CHECK => ("BackoffFinished", "Its backoff is over"),
+            reason::CLUSTER_QUEUE_STOPPED if cluster_queue_runs => {
+                ("ClusterQueueRestarted", "Its ClusterQueue runs again")
+            }
+            reason::LOCAL_QUEUE_STOPPED if local_queue_runs => ("LocalQueueRestarted", "Its LocalQueue runs again"),
+            other if other.starts_with(reason::DEACTIVATED) => ("Reactivated", "It is active again"),
+            _ => return,
+        };
+        if held.reason.ends_with(OUT_OF_TIME) {
+            self.next.status.accumulated_past_execution_time_seconds = None;
+        }
+        self.next.set_condition(condition::REQUEUED, true, reason, message, self.now);
+    }
+
+    /// For a Workload that holds quota: admits it once its checks pass, and evicts it if it has to go.
+    /// Returns a patch that must be made first.
+    fn supervise(&mut self, pods_ready: Option<&WaitForPodsReady>) -> Option<Value> {
+        if let Some(queue) = self.seen.cluster_queue {
+            self.next.sync_checks(&queue.spec, self.now);
+        }
+        if self.reject() || self.retry() || self.stop() {
+            return None;
+        }
+        self.next.sync_admitted(self.now);
+        let admitted = self.next.status.conditions.if_true(condition::ADMITTED)?.since();
+        if self.is_out_of_time(admitted) { None } else { self.await_pods(admitted, pods_ready?) }
+    }
+
+    fn target_for_deactivation(&mut self, reason: &str, message: &str) {
+        self.next.set_condition(condition::DEACTIVATION_TARGET, true, reason, message, self.now);
+    }
+
+    fn describe_checks(&self, state: CheckState) -> Option<String> {
+        let checks: Vec<_> =
+            self.next.checks_in(state).map(|check| format!("{} ({})", check.name, check.message)).collect();
+        (!checks.is_empty()).then(|| format!("AdmissionCheck in state {state:?}: {}", checks.join(", ")))
+    }
+
+    fn reject(&mut self) -> bool {
+        let Some(message) = self.describe_checks(CheckState::Rejected) else { return false };
+        self.target_for_deactivation(reason::ADMISSION_CHECK, &message);
+        self.event = Some(Event::warning("AdmissionCheckRejected", message));
+        true
+    }
+
+    fn retry(&mut self) -> bool {
+        let Some(message) = self.describe_checks(CheckState::Retry) else { return false };
+        let ends = self.next.checks_in(CheckState::Retry).filter_map(|check| {
+            Some(after(check.last_transition_time.0, SignedDuration::from_secs(check.requeue_after_seconds?.into())))
+        });
+        if let Some(latest) = ends.max() {
+            self.next.status.requeue_state.get_or_insert_default().requeue_at = Some(Time(latest));
+        }
+        self.next.evict(&Eviction::new(reason::ADMISSION_CHECK, message), self.now);
+        true
+    }
+
+    /// A queue that is stopped or going takes its quota back at once from a Workload that has not started.
+    /// It evicts one that has only if it is draining.
+    fn stop(&mut self) -> bool {
+        let Observed { local_queue, cluster_queue, .. } = self.seen;
+        let queues = [
+            (
+                "LocalQueue",
+                reason::LOCAL_QUEUE_STOPPED,
+                local_queue.map(|queue| (queue.spec.stop_policy, &queue.metadata)),
+            ),
+            (
+                "ClusterQueue",
+                reason::CLUSTER_QUEUE_STOPPED,
+                cluster_queue.map(|queue| (queue.spec.stop_policy, &queue.metadata)),
+            ),
+        ];
+        for (kind, stopped, queue) in queues {
+            if self.next.is_admitted() {
+                if queue.is_some_and(|(policy, _)| policy == StopPolicy::HoldAndDrain) {
+                    self.next.evict(&Eviction::new(stopped, format!("Its {kind} is stopped")), self.now);
+                    return true;
+                }
+            } else if queue.is_none_or(|(policy, meta)| policy != StopPolicy::None || meta.is_deleting()) {
+                self.next.wait(
+                    reason::INADMISSIBLE,
+                    &format!("Its {kind} is stopped, missing or being deleted"),
+                    self.now,
+                );
+                return true;
+            }
+        }
+        false
+    }
+
+    fn is_out_of_time(&mut self, admitted: Timestamp) -> bool {
+        let Some(limit) = self.next.spec.maximum_execution_time_seconds else { return false };
+        let left = i64::from(limit) - i64::from(self.next.status.accumulated_past_execution_time_seconds.unwrap_or(0));
+        if !self.is_due(after(admitted, SignedDuration::from_secs(left))) {
+            return false;
+        }
+        let message = format!("It has run for its maximum execution time of {limit}s");
+        self.target_for_deactivation(OUT_OF_TIME, &message);
+        self.next.status.accumulated_past_execution_time_seconds = None;
+        self.event = Some(Event::warning(OUT_OF_TIME, message));
+        true
+    }
+
+    fn await_pods(&mut self, admitted: Timestamp, rules: &WaitForPodsReady) -> Option<Value> {
+        let conditions = &self.next.status.conditions;
+        let failing_since =
+            conditions.if_false(condition::PODS_READY).filter(|ready| ready.reason == reason::WAIT_FOR_RECOVERY);
+        let (cause, since, timeout) = match failing_since.map(Condition::since) {
+            _ if conditions.is_true(condition::PODS_READY) => return None,
+            Some(since) => (reason::WAIT_FOR_RECOVERY, since, rules.recovery_timeout.unwrap_or(rules.timeout).0),
+            None => (reason::WAIT_FOR_START, admitted, rules.timeout.0),
+        };
+        if timeout.is_zero() || !self.is_due(after(since, timeout)) {
+            return None;
+        }
+
+        let strategy = &rules.requeuing_strategy;
+        let count =
+            self.next.status.requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
+        if strategy.backoff_limit_count.is_some_and(|limit| count.unsigned_abs() > limit) {
+            self.target_for_deactivation("RequeuingLimitExceeded", "Its pods have failed to become ready too often");
+            return None;
+        }
+        if let Some(patch) = self.note_timed_out_flavors().filter(|_| cause == reason::WAIT_FOR_START) {
+            return Some(patch);
+        }
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        let backoff =
+            Backoff { base: seconds(strategy.backoff_base_seconds), max: seconds(strategy.backoff_max_seconds) };
+        let requeue_at = self.now.as_second().saturating_add_unsigned(backoff.delay(count.unsigned_abs()).as_secs());
+        let state = self.next.status.requeue_state.get_or_insert_default();
+        (state.count, state.requeue_at) = (Some(count), Timestamp::from_second(requeue_at).ok().map(Time));
+        let message = format!("Its pods were not ready within {timeout:#}");
+        self.next.evict(&Eviction { reason: reason::PODS_READY_TIMEOUT, cause: cause.to_owned(), message }, self.now);
+        None
+    }
+
+    /// The nodes of these flavors may be missing or broken, so the next admission looks past them first.
+    fn note_timed_out_flavors(&self) -> Option<Value> {
+        let has_choice = self.seen.cluster_queue?.spec.resource_groups.iter().any(|group| group.flavors.len() > 1);
+        let flavors = Vec::from_iter(self.next.reservation()?.flavors()).join(",");
+        let is_news = self.next.metadata.annotation(annotation::TIMED_OUT_FLAVORS).unwrap_or_default() != flavors;
+        (has_choice && is_news).then(|| json!({"metadata": {"annotations": {annotation::TIMED_OUT_FLAVORS: flavors}}}))
+    }
+}

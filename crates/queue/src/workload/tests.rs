@@ -1,0 +1,248 @@
+use berth_api::{
+    Labels,
+    kueue::{
+        Admission, CheckState, ClusterQueue, Eviction, LocalQueue, PodSetAssignment, StopPolicy, Workload,
+        names::{RESOURCE_IN_USE, annotation, condition, label, reason},
+    },
+};
+use berth_quota::Cause;
+use berth_runtime::LivePods;
+use jiff::Timestamp;
+use serde_json::{Value, from_value, json};
+
+use super::plan::{Observed, Step, plan};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// A Workload and its queues. Whatever is done to the Workload happens at second 0.
+struct Scene {
+    workload: Workload,
+    local_queue: LocalQueue,
+    cluster_queue: ClusterQueue,
+    config: Value,
+    cause: Option<Cause>,
+    pods: LivePods,
+}
+
+impl Scene {
+    fn waiting() -> Self {
+        let config = json!({
+            "waitForPodsReady": {"timeout": "100s", "recoveryTimeout": "10s", "requeuingStrategy": {"backoffLimitCount": 2}},
+            "objectRetentionPolicies": {"workloads": {"afterFinished": "50s"}},
+        });
+        let (local_queue, cluster_queue) = Default::default();
+        Self { workload: Workload::default(), local_queue, cluster_queue, config, cause: None, pods: LivePods::None }
+    }
+
+    fn reserved(mut self) -> Self {
+        let pod_set = PodSetAssignment { flavors: Labels::from([("cpu".into(), "spot".into())]), ..Default::default() };
+        let admission = Admission { cluster_queue: "q".into(), pod_set_assignments: vec![pod_set] };
+        self.workload.reserve(admission, &self.cluster_queue.spec, at(0));
+        self
+    }
+
+    fn admitted() -> Self {
+        Self::waiting().reserved()
+    }
+
+    fn ready() -> Self {
+        Self::admitted().with(|scene| scene.workload.set_pods_ready(true, at(0)))
+    }
+
+    fn checked(state: CheckState) -> Self {
+        let spec = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "budget"}, {"name": "x", "onFlavors": ["other"]}]}});
+        let spec = json!({"resourceGroups": two_flavors(), "admissionChecksStrategy": spec["admissionChecksStrategy"]});
+        let scene = Self::waiting().with(|scene| scene.cluster_queue.spec = from_value(spec).unwrap()).reserved();
+        assert_eq!(scene.workload.status.admission_checks.len(), 1, "only the checks of its own flavors apply");
+        scene.with(|scene| scene.workload.status.admission_checks[0].state = state)
+    }
+
+    fn released(reason: &'static str) -> Self {
+        Self::admitted().with(|scene| {
+            scene.workload.evict(&Eviction::new(reason, ""), at(0));
+            scene.workload.release(at(0));
+        })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn requeue_state(self, state: Value) -> Self {
+        self.with(|scene| scene.workload.status.requeue_state = from_value(state).unwrap())
+    }
+
+    /// The step at a given second, in a few words.
+    fn plan(&self, second: i64) -> String {
+        let seen = Observed {
+            workload: &self.workload,
+            local_queue: Some(&self.local_queue),
+            cluster_queue: Some(&self.cluster_queue),
+            waiting: self.cause.clone().map(|cause| (cause, Vec::new())),
+            pods: self.pods,
+        };
+        match plan(&seen, &from_value(self.config.clone()).unwrap(), at(second)) {
+            Step::Rest(None) => "rest".into(),
+            Step::Rest(Some(until)) => format!("rest until {}", until.as_second()),
+            Step::Patch(patch) => patch.to_string(),
+            Step::Status(next, _) => {
+                let changed = next
+                    .status
+                    .conditions
+                    .iter()
+                    .filter(|new| self.workload.status.conditions.get(&new.r#type) != Some(new));
+                let until = next.status.requeue_state.as_ref().and_then(|state| state.requeue_at.as_ref());
+                let changed = changed.map(|new| format!("{}={:?}/{}", new.r#type, new.status, new.reason));
+                changed.chain(until.map(|until| format!("until {}", until.0.as_second()))).collect::<Vec<_>>().join(" ")
+            }
+            other => format!("{other:?}"),
+        }
+    }
+}
+
+fn two_flavors() -> Value {
+    json!([{"coveredResources": [], "flavors": [{"name": "spot", "resources": []}, {"name": "other", "resources": []}]}])
+}
+
+#[track_caller]
+fn check(cases: Vec<(&str, Scene, i64, &str)>) {
+    for (case, scene, second, want) in cases {
+        assert_eq!(scene.plan(second), want, "{case}");
+    }
+}
+
+#[test]
+fn pods_that_are_not_ready_in_time_are_evicted_with_a_growing_backoff() {
+    let failing = || Scene::ready().with(|scene| scene.workload.set_pods_ready(false, at(20)));
+    let with_choice = || {
+        Scene::admitted().with(|scene| scene.cluster_queue.spec.resource_groups = from_value(two_flavors()).unwrap())
+    };
+    let noted = with_choice()
+        .with(|s| s.workload.metadata.annotations = [(annotation::TIMED_OUT_FLAVORS.into(), "spot".into())].into());
+    let backing_off =
+        || Scene::released(reason::PODS_READY_TIMEOUT).requeue_state(json!({"count": 1, "requeueAt": at(60)}));
+    check(vec![
+        ("starting", Scene::admitted(), 99, "rest until 100"),
+        ("too slow", Scene::admitted(), 100, "Evicted=True/PodsReadyTimeout until 160"),
+        (
+            "too slow again",
+            Scene::admitted().requeue_state(json!({"count": 1})),
+            100,
+            "Evicted=True/PodsReadyTimeout until 220",
+        ),
+        (
+            "too often",
+            Scene::admitted().requeue_state(json!({"count": 2})),
+            100,
+            "DeactivationTarget=True/RequeuingLimitExceeded",
+        ),
+        (
+            "switched off",
+            Scene::admitted().with(|s| s.config["featureGates"] = json!({"DisableWaitForPodsReady": true})),
+            100,
+            "rest",
+        ),
+        ("ready", Scene::ready(), 100, "rest"),
+        ("recovering", failing(), 29, "rest until 30"),
+        ("not recovered", failing(), 30, "Evicted=True/PodsReadyTimeout until 90"),
+        (
+            "may recover for ever",
+            failing().with(|s| s.config["waitForPodsReady"]["recoveryTimeout"] = "0s".into()),
+            999,
+            "rest",
+        ),
+        (
+            "the flavor is noted first",
+            with_choice(),
+            100,
+            r#"{"metadata":{"annotations":{"berth.dev/timed-out-flavors":"spot"}}}"#,
+        ),
+        ("and then it is evicted", noted, 100, "Evicted=True/PodsReadyTimeout until 160"),
+        ("backing off", backing_off(), 59, "rest until 60"),
+        ("backoff over", backing_off(), 60, "Requeued=True/BackoffFinished"),
+    ]);
+}
+
+#[test]
+fn checks_admit_retry_or_deactivate() {
+    let delayed = Scene::checked(CheckState::Retry)
+        .with(|s| s.workload.status.admission_checks[0].requeue_after_seconds = Some(30));
+    check(vec![
+        ("pending", Scene::checked(CheckState::Pending), 500, "rest"),
+        ("ready", Scene::checked(CheckState::Ready), 1, "Admitted=True/Admitted"),
+        ("retry", Scene::checked(CheckState::Retry), 1, "Evicted=True/AdmissionCheck"),
+        ("retry later", delayed, 1, "Evicted=True/AdmissionCheck until 30"),
+        ("rejected", Scene::checked(CheckState::Rejected), 1, "DeactivationTarget=True/AdmissionCheck"),
+    ]);
+}
+
+#[test]
+fn stopped_queues_hold_or_drain() {
+    let cluster = |scene: Scene, policy| scene.with(|scene| scene.cluster_queue.spec.stop_policy = policy);
+    let local = |scene: Scene, policy| scene.with(|scene| scene.local_queue.spec.stop_policy = policy);
+    let unchecked = || Scene::checked(CheckState::Pending);
+    let deleted =
+        unchecked().with(|scene| scene.cluster_queue.metadata.deletion_timestamp = from_value(json!(at(0))).unwrap());
+    check(vec![
+        ("hold", cluster(Scene::ready(), StopPolicy::Hold), 1, "rest"),
+        ("hold, before it started", cluster(unchecked(), StopPolicy::Hold), 1, "QuotaReserved=False/Inadmissible"),
+        ("deleted, before it started", deleted, 1, "QuotaReserved=False/Inadmissible"),
+        ("drain", cluster(Scene::ready(), StopPolicy::HoldAndDrain), 1, "Evicted=True/ClusterQueueStopped"),
+        ("drain locally", local(Scene::ready(), StopPolicy::HoldAndDrain), 1, "Evicted=True/LocalQueueStopped"),
+        ("still stopped", cluster(Scene::released(reason::CLUSTER_QUEUE_STOPPED), StopPolicy::Hold), 1, "rest"),
+        ("restarted", Scene::released(reason::CLUSTER_QUEUE_STOPPED), 1, "Requeued=True/ClusterQueueRestarted"),
+        ("restarted locally", Scene::released(reason::LOCAL_QUEUE_STOPPED), 1, "Requeued=True/LocalQueueRestarted"),
+    ]);
+}
+
+#[test]
+fn deactivation_evicts_and_never_releases() {
+    let inactive = |scene: Scene| scene.with(|scene| scene.workload.spec.active = false);
+    let limited = |past| {
+        Scene::ready().with(|scene| {
+            scene.workload.spec.maximum_execution_time_seconds = Some(60);
+            scene.workload.status.accumulated_past_execution_time_seconds = Some(past);
+        })
+    };
+    let targeted =
+        || Scene::ready().with(|s| s.workload.set_condition(condition::DEACTIVATION_TARGET, true, "Why", "", at(0)));
+    let evicted = Scene::ready().with(|scene| scene.workload.evict(&Eviction::new(reason::DEACTIVATED, ""), at(0)));
+    check(vec![
+        ("time left", limited(45), 14, "rest until 15"),
+        ("out of time", limited(45), 15, "DeactivationTarget=True/MaximumExecutionTimeExceeded"),
+        ("targeted", targeted(), 1, r#"{"spec":{"active":false}}"#),
+        ("deactivated for a cause", inactive(targeted()), 1, "Evicted=True/DeactivatedDueToWhy"),
+        ("deactivated", inactive(Scene::ready()), 1, "Evicted=True/Deactivated"),
+        ("its quota is for its job to release", inactive(evicted), 9999, "rest"),
+        ("reactivated", Scene::released(reason::DEACTIVATED), 1, "Requeued=True/Reactivated"),
+    ]);
+}
+
+#[test]
+fn waiting_finished_and_orphaned_workloads() {
+    let behind = || Scene::waiting().with(|scene| scene.cause = Some(Cause::BehindHead));
+    let told = behind().with(|scene| scene.workload.wait("Pending", &Cause::BehindHead.to_string(), at(0)));
+    let gated = Scene::waiting()
+        .with(|s| s.workload.metadata.annotations = [(annotation::ADMISSION_GATED_BY.into(), "x".into())].into());
+    let finished = |scene: Scene| scene.with(|scene| scene.workload.finish("Succeeded", "", at(0)));
+    let orphan = || {
+        Scene::ready().with(|scene| {
+            scene.workload.metadata.labels.insert(label::JOB_UID.into(), "u".into());
+            scene.workload.metadata.finalizers.push(RESOURCE_IN_USE.into());
+        })
+    };
+    check(vec![
+        ("not tried yet", Scene::waiting(), 1, "rest"),
+        ("tried", behind(), 1, "QuotaReserved=False/Pending"),
+        ("told already", told, 1, "rest"),
+        ("gated", gated, 1, "QuotaReserved=False/AdmissionGated"),
+        ("kept", finished(Scene::ready()), 49, "rest until 50"),
+        ("kept long enough", finished(Scene::ready()), 50, "Delete"),
+        ("orphaned, with pods", orphan().with(|scene| scene.pods = LivePods::Some), 1, "rest"),
+        ("orphaned", orphan(), 1, "Finished=True/OwnerNotFound"),
+        ("orphaned and finished", finished(orphan()), 1, "DropFinalizer"),
+    ]);
+}
