@@ -1,0 +1,84 @@
+# Every setting of Berth, with its default. Those that are commented out are off unless you set them.
+
+clientConnection:
+  # A limit on writes to the API server. It is high, so that the API server sets the pace.
+  qps: 2000
+  burst: 2000
+
+leaderElection:
+  # A standby takes over this long after the last renewal that it saw.
+  leaseDuration: 15s
+  # A leader that cannot renew for this long stops writing and exits.
+  renewDeadline: 10s
+  retryPeriod: 2s
+
+webhook:
+  # SelfSigned: the manager makes and rotates the certificate in the Secret berth-webhook-cert.
+  # External: something else, such as cert-manager, puts tls.crt, tls.key and ca.crt there.
+  certificate: SelfSigned
+
+queue:
+  # Suspend jobs that name no queue, too.
+  manageJobsWithoutQueueName: false
+  # The namespaces whose jobs are queued. kube-system and Berth's own never are.
+  managedJobsNamespaceSelector: {}
+
+  integrations:
+    # The kinds of job to queue; all that Berth knows if left out.
+    # frameworks: [batch/job]
+    # Kinds, as Kind.version.group, whose own controllers make their Workloads. Their children get none.
+    externalFrameworks: []
+    # Labels that a Workload takes from its job.
+    labelKeysToCopy: []
+
+  waitForPodsReady:
+    # An admitted Workload whose pods are not all ready by then is evicted.
+    timeout: 30m
+    # The same for pods that stop being ready later. It is `timeout` if left out; 0s waits for ever.
+    # recoveryTimeout: 5m
+    # Admit one Workload at a time, each after the pods of all the others are ready.
+    blockAdmission: false
+    requeuingStrategy:
+      # Eviction sends such a Workload to the back of its priority; Creation keeps its place.
+      timestamp: Eviction
+      # It waits this long, twice as long each time, up to the maximum.
+      backoffBaseSeconds: 60
+      backoffMaxSeconds: 3600
+      # Deactivate it instead once it has been requeued this often.
+      # backoffLimitCount: 5
+
+  # Share borrowed quota by weight. `fairSharing: {}` turns it on with both strategies.
+  # fairSharing:
+  #   preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]
+
+  # In ClusterQueues that ask for it, serve first the LocalQueue that has used least of late.
+  # admissionFairSharing:
+  #   usageHalfLifeTime: 168h
+  #   usageSamplingInterval: 5m
+  #   resourceWeights: {cpu: 1, memory: 0}
+
+  resources:
+    # Requests for these are not charged.
+    excludeResourcePrefixes: []
+    # Each charges other resources for one, such as
+    # {input: example.com/mig, strategy: Replace, outputs: {example.com/gpu-memory: 5Gi}}.
+    transformations: []
+    # With IgnoreUndeclared, a request for a resource that the queue does not cover is let through.
+    quotaCheckStrategy: BlockUndeclared
+
+  # objectRetentionPolicies:
+  #   workloads:
+  #     # Delete a finished Workload after this long.
+  #     afterFinished: 24h
+  #     # Delete the job of a Workload that ran out of retries or time, or failed a check.
+  #     afterDeactivatedByKueue: 24h
+
+  metrics:
+    # Quota and usage by ClusterQueue, flavor and resource.
+    enableClusterQueueResources: false
+    localQueueMetrics:
+      enable: true
+      localQueueSelector: {}
+
+  # The only gate is DisableWaitForPodsReady.
+  featureGates: {}

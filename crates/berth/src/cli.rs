@@ -1,0 +1,141 @@
+//! The command line.
+
+use std::{
+    net::{Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use anyhow::Context;
+use berth_runtime::Api;
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::{controllers::Selection, webhooks::WebhookUrl};
+
+pub(crate) const DEFAULT_NAMESPACE: &str = "berth-system";
+
+/// A Kubernetes operator for batch work.
+#[derive(Parser)]
+#[command(name = "berth", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// How log lines are written.
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub(crate) log_format: LogFormat,
+    /// error, warn, info, debug or trace. Modules can have their own after it, each as MODULE=LEVEL.
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
+    pub(crate) log_level: String,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Runs the manager.
+    Run(Box<RunOptions>),
+    /// Prints the CRDs.
+    Crds {
+        /// Where the manager runs, for the conversion webhook.
+        #[arg(long, short, value_name = "NS", default_value = DEFAULT_NAMESPACE)]
+        namespace: String,
+    },
+    /// Removes a stopped manager's webhooks. The CRDs and their objects stay, and can still be read.
+    Uninstall(ClusterOptions),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct ClusterOptions {
+    /// Otherwise the one that kubectl would use, or in a pod, its ServiceAccount.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunOptions {
+    /// The configuration file. Every setting has a default.
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterOptions,
+    /// Which controllers to run: * for all, NAME to add one, -NAME to leave one out.
+    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
+    pub(crate) controllers: Selection,
+    /// Where the Lease and the webhook certificate are kept [default: the pod's own, or berth-system].
+    #[arg(long, value_name = "NS", value_parser = namespace)]
+    pub(crate) namespace: Option<String>,
+    /// Act only while holding the Lease. Turn it off only if there can never be a second manager.
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub(crate) leader_elect: bool,
+    /// Where /metrics, /healthz and /readyz are served.
+    #[arg(long, value_name = "ADDR", default_value = ":8080", value_parser = bind_address)]
+    pub(crate) metrics_bind_address: SocketAddr,
+    /// Where the webhooks are served [default: the port of --webhook-url, or :9443].
+    #[arg(long, value_name = "ADDR", value_parser = bind_address)]
+    pub(crate) webhook_bind_address: Option<SocketAddr>,
+    /// How the API server reaches a manager that runs outside the cluster.
+    #[arg(long, value_name = "https://HOST:PORT")]
+    pub(crate) webhook_url: Option<WebhookUrl>,
+    /// First apply the CRDs, the namespace and the webhook registrations, as the chart would.
+    #[arg(long, requires = "webhook_url")]
+    pub(crate) install: bool,
+}
+
+impl Cli {
+    pub(crate) fn read() -> Self {
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-berth");
+        let matches = Self::command().bin_name(if is_plugin { "kubectl berth" } else { "berth" }).get_matches();
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
+impl ClusterOptions {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Api> {
+        let config = match &self.kubeconfig {
+            Some(path) => {
+                let load = async {
+                    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
+                        .await
+                };
+                load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+            }
+            None => kube::Config::infer()
+                .await
+                .ok()
+                .context("no cluster: there is no usable kubeconfig, and this is not a pod")?,
+        };
+        Api::new(config).context("cannot set up a client for the cluster")
+    }
+
+    /// The pod's own namespace, if the manager runs in one on its ServiceAccount.
+    pub(crate) fn own_namespace(&self) -> Option<String> {
+        kube::Config::incluster().ok().filter(|_| self.kubeconfig.is_none()).map(|config| config.default_namespace)
+    }
+}
+
+/// `HOST:PORT`, or `:PORT` for every address.
+fn bind_address(text: &str) -> Result<SocketAddr, String> {
+    let resolved = match text.strip_prefix(':') {
+        Some(port) => port.parse().ok().map(|port| (Ipv6Addr::UNSPECIFIED, port).into()),
+        None => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
+    };
+    resolved.ok_or_else(|| "it must be HOST:PORT or :PORT".to_owned())
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    berth_api::syntax::dns_label(text).map(|()| text.to_owned())
+}
+
+/// The filter's own parser would take a mistyped level for a module's name, and log nothing.
+fn log_level(text: &str) -> Result<String, String> {
+    let overall = text.split(',').next().unwrap_or_default();
+    overall
+        .parse::<tracing::Level>()
+        .map(|_| text.to_owned())
+        .map_err(|_| "it must start with error, warn, info, debug or trace".into())
+}

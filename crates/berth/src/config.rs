@@ -1,0 +1,233 @@
+//! The configuration file: one YAML document, with a section for each controller and a few for the manager.
+
+use std::{num::NonZeroU32, path::Path};
+
+use anyhow::{Context, anyhow, ensure};
+use berth_api::{Findings, GoDuration};
+use berth_runtime::{LeaseTimes, WriteLimits};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Config {
+    client_connection: ClientConnection,
+    leader_election: LeaderElection,
+    pub(crate) webhook: WebhookConfig,
+    pub(crate) queue: berth_queue::Config,
+    // The sections of controllers that this release does not have.
+    appwrapper: Map<String, Value>,
+    node_health: Map<String, Value>,
+    slack_queue: Map<String, Value>,
+    elastic_batch: Map<String, Value>,
+    workflow: Map<String, Value>,
+    cluster_resources: Map<String, Value>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ClientConnection {
+    qps: Option<NonZeroU32>,
+    burst: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct LeaderElection {
+    lease_duration: GoDuration,
+    renew_deadline: GoDuration,
+    retry_period: GoDuration,
+}
+
+impl Default for LeaderElection {
+    fn default() -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(GoDuration::from_secs);
+        Self { lease_duration, renew_deadline, retry_period }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WebhookConfig {
+    pub(crate) certificate: CertificateSource,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum CertificateSource {
+    #[default]
+    SelfSigned,
+    /// Something else, such as cert-manager, fills the Secret.
+    External,
+}
+
+impl Config {
+    /// Reads the file, and logs what in it has no effect.
+    pub(crate) fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let read = || Self::parse(&text_of(std::fs::read(path)?)?);
+        let (config, warnings) = read().with_context(|| format!("configuration {}", path.display()))?;
+        for warning in warnings {
+            tracing::warn!("configuration: {warning}");
+        }
+        Ok(config)
+    }
+
+    fn parse(yaml: &str) -> anyhow::Result<(Self, Vec<String>)> {
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        let mut document: Value = serde_saphyr::from_str_with_options(yaml, options)?;
+        drop_empty_keys(&mut document);
+        if document.is_null() {
+            document = Map::new().into();
+        }
+        ensure!(document.is_object(), "the file must hold keys and values, such as `queue: {{}}`");
+        let config: Self = serde_path_to_error::deserialize(document).map_err(|error| anyhow!(explain(&error)))?;
+        let Findings { errors, warnings } = config.check();
+        ensure!(errors.is_empty(), errors.join("; "));
+        Ok((config, warnings))
+    }
+
+    fn check(&self) -> Findings {
+        let mut findings = Findings::default();
+        self.queue.check("queue", &mut findings);
+        let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
+        if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
+            findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
+        }
+        let absent = [
+            ("appwrapper", &self.appwrapper),
+            ("nodeHealth", &self.node_health),
+            ("slackQueue", &self.slack_queue),
+            ("elasticBatch", &self.elastic_batch),
+            ("workflow", &self.workflow),
+            ("clusterResources", &self.cluster_resources),
+        ];
+        for (section, _) in absent.into_iter().filter(|(_, keys)| !keys.is_empty()) {
+            findings.warn(section, "has no effect: this release does not have that controller");
+        }
+        findings
+    }
+
+    /// High enough by default that the API server sets the pace.
+    pub(crate) fn write_limits(&self) -> WriteLimits {
+        let ClientConnection { qps, burst } = self.client_connection;
+        WriteLimits { per_second: qps.map_or(2000, NonZeroU32::get), burst: burst.map_or(2000, NonZeroU32::get) }
+    }
+
+    pub(crate) fn lease_times(&self) -> LeaseTimes {
+        let LeaderElection { lease_duration, renew_deadline, retry_period } = self.leader_election;
+        LeaseTimes {
+            lease: lease_duration.to_std(),
+            renew_deadline: renew_deadline.to_std(),
+            retry: retry_period.to_std(),
+        }
+    }
+}
+
+fn text_of(bytes: Vec<u8>) -> anyhow::Result<String> {
+    let text = String::from_utf8(bytes).map_err(|_| anyhow!("the file is not UTF-8; save it in that encoding"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// A key with nothing after it, as when its contents are commented out, reads as if it were not there.
+fn drop_empty_keys(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, value| {
+            drop_empty_keys(value);
+            !value.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_keys),
+        _ => {}
+    }
+}
+
+/// Serde lists the valid names between backticks, after the wrong one. Only the closest is of use.
+fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    let (path, cause) = (error.path(), error.inner().to_string());
+    let mut names = cause.split('`').skip(1).step_by(2);
+    match names.next().and_then(|wrong| Some((wrong, closest(wrong, names)?))) {
+        Some((_, valid)) if cause.starts_with("unknown field") => {
+            format!("{path}: unknown key; the closest valid key is {valid:?}")
+        }
+        Some((wrong, valid)) if cause.starts_with("unknown variant") => {
+            format!("{path}: unknown value {wrong:?}; the closest valid value is {valid:?}")
+        }
+        _ => format!("{path}: {cause}"),
+    }
+}
+
+pub(crate) fn closest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
+    valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(yaml: &str) -> Result<(String, Vec<String>), String> {
+        let parsed = text_of(yaml.into()).and_then(|text| Config::parse(&text));
+        parsed.map(|(config, warnings)| (format!("{config:?}"), warnings)).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_documented_defaults_are_the_real_ones() {
+        let (documented, warnings) = Config::parse(include_str!("../../../config/berth.yaml")).unwrap();
+        let default = Config::default();
+        let settings = |c: &Config| format!("{:?}", (c.write_limits(), c.lease_times(), &c.webhook, &c.queue));
+        assert_eq!((settings(&documented), warnings), (settings(&default), vec![]));
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let clean = parse("queue:\n  waitForPodsReady:\n    timeout: 5m\n").unwrap();
+        for yaml in [
+            "\u{feff}---\r\n# café\r\nqueue:\r\n  waitForPodsReady:\r\n    timeout: \"300s\" # five\r\n",
+            "workflow:\nwebhook:\nqueue:\n  resources:\n  waitForPodsReady: {timeout: 5m}\n...\n",
+        ] {
+            assert_eq!(parse(yaml).unwrap(), clean, "{yaml}");
+        }
+        assert_eq!(parse("# nothing\n"), parse("{}"));
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_path() {
+        let cases = [
+            ("qeue: {}", "qeue: unknown key; the closest valid key is \"queue\""),
+            (
+                "queue: {waitForPodsReady: {timout: 1m}}",
+                "queue.waitForPodsReady.timout: unknown key; the closest valid key is \"timeout\"",
+            ),
+            ("queue: {waitForPodsReady: {timeout: 90}}", "queue.waitForPodsReady.timeout: \"90\" is not a duration"),
+            (
+                "queue: {manageJobsWithoutQueueName: no}",
+                "queue.manageJobsWithoutQueueName: invalid type: string \"no\"",
+            ),
+            (
+                "webhook: {certificate: external}",
+                "webhook.certificate: unknown value \"external\"; the closest valid value is \"External\"",
+            ),
+            (
+                "queue: {integrations: {frameworks: [job]}}",
+                "queue.integrations.frameworks: \"job\" is not one of batch/job",
+            ),
+            ("clientConnection: {qps: 0}", "clientConnection.qps: invalid value"),
+            ("leaderElection: {leaseDuration: 5s}", "leaderElection: needs"),
+            ("- queue", "must hold keys and values"),
+            ("queue: {}\nqueue: {}", "line 2"),
+            ("queue: {}\n---\nwebhook: {}", "document"),
+        ];
+        for (yaml, want) in cases {
+            let error = parse(yaml).unwrap_err();
+            assert!(error.contains(want), "{yaml}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_setting_without_effect_draws_a_warning() {
+        let (_, warnings) =
+            parse("slackQueue: {name: s}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}")
+                .unwrap();
+        let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(": has no effect").next()).collect();
+        assert_eq!(fields, ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "slackQueue"]);
+    }
+}

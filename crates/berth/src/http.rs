@@ -1,0 +1,79 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::get,
+};
+use berth_runtime::Context;
+use tokio::sync::watch;
+
+/// Several times the longest that a healthy watch is quiet.
+const STALLED: Duration = Duration::from_mins(5);
+
+pub(crate) struct Probes {
+    pub(crate) context: Context,
+    /// What start-up still waits for, apart from the caches.
+    pub(crate) pending: watch::Receiver<Option<String>>,
+}
+
+/// Binds early, so that a port in use stops start-up. "Every address" falls back to IPv4 where there is no IPv6.
+pub(crate) fn listen(address: SocketAddr, purpose: &str) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind(address).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => Err(error),
+        _ if address.ip() == Ipv6Addr::UNSPECIFIED => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())),
+        _ => Err(error),
+    });
+    let listener = listener.with_context(|| format!("cannot serve {purpose} on {address}"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+pub(crate) fn serve(listener: TcpListener, probes: Probes) -> anyhow::Result<()> {
+    let (listener, tasks) = (tokio::net::TcpListener::from_std(listener)?, probes.context.tasks.clone());
+    let routes =
+        Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(readiness));
+    tasks.spawn("metrics server", async move {
+        if let Err(error) = axum::serve(listener, routes.with_state(Arc::new(probes))).await {
+            tracing::error!(%error, "the metrics server stopped");
+        }
+    });
+    Ok(())
+}
+
+async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    let text = probes.context.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    verdict(listed("these watches have stalled", &probes.context.informers.silent_for(STALLED)))
+}
+
+async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    let Probes { context, pending } = &*probes;
+    let stopping = context.tasks.is_stopping().then(|| "stopping".to_owned());
+    verdict(
+        stopping
+            .or_else(|| pending.borrow().clone())
+            .or_else(|| listed("these caches are loading", &context.informers.loading())),
+    )
+}
+
+fn listed(what: &str, kinds: &[String]) -> Option<String> {
+    (!kinds.is_empty()).then(|| format!("{what}: {}", kinds.join(", ")))
+}
+
+fn verdict(problem: Option<String>) -> (StatusCode, String) {
+    problem.map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
+}

@@ -1,0 +1,64 @@
+//! The `berth` command.
+
+mod cli;
+mod config;
+mod controllers;
+mod crds;
+mod http;
+mod install;
+mod manager;
+mod webhooks;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, anyhow};
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::{Cli, Command, LogFormat};
+
+fn main() -> ExitCode {
+    match run(Cli::read()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("berth: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    #[expect(deprecated, reason = "kube and rcgen use ring, and one provider is enough")]
+    let provider = rustls::crypto::ring::default_provider();
+    provider.install_default().map_err(|_| anyhow!("cannot set up TLS"))?;
+    start_logging(cli.log_format, &cli.log_level)?;
+    match cli.command {
+        Command::Run(options) => block_on(manager::run(*options)),
+        Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),
+        Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        },
+    }
+}
+
+fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // The API server is the limit, so a node with many cores would gain only idle threads and their memory.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(task);
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logging(format: LogFormat, level: &str) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_new(level).with_context(|| format!("--log-level {level}"))?;
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
+    }
+    Ok(())
+}

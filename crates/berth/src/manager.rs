@@ -1,0 +1,119 @@
+//! `berth run`: starts the parts in order, and stops them in order.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use berth_runtime::{Context, Election, Role};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    cli::{DEFAULT_NAMESPACE, RunOptions},
+    config::Config,
+    controllers::QUEUE,
+    crds,
+    http::{self, Probes},
+    install,
+    webhooks::{self, Endpoint},
+};
+
+/// Less than the lease's renew deadline, so that passes end while we still lead.
+const DRAIN: Duration = Duration::from_secs(8);
+
+pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = Config::load(options.config.as_deref())?;
+    let namespace =
+        options.namespace.clone().or_else(|| options.cluster.own_namespace()).unwrap_or(DEFAULT_NAMESPACE.into());
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
+    let identity = format!("{host}_{:08x}", fastrand::u32(..));
+    let role = if options.leader_elect { Role::Follower } else { Role::Standalone };
+    let context = Context::new(options.cluster.connect().await?, &namespace, &identity, role, config.write_limits());
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace, identity, "starting");
+
+    let election = options.leader_elect.then(|| Election::new(&context, &identity, config.lease_times()));
+    let work = async {
+        start(&context, &options, &config).await?;
+        lead(&context, election.as_ref(), options.controllers.has(QUEUE)).await
+    };
+    tokio::select! {
+        result = work => return result,
+        cause = context.tasks.failure() => bail!(cause),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+
+    tracing::info!("stopping");
+    if timeout(DRAIN, context.tasks.drain()).await.is_err() {
+        // A write may still be on its way, so the Lease is left to expire.
+        tracing::warn!("some passes did not end in time");
+    } else if let Some(election) = election {
+        election.resign().await;
+    }
+    Ok(())
+}
+
+/// Everything that a standby does too: watches, webhooks and probes.
+async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyhow::Result<()> {
+    let (pending, awaited) = watch::channel(Some("starting".to_owned()));
+    http::serve(
+        http::listen(options.metrics_bind_address, "metrics")?,
+        Probes { context: context.clone(), pending: awaited },
+    )?;
+    let role = context.clone();
+    context.metrics.gauges(move |gauges| {
+        gauges.set(
+            ("berth_build_info", "Always 1; the label gives the version."),
+            &[("version", env!("CARGO_PKG_VERSION"))],
+            1.0,
+        );
+        gauges.set(("berth_leader", "1 on the replica whose controllers act."), &[], role.is_leading().into());
+    });
+
+    let endpoint = match &options.webhook_url {
+        Some(url) => Endpoint::Url(url.clone()),
+        None => Endpoint::Services { namespace: context.namespace.to_string() },
+    };
+    let serves_queue = options.controllers.has(QUEUE);
+    let address = options.webhook_bind_address.unwrap_or_else(|| endpoint.bind_address());
+    let listener = serves_queue.then(|| http::listen(address, "webhooks")).transpose()?;
+    if options.install {
+        install::prepare(context, if serves_queue { crds::all(&endpoint) } else { Vec::new() }).await?;
+    }
+    let hooks = options.controllers.start(context, config);
+    if options.install {
+        install::register(context, &hooks, &endpoint).await?;
+    }
+    match listener {
+        Some(listener) => {
+            let settings = webhooks::Settings { endpoint, source: config.webhook.certificate, probe: options.install };
+            webhooks::start(context, listener, hooks, settings, pending);
+        }
+        None => drop(pending.send_replace(None)),
+    }
+    Ok(())
+}
+
+/// Returns only when the lease is lost. The process then ends, since what it has assumed may no longer be so.
+async fn lead(context: &Context, election: Option<&Election>, serves_queue: bool) -> anyhow::Result<()> {
+    let act = async {
+        context.lead().await;
+        tracing::info!("the caches are current and the controllers are running");
+        while serves_queue && let Err(error) = crds::migrate_storage(context).await {
+            tracing::warn!(%error, "cannot rewrite the objects that are stored in an old version; trying again");
+            sleep(Duration::from_secs(10)).await;
+        }
+        std::future::pending().await
+    };
+    let Some(election) = election else { return act.await };
+    // A replica that cannot load its caches must not keep the lease from one that can.
+    context.informers.loaded().await;
+    election.win().await;
+    tokio::select! {
+        result = act => result,
+        () = election.keep() => Err(anyhow!("the lease is lost")),
+    }
+}

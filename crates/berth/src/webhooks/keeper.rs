@@ -1,0 +1,231 @@
+//! Keeps the certificate's Secret and every `caBundle` in step. Every replica does so, leader or not: the caches
+//! may need conversion before there can be a leader. Each write is conditional, so they cannot undo each other.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
+use berth_runtime::{ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
+
+use super::{
+    Endpoint, REGISTRATION, Settings,
+    certificate::{self, Files, Identity, Step, TRUSTED},
+    endpoint::path_of,
+};
+use crate::{config::CertificateSource, crds::Crd};
+
+const SECRET: &str = "berth-webhook-cert";
+const RETRY: Backoff = Backoff { base: Duration::from_millis(25), max: Duration::from_secs(10) };
+/// Timers stand still while a machine sleeps, and certificates do not.
+const LONGEST_REST: Duration = Duration::from_hours(1);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Secret {
+    metadata: Meta,
+    data: Files,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Registration {
+    metadata: Meta,
+    webhooks: Vec<Value>,
+}
+
+watched!(Secret);
+watched!(Registration);
+
+pub(super) struct Keeper {
+    context: Context,
+    writer: Writer,
+    settings: Settings,
+    secret: (Key, Store<Secret>),
+    registrations: Vec<(Key, Store<Registration>)>,
+    crds: Vec<(Key, Store<Crd>)>,
+    changed: Arc<Notify>,
+    serving: watch::Sender<Option<Identity>>,
+    pending: watch::Sender<Option<String>>,
+    /// The bundle that was last seen everywhere, and since when. Until there is one, the webhooks are also pointed at
+    /// this manager. Doing that only once keeps two managers with different URLs from fighting.
+    trusted: Option<(ByteString, Timestamp)>,
+}
+
+impl Keeper {
+    pub(super) fn new(
+        context: &Context,
+        settings: Settings,
+        serving: watch::Sender<Option<Identity>>,
+        pending: watch::Sender<Option<String>>,
+    ) -> Self {
+        fn follow<K: Watched>(
+            context: &Context,
+            changed: &Arc<Notify>,
+            kind: berth_api::Kind,
+            key: Key,
+        ) -> (Key, Store<K>) {
+            let (store, changed) = (context.watch(Source::one(kind, key.clone())), changed.clone());
+            store.on_change(move |_, _| changed.notify_one());
+            (key, store)
+        }
+        let changed = Arc::default();
+        let registrations = [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS];
+        Self {
+            secret: follow(context, &changed, kinds::SECRET, Key::new(&context.namespace, SECRET)),
+            registrations: registrations.map(|kind| follow(context, &changed, kind, Key::cluster(REGISTRATION))).into(),
+            crds: CONVERTED.map(|kind| follow(context, &changed, kinds::CRD, Key::cluster(&kind.crd_name()))).into(),
+            writer: context.writer.unfenced(),
+            context: context.clone(),
+            trusted: None,
+            settings,
+            changed,
+            serving,
+            pending,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        self.context.informers.single_objects_loaded().await;
+        let mut failures = 0;
+        loop {
+            let rest = match self.pass().await {
+                Ok(next) => {
+                    failures = 0;
+                    self.pending.send_replace(None);
+                    next.map_or(LONGEST_REST, until).min(LONGEST_REST)
+                }
+                Err(error) => {
+                    failures += 1;
+                    // The first few are races with other replicas, or with the API server taking up a change.
+                    if failures > 6 {
+                        tracing::warn!("the webhooks are not in order: {error:#}");
+                    }
+                    // A replica that has been serving goes on, or one lost race would take it out of the Service.
+                    self.pending
+                        .send_modify(|pending| *pending = pending.take().map(|_| format!("webhooks: {error:#}")));
+                    RETRY.delay(failures)
+                }
+            };
+            let _ = timeout(rest, self.changed.notified()).await;
+        }
+    }
+
+    async fn pass(&mut self) -> anyhow::Result<Option<Timestamp>> {
+        let (key, secrets) = &self.secret;
+        let next = match self.settings.source {
+            CertificateSource::SelfSigned => self.rotate().await?,
+            CertificateSource::External => None,
+        };
+        let secret = secrets.get(key).with_context(|| format!("the Secret {key} does not exist"))?;
+        let (identity, bundle) = Identity::served(&secret.data)
+            .zip(secret.data.get(TRUSTED))
+            .with_context(|| format!("the Secret {key} lacks tls.crt, tls.key or {TRUSTED}"))?;
+        self.serving.send_if_modified(|serving| serving.replace(identity.clone()) != Some(identity));
+
+        // Conversion comes first, and does not wait for the rest, since the caches may depend on it.
+        for (key, store) in &self.crds {
+            self.trust_in_crd(key, store, bundle).await?;
+        }
+        for (key, store) in &self.registrations {
+            self.trust_in_registration(key, store, bundle).await?;
+        }
+        if self.trusted.as_ref().is_none_or(|(known, _)| known != bundle) {
+            self.trusted = Some((bundle.clone(), Timestamp::now()));
+        }
+        if self.settings.probe && self.pending.borrow().is_some() {
+            self.probe().await?;
+        }
+        Ok(next)
+    }
+
+    async fn rotate(&self) -> anyhow::Result<Option<Timestamp>> {
+        let ((key, secrets), names, now) = (&self.secret, self.settings.endpoint.names(), Timestamp::now());
+        let secret = secrets.get(key);
+        let files = secret.as_ref().map(|secret| secret.data.clone()).unwrap_or_default();
+        let trusted_since =
+            self.trusted.as_ref().filter(|(bundle, _)| files.get(TRUSTED) == Some(bundle)).map(|(_, since)| *since);
+        let step = certificate::plan(&files, &names, trusted_since, now);
+        if let Step::RestUntil(due) = step {
+            return Ok(Some(due));
+        }
+        let wanted = json!({"data": certificate::apply(&step, &files, &names, now)?});
+        let change = match secret {
+            Some(secret) => Change::edit(&secret.metadata, &json!({"data": files}), &wanted),
+            None => Some(Change::create(key.clone(), wanted)),
+        };
+        self.send(secrets, change).await?;
+        tracing::info!(?step, "updated the webhook certificate");
+        Ok(None)
+    }
+
+    async fn trust_in_crd(&self, key: &Key, store: &Store<Crd>, bundle: &ByteString) -> anyhow::Result<()> {
+        let crd = store.get(key).with_context(|| format!("the CRD {key} is not installed"))?;
+        let before = json!({"spec": {"conversion": crd.spec.conversion}});
+        let mut after = before.clone();
+        if self.trusted.is_none() || crd.spec.conversion["strategy"] != "Webhook" {
+            after["spec"]["conversion"] = self.settings.endpoint.conversion();
+        } else if !Endpoint::is_ours(&crd.spec.conversion) {
+            bail!("the CRD {key} now sends its conversions to something else");
+        }
+        after["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"] = json!(bundle);
+        // An uninstall stops serving the old version, and not every Helm version undoes that.
+        if crd.spec.versions.iter().any(|version| !version.served) {
+            let mut whole: Value = self.context.api.get(&kinds::CRD, key).await?.unwrap_or_default();
+            let versions = &mut whole["spec"]["versions"];
+            versions.as_array_mut().into_iter().flatten().for_each(|version| version["served"] = true.into());
+            after["spec"]["versions"] = versions.take();
+        }
+        Ok(self.send(store, Change::edit(&crd.metadata, &before, &after)).await?)
+    }
+
+    async fn trust_in_registration(
+        &self,
+        key: &Key,
+        store: &Store<Registration>,
+        bundle: &ByteString,
+    ) -> anyhow::Result<()> {
+        let missing =
+            || format!("the {} {key} does not exist; install the chart, or run with --install", store.kind().name);
+        let registration = store.get(key).with_context(missing)?;
+        let mut webhooks = registration.webhooks.clone();
+        for config in webhooks.iter_mut().map(|webhook| &mut webhook["clientConfig"]) {
+            if let Some(path) = path_of(config).filter(|_| self.trusted.is_none()) {
+                *config = self.settings.endpoint.client_config(&path);
+            }
+            config["caBundle"] = json!(bundle);
+        }
+        let change = Change::edit(
+            &registration.metadata,
+            &json!({"webhooks": registration.webhooks}),
+            &json!({"webhooks": webhooks}),
+        );
+        Ok(self.send(store, change).await?)
+    }
+
+    async fn send<K: Watched>(&self, store: &Store<K>, change: Option<Change>) -> Result<(), ApiError> {
+        let Some(change) = change else { return Ok(()) };
+        self.writer.send(store, change, Priority::Urgent).await.map(drop)
+    }
+
+    /// Dry runs that only our webhooks answer in this way: one adds a finalizer, and the other gives a refusal.
+    async fn probe(&self) -> anyhow::Result<()> {
+        ensure!(self.context.informers.loading().is_empty(), "the caches are loading");
+        let kind = kinds::RESOURCE_FLAVOR;
+        let ask = async |spec| {
+            let flavor = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": "probe-"}, "spec": spec});
+            self.context.api.ask(&format!("{}?dryRun=All", kind.collection_path("")), &flavor).await
+        };
+        let is_mutated = !ask(json!({})).await?["metadata"]["finalizers"].is_null();
+        let is_refused = ask(json!({"nodeLabels": {"not a label": ""}})).await.is_err_and(|error| error.is_lasting());
+        ensure!(is_mutated && is_refused, "the API server does not call them yet");
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! The webhook server, its certificate, and the registrations that tell the API server of both.
+
+mod certificate;
+mod endpoint;
+mod keeper;
+mod registration;
+mod server;
+
+use std::net::TcpListener;
+
+use berth_runtime::{Context, webhook::Webhook};
+use tokio::sync::watch;
+
+pub(crate) use self::{
+    endpoint::{Endpoint, WebhookUrl},
+    registration::{REGISTRATION, registration},
+};
+use crate::config::CertificateSource;
+
+pub(crate) struct Settings {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) source: CertificateSource,
+    /// Whether to be ready only once the API server is seen to call us. Behind a Service it would never do so first.
+    pub(crate) probe: bool,
+}
+
+/// Every replica serves. `pending` says what is still missing before the webhooks answer.
+pub(crate) fn start(
+    context: &Context,
+    listener: TcpListener,
+    hooks: Vec<Webhook>,
+    settings: Settings,
+    pending: watch::Sender<Option<String>>,
+) {
+    let (serving, identity) = watch::channel(None);
+    context.tasks.spawn("certificate keeper", keeper::Keeper::new(context, settings, serving, pending).run());
+    context.tasks.spawn_draining("webhook server", server::serve(context.clone(), listener, hooks, identity));
+}

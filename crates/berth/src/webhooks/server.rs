@@ -1,0 +1,138 @@
+//! Serves admission and conversion reviews over TLS.
+
+use std::{net::TcpListener, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use axum::{Json, Router, body::Bytes, extract::DefaultBodyLimit, http::StatusCode, routing::post};
+use axum_server::{
+    Handle,
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use berth_api::kueue::conversion::convert;
+use berth_runtime::{
+    Context, Counters,
+    webhook::{Answer, Review, Webhook},
+};
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{certificate::Identity, endpoint::CONVERSION_PATH};
+
+/// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
+const MAX_ADMISSION: usize = 8 << 20;
+/// A whole list is converted in one review.
+const MAX_CONVERSION: usize = 256 << 20;
+
+#[derive(Deserialize)]
+struct Envelope<T> {
+    request: T,
+}
+
+#[derive(Deserialize)]
+struct Conversion {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    desired_api_version: String,
+    objects: Vec<Value>,
+}
+
+type Reply = Result<Json<Value>, (StatusCode, String)>;
+
+pub(super) async fn serve(
+    context: Context,
+    listener: TcpListener,
+    hooks: Vec<Webhook>,
+    identity: watch::Receiver<Option<Identity>>,
+) {
+    let handle = Handle::new();
+    let stop = async {
+        context.tasks.stopping().await;
+        handle.graceful_shutdown(Some(Duration::from_secs(1)));
+        // The server may still be waiting for its first certificate.
+        tokio::time::sleep(Duration::from_millis(if handle.connection_count() == 0 { 0 } else { 1100 })).await;
+    };
+    tokio::select! {
+        result = serve_tls(listener, routes(&context, hooks), identity, handle.clone()) => {
+            if let Err(error) = result {
+                context.tasks.fail(format!("the webhook server stopped: {error:#}"));
+            }
+        }
+        () = stop => {}
+    }
+}
+
+async fn serve_tls(
+    listener: TcpListener,
+    routes: Router,
+    mut identity: watch::Receiver<Option<Identity>>,
+    handle: Handle<std::net::SocketAddr>,
+) -> anyhow::Result<()> {
+    let mut next_identity = async || {
+        identity.changed().await.ok()?;
+        identity.borrow_and_update().clone()
+    };
+    let Identity { certificate, key } = next_identity().await.context("no certificate came")?;
+    let tls = RustlsConfig::from_pem(certificate, key).await.context("cannot use the certificate")?;
+    let reload = async {
+        while let Some(Identity { certificate, key }) = next_identity().await {
+            if let Err(error) = tls.reload_from_pem(certificate, key).await {
+                tracing::error!(%error, "cannot use the new webhook certificate; keeping the old one");
+            }
+        }
+    };
+    let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
+    tokio::select! {
+        result = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle).serve(routes.into_make_service()) => Ok(result?),
+        () = reload => anyhow::bail!("the certificate is no longer kept"),
+    }
+}
+
+fn routes(context: &Context, hooks: Vec<Webhook>) -> Router {
+    let reviews = context.metrics.counters("berth_webhook_reviews", "Admission reviews that were answered.");
+    let conversion = post(async |body: Bytes| conversion(&body)).layer(DefaultBodyLimit::max(MAX_CONVERSION));
+    hooks.into_iter().fold(Router::new().route(CONVERSION_PATH, conversion), |routes, hook| {
+        let (path, shared) = (hook.path(), Arc::new((context.clone(), hook, reviews.clone())));
+        let handler = move |body: Bytes| async move { admission(&shared.0, &shared.1, &shared.2, &body).await };
+        routes.route(&path, post(handler).layer(DefaultBodyLimit::max(MAX_ADMISSION)))
+    })
+}
+
+fn open<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, (StatusCode, String)> {
+    let envelope: Result<Envelope<T>, _> = serde_json::from_slice(body);
+    envelope
+        .map(|envelope| envelope.request)
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("not a review: {error}")))
+}
+
+async fn admission(context: &Context, hook: &Webhook, reviews: &Counters, body: &[u8]) -> Reply {
+    let review: Review = open(body)?;
+    let (uid, object) = (review.uid.clone(), review.object.clone());
+    // Answers depend on the caches. The API server gives up by itself if they take too long.
+    context.informers.loaded().await;
+    let Answer { findings, edited } = hook.review(review).await;
+
+    let allowed = findings.errors.is_empty();
+    reviews.inc(&[("path", &hook.path()), ("result", if allowed { "allowed" } else { "refused" })]);
+    let mut response = json!({"uid": uid, "allowed": allowed, "warnings": findings.warnings});
+    if !allowed {
+        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": findings.errors.join("; ")});
+    } else if let Some(patch) =
+        edited.map(|edited| json_patch::diff(&object.to_value(), &edited)).filter(|patch| !patch.is_empty())
+    {
+        (response["patchType"], response["patch"]) =
+            ("JSONPatch".into(), json!(ByteString(json!(patch).to_string().into())));
+    }
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+fn conversion(body: &[u8]) -> Reply {
+    let Conversion { uid, desired_api_version, mut objects } = open(body)?;
+    let response = match objects.iter_mut().try_for_each(|object| convert(object, &desired_api_version)) {
+        Ok(()) => json!({"uid": uid, "result": {"status": "Success"}, "convertedObjects": objects}),
+        Err(message) => json!({"uid": uid, "result": {"status": "Failed", "message": message}}),
+    };
+    Ok(Json(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response})))
+}
