@@ -21,4 +21,4 @@ pub use ports::free_port;
 pub use process::{Output, Process, Run};
 pub use prometheus::{Prometheus, Sample, check_metrics};
 pub use simulated::{SimulatedNode, SimulatedNodes};
-pub use wait::{eventually, eventually_within};
+pub use wait::{eventually, eventually_within, until};

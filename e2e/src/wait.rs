@@ -9,14 +9,19 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::reaper;
 
-/// Only failures take this long, so it allows for several clusters on a small machine.
-const PATIENCE: Duration = Duration::from_mins(2);
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// Only failures take this long, so it allows for several clusters on a small machine.
+fn patience() -> Duration {
+    Duration::from_secs(
+        std::env::var("BERTH_PATIENCE_SECONDS").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(120),
+    )
+}
 
 /// Repeats `attempt` until it succeeds. Its last error is the report, so have it say what it saw:
 /// `ensure!(running == 2, "{running} are running")`.
 pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    eventually_within(PATIENCE, what, attempt).await
+    eventually_within(patience(), what, attempt).await
 }
 
 /// [`eventually`] with a deadline of the caller's.
@@ -39,7 +44,12 @@ pub async fn eventually_within<T>(
     outcome.map_err(|_| give_up(limit, what, last_seen))
 }
 
-/// [`eventually`] for code without a runtime. An error from `can_succeed` ends the wait at once.
+/// [`eventually`] for code without a runtime.
+pub fn until<T>(what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    blocking(what, || Ok(()), attempt)
+}
+
+/// Like [`until`], but an error from `can_succeed` ends the wait at once.
 pub(crate) fn blocking<T>(
     what: &str,
     mut can_succeed: impl FnMut() -> Result<()>,
@@ -50,7 +60,7 @@ pub(crate) fn blocking<T>(
         can_succeed().inspect_err(|_| reaper::keep_logs()).with_context(|| format!("waiting for {what}"))?;
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(last_seen) if started.elapsed() > PATIENCE => return Err(give_up(PATIENCE, what, last_seen)),
+            Err(last_seen) if started.elapsed() > patience() => return Err(give_up(patience(), what, last_seen)),
             Err(_) => thread::sleep(PAUSE),
         }
     }

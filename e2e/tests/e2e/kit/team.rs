@@ -1,0 +1,138 @@
+//! One test's corner of a cluster.
+
+use serde_json::{Value, json};
+
+use super::{Api, With, api::Reply, await_eq, cluster_queue, condition};
+
+/// A namespace and a ClusterQueue of one name, joined by the LocalQueue `main`.
+pub(crate) struct Team<'a> {
+    pub(crate) api: &'a Api,
+    pub(crate) name: String,
+}
+
+impl<'a> Team<'a> {
+    /// `cpu` is as for [`super::quota`], and `spec` is merged into the ClusterQueue's.
+    #[track_caller]
+    pub(crate) fn new(api: &'a Api, name: &str, cpu: impl Into<Value>, spec: Value) -> Self {
+        let team = Self::without_queues(api, name);
+        api.create(&cluster_queue(name, cpu.into()).with(Value::from_iter([("spec", spec)])));
+        team.add_local_queue("main");
+        await_eq(true, || !condition(&team.get("LocalQueue", "main"), "Active").is_null());
+        team
+    }
+
+    #[track_caller]
+    pub(crate) fn without_queues(api: &'a Api, name: &str) -> Self {
+        let flavor = api.post(&json!({"kind": "ResourceFlavor", "metadata": {"name": "default"}}), "");
+        assert!([201, 409].contains(&flavor.code), "{flavor:?}");
+        api.create(&json!({"kind": "Namespace", "metadata": {"name": name}}));
+        let team = Self { api, name: name.to_owned() };
+        // Pods are refused until there is one, and a cluster may have no controller to make it.
+        api.post(&team.own(json!({"kind": "ServiceAccount", "metadata": {"name": "default"}})), "");
+        team
+    }
+
+    pub(crate) fn add_local_queue(&self, name: &str) {
+        self.create(json!({"kind": "LocalQueue", "metadata": {"name": name}, "spec": {"clusterQueue": self.name}}));
+    }
+
+    pub(crate) fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.name)
+    }
+
+    fn own(&self, object: Value) -> Value {
+        object.with(json!({"metadata": {"namespace": self.name}}))
+    }
+
+    #[track_caller]
+    pub(crate) fn create(&self, object: Value) -> Value {
+        self.api.create(&self.own(object))
+    }
+
+    pub(crate) fn dry_run(&self, object: Value) -> Reply {
+        self.api.post(&self.own(object), "dryRun=All")
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, kind: &str, name: &str) -> Value {
+        self.api.get(kind, &self.key(name))
+    }
+
+    #[track_caller]
+    pub(crate) fn list(&self, kind: &str) -> Vec<Value> {
+        self.api.list(kind, &self.name)
+    }
+
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers write the patch in place")]
+    pub(crate) fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
+        self.api.patch(kind, &self.key(name), &patch)
+    }
+
+    #[track_caller]
+    pub(crate) fn delete(&self, kind: &str, name: &str) {
+        self.api.delete(kind, &self.key(name));
+    }
+
+    pub(crate) fn cluster_queue(&self) -> Value {
+        self.api.get("ClusterQueue", &self.name)
+    }
+
+    /// The Workload of a job, or the one of that name. `Null` if there is none.
+    pub(crate) fn workload(&self, name: &str) -> Value {
+        self.list("Workload").into_iter().find(|workload| short_name(workload) == name).unwrap_or_default()
+    }
+
+    /// Merge-patches the Workload of a job, or the one of that name.
+    #[track_caller]
+    pub(crate) fn patch_workload(&self, name: &str, patch: Value) -> Value {
+        self.patch("Workload", self.workload(name)["metadata"]["name"].as_str().unwrap(), patch)
+    }
+
+    /// Such as `a=admitted b=waiting`, by job or Workload name. The states are `new` (not yet tried), `waiting`,
+    /// `reserved`, `admitted`, `evicted` (and still holding quota) and `finished`.
+    pub(crate) fn states(&self) -> String {
+        let mut states: Vec<_> =
+            self.list("Workload").iter().map(|each| format!("{}={}", short_name(each), state(each))).collect();
+        states.sort();
+        states.join(" ")
+    }
+
+    #[track_caller]
+    pub(crate) fn await_states(&self, want: &str) {
+        await_eq(want, || self.states());
+    }
+
+    /// The reasons of the Events about an object of this namespace, sorted and without repeats.
+    pub(crate) fn events(&self, kind: &str, name: &str) -> Vec<String> {
+        let events = self.list("Event");
+        let about = events
+            .iter()
+            .filter(|event| event["involvedObject"]["kind"] == kind && event["involvedObject"]["name"] == name);
+        let reasons: std::collections::BTreeSet<_> =
+            about.map(|event| event["reason"].as_str().unwrap().to_owned()).collect();
+        reasons.into_iter().collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_event(&self, kind: &str, name: &str, reason: &str) {
+        await_eq(true, || self.events(kind, name).iter().any(|seen| seen == reason));
+    }
+}
+
+fn short_name(workload: &Value) -> &str {
+    let owner = &workload["metadata"]["ownerReferences"][0];
+    (if owner["controller"] == true { &owner["name"] } else { &workload["metadata"]["name"] }).as_str().unwrap()
+}
+
+fn state(workload: &Value) -> &'static str {
+    let is = |r#type| condition(workload, r#type)["status"] == "True";
+    match () {
+        () if is("Finished") => "finished",
+        () if is("QuotaReserved") && is("Evicted") => "evicted",
+        () if is("QuotaReserved") && is("Admitted") => "admitted",
+        () if is("QuotaReserved") => "reserved",
+        () if condition(workload, "QuotaReserved").is_null() => "new",
+        () => "waiting",
+    }
+}
