@@ -1,0 +1,88 @@
+{{/* The kinds of job that are switched on, by resource. A declaration takes the place of a kind that Berth knows. */}}
+{{- define "berth.jobKinds" -}}
+{{- $integrations := ((.Values.config).queue).integrations | default dict }}
+{{- $kinds := dict }}
+{{- range .Files.Get "job-kinds.yaml" | fromYamlArray }}
+{{- if or (not (kindIs "slice" $integrations.frameworks)) (has .framework $integrations.frameworks) }}
+{{- $_ := set $kinds (print .plural "." (include "berth.group" .apiVersion)) . }}
+{{- end }}
+{{- end }}
+{{- range $integrations.declarations }}
+{{- $_ := set $kinds (print .plural "." (include "berth.group" .apiVersion)) (pick . "apiVersion" "kind" "plural") }}
+{{- end }}
+{{- toYaml $kinds }}
+{{- end }}
+
+{{- define "berth.controller.queue" -}}
+{{- $jobs := include "berth.jobKinds" . | fromYaml }}
+{{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
+{{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "status" (list "patch") "finalizers" (list "update") }}
+{{- $watchesCrds := false }}
+crds: [kueue.x-k8s.io]
+
+rules:
+- apiGroups: [kueue.x-k8s.io]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloads]
+  verbs: [get, list, watch, patch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
+  verbs: [patch]
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [limitranges, namespaces, pods], verbs: [get, list, watch]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+# For the caBundle of their conversion webhook, and to record that no object is stored in the old version.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: {{ include "berth.convertedCrds" . }}
+  verbs: [get, list, watch, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions/status]
+  resourceNames: {{ include "berth.convertedCrds" . }}
+  verbs: [patch]
+{{- range $job := $jobs }}
+{{- $watchesCrds = or $watchesCrds (not .builtIn) }}
+{{- range $subresource, $verbs := .rights | default $suspendable }}
+- apiGroups: [{{ include "berth.group" $job.apiVersion | quote }}]
+  resources: [{{ list $job.plural $subresource | compact | join "/" | quote }}]
+  verbs: {{ toJson $verbs }}
+{{- end }}
+{{- end }}
+{{- if $watchesCrds }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+{{- end }}
+
+viewer:
+- {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
+
+user:
+{{- range $jobs }}
+- apiGroups: [{{ include "berth.group" .apiVersion | quote }}]
+  resources: [{{ quote .plural }}]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+{{- end }}
+
+admin:
+- apiGroups: [kueue.x-k8s.io]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+
+webhooks:
+{{- $v := "kueue.x-k8s.io/v1beta2" }}
+- {apiVersion: {{ $v }}, kind: AdmissionCheck, plural: admissionchecks, validate: [CREATE, UPDATE]}
+- {apiVersion: {{ $v }}, kind: ClusterQueue, plural: clusterqueues, mutate: [CREATE], validate: [CREATE, UPDATE, DELETE]}
+- {apiVersion: {{ $v }}, kind: Cohort, plural: cohorts, validate: [CREATE, UPDATE]}
+- {apiVersion: {{ $v }}, kind: LocalQueue, plural: localqueues, validate: [CREATE, UPDATE]}
+- {apiVersion: {{ $v }}, kind: ResourceFlavor, plural: resourceflavors, mutate: [CREATE], validate: [CREATE, UPDATE]}
+- {apiVersion: {{ $v }}, kind: Workload, plural: workloads, validate: [CREATE, UPDATE], status: true}
+{{- range $jobs }}
+- apiVersion: {{ quote .apiVersion }}
+  kind: {{ quote .kind }}
+  plural: {{ quote .plural }}
+  foreign: true
+  mutate: {{ .mutate | default (list "CREATE") | toJson }}
+  validate: [CREATE, UPDATE]
+{{- end }}
+{{- end }}

@@ -1,0 +1,93 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+data:
+  berth.yaml: | {{- include "berth.config" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  # An old replica goes only once a new one is ready, so a wrong configuration leaves the old ones serving.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "berth.managerLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "berth.managerLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations:
+        # The manager reads its configuration once.
+        berth.dev/config-checksum: {{ include "berth.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: berth
+      {{- include "berth.pod" . | nindent 6 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- end }}
+      affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "berth.managerLabels" . | nindent 18 }}
+        {{- end }}
+      containers:
+      - name: manager
+        {{- include "berth.container" . | nindent 8 }}
+        args:
+        - run
+        - --config=/etc/berth/config/berth.yaml
+        - --controllers={{ include "berth.controllers" . | fromYaml | keys | sortAlpha | join "," }}
+        - --log-format={{ .Values.log.format }}
+        - {{ print "--log-level=" .Values.log.level | quote }}
+        ports:
+        - {name: metrics, containerPort: 8080}
+        - {name: webhooks, containerPort: 9443}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          periodSeconds: 20
+          timeoutSeconds: 5
+        lifecycle:
+          # It goes on answering until the Service has stopped sending it requests.
+          preStop:
+            sleep: {seconds: 5}
+        volumeMounts:
+        - {name: config, mountPath: /etc/berth/config, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: berth}
+
+{{- if (.Values.podDisruptionBudget).enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "berth.managerLabels" . | nindent 6 }}
+{{- end }}

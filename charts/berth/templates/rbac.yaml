@@ -1,0 +1,65 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+---
+# Single objects are watched by name, so list and watch can be limited to it. A create cannot.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- if include "berth.hasWebhooks" . }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-cert], verbs: [list, watch]}
+{{- if eq (include "berth.certificateSource" .) "SelfSigned" }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-cert], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
+subjects:
+- {kind: ServiceAccount, name: berth, namespace: {{ .Release.Namespace | quote }}}
+
+{{- $roles := include "berth.controllers" . | fromYaml }}
+{{- if include "berth.hasWebhooks" . }}
+{{- $_ := set $roles "webhooks" (include "berth.webhookRights" . | fromYaml) }}
+{{- end }}
+{{- range $name, $needs := $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-{{ $name }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+rules: {{- toYaml $needs.rules | nindent 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-{{ $name }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-{{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: berth, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+
+{{- define "berth.webhookRights" }}
+rules:
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [berth]
+  verbs: [list, watch, patch]
+{{- end }}

@@ -1,0 +1,52 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: berth-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
+spec:
+  selector: {{- include "berth.managerLabels" . | nindent 4 }}
+  ports:
+  - {name: metrics, port: 8080, targetPort: metrics}
+
+{{- if include "berth.hasWebhooks" . }}
+{{- range list "berth-webhook" "berth-conversion" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ . }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+spec:
+  selector: {{- include "berth.managerLabels" $ | nindent 4 }}
+  ports:
+  - {name: https, port: 443, targetPort: 9443}
+  {{- if eq . "berth-conversion" }}
+  # A replica is ready once its caches are loaded, and loading objects stored in an old version needs conversion.
+  publishNotReadyAddresses: true
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- if (.Values.serviceMonitor).enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge dict (.Values.serviceMonitor.labels | default dict) (include "berth.labels" . | fromYaml) | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: metrics}
+  endpoints:
+  - port: metrics
+    # Or the `namespace` of a LocalQueue's series would give way to Berth's own.
+    honorLabels: true
+    {{- with .Values.serviceMonitor.interval }}
+    interval: {{ . }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+# A controller that is switched off has no rights, webhooks or CRDs.
+controllers:
+  queue:
+    enabled: true
+
+# The manager's configuration file. The pods restart when it changes.
+config: {}
+
+image:
+  repository: berth
+  # The chart's appVersion if empty. It may end in @sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica leads. The others keep their caches warm, and all of them answer webhooks.
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+log:
+  # text or json.
+  format: text
+  # error, warn, info, debug or trace. Modules can have their own after it, each as MODULE=LEVEL.
+  level: info
+
+webhooks:
+  # While no replica answers, jobs that name a queue are refused and the rest are let through.
+  # In these namespaces all are refused. List those that rely on a default queue or on manageJobsWithoutQueueName.
+  closedNamespaces: []
+
+# Has cert-manager issue the webhook certificate, in place of the manager.
+certManager:
+  enabled: false
+  # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}. If empty, the chart makes one.
+  issuerRef: {}
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# If empty, replicas prefer different nodes.
+affinity: {}
+topologySpreadConstraints: []
+podAnnotations: {}
+podLabels: {}
