@@ -66,7 +66,18 @@ impl Conditions {
 
     /// Sets a condition. Its time moves only if its status does, so setting it again changes nothing.
     pub fn set(&mut self, meta: &crate::Meta, r#type: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
-        let status = if holds { Truth::True } else { Truth::False };
+        self.set_to(meta, r#type, if holds { Truth::True } else { Truth::False }, reason, message, now);
+    }
+
+    pub fn set_to(
+        &mut self,
+        meta: &crate::Meta,
+        r#type: &str,
+        status: Truth,
+        reason: &str,
+        message: &str,
+        now: Timestamp,
+    ) {
         // Stored times have whole seconds; rounding here keeps a written status equal to the one read back.
         let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
         let since = self.get(r#type).filter(|old| old.status == status).map_or(now, Condition::since);

@@ -67,6 +67,8 @@ pub const RESOURCE_FLAVOR: Kind = Kind::new(KUEUE, "ResourceFlavor", "resourcefl
 pub const WORKLOAD: Kind = Kind::new(KUEUE, "Workload", "workloads");
 pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
+pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
+
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
 pub const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
@@ -75,6 +77,7 @@ pub const LIMIT_RANGE: Kind = Kind::new("v1", "LimitRange", "limitranges");
 pub const MUTATING_WEBHOOKS: Kind =
     Kind::new(ADMISSION_REGISTRATION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
+pub const NODE: Kind = Kind::new("v1", "Node", "nodes");
 pub const POD: Kind = Kind::new("v1", "Pod", "pods");
 pub const PRIORITY_CLASS: Kind = Kind::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
 pub const RUNTIME_CLASS: Kind = Kind::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");

@@ -3,6 +3,7 @@
 mod condition;
 mod duration;
 mod findings;
+pub mod json;
 mod key;
 pub mod kinds;
 pub mod kueue;

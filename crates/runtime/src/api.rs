@@ -93,6 +93,35 @@ impl Api {
         Ok(list.items.into_iter().flatten().map(|object| object.metadata).collect())
     }
 
+    /// The objects of a namespace that have this label, from the server itself.
+    pub async fn list_labelled<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        (key, value): (&str, &str),
+    ) -> Result<Vec<T>, ApiError> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Option<Vec<T>>,
+        }
+        let url = format!("{}?labelSelector={key}%3D{value}", kind.collection_path(namespace));
+        let body = self.read(&url, JSON).await?;
+        let list: List<T> = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
+        Ok(list.items.unwrap_or_default())
+    }
+
+    /// Whether a kind's objects have a namespace; nothing if the server does not serve that kind.
+    pub async fn is_namespaced(&self, api_version: &str, kind: &str) -> Result<Option<bool>, ApiError> {
+        let url = format!("/{}/{api_version}?", if api_version.contains('/') { "apis" } else { "api" });
+        let served: Value = match self.read(&url, JSON).await {
+            Ok(body) => serde_json::from_str(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?,
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let mut resources = served["resources"].as_array().into_iter().flatten();
+        Ok(resources.find(|resource| resource["kind"] == kind).and_then(|resource| resource["namespaced"].as_bool()))
+    }
+
     /// Posts a request that stores nothing, such as a review or a dry run. `url` ends in a query.
     pub async fn ask(&self, url: &str, body: &Value) -> Result<Value, ApiError> {
         let answer = self.call(Method::POST, url, (header::CONTENT_TYPE, JSON), body.to_string().into()).await?;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use berth_api::{Findings, Kind, RawJson};
 use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// One admission request.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Review {
     pub uid: String,
@@ -16,6 +17,10 @@ pub struct Review {
     pub operation: String,
     /// The object's own metadata may lack it on a create.
     pub namespace: String,
+    /// Empty on a create that leaves the name to the server.
+    pub name: String,
+    pub dry_run: bool,
+    pub user_info: UserInfo,
     pub object: RawJson,
     pub old_object: RawJson,
 }
@@ -97,6 +102,40 @@ impl Webhook {
 
     pub fn on(self, operations: &'static [&'static str]) -> Self {
         Self { operations, ..self }
+    }
+
+    /// Makes one webhook of those that share a path. Berth's own rules for a kind come before the rules that it has
+    /// as a job, and each sees the edits made before it.
+    pub fn merge(mut hooks: Vec<Self>) -> Vec<Self> {
+        hooks.sort_by_key(|hook| hook.owner != Owner::Berth);
+        let mut merged = Vec::<Self>::new();
+        for hook in hooks {
+            match merged.iter_mut().find(|first| first.path() == hook.path()) {
+                Some(first) => *first = first.clone().followed_by(hook),
+                None => merged.push(hook),
+            }
+        }
+        merged
+    }
+
+    fn followed_by(self, second: Self) -> Self {
+        let first = self.handler.clone();
+        let handler = move |mut review: Review| {
+            let (first, second) = (first(review.clone()), second.handler.clone());
+            let both = async move {
+                let mut answer = first.await;
+                if answer.findings.errors.is_empty() {
+                    review.object = answer.edited.as_ref().map_or(review.object, RawJson::from);
+                    let Answer { findings, edited } = second(review).await;
+                    answer.findings.errors = findings.errors;
+                    answer.findings.warnings.extend(findings.warnings);
+                    answer.edited = edited.or(answer.edited);
+                }
+                answer
+            };
+            both.boxed()
+        };
+        Self { handler: Arc::new(handler), ..self }
     }
 
     pub async fn review(&self, review: Review) -> Answer {

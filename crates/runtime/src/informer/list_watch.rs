@@ -183,12 +183,12 @@ impl<K: Watched> ListWatch<K> {
     }
 
     fn url(&self) -> String {
-        let Source { kind, only, .. } = &self.source;
+        let Source { kind, only, label, .. } = &self.source;
         match only {
             Some(key) => {
                 format!("{}?fieldSelector=metadata.name%3D{}", kind.collection_path(key.namespace()), key.name())
             }
-            None => format!("{}?", kind.collection_path("")),
+            None => format!("{}?labelSelector={}", kind.collection_path(""), label.unwrap_or_default()),
         }
     }
 

@@ -30,13 +30,14 @@ const CACHED: (&str, &str) = ("berth_cached_objects", "Objects in a watch's cach
 pub struct Source {
     kind: Kind,
     only: Option<Key>,
+    label: Option<&'static str>,
     metadata_only: bool,
     optional: bool,
 }
 
 impl From<Kind> for Source {
     fn from(kind: Kind) -> Self {
-        Self { kind, only: None, metadata_only: false, optional: false }
+        Self { kind, only: None, label: None, metadata_only: false, optional: false }
     }
 }
 
@@ -53,6 +54,17 @@ impl Source {
     /// A kind that may not be installed. It reads as empty until its CRD appears.
     pub fn optional(kind: Kind) -> Self {
         Self { optional: true, ..kind.into() }
+    }
+
+    /// Only objects that have this label are needed. Others are there too if the whole kind is watched already.
+    pub fn labelled(self, label: &'static str) -> Self {
+        Self { label: Some(label), ..self }
+    }
+
+    /// Whether a running watch of this serves a caller who asks for `wanted`.
+    fn serves(&self, wanted: &Self) -> bool {
+        (&self.kind, &self.only, self.metadata_only) == (&wanted.kind, &wanted.only, wanted.metadata_only)
+            && (self.label.is_none() || self.label == wanted.label)
     }
 }
 
@@ -94,7 +106,7 @@ impl Informers {
     pub(crate) fn watch<K: Watched>(&self, controller: &'static str, source: Source) -> Store<K> {
         let crds = source.optional.then(|| self.crd_changes(controller).listen());
         let mut running = self.running.lock();
-        for informer in running.iter_mut().filter(|informer| informer.source == source) {
+        for informer in running.iter_mut().filter(|informer| informer.source.serves(&source)) {
             if let Some(store) = informer.store.downcast_ref::<Store<K>>() {
                 if !informer.controllers.contains(&controller) {
                     informer.controllers.push(controller);

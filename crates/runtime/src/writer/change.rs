@@ -19,7 +19,7 @@ pub struct Change {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Verb {
-    Create,
+    Create { is_reviewed: bool },
     Merge,
     Apply { manager: &'static str },
     Delete,
@@ -29,7 +29,12 @@ impl Change {
     /// The name is fixed, so a second create is refused instead of making a twin.
     pub fn create(key: Key, mut body: Value) -> Self {
         body["metadata"]["name"] = key.name().into();
-        Self { key, verb: Verb::Create, status: false, body }
+        Self { key, verb: Verb::Create { is_reviewed: false }, status: false, body }
+    }
+
+    /// Creates an object that a tenant wrote, so that our own webhooks review it as they would the tenant's request.
+    pub fn create_reviewed(key: Key, body: Value) -> Self {
+        Self { verb: Verb::Create { is_reviewed: true }, ..Self::create(key, body) }
     }
 
     /// A JSON merge patch.
@@ -75,6 +80,13 @@ impl Change {
         Self { key: seen.key(), verb: Verb::Delete, status: false, body }
     }
 
+    /// Like [`Self::delete`], with no grace period.
+    pub fn force_delete(seen: &Meta) -> Self {
+        let mut change = Self::delete(seen);
+        change.body["gracePeriodSeconds"] = 0.into();
+        change
+    }
+
     /// Sends it to the status subresource.
     pub fn to_status(self) -> Self {
         Self { status: true, ..self }
@@ -96,7 +108,7 @@ impl Change {
     /// A label for metrics.
     pub(super) fn label(&self) -> &'static str {
         match self.verb {
-            Verb::Create => "create",
+            Verb::Create { .. } => "create",
             Verb::Delete => "delete",
             Verb::Merge | Verb::Apply { .. } if self.status => "status",
             Verb::Merge | Verb::Apply { .. } => "patch",
@@ -105,14 +117,15 @@ impl Change {
 
     /// The method, URL, content type and body.
     pub(super) fn into_request(mut self, kind: &Kind) -> (Method, String, &'static str, Vec<u8>) {
-        if matches!(self.verb, Verb::Create | Verb::Apply { .. }) {
+        if matches!(self.verb, Verb::Create { .. } | Verb::Apply { .. }) {
             (self.body["apiVersion"], self.body["kind"]) = (json!(kind.api_version), json!(kind.name));
         }
         let path = kind.object_path(&self.key) + if self.status { "/status" } else { "" };
         let query = |manager| format!("fieldManager={manager}&fieldValidation={OWN_WRITE}");
         let (method, url, content_type) = match self.verb {
-            Verb::Create => {
-                (Method::POST, format!("{}?{}", kind.collection_path(self.key.namespace()), query(MANAGER)), JSON)
+            Verb::Create { is_reviewed } => {
+                let query = if is_reviewed { format!("fieldManager={MANAGER}") } else { query(MANAGER) };
+                (Method::POST, format!("{}?{query}", kind.collection_path(self.key.namespace())), JSON)
             }
             Verb::Merge => (Method::PATCH, format!("{path}?{}", query(MANAGER)), "application/merge-patch+json"),
             Verb::Apply { manager } => {

@@ -1,0 +1,46 @@
+//! Reaches into a tenant's JSON to change it. Unlike indexing, this cannot panic.
+
+use serde_json::{Map, Value};
+
+/// The object at `path`, which is made if it is missing or null.
+pub fn object<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Map<String, Value>, String> {
+    reach(root, path, Map::new().into()).and_then(Value::as_object_mut).ok_or_else(|| misfit(path, "an object"))
+}
+
+/// The list at `path`, which is made if it is missing or null.
+pub fn list<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Vec<Value>, String> {
+    reach(root, path, Value::Array(Vec::new())).and_then(Value::as_array_mut).ok_or_else(|| misfit(path, "a list"))
+}
+
+fn reach<'a>(mut place: &'a mut Value, path: &[&str], empty: Value) -> Option<&'a mut Value> {
+    for field in path {
+        if place.is_null() {
+            *place = Map::new().into();
+        }
+        place = place.as_object_mut()?.entry(*field).or_insert(Value::Null);
+    }
+    if place.is_null() {
+        *place = empty;
+    }
+    Some(place)
+}
+
+fn misfit(path: &[&str], wanted: &str) -> String {
+    format!("{}: must be {wanted}", path.join("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_missing_is_made_and_what_is_in_the_way_is_an_error() {
+        let mut root = json!({"a": null, "text": ""});
+        list(&mut root, &["a", "b"]).unwrap().push(1.into());
+        assert_eq!(object(&mut root, &["a", "b"]), Err("a.b: must be an object".into()));
+        assert_eq!(list(&mut root, &["text", "c"]), Err("text.c: must be a list".into()));
+        assert_eq!(root, json!({"a": {"b": [1]}, "text": ""}));
+    }
+}
