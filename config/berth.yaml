@@ -82,3 +82,21 @@ queue:
 
   # The only gate is DisableWaitForPodsReady.
   featureGates: {}
+
+nodeHealth:
+  # Follow Nodes. Without this no pod is moved and the slack queue is left as it is.
+  monitorNodes: true
+  # Give pods that ask for one of the resources below a node affinity that avoids its bad nodes.
+  injectAntiAffinities: true
+  # The weight, from 1 to 100, of the preference against PreferNoSchedule nodes.
+  preferNoScheduleWeight: 50
+  # The node labels that flag each resource. Your resources join this one; an empty list switches it off.
+  resourceTaints:
+    nvidia.com/gpu:
+      - {key: autopilot.ibm.com/gpuhealth, value: WARN, effect: PreferNoSchedule}
+      - {key: autopilot.ibm.com/gpuhealth, value: TESTING, effect: NoSchedule}
+      - {key: autopilot.ibm.com/gpuhealth, value: EVICT, effect: NoExecute}
+
+slackQueue:
+  # The ClusterQueue that lends less while nodes are sick. Without a name the controller stays idle.
+  name: ""

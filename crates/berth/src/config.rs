@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, path::Path};
 
 use anyhow::{Context, anyhow, ensure};
 use berth_api::{Findings, GoDuration};
-use berth_runtime::{LeaseTimes, WriteLimits};
+use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -15,10 +15,10 @@ pub(crate) struct Config {
     leader_election: LeaderElection,
     pub(crate) webhook: WebhookConfig,
     pub(crate) queue: berth_queue::Config,
+    pub(crate) node_health: HealthPolicy,
+    pub(crate) slack_queue: berth_slack_queue::Config,
     // The sections of controllers that this release does not have.
     appwrapper: Map<String, Value>,
-    node_health: Map<String, Value>,
-    slack_queue: Map<String, Value>,
     elastic_batch: Map<String, Value>,
     workflow: Map<String, Value>,
     cluster_resources: Map<String, Value>,
@@ -89,14 +89,14 @@ impl Config {
     fn check(&self) -> Findings {
         let mut findings = Findings::default();
         self.queue.check("queue", &mut findings);
+        self.node_health.check("nodeHealth", &mut findings);
+        self.slack_queue.check("slackQueue", &mut findings);
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
         let absent = [
             ("appwrapper", &self.appwrapper),
-            ("nodeHealth", &self.node_health),
-            ("slackQueue", &self.slack_queue),
             ("elasticBatch", &self.elastic_batch),
             ("workflow", &self.workflow),
             ("clusterResources", &self.cluster_resources),
@@ -172,9 +172,11 @@ mod tests {
     #[test]
     fn the_documented_defaults_are_the_real_ones() {
         let (documented, warnings) = Config::parse(include_str!("../../../config/berth.yaml")).unwrap();
-        let default = Config::default();
-        let settings = |c: &Config| format!("{:?}", (c.write_limits(), c.lease_times(), &c.webhook, &c.queue));
-        assert_eq!((settings(&documented), warnings), (settings(&default), vec![]));
+        let settings = |config: Config| {
+            let limits = config.write_limits();
+            format!("{limits:?} {:?}", Config { client_connection: ClientConnection::default(), ..config })
+        };
+        assert_eq!((settings(documented), warnings), (settings(Config::default()), vec![]));
     }
 
     #[test]
@@ -210,6 +212,12 @@ mod tests {
                 "queue: {integrations: {frameworks: [job]}}",
                 "queue.integrations.frameworks: \"job\" is not one of batch/job",
             ),
+            ("nodeHealth: {preferNoScheduleWeight: 0}", "nodeHealth.preferNoScheduleWeight: must be from 1 to 100"),
+            (
+                "nodeHealth: {resourceTaints: {gpu: [{key: k, value: v, effect: Evict}]}}",
+                "gpu[0].effect: unknown value",
+            ),
+            ("slackQueue: {name: Slack}", "slackQueue.name: \"Slack\" must be"),
             ("clientConnection: {qps: 0}", "clientConnection.qps: invalid value"),
             ("leaderElection: {leaseDuration: 5s}", "leaderElection: needs"),
             ("- queue", "must hold keys and values"),
@@ -225,9 +233,9 @@ mod tests {
     #[test]
     fn a_setting_without_effect_draws_a_warning() {
         let (_, warnings) =
-            parse("slackQueue: {name: s}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}")
+            parse("workflow: {workers: 1}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}")
                 .unwrap();
         let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(": has no effect").next()).collect();
-        assert_eq!(fields, ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "slackQueue"]);
+        assert_eq!(fields, ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "workflow"]);
     }
 }

@@ -2,12 +2,48 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_runtime::{Context, webhook::Webhook};
+use berth_api::kueue;
+use berth_runtime::{Context, Health, webhook::Webhook};
+use serde_json::Value;
 
 use crate::config::{Config, closest};
 
-pub(crate) const QUEUE: &str = "queue";
-/// Every name is accepted, so that one list serves every release, but this one has only [`QUEUE`].
+struct Entry {
+    name: &'static str,
+    crds: fn() -> Vec<Value>,
+    /// Returns its webhooks.
+    start: fn(&Context, &Config, &Health) -> Vec<Webhook>,
+}
+
+const QUEUE: &str = "queue";
+
+/// In the order in which they start: `queue` watches whole kinds, which serves those that need only some of their
+/// objects, and the readers of the health table ask whether `node-health` keeps it.
+const CONTROLLERS: &[Entry] = &[
+    Entry {
+        name: QUEUE,
+        crds: kueue::crds,
+        start: |context, config, _| berth_queue::start(context, config.queue.clone()),
+    },
+    Entry {
+        name: "node-health",
+        crds: Vec::new,
+        start: |context, _, health| {
+            berth_node_health::start(context, health);
+            Vec::new()
+        },
+    },
+    Entry {
+        name: "slack-queue",
+        crds: Vec::new,
+        start: |context, config, health| {
+            berth_slack_queue::start(context, &config.slack_queue, health);
+            Vec::new()
+        },
+    },
+];
+
+/// Every name is accepted, so that one list serves every release, whether or not it is in [`CONTROLLERS`].
 const NAMES: [&str; 7] =
     [QUEUE, "appwrapper", "node-health", "slack-queue", "elastic-batch", "workflow", "cluster-resources"];
 
@@ -49,21 +85,38 @@ impl FromStr for Selection {
 }
 
 impl Selection {
-    pub(crate) fn has(&self, name: &str) -> bool {
+    pub(crate) fn all() -> Self {
+        Self { all: true, ..Self::default() }
+    }
+
+    fn has(&self, name: &str) -> bool {
         self.added.contains(name) || (self.all && !self.left_out.contains(name))
+    }
+
+    fn chosen(&self) -> impl Iterator<Item = &'static Entry> {
+        CONTROLLERS.iter().filter(|entry| self.has(entry.name))
+    }
+
+    pub(crate) fn crds(&self) -> Vec<Value> {
+        self.chosen().flat_map(|entry| (entry.crds)()).collect()
+    }
+
+    /// Whether the queue kinds are ours to convert and migrate. Without `queue` they may be Kueue's.
+    pub(crate) fn converts(&self) -> bool {
+        self.has(QUEUE)
     }
 
     /// Starts the chosen controllers and returns their webhooks. One that is not chosen starts no watch.
     pub(crate) fn start(&self, context: &Context, config: &Config) -> Vec<Webhook> {
-        for name in self.added.iter().filter(|name| **name != QUEUE) {
+        for name in self.added.iter().filter(|name| CONTROLLERS.iter().all(|entry| entry.name != **name)) {
             tracing::warn!("this release has no {name} controller, so it stays idle");
         }
-        if self.has(QUEUE) {
-            berth_queue::start(&context.for_controller(QUEUE), config.queue.clone())
-        } else {
+        if self.chosen().next().is_none() {
             tracing::warn!("no controller is switched on");
-            Vec::new()
         }
+        let health = Health::new(config.node_health.clone());
+        let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health);
+        Webhook::merge(self.chosen().flat_map(start).collect())
     }
 }
 

@@ -1,14 +1,11 @@
 //! The CRDs as they are installed, and their stored versions.
 
-use berth_api::{
-    Key, Meta, kinds,
-    kueue::{self, conversion::CONVERTED},
-};
+use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
 use berth_runtime::{ApiError, Change, Context, Priority, watched};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::webhooks::Endpoint;
+use crate::{controllers::Selection, webhooks::Endpoint};
 
 pub(crate) const OLD_VERSION: &str = "v1beta1";
 
@@ -56,9 +53,9 @@ impl Crd {
     }
 }
 
-/// With no `caBundle`: the manager adds that.
-pub(crate) fn all(endpoint: &Endpoint) -> Vec<Value> {
-    let mut crds = kueue::crds();
+/// Those of the chosen controllers, with no `caBundle`: the manager adds that.
+pub(crate) fn of(controllers: &Selection, endpoint: &Endpoint) -> Vec<Value> {
+    let mut crds = controllers.crds();
     for crd in &mut crds {
         // Deleting a CRD deletes every object of its kind.
         crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
@@ -70,7 +67,7 @@ pub(crate) fn all(endpoint: &Endpoint) -> Vec<Value> {
 }
 
 pub(crate) fn yaml(namespace: &str) -> anyhow::Result<String> {
-    let crds = all(&Endpoint::Services { namespace: namespace.to_owned() });
+    let crds = of(&Selection::all(), &Endpoint::Services { namespace: namespace.to_owned() });
     crds.iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }
 

@@ -13,7 +13,6 @@ use tokio::{
 use crate::{
     cli::{DEFAULT_NAMESPACE, RunOptions},
     config::Config,
-    controllers::QUEUE,
     crds,
     http::{self, Probes},
     install,
@@ -37,7 +36,7 @@ pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
     let election = options.leader_elect.then(|| Election::new(&context, &identity, config.lease_times()));
     let work = async {
         start(&context, &options, &config).await?;
-        lead(&context, election.as_ref(), options.controllers.has(QUEUE)).await
+        lead(&context, election.as_ref(), options.controllers.converts()).await
     };
     tokio::select! {
         result = work => return result,
@@ -77,11 +76,12 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
         Some(url) => Endpoint::Url(url.clone()),
         None => Endpoint::Services { namespace: context.namespace.to_string() },
     };
-    let serves_queue = options.controllers.has(QUEUE);
+    // A controller has webhooks if it has kinds of its own.
+    let crds = crds::of(&options.controllers, &endpoint);
     let address = options.webhook_bind_address.unwrap_or_else(|| endpoint.bind_address());
-    let listener = serves_queue.then(|| http::listen(address, "webhooks")).transpose()?;
+    let listener = (!crds.is_empty()).then(|| http::listen(address, "webhooks")).transpose()?;
     if options.install {
-        install::prepare(context, if serves_queue { crds::all(&endpoint) } else { Vec::new() }).await?;
+        install::prepare(context, crds).await?;
     }
     let hooks = options.controllers.start(context, config);
     if options.install {
@@ -89,7 +89,12 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
     }
     match listener {
         Some(listener) => {
-            let settings = webhooks::Settings { endpoint, source: config.webhook.certificate, probe: options.install };
+            let settings = webhooks::Settings {
+                endpoint,
+                source: config.webhook.certificate,
+                converts: options.controllers.converts(),
+                probe: options.install,
+            };
             webhooks::start(context, listener, hooks, settings, pending);
         }
         None => drop(pending.send_replace(None)),
@@ -98,11 +103,11 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
 }
 
 /// Returns only when the lease is lost. The process then ends, since what it has assumed may no longer be so.
-async fn lead(context: &Context, election: Option<&Election>, serves_queue: bool) -> anyhow::Result<()> {
+async fn lead(context: &Context, election: Option<&Election>, converts: bool) -> anyhow::Result<()> {
     let act = async {
         context.lead().await;
         tracing::info!("the caches are current and the controllers are running");
-        while serves_queue && let Err(error) = crds::migrate_storage(context).await {
+        while converts && let Err(error) = crds::migrate_storage(context).await {
             tracing::warn!(%error, "cannot rewrite the objects that are stored in an old version; trying again");
             sleep(Duration::from_secs(10)).await;
         }

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
-use berth_runtime::{ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched};
+use berth_runtime::{
+    ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched, webhook::Webhook,
+};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
@@ -19,6 +21,7 @@ use super::{
     Endpoint, REGISTRATION, Settings,
     certificate::{self, Files, Identity, Step, TRUSTED},
     endpoint::path_of,
+    probe::Probe,
 };
 use crate::{config::CertificateSource, crds::Crd};
 
@@ -51,6 +54,7 @@ pub(super) struct Keeper {
     secret: (Key, Store<Secret>),
     registrations: Vec<(Key, Store<Registration>)>,
     crds: Vec<(Key, Store<Crd>)>,
+    probes: Vec<Probe>,
     changed: Arc<Notify>,
     serving: watch::Sender<Option<Identity>>,
     pending: watch::Sender<Option<String>>,
@@ -63,6 +67,7 @@ impl Keeper {
     pub(super) fn new(
         context: &Context,
         settings: Settings,
+        hooks: &[Webhook],
         serving: watch::Sender<Option<Identity>>,
         pending: watch::Sender<Option<String>>,
     ) -> Self {
@@ -78,10 +83,12 @@ impl Keeper {
         }
         let changed = Arc::default();
         let registrations = [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS];
+        let converted = CONVERTED.into_iter().filter(|_| settings.converts);
         Self {
             secret: follow(context, &changed, kinds::SECRET, Key::new(&context.namespace, SECRET)),
             registrations: registrations.map(|kind| follow(context, &changed, kind, Key::cluster(REGISTRATION))).into(),
-            crds: CONVERTED.map(|kind| follow(context, &changed, kinds::CRD, Key::cluster(&kind.crd_name()))).into(),
+            crds: converted.map(|kind| follow(context, &changed, kinds::CRD, Key::cluster(&kind.crd_name()))).collect(),
+            probes: Probe::of(hooks),
             writer: context.writer.unfenced(),
             context: context.clone(),
             trusted: None,
@@ -141,7 +148,10 @@ impl Keeper {
             self.trusted = Some((bundle.clone(), Timestamp::now()));
         }
         if self.settings.probe && self.pending.borrow().is_some() {
-            self.probe().await?;
+            ensure!(self.context.informers.loading().is_empty(), "the caches are loading");
+            for probe in &self.probes {
+                probe.send(&self.context).await?;
+            }
         }
         Ok(next)
     }
@@ -213,19 +223,5 @@ impl Keeper {
     async fn send<K: Watched>(&self, store: &Store<K>, change: Option<Change>) -> Result<(), ApiError> {
         let Some(change) = change else { return Ok(()) };
         self.writer.send(store, change, Priority::Urgent).await.map(drop)
-    }
-
-    /// Dry runs that only our webhooks answer in this way: one adds a finalizer, and the other gives a refusal.
-    async fn probe(&self) -> anyhow::Result<()> {
-        ensure!(self.context.informers.loading().is_empty(), "the caches are loading");
-        let kind = kinds::RESOURCE_FLAVOR;
-        let ask = async |spec| {
-            let flavor = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"generateName": "probe-"}, "spec": spec});
-            self.context.api.ask(&format!("{}?dryRun=All", kind.collection_path("")), &flavor).await
-        };
-        let is_mutated = !ask(json!({})).await?["metadata"]["finalizers"].is_null();
-        let is_refused = ask(json!({"nodeLabels": {"not a label": ""}})).await.is_err_and(|error| error.is_lasting());
-        ensure!(is_mutated && is_refused, "the API server does not call them yet");
-        Ok(())
     }
 }

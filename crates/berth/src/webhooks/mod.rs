@@ -3,6 +3,7 @@
 mod certificate;
 mod endpoint;
 mod keeper;
+mod probe;
 mod registration;
 mod server;
 
@@ -20,6 +21,8 @@ use crate::config::CertificateSource;
 pub(crate) struct Settings {
     pub(crate) endpoint: Endpoint,
     pub(crate) source: CertificateSource,
+    /// Whether the conversion between versions of the queue kinds is ours to serve.
+    pub(crate) converts: bool,
     /// Whether to be ready only once the API server is seen to call us. Behind a Service it would never do so first.
     pub(crate) probe: bool,
 }
@@ -33,6 +36,6 @@ pub(crate) fn start(
     pending: watch::Sender<Option<String>>,
 ) {
     let (serving, identity) = watch::channel(None);
-    context.tasks.spawn("certificate keeper", keeper::Keeper::new(context, settings, serving, pending).run());
+    context.tasks.spawn("certificate keeper", keeper::Keeper::new(context, settings, &hooks, serving, pending).run());
     context.tasks.spawn_draining("webhook server", server::serve(context.clone(), listener, hooks, identity));
 }

@@ -9,7 +9,7 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use berth_api::kueue::conversion::convert;
+use berth_api::{Findings, kueue::conversion::convert};
 use berth_runtime::{
     Context, Counters,
     webhook::{Answer, Review, Webhook},
@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{certificate::Identity, endpoint::CONVERSION_PATH};
+use super::{certificate::Identity, endpoint::CONVERSION_PATH, probe};
 
 /// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
 const MAX_ADMISSION: usize = 8 << 20;
@@ -112,7 +112,11 @@ async fn admission(context: &Context, hook: &Webhook, reviews: &Counters, body: 
     let (uid, object) = (review.uid.clone(), review.object.clone());
     // Answers depend on the caches. The API server gives up by itself if they take too long.
     context.informers.loaded().await;
-    let Answer { findings, edited } = hook.review(review).await;
+    let Answer { findings, edited } = if probe::is_probe(hook, &review) {
+        Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
+    } else {
+        hook.review(review).await
+    };
 
     let allowed = findings.errors.is_empty();
     reviews.inc(&[("path", &hook.path()), ("result", if allowed { "allowed" } else { "refused" })]);

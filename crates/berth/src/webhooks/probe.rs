@@ -1,0 +1,46 @@
+//! Dry runs that only our webhooks refuse in these words, which shows that the API server calls them.
+
+use anyhow::ensure;
+use berth_api::Kind;
+use berth_runtime::{
+    Context,
+    webhook::{Owner, Phase, Review, Webhook},
+};
+use serde_json::json;
+
+pub(super) const ANSWER: &str = "Berth answers its own probe";
+
+pub(super) struct Probe {
+    kind: Kind,
+    phase: Phase,
+}
+
+fn name(phase: Phase) -> String {
+    format!("berth-probe-{phase:?}").to_lowercase()
+}
+
+pub(super) fn is_probe(hook: &Webhook, review: &Review) -> bool {
+    review.dry_run && review.name == name(hook.phase)
+}
+
+impl Probe {
+    /// One for each of the two configurations, through a kind that both review.
+    pub(super) fn of(hooks: &[Webhook]) -> Vec<Self> {
+        let hook = hooks.iter().find(|hook| hook.owner == Owner::Berth && hook.phase == Phase::Mutate);
+        let both =
+            |hook: &Webhook| [Phase::Mutate, Phase::Validate].map(|phase| Self { kind: hook.kind.clone(), phase });
+        hook.into_iter().flat_map(both).collect()
+    }
+
+    pub(super) async fn send(&self, context: &Context) -> anyhow::Result<()> {
+        let Self { kind, phase } = self;
+        let is_namespaced = context.api.is_namespaced(&kind.api_version, &kind.name).await? == Some(true);
+        let url = format!("{}?dryRun=All", kind.collection_path(if is_namespaced { &context.namespace } else { "" }));
+        let object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name(*phase)}});
+        match context.api.ask(&url, &object).await {
+            Err(error) => ensure!(error.to_string().contains(ANSWER), error),
+            Ok(_) => anyhow::bail!("the API server does not call them yet"),
+        }
+        Ok(())
+    }
+}

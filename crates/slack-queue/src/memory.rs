@@ -1,0 +1,63 @@
+//! What must outlive a restart. It is kept in an annotation of the queue, so one write stores it and the limits.
+
+use std::collections::BTreeMap;
+
+use berth_api::{Meta, Quantity, ResourceList};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const ANNOTATION: &str = "berth.dev/slack";
+const VERSION: u32 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    version: u32,
+    /// By `flavor/resource`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) lowered: BTreeMap<String, Lowered>,
+    /// By sick node: what it had of the devices that it now reports fewer of.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) devices: BTreeMap<String, ResourceList>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lowered {
+    /// The administrator's own limit.
+    pub(crate) from: Option<Quantity>,
+    /// Any other value in the queue is the administrator's new limit.
+    pub(crate) to: Quantity,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { version: VERSION, lowered: BTreeMap::new(), devices: BTreeMap::new() }
+    }
+}
+
+impl Memory {
+    pub(crate) fn of(queue: &Meta) -> Result<Self, String> {
+        let memory = queue.annotation(ANNOTATION).map_or_else(|| Ok(Self::default()), berth_api::decode)?;
+        if memory.version == VERSION { Ok(memory) } else { Err(format!("version {} is not known", memory.version)) }
+    }
+
+    /// Nothing if there is nothing to remember.
+    pub(crate) fn annotation(&self) -> Option<String> {
+        serde_json::to_string(self).ok().filter(|_| *self != Self::default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_format_stays_as_it_is() {
+        let stored = include_str!("../fixtures/slack-v1.json").trim();
+        let read = |text: &str| {
+            Memory::of(&Meta { annotations: [(ANNOTATION.into(), text.into())].into(), ..Meta::default() })
+        };
+        let memory = read(stored).unwrap();
+        assert_eq!(memory.lowered["a100/nvidia.com/gpu"].from, "5".parse().ok());
+        assert_eq!(memory.annotation().unwrap(), stored);
+        assert_eq!(read(r#"{"version": 2}"#), Err("version 2 is not known".into()));
+    }
+}
