@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use berth_api::{Findings, GoDuration, LabelSelector, syntax};
+use berth_api::{Findings, GoDuration, Kind, LabelSelector, syntax};
 use berth_quota::ResourcePolicy;
 use serde::Deserialize;
 
-use crate::kinds;
+use crate::kinds::{self, Declaration};
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -25,11 +25,17 @@ pub struct Integrations {
     pub external_frameworks: Vec<String>,
     /// Labels that a Workload takes from its job.
     pub label_keys_to_copy: Vec<String>,
+    /// More kinds to queue, whatever `frameworks` lists.
+    pub(crate) declarations: Vec<Declaration>,
 }
 
 impl Integrations {
     pub(crate) fn enables(&self, framework: &str) -> bool {
         self.frameworks.as_ref().is_none_or(|listed| listed.iter().any(|name| name == framework))
+    }
+
+    pub(crate) fn declares(&self, kind: &Kind) -> bool {
+        self.declarations.iter().any(|declaration| declaration.kind().is(&kind.api_version, &kind.name))
     }
 
     /// Each external framework's kind and group.
@@ -53,6 +59,23 @@ impl Integrations {
         }
         for key in &self.label_keys_to_copy {
             findings.check(format_args!("{field}.labelKeysToCopy"), syntax::qualified_name(key));
+        }
+        for adapter in kinds::enabled(self) {
+            let kind = adapter.kind();
+            if self.external_kinds().any(|external| external == (&kind.name, kind.group())) {
+                let reason =
+                    format!("Berth queues {} itself; set frameworks to a list without it", kinds::framework(kind));
+                findings.refuse(format_args!("{field}.externalFrameworks"), reason);
+            }
+        }
+        let mut taken: Vec<_> = kinds::built_in().iter().map(|adapter| kinds::framework(adapter.kind())).collect();
+        for (i, declaration) in self.declarations.iter().enumerate() {
+            let (field, name) = (format!("{field}.declarations[{i}]"), kinds::framework(&declaration.kind()));
+            declaration.check(&field, findings);
+            if taken.contains(&name) {
+                findings.refuse(field, format_args!("{name} has an adapter or an earlier declaration"));
+            }
+            taken.push(name);
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct JobKind {
 pub(crate) fn start(this: &Arc<JobKind>) {
     let stores = &this.jobs.stores;
     let [by_workload, by_pod, by_namespace, by_workload_class, by_pod_class] = [(); 5].map(|()| this.clone());
-    Controller::new(&this.jobs.context, this.adapter.kind().name.to_lowercase(), Pace::workers(16))
+    Controller::new(&this.jobs.context, this.adapter.name(), Pace::workers(16))
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
         .related_when(
@@ -52,23 +52,26 @@ pub(crate) fn start(this: &Arc<JobKind>) {
 }
 
 impl JobKind {
+    pub(crate) async fn standing(&self, object: &JobObject) -> Result<Standing, ApiError> {
+        match self.adapter.exemption(object) {
+            Some(_) => Ok(Standing::Unmanaged),
+            None => self.jobs.scope.standing(&object.metadata).await,
+        }
+    }
+
     fn owner_of(&self, workload: &Workload) -> Option<Key> {
         let owner =
             workload.metadata.controller().filter(|owner| self.adapter.kind().is(&owner.api_version, &owner.kind))?;
         Some(Key::new(&workload.metadata.namespace, &owner.name))
     }
 
-    /// The Workload's job, that job's children, and any job that names it as prebuilt.
+    /// The Workload's job, that job's descendants, and any job that names it as prebuilt.
     fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
         let mut keys = self.objects.keys_by(&Index::Workload(workload.metadata.key()));
         keys.extend(self.owner_of(workload));
-        keys.extend(
-            workload
-                .metadata
-                .controller()
-                .into_iter()
-                .flat_map(|owner| self.objects.keys_by(&Index::Owner(owner.uid.clone()))),
-        );
+        if let Some(owner) = workload.metadata.controller() {
+            keys.extend(self.jobs.scope.descendants(&owner.uid, self.adapter.kind()));
+        }
         keys
     }
 
@@ -116,7 +119,7 @@ impl JobKind {
         }
 
         if let Some(object) = &object {
-            let standing = self.jobs.scope.standing(&object.metadata).await?;
+            let standing = self.standing(object).await?;
             let mut own = own.iter().map(Arc::as_ref);
             wakes.extend(match &standing {
                 Standing::Queued => self.drive(object, own.next()).await?,
@@ -138,11 +141,11 @@ impl JobKind {
         let value = to_value(object);
         let job = match self.adapter.read(&value) {
             Ok(job) => job,
-            Err(cause) => return self.hold_unreadable(object, &value, &cause).await,
+            Err(cause) => return self.hold_unreadable(object, &value, owned, &cause).await,
         };
         let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
         let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
-        let request = jobs.request(kind, meta, job.pod_sets());
+        let request = jobs.request(kind, meta, job.pod_sets(), &job.priority_class);
         if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             self.tell(object, &Event::warning("WorkloadNameConflict", note));
@@ -187,10 +190,20 @@ impl JobKind {
         self.edit(object, &value, |job| self.adapter.suspend(job), Some(event)).await
     }
 
-    /// A job whose size cannot be told must not run.
-    async fn hold_unreadable(&self, object: &JobObject, value: &Value, cause: &str) -> Outcome {
+    /// A job whose size cannot be told must not run, and gives its quota back.
+    async fn hold_unreadable(
+        &self,
+        object: &JobObject,
+        value: &Value,
+        owned: Option<&Workload>,
+        cause: &str,
+    ) -> Outcome {
         self.tell(object, &Event::warning("ErrWorkloadCompose", cause));
-        self.edit(object, value, |job| self.adapter.suspend(job), None).await
+        self.edit(object, value, |job| self.adapter.suspend(job), None).await?;
+        match owned {
+            Some(workload) => self.discard(workload).await,
+            None => Ok(None),
+        }
     }
 
     async fn retire(&self, key: &Key, workload: &Workload) -> Outcome {
@@ -233,7 +246,12 @@ impl JobKind {
                 self.tell(object, &Event::warning("FailedUpdate", error.to_string()));
             }
         };
-        self.jobs.context.writer.send(&self.objects, change, Priority::Urgent).await.inspect_err(refused)?;
+        let stored =
+            self.jobs.context.writer.send(&self.objects, change, Priority::Urgent).await.inspect_err(refused)?;
+        if stored.is_some_and(|stored| stored.metadata.version() == object.metadata.version()) {
+            let note = "The API server dropped the change; the kind's schema may lack a field that is declared for it";
+            return Ok(self.tell(object, &Event::warning("FailedUpdate", note)));
+        }
         Ok(done.and_then(|event| self.tell(object, &event)))
     }
 

@@ -35,8 +35,9 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
     let stores = Stores::watch(context);
     let adapters = kinds::enabled(&config.integrations);
     let watched = |adapter: &Arc<dyn Adapter>| context.watch(adapter.source());
+    let parents = adapters.iter().map(|adapter| (adapter.clone(), watched(adapter))).collect();
     let jobs = Arc::new(Jobs {
-        scope: Scope::new(context, &config, &stores, adapters.iter().map(watched).collect()),
+        scope: Scope::new(context, &config, &stores, parents),
         creation_latency: context.metrics.histograms(
             "kueue_workload_creation_latency_seconds",
             "Time from a job's creation to that of its Workload.",

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, LabelSelector, Meta,
+    Key, Kind, LabelSelector, Meta,
     kueue::names::{DEFAULT_LOCAL_QUEUE, label},
 };
 use berth_runtime::{Api, ApiError, Context, Index, Store, Watched};
 
-use crate::{Config, Stores, kinds::JobObject};
+use crate::{
+    Config, Stores,
+    kinds::{Adapter, JobObject},
+};
 
 const MAX_DEPTH: usize = 10;
+
+type Parent = (Arc<dyn Adapter>, Store<JobObject>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -32,14 +37,14 @@ pub(crate) struct Scope {
     selector: LabelSelector,
     manage_all: bool,
     stores: Stores,
-    /// One store for each kind of job that is switched on.
-    parents: Vec<Store<JobObject>>,
+    /// One for each kind of job that is switched on.
+    parents: Vec<Parent>,
     /// The kinds and groups whose own controllers make Workloads.
     external: Vec<(String, String)>,
 }
 
 impl Scope {
-    pub(crate) fn new(context: &Context, config: &Config, stores: &Stores, parents: Vec<Store<JobObject>>) -> Self {
+    pub(crate) fn new(context: &Context, config: &Config, stores: &Stores, parents: Vec<Parent>) -> Self {
         Self {
             api: context.api.clone(),
             own_namespace: context.namespace.clone(),
@@ -67,11 +72,11 @@ impl Scope {
                 let has_workload = !self.stores.workloads.keys_by(&Index::Controller(reference.kind, key)).is_empty();
                 return Ok(if has_workload || self.manage_all { covered } else { standing });
             }
-            if let Some(store) = self.parent_store(&reference.api_version, &reference.kind)
+            if let Some((adapter, store)) = self.parent_kind(&reference.api_version, &reference.kind)
                 && let Some(parent) =
                     self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid)
             {
-                if asks(&parent.metadata) {
+                if asks(&parent.metadata) && adapter.exemption(&parent).is_none() {
                     standing = covered;
                 }
                 owner = parent.metadata.controller().cloned();
@@ -80,11 +85,28 @@ impl Scope {
         Ok(if owner.is_some() { Standing::TooDeep } else { standing })
     }
 
+    /// The jobs of one kind that an object owns, directly or through other jobs.
+    pub(crate) fn descendants(&self, uid: &str, kind: &Kind) -> Vec<Key> {
+        let (mut found, mut owners) = (Vec::new(), vec![uid.to_owned()]);
+        for _ in 0..MAX_DEPTH {
+            for uid in std::mem::take(&mut owners) {
+                let index = Index::Owner(uid.clone());
+                for (_, store) in &self.parents {
+                    let mut children = store.by(&index);
+                    children.retain(|child| child.metadata.controller().is_some_and(|owner| owner.uid == uid));
+                    found.extend(children.iter().filter(|_| store.kind() == kind).map(|child| child.metadata.key()));
+                    owners.extend(children.iter().map(|child| child.metadata.uid.clone()));
+                }
+            }
+        }
+        found
+    }
+
     /// Whether a new object that names no queue should get the namespace's `default` one.
     /// The child of another job does not: it runs under its parent's queue, or under none.
     pub(crate) async fn takes_default_queue(&self, meta: &Meta) -> Result<bool, ApiError> {
         let is_child = meta.controller().is_some_and(|owner| {
-            self.parent_store(&owner.api_version, &owner.kind).is_some()
+            self.parent_kind(&owner.api_version, &owner.kind).is_some()
                 || self.is_external(&owner.api_version, &owner.kind)
         });
         Ok(!is_child
@@ -117,8 +139,8 @@ impl Scope {
         }
     }
 
-    fn parent_store(&self, api_version: &str, kind: &str) -> Option<&Store<JobObject>> {
-        self.parents.iter().find(|store| store.kind().is(api_version, kind))
+    fn parent_kind(&self, api_version: &str, kind: &str) -> Option<&Parent> {
+        self.parents.iter().find(|(adapter, _)| adapter.kind().is(api_version, kind))
     }
 
     fn is_external(&self, api_version: &str, kind: &str) -> bool {

@@ -20,6 +20,8 @@ use crate::{
     scope::Standing,
 };
 
+pub(crate) const UNMANAGED_NAMESPACE: &str = "Berth does not manage jobs in this namespace";
+
 pub(crate) fn for_kind(kind: &Arc<JobKind>) -> [Webhook; 2] {
     [
         Webhook::new(kind.adapter.kind().clone(), Owner::Other, Phase::Mutate, kind, mutate),
@@ -36,15 +38,19 @@ pub(crate) fn cannot_tell(error: impl Display) -> Answer {
 }
 
 async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
-    let (JobObject { mut metadata, .. }, _) = review.objects()?;
+    let (mut object, _): (JobObject, _) = review.objects()?;
+    if kind.adapter.exemption(&object).is_some() {
+        return Ok(Answer::default());
+    }
+    let metadata = &mut object.metadata;
     metadata.namespace.clone_from(&review.namespace);
     let (scope, mut job) = (&kind.jobs.scope, review.object.to_value());
-    if scope.takes_default_queue(&metadata).await.map_err(cannot_tell)? {
+    if scope.takes_default_queue(metadata).await.map_err(cannot_tell)? {
         metadata.labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
         template::set(&mut job, &["metadata", "labels", label::QUEUE_NAME], DEFAULT_LOCAL_QUEUE.into())
             .map_err(refusal)?;
     }
-    if matches!(scope.standing(&metadata).await.map_err(cannot_tell)?, Standing::Queued | Standing::TooDeep) {
+    if matches!(scope.standing(metadata).await.map_err(cannot_tell)?, Standing::Queued | Standing::TooDeep) {
         kind.adapter.suspend(&mut job).map_err(refusal)?;
     }
     Ok(Answer { edited: Some(job), ..Answer::default() })
@@ -60,10 +66,11 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
     let names_queue = |meta: &Meta| meta.labels.contains_key(label::QUEUE_NAME);
     let was_queued = old.as_ref().is_some_and(|old| names_queue(&old.metadata));
-    match jobs.scope.standing(meta).await.map_err(cannot_tell)? {
+    match kind.standing(&object).await.map_err(cannot_tell)? {
         Standing::Queued => {}
         Standing::Unmanaged if names_queue(meta) => {
-            findings.warn(queue_field(), "has no effect: Berth does not manage jobs in this namespace");
+            let why = kind.adapter.exemption(&object).unwrap_or(UNMANAGED_NAMESPACE);
+            findings.warn(queue_field(), format_args!("has no effect: {why}"));
             return Ok(findings.into());
         }
         Standing::Unmanaged if was_queued => {}
@@ -73,7 +80,9 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     let (value, old_value) = (to_value(&object), old.as_ref().map(to_value));
     let job = kind.adapter.read(&value);
     check_labels(meta, &mut findings);
-    kind.adapter.check(&value, old_value.as_ref(), &mut findings);
+    // A job that joins a queue meets the kind's rules as a new one does.
+    let joins = names_queue(meta) && !was_queued;
+    kind.adapter.check(&value, old_value.as_ref().filter(|_| !joins), &mut findings);
     if let Some(old) = &old {
         let runs =
             |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
@@ -90,13 +99,17 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     validation::unsupported_annotations(meta, &mut findings);
     match job {
         Err(cause) if cause.starts_with("metadata.") => findings.errors.push(cause),
+        Err(cause) if findings.errors.contains(&cause) => {}
         // The declaration may be what is wrong, and that is not the user's to mend.
         Err(cause) => findings.warnings.push(format!("{cause}, so the job stays suspended")),
         Ok(job) => {
             if job.roles.len() > MAX_POD_SETS {
                 findings.refuse("spec", format_args!("has {} pod sets; the most is {MAX_POD_SETS}", job.roles.len()));
             }
-            for role in &job.roles {
+            for (i, role) in job.roles.iter().enumerate() {
+                if job.roles[..i].iter().any(|earlier| earlier.pod_set.name == role.pod_set.name) {
+                    findings.refuse(&role.field, format_args!("another pod set is named {:?}", role.pod_set.name));
+                }
                 findings.check(&role.field, syntax::dns_label(&role.pod_set.name));
                 validation::pod_set(&role.field, &role.pod_set, &mut findings);
             }

@@ -10,8 +10,6 @@ use serde_json::Value;
 use super::Adapter;
 use crate::protocol::{Ending, Grant, Job, Role, State, template};
 
-pub(super) const FRAMEWORK: &str = "batch/job";
-
 /// Labels that the API server adds to a Job's template. They would tie a Workload to one Job's UID, and the Job's
 /// selector needs them back after a restore.
 const GENERATED_LABELS: [&str; 3] = ["batch.kubernetes.io/controller-uid", "controller-uid", "job-name"];
@@ -54,6 +52,7 @@ impl Adapter for BatchJob {
             active: number(&status["active"]) > 0 || number(&status["terminating"]) > 0,
             ready: started.saturating_add_unsigned(uncounted as u64) >= i64::from(count),
             ending: ending(status),
+            priority_class: String::new(),
         })
     }
 

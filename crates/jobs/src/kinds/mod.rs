@@ -1,6 +1,7 @@
 //! The kinds of job that have a suspend flag. An adapter says how to read and change one; it makes no decisions.
 
 mod batch;
+mod declared;
 
 use std::sync::Arc;
 
@@ -8,6 +9,8 @@ use berth_api::{Findings, Kind, Object, RawJson, kueue::PodSet};
 use berth_runtime::Source;
 use serde_json::{Value, json};
 
+pub(crate) use self::declared::Declaration;
+use self::declared::{Declared, SHIPPED};
 use crate::{
     Integrations,
     protocol::{Grant, Job},
@@ -24,10 +27,20 @@ pub(crate) fn to_value(object: &JobObject) -> Value {
 pub(crate) trait Adapter: Send + Sync {
     fn kind(&self) -> &Kind;
 
+    /// Labels the metrics of its loop.
+    fn name(&self) -> String {
+        self.kind().name.to_lowercase()
+    }
+
     fn source(&self) -> Source;
 
     /// An error names the field that is missing or wrong.
     fn read(&self, object: &Value) -> Result<Job, String>;
+
+    /// Why this job is not queued, whatever its labels say.
+    fn exemption(&self, _object: &JobObject) -> Option<&str> {
+        None
+    }
 
     /// Sets the suspend flag and nothing else.
     fn suspend(&self, object: &mut Value) -> Result<(), String>;
@@ -43,16 +56,11 @@ pub(crate) trait Adapter: Send + Sync {
     fn check(&self, _object: &Value, _old: Option<&Value>, _findings: &mut Findings) {}
 }
 
-/// Names in `integrations.frameworks` that Kueue knows and Berth does not.
-pub(crate) const KUEUE_ONLY: [&str; 17] = [
+/// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
+pub(crate) const KUEUE_ONLY: &[&str] = &[
     "pod",
     "deployment",
     "statefulset",
-    "jobset.x-k8s.io/jobset",
-    "ray.io/rayjob",
-    "ray.io/raycluster",
-    "kubeflow.org/pytorchjob",
-    "kubeflow.org/mpijob",
     "kubeflow.org/jaxjob",
     "kubeflow.org/paddlejob",
     "kubeflow.org/tfjob",
@@ -64,12 +72,29 @@ pub(crate) const KUEUE_ONLY: [&str; 17] = [
     "workload.codeflare.dev/appwrapper",
 ];
 
+/// A kind's name in `integrations.frameworks`.
+pub(crate) fn framework(kind: &Kind) -> String {
+    format!("{}/{}", kind.group(), kind.name.to_lowercase())
+}
+
+/// The adapters that are written as code, which no declaration can replace.
+pub(crate) fn built_in() -> Vec<Arc<dyn Adapter>> {
+    vec![Arc::new(batch::BatchJob)]
+}
+
+/// An administrator's declaration takes the place of the shipped one for its kind.
+fn all(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
+    let shipped = SHIPPED.iter().filter(|shipped| !integrations.declares(&shipped.kind()));
+    let declared = shipped.chain(&integrations.declarations).map(|each| Arc::new(Declared::new(each)) as _);
+    built_in().into_iter().chain(declared).collect()
+}
+
 /// Every name that `integrations.frameworks` may list.
-pub(crate) fn frameworks(_integrations: &Integrations) -> Vec<String> {
-    vec![batch::FRAMEWORK.to_owned()]
+pub(crate) fn frameworks(integrations: &Integrations) -> Vec<String> {
+    all(integrations).iter().map(|adapter| framework(adapter.kind())).collect()
 }
 
 pub(crate) fn enabled(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
-    let batch: Arc<dyn Adapter> = Arc::new(batch::BatchJob);
-    integrations.enables(batch::FRAMEWORK).then_some(batch).into_iter().collect()
+    let is_on = |kind: &Kind| integrations.enables(&framework(kind)) || integrations.declares(kind);
+    all(integrations).into_iter().filter(|adapter| is_on(adapter.kind())).collect()
 }

@@ -51,7 +51,7 @@ pub(crate) fn max_execution_time(job: &Meta) -> Result<Option<i32>, String> {
 }
 
 impl Jobs {
-    pub(crate) fn request(&self, kind: &Kind, job: &Meta, pod_sets: Vec<PodSet>) -> Request {
+    pub(crate) fn request(&self, kind: &Kind, job: &Meta, pod_sets: Vec<PodSet>, pod_class: &str) -> Request {
         let copied = self.config.integrations.label_keys_to_copy.iter().map(String::as_str);
         let mut labels = pick(&job.labels, copied);
         labels.insert(label::JOB_UID.to_owned(), job.uid.clone());
@@ -63,7 +63,7 @@ impl Jobs {
             controller: Some(true),
             block_owner_deletion: Some(true),
         };
-        let (priority, time_limit) = (priority(&self.stores, job, &pod_sets), max_execution_time(job));
+        let (priority, time_limit) = (priority(&self.stores, job, pod_class, &pod_sets), max_execution_time(job));
         let obstacle = priority.as_ref().err().or(time_limit.as_ref().err()).cloned();
         let (class, priority) = priority.unwrap_or_default().unzip();
         Request {
@@ -144,8 +144,13 @@ fn pick<'a>(from: &Labels, keys: impl IntoIterator<Item = &'a str>) -> Labels {
     keys.into_iter().filter_map(|key| Some((key.to_owned(), from.get(key)?.clone()))).collect()
 }
 
-/// From the job's label, else from the first pod set that names a PriorityClass, else from the global default.
-fn priority(stores: &Stores, job: &Meta, pod_sets: &[PodSet]) -> Result<Option<(PriorityClassRef, i32)>, String> {
+/// From the job's label, else from `pod_class` or the first pod set that names one, else from the global default.
+fn priority(
+    stores: &Stores,
+    job: &Meta,
+    pod_class: &str,
+    pod_sets: &[PodSet],
+) -> Result<Option<(PriorityClassRef, i32)>, String> {
     if let Some(name) = job.label(label::PRIORITY_CLASS) {
         let class = stores
             .workload_classes
@@ -154,7 +159,8 @@ fn priority(stores: &Stores, job: &Meta, pod_sets: &[PodSet]) -> Result<Option<(
         return Ok(Some((PriorityClassRef::new(&kinds::WORKLOAD_PRIORITY_CLASS, name), class.value)));
     }
     let templates = pod_sets.iter().filter_map(|pod_set| pod_set.template.read::<PodTemplate>().ok());
-    let class = match templates.map(|template| template.spec.priority_class_name).find(|name| !name.is_empty()) {
+    let named = templates.map(|template| template.spec.priority_class_name);
+    let class = match [pod_class.to_owned()].into_iter().chain(named).find(|name| !name.is_empty()) {
         Some(name) => {
             Some(stores.pod_classes.named(&name).ok_or_else(|| format!("PriorityClass {name:?} does not exist"))?)
         }

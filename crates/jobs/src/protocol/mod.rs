@@ -27,6 +27,8 @@ pub(crate) struct Job {
     pub(crate) active: bool,
     pub(crate) ready: bool,
     pub(crate) ending: Option<Ending>,
+    /// A PriorityClass that goes before those of its templates; usually empty.
+    pub(crate) priority_class: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

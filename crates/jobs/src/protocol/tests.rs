@@ -37,7 +37,14 @@ impl Scene {
             ..Workload::default()
         };
         let roles = vec![Role { field: String::new(), pod_set, needed: 3 }];
-        let job = Job { roles, state: State::Suspended, active: false, ready: false, ending: None };
+        let job = Job {
+            roles,
+            state: State::Suspended,
+            active: false,
+            ready: false,
+            ending: None,
+            priority_class: String::new(),
+        };
         Self { job, workload: Some(workload), pods: LivePods::None, obstacle: None, prebuilt: false, flavor_zone: "a" }
     }
 

@@ -1,0 +1,32 @@
+formatVersion: 1
+apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
+plural: jobsets
+suspend: spec.suspend
+podSets:
+  - each: spec.replicatedJobs
+    nameFrom: item.name
+    template: item.template.spec.template
+    count:
+      product:
+        - firstOf: [item.replicas, 1]
+        - &podsPerJob
+          min:
+            - firstOf: [item.template.spec.parallelism, 1]
+            - firstOf: [item.template.spec.completions, item.template.spec.parallelism, 1]
+    finished:
+      product:
+        - status.replicatedJobsStatus[name=$name].succeeded
+        - *podsPerJob
+# A restart runs the Jobs that had succeeded again.
+reruns: {isSet: spec.failurePolicy}
+active:
+  isSet: status.replicatedJobsStatus[*].active
+ready:
+  atLeast:
+    - sum:
+        - status.replicatedJobsStatus[*].ready
+        - status.replicatedJobsStatus[*].succeeded
+    - spec.replicatedJobs[*].replicas
+succeeded: {condition: Completed}
+failed: {condition: Failed}

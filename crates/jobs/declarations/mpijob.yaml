@@ -1,0 +1,15 @@
+formatVersion: 1
+apiVersion: kubeflow.org/v2beta1
+kind: MPIJob
+plural: mpijobs
+suspend: spec.runPolicy.suspend
+podSets:
+  - each: spec.mpiReplicaSpecs
+    template: item.template
+    count: {firstOf: [item.replicas, 1]}
+priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+active:
+  isSet: status.replicaStatuses[*].active
+ready: {condition: Running}
+succeeded: {condition: Succeeded}
+failed: {condition: Failed}

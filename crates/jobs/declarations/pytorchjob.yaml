@@ -1,0 +1,15 @@
+formatVersion: 1
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+plural: pytorchjobs
+suspend: spec.runPolicy.suspend
+podSets:
+  - each: spec.pytorchReplicaSpecs
+    template: item.template
+    count: {firstOf: [item.replicas, 1]}
+priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+active:
+  isSet: status.replicaStatuses[*].active
+ready: {condition: Running}
+succeeded: {condition: Succeeded}
+failed: {condition: Failed}

@@ -1,0 +1,56 @@
+formatVersion: 1
+apiVersion: ray.io/v1
+kind: RayJob
+plural: rayjobs
+suspend: spec.suspend
+podSets:
+  - name: head
+    template: spec.rayClusterSpec.headGroupSpec.template
+    count: 1
+    addedContainers:
+      - when: {equals: {path: spec.submissionMode, anyOf: [SidecarMode]}}
+        container: &submitter
+          name: ray-job-submitter
+          resources:
+            requests: {cpu: 500m, memory: 200Mi}
+            limits: {cpu: "1", memory: 1Gi}
+  - when: {isSet: spec.rayClusterSpec.workerGroupSpecs}
+    each: spec.rayClusterSpec.workerGroupSpecs
+    nameFrom: item.groupName
+    template: item.template
+    count:
+      product:
+        - max: [{firstOf: [item.replicas, 1]}, {firstOf: [item.minReplicas, 0]}]
+        - max: [{firstOf: [item.numOfHosts, 1]}, 1]
+  - when: {equals: {path: spec.submissionMode, anyOf: [K8sJobMode]}}
+    name: submitter
+    template: spec.submitterPodTemplate
+    count: 1
+    defaultTemplate:
+      imageFrom: spec.rayClusterSpec.headGroupSpec.template.spec.containers[0].image
+      spec:
+        restartPolicy: Never
+        containers: [*submitter]
+active:
+  all:
+    - isSet: status.jobDeploymentStatus
+    - not: {equals: {path: status.jobDeploymentStatus, anyOf: [Suspended]}}
+ready: {equals: {path: status.rayClusterStatus.state, anyOf: [ready]}}
+succeeded:
+  all:
+    - equals: {path: status.jobDeploymentStatus, anyOf: [Complete, Failed]}
+    - equals: {path: status.jobStatus, anyOf: [SUCCEEDED]}
+failed: {equals: {path: status.jobDeploymentStatus, anyOf: [Complete, Failed, ValidationFailed]}}
+message: status.message
+exempt:
+  - when: {all: [{isSet: spec.clusterSelector}, {not: {isSet: spec.rayClusterSpec}}]}
+    message: it runs on an existing RayCluster, which is queued by itself
+refuse:
+  - when: {all: [{isSet: spec.clusterSelector}, {isSet: spec.rayClusterSpec}]}
+    message: "spec.clusterSelector: cannot go with rayClusterSpec, since the cluster that is charged for would not be used"
+  - when: {not: {isSet: spec.rayClusterSpec}}
+    message: "spec.rayClusterSpec: is needed unless clusterSelector is set"
+  - when: {not: {isSet: spec.shutdownAfterJobFinishes}}
+    message: "spec.shutdownAfterJobFinishes: must be true, or the cluster would keep its quota after the job"
+  - when: {isSet: spec.rayClusterSpec.enableInTreeAutoscaling}
+    message: "spec.rayClusterSpec.enableInTreeAutoscaling: must be off, or the cluster could outgrow its quota"

@@ -1,0 +1,172 @@
+//! The declaration as an administrator writes it. This is a stored format: `fixtures/` pins each version.
+
+use berth_api::{Findings, Kind, RawJson, pod::PodTemplate, syntax};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    expression::{Number, Test, check_path},
+    path::Path,
+};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Where a kind of job keeps what the queue needs to know.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Declaration {
+    format_version: u32,
+    api_version: String,
+    kind: String,
+    plural: String,
+    pub(super) suspend: Path,
+    pub(super) pod_sets: Vec<PodSets>,
+    /// The name of a PriorityClass, which goes before those of the templates.
+    pub(super) priority_class: Option<Path>,
+    pub(super) active: Option<Test>,
+    pub(super) ready: Test,
+    pub(super) succeeded: Option<Test>,
+    pub(super) failed: Option<Test>,
+    /// Why it ended, where no condition says so.
+    pub(super) message: Option<Path>,
+    /// Finished pods may run again, so their quota is kept.
+    pub(super) reruns: Option<Test>,
+    /// Jobs that are left alone.
+    #[serde(default)]
+    pub(super) exempt: Vec<Rule>,
+    /// Jobs whose use of quota could not be known or bounded.
+    #[serde(default)]
+    pub(super) refuse: Vec<Rule>,
+}
+
+/// One pod set, or one for each entry of a list or map.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct PodSets {
+    pub(super) when: Option<Test>,
+    pub(super) each: Option<Path>,
+    pub(super) name: Option<String>,
+    pub(super) name_from: Option<Path>,
+    pub(super) template: Path,
+    pub(super) count: Number,
+    /// How many of the pods have finished for good.
+    pub(super) finished: Option<Number>,
+    pub(super) default_template: Option<DefaultTemplate>,
+    #[serde(default)]
+    pub(super) added_containers: Vec<AddedContainer>,
+}
+
+/// What the kind's controller runs if the job has no template. It is written into the job at the start.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct DefaultTemplate {
+    pub(super) spec: Value,
+    /// The image of its first container.
+    pub(super) image_from: Option<Path>,
+}
+
+/// A container that the kind's controller adds to each pod. It is charged for, and never written.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AddedContainer {
+    pub(super) when: Option<Test>,
+    pub(super) container: Value,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rule {
+    pub(super) when: Test,
+    /// Said to the user.
+    pub(super) message: String,
+}
+
+impl Declaration {
+    pub(crate) fn kind(&self) -> Kind {
+        let [api_version, name, plural] = [&self.api_version, &self.kind, &self.plural].map(|text| text.clone().into());
+        Kind { api_version, name, plural }
+    }
+
+    pub(crate) fn check(&self, field: &str, findings: &mut Findings) {
+        let at = |key: &str| format!("{field}.{key}");
+        if self.format_version != FORMAT_VERSION {
+            findings.refuse(at("formatVersion"), format_args!("this release reads only {FORMAT_VERSION}"));
+        }
+        match self.api_version.split_once('/').filter(|(group, _)| group.contains('.')) {
+            Some((group, version)) => {
+                findings.check(at("apiVersion"), syntax::dns_subdomain(group).and(syntax::dns_label(version)));
+            }
+            None => findings.refuse(at("apiVersion"), "must be a custom resource's, such as example.com/v1"),
+        }
+        if syntax::dns_label(&self.kind.to_lowercase()).is_err() || !self.kind.starts_with(char::is_uppercase) {
+            findings.refuse(at("kind"), "must be the name of a kind, such as TrainingRun");
+        }
+        findings.check(at("plural"), syntax::dns_label(&self.plural));
+        findings.check(at("suspend"), check_writable(&self.suspend, false));
+        for (key, path) in [("priorityClass", &self.priority_class), ("message", &self.message)] {
+            findings.check(at(key), path.iter().try_for_each(|path| check_path(path, false)));
+        }
+        findings.check(at("ready"), self.ready.check(false));
+        let signals = [
+            ("active", &self.active),
+            ("succeeded", &self.succeeded),
+            ("failed", &self.failed),
+            ("reruns", &self.reruns),
+        ];
+        for (key, test) in signals {
+            findings.check(at(key), test.iter().try_for_each(|test| test.check(false)));
+        }
+        for (key, rules) in [("exempt", &self.exempt), ("refuse", &self.refuse)] {
+            for (i, rule) in rules.iter().enumerate() {
+                findings.check(format_args!("{field}.{key}[{i}].when"), rule.when.check(false));
+            }
+        }
+        if self.pod_sets.is_empty() {
+            findings.refuse(at("podSets"), "needs at least one entry");
+        }
+        for (i, pod_sets) in self.pod_sets.iter().enumerate() {
+            pod_sets.check(&format!("{field}.podSets[{i}]"), findings);
+        }
+    }
+}
+
+impl PodSets {
+    fn check(&self, field: &str, findings: &mut Findings) {
+        let (at, has_item) = (|key: &str| format!("{field}.{key}"), self.each.is_some());
+        match (&self.name, &self.name_from) {
+            (Some(name), None) if !has_item => findings.check(at("name"), syntax::dns_label(name)),
+            (Some(_), _) => findings.refuse(at("name"), "cannot go with `each` or `nameFrom`"),
+            (None, Some(path)) => findings.check(at("nameFrom"), check_path(path, has_item)),
+            (None, None) if has_item => {}
+            (None, None) => findings.refuse(field, "needs `name`, `nameFrom` or `each`"),
+        }
+        findings.check(at("when"), self.when.iter().try_for_each(|test| test.check(false)));
+        findings.check(at("each"), self.each.iter().try_for_each(|path| check_writable(path, false)));
+        findings.check(at("template"), check_writable(&self.template, has_item));
+        if has_item && !self.template.uses_item() {
+            findings.refuse(at("template"), "must start with `item`, since each pod set needs a template of its own");
+        }
+        findings.check(at("count"), self.count.check(has_item));
+        findings.check(at("finished"), self.finished.iter().try_for_each(|number| number.check(has_item)));
+        if let Some(DefaultTemplate { spec, image_from }) = &self.default_template {
+            let image = image_from.iter().try_for_each(|path| check_path(path, has_item));
+            findings.check(at("defaultTemplate"), check_pod_spec(spec).and(image));
+        }
+        for (i, added) in self.added_containers.iter().enumerate() {
+            let when = added.when.iter().try_for_each(|test| test.check(has_item));
+            let container = check_pod_spec(&json!({"containers": [added.container]}));
+            findings.check(format_args!("{field}.addedContainers[{i}]"), when.and(container));
+        }
+    }
+}
+
+fn check_writable(path: &Path, has_item: bool) -> Result<(), String> {
+    check_path(path, has_item)?;
+    let is_in_spec = path.starts_with("spec") || path.uses_item();
+    if is_in_spec && path.is_single() { Ok(()) } else { Err(format!("{path} must lead to one place in the spec")) }
+}
+
+fn check_pod_spec(spec: &Value) -> Result<(), String> {
+    RawJson::from(&json!({"spec": spec})).read::<PodTemplate>()?;
+    if spec["containers"][0].is_object() { Ok(()) } else { Err("needs a container".into()) }
+}
