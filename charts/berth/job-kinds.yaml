@@ -4,4 +4,15 @@
 #   builtIn     Kubernetes itself serves it. For any other kind the manager watches CRDs, to see it appear
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
 #   mutate      the operations that are mutated, if not just CREATE
-- {framework: batch/job, apiVersion: batch/v1, kind: Job, plural: jobs, builtIn: true}
+- framework: batch/job
+  apiVersion: batch/v1
+  kind: Job
+  plural: jobs
+  builtIn: true
+  # Stopping a Job clears its start time.
+  rights: {"": [get, list, watch, patch, delete], status: [patch], finalizers: [update]}
+- {framework: jobset.x-k8s.io/jobset, apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, plural: jobsets}
+- {framework: ray.io/rayjob, apiVersion: ray.io/v1, kind: RayJob, plural: rayjobs}
+- {framework: ray.io/raycluster, apiVersion: ray.io/v1, kind: RayCluster, plural: rayclusters}
+- {framework: kubeflow.org/pytorchjob, apiVersion: kubeflow.org/v1, kind: PyTorchJob, plural: pytorchjobs}
+- {framework: kubeflow.org/mpijob, apiVersion: kubeflow.org/v2beta1, kind: MPIJob, plural: mpijobs}

@@ -16,7 +16,7 @@
 {{- define "berth.controller.queue" -}}
 {{- $jobs := include "berth.jobKinds" . | fromYaml }}
 {{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
-{{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "status" (list "patch") "finalizers" (list "update") }}
+{{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "finalizers" (list "update") }}
 {{- $watchesCrds := false }}
 crds: [kueue.x-k8s.io]
 
