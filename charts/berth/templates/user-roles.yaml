@@ -6,6 +6,9 @@ kind: ClusterRole
 metadata:
   name: berth-{{ . }}
   labels: {{- include "berth.labels" $ | nindent 4 }}
+  annotations:
+    # Deleted along with its parts, it can be made anew by the controller that fills it, and the uninstall then hangs.
+    helm.sh/resource-policy: keep
 aggregationRule:
   clusterRoleSelectors:
   - matchLabels: {berth.dev/aggregate-to-{{ . }}: "true"}
