@@ -2,6 +2,10 @@
 controllers:
   queue:
     enabled: true
+  node-health:
+    enabled: true
+  slack-queue:
+    enabled: true
 
 # The manager's configuration file. The pods restart when it changes.
 config: {}

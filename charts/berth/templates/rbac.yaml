@@ -38,6 +38,7 @@ subjects:
 {{- $_ := set $roles "webhooks" (include "berth.webhookRights" . | fromYaml) }}
 {{- end }}
 {{- range $name, $needs := $roles }}
+{{- if $needs.rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -54,6 +55,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-{{ $name }}}
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
 
 {{- define "berth.webhookRights" }}
