@@ -11,7 +11,7 @@ use berth_api::{
     },
 };
 use berth_jobs::write_status;
-use berth_quota::{CLAIM_LIFE, Preemption, Verdict};
+use berth_quota::{Preemption, Verdict};
 use berth_runtime::{ApiError, Controller, Event, Outcome, Pace, Priority, WorkQueue};
 use jiff::Timestamp;
 
@@ -27,10 +27,13 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
 async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(seen) = this.stores.workloads.get(&key) else { return Ok(None) };
     let verdict = this.scheduler.lock().verdict(&seen.metadata);
-    let (workload, now) = (Workload::clone(&seen), Timestamp::now());
+    let (mut workload, now) = (Workload::clone(&seen), Timestamp::now());
     match verdict {
         Some(Verdict::Admit(admission)) => this.admit(workload, admission, now).await?,
-        Some(Verdict::Claim { since }) => this.claim(workload, since, now).await?,
+        Some(Verdict::Claim(claim)) => {
+            workload.record_claim(claim, now);
+            this.write(&workload).await?;
+        }
         Some(Verdict::Evict(preemption)) => this.preempt(workload, &preemption, now).await?,
         Some(Verdict::Wait(_)) | None => {}
     }
@@ -59,14 +62,6 @@ impl Queueing {
             _ => {}
         }
         written
-    }
-
-    async fn claim(&self, mut workload: Workload, since: Timestamp, now: Timestamp) -> Result<(), ApiError> {
-        let message = format!("The quota that its preemption frees is kept for it, for up to {CLAIM_LIFE:#}");
-        workload.status.conditions.remove(condition::QUOTA_CLAIMED);
-        workload.set_condition(condition::QUOTA_CLAIMED, true, "Preempting", &message, since);
-        workload.wait(reason::PENDING, "It waits for the Workloads that it preempted to stop", now);
-        self.write(&workload).await
     }
 
     async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Result<(), ApiError> {

@@ -58,6 +58,11 @@ pub enum Misfit {
         resource: String,
         request: Quantity,
     },
+    /// Only for an opportunistic Workload.
+    Awaited {
+        flavor: String,
+        resource: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -137,6 +142,9 @@ impl fmt::Display for Misfit {
             }
             Self::InUse { flavor, resource, request } => {
                 write!(f, "it needs {request} {resource}, and flavor {flavor} has insufficient unused quota")
+            }
+            Self::Awaited { flavor, resource } => {
+                write!(f, "an ordinary Workload waits for the unused {resource} of flavor {flavor}")
             }
         }
     }

@@ -9,7 +9,7 @@ use berth_api::{
     pod::{PodSpec, PodTemplate},
 };
 
-use crate::{PodDefaults, ResourcePolicy, placement::Placement};
+use crate::{PodDefaults, ResourcePolicy, placement::Placement, plan::OFTEN};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
@@ -18,6 +18,9 @@ pub(crate) struct Demand {
     pub(crate) pod_sets: Vec<PodSetDemand>,
     pub(crate) obstacle: Option<Obstacle>,
     pub(crate) may_preempt: bool,
+    pub(crate) opportunist_of: Option<Key>,
+    /// Counted no further than matters, so that classes stay few.
+    pub(crate) times_preempted: i32,
     /// Flavors on which its pods did not start in time.
     pub(crate) timed_out_on: Vec<String>,
 }
@@ -79,12 +82,16 @@ impl Demand {
         let is_open =
             |name| status.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open);
         let timed_out_on = workload.metadata.annotation(annotation::TIMED_OUT_FLAVORS).into_iter();
+        let opportunist_of = workload.opportunist_of();
         Some(Self {
             local_queue: workload.local_queue(),
             priority: workload.priority(),
             pod_sets,
             obstacle: if held_back { Some(Obstacle::NotRequeued) } else { invalid.map(Obstacle::Invalid) },
-            may_preempt: workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
+            may_preempt: opportunist_of.is_none()
+                && workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
+            opportunist_of,
+            times_preempted: workload.times_preempted().min(OFTEN),
             timed_out_on: timed_out_on.flat_map(|list| list.split(',')).map(str::to_owned).collect(),
         })
     }

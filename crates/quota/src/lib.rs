@@ -18,5 +18,5 @@ pub use cause::{Cause, Inactive, Misfit};
 pub use policy::{Policy, Strategy, UsageSharing};
 pub use requests::{PodDefaults, ResourcePolicy};
 pub use scheduler::{
-    CLAIM_LIFE, CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Scheduler, Verdict,
+    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Scheduler, Verdict,
 };

@@ -11,6 +11,9 @@ pub mod label {
     pub const LOCAL_QUEUE_NAME: &str = "kueue.x-k8s.io/local-queue-name";
     pub const CLUSTER_QUEUE_NAME: &str = "kueue.x-k8s.io/cluster-queue-name";
     pub const MANAGED: &str = "kueue.x-k8s.io/managed";
+
+    /// On a Workload that runs only on idle quota. Those of one namespace with one value count as one job.
+    pub const OPPORTUNISTIC: &str = "berth.dev/opportunistic";
 }
 
 pub mod annotation {

@@ -45,7 +45,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
         match scheduler.verdict(&workload.metadata) {
             Some(Verdict::Wait(cause)) => Some((cause, scheduler.requests(&key))),
             // A write now would only make that more urgent one fail, and that one wakes us again.
-            Some(Verdict::Admit(_) | Verdict::Claim { .. }) => return Ok(None),
+            Some(Verdict::Admit(_) | Verdict::Claim(_)) => return Ok(None),
             Some(Verdict::Evict(_)) | None => None,
         }
     };

@@ -6,7 +6,7 @@ use berth_api::{
 };
 use jiff::Timestamp;
 
-use super::{Slots, Usage};
+use super::{Slots, Usage, View};
 
 /// A Workload that holds quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,10 +19,15 @@ pub(crate) struct Holder {
     pub(crate) queued_at: Timestamp,
     pub(crate) reserved_at: Timestamp,
     pub(crate) usage: Usage,
+    pub(crate) opportunist_of: Option<Key>,
     pub(crate) admitted: bool,
+    /// Always true of an opportunist, which is no gang and holds up no one.
     pub(crate) pods_ready: bool,
     /// It has been evicted or deleted, and holds its quota only until its pods stop.
     pub(crate) leaving: bool,
+    /// It has been leaving for so long that no one should count on it.
+    pub(crate) overstaying: bool,
+    pub(crate) times_preempted: i32,
     /// Its admission has been decided but not yet seen on the API server.
     pub(crate) assumed: bool,
 }
@@ -41,7 +46,7 @@ impl Holder {
                 usage.add(slots.slot(flavor, resource), amount);
             }
         }
-        let conditions = &workload.status.conditions;
+        let (conditions, opportunist_of) = (&workload.status.conditions, workload.opportunist_of());
         Some(Self {
             key: workload.metadata.key(),
             queue: admission.cluster_queue.as_str().into(),
@@ -51,10 +56,22 @@ impl Holder {
             reserved_at: conditions.get(condition::QUOTA_RESERVED)?.since(),
             usage,
             admitted: workload.is_admitted(),
-            pods_ready: conditions.is_true(condition::PODS_READY),
+            pods_ready: conditions.is_true(condition::PODS_READY) || opportunist_of.is_some(),
+            opportunist_of,
             leaving: workload.eviction().is_some() || workload.metadata.is_deleting(),
+            overstaying: false,
+            times_preempted: workload.times_preempted(),
             assumed: false,
         })
+    }
+
+    pub(super) fn counts_in(&self, view: View) -> bool {
+        match view {
+            _ if self.overstaying => true,
+            View::Held => true,
+            View::Settled => !self.leaving && self.opportunist_of.is_none(),
+            View::Filled => !self.leaving,
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 mod holder;
 mod queues;
 mod share;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod usage;
 
@@ -38,6 +40,8 @@ pub(crate) struct Ledger {
     /// By ClusterQueue name. An account is kept while its queue is missing, so the order of arrival does not matter.
     accounts: HashMap<Arc<str>, Account>,
     local_tallies: HashMap<Key, Tally>,
+    /// By job, less those that are leaving.
+    opportunistic: HashMap<Key, Usage>,
     unready: i32,
 }
 
@@ -45,7 +49,7 @@ pub(crate) struct Ledger {
 struct Account {
     holders: HashMap<Key, Arc<Holder>>,
     tally: Tally,
-    settled: Usage,
+    views: [Usage; View::ALL.len()],
 }
 
 impl Ledger {
@@ -82,13 +86,17 @@ impl Ledger {
 
     /// Promises quota to a preemptor if `sign` is 1, and withdraws the promise if it is -1.
     pub(crate) fn promise(&mut self, queue: &Arc<str>, usage: &Usage, sign: i32) {
-        let account = self.accounts.entry(queue.clone()).or_default();
-        account.settled.add_all(usage, sign.into());
-        if account.holders.is_empty() && account.settled.is_empty() {
-            self.accounts.remove(queue);
+        self.book(queue, usage, &[View::Settled, View::Filled], sign);
+    }
+
+    fn book(&mut self, name: &Arc<str>, usage: &Usage, views: &[View], sign: i32) {
+        let account = self.accounts.entry(name.clone()).or_default();
+        for &view in views {
+            account.views[view as usize].add_all(usage, sign.into());
+            self.queues.get(name).into_iter().for_each(|queue| self.tree.charge(queue.node, usage, view, sign.into()));
         }
-        if let Some(queue) = self.queues.get(queue) {
-            self.tree.charge(queue.node, usage, View::Settled, sign.into());
+        if account.holders.is_empty() && account.views.iter().all(Usage::is_empty) {
+            self.accounts.remove(name);
         }
     }
 
@@ -100,12 +108,16 @@ impl Ledger {
         } else {
             account.holders.remove(&holder.key);
         }
-        if let Some(queue) = self.queues.get(&holder.queue) {
-            self.tree.charge(queue.node, &holder.usage, View::Held, sign.into());
-        }
-        let nothing = Usage::default();
-        self.promise(&holder.queue, if holder.leaving { &nothing } else { &holder.usage }, sign);
+        let views: Vec<_> = View::ALL.into_iter().filter(|&view| holder.counts_in(view)).collect();
+        self.book(&holder.queue, &holder.usage, &views, sign);
 
+        if let Some(job) = holder.opportunist_of.as_ref().filter(|_| !holder.leaving) {
+            let usage = self.opportunistic.entry(job.clone()).or_default();
+            usage.add_all(&holder.usage, sign.into());
+            if usage.is_empty() {
+                self.opportunistic.remove(job);
+            }
+        }
         let local = self.local_tallies.entry(holder.local_queue.clone()).or_default();
         local.count(holder, sign);
         if local.reserving == 0 {
@@ -129,6 +141,10 @@ impl Ledger {
 
     pub(crate) fn local_tally(&self, local_queue: &Key) -> Tally {
         self.local_tallies.get(local_queue).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn opportunistic_usage(&self, job: &Key) -> Usage {
+        self.opportunistic.get(job).cloned().unwrap_or_default()
     }
 
     pub(crate) fn all_pods_ready(&self) -> bool {

@@ -131,8 +131,7 @@ impl Ledger {
         tree.pool();
         for (queue, account) in self.queues.values().filter_map(|queue| Some((queue, self.accounts.get(&queue.name)?)))
         {
-            tree.charge(queue.node, &account.tally.reserved, View::Held, 1);
-            tree.charge(queue.node, &account.settled, View::Settled, 1);
+            View::ALL.into_iter().zip(&account.views).for_each(|(view, usage)| tree.charge(queue.node, usage, view, 1));
         }
         self.tree = tree;
     }

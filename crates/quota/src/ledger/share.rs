@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use berth_api::Amount;
 
-use super::{NodeId, Tree, View};
+use super::{NodeId, Tree, Usage, View};
 
 /// Thousandths of the lendable quota that a node borrows, for the resource where that is highest, over its weight.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +47,13 @@ impl PartialEq for Share {
 impl Eq for Share {}
 
 impl Tree {
+    /// Millionths of the quota of a node's tree, for the slot where that is highest.
+    pub(crate) fn portion(&self, id: NodeId, usage: &Usage) -> Amount {
+        let of_slot =
+            |(slot, amount): (_, Amount)| amount.saturating_mul(1_000_000) / self.capacity(self.root(id), slot).max(1);
+        usage.iter().map(of_slot).max().unwrap_or(0)
+    }
+
     #[expect(clippy::cast_precision_loss, reason = "shares only order Workloads; what fits is decided in integers")]
     pub(crate) fn share(&self, id: NodeId, view: View) -> Share {
         let node = self.node(id);

@@ -11,14 +11,20 @@ use super::{Slot, Slots, Usage};
 
 pub(crate) type NodeId = usize;
 
-/// Usage is counted twice over. An admission must fit in both, so it can take neither what a victim still holds
-/// nor what is promised to a preemptor.
+/// Usage is counted three times over. An admission must fit in what is held and in one other, so it can take neither
+/// what a victim still holds nor what is promised to a preemptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum View {
     /// What is held at this moment.
     Held,
-    /// What will be held once evicted Workloads have left and preemptors have come.
+    /// What ordinary Workloads will hold once the evicted have left and preemptors have come.
     Settled,
+    /// That, and what opportunistic Workloads hold.
+    Filled,
+}
+
+impl View {
+    pub(super) const ALL: [Self; 3] = [Self::Held, Self::Settled, Self::Filled];
 }
 
 #[derive(Default)]
@@ -47,7 +53,7 @@ pub(crate) struct Quota {
     /// The nominal quota and all that the children pool.
     pub(crate) subtree: Amount,
     /// In cells, so that a snapshot can try things out while the ledger is being read.
-    used: [Cell<Amount>; 2],
+    used: [Cell<Amount>; View::ALL.len()],
 }
 
 impl Quota {
@@ -167,7 +173,7 @@ impl Tree {
     }
 
     /// What the node could take now. Negative if quota was lowered below what is in use.
-    fn free(&self, id: NodeId, slot: Slot, view: View) -> Amount {
+    pub(crate) fn free(&self, id: NodeId, slot: Slot, view: View) -> Amount {
         let quota = self.quota(id, slot);
         let Some(parent) = self.nodes[id].parent else { return quota.subtree - quota.used(view) };
         let allowed = quota.borrowing_limit.map(|limit| quota.subtree - quota.kept() + limit - quota.excess(view));
@@ -237,13 +243,18 @@ impl Tree {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot { tree: self, undo: Vec::new() }
+        self.snapshot_of(View::Settled)
+    }
+
+    pub(crate) fn snapshot_of(&self, view: View) -> Snapshot<'_> {
+        Snapshot { tree: self, view, undo: Vec::new() }
     }
 }
 
-/// Changes to the settled view that last until it is dropped. Nothing is copied, and snapshots may nest.
+/// Changes to one view that last until it is dropped. Nothing is copied, and snapshots may nest.
 pub(crate) struct Snapshot<'a> {
     tree: &'a Tree,
+    view: View,
     undo: Vec<(NodeId, Slot, Amount)>,
 }
 
@@ -257,7 +268,7 @@ impl Snapshot<'_> {
     }
 
     fn shift(&mut self, id: NodeId, slot: Slot, amount: Amount) {
-        self.tree.shift(id, slot, amount, View::Settled);
+        self.tree.shift(id, slot, amount, self.view);
         self.undo.push((id, slot, -amount));
     }
 }
@@ -265,7 +276,7 @@ impl Snapshot<'_> {
 impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
         for (id, slot, amount) in self.undo.drain(..).rev() {
-            self.tree.shift(id, slot, amount, View::Settled);
+            self.tree.shift(id, slot, amount, self.view);
         }
     }
 }

@@ -24,13 +24,13 @@ pub(crate) enum Fit {
     Preempt,
     /// Its victims are all in other queues.
     Reclaim,
-    /// It fits once the evictions under way are over.
+    /// It fits once the evictions under way are over, and opportunistic Workloads have given way.
     Draining,
     Now,
 }
 
 /// Unlike a usage, it keeps zeros: a resource that is asked for in no amount still gets a flavor.
-type Takes = Vec<(Slot, Amount)>;
+pub(super) type Takes = Vec<(Slot, Amount)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Assignment {
@@ -70,10 +70,15 @@ pub(super) type Shortfall = (Cause, Until);
 
 impl Planner<'_> {
     /// The best assignment, with a shortfall unless it fits now. An error if there is none even on an idle tree.
-    pub(super) fn assign(&self, counts: &[i32]) -> Result<(Assignment, Option<Shortfall>), Shortfall> {
+    /// `contended` gathers what it would take of each flavor that was looked at.
+    pub(super) fn assign(
+        &self,
+        counts: &[i32],
+        contended: &mut Takes,
+    ) -> Result<(Assignment, Option<Shortfall>), Shortfall> {
         let mut assignment =
             Assignment { pod_sets: Vec::new(), usage: Usage::default(), fit: Fit::Now, borrow_level: 0 };
-        let (mut cause, mut contended) = (None, Vec::new());
+        let mut cause = None;
         for (pod_set, &count) in self.demand.pod_sets.iter().zip(counts) {
             if let Some(resource) = self.uncovered(pod_set, count) {
                 return Err((Cause::Uncovered { pod_set: pod_set.name.clone(), resource }, Until::Redeclared));
@@ -85,7 +90,7 @@ impl Planner<'_> {
                     continue;
                 }
                 let mut misfits = Vec::new();
-                let choice = self.choose(group, pod_set, &wanted, &assignment.usage, &mut misfits, &mut contended);
+                let choice = self.choose(group, pod_set, &wanted, &assignment.usage, &mut misfits, contended);
                 let no_flavor = || Cause::NoFlavor { pod_set: pod_set.name.clone(), misfits };
                 let Some(choice) = choice else {
                     // An earlier pod set may be in the way, and might go elsewhere another time.
@@ -103,8 +108,38 @@ impl Planner<'_> {
         }
         // Where others' usage steers the outcome in more ways than by leaving room, any change may matter.
         let indirect = self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1;
-        let until = if indirect { Until::AnyChange } else { Until::Moved(contended) };
+        let until =
+            if indirect { Until::AnyChange } else { Until::Moved(contended.iter().map(|&(slot, _)| slot).collect()) };
         Ok((assignment, cause.map(|cause| (cause, until))))
+    }
+
+    /// Nothing if the queue or the Workload has changed so that the admission no longer applies.
+    pub(super) fn assign_as(&self, admission: &Admission) -> Option<Assignment> {
+        let given = &admission.pod_set_assignments;
+        if admission.cluster_queue != *self.queue.name || given.len() != self.demand.pod_sets.len() {
+            return None;
+        }
+        let mut pod_sets = Vec::new();
+        for (pod_set, given) in self.demand.pod_sets.iter().zip(given) {
+            let allowed = pod_set.min_count.unwrap_or(pod_set.count)..=pod_set.count;
+            let count =
+                given.count.filter(|&count| allowed.contains(&count) && self.uncovered(pod_set, count).is_none())?;
+            let mut takes = Vec::new();
+            for group in &self.queue.groups {
+                for (i, amount) in wanted_of(group, pod_set, count) {
+                    let flavor =
+                        given.flavors.get(&group.resources[i]).filter(|name| self.misfit(pod_set, name).is_none())?;
+                    takes.push((group.flavors.iter().find(|(name, _)| name == flavor)?.1[i], amount));
+                }
+            }
+            pod_sets.push((count, takes));
+        }
+        let usage = pod_sets.iter().flat_map(|(_, takes)| takes).copied().collect();
+        Some(Assignment { pod_sets, usage, fit: Fit::Draining, borrow_level: 0 })
+    }
+
+    fn misfit(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<Misfit> {
+        pod_set.placement.misfit(flavor, self.ledger.flavors.get(flavor)?)
     }
 
     fn uncovered(&self, pod_set: &PodSetDemand, count: i32) -> Option<String> {
@@ -115,7 +150,7 @@ impl Planner<'_> {
         uncovered.map(|(name, _)| name.clone())
     }
 
-    /// `so_far` is what earlier pod sets take. `contended` gathers the slots that were looked at.
+    /// `so_far` is what earlier pod sets take.
     fn choose(
         &self,
         group: &Group,
@@ -123,24 +158,31 @@ impl Planner<'_> {
         wanted: &[(usize, Amount)],
         so_far: &Usage,
         misfits: &mut Vec<Misfit>,
-        contended: &mut Vec<Slot>,
+        contended: &mut Takes,
     ) -> Option<Choice> {
         let fungibility = self.queue.terms.spec.flavor_fungibility;
         let timed_out = group.flavors.iter().position(|(name, _)| self.demand.timed_out_on.contains(name));
         let (earlier, later) = group.flavors.split_at(timed_out.map_or(0, |i| i + 1));
 
+        let mut flavors: Vec<_> = later.iter().chain(earlier).collect();
+        // No pods fit anywhere, but the job may add some, and they will be tied to this flavor.
+        if wanted.iter().all(|(_, amount)| *amount == 0) {
+            let (tree, one_pod) = (&self.ledger.tree, wanted_of(group, pod_set, 1));
+            flavors.sort_by_key(|(_, slots)| {
+                one_pod.iter().any(|&(i, amount)| amount > tree.capacity(self.queue.node, slots[i]))
+            });
+        }
+
         let mut best: Option<Choice> = None;
-        for (name, slots) in later.iter().chain(earlier) {
-            if let Some(misfit) =
-                self.ledger.flavors.get(name).and_then(|flavor| pod_set.placement.misfit(name, flavor))
-            {
+        for (name, slots) in flavors {
+            if let Some(misfit) = self.misfit(pod_set, name) {
                 misfits.push(misfit);
                 continue;
             }
             let takes: Vec<_> = wanted.iter().map(|&(i, amount)| (slots[i], amount)).collect();
             let total = takes.iter().map(|&(slot, amount)| (slot, amount + so_far.get(slot))).collect();
             let Some((fit, borrow_level)) = self.try_flavor(&total, misfits) else { continue };
-            contended.extend(total.slots());
+            contended.extend(total.iter());
 
             let choice = Choice { takes, fit, borrow_level };
             let good_enough = match fit {
@@ -183,9 +225,16 @@ impl Planner<'_> {
             return None;
         }
 
+        let later = if self.demand.opportunist_of.is_some() { View::Filled } else { View::Settled };
         let mut fit = Fit::Now;
         for (slot, amount) in total.iter() {
-            let here = match [View::Held, View::Settled].map(|view| tree.has_room(node, slot, amount, view)) {
+            let here = match [View::Held, later].map(|view| tree.has_room(node, slot, amount, view)) {
+                [true, true] if self.is_awaited(slot, amount) => {
+                    let (flavor, resource, _) = describe(slot, amount);
+                    misfits.push(Misfit::Awaited { flavor, resource });
+                    fit = Fit::InUse;
+                    continue;
+                }
                 [true, true] => continue,
                 [false, true] => Fit::Draining,
                 [_, false] if self.has_right_to(slot, amount) => Fit::NoVictims,
@@ -204,6 +253,17 @@ impl Planner<'_> {
             fit = if victims.iter().any(|victim| victim.node == node) { Fit::Preempt } else { Fit::Reclaim };
         }
         Some((fit, tree.borrow_level(node, total)))
+    }
+
+    /// Whether taking this much would leave a waiting Workload short, or shorter than it is.
+    fn is_awaited(&self, slot: Slot, amount: Amount) -> bool {
+        let tree = &self.ledger.tree;
+        self.awaited.iter().filter(|awaited| awaited.1 == slot).any(|&(waiter, _, needed)| {
+            let before = tree.free(waiter, slot, View::Filled);
+            let mut snapshot = tree.snapshot_of(View::Filled);
+            snapshot.add(self.queue.node, &Usage::from_iter([(slot, amount)]));
+            tree.free(waiter, slot, View::Filled) < before.min(needed)
+        })
     }
 
     /// Whether it may think of preempting for this much: it is within the quota of the queue or of a cohort below

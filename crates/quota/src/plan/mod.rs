@@ -3,38 +3,44 @@
 mod flavors;
 mod victims;
 
-use std::{cell::Cell, sync::Arc};
+use std::cell::Cell;
 
-use berth_api::Key;
+use berth_api::{Amount, Key, kueue::Admission};
 use jiff::Timestamp;
 
 pub(crate) use self::{
     flavors::{Assignment, Fit},
-    victims::{Victim, within_policy},
+    victims::{OFTEN, Victim, opportunists_in_the_way, within_policy},
 };
 use crate::{
     Cause, Policy,
     demand::Demand,
-    ledger::{Ledger, Queue, Slot},
+    ledger::{Ledger, NodeId, Queue, Slot, View},
 };
 
 pub(crate) struct Planner<'a> {
     pub(crate) ledger: &'a Ledger,
     pub(crate) policy: &'a Policy,
     pub(crate) queue: &'a Queue,
-    pub(crate) demand: &'a Arc<Demand>,
+    pub(crate) demand: &'a Demand,
     pub(crate) queued_at: Timestamp,
     pub(crate) may_preempt: bool,
+    /// What ordinary Workloads wait for, which an opportunistic one must leave alone.
+    pub(crate) awaited: &'a [Awaited],
     /// How much a LocalQueue has used of late.
-    pub(crate) recent_usage: &'a dyn Fn(&Key) -> f64,
+    pub(crate) recent_usage: Box<dyn Fn(&Key) -> f64 + 'a>,
     pub(crate) now: Timestamp,
     /// Set to when the first holder that was spared for its guaranteed run time loses that.
     pub(crate) alarm: &'a Cell<Option<Timestamp>>,
 }
 
+/// Room that a waiting Workload of this queue could use.
+pub(crate) type Awaited = (NodeId, Slot, Amount);
+
 #[derive(Debug)]
 pub(crate) enum Plan {
     Admit(Assignment),
+    /// The victims are ordinary Workloads. Opportunistic ones in the way are found once the claim is made.
     Preempt(Assignment, Vec<Victim>),
     /// Not now. `hope` is what it would take, unless it can never fit.
     Wait {
@@ -73,8 +79,28 @@ impl Planner<'_> {
         best.unwrap_or(smallest)
     }
 
+    /// Takes up a recorded claim: the same flavors, and whatever victims are still needed.
+    pub(crate) fn resume(&self, admission: &Admission) -> Option<(Assignment, Vec<Victim>)> {
+        let assignment = self.assign_as(admission)?;
+        let has_room = self.ledger.tree.fits(self.queue.node, &assignment.usage, View::Settled);
+        let victims = if has_room { Vec::new() } else { self.victims(&assignment.usage)? };
+        Some((assignment, victims))
+    }
+
+    /// What it would take of each flavor that could ever hold it, whole or at its smallest.
+    pub(crate) fn awaits(&self) -> Vec<Awaited> {
+        let pod_sets = self.demand.pod_sets.iter();
+        let (most, fewest): (Vec<_>, Vec<_>) =
+            pod_sets.map(|set| (set.count, set.min_count.unwrap_or(set.count))).unzip();
+        let wanted = [most, fewest].into_iter().find_map(|counts| {
+            let mut wanted = Vec::new();
+            self.assign(&counts, &mut wanted).ok().map(|_| wanted)
+        });
+        wanted.into_iter().flatten().map(|(slot, amount)| (self.queue.node, slot, amount)).collect()
+    }
+
     fn plan_for(&self, counts: &[i32]) -> Plan {
-        let (mut assignment, shortfall) = match self.assign(counts) {
+        let (mut assignment, shortfall) = match self.assign(counts, &mut Vec::new()) {
             Ok(assigned) => assigned,
             Err((cause, until)) => return Plan::Wait { cause, until, hope: None },
         };
@@ -85,6 +111,9 @@ impl Planner<'_> {
                 Some(victims) => return Plan::Preempt(assignment, victims),
                 None => assignment.fit = Fit::NoVictims,
             }
+        }
+        if assignment.fit == Fit::Draining && !self.ledger.tree.fits(self.queue.node, &assignment.usage, View::Filled) {
+            return Plan::Preempt(assignment, Vec::new());
         }
         Plan::Wait { cause, until, hope: Some(assignment) }
     }

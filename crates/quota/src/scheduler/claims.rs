@@ -1,27 +1,27 @@
 //! Claims. Quota that a preemption frees is kept for the preemptor, so its victims cannot take it back.
 //!
-//! A claim is written to the preemptor before any victim is evicted. Only the fact and its time are stored: after a
-//! restart the claimant is planned again ahead of everyone, and finds the room that its victims are leaving.
+//! A claim is written to the preemptor before any victim is evicted. After a restart it is taken up ahead of
+//! everything else, and finds the room that its victims are leaving.
 
 use std::sync::Arc;
 
-use berth_api::Key;
+use berth_api::{Condition, Key, kueue::Workload};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Scheduler, Seat};
 use crate::{
-    ledger::View,
-    plan::{Assignment, Fit, Plan, Victim},
+    demand::Demand,
+    ledger::{Holder, NodeId, View},
+    plan::{Assignment, Victim, opportunists_in_the_way},
 };
 
 /// A victim that is never released must not keep idle quota from others for ever.
-pub const CLAIM_LIFE: SignedDuration = SignedDuration::from_mins(15);
+pub(crate) const CLAIM_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) struct Claim {
     pub(super) queue: Arc<str>,
     pub(super) assignment: Assignment,
     pub(super) since: Timestamp,
-    /// Those that have yet to be seen evicted.
     victims: Vec<Key>,
 }
 
@@ -33,11 +33,20 @@ pub(super) struct Sentence {
 
 impl Claim {
     pub(super) fn expires(&self) -> Timestamp {
-        self.since.saturating_add(CLAIM_LIFE).unwrap_or(Timestamp::MAX)
+        life_from(self.since)
     }
 }
 
+fn life_from(start: Timestamp) -> Timestamp {
+    start.saturating_add(CLAIM_LIFE).unwrap_or(Timestamp::MAX)
+}
+
 impl Scheduler {
+    /// A time that is later than that of every other claim.
+    pub(super) fn claim_time(&self, now: Timestamp) -> Timestamp {
+        now.max(self.last_claim.saturating_add(SignedDuration::from_nanos(1)).unwrap_or(now))
+    }
+
     pub(super) fn claim(
         &mut self,
         key: &Key,
@@ -47,25 +56,29 @@ impl Scheduler {
         since: Timestamp,
     ) {
         self.unseat(key);
-        let mut sentenced = Vec::new();
+        self.ledger.promise(queue, &assignment.usage, 1);
+        self.stir(queue, Some(&assignment.usage));
+        self.last_claim = self.last_claim.max(since);
+        self.claims.insert(key.clone(), Claim { queue: queue.clone(), assignment, since, victims: Vec::new() });
+        self.seat(key, Seat::Claiming);
+        self.sentence(key, victims);
+    }
+
+    fn sentence(&mut self, claimant: &Key, victims: Vec<Victim>) {
         for Victim { holder, reason, .. } in victims {
             // An admission of this very pass has not been sent, so it is taken back for nothing. Once is the limit,
             // which makes sure that the pass ends.
-            if self.unsent.remove(&holder.key) && self.taken_back.insert(holder.key.clone()) {
+            if self.unsent.contains(&holder.key) && self.irrevocable.insert(holder.key.clone()) {
+                self.unsent.remove(&holder.key);
                 self.requeue(&holder.key);
                 continue;
             }
             self.ledger.set_leaving(&holder.key, true);
             self.stir(&holder.queue, Some(&holder.usage));
-            self.sentences.insert(holder.key.clone(), Sentence { preemptor: key.clone(), reason });
-            sentenced.push(holder.key.clone());
+            self.sentences.insert(holder.key.clone(), Sentence { preemptor: claimant.clone(), reason });
+            self.claims.get_mut(claimant).into_iter().for_each(|claim| claim.victims.push(holder.key.clone()));
+            self.touched.push(holder.key.clone());
         }
-        self.ledger.promise(queue, &assignment.usage, 1);
-        self.stir(queue, Some(&assignment.usage));
-        let since = Timestamp::from_second(since.as_second()).unwrap_or(since);
-        self.claims.insert(key.clone(), Claim { queue: queue.clone(), assignment, since, victims: sentenced });
-        self.seat(key, Seat::Claiming);
-        self.touch_victims(key);
     }
 
     pub(super) fn touch_victims(&mut self, claimant: &Key) {
@@ -88,52 +101,95 @@ impl Scheduler {
         }
     }
 
-    /// Takes up the claims that an earlier leader recorded, oldest first.
-    pub(super) fn restore_claims(&mut self, now: Timestamp) {
-        for (since, key) in std::mem::take(&mut self.recorded_claims) {
-            let waiter =
-                self.waiter(&key).filter(|waiter| waiter.seat == Seat::InLine && waiter.claimed_at == Some(since));
-            let Some(waiter) = waiter.filter(|_| now.duration_since(since) < CLAIM_LIFE) else { continue };
-            let queue = self.line_of(&waiter.demand.local_queue);
-            match self.plan(&queue, &waiter.demand, &waiter.place, true, now) {
-                Ok(Plan::Preempt(assignment, victims)) => self.claim(&key, &queue, assignment, victims, since),
-                Ok(
-                    Plan::Admit(assignment)
-                    | Plan::Wait { hope: Some(assignment @ Assignment { fit: Fit::Draining, .. }), .. },
-                ) => {
-                    self.claim(&key, &queue, assignment, Vec::new(), since);
-                }
-                _ => {}
+    pub(super) fn expect_departure(&mut self, workload: &Workload) {
+        let (key, deleted) = (workload.metadata.key(), workload.metadata.deletion_timestamp.as_ref());
+        let since = workload.eviction().map(Condition::since).or(deleted.map(|time| time.0));
+        if let Some((known, since)) = self.workloads.get_mut(&key).zip(since) {
+            self.departures.insert((*known.leave_by.insert(life_from(since)), key));
+        }
+    }
+
+    /// Stops counting on the quota of holders that have not left in time. A claim that needed it then ends, and its
+    /// Workload looks for other victims.
+    pub(super) fn give_up_on_departures(&mut self, now: Timestamp) {
+        while let Some((_, key)) = self.departures.first().filter(|(due, _)| *due <= now).cloned() {
+            self.departures.pop_first();
+            if let Some(holder) = self.ledger.holder(&key).filter(|holder| !holder.overstaying).cloned() {
+                self.stir(&holder.queue, Some(&holder.usage));
+                self.ledger.hold(Holder { overstaying: true, ..Holder::clone(&holder) });
             }
         }
     }
 
-    /// Admits each claimant whose room has come free, and ends the claims that can no longer be met.
+    /// Takes up the claims that an earlier leader recorded, oldest first.
+    pub(super) fn restore_claims(&mut self, now: Timestamp) {
+        for ((since, key), admission) in std::mem::take(&mut self.recorded_claims) {
+            let waiter =
+                self.waiter(&key).filter(|waiter| waiter.seat == Seat::InLine && waiter.claimed_at == Some(since));
+            // A clock may be a little ahead of ours, but a claim from the future would never expire.
+            let Some(waiter) = waiter.filter(|_| now.duration_since(since).abs() < CLAIM_LIFE) else { continue };
+            let queue = self.line_of(&waiter.demand.local_queue);
+            let planner = self.planner(&queue, &waiter.demand, &waiter.place, now).ok();
+            if let Some((assignment, victims)) = planner.and_then(|planner| planner.resume(&admission)) {
+                self.claim(&key, &queue, assignment, victims, since);
+            }
+        }
+    }
+
+    /// Admits each claimant whose room has come free, oldest first.
     pub(super) fn settle_claims(&mut self, now: Timestamp) {
         let mut claimants: Vec<_> = self.claims.iter().map(|(key, claim)| (claim.since, key.clone())).collect();
         claimants.sort();
-        for (_, key) in claimants {
+        for (since, key) in claimants {
             let Some((claim, waiter)) = self.claims.get(&key).zip(self.waiter(&key)) else { continue };
-            let (tree, usage) = (&self.ledger.tree, &claim.assignment.usage);
-            let queue = self
-                .open_queue(&claim.queue, &waiter.demand)
-                .ok()
-                .filter(|_| self.line_of(&waiter.demand.local_queue) == claim.queue);
-            let can_be_met = queue.filter(|queue| {
-                let listed =
-                    |slot| queue.groups.iter().flat_map(|group| &group.flavors).any(|(_, slots)| slots.contains(&slot));
-                let mut without = tree.snapshot();
-                without.remove(queue.node, usage);
-                now < claim.expires() && usage.slots().all(listed) && tree.fits(queue.node, usage, View::Settled)
-            });
-            match can_be_met {
-                None => self.requeue(&key),
-                Some(queue) if tree.fits(queue.node, usage, View::Held) && !self.is_admission_blocked() => {
+            match self.can_be_met(claim, &waiter.demand, now) {
+                // As after a restart, it keeps the claim if more victims would still make room.
+                None => {
+                    let admission = claim.assignment.to_admission(&claim.queue, &waiter.demand, &self.ledger.slots);
+                    self.recorded_claims.insert((since, key.clone()), admission);
+                    self.requeue(&key);
+                    self.restore_claims(now);
+                }
+                Some(node) if self.has_come_free(claim, node) && !self.is_admission_blocked() => {
                     let (queue, assignment) = (claim.queue.clone(), claim.assignment.clone());
+                    // Others were evicted for it, so it can lose its place only by an eviction of its own.
+                    self.irrevocable.extend(waiter.claimed_at.map(|_| key.clone()));
                     self.admit(&key, &queue, &assignment, now);
                 }
-                Some(_) => {}
+                Some(node) => self.sentence(&key, opportunists_in_the_way(&self.ledger, node, &claim.assignment.usage)),
             }
         }
+    }
+
+    /// Its queue's node, if the claim will fit there once all evictions are over.
+    fn can_be_met(&self, claim: &Claim, demand: &Demand, now: Timestamp) -> Option<NodeId> {
+        let (tree, usage) = (&self.ledger.tree, &claim.assignment.usage);
+        let queue =
+            self.open_queue(&claim.queue, demand).ok().filter(|_| self.line_of(&demand.local_queue) == claim.queue)?;
+        let listed =
+            |slot| queue.groups.iter().flat_map(|group| &group.flavors).any(|(_, slots)| slots.contains(&slot));
+        let mut without = tree.snapshot();
+        without.remove(queue.node, usage);
+        (now < claim.expires() && usage.slots().all(listed) && tree.fits(queue.node, usage, View::Settled))
+            .then_some(queue.node)
+    }
+
+    /// Whether it fits now, and without what earlier claims have freed for themselves.
+    fn has_come_free(&self, claim: &Claim, node: NodeId) -> bool {
+        let (tree, node_of) = (&self.ledger.tree, |queue| self.ledger.queues.get(queue).map(|queue| queue.node));
+        let fits = || tree.fits(node, &claim.assignment.usage, View::Held);
+        if !fits() {
+            return false;
+        }
+        let mut snapshot = tree.snapshot_of(View::Held);
+        for earlier in self.claims.values().filter(|other| other.since < claim.since) {
+            node_of(&earlier.queue).into_iter().for_each(|node| snapshot.add(node, &earlier.assignment.usage));
+            for victim in
+                earlier.victims.iter().filter_map(|key| self.ledger.holder(key)).filter(|holder| holder.leaving)
+            {
+                node_of(&victim.queue).into_iter().for_each(|node| snapshot.remove(node, &victim.usage));
+            }
+        }
+        fits()
     }
 }

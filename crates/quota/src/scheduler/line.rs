@@ -28,7 +28,7 @@ pub(super) struct Place {
 #[derive(Default)]
 pub(super) struct Line {
     classes: HashMap<Arc<Demand>, Class>,
-    /// The first of each class that is not parked.
+    /// The first of each ordinary class that is not parked.
     heads: BTreeMap<Place, Arc<Demand>>,
     /// The Workload that holds up the whole line, and why it waits.
     blocker: Option<(Key, Cause)>,
@@ -92,7 +92,7 @@ impl Line {
 
     pub(super) fn wake(&mut self, is_due: impl Fn(&Until) -> bool) {
         for (demand, class) in &mut self.classes {
-            if class.parked.take_if(|until| is_due(until)).is_some() {
+            if demand.opportunist_of.is_none() && class.parked.take_if(|until| is_due(until)).is_some() {
                 self.heads.extend(class.members.first().map(|first| (first.clone(), demand.clone())));
             }
         }
@@ -120,9 +120,19 @@ impl Line {
         self.heads.iter()
     }
 
-    /// The first of every class, parked or not, in no particular order.
+    /// The first of every ordinary class, parked or not, in no particular order.
     pub(super) fn firsts(&self) -> impl Iterator<Item = (&Place, &Arc<Demand>, Option<&Until>)> {
-        self.classes.iter().filter_map(|(demand, class)| Some((class.members.first()?, demand, class.parked.as_ref())))
+        let ordinary = self.classes.iter().filter(|(demand, _)| demand.opportunist_of.is_none());
+        ordinary.filter_map(|(demand, class)| Some((class.members.first()?, demand, class.parked.as_ref())))
+    }
+
+    /// The opportunistic classes. They stand outside the order, and hold up no one.
+    pub(super) fn opportunists(&self) -> impl Iterator<Item = &Arc<Demand>> {
+        self.classes.keys().filter(|demand| demand.opportunist_of.is_some())
+    }
+
+    pub(super) fn first_of(&self, demand: &Demand) -> Option<&Place> {
+        self.classes.get(demand)?.members.first()
     }
 
     /// Each demand, with how many have it and whether they are parked.
@@ -151,7 +161,9 @@ impl Line {
         }
         change(class);
         match class.members.first() {
-            Some(first) if class.parked.is_none() => drop(self.heads.insert(first.clone(), demand.clone())),
+            Some(first) if class.parked.is_none() && demand.opportunist_of.is_none() => {
+                drop(self.heads.insert(first.clone(), demand.clone()))
+            }
             Some(_) => {}
             None => drop(self.classes.remove(demand)),
         }

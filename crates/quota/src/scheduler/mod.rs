@@ -4,6 +4,7 @@
 //! been observed, no earlier write can still land, and what the scheduler then sees is the truth.
 
 mod claims;
+mod idle;
 mod line;
 mod local;
 mod order;
@@ -21,24 +22,22 @@ use std::{
 
 use berth_api::{
     Condition, Key, Labels,
-    kueue::{
-        AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, Workload,
-        names::{condition, reason},
-    },
+    kueue::{Admission, AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, Workload, names::reason},
     pod::PodSpec,
 };
 use jiff::Timestamp;
 
-pub use self::{
-    claims::CLAIM_LIFE,
-    pass::Pass,
-    report::{CohortReport, Counts, LocalQueueReport, QueueReport, QuotaRow},
-    verdict::{Preemption, Verdict},
-};
+#[cfg(test)]
+pub(crate) use self::claims::CLAIM_LIFE;
 use self::{
     claims::{Claim, Sentence},
     line::{Line, Place},
     local::Local,
+};
+pub use self::{
+    pass::Pass,
+    report::{CohortReport, Counts, LocalQueueReport, QueueReport, QuotaRow},
+    verdict::{Preemption, Verdict},
 };
 use crate::{
     PodDefaults, Policy,
@@ -62,8 +61,11 @@ pub struct Scheduler {
     /// By victim.
     sentences: HashMap<Key, Sentence>,
     /// Claims that were seen in status and have not been taken up.
-    recorded_claims: BTreeSet<(Timestamp, Key)>,
+    recorded_claims: BTreeMap<(Timestamp, Key), Admission>,
+    last_claim: Timestamp,
     benched: BTreeSet<(Timestamp, Key)>,
+    /// Evicted holders, by when they should have left.
+    departures: BTreeSet<(Timestamp, Key)>,
     arrivals: u64,
     has_scheduled: bool,
     last_sample: Option<Timestamp>,
@@ -77,7 +79,8 @@ pub struct Scheduler {
 
     // Within one pass.
     unsent: HashSet<Key>,
-    taken_back: HashSet<Key>,
+    /// Admissions that may not be taken back.
+    irrevocable: HashSet<Key>,
     spared_until: Cell<Option<Timestamp>>,
     preemption_skips: HashMap<Arc<str>, usize>,
 }
@@ -85,6 +88,8 @@ pub struct Scheduler {
 struct Known {
     uid: Arc<str>,
     version: u64,
+    /// Its entry in `departures`.
+    leave_by: Option<Timestamp>,
     /// Nothing once it is seen to hold quota.
     waiter: Option<Waiter>,
 }
@@ -154,7 +159,8 @@ impl Scheduler {
         // A standby makes no passes, and its first one will look at everything anyway.
         if !self.has_scheduled {
             self.touched.clear();
-            self.recorded_claims.retain(|(_, key)| self.workloads.get(key).is_some_and(|known| known.waiter.is_some()));
+            self.recorded_claims
+                .retain(|(_, key), _| self.workloads.get(key).is_some_and(|known| known.waiter.is_some()));
         }
     }
 
@@ -173,15 +179,18 @@ impl Scheduler {
         }
         if holder.leaving {
             self.sentences.remove(&key);
+            holder.overstaying = self.ledger.holder(&key).is_some_and(|known| known.overstaying);
         } else if self.sentences.contains_key(&key) {
             holder.leaving = true;
             self.touched.push(key.clone());
         }
         self.know(workload, None);
+        self.expect_departure(workload);
 
         let before = self.ledger.hold(holder.clone());
         let bearing = |h: &Holder| {
-            (h.queue.clone(), h.usage.clone(), h.priority, h.leaving, h.pods_ready && self.policy.block_admission)
+            let unblocks = h.pods_ready && self.policy.block_admission;
+            (h.queue.clone(), h.usage.clone(), h.priority, h.leaving, h.opportunist_of.clone(), unblocks)
         };
         if before.as_deref().map(bearing) != Some(bearing(&holder)) {
             before
@@ -194,8 +203,9 @@ impl Scheduler {
 
     fn observe_waiter(&mut self, workload: &Workload, demand: Demand, queued_at: Timestamp) {
         let key = workload.metadata.key();
-        let claimed_at = workload.status.conditions.if_true(condition::QUOTA_CLAIMED).map(Condition::since);
-        self.recorded_claims.extend(claimed_at.map(|since| (since, key.clone())));
+        let claim = workload.claim();
+        let claimed_at = claim.as_ref().map(|claim| claim.since);
+        self.recorded_claims.extend(claim.and_then(|claim| Some(((claim.since, key.clone()), claim.admission?))));
 
         let known = self.workloads.get_mut(&key).and_then(|known| Some((&mut known.version, known.waiter.as_mut()?)));
         let arrival = match known {
@@ -228,12 +238,19 @@ impl Scheduler {
 
     fn know(&mut self, Workload { metadata, .. }: &Workload, waiter: Option<Waiter>) {
         let uid = waiter.as_ref().map_or_else(|| metadata.uid.as_str().into(), |waiter| waiter.place.uid.clone());
-        self.workloads.insert(metadata.key(), Known { uid, version: metadata.version(), waiter });
+        self.drop_known(&metadata.key());
+        self.workloads.insert(metadata.key(), Known { uid, version: metadata.version(), leave_by: None, waiter });
+    }
+
+    fn drop_known(&mut self, key: &Key) {
+        if let Some(leave_by) = self.workloads.remove(key).and_then(|known| known.leave_by) {
+            self.departures.remove(&(leave_by, key.clone()));
+        }
     }
 
     fn remove(&mut self, key: &Key) {
         self.unseat(key);
-        self.workloads.remove(key);
+        self.drop_known(key);
         self.sentences.remove(key);
         if let Some(holder) = self.ledger.release(key) {
             self.stir(&holder.queue, Some(&holder.usage));

@@ -13,7 +13,7 @@ use crate::{
     Cause,
     demand::{Demand, Obstacle},
     ledger::{Holder, NodeId, Queue, Slot},
-    plan::{Assignment, Plan, Planner, Until},
+    plan::{Assignment, Planner, Until},
 };
 
 #[derive(Debug, Default)]
@@ -35,6 +35,7 @@ impl Scheduler {
         let is_first = !std::mem::replace(&mut self.has_scheduled, true);
         let (sampled, redeclared) = (self.sample_usage(now), self.redeclared);
         self.wake_by_time(now, sampled);
+        self.give_up_on_departures(now);
         self.restore_claims(now);
 
         let mut attempted = false;
@@ -45,7 +46,10 @@ impl Scheduler {
                 break;
             }
             attempted |= trees.iter().flatten().any(|queue| self.lines[queue].heads().next().is_some());
-            trees.into_iter().for_each(|queues| self.serve(queues, now));
+            for queues in trees {
+                self.serve(&queues, now);
+                self.fill(&queues, now);
+            }
         }
 
         self.lines.retain(|_, line| {
@@ -55,9 +59,10 @@ impl Scheduler {
         if is_first {
             self.touched.extend(self.workloads.keys().cloned());
         }
-        self.taken_back.clear();
+        self.irrevocable.clear();
         let alarms = self.lines.values().filter_map(|line| line.alarm);
-        let expiries = self.claims.values().map(Claim::expires).chain(self.benched.first().map(|(until, _)| *until));
+        let timers = self.benched.first().into_iter().chain(self.departures.first()).map(|(due, _)| *due);
+        let expiries = self.claims.values().map(Claim::expires).chain(timers);
         Pass {
             touched: std::mem::take(&mut self.touched),
             attempted,
@@ -146,26 +151,25 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn plan(
-        &self,
+    pub(super) fn planner<'a>(
+        &'a self,
         queue: &str,
-        demand: &Arc<Demand>,
+        demand: &'a Demand,
         place: &Place,
-        may_preempt: bool,
         now: Timestamp,
-    ) -> Result<Plan, Cause> {
-        let planner = Planner {
+    ) -> Result<Planner<'a>, Cause> {
+        Ok(Planner {
             ledger: &self.ledger,
             policy: &self.policy,
             queue: self.open_queue(queue, demand)?,
             demand,
             queued_at: place.queued_at,
-            may_preempt: may_preempt && demand.may_preempt,
-            recent_usage: &|local_queue| self.recent_usage(local_queue),
+            may_preempt: demand.may_preempt,
+            awaited: &[],
+            recent_usage: Box::new(|local_queue| self.recent_usage(local_queue)),
             now,
             alarm: &self.spared_until,
-        };
-        Ok(planner.plan())
+        })
     }
 
     pub(super) fn is_admission_blocked(&self) -> bool {
@@ -187,8 +191,11 @@ impl Scheduler {
             reserved_at: now,
             usage: assignment.usage.clone(),
             admitted: false,
-            pods_ready: false,
+            pods_ready: demand.opportunist_of.is_some(),
+            opportunist_of: demand.opportunist_of.clone(),
             leaving: false,
+            overstaying: false,
+            times_preempted: demand.times_preempted,
             assumed: true,
         });
         self.charge_entry(&demand.local_queue, &assignment.usage, 1.0);

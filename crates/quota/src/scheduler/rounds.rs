@@ -1,7 +1,10 @@
 //! Serves the lines of one tree. In each round every line puts forward one Workload, and those go in a fair order.
 //! Rounds go on until nothing more fits.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{
     Key,
@@ -14,7 +17,7 @@ use crate::{
     Cause,
     demand::Demand,
     ledger::{NodeId, Usage, View},
-    plan::{Assignment, Fit, Plan, Until, within_policy},
+    plan::{Assignment, Fit, Plan, Planner, Until, within_policy},
 };
 
 pub(super) struct Contender {
@@ -48,15 +51,17 @@ struct Round {
 }
 
 impl Scheduler {
-    pub(super) fn serve(&mut self, mut queues: Vec<Arc<str>>, now: Timestamp) {
-        let served = queues.clone();
+    pub(super) fn serve(&mut self, served: &[Arc<str>], now: Timestamp) {
+        let (mut queues, mut yielding) = (served.to_vec(), BTreeSet::new());
         let mut blockers = loop {
             let mut round = Round::default();
             let mut contenders = Vec::new();
             let mut unplaced = Vec::new();
             for queue in &queues {
                 match self.overdue(queue, now) {
-                    Some(due @ Contender { plan: Plan::Wait { .. }, .. }) => round.overdue.push(due),
+                    Some(due) if matches!(due.plan, Plan::Wait { .. }) || yielding.contains(&due.place.key) => {
+                        round.overdue.push(due)
+                    }
                     Some(due) => {
                         contenders.push(due);
                         continue;
@@ -83,14 +88,15 @@ impl Scheduler {
             // Only the bookings of heads that cannot move are in their way, and another round would not change that.
             for Contender { queue, place, demand, .. } in std::mem::take(&mut round.passed_over) {
                 self.hold_back(&queue, &place, &demand, (Cause::Yielding, Until::AnyChange), &mut round);
+                round.parked |= yielding.insert(place.key);
             }
             if !round.parked {
                 break round.blockers;
             }
         };
         for queue in served {
-            if let Some(line) = self.lines.get_mut(&queue) {
-                line.set_blocker(blockers.remove(&queue));
+            if let Some(line) = self.lines.get_mut(queue) {
+                line.set_blocker(blockers.remove(queue));
             }
         }
     }
@@ -148,8 +154,8 @@ impl Scheduler {
         demand: Arc<Demand>,
         now: Timestamp,
     ) -> Result<Contender, Cause> {
-        let node = self.open_queue(queue, &demand)?.node;
-        let plan = self.plan(queue, &demand, &place, true, now)?;
+        let (node, plan) =
+            self.planner(queue, &demand, &place, now).map(|planner| (planner.queue.node, planner.plan()))?;
         if let Some(alarm) = self.spared_until.take() {
             self.set_alarm(queue, alarm);
         }
@@ -180,8 +186,9 @@ impl Scheduler {
         }
         let mut snapshot = self.ledger.tree.snapshot();
         gathered.iter().for_each(|(node, usage)| snapshot.add(*node, usage));
-        let plan = match self.plan(&contender.queue, &contender.demand, &contender.place, false, now) {
-            Ok(admit @ Plan::Admit(_)) => admit,
+        let planner = self.planner(&contender.queue, &contender.demand, &contender.place, now);
+        let plan = match planner.map(|planner| Planner { may_preempt: false, ..planner }.plan()) {
+            Ok(workable @ (Plan::Admit(_) | Plan::Preempt(..))) => workable,
             _ => Plan::Wait { cause: Cause::Yielding, until: Until::AnyChange, hope: None },
         };
         Contender { plan, ..contender }
@@ -199,7 +206,7 @@ impl Scheduler {
                 round.committed = true;
             }
             Plan::Preempt(assignment, victims) if still_fits && !round.committed => {
-                self.claim(&place.key, &queue, assignment, victims, now);
+                self.claim(&place.key, &queue, assignment, victims, self.claim_time(now));
                 self.settle_claims(now);
                 round.committed = true;
             }

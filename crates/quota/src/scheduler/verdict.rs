@@ -2,7 +2,7 @@
 
 use berth_api::{
     Key, Meta, Quantity,
-    kueue::{Admission, PodSetRequest},
+    kueue::{Admission, Claim, PodSetRequest},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -16,9 +16,7 @@ const BENCH_TIME: SignedDuration = SignedDuration::from_secs(30);
 pub enum Verdict {
     Admit(Admission),
     /// Record that it has a claim. Its victims get their verdicts once that has been observed.
-    Claim {
-        since: Timestamp,
-    },
+    Claim(Claim),
     Evict(Preemption),
     Wait(Cause),
 }
@@ -43,8 +41,9 @@ impl Scheduler {
                 Some(Verdict::Admit(assignment.to_admission(queue, &waiter.demand, &self.ledger.slots)))
             }
             Seat::Claiming => {
-                let since = self.claims.get(&key)?.since;
-                (waiter.claimed_at != Some(since)).then_some(Verdict::Claim { since })
+                let claim = self.claims.get(&key).filter(|claim| waiter.claimed_at != Some(claim.since))?;
+                let admission = claim.assignment.to_admission(&claim.queue, &waiter.demand, &self.ledger.slots);
+                Some(Verdict::Claim(Claim { since: claim.since, admission: Some(admission) }))
             }
             Seat::Benched(why) => Some(Verdict::Wait(Cause::Refused(why.clone()))),
             Seat::InLine => {

@@ -1,14 +1,16 @@
 //! The Workload: one request for quota.
 
+mod claim;
 mod spec;
 mod status;
 mod transitions;
 
+pub use claim::Claim;
 pub use spec::*;
 pub use status::*;
 pub use transitions::Eviction;
 
-use super::names::{annotation, condition};
+use super::names::{annotation, condition, label, reason};
 use crate::{Condition, Key, Object};
 
 pub type Workload = Object<WorkloadSpec, WorkloadStatus>;
@@ -46,6 +48,16 @@ impl Workload {
     /// Stays true from an eviction until the next reservation.
     pub fn eviction(&self) -> Option<&Condition> {
         self.status.conditions.if_true(condition::EVICTED)
+    }
+
+    /// The job that it is a spare worker of, if it runs only on idle quota.
+    pub fn opportunist_of(&self) -> Option<Key> {
+        self.metadata.label(label::OPPORTUNISTIC).map(|job| Key::new(&self.metadata.namespace, job))
+    }
+
+    pub fn times_preempted(&self) -> i32 {
+        let counts = self.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+        counts.filter(|seen| seen.reason == reason::PREEMPTED).fold(0, |sum, seen| seen.count.saturating_add(sum))
     }
 
     /// The controllers that keep it out of its queue.

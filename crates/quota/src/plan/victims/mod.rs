@@ -5,12 +5,14 @@
 
 mod classical;
 mod fair;
+mod opportunists;
 
 use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::kueue::{Preemption, ReclaimWithinCohort, WithinClusterQueue};
 use jiff::Timestamp;
 
+pub(crate) use self::opportunists::opportunists_in_the_way;
 use super::Planner;
 use crate::ledger::{Holder, NodeId, Queue, Slot, Snapshot, Usage, View};
 
@@ -21,6 +23,11 @@ pub(crate) struct Victim {
     /// The reason of its `Preempted` condition.
     pub(crate) reason: &'static str,
 }
+
+/// Priority, ownership and shares can disagree about which of some Workloads should run, and each would have them
+/// evict one another in turn. So between two that have both been preempted this often, only the one that is ahead by
+/// priority and age may evict the other. That order is fixed, so no sequence of evictions can go round for ever.
+pub(crate) const OFTEN: i32 = 3;
 
 const IN_CLUSTER_QUEUE: &str = "InClusterQueue";
 const RECLAMATION: &str = "InCohortReclamation";
@@ -71,10 +78,27 @@ impl Planner<'_> {
         }
         let is_short = |&(slot, amount): &_| !self.ledger.tree.has_room(self.queue.node, slot, amount, View::Settled);
         let short: Vec<_> = usage.iter().filter(is_short).map(|(slot, _)| slot).collect();
-        match &self.policy.fair_sharing {
+        let victims = match &self.policy.fair_sharing {
             Some(strategies) => self.fair_victims(usage, &short, strategies),
             None => self.classical_victims(usage, &short),
-        }
+        };
+        victims.filter(|victims| !self.would_be_undone(usage, victims))
+    }
+
+    /// Whether a borrower would take so much from another queue that a victim could at once reclaim it.
+    fn would_be_undone(&self, usage: &Usage, victims: &[Victim]) -> bool {
+        let (tree, me) = (&self.ledger.tree, (self.demand.priority, self.queued_at));
+        let mut after = tree.snapshot();
+        after.add(self.queue.node, usage);
+        victims.iter().for_each(|victim| after.remove(victim.node, &victim.holder.usage));
+        let reclaims = |Victim { holder, node, .. }: &Victim| {
+            let may_evict_me = |queue: &Queue| {
+                within_policy(queue.terms.spec.preemption, false, (holder.priority, holder.queued_at), me)
+            };
+            self.ledger.queues.get(&holder.queue).is_some_and(may_evict_me)
+                && !holder.usage.iter().any(|(slot, amount)| tree.borrows(*node, slot, amount))
+        };
+        victims.iter().filter(|victim| [RECLAIM_WHILE_BORROWING, FAIR_SHARING].contains(&victim.reason)).any(reclaims)
     }
 
     /// This queue, and the active ones in its tree that borrow what is short.
@@ -95,8 +119,11 @@ impl Planner<'_> {
         let (rules, me) = (self.queue.terms.spec.preemption, (self.demand.priority, self.queued_at));
         let may_go = |holder: &&Arc<Holder>| {
             !holder.leaving
+                && holder.opportunist_of.is_none()
                 && within_policy(rules, queue.node == self.queue.node, me, (holder.priority, holder.queued_at))
                 && short.iter().any(|&slot| holder.usage.get(slot) > 0)
+                && (holder.times_preempted.min(self.demand.times_preempted) < OFTEN
+                    || (holder.priority, Reverse(holder.queued_at)) < (me.0, Reverse(me.1)))
                 && !self.is_guaranteed(queue, holder)
         };
         let mut candidates: Vec<_> = self.ledger.holders_of(&queue.name).filter(may_go).collect();
@@ -112,8 +139,8 @@ impl Planner<'_> {
         let Some(run_time) = queue.terms.guaranteed_run_time.filter(jiff::SignedDuration::is_positive) else {
             return false;
         };
-        // The time of a reservation is stored cut down to the second, so one is added.
-        let end = holder.reserved_at.as_second().saturating_add(1);
+        // The time counts from when the reservation is written. It is stored cut down to the second, so one is added.
+        let end = if holder.assumed { self.now } else { holder.reserved_at }.as_second().saturating_add(1);
         let end = Timestamp::from_second(end).and_then(|start| start.checked_add(run_time)).unwrap_or(Timestamp::MAX);
         if end > self.now {
             self.alarm.update(|alarm| Some(alarm.map_or(end, |alarm| alarm.min(end))));

@@ -1,0 +1,100 @@
+//! Fair sharing between ClusterQueues, and between the LocalQueues of one.
+
+use serde_json::{Value, json};
+
+use super::site::{Site, fair, key};
+use crate::{Policy, Strategy};
+
+fn weighted(weight: &str) -> Value {
+    json!({"fairSharing": {"weight": weight}, "preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}})
+}
+
+fn ones(queue: &str, count: usize) -> String {
+    (0..count).map(|i| format!("{queue}{i}=1")).collect::<Vec<_>>().join(" ")
+}
+
+fn split(site: &Site) -> [String; 2] {
+    ["a", "b"].map(|queue| site.reserved(queue))
+}
+
+#[test]
+fn shared_quota_is_divided_by_weight_by_admission_or_by_the_fewest_evictions() {
+    let cases =
+        [("1", "1", 4), ("1", "3", 6), ("0", "0", 4), ("10000000", "10000000", 4), ("0", "1", 8), ("1", "0", 0)];
+    for (a, b, for_b) in cases {
+        let want = [8 - for_b, for_b].map(|cpus| cpus.to_string());
+        for together in [true, false] {
+            let mut site = Site::new(fair());
+            site.cohort("all", "8", &json!({})).queue("a", "0", &weighted(a)).queue("b", "0", &weighted(b));
+            let workloads = format!("{} {}", ones("a", 8), ones("b", 8));
+            let site = if together { site.queue_up(&workloads).settle() } else { site.submit(&workloads) };
+            assert_eq!(split(site.release()), want, "weights {a} and {b}");
+            assert_eq!(site.evictions.len(), if together { 0 } else { for_b }, "weights {a} and {b}");
+        }
+    }
+}
+
+#[test]
+fn only_the_second_strategy_evicts_a_victim_that_then_has_less_than_the_preemptor() {
+    let cases = [
+        (Strategy::LessThanOrEqualToFinalShare, "a1=6 b1=4", "a1"),
+        (Strategy::LessThanInitialShare, "a1=6 b1=4", "a1!InCohortFairSharing"),
+        (Strategy::LessThanOrEqualToFinalShare, "a1=4 a2=4 b1=4", "a1 a2!InCohortFairSharing"),
+        (Strategy::LessThanInitialShare, "a1=6 b1=6", "a1"),
+    ];
+    for (strategy, workloads, want) in cases {
+        let mut site = Site::new(Policy { fair_sharing: Some(vec![strategy]), ..Policy::default() });
+        site.cohort("all", "8", &json!({})).queue("a", "0", &weighted("1")).queue("b", "0", &weighted("1"));
+        assert_eq!(site.submit(workloads).holders(), want, "{strategy:?}: {workloads}");
+    }
+}
+
+#[test]
+fn the_highest_share_loses_first_and_a_queue_within_its_quota_always_reclaims() {
+    let mut site = Site::new(fair());
+    site.queue("a", "6", &weighted("1")).queue("b", "0", &weighted("100")).queue("c", "0", &weighted("1"));
+    site.submit("c1=1 c2=1 b1=2 b2=2 a1=1");
+    assert_eq!(site.holders(), "b1 b2 c1 c2!InCohortReclamation");
+    assert_eq!(["a", "b", "c"].map(|queue| site.scheduler.cluster_queue(queue).unwrap().share), [0, 7, 334].map(Some));
+}
+
+#[test]
+fn shares_are_compared_where_the_tree_forks() {
+    let mut site = Site::new(fair());
+    site.cohort("all", "8", &json!({})).cohort("left", "0", &json!({"parentName": "all"}));
+    let mut in_left = weighted("1");
+    in_left["cohortName"] = "left".into();
+    site.queue("a", "0", &in_left).queue("b", "0", &in_left).queue("c", "0", &weighted("1"));
+    site.submit(&["a", "b", "c"].map(|queue| ones(queue, 8)).join(" ")).release();
+    assert_eq!(["a", "b", "c"].map(|queue| site.reserved(queue)), ["2", "2", "4"]);
+}
+
+#[test]
+fn a_victim_with_the_lower_share_does_not_take_its_place_back() {
+    let mut site = Site::new(fair());
+    site.queue("a", "150m", &weighted("1")).queue("b", "150m", &weighted("1")).queue("e", "0", &weighted("1"));
+    site.submit("a1=250m^9 e1=50m a2=50m^9").release();
+    assert_eq!((site.holders().as_str(), site.evictions.len()), ("a1 e1", 0));
+}
+
+#[test]
+fn the_local_queue_that_has_used_least_of_late_goes_first() {
+    let sharing = serde_json::from_value(json!({"usageHalfLifeTime": "10m", "usageSamplingInterval": "1m"})).unwrap();
+    let mut site = Site::new(Policy { usage_sharing: Some(sharing), ..Policy::default() });
+    site.queue("a", "4", &json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
+    site.local_queue("b", &json!({"clusterQueue": "a"})).settle().submit("a1=4").sleep(600);
+    let used = site.scheduler.local_queue(&key("a")).unwrap().recent_usage;
+    assert!((2.0..2.2).contains(&used), "half of 4 after one half-life, and a little for the admission: {used}");
+
+    assert_eq!(site.submit("a2=4^9 b1=4").finish("a1").holders(), "b1");
+    assert_eq!(site.sleep(1200).submit("b2=4^9").finish("b1").holders(), "a2");
+}
+
+#[test]
+fn admissions_count_at_once_so_local_queues_take_turns_between_samples() {
+    let sharing = serde_json::from_value(json!({"usageHalfLifeTime": "1h"})).unwrap();
+    let mut site = Site::new(Policy { usage_sharing: Some(sharing), ..Policy::default() });
+    site.queue("a", "4", &json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
+    site.local_queue("b", &json!({"clusterQueue": "a"})).queue_up(&ones("a", 4)).queue_up(&ones("b", 4));
+    assert_eq!(site.settle().holders(), "a0 a1 b0 b1");
+}

@@ -1,0 +1,274 @@
+//! Random sites, driven through the real scheduler and held to the invariants by [`checker`].
+//!
+//! In a storm, writes are late, lost or refused, the scheduler's view lags, quota changes and the manager restarts.
+//! In a calm, one Workload arrives at a time, so that each eviction can be traced to its cause.
+//! `BERTH_SEEDS=A..B` chooses the seeds.
+
+mod checker;
+mod model;
+
+use std::collections::BTreeSet;
+
+use berth_api::{Key, Meta, kueue::Workload};
+use fastrand::Rng;
+use jiff::SignedDuration;
+
+use self::{checker::Checker, model::Model};
+use super::site::Site;
+use crate::Verdict;
+
+type Outcome = Result<(), String>;
+
+struct Run {
+    rng: Rng,
+    model: Model,
+    site: Site,
+    /// Changed on the server, and not yet seen by the scheduler.
+    unseen: BTreeSet<Key>,
+    /// Touched by a pass, and not yet looked at.
+    due: BTreeSet<Key>,
+    /// Each is for one version of a Workload.
+    in_flight: Vec<(Meta, Verdict)>,
+    serial: usize,
+    preemptions_traced: usize,
+    log: Vec<String>,
+}
+
+#[test]
+fn random_sites_keep_the_invariants() {
+    let seeds = std::env::var("BERTH_SEEDS").unwrap_or("0..150".to_owned());
+    let (first, end) = seeds.split_once("..").expect("BERTH_SEEDS is written A..B");
+    let (seeds, mut evictions, mut traced) = (first.parse().unwrap()..end.parse::<u64>().unwrap(), 0, 0);
+    let mut faults = Vec::new();
+    for seed in seeds.clone() {
+        let mut run = Run::new(seed);
+        if let Err(fault) = run.calm().and_then(|()| run.storm()).and_then(|()| run.calm()) {
+            let story = faults.is_empty().then(|| format!("{:#?}\n{}\n", run.model, run.log.join("\n")));
+            faults.push(format!("{}seed {seed}: {fault}", story.unwrap_or_default()));
+        }
+        (evictions, traced) = (evictions + run.site.evictions.len(), traced + run.preemptions_traced);
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    println!("{evictions} evictions, and {traced} preemptions traced");
+    assert!(seeds.count() < 100 || (evictions > 500 && traced > 100), "the sites are too quiet to prove much");
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let model = Model::random(&mut rng);
+        let (unseen, due, in_flight, log) = Default::default();
+        Self { site: model.site(), rng, model, unseen, due, in_flight, serial: 0, preemptions_traced: 0, log }
+    }
+
+    fn checker(&self) -> Checker<'_> {
+        Checker { model: &self.model, workloads: self.site.workloads.values().collect(), now: self.site.now }
+    }
+
+    fn calm(&mut self) -> Outcome {
+        for _ in 0..12 {
+            let (arrival, restarts) = (self.arrive(), self.rng.u32(..4) == 0);
+            self.flush(restarts)?;
+            let (before, victims) = (self.site.workloads.clone(), self.site.evicted());
+            let by_arrival = |victim| before[victim].eviction().unwrap().message == arrival.name();
+            let claims = before.values().filter_map(Workload::claim);
+            if claims.count() == 1 && !victims.is_empty() && victims.iter().all(by_arrival) {
+                while self.site.workloads[&arrival].claim() == before[&arrival].claim()
+                    && let Some(victim) = self.rng.choice(self.site.evicted())
+                {
+                    self.release(&victim);
+                    self.flush(restarts)?;
+                }
+                let preemptor = &self.site.workloads[&arrival];
+                let admission =
+                    preemptor.reservation().ok_or(format!("{arrival} did not get what it preempted for"))?;
+                Checker { workloads: before.values().collect(), ..self.checker() }
+                    .victims_were_needed(preemptor, admission)?;
+                self.preemptions_traced += 1;
+            }
+            if self.rng.u32(..4) == 0 {
+                self.depart();
+            }
+            self.come_to_rest()?;
+        }
+        Ok(())
+    }
+
+    fn storm(&mut self) -> Outcome {
+        for _ in 0..400 {
+            match self.rng.u32(..100) {
+                0..8 => drop(self.arrive()),
+                8..13 => self.depart(),
+                13..20 => self.rng.choice(self.site.evicted()).into_iter().for_each(|victim| self.release(&victim)),
+                20..45 => self.rng.choice(self.unseen.clone()).into_iter().for_each(|key| self.see(&key)),
+                45..70 => self.pass(),
+                70..90 => self.deliver()?,
+                90..96 => self.fail_a_write(),
+                96..98 => self.site.now += SignedDuration::from_secs(self.rng.i64(1..20)),
+                98 => self.restart(),
+                _ => self.change_quota()?,
+            }
+        }
+        // Long enough for refused admissions to be tried again.
+        self.site.now += SignedDuration::from_secs(60);
+        self.come_to_rest()
+    }
+
+    /// With fixed input the evictions end. A new scheduler then finds nothing to admit or evict, which shows that
+    /// the old one missed no wake-up.
+    fn come_to_rest(&mut self) -> Outcome {
+        let limit = self.site.evictions.len() + 200;
+        self.flush(false)?;
+        while let Some(victim) = self.rng.choice(self.site.evicted()) {
+            if self.site.evictions.len() > limit {
+                return Err("the evictions do not end".to_owned());
+            }
+            self.release(&victim);
+            self.flush(false)?;
+        }
+        self.checker().rest()?;
+        for (i, queue) in self.model.nodes.iter().enumerate().filter(|(_, node)| node.rules.is_some()) {
+            let (reported, stored) = (self.site.reserved(&queue.name), self.checker().reserved(i));
+            if reported != stored {
+                return Err(format!("{} reports {reported}, and its Workloads hold {stored}", queue.name));
+            }
+        }
+        if self.rng.u32(..4) > 0 {
+            return Ok(());
+        }
+        let before = self.site.holders();
+        self.restart();
+        self.flush(false)?;
+        let after = self.site.holders();
+        if after == before { Ok(()) } else { Err(format!("a restart at rest turned\n{before}\ninto\n{after}")) }
+    }
+
+    /// Lets every write land, in any order, until there are no more.
+    fn flush(&mut self, restart_after_each_write: bool) -> Outcome {
+        for _ in 0..5000 {
+            std::mem::take(&mut self.unseen).iter().for_each(|key| self.see(key));
+            self.pass();
+            if self.in_flight.is_empty() && self.due.is_empty() {
+                return Ok(());
+            }
+            let decided =
+                |run: &Self| (run.site.holders(), run.site.workloads.values().filter_map(Workload::claim).count());
+            let before = restart_after_each_write.then(|| decided(self));
+            self.deliver()?;
+            if before.is_some_and(|before| before != decided(self)) {
+                self.restart();
+            }
+        }
+        Err("the writes do not end".to_owned())
+    }
+}
+
+/// The single events.
+impl Run {
+    fn arrive(&mut self) -> Key {
+        self.serial += 1;
+        let (name, spec) = self.model.workload(&mut self.rng, self.serial);
+        self.log.push(format!("{name} arrives: {spec}"));
+        let key = self.site.create(&name, &spec);
+        if self.model.has_opportunists && self.rng.u32(..3) == 0 {
+            self.log.push(format!("{key} is opportunistic"));
+            self.site.make_opportunistic(&key, if self.rng.bool() { "one" } else { "two" });
+        }
+        self.unseen.insert(key.clone());
+        key
+    }
+
+    fn depart(&mut self) {
+        let live: Vec<_> = self.site.workloads.iter().filter(|(_, each)| !each.is_finished()).collect();
+        let Some(key) = self.rng.choice(live).map(|(key, _)| key.clone()) else { return };
+        self.log.push(format!("{key} departs"));
+        if self.rng.bool() {
+            self.site.edit(&key, |workload, now| workload.finish("Succeeded", "", now));
+        } else {
+            self.site.workloads.remove(&key);
+        }
+        self.unseen.insert(key);
+    }
+
+    fn release(&mut self, victim: &Key) {
+        self.log.push(format!("{victim} is released"));
+        self.site.edit(victim, Workload::release);
+        self.unseen.insert(victim.clone());
+    }
+
+    fn see(&mut self, key: &Key) {
+        self.unseen.remove(key);
+        self.site.tell(key);
+    }
+
+    /// A pass, and a write for each verdict. A Workload that has changed unseen gets none until it is touched again.
+    fn pass(&mut self) {
+        self.due.extend(self.site.scheduler.schedule(self.site.now).touched);
+        for key in std::mem::take(&mut self.due) {
+            let Some(Workload { metadata, .. }) = self.site.workloads.get(&key) else { continue };
+            if self.in_flight.iter().any(|(sent, _)| sent.key() == key) {
+                self.due.insert(key);
+            } else if let Some(verdict) = self.site.scheduler.verdict(metadata) {
+                self.in_flight.push((metadata.clone(), verdict));
+            }
+        }
+    }
+
+    fn take_write(&mut self) -> Option<(Meta, Verdict)> {
+        self.rng.choice(0..self.in_flight.len()).map(|i| self.in_flight.swap_remove(i))
+    }
+
+    fn deliver(&mut self) -> Outcome {
+        let Some((meta, verdict)) = self.take_write() else { return Ok(()) };
+        let key = meta.key();
+        let Some(stored) = self.site.workloads.get(&key).filter(|stored| stored.metadata == meta) else {
+            return Ok(());
+        };
+        let checked = match &verdict {
+            Verdict::Admit(admission) => self.checker().admission(stored, admission),
+            Verdict::Evict(by) => {
+                self.site.workloads.get(&by.preemptor).map_or(Ok(()), |by| self.checker().eviction(stored, by))
+            }
+            Verdict::Claim(_) | Verdict::Wait(_) => Ok(()),
+        };
+        if self.site.write(&key, &verdict) {
+            self.log.push(format!("{key} at {}: {verdict:?}", self.site.now));
+            self.unseen.insert(key.clone());
+        }
+        checked.map_err(|fault| format!("{key}: {fault}"))
+    }
+
+    /// A write is refused, or goes unanswered and may land later. Either way it is tried again.
+    fn fail_a_write(&mut self) {
+        let Some((meta, verdict)) = self.take_write() else { return };
+        self.due.insert(meta.key());
+        if !matches!(verdict, Verdict::Admit(_)) {
+            return;
+        }
+        self.log.push(format!("the admission of {} fails", meta.name));
+        if self.rng.bool() {
+            self.site.scheduler.admission_refused(&meta, "refused", self.site.now);
+        } else {
+            self.site.scheduler.admission_unanswered(&meta);
+            self.in_flight.extend(self.rng.bool().then_some((meta, verdict)));
+        }
+    }
+
+    /// The lease sees to it that no write of the old leader lands after the new one has read.
+    fn restart(&mut self) {
+        self.log.push("restart".to_owned());
+        (self.unseen, self.due, self.in_flight) = Default::default();
+        self.site.restart();
+    }
+
+    /// An admission that was decided under the old quota may rightly land under the new, so those land first.
+    fn change_quota(&mut self) -> Outcome {
+        self.flush(false)?;
+        let i = self.rng.usize(..self.model.nodes.len());
+        let node = &mut self.model.nodes[i];
+        node.limits = model::limits(&mut self.rng, node.parent.is_some());
+        self.log.push(format!("{} now has {:?}", node.name, node.limits));
+        self.model.declare(&self.model.nodes[i], &mut self.site);
+        Ok(())
+    }
+}
