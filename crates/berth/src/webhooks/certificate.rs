@@ -3,7 +3,11 @@
 //! A new certificate is first only trusted, and is served a little later. The old one stays trusted until the rotation
 //! after that. So the API server accepts whichever certificate any replica has loaded, and no request fails.
 
-use std::{collections::BTreeMap, net::IpAddr, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::SystemTime,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
@@ -61,17 +65,28 @@ impl Identity {
         Ok(Self { certificate: params.self_signed(&key)?.pem().into(), key: key.serialize_pem().into() })
     }
 
+    fn names(&self) -> Option<BTreeSet<String>> {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(&self.certificate).ok()?;
+        let certificate = pem.parse_x509().ok()?;
+        let text = |name: &GeneralName| match *name {
+            GeneralName::DNSName(name) => Some(name.to_owned()),
+            GeneralName::IPAddress(octets) => {
+                let address = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+                address.or(<[u8; 16]>::try_from(octets).map(IpAddr::from)).ok().map(|address| address.to_string())
+            }
+            _ => None,
+        };
+        Some(certificate.subject_alternative_name().ok()??.value.general_names.iter().filter_map(text).collect())
+    }
+
     /// When it was issued and when it expires, if it is whole and has all these names.
     fn validity(&self, names: &[String]) -> Option<(Timestamp, Timestamp)> {
         let (_, pem) = x509_parser::pem::parse_x509_pem(&self.certificate).ok()?;
         let certificate = pem.parse_x509().ok()?;
         let key = rcgen::KeyPair::from_pem(str::from_utf8(&self.key).ok()?).ok()?;
-        let listed = &certificate.subject_alternative_name().ok()??.value.general_names;
-        let has = |name: &String| match name.parse() {
-            Ok(IpAddr::V4(address)) => listed.contains(&GeneralName::IPAddress(&address.octets())),
-            Ok(IpAddr::V6(address)) => listed.contains(&GeneralName::IPAddress(&address.octets())),
-            Err(_) => listed.contains(&GeneralName::DNSName(name)),
-        };
+        let listed = self.names()?;
+        let has =
+            |name: &String| listed.contains(&name.parse().map_or_else(|_| name.clone(), |ip: IpAddr| ip.to_string()));
         let is_whole = key.public_key_raw() == certificate.public_key().subject_public_key.as_ref();
         let [from, until] =
             [certificate.validity().not_before, certificate.validity().not_after].map(|time| time.timestamp());
@@ -98,7 +113,10 @@ pub(super) fn apply(step: &Step, files: &Files, names: &[String], now: Timestamp
         Step::RestUntil(_) => return Ok(files.clone()),
         Step::Promote => (Identity::read(files, NEXT), None, files.get(TRUSTED).cloned().unwrap_or_default().0),
         Step::Replace | Step::Stage => {
-            let new = Identity::issue(names, now)?;
+            // Were the old names dropped, two managers with different hosts would replace it in turn for ever.
+            let mut all = served.as_ref().and_then(Identity::names).unwrap_or_default();
+            all.extend(names.iter().cloned());
+            let new = Identity::issue(&Vec::from_iter(all), now)?;
             let old = served.iter().filter(|old| old.validity(&[]).is_some());
             let trusted = old.chain([&new]).flat_map(|identity| identity.certificate.clone()).collect();
             if *step == Step::Stage { (served, Some(new), trusted) } else { (Some(new), None, trusted) }
@@ -142,6 +160,16 @@ mod tests {
         assert_ne!(Identity::served(&second), Identity::served(&first));
         assert!(trusts(&staged, &second) && trusts(&second, &first));
         assert_eq!(plan(&second, &names, Some(due), later), Step::RestUntil(due + LIFE - RENEW_BEFORE));
+    }
+
+    #[test]
+    fn managers_with_different_hosts_settle_on_one_certificate() {
+        let hosts = [names(), vec!["other.example".into(), "0:0::1".into()]];
+        let files =
+            hosts.iter().fold(Files::new(), |files, names| apply(&Step::Replace, &files, names, START).unwrap());
+        for names in hosts {
+            assert_eq!(plan(&files, &names, Some(START), START), Step::RestUntil(START + LIFE - RENEW_BEFORE));
+        }
     }
 
     #[test]
