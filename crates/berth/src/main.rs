@@ -20,13 +20,14 @@ use tracing_subscriber::EnvFilter;
 use crate::cli::{Cli, Command, LogFormat};
 
 fn main() -> ExitCode {
-    match run(Cli::read()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("berth: {error:#}");
-            ExitCode::FAILURE
-        }
+    let cli = Cli::read();
+    let format = cli.log_format;
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    match format {
+        LogFormat::Json if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
+        _ => eprintln!("berth: {error:#}"),
     }
+    ExitCode::FAILURE
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
