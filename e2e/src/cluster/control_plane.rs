@@ -35,6 +35,8 @@ pub(super) fn start_api(cluster: &mut Cluster) -> Result<()> {
     } else {
         // A loopback address is not a valid endpoint of the `kubernetes` Service.
         command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+        // A Service's address leads nowhere here, and calls to it must not go out on the machine's network.
+        command.arg("--enable-aggregator-routing");
     }
     if cluster.level == Level::Api {
         // No controller makes the `default` ServiceAccounts, without which every pod would be refused.
