@@ -1,5 +1,7 @@
 //! The harness from a shell.
 
+mod demo;
+
 use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::{Context, Result};
@@ -9,6 +11,12 @@ use clap::Parser;
 /// Local Kubernetes clusters for Berth's tests.
 #[derive(Parser)]
 enum Action {
+    /// Start a cluster and Berth, submit the samples, and show what happens to them.
+    Demo {
+        /// Keep the cluster afterwards, for kubectl, until Ctrl-C.
+        #[arg(long)]
+        stay: bool,
+    },
     /// Print the path of a program, fetching it if needed.
     Tool { name: String },
     /// Start a cluster, run a command in it, and remove the cluster.
@@ -24,6 +32,7 @@ enum Action {
 
 fn main() -> Result<ExitCode> {
     match Action::parse() {
+        Action::Demo { stay } => demo::run(stay)?,
         Action::Tool { name } => println!("{}", programs::find(&name)?.display()),
         Action::Up { level, command } => return up(level, &command),
         Action::Reap => reaper::run()?,

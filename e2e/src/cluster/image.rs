@@ -23,7 +23,8 @@ pub(super) fn load_busybox(cluster: &Cluster) -> Result<()> {
     for applet in Command::new(&busybox).arg("--list").run()?.stdout.lines().filter(|applet| *applet != "busybox") {
         symlink("busybox", image.root.join("bin").join(applet))?;
     }
-    image.import(cluster, BUSYBOX, &json!({"Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}))
+    // The second name is the one that the samples use.
+    image.import(cluster, &[BUSYBOX, "busybox:1"], &json!({"Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}))
 }
 
 pub(super) fn load_binary(cluster: &Cluster, tag: &str, binary: &Path) -> Result<()> {
@@ -32,7 +33,7 @@ pub(super) fn load_binary(cluster: &Cluster, tag: &str, binary: &Path) -> Result
     // The image has no ld.so.cache to say where they are.
     let folders: Vec<_> = libraries.iter().filter_map(|library| library.parent()?.to_str()).collect();
     let search_path = format!("LD_LIBRARY_PATH={}", folders.join(":"));
-    image.import(cluster, tag, &json!({"Entrypoint": ["/berth"], "User": "65532:65532", "Env": [search_path]}))
+    image.import(cluster, &[tag], &json!({"Entrypoint": ["/berth"], "User": "65532:65532", "Env": [search_path]}))
 }
 
 /// An image of one layer, laid out as `docker save` does.
@@ -69,7 +70,7 @@ impl Image {
         Ok(())
     }
 
-    fn import(self, cluster: &Cluster, tag: &str, config: &Value) -> Result<()> {
+    fn import(self, cluster: &Cluster, tags: &[&str], config: &Value) -> Result<()> {
         let tar = |args: &[&str]| Command::new("tar").args(args).current_dir(&self.dir).run();
         // Readable by any user, whatever the umask.
         tar(&["-cf", "layer.tar", "--mode=a+rX", "-C", "root", "."])?;
@@ -80,7 +81,7 @@ impl Image {
             "config": config,
             "rootfs": {"type": "layers", "diff_ids": [layer]},
         });
-        let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
+        let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
         fs::write(self.dir.join("config.json"), config.to_string())?;
         fs::write(self.dir.join("manifest.json"), manifest.to_string())?;
         tar(&["-cf", "image.tar", "config.json", "manifest.json", "layer.tar"])?;

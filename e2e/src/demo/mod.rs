@@ -1,0 +1,88 @@
+//! The demo: a local cluster, Berth, and a scene for each controller.
+//!
+//! Ctrl-C needs no handling here. It ends the process, and the cluster's reaper does the rest.
+
+mod quota;
+mod stage;
+
+use std::{
+    ffi::OsStr,
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    thread,
+};
+
+use anyhow::Result;
+use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, root};
+
+use self::stage::Stage;
+
+struct Scene {
+    title: &'static str,
+    play: fn(&Stage) -> Result<()>,
+}
+
+const SCENES: &[Scene] = &[quota::SCENE];
+
+pub(crate) fn run(stay: bool) -> Result<()> {
+    println!("Starting a local cluster.");
+    let cluster = start_cluster()?;
+    let _nodes = (cluster.level() < Level::Node)
+        .then(|| SimulatedNodes::start(&cluster, [SimulatedNode::new("node-1")]))
+        .transpose()?;
+    let _manager = Manager::start(&cluster, ManagerOptions::default())?;
+    println!("Berth is running.");
+
+    for scene in SCENES {
+        println!("\n== {}", scene.title);
+        (scene.play)(&Stage::new(&cluster))?;
+    }
+    if stay {
+        let folder = kubectl_folder(&cluster)?;
+        println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+        println!("  export PATH={}:\"$PATH\"\n  kubectl get workloads --all-namespaces", quoted(folder.as_os_str()));
+        loop {
+            thread::park();
+        }
+    }
+    println!("\nRemoving the cluster.");
+    Ok(())
+}
+
+fn start_cluster() -> Result<Cluster> {
+    if root::available() {
+        // Root in a container often may not make namespaces or cgroups.
+        match Cluster::start(Level::Node) {
+            Ok(cluster) => {
+                println!("Pods are real containers.");
+                return Ok(cluster);
+            }
+            Err(error) => println!("Pods are simulated, since a real node does not start here: {error:#}"),
+        }
+    } else {
+        println!("Pods are simulated. Real containers need root.");
+    }
+    Cluster::start(Level::Control)
+}
+
+/// A folder with a `kubectl` that reaches the cluster, which may be in a network of its own.
+fn kubectl_folder(cluster: &Cluster) -> Result<PathBuf> {
+    let command = cluster.command("kubectl");
+    let variables =
+        command.get_envs().filter_map(|(name, value)| Some(format!("{}={}", name.display(), quoted(value?))));
+    let words = [command.get_program()].into_iter().chain(command.get_args()).map(quoted);
+    let folder = cluster.scratch_path("kubectl");
+    let script = folder.join("kubectl");
+    fs::create_dir(&folder)?;
+    fs::write(
+        &script,
+        format!("#!/bin/sh\nexec env {} \"$@\"\n", variables.chain(words).collect::<Vec<_>>().join(" ")),
+    )?;
+    fs::set_permissions(script, Permissions::from_mode(0o700))?;
+    Ok(folder)
+}
+
+fn quoted(word: &OsStr) -> String {
+    format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"))
+}

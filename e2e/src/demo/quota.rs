@@ -1,0 +1,32 @@
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    Scene,
+    stage::{Stage, States, condition, key, sample},
+};
+
+pub(super) const SCENE: Scene = Scene { title: "A Job waits while its team's quota is full", play };
+
+fn play(stage: &Stage) -> Result<()> {
+    stage.apply(sample!("queues.yaml"))?;
+    stage.apply(sample!("jobs.yaml"))?;
+    stage.follow("jobs,workloads", jobs, "finished")?;
+    stage.show("get workloads --all-namespaces")
+}
+
+fn jobs(objects: &[Value]) -> States {
+    let state = |job: &Value| {
+        let workload =
+            objects.iter().find(|each| each["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"])?;
+        Some(if condition(workload, "Finished", "True").is_some() && condition(job, "Complete", "True").is_some() {
+            "finished".to_owned()
+        } else if job["status"]["ready"].as_u64() > Some(0) {
+            "running".to_owned()
+        } else {
+            format!("waiting: {}", condition(workload, "QuotaReserved", "False")?["message"].as_str()?)
+        })
+    };
+    let jobs = objects.iter().filter(|object| object["kind"] == "Job");
+    jobs.map(|job| (key(job), state(job))).collect()
+}

@@ -1,0 +1,74 @@
+//! What a scene can do: apply a sample, tell of objects as they change, and show a table.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use anyhow::{Result, ensure};
+use berth_e2e::{Cluster, until};
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A file of `config/samples`, as its name and its text.
+macro_rules! sample {
+    ($name:literal) => {
+        ($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../config/samples/", $name)))
+    };
+}
+pub(super) use sample;
+
+/// By name. An object that is between two states has none.
+pub(super) type States = BTreeMap<String, Option<String>>;
+
+pub(super) struct Stage<'a> {
+    cluster: &'a Cluster,
+    began: Instant,
+}
+
+impl<'a> Stage<'a> {
+    pub(super) fn new(cluster: &'a Cluster) -> Self {
+        Self { cluster, began: Instant::now() }
+    }
+
+    pub(super) fn apply(&self, (name, yaml): (&str, &str)) -> Result<()> {
+        println!("\n$ kubectl apply --filename config/samples/{name}");
+        let output = self.cluster.apply(yaml)?;
+        print!("{}{}", output.stderr, output.stdout);
+        Ok(())
+    }
+
+    /// Runs kubectl with these words.
+    pub(super) fn show(&self, words: &str) -> Result<()> {
+        print!("\n$ kubectl {words}\n{}", self.cluster.kubectl(&words.split(' ').collect::<Vec<_>>())?.stdout);
+        Ok(())
+    }
+
+    /// Prints each new state of the objects of `kinds`, until all are in the `last`.
+    pub(super) fn follow(&self, kinds: &str, describe: fn(&[Value]) -> States, last: &str) -> Result<()> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Value>,
+        }
+        println!();
+        let mut told = BTreeMap::new();
+        until(&format!("all to be {last}"), || {
+            let json = self.cluster.kubectl(&["get", kinds, "--all-namespaces", "--output=json"])?.stdout;
+            let states = describe(&serde_json::from_str::<List>(&json)?.items);
+            for (name, state) in states.iter().filter_map(|(name, state)| Some((name, state.as_ref()?))) {
+                if told.insert(name.clone(), state.clone()).as_ref() != Some(state) {
+                    println!("{:>4}s  {name:<20} {state}", self.began.elapsed().as_secs());
+                }
+            }
+            ensure!(states.values().all(|state| state.as_deref() == Some(last)), "they are {states:?}");
+            Ok(())
+        })
+    }
+}
+
+/// `namespace/name`.
+pub(super) fn key(object: &Value) -> String {
+    ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default()).join("/")
+}
+
+/// The condition of this type, if it has this status.
+pub(super) fn condition<'a>(object: &'a Value, r#type: &str, status: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|each| each["type"] == r#type && each["status"] == status)
+}
