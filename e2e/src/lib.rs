@@ -11,6 +11,7 @@ mod prometheus;
 mod simulated;
 mod wait;
 
+pub mod chart;
 pub mod programs;
 pub mod reaper;
 pub mod root;

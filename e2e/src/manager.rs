@@ -7,9 +7,10 @@ use std::{
     process::{Command, ExitStatus},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
-use crate::{Cluster, Process, free_port, process::workspace_binary, wait};
+use crate::{Cluster, Process, chart, free_port, process::workspace_binary, wait};
 
 /// The binary under test: `BERTH_BIN`, or else the `berth` of the same build as the caller.
 pub fn berth_binary() -> Result<PathBuf> {
@@ -52,7 +53,7 @@ impl<'a> Manager<'a> {
             command.args(["--install", "--webhook-url", &format!("https://{webhook}")]);
         }
         command.args(["--webhook-bind-address", &webhook.to_string(), "--metrics-bind-address", &metrics.to_string()]);
-        command.args(["--namespace", "berth-system", &format!("--leader-elect={}", options.leader_elect)]);
+        command.args(["--namespace", chart::NAMESPACE, &format!("--leader-elect={}", options.leader_elect)]);
         if let Some(config) = options.config {
             command.arg("--config").arg(cluster.write_file("berth.yaml", &config)?);
         }
@@ -60,6 +61,38 @@ impl<'a> Manager<'a> {
         let mut manager = Self { cluster, command, process, metrics, webhook };
         manager.wait_until_ready()?;
         Ok(manager)
+    }
+
+    /// Starts the manager with the rights, webhooks and configuration that the chart gives it when only `controllers`
+    /// are switched on. It needs no node. End the scenario with [`Self::ensure_within_rights`].
+    pub fn under_chart(cluster: &'a Cluster, controllers: &[&str], values: &Value) -> Result<Self> {
+        let mut objects = chart::render(&chart::with_only(controllers, values)?)?;
+        let config = chart::find(&objects, "ConfigMap", "berth")["data"]["berth.yaml"].as_str().map(str::to_owned);
+        objects.retain(|object| object["kind"] != "Deployment");
+        chart::apply(cluster, &objects)?;
+
+        let port = free_port()?;
+        let options = ManagerOptions {
+            config: Some(config.context("the chart has no configuration")?),
+            args: vec![
+                format!("--controllers={}", controllers.join(",")),
+                // The manager points the chart's webhooks here.
+                format!("--webhook-url=https://127.0.0.1:{port}"),
+                "--log-level=info,berth_runtime::recorder=debug".into(),
+            ],
+            skip_install: true,
+            kubeconfig: Some(cluster.kubeconfig_for(chart::NAMESPACE, "berth")?),
+            webhook_port: Some(port),
+            ..ManagerOptions::default()
+        };
+        let manager = Self::start(cluster, options)?;
+        chart::await_webhooks(cluster, &objects)?;
+        Ok(manager)
+    }
+
+    /// Fails if the API server has denied the manager anything.
+    pub fn ensure_within_rights(&self) -> Result<()> {
+        chart::ensure_nothing_denied(&self.log())
     }
 
     /// Kills the manager if it is still running, starts it again on the same ports, and blocks until it is ready.
