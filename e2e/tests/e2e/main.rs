@@ -3,3 +3,6 @@
 mod harness;
 mod jobs;
 mod kit;
+mod lifecycle;
+mod queues;
+mod sharing;

@@ -89,6 +89,30 @@ impl<'a> Team<'a> {
         self.patch("Workload", self.workload(name)["metadata"]["name"].as_str().unwrap(), patch)
     }
 
+    /// Ends a Workload that has no job, as its controller would.
+    #[track_caller]
+    pub(crate) fn finish(&self, name: &str) {
+        let status = json!({"conditions": [new_condition("Finished", "True", "Succeeded")]});
+        self.api.apply_status("Workload", &self.key(name), "test", &status).ok();
+    }
+
+    /// Gives back the quota of an evicted Workload that has no job, in the way of controllers written for Kueue.
+    pub(crate) fn try_release(&self, name: &str) -> Reply {
+        let status = self.workload(name)["status"].clone();
+        let ended = [("QuotaReserved", "Pending"), ("Admitted", "NoReservation")];
+        let kept = status["conditions"].as_array().unwrap().iter();
+        let kept = kept.filter(|each| ended.iter().all(|(r#type, _)| each["type"] != *r#type)).cloned();
+        let conditions: Value =
+            kept.chain(ended.map(|(r#type, reason)| new_condition(r#type, "False", reason))).collect();
+        let status = status.with(json!({"admission": null, "conditions": conditions}));
+        self.api.apply_status("Workload", &self.key(name), "kueue-admission", &status)
+    }
+
+    #[track_caller]
+    pub(crate) fn release(&self, name: &str) {
+        self.try_release(name).ok();
+    }
+
     /// Such as `a=admitted b=waiting`, by job or Workload name. The states are `new` (not yet tried), `waiting`,
     /// `reserved`, `admitted`, `evicted` (and still holding quota) and `finished`.
     pub(crate) fn states(&self) -> String {
@@ -118,6 +142,10 @@ impl<'a> Team<'a> {
     pub(crate) fn await_event(&self, kind: &str, name: &str, reason: &str) {
         await_eq(true, || self.events(kind, name).iter().any(|seen| seen == reason));
     }
+}
+
+fn new_condition(r#type: &str, status: &str, reason: &str) -> Value {
+    json!({"type": r#type, "status": status, "reason": reason, "message": "", "lastTransitionTime": jiff::Timestamp::now()})
 }
 
 fn short_name(workload: &Value) -> &str {

@@ -1,0 +1,147 @@
+//! Evictions other than preemption: checks, stop policies, pods that are not ready; and retention.
+
+use berth_e2e::{Cluster, Level};
+use serde_json::{Value, json};
+
+use crate::kit::{Api, Team, With, await_eq, condition, job, manager, quota, shared, workload};
+
+fn reason(team: &Team, name: &str, r#type: &str) -> Value {
+    condition(&team.workload(name), r#type)["reason"].clone()
+}
+
+fn set_check_active(api: &Api, name: &str, status: &str) {
+    let active = json!({"type": "Active", "status": status, "reason": "Test", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    api.patch("AdmissionCheck", name, &json!({"status": {"conditions": [active]}}));
+}
+
+/// A team whose queue has one active check of the team's name.
+fn checked_team(name: &str) -> Team<'static> {
+    let api = &shared().api;
+    api.create(
+        &json!({"kind": "AdmissionCheck", "metadata": {"name": name}, "spec": {"controllerName": "example.com/test"}}),
+    );
+    let team = Team::new(api, name, 1, json!({"admissionChecksStrategy": {"admissionChecks": [{"name": name}]}}));
+    await_eq("AdmissionCheckInactive", || condition(&team.cluster_queue(), "Active")["reason"].clone());
+    set_check_active(api, name, "True");
+    team
+}
+
+#[test]
+fn an_outside_controllers_check_retries_admits_and_rejects() {
+    let team = checked_team("life-check");
+    let answer = |state: &str, more: Value| {
+        let check =
+            json!({"name": team.name, "state": state, "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+        let key = team.key(team.workload("a")["metadata"]["name"].as_str().unwrap());
+        team.api.apply_status("Workload", &key, "checker", &json!({"admissionChecks": [check.with(more)]})).ok();
+    };
+    team.create(job("a", "1", 0));
+    team.await_states("a=reserved");
+    assert_eq!(team.get("Job", "a")["spec"]["suspend"], true);
+
+    answer("Retry", json!({"requeueAfterSeconds": 1}));
+    await_eq("BackoffFinished", || reason(&team, "a", "Requeued"));
+    team.await_states("a=reserved");
+    let check = team.workload("a")["status"]["admissionChecks"][0].clone();
+    assert_eq!(json!([check["state"], check["retryCount"]]), json!(["Pending", 1]));
+
+    answer("Ready", json!({"podSetUpdates": [{"name": "main", "labels": {"checked": "yes"}}]}));
+    await_eq("yes", || team.get("Job", "a")["spec"]["template"]["metadata"]["labels"]["checked"].clone());
+    answer("Rejected", json!({}));
+    team.await_states("a=waiting");
+    assert_eq!(reason(&team, "a", "Evicted"), "DeactivatedDueToAdmissionCheck");
+    assert_eq!(team.workload("a")["spec"]["active"], false);
+}
+
+#[test]
+fn a_deleted_queue_does_not_wait_for_a_check_that_will_never_answer() {
+    let team = checked_team("life-dead-check");
+    team.create(workload("a", "1"));
+    team.await_states("a=reserved");
+    set_check_active(team.api, &team.name, "False");
+    team.api.delete("AdmissionCheck", &team.name);
+    team.api.delete("ClusterQueue", &team.name);
+    team.await_states("a=waiting");
+    await_eq([Value::Null, Value::Null], || [team.cluster_queue(), team.api.get("AdmissionCheck", &team.name)]);
+}
+
+#[test]
+fn a_held_queue_lets_its_jobs_run_and_a_draining_one_stops_them() {
+    for (kind, name) in [("ClusterQueue", "life-stop-cluster"), ("LocalQueue", "life-stop-local")] {
+        let team = Team::new(&shared().api, name, 2, json!({}));
+        let key = if kind == "LocalQueue" { team.key("main") } else { team.name.clone() };
+        let set = |policy: &str| team.api.patch(kind, &key, &json!({"spec": {"stopPolicy": policy}}));
+        team.create(job("a", "1", 0));
+        team.await_states("a=admitted");
+        set("Hold");
+        await_eq("Stopped", || condition(&team.api.get(kind, &key), "Active")["reason"].clone());
+        team.create(job("b", "1", 0));
+        team.await_states("a=admitted b=waiting");
+
+        set("HoldAndDrain");
+        team.await_states("a=waiting b=waiting");
+        assert_eq!(reason(&team, "a", "Evicted"), format!("{kind}Stopped"));
+        set("None");
+        team.await_states("a=admitted b=admitted");
+        assert_eq!(reason(&team, "a", "Requeued"), format!("{kind}Restarted"));
+    }
+}
+
+/// The cluster has no Job controller, so the test reports the pods.
+#[test]
+fn a_job_that_does_not_recover_gives_up_its_quota_even_across_a_restart() {
+    let config = "queue: {waitForPodsReady: {recoveryTimeout: 2s, requeuingStrategy: {backoffBaseSeconds: 1}}}";
+    let cluster = Cluster::start(Level::Api).unwrap();
+    let (api, mut manager) = (Api::new(&cluster), manager(&cluster, config));
+    for (name, restarts) in [("steady", false), ("restarted", true)] {
+        let team = Team::new(&api, name, 4, json!({}));
+        let report = |status: Value| team.patch("Job", "a", json!({"status": status}));
+        let await_suspend = |want: bool| await_eq(want, || team.get("Job", "a")["spec"]["suspend"].clone());
+        team.create(job("a", "4", 0));
+        await_suspend(false);
+        report(json!({"startTime": jiff::Timestamp::now(), "active": 1, "ready": 1}));
+        await_eq("Started", || reason(&team, "a", "PodsReady"));
+        team.create(workload("b", "4"));
+
+        report(json!({"ready": 0}));
+        await_suspend(true);
+        team.await_states("a=evicted b=waiting");
+        if restarts {
+            manager.kill().unwrap();
+        }
+        report(json!({"active": 0}));
+        if restarts {
+            manager.restart().unwrap();
+        }
+        team.await_states("a=waiting b=admitted");
+        await_eq("BackoffFinished", || reason(&team, "a", "Requeued"));
+        team.finish("b");
+        await_suspend(false);
+    }
+}
+
+#[test]
+fn pods_that_never_start_try_the_next_flavor_then_run_out_of_retries_and_are_cleared_away() {
+    let config = "
+        queue:
+          waitForPodsReady: {timeout: 2s, requeuingStrategy: {backoffBaseSeconds: 1, backoffLimitCount: 1}}
+          objectRetentionPolicies: {workloads: {afterFinished: 1s, afterDeactivatedByKueue: 1s}}";
+    let cluster = Cluster::start(Level::Api).unwrap();
+    let (api, _manager) = (Api::new(&cluster), manager(&cluster, config));
+    api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": "second"}}));
+    let team =
+        Team::new(&api, "team", 0, json!({"resourceGroups": quota(&[("default", 1.into()), ("second", 1.into())])}));
+    team.create(job("a", "1", 0));
+    // Keeps both objects for a look, since this cluster has no garbage collector either.
+    team.patch("Job", "a", json!({"metadata": {"finalizers": ["example.com/test"]}}));
+    await_eq(true, || team.get("Job", "a")["metadata"]["deletionTimestamp"].is_string());
+    let stuck = team.workload("a");
+    assert_eq!(condition(&stuck, "Evicted")["reason"], "DeactivatedDueToRequeuingLimitExceeded");
+    assert_eq!(stuck["metadata"]["annotations"]["berth.dev/timed-out-flavors"], "default");
+
+    let marked = json!({"metadata": {"annotations": stuck["metadata"]["annotations"]}});
+    team.create(workload("b", "1").with(marked));
+    await_eq("second", || team.workload("b")["status"]["admission"]["podSetAssignments"][0]["flavors"]["cpu"].clone());
+    team.finish("b");
+    await_eq(Value::Null, || team.workload("b"));
+}
