@@ -35,6 +35,12 @@ pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name).unwrap_or(&Value::Null)
 }
 
+/// The configuration file of the rendered manager.
+pub fn config(objects: &[Value]) -> Result<&str> {
+    let pod = &find(objects, "Deployment", "berth")["spec"]["template"];
+    pod["metadata"]["annotations"]["berth.dev/config"].as_str().context("the chart renders no configuration")
+}
+
 /// Applies rendered objects and their namespace, and waits until their CRDs are served.
 pub fn apply(cluster: &Cluster, objects: &[Value]) -> Result<()> {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});

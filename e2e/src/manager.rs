@@ -7,7 +7,7 @@ use std::{
     process::{Command, ExitStatus},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::{Cluster, Process, chart, free_port, process::workspace_binary, wait};
@@ -67,13 +67,13 @@ impl<'a> Manager<'a> {
     /// are switched on. It needs no node. End the scenario with [`Self::ensure_within_rights`].
     pub fn under_chart(cluster: &'a Cluster, controllers: &[&str], values: &Value) -> Result<Self> {
         let mut objects = chart::render(&chart::with_only(controllers, values)?)?;
-        let config = chart::find(&objects, "ConfigMap", "berth")["data"]["berth.yaml"].as_str().map(str::to_owned);
+        let config = chart::config(&objects)?.to_owned();
         objects.retain(|object| object["kind"] != "Deployment");
         chart::apply(cluster, &objects)?;
 
         let port = free_port()?;
         let options = ManagerOptions {
-            config: Some(config.context("the chart has no configuration")?),
+            config: Some(config),
             args: vec![
                 format!("--controllers={}", controllers.join(",")),
                 // The manager points the chart's webhooks here.

@@ -1,12 +1,3 @@
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: berth
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "berth.labels" . | nindent 4 }}
-data:
-  berth.yaml: | {{- include "berth.config" . | nindent 4 }}
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,8 +15,8 @@ spec:
     metadata:
       labels: {{- merge (include "berth.managerLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        # The manager reads its configuration once.
-        berth.dev/config-checksum: {{ include "berth.config" . | sha256sum | quote }}
+        # Here and not in a ConfigMap, so that a change replaces the pods and never reaches an old one that restarts.
+        berth.dev/config: | {{- include "berth.config" . | nindent 10 }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -75,7 +66,10 @@ spec:
         - {name: config, mountPath: /etc/berth/config, readOnly: true}
       volumes:
       - name: config
-        configMap: {name: berth}
+        downwardAPI:
+          items:
+          - path: berth.yaml
+            fieldRef: {fieldPath: "metadata.annotations['berth.dev/config']"}
 
 {{- if (.Values.podDisruptionBudget).enabled }}
 ---
