@@ -1,6 +1,7 @@
 # The kinds of job that `queue` knows. Each one that is switched on gets its rights and its webhooks from here.
 #
 #   framework   its name in config.queue.integrations.frameworks
+#   neededBy    other frameworks that switch it on
 #   builtIn     Kubernetes itself serves it. For any other kind the manager watches CRDs, to see it appear
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
 #   mutate      the operations that are mutated, if not just CREATE
@@ -16,3 +17,19 @@
 - {framework: ray.io/raycluster, apiVersion: ray.io/v1, kind: RayCluster, plural: rayclusters}
 - {framework: kubeflow.org/pytorchjob, apiVersion: kubeflow.org/v1, kind: PyTorchJob, plural: pytorchjobs}
 - {framework: kubeflow.org/mpijob, apiVersion: kubeflow.org/v2beta1, kind: MPIJob, plural: mpijobs}
+- framework: pod
+  neededBy: [deployment, statefulset]
+  apiVersion: v1
+  kind: Pod
+  plural: pods
+  builtIn: true
+  # The status tells a pod why it is stopped. Pods are read in any case.
+  rights: {"": [patch, delete], status: [patch], finalizers: [update]}
+- {framework: deployment, apiVersion: apps/v1, kind: Deployment, plural: deployments, builtIn: true, rights: {}, mutate: [CREATE, UPDATE]}
+- framework: statefulset
+  apiVersion: apps/v1
+  kind: StatefulSet
+  plural: statefulsets
+  builtIn: true
+  rights: {"": [get, list, watch]}
+  mutate: [CREATE, UPDATE]

@@ -8,7 +8,30 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{Labels, Meta, Object, Requirement, ResourceList, Unread, object::null_as_default};
+use crate::{
+    Key, Labels, Meta, Object, Requirement, ResourceList, Unread, kueue::names::label, object::null_as_default,
+};
+
+/// The marks of pods that are queued by themselves.
+pub mod names {
+    pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
+    /// Both are set and lifted together, since Berth does not place by topology.
+    pub const GATES: [&str; 2] = [ADMISSION_GATE, "kueue.x-k8s.io/topology"];
+    pub const FINALIZER: &str = "kueue.x-k8s.io/managed";
+
+    /// A label, or an annotation, which wins.
+    pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
+    /// A label. The rest are annotations.
+    pub const GROUP_POD_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
+    pub const GROUP_TOTAL_COUNT: &str = "kueue.x-k8s.io/pod-group-total-count";
+    pub const GROUP_FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+    pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
+    pub const RETRIABLE_IN_GROUP: &str = "kueue.x-k8s.io/retriable-in-group";
+    pub const ROLE_HASH: &str = "kueue.x-k8s.io/role-hash";
+    pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
+    /// On a group's Workload.
+    pub const IS_GROUP_WORKLOAD: &str = "kueue.x-k8s.io/is-group-workload";
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -40,9 +63,22 @@ pub struct PodSpec {
     pub node_selector: Labels,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
+    pub node_name: String,
+    pub scheduling_gates: Vec<SchedulingGate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    name: String,
 }
 
 impl PodSpec {
+    /// Whether it waits for admission.
+    pub fn is_gated(&self) -> bool {
+        self.scheduling_gates.iter().any(|gate| gate.name == names::ADMISSION_GATE)
+    }
+
     /// The terms of the required node affinity, of which one must match.
     pub fn required_node_terms(&self) -> &[NodeSelectorTerm] {
         let node_affinity = self.affinity.node_affinity.as_ref();
@@ -195,6 +231,7 @@ pub type Pod = Object<crate::RawJson, PodStatus>;
 #[serde(default)]
 pub struct PodStatus {
     pub phase: String,
+    pub message: String,
     pub conditions: Vec<PodCondition>,
 }
 
@@ -208,5 +245,26 @@ pub struct PodCondition {
 impl Pod {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether the condition of this type is true.
+    pub fn is(&self, r#type: &str) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == r#type && condition.status == "True")
+    }
+
+    /// Whether it is queued by itself, and not as part of a job.
+    pub fn is_managed(&self) -> bool {
+        self.metadata.label(label::MANAGED) == Some("true")
+    }
+
+    pub fn group_name(&self) -> Option<&str> {
+        let is_name = |name: &&str| !name.is_empty();
+        let meta = &self.metadata;
+        meta.annotation(names::GROUP_NAME).filter(is_name).or(meta.label(names::GROUP_NAME).filter(is_name))
+    }
+
+    /// The group that it is queued with, which is also the key of their Workload.
+    pub fn group(&self) -> Option<Key> {
+        self.group_name().filter(|_| self.is_managed()).map(|name| Key::new(&self.metadata.namespace, name))
     }
 }

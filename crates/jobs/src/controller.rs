@@ -67,7 +67,7 @@ impl JobKind {
 
     /// The Workload's job, that job's descendants, and any job that names it as prebuilt.
     fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
-        let mut keys = self.objects.keys_by(&Index::Workload(workload.metadata.key()));
+        let mut keys = self.objects.keys_by(&Index::Prebuilt(workload.metadata.key()));
         keys.extend(self.owner_of(workload));
         if let Some(owner) = workload.metadata.controller() {
             keys.extend(self.jobs.scope.descendants(&owner.uid, self.adapter.kind()));

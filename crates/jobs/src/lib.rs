@@ -4,6 +4,7 @@ mod advice;
 mod config;
 mod controller;
 mod kinds;
+mod pods;
 mod protocol;
 mod scope;
 mod status;
@@ -52,5 +53,5 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         controller::start(&kind);
         webhook::for_kind(&kind)
     };
-    adapters.into_iter().flat_map(start).collect()
+    adapters.into_iter().flat_map(start).chain(pods::start(&jobs)).collect()
 }

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Kind, LabelSelector, Meta,
-    kueue::names::{DEFAULT_LOCAL_QUEUE, label},
+    kueue::{
+        Workload,
+        names::{DEFAULT_LOCAL_QUEUE, label},
+    },
 };
 use berth_runtime::{Api, ApiError, Context, Index, Store, Watched};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use crate::{
     Config, Stores,
@@ -67,15 +71,12 @@ impl Scope {
             let Some(reference) = owner.take() else { return Ok(standing) };
             let key = Key::new(&meta.namespace, &reference.name);
             let covered = Standing::Covered { kind: reference.kind.clone(), key: key.clone() };
-            if self.is_external(&reference.api_version, &reference.kind) {
+            let Some((adapter, store)) = self.parent_kind(&reference.api_version, &reference.kind) else {
                 // We cannot read that kind, so its Workload is the only sign that it is queued.
-                let has_workload = !self.stores.workloads.keys_by(&Index::Controller(reference.kind, key)).is_empty();
-                return Ok(if has_workload || self.manage_all { covered } else { standing });
-            }
-            if let Some((adapter, store)) = self.parent_kind(&reference.api_version, &reference.kind)
-                && let Some(parent) =
-                    self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid)
-            {
+                let must_ask = self.manage_all && self.is_external(&reference.api_version, &reference.kind);
+                return Ok(if must_ask || self.has_workload(&reference, key) { covered } else { standing });
+            };
+            if let Some(parent) = self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid) {
                 if asks(&parent.metadata) && adapter.exemption(&parent).is_none() {
                     standing = covered;
                 }
@@ -106,7 +107,8 @@ impl Scope {
     /// The child of another job does not: it runs under its parent's queue, or under none.
     pub(crate) async fn takes_default_queue(&self, meta: &Meta) -> Result<bool, ApiError> {
         let is_child = meta.controller().is_some_and(|owner| {
-            self.parent_kind(&owner.api_version, &owner.kind).is_some()
+            self.has_workload(owner, Key::new(&meta.namespace, &owner.name))
+                || self.parent_kind(&owner.api_version, &owner.kind).is_some()
                 || self.is_external(&owner.api_version, &owner.kind)
         });
         Ok(!is_child
@@ -137,6 +139,13 @@ impl Scope {
             None if berth_api::syntax::dns_subdomain(key.name()).is_err() => Ok(None),
             None => Ok(self.api.get(store.kind(), key).await?.map(Arc::new)),
         }
+    }
+
+    /// A pod's Workload is for that pod alone, and covers nothing that the pod goes on to make.
+    fn has_workload(&self, owner: &OwnerReference, key: Key) -> bool {
+        let workloads = self.stores.workloads.by(&Index::Controller(owner.kind.clone(), key));
+        let is_its = |workload: &Arc<Workload>| workload.metadata.controller().is_some_and(|its| its.uid == owner.uid);
+        owner.kind != "Pod" && workloads.iter().any(is_its)
     }
 
     fn parent_kind(&self, api_version: &str, kind: &str) -> Option<&Parent> {

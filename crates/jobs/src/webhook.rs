@@ -120,7 +120,7 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     Ok(findings.into())
 }
 
-fn queue_field() -> String {
+pub(crate) fn queue_field() -> String {
     format!("metadata.labels[{}]", label::QUEUE_NAME)
 }
 

@@ -3,8 +3,11 @@
 {{- $integrations := ((.Values.config).queue).integrations | default dict }}
 {{- $kinds := dict }}
 {{- range .Files.Get "job-kinds.yaml" | fromYamlArray }}
-{{- if or (not (kindIs "slice" $integrations.frameworks)) (has .framework $integrations.frameworks) }}
-{{- $_ := set $kinds (print .plural "." (include "berth.group" .apiVersion)) . }}
+{{- $kind := . }}
+{{- range append (.neededBy | default list) .framework }}
+{{- if or (not (kindIs "slice" $integrations.frameworks)) (has . $integrations.frameworks) }}
+{{- $_ := set $kinds (print $kind.plural "." (include "berth.group" $kind.apiVersion)) $kind }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- range $integrations.declarations }}
@@ -44,7 +47,7 @@ rules:
   verbs: [patch]
 {{- range $job := $jobs }}
 {{- $watchesCrds = or $watchesCrds (not .builtIn) }}
-{{- range $subresource, $verbs := .rights | default $suspendable }}
+{{- range $subresource, $verbs := hasKey . "rights" | ternary .rights $suspendable }}
 - apiGroups: [{{ include "berth.group" $job.apiVersion | quote }}]
   resources: [{{ list $job.plural $subresource | compact | join "/" | quote }}]
   verbs: {{ toJson $verbs }}

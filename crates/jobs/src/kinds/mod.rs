@@ -58,9 +58,6 @@ pub(crate) trait Adapter: Send + Sync {
 
 /// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
 pub(crate) const KUEUE_ONLY: &[&str] = &[
-    "pod",
-    "deployment",
-    "statefulset",
     "kubeflow.org/jaxjob",
     "kubeflow.org/paddlejob",
     "kubeflow.org/tfjob",
@@ -91,7 +88,8 @@ fn all(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
 
 /// Every name that `integrations.frameworks` may list.
 pub(crate) fn frameworks(integrations: &Integrations) -> Vec<String> {
-    all(integrations).iter().map(|adapter| framework(adapter.kind())).collect()
+    let adapters = all(integrations).into_iter().map(|adapter| framework(adapter.kind()));
+    adapters.chain(crate::pods::FRAMEWORKS.map(str::to_owned)).collect()
 }
 
 pub(crate) fn enabled(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {

@@ -29,14 +29,17 @@ pub(crate) struct Request {
 }
 
 /// The name that Kueue would choose, so that either finds the other's Workloads.
-fn workload_name(kind: &Kind, job: &Meta) -> String {
+pub(crate) fn workload_name(kind: &Kind, job: &Meta) -> String {
     let digest = Sha1::digest(format!("{}\n{}\n{}\n{}", kind.name, kind.group(), job.name, job.uid));
-    let hex = digest.iter().take(3).fold(String::new(), |mut hex, byte| {
+    let stem = format!("{}-{}", kind.name.to_lowercase(), job.name);
+    format!("{}-{}", stem[..stem.floor_char_boundary(247)].trim_end_matches('.'), &hex(&digest)[..5])
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut hex, byte| {
         let _ = write!(hex, "{byte:02x}");
         hex
-    });
-    let stem = format!("{}-{}", kind.name.to_lowercase(), job.name);
-    format!("{}-{}", stem[..stem.floor_char_boundary(247)].trim_end_matches('.'), &hex[..5])
+    })
 }
 
 pub(crate) fn prebuilt_name(job: &Meta) -> Option<&str> {

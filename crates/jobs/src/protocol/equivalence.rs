@@ -49,7 +49,7 @@ fn role_mismatch(role: &Role, state: State, stored: &PodSet, workload: &Workload
     (state == State::Suspended && placement(&live) != placement(&stored)).then_some("its placement")
 }
 
-fn footprint(spec: &PodSpec) -> impl PartialEq {
+pub(crate) fn footprint(spec: &PodSpec) -> impl PartialEq {
     (
         &spec.containers,
         &spec.init_containers,
@@ -60,6 +60,6 @@ fn footprint(spec: &PodSpec) -> impl PartialEq {
     )
 }
 
-fn placement(spec: &PodSpec) -> impl PartialEq {
+pub(crate) fn placement(spec: &PodSpec) -> impl PartialEq {
     (&spec.node_selector, spec.required_node_terms(), &spec.tolerations)
 }

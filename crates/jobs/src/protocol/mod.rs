@@ -6,15 +6,16 @@
 mod apply;
 mod compose;
 mod equivalence;
-mod plan;
+pub(crate) mod plan;
 pub(crate) mod template;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use berth_api::kueue::{PodSet, PodSetUpdate};
 
 pub(crate) use self::{
-    compose::{Request, max_execution_time, prebuilt_name},
+    compose::{Request, hex, max_execution_time, prebuilt_name, workload_name},
+    equivalence::{footprint, placement},
     plan::{Observed, Step, WorkloadStep, plan, retire},
 };
 

@@ -171,11 +171,15 @@ fn follow_job(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<St
             WorkloadStep::Delete { why }.into()
         });
     }
-    let step = edits(request, workload).map(WorkloadStep::Update).or_else(|| reclaim(job, workload));
+    // A job that was admitted in part is smaller than its Workload, and that alone frees nothing.
+    let freed = job.roles.iter().zip(&workload.spec.pod_sets);
+    let freed =
+        freed.map(|(role, stored)| if role.needed < role.pod_set.count { stored.count - role.needed } else { 0 });
+    let step = edits(request, workload).map(WorkloadStep::Update).or_else(|| reclaim(workload, freed));
     step.map(Step::Workload)
 }
 
-fn edits(request: &Request, workload: &Workload) -> Option<Value> {
+pub(crate) fn edits(request: &Request, workload: &Workload) -> Option<Value> {
     if request.prebuilt {
         return None;
     }
@@ -205,10 +209,9 @@ fn edits(request: &Request, workload: &Workload) -> Option<Value> {
     (!patch.is_null()).then_some(patch)
 }
 
-fn reclaim(job: &Job, workload: &Workload) -> Option<WorkloadStep> {
-    let counts = job.roles.iter().zip(&workload.spec.pod_sets).map(|(role, stored)| {
-        // A job that was admitted in part is smaller than its Workload, and that alone frees nothing.
-        let freed = if role.needed < role.pod_set.count { stored.count - role.needed } else { 0 };
+/// `freed` is how many pods of each pod set will not run again.
+pub(crate) fn reclaim(workload: &Workload, freed: impl Iterator<Item = i32>) -> Option<WorkloadStep> {
+    let counts = workload.spec.pod_sets.iter().zip(freed).map(|(stored, freed)| {
         let floor = if workload.holds_quota() { workload.reclaimable(&stored.name) } else { 0 };
         ReclaimablePods { name: stored.name.clone(), count: freed.max(floor) }
     });
@@ -231,15 +234,18 @@ fn start(seen: &Observed, workload: &Workload, now: Timestamp) -> Step {
 
 /// Deletes a job that the queue itself deactivated, once it has been kept for long enough.
 fn expire(seen: &Observed, workload: &Workload, now: Timestamp) -> Step {
-    let by_queue = |eviction: &&Condition| !workload.spec.active && eviction.reason.starts_with("DeactivatedDueTo");
-    let due = workload.eviction().filter(by_queue).zip(seen.keep_deactivated);
-    match due.and_then(|(eviction, keep)| eviction.since().checked_add(keep.0).ok()) {
+    match retention_end(workload, seen.keep_deactivated) {
         Some(due) if due <= now => Step::DeleteJob,
         due => WorkloadStep::Rest(due).into(),
     }
 }
 
-fn drop_finalizer(workload: &Workload) -> WorkloadStep {
+pub(crate) fn retention_end(workload: &Workload, keep: Option<GoDuration>) -> Option<Timestamp> {
+    let by_queue = |eviction: &&Condition| !workload.spec.active && eviction.reason.starts_with("DeactivatedDueTo");
+    workload.eviction().filter(by_queue)?.since().checked_add(keep?.0).ok()
+}
+
+pub(crate) fn drop_finalizer(workload: &Workload) -> WorkloadStep {
     if workload.metadata.has_finalizer(RESOURCE_IN_USE) {
         WorkloadStep::DropFinalizer
     } else {
@@ -247,11 +253,11 @@ fn drop_finalizer(workload: &Workload) -> WorkloadStep {
     }
 }
 
-fn finish(workload: &Workload, reason: &str, message: &str, now: Timestamp) -> WorkloadStep {
+pub(crate) fn finish(workload: &Workload, reason: &str, message: &str, now: Timestamp) -> WorkloadStep {
     status(workload, Priority::Urgent, |workload| workload.finish(reason, message, now))
 }
 
-fn status(workload: &Workload, priority: Priority, change: impl FnOnce(&mut Workload)) -> WorkloadStep {
+pub(crate) fn status(workload: &Workload, priority: Priority, change: impl FnOnce(&mut Workload)) -> WorkloadStep {
     let mut changed = workload.clone();
     change(&mut changed);
     WorkloadStep::Status(Box::new(changed), priority)

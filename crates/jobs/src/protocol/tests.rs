@@ -105,35 +105,33 @@ impl Scene {
             Step::Start(_) => "start".into(),
             Step::Stop { .. } => "stop".into(),
             Step::DeleteJob => "delete job".into(),
-            Step::Workload(step) => self.describe(step),
+            Step::Workload(step) => describe(step, self.workload.as_ref()),
         }
     }
+}
 
-    fn describe(&self, step: WorkloadStep) -> String {
-        match step {
-            WorkloadStep::Status(wanted, _) => {
-                let before = &self.workload.as_ref().unwrap().status.conditions;
-                let changed = wanted.status.conditions.iter().filter(|new| before.get(&new.r#type) != Some(new));
-                changed
-                    .map(|new| format!("{}={:?}/{}", new.r#type, new.status, new.reason))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            }
-            WorkloadStep::Update(patch) => {
-                let sections = patch.as_object().unwrap().values();
-                format!(
-                    "update {}",
-                    sections.flat_map(|s| s.as_object().unwrap().keys().cloned()).collect::<Vec<_>>().join(" ")
-                )
-            }
-            WorkloadStep::Reclaim(pods) => format!("reclaim {}", pods.first().map_or(0, |pods| pods.count)),
-            WorkloadStep::Blocked(event) => format!("blocked: {}", event.note),
-            WorkloadStep::Delete { .. } => "delete".into(),
-            WorkloadStep::Rest(None) => "rest".into(),
-            WorkloadStep::Rest(Some(_)) => "rest a while".into(),
-            WorkloadStep::Create => "create".into(),
-            WorkloadStep::DropFinalizer => "drop finalizer".into(),
+/// `stored` is the Workload before the step.
+pub(crate) fn describe(step: WorkloadStep, stored: Option<&Workload>) -> String {
+    match step {
+        WorkloadStep::Status(wanted, _) => {
+            let before = &stored.unwrap().status.conditions;
+            let changed = wanted.status.conditions.iter().filter(|new| before.get(&new.r#type) != Some(new));
+            changed.map(|new| format!("{}={:?}/{}", new.r#type, new.status, new.reason)).collect::<Vec<_>>().join(" ")
         }
+        WorkloadStep::Update(patch) => {
+            let sections = patch.as_object().unwrap().values();
+            format!(
+                "update {}",
+                sections.flat_map(|s| s.as_object().unwrap().keys().cloned()).collect::<Vec<_>>().join(" ")
+            )
+        }
+        WorkloadStep::Reclaim(pods) => format!("reclaim {}", pods.first().map_or(0, |pods| pods.count)),
+        WorkloadStep::Blocked(event) => format!("blocked: {}", event.note),
+        WorkloadStep::Delete { .. } => "delete".into(),
+        WorkloadStep::Rest(None) => "rest".into(),
+        WorkloadStep::Rest(Some(_)) => "rest a while".into(),
+        WorkloadStep::Create => "create".into(),
+        WorkloadStep::DropFinalizer => "drop finalizer".into(),
     }
 }
 
@@ -193,7 +191,7 @@ fn quota_is_held_until_the_pods_have_stopped() {
         ("Workload deleted, all stopped", stopped(deleted()).pods(LivePods::None), "drop finalizer"),
     ]);
     let scene = Scene::running();
-    let retired = |pods| scene.describe(retire(scene.workload.as_ref().unwrap(), pods, NOW));
+    let retired = |pods| describe(retire(scene.workload.as_ref().unwrap(), pods, NOW), scene.workload.as_ref());
     assert_eq!([LivePods::Some, LivePods::None].map(retired), ["rest", "Finished=True/OwnerNotFound"]);
 }
 

@@ -6,9 +6,12 @@ use berth_api::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
         names::{annotation, label},
     },
-    pod::{LimitRange, Pod, PriorityClass, RuntimeClass},
+    pod::{LimitRange, Pod, PriorityClass, RuntimeClass, names::ADMISSION_GATE},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::LivePods;
 
 /// A way to find objects without a scan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,8 +26,11 @@ pub enum Index {
     Flavor(String),
     AdmissionCheck(String),
     PriorityClass(String),
-    /// Pods by the Workload whose quota they use, and jobs by the prebuilt Workload that they name.
+    /// Pods by the Workload whose quota they use.
     Workload(Key),
+    /// Jobs and lone pods by the prebuilt Workload that they name.
+    Prebuilt(Key),
+    PodGroup(Key),
 }
 
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
@@ -62,6 +68,11 @@ macro_rules! watched {
 
 fn owners(meta: &Meta) -> impl Iterator<Item = Index> {
     meta.owner_references.iter().map(|owner| Index::Owner(owner.uid.clone()))
+}
+
+fn prebuilt(meta: &Meta) -> Option<Index> {
+    let name = meta.annotation(label::PREBUILT_WORKLOAD_NAME).or(meta.label(label::PREBUILT_WORKLOAD_NAME));
+    name.map(|name| Index::Prebuilt(Key::new(&meta.namespace, name)))
 }
 
 watched!(Object<Unread>);
@@ -115,27 +126,51 @@ watched!(
     Object<RawJson, RawJson>,
     fn indexes(&self) -> Vec<Index> {
         let meta = &self.metadata;
-        let prebuilt = meta.annotation(label::PREBUILT_WORKLOAD_NAME).or(meta.label(label::PREBUILT_WORKLOAD_NAME));
-        let prebuilt = prebuilt.map(|name| Index::Workload(Key::new(&meta.namespace, name)));
-        owners(meta).chain(prebuilt).chain([Index::Namespace(meta.namespace.clone())]).collect()
+        owners(meta).chain(prebuilt(meta)).chain([Index::Namespace(meta.namespace.clone())]).collect()
     }
 );
 
 watched!(
     Pod,
     fn indexes(&self) -> Vec<Index> {
-        let meta = &self.metadata;
-        meta.annotation(annotation::WORKLOAD)
-            .map(|name| Index::Workload(Key::new(&meta.namespace, name)))
-            .into_iter()
-            .collect()
+        let prebuilt = prebuilt(&self.metadata).filter(|_| self.is_managed() && self.group_name().is_none());
+        let indexes = [LivePods::workload(self).map(Index::Workload), self.group().map(Index::PodGroup), prebuilt];
+        indexes.into_iter().flatten().collect()
     },
     // Label selectors have no OR, so the one pod watch gets every pod and drops those that no controller needs.
     fn trim(&mut self) -> bool {
-        let queued_itself = self.metadata.labels.contains_key(label::MANAGED);
-        if !queued_itself {
+        if !self.is_managed() {
             self.spec = RawJson::default();
+            return self.metadata.annotations.contains_key(annotation::WORKLOAD);
         }
-        queued_itself || self.metadata.annotations.contains_key(annotation::WORKLOAD)
+        // A pod's whole spec goes into its Workload. Once it has started, only what it is charged for matters.
+        if let Some(size) = self.spec.read::<PodSize>().ok().filter(|size| !size.is_gated()) {
+            self.spec = (&json!(size)).into();
+        }
+        true
     }
 );
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSize {
+    containers: Vec<ContainerSize>,
+    init_containers: Vec<ContainerSize>,
+    resources: RawJson,
+    overhead: RawJson,
+    node_name: String,
+    scheduling_gates: Vec<Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerSize {
+    resources: RawJson,
+    restart_policy: String,
+}
+
+impl PodSize {
+    fn is_gated(&self) -> bool {
+        self.scheduling_gates.iter().any(|gate| gate["name"] == ADMISSION_GATE)
+    }
+}

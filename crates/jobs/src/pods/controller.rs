@@ -1,0 +1,213 @@
+//! Two loops, one keyed by pod for lone pods and one keyed by group name, that gather what [`plan`] needs.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, Kind, Meta, kinds,
+    kueue::{Workload, names::annotation},
+    pod::{Pod, PodTemplate, names},
+};
+use berth_quota::PodDefaults;
+use berth_runtime::{ApiError, Controller, Event, Index, LivePods, Outcome, Pace};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::{
+    Pods,
+    group::{Form, Group, Member},
+    parents::{Parent, StatefulSet},
+    plan::{Observed, plan},
+};
+use crate::{
+    protocol::{Request, prebuilt_name, retire, workload_name},
+    scope::Standing,
+};
+
+pub(super) fn start(this: &Arc<Pods>) {
+    let stores = &this.jobs.stores;
+    let pods = stores.pods.clone();
+    let by_workload = move |workload: &Workload| {
+        let owner = workload.metadata.controller().filter(|owner| kinds::POD.is(&owner.api_version, &owner.kind));
+        let owner = owner.map(|owner| Key::new(&workload.metadata.namespace, &owner.name));
+        pods.keys_by(&Index::Prebuilt(workload.metadata.key())).into_iter().chain(owner)
+    };
+    let lone = |pod: &Pod| (pod.is_managed() && pod.group_name().is_none()).then(|| pod.metadata.key());
+    this.on_pods("pod", lone).related(&stores.workloads, by_workload).run(this.clone(), Pods::pass_lone);
+
+    let pods = stores.pods.clone();
+    let by_workload = move |workload: &Workload| {
+        let key = workload.metadata.key();
+        (is_for_group(workload) || !pods.keys_by(&Index::PodGroup(key.clone())).is_empty()).then_some(key)
+    };
+    let mut groups = this.on_pods("pod-group", Pod::group).related(&stores.workloads, by_workload);
+    if let Some(sets) = &this.sets {
+        groups = groups.related(sets, |set| [set.group()]);
+    }
+    groups.run(this.clone(), Pods::pass_group);
+}
+
+fn is_for_group(workload: &Workload) -> bool {
+    workload.metadata.annotation(names::IS_GROUP_WORKLOAD) == Some("true")
+}
+
+impl Pods {
+    fn on_pods(&self, name: &str, key: fn(&Pod) -> Option<Key>) -> Controller {
+        let stores = &self.jobs.stores;
+        let pods = stores.pods.clone();
+        // Priority classes change seldom, so this scans.
+        let all = move || pods.all().into_iter().filter_map(move |pod| key(&pod));
+        let all_again = all.clone();
+        Controller::new(&self.jobs.context, name, Pace::workers(16))
+            .related(&stores.pods, key)
+            .related_when(&stores.workload_classes, |_| (), move |_| all())
+            .related_when(&stores.pod_classes, |_| (), move |_| all_again())
+    }
+
+    async fn pass_lone(self: Arc<Self>, key: Key) -> Outcome {
+        let stores = &self.jobs.stores;
+        let pod = stores.pods.get(&key).filter(|pod| pod.is_managed() && pod.group_name().is_none());
+        let (mut own, mut wakes) = (None, Vec::new());
+        for workload in stores.workloads.by(&Index::Controller(kinds::POD.name.to_string(), key.clone())) {
+            match workload.metadata.controller().filter(|owner| kinds::POD.is(&owner.api_version, &owner.kind)) {
+                Some(owner) if pod.as_ref().is_some_and(|pod| pod.metadata.uid == owner.uid) => own = Some(workload),
+                Some(_) => wakes.extend(self.retire(&workload).await?),
+                None => {}
+            }
+        }
+        if let Some(pod) = pod {
+            let prebuilt = || stores.workloads.get(&Key::new(key.namespace(), prebuilt_name(&pod.metadata)?));
+            let workload = own.or_else(|| prebuilt().filter(|workload| workload.metadata.owner_references.is_empty()));
+            wakes.extend(self.drive(vec![pod], workload.as_deref(), None).await?);
+        }
+        Ok(wakes.into_iter().min())
+    }
+
+    async fn pass_group(self: Arc<Self>, key: Key) -> Outcome {
+        let pods = self.jobs.stores.pods.by(&Index::PodGroup(key.clone()));
+        let is_prebuilt = |workload: &Workload| {
+            workload.metadata.controller().is_none() && pods.iter().any(|pod| prebuilt_name(&pod.metadata).is_some())
+        };
+        let workload = self.jobs.stores.workloads.get(&key).filter(|found| is_for_group(found) || is_prebuilt(found));
+        let owners = workload.iter().flat_map(|workload| &workload.metadata.owner_references);
+        let set =
+            self.stateful_set(&key, owners.chain(pods.iter().filter_map(|pod| pod.metadata.controller()))).await?;
+        self.drive(pods, workload.as_deref(), set.as_deref()).await
+    }
+
+    /// The StatefulSet whose pods make up a group.
+    async fn stateful_set(
+        &self,
+        group: &Key,
+        mut owners: impl Iterator<Item = &OwnerReference>,
+    ) -> Result<Option<Arc<StatefulSet>>, ApiError> {
+        let found = self.sets.as_ref().zip(owners.find(|owner| Parent::StatefulSet.is(owner)));
+        let Some((sets, owner)) = found else { return Ok(None) };
+        let set = self.jobs.scope.fresh(sets, &Key::new(group.namespace(), &owner.name)).await?;
+        Ok(set.filter(|set| set.group() == *group && !set.metadata.is_deleting()))
+    }
+
+    async fn retire(&self, workload: &Workload) -> Outcome {
+        let now = Timestamp::now();
+        let pods = LivePods::of(&self.jobs.stores.pods, &workload.metadata.key(), now);
+        self.jobs.apply(retire(workload, pods, now), None, Some(workload)).await
+    }
+
+    async fn drive(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&StatefulSet>) -> Outcome {
+        let (jobs, now) = (&self.jobs, Timestamp::now());
+        let members = pods.into_iter().map(|pod| Member::new(pod, now)).collect();
+        let mut group = Group::new(members, workload, set.map(|set| set.spec.replicas));
+        workload.inspect(|workload| self.size_up(&mut group, workload));
+        let (kind, speaker) = match (set, group.leader(), workload) {
+            (Some(set), ..) => (Parent::StatefulSet.kind(), &set.metadata),
+            (None, Some(leader), _) => (kinds::POD, leader.meta()),
+            (None, None, Some(workload)) if is_ours_alone(workload) => return self.retire(workload).await,
+            (None, None, _) => return Ok(None),
+        };
+
+        let mut request = self.request(&kind, speaker, &group, workload);
+        if workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
+            let note = format!("Workload {} belongs to something else", request.metadata.name);
+            if group.members.iter().any(Member::is_waiting) {
+                jobs.context.recorder.record(&kind, speaker, &Event::warning("WorkloadNameConflict", &note));
+            }
+            request.obstacle = Some(note);
+        }
+        let seen = Observed {
+            group: &group,
+            request: &request,
+            workload,
+            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.grants(workload)),
+            is_queued: workload.is_some() || self.standing(speaker).await? == Standing::Queued,
+            keep_deactivated: jobs.config.keep_deactivated,
+        };
+        self.apply(plan(&seen, now), &seen, &kind, speaker).await
+    }
+
+    /// Like that of a job, but a pod whose owners cannot be followed, such as one of a Deployment in an AppWrapper,
+    /// is known by the Workload that its template was given.
+    pub(super) async fn standing(&self, pod: &Meta) -> Result<Standing, ApiError> {
+        let named = pod.controller().and(pod.annotation(annotation::WORKLOAD));
+        let workload = named.and_then(|name| self.jobs.stores.workloads.get(&Key::new(&pod.namespace, name)));
+        match workload.as_ref().and_then(|workload| workload.metadata.controller()).filter(|job| job.kind != "Pod") {
+            Some(job) => Ok(Standing::Covered { kind: job.kind.clone(), key: Key::new(&pod.namespace, &job.name) }),
+            None => self.jobs.scope.standing(pod).await,
+        }
+    }
+
+    /// A role is only the pod's own claim, and a running pod can be resized, so each is held to its pod set.
+    fn size_up(&self, group: &mut Group, workload: &Workload) {
+        let policy = &self.jobs.config.resources;
+        for pod_set in &workload.spec.pod_sets {
+            let Ok(PodTemplate { spec, .. }) = pod_set.template.read() else { continue };
+            let defaults = self.jobs.stores.pod_defaults(&workload.metadata.namespace, &spec);
+            // The pods exist already, so a LimitRange that has been tightened since does not hold them back.
+            let charged = policy.charge(&spec, &defaults).or_else(|_| policy.charge(&spec, &PodDefaults::default()));
+            let charged = charged.unwrap_or_default();
+            for member in &mut group.members {
+                if group.form == Form::Lone {
+                    member.role.clone_from(&pod_set.name);
+                }
+                if member.role == pod_set.name && !member.is_over() {
+                    let wanted = policy.charge(&member.spec, &PodDefaults::default()).unwrap_or_default();
+                    member.is_oversized = wanted.iter().any(|(name, amount)| amount > charged.get(name).unwrap_or(&0));
+                }
+            }
+        }
+    }
+
+    fn request(&self, kind: &Kind, speaker: &Meta, group: &Group, workload: Option<&Workload>) -> Request {
+        let pod_sets = group.pod_sets(workload.map_or(&[], |workload| &workload.spec.pod_sets));
+        let mut request = self.jobs.request(kind, speaker, pod_sets.clone().unwrap_or_default(), "");
+        request.obstacle = pod_sets.err().or(request.obstacle);
+        if group.form == Form::Lone {
+            return request;
+        }
+
+        let meta = &mut request.metadata;
+        let owner = |of: &Meta| OwnerReference {
+            api_version: kind.api_version.to_string(),
+            kind: kind.name.to_string(),
+            name: of.name.clone(),
+            uid: of.uid.clone(),
+            ..OwnerReference::default()
+        };
+        if group.form == Form::StatefulSet {
+            (meta.name, meta.owner_references, request.prebuilt) =
+                (workload_name(kind, speaker), vec![owner(speaker)], false);
+        } else {
+            meta.name = group.leader().and_then(|leader| leader.pod.group_name()).unwrap_or_default().into();
+            meta.owner_references = group.members.iter().map(|member| owner(member.meta())).collect();
+            let gates =
+                group.seated().find_map(|each| each.meta().annotations.get_key_value(annotation::ADMISSION_GATED_BY));
+            meta.annotations.extend(gates.map(|(key, gates)| (key.clone(), gates.clone())));
+        }
+        meta.annotations.insert(names::IS_GROUP_WORKLOAD.into(), "true".into());
+        request
+    }
+}
+
+/// Whether nothing else looks after the Workload. The queue winds up one that has no owner.
+fn is_ours_alone(workload: &Workload) -> bool {
+    let owners = &workload.metadata.owner_references;
+    !owners.is_empty() && owners.iter().all(|owner| owner.kind == "Pod" || Parent::StatefulSet.is(owner))
+}

@@ -1,0 +1,191 @@
+//! The pods that share one Workload, and the pod sets that they ask for.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use berth_api::{
+    Meta,
+    kueue::{MAX_POD_SETS, PodSet, Workload, names::label},
+    pod::{Pod, PodSpec, names},
+};
+use berth_runtime::LivePods;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// One pod, which nothing replaces.
+    Lone,
+    /// Pods that run to an end. One that fails may be replaced.
+    Batch,
+    /// Pods that never finish. Any that ends is to be replaced.
+    Serving,
+    /// A serving group whose Workload belongs to a StatefulSet, and so outlasts the pods.
+    StatefulSet,
+}
+
+pub(super) struct Group {
+    pub(super) form: Form,
+    pub(super) size: usize,
+    /// Its pods are alike, so the first one speaks for all.
+    pub(super) is_fast: bool,
+    /// Those that have started come first, and then the oldest.
+    pub(super) members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Member {
+    pub(super) pod: Arc<Pod>,
+    pub(super) spec: PodSpec,
+    pub(super) role: String,
+    /// Whether it uses quota now.
+    pub(super) live: LivePods,
+    /// Whether it requests more than its pod set is charged for.
+    pub(super) is_oversized: bool,
+}
+
+impl Member {
+    pub(super) fn new(pod: Arc<Pod>, now: Timestamp) -> Self {
+        let spec: PodSpec = pod.spec.read().unwrap_or_default();
+        let role = pod.group_name().and(pod.metadata.annotation(names::ROLE_HASH));
+        // A pod that is being deleted can no longer be bound to a node.
+        let is_idle = spec.is_gated() || (pod.metadata.is_deleting() && spec.node_name.is_empty());
+        Self {
+            role: role.map_or_else(PodSet::default_name, str::to_owned),
+            live: if is_idle { LivePods::None } else { LivePods::one(&pod, now) },
+            is_oversized: false,
+            spec,
+            pod,
+        }
+    }
+
+    pub(super) fn meta(&self) -> &Meta {
+        &self.pod.metadata
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.spec.is_gated() && !self.is_over()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.live == LivePods::Some
+    }
+
+    /// Whether it has ended or is on its way out.
+    pub(super) fn is_over(&self) -> bool {
+        self.pod.has_ended() || self.meta().is_deleting()
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.meta().has_finalizer(names::FINALIZER)
+    }
+
+    pub(super) fn owns(&self, workload: &Workload) -> bool {
+        workload.metadata.owner_references.iter().any(|owner| owner.uid == self.meta().uid)
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        json!({"metadata": self.meta(), "spec": self.pod.spec})
+    }
+
+    /// Its JSON without our gates. Those of others stay.
+    pub(super) fn ungated(&self) -> Value {
+        let mut pod = self.to_value();
+        if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
+            gates.retain(|gate| !names::GATES.iter().any(|ours| gate["name"] == *ours));
+        }
+        pod
+    }
+
+    pub(super) fn template(&self, count: usize) -> PodSet {
+        let mut annotations = self.meta().annotations.clone();
+        // They ask for placement that Berth does not do, and the scheduler must see that.
+        annotations.retain(|key, _| key.starts_with("kueue.x-k8s.io/podset-"));
+        let metadata = if annotations.is_empty() { json!({}) } else { json!({"annotations": annotations}) };
+        let template = json!({"metadata": metadata, "spec": self.pod.spec});
+        PodSet::new(self.role.clone(), (&template).into(), count.try_into().unwrap_or(i32::MAX))
+    }
+}
+
+pub(super) fn total_count(pod: &Meta) -> Result<usize, String> {
+    let field = format!("metadata.annotations[{}]", names::GROUP_TOTAL_COUNT);
+    let text = pod.annotation(names::GROUP_TOTAL_COUNT).ok_or_else(|| format!("{field}: is needed in a pod group"))?;
+    let count = text.parse::<i32>().ok().and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
+    count.ok_or_else(|| format!("{field}: {text:?} is not a positive whole number"))
+}
+
+impl Group {
+    /// `replicas` is that of the StatefulSet that the pods belong to, if there is one.
+    pub(super) fn new(mut members: Vec<Member>, workload: Option<&Workload>, replicas: Option<usize>) -> Self {
+        // The pods of an earlier group of this name may still be there.
+        members.retain(|each| !each.pod.has_ended() || each.is_held() || workload.is_some_and(|it| each.owns(it)));
+        members.sort_by_cached_key(|each| (each.spec.is_gated(), each.meta().created(), each.meta().name.clone()));
+        let first = members.iter().find(|each| !each.is_over()).or(members.first()).map(|each| each.pod.clone());
+        let says = |key| first.as_ref().is_some_and(|pod| pod.metadata.annotation(key) == Some("true"));
+        let (form, size) = match (replicas, first.as_ref().filter(|pod| pod.group_name().is_some())) {
+            (Some(replicas), _) => (Form::StatefulSet, replicas),
+            (None, None) => (Form::Lone, 1),
+            (None, Some(pod)) => {
+                let form = if says(names::GROUP_SERVING) { Form::Serving } else { Form::Batch };
+                (form, total_count(&pod.metadata).unwrap_or(0))
+            }
+        };
+        Self { form, size, is_fast: form == Form::StatefulSet || says(names::GROUP_FAST_ADMISSION), members }
+    }
+
+    pub(super) fn serves(&self) -> bool {
+        matches!(self.form, Form::Serving | Form::StatefulSet)
+    }
+
+    /// Whether a pod has done its part. One that is about to vanish has been replaced already.
+    pub(super) fn is_done(&self, member: &Member) -> bool {
+        member.pod.status.phase == "Succeeded" && !self.serves() && (member.is_held() || !member.meta().is_deleting())
+    }
+
+    /// The pods that need no replacement.
+    pub(super) fn seated(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| !member.is_over() || self.is_done(member))
+    }
+
+    /// The pod that speaks for the group.
+    pub(super) fn leader(&self) -> Option<&Member> {
+        self.seated().next().or(self.members.first())
+    }
+
+    pub(super) fn live(&self) -> LivePods {
+        self.members.iter().map(|member| member.live).max().unwrap_or_default()
+    }
+
+    /// One pod set for each role, or why the group cannot ask for quota yet. A role none of whose pods is waiting
+    /// keeps its `stored` template, since a pod that has started is no longer as the user wrote it.
+    pub(super) fn pod_sets(&self, stored: &[PodSet]) -> Result<Vec<PodSet>, String> {
+        let has_workload = !stored.is_empty();
+        let present: Vec<_> = self.seated().filter(|each| has_workload || each.is_waiting()).take(self.size).collect();
+        let Some(first) = present.first().filter(|_| self.is_fast || present.len() == self.size) else {
+            return Err(format!("The group has {} of its {} pods", present.len(), self.size));
+        };
+        let shared = |pod: &Meta| {
+            [pod.label(label::QUEUE_NAME), pod.annotation(names::GROUP_TOTAL_COUNT)].map(|it| it.map(str::to_owned))
+        };
+        if self.form != Form::StatefulSet
+            && let Some(odd) = present.iter().find(|member| shared(member.meta()) != shared(first.meta()))
+        {
+            let (first, odd) = (&first.meta().name, &odd.meta().name);
+            return Err(format!("Pods {first} and {odd} differ in their queue or their group's total count"));
+        }
+
+        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        for member in present.iter().filter(|member| !self.is_fast || member.role == first.role) {
+            roles.entry(&member.role).or_default().push(*member);
+        }
+        if roles.len() > MAX_POD_SETS {
+            return Err(format!("The group has {} roles; the most is {MAX_POD_SETS}", roles.len()));
+        }
+        let pod_set = |(role, members): (&String, Vec<&Member>)| {
+            let waiting = members.iter().find(|member| member.is_waiting());
+            let own = waiting.or(members.first())?.template(if self.is_fast { self.size } else { members.len() });
+            let kept = stored.iter().find(|stored| waiting.is_none() && stored.name == *role);
+            Some(kept.map_or(own.clone(), |kept| PodSet { count: own.count, ..kept.clone() }))
+        };
+        Ok(roles.into_iter().filter_map(pod_set).collect())
+    }
+}

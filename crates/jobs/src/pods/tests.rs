@@ -1,0 +1,307 @@
+use std::sync::Arc;
+
+use berth_api::{
+    GoDuration, Meta,
+    kueue::{
+        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetUpdate, Workload, WorkloadSpec,
+        names::{RESOURCE_IN_USE, condition, reason},
+    },
+    pod::names,
+};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{from_value, json};
+
+use super::{
+    group::{Form, Group, Member},
+    plan::{Observed, Step, plan},
+};
+use crate::protocol::{Grant, Request, WorkloadStep};
+
+const NOW: Timestamp = Timestamp::constant(1000, 0);
+
+/// Pods are written `name:trait+trait`, oldest first, and a name's first letter is the pod's role. A pod has the
+/// finalizer, a node and a place among the Workload's owners unless a trait says otherwise.
+#[derive(Clone)]
+struct Scene {
+    form: Form,
+    size: usize,
+    pods: &'static str,
+    workload: Option<Workload>,
+    is_queued: bool,
+}
+
+/// A lone pod, or a group of two of role `w`, with a waiting Workload.
+fn waiting(form: Form, pods: &'static str) -> Scene {
+    let mut scene = Scene {
+        form,
+        size: if form == Form::Lone { 1 } else { 2 },
+        pods: "w1:gated w2:gated",
+        workload: None,
+        is_queued: true,
+    };
+    scene.workload = Some(Workload {
+        metadata: Meta { finalizers: vec![RESOURCE_IN_USE.into()], ..Meta::default() },
+        spec: WorkloadSpec { pod_sets: scene.group(None).pod_sets(&[]).unwrap(), ..WorkloadSpec::default() },
+        ..Workload::default()
+    });
+    Scene { pods, ..scene }
+}
+
+fn alone(form: Form, pods: &'static str) -> Scene {
+    Scene { workload: None, ..waiting(form, pods) }
+}
+
+fn admitted(form: Form, pods: &'static str) -> Scene {
+    waiting(form, pods).with(|workload| workload.reserve(Admission::default(), &ClusterQueueSpec::default(), NOW))
+}
+
+fn evicted(form: Form, pods: &'static str) -> Scene {
+    admitted(form, pods).with(|workload| workload.evict(&Eviction::new(reason::PREEMPTED, ""), NOW))
+}
+
+fn finished(form: Form, pods: &'static str) -> Scene {
+    admitted(form, pods).with(|workload| workload.finish("Succeeded", "", NOW))
+}
+
+fn deleted(form: Form, pods: &'static str) -> Scene {
+    admitted(form, pods).with(|workload| workload.metadata.deletion_timestamp = from_value(json!(NOW)).ok())
+}
+
+fn owner(uid: &str) -> OwnerReference {
+    OwnerReference { kind: "Pod".into(), uid: uid.into(), ..OwnerReference::default() }
+}
+
+impl Scene {
+    fn with(mut self, change: impl FnOnce(&mut Workload)) -> Self {
+        change(self.workload.as_mut().unwrap());
+        self
+    }
+
+    fn lacking(self, why: &str) -> Self {
+        self.with(|workload| workload.set_condition(condition::WAITING_FOR_REPLACEMENT_PODS, true, why, "", NOW))
+    }
+
+    fn unheld(self) -> Self {
+        self.with(|workload| workload.metadata.finalizers.clear())
+    }
+
+    fn sized(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    fn member(&self, age: usize, text: &str) -> Member {
+        let (name, traits) = text.split_once(':').unwrap();
+        let has = |wanted| traits.split('+').any(|each| each == wanted);
+        let second = |second: usize| Timestamp::from_second(second.try_into().unwrap()).unwrap();
+        let phases = [("succeeded", "Succeeded"), ("failed", "Failed")];
+        let pod = json!({
+            "metadata": {
+                "name": name, "uid": name, "creationTimestamp": second(age),
+                "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then(|| second(0))),
+                "finalizers": if has("free") { vec![] } else { vec![names::FINALIZER] },
+                "annotations": {
+                    names::GROUP_NAME: if self.form == Form::Lone { "" } else { "g" },
+                    names::GROUP_TOTAL_COUNT: if has("odd") { 9 } else { self.size }.to_string(),
+                    names::GROUP_SERVING: (self.form == Form::Serving).to_string(),
+                    names::GROUP_FAST_ADMISSION: has("fast").to_string(),
+                    names::RETRIABLE_IN_GROUP: (!has("final")).to_string(),
+                    names::ROLE_HASH: &name[..1],
+                },
+            },
+            "spec": {
+                "schedulingGates": has("gated").then(|| [json!({"name": names::ADMISSION_GATE})]),
+                "nodeName": (!has("gated") && !has("unbound")).then_some("node"),
+                "nodeSelector": has("pinned").then(|| json!({"zone": "b"})),
+            },
+            "status": {
+                "phase": phases.into_iter().find(|(word, _)| has(word)).map_or("Running", |(_, phase)| phase),
+                "conditions": [{"type": "Ready", "status": if has("ready") { "True" } else { "False" }}],
+            },
+        });
+        Member {
+            is_oversized: has("large"),
+            ..Member::new(Arc::new(berth_api::decode(&pod.to_string()).unwrap()), NOW)
+        }
+    }
+
+    fn group(&self, workload: Option<&Workload>) -> Group {
+        let members = self.pods.split_whitespace().enumerate().map(|(age, text)| self.member(age, text)).collect();
+        Group::new(members, workload, (self.form == Form::StatefulSet).then_some(self.size))
+    }
+
+    /// The step, in a few words.
+    fn plan(&self) -> String {
+        let mut workload = self.workload.clone();
+        let owners = self.pods.split_whitespace().filter(|pod| !pod.contains("new"));
+        if let Some(workload) = &mut workload {
+            workload.metadata.owner_references = owners.map(|pod| owner(&pod[..2])).collect();
+        }
+        let group = self.group(workload.as_ref());
+        let pod_sets = group.pod_sets(workload.as_ref().map_or(&[], |workload| &workload.spec.pod_sets));
+        let owner_references = group.members.iter().map(|member| owner(&member.meta().uid)).collect();
+        let request = Request {
+            metadata: Meta { owner_references, ..Meta::default() },
+            spec: WorkloadSpec { pod_sets: pod_sets.clone().unwrap_or_default(), ..WorkloadSpec::default() },
+            obstacle: pod_sets.err(),
+            prebuilt: false,
+        };
+        let update = PodSetUpdate { node_selector: [("zone".into(), "a".into())].into(), ..PodSetUpdate::default() };
+        let seen = Observed {
+            group: &group,
+            request: &request,
+            workload: workload.as_ref(),
+            grants: Ok(vec![Grant { update, count: 2 }]),
+            is_queued: self.is_queued,
+            keep_deactivated: Some(GoDuration::from_secs(0)),
+        };
+        let list = |verb: &str, pods: Vec<&Member>| {
+            pods.iter().fold(verb.to_owned(), |text, pod| text + " " + &pod.meta().name)
+        };
+        let sizes = |sets: &[PodSet]| {
+            sets.iter().map(|set| format!("{}={}", set.name, set.count)).collect::<Vec<_>>().join(" ")
+        };
+        match plan(&seen, NOW) {
+            Step::Start(pods) => list("start", pods.into_iter().map(|(member, _)| member).collect()),
+            Step::Stop { pods, reason, .. } => list(&reason, pods),
+            Step::DeleteExcess(pods) => list("excess", pods),
+            Step::DropFinalizers(pods) => list("free", pods),
+            Step::LetGo(pods) => list("let go", pods),
+            Step::Refuse(pods) => list("refuse", pods),
+            Step::Own(owners) => format!("{} owners", owners.len()),
+            Step::AwaitReplacements(wanted) => {
+                self.describe(WorkloadStep::Status(wanted, berth_runtime::Priority::Urgent))
+            }
+            Step::Withdraw => "withdraw".into(),
+            Step::Workload(WorkloadStep::Create) => format!("create {}", sizes(&request.spec.pod_sets)),
+            Step::Workload(WorkloadStep::Update(patch)) => {
+                format!("update {}", sizes(&from_value::<Vec<_>>(patch["spec"]["podSets"].clone()).unwrap()))
+            }
+            Step::Workload(step) => self.describe(step),
+        }
+    }
+
+    fn describe(&self, step: WorkloadStep) -> String {
+        crate::protocol::tests::describe(step, self.workload.as_ref())
+    }
+}
+
+#[track_caller]
+fn check<const N: usize>(cases: [(Scene, &str); N]) {
+    for (i, (scene, want)) in cases.into_iter().enumerate() {
+        assert_eq!(scene.plan(), want, "case {i}: {:?} {}", scene.form, scene.pods);
+    }
+}
+
+const RELEASED: &str = "QuotaReserved=False/Pending Admitted=False/NoReservation Requeued=True/Preempted";
+
+#[test]
+fn a_lone_pod_runs_once_and_its_workload_ends_with_it() {
+    use Form::Lone;
+    let expired = |workload: &mut Workload| {
+        workload.spec.active = false;
+        workload.evict(&Eviction { cause: "AdmissionCheck".into(), ..Eviction::new(reason::DEACTIVATED, "") }, NOW);
+    };
+    check([
+        (alone(Lone, "w1:gated"), "create main=1"),
+        (alone(Lone, "w1:gated+deleting"), "free w1"),
+        (alone(Lone, "w1:"), "NoMatchingWorkload w1"),
+        (Scene { is_queued: false, ..alone(Lone, "w1:gated") }, "let go w1"),
+        (Scene { is_queued: false, ..alone(Lone, "w1:free") }, "rest"),
+        (waiting(Lone, "w1:gated"), "rest"),
+        (waiting(Lone, "w1:gated+pinned"), "update main=1"),
+        (waiting(Lone, "w1:"), "NotAdmitted w1"),
+        (waiting(Lone, "w1:gated+deleting"), "Finished=True/OwnerNotFound"),
+        (waiting(Lone, "w1:gated").with(expired), "delete"),
+        (admitted(Lone, "w1:gated"), "start w1"),
+        (admitted(Lone, "w1:gated").with(|workload| workload.spec.queue_name = "old".into()), "withdraw"),
+        (admitted(Lone, "w1:gated+pinned"), "Finished=True/FailedToStart"),
+        (admitted(Lone, "w1:ready"), "PodsReady=True/Started"),
+        (admitted(Lone, "w1:large"), "NoMatchingWorkload w1"),
+        (admitted(Lone, "w1:deleting"), "rest a while"),
+        (admitted(Lone, "w1:deleting+unbound"), "Finished=True/OwnerNotFound"),
+        (admitted(Lone, "w1:lost"), "Finished=True/OwnerNotFound"),
+        (admitted(Lone, "w1:succeeded"), "Finished=True/Succeeded"),
+    ]);
+    check([
+        (evicted(Lone, "w1:gated"), RELEASED),
+        (evicted(Lone, "w1:"), "WorkloadEvictedDueToPreempted w1"),
+        (evicted(Lone, "w1:deleting"), "rest a while"),
+        (evicted(Lone, "w1:deleting+failed"), "Finished=True/Failed"),
+        (finished(Lone, "w1:succeeded"), "free w1"),
+        (finished(Lone, "w1:succeeded+free"), "drop finalizer"),
+        (deleted(Lone, "w1:gated"), "WorkloadDeleted w1"),
+        (deleted(Lone, "w1:deleting+free"), "rest a while"),
+    ]);
+}
+
+#[test]
+fn a_group_asks_once_it_is_whole_and_keeps_to_its_size() {
+    use Form::Batch;
+    check([
+        (alone(Batch, "w1:gated"), "blocked: The group has 1 of its 2 pods"),
+        (alone(Batch, "w1:succeeded+free w2:gated"), "blocked: The group has 1 of its 2 pods"),
+        (
+            alone(Batch, "w1:gated w2:gated+odd"),
+            "blocked: Pods w1 and w2 differ in their queue or their group's total count",
+        ),
+        (alone(Batch, "w1:gated+fast"), "create w=2"),
+        (alone(Batch, "w1:gated d1:gated w2:gated"), "create d=1 w=1"),
+        (waiting(Batch, "w1:gated w2:gated w3:gated+new"), "3 owners"),
+        (waiting(Batch, "w1:gated d1:gated").lacking("PodsFailed"), "update d=1 w=1"),
+        (admitted(Batch, "w1:gated w2: w3:gated"), "excess w3"),
+        (admitted(Batch, "w1: w2: w3:gated+deleting"), "free w3"),
+        (admitted(Batch, "w1:gated w2:gated"), "start w1 w2"),
+        (admitted(Batch, "w1:gated+fast"), "start w1"),
+        (admitted(Batch, "w1: w2:gated+large"), "refuse w2"),
+        (admitted(Batch, "w1: w2:gated+pinned"), "refuse w2"),
+        (admitted(Batch, "w1: w2: d1:gated"), "refuse d1"),
+        (admitted(Batch, "w1:ready w2:"), "rest"),
+        (admitted(Batch, "w1:ready w2:succeeded"), "reclaim 1"),
+        (admitted(Batch, "w1:succeeded w2:succeeded"), "Finished=True/Succeeded"),
+        (finished(Batch, "w1:succeeded+free w3:gated+new").unheld(), "refuse w3"),
+        (finished(Batch, "w3:gated+new").unheld(), "withdraw"),
+        (deleted(Batch, "w1:succeeded w2: w3:gated+new"), "WorkloadDeleted w1 w2"),
+    ]);
+}
+
+#[test]
+fn a_group_that_lacks_pods_waits_for_replacements_outside_its_queue() {
+    use Form::Batch;
+    check([
+        (admitted(Batch, "w1:failed w2:"), "WaitingForReplacementPods=True/PodsFailed"),
+        (admitted(Batch, "w1:failed w2:").lacking("PodsFailed"), "rest"),
+        (admitted(Batch, "w1:failed w2: w3:gated"), "free w1"),
+        (admitted(Batch, "w2: w3:gated").lacking("PodsFailed"), "WaitingForReplacementPods=False/PodsReady"),
+        (admitted(Batch, "w1:deleting+free w2: w3:gated"), "rest a while"),
+        (admitted(Batch, "w1:deleting+free+succeeded w2: w3:gated"), "start w3"),
+        (admitted(Batch, "w1:failed+final w2:").lacking("PodsFailed"), "rest"),
+        (admitted(Batch, "w1:failed+final w2:succeeded"), "Finished=True/Failed"),
+        (admitted(Batch, "w1:failed+deleting w2:failed+deleting"), "Finished=True/OwnerNotFound"),
+        (evicted(Batch, "w1: w2:gated"), "WorkloadEvictedDueToPreempted w1"),
+        (evicted(Batch, "w1:deleting w2:gated"), "WaitingForReplacementPods=True/Preempted"),
+        (evicted(Batch, "w1:deleting w2:gated").lacking("Preempted"), "rest a while"),
+        (evicted(Batch, "w1:failed+deleting w2:lost").lacking("Preempted"), RELEASED),
+    ]);
+}
+
+#[test]
+fn serving_pods_make_way_for_their_namesakes_and_a_stateful_set_keeps_its_workload() {
+    use Form::{Serving, StatefulSet};
+    check([
+        (evicted(Serving, "w1:failed+deleting w2:succeeded+deleting"), "free w1 w2"),
+        (admitted(Serving, "w1:succeeded+free w2: w3:gated"), "start w3"),
+        (deleted(Serving, "w1:gated w2:"), "WorkloadDeleted w2"),
+        (deleted(Serving, "w1:gated"), "drop finalizer"),
+        (alone(StatefulSet, ""), "rest"),
+        (alone(StatefulSet, "w1:gated"), "create w=2"),
+        (evicted(StatefulSet, "").lacking("Preempted"), RELEASED),
+        (waiting(StatefulSet, "w1:gated").sized(3), "update w=3"),
+        (admitted(StatefulSet, "w1:gated").sized(3), "withdraw"),
+        (admitted(StatefulSet, "w1: w2: w3:gated").sized(3), "refuse w3"),
+        (admitted(StatefulSet, "w1: w2:deleting+free").sized(1), "rest a while"),
+        (admitted(StatefulSet, "w1:").sized(1), "update w=1"),
+        (admitted(StatefulSet, "").sized(0), "withdraw"),
+        (finished(StatefulSet, "w1:gated+new").unheld(), "rest"),
+    ]);
+}
