@@ -79,6 +79,13 @@ impl PodSpec {
         self.scheduling_gates.iter().any(|gate| gate.name == names::ADMISSION_GATE)
     }
 
+    /// Whether the pod, or any of its containers, has a request or a limit for the resource that is not zero.
+    pub fn asks_for(&self, resource: &str) -> bool {
+        let all = self.containers.iter().chain(&self.init_containers).map(|container| &container.resources);
+        let lists = all.chain(&self.resources).flat_map(|resources| [&resources.requests, &resources.limits]);
+        lists.filter_map(|list| list.get(resource)).any(|quantity| quantity.nanos() != 0)
+    }
+
     /// The terms of the required node affinity, of which one must match.
     pub fn required_node_terms(&self) -> &[NodeSelectorTerm] {
         let node_affinity = self.affinity.node_affinity.as_ref();
@@ -228,11 +235,33 @@ pub struct PriorityClass {
 pub type Pod = Object<crate::RawJson, PodStatus>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
     pub message: String,
     pub conditions: Vec<PodCondition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    /// In the order of the spec.
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    ready: bool,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+struct ContainerState {
+    terminated: Option<Termination>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Termination {
+    exit_code: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -252,6 +281,36 @@ impl Pod {
         self.status.conditions.iter().any(|condition| condition.r#type == r#type && condition.status == "True")
     }
 
+    /// Empty until it is scheduled.
+    pub fn node_name(&self) -> String {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Binding {
+            node_name: String,
+        }
+        self.spec.read::<Binding>().unwrap_or_default().node_name
+    }
+
+    /// Whether it is not `Ready` only because some of its containers have finished their work.
+    pub fn is_winding_down(&self) -> bool {
+        let has_finished = |status: &ContainerStatus| status.state.terminated.is_some_and(|end| end.exit_code == 0);
+        let containers = &self.status.container_statuses;
+        containers.iter().any(has_finished) && containers.iter().all(|status| status.ready || has_finished(status))
+    }
+
+    /// How each container that is not ready last ended. Sidecars are left out, since the kubelet kills them at the end.
+    pub fn exit_codes(&self) -> Vec<i32> {
+        let code = |status: &ContainerStatus| {
+            status.state.terminated.or(status.last_state.terminated).filter(|_| !status.ready).map(|end| end.exit_code)
+        };
+        let is_sidecar = |i: usize| {
+            self.spec.read::<PodSpec>().is_ok_and(|spec| spec.init_containers.get(i).is_some_and(Container::is_sidecar))
+        };
+        let init = self.status.init_container_statuses.iter().enumerate();
+        let init = init.filter_map(|(i, status)| code(status).filter(|_| !is_sidecar(i)));
+        init.chain(self.status.container_statuses.iter().filter_map(code)).collect()
+    }
+
     /// Whether it is queued by itself, and not as part of a job.
     pub fn is_managed(&self) -> bool {
         self.metadata.label(label::MANAGED) == Some("true")
@@ -266,5 +325,31 @@ impl Pod {
     /// The group that it is queued with, which is also the key of their Workload.
     pub fn group(&self) -> Option<Key> {
         self.group_name().filter(|_| self.is_managed()).map(|name| Key::new(&self.metadata.namespace, name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn containers_that_are_done_or_are_sidecars_are_not_faults() {
+        let ended = |field: &str, code: i32| json!({field: {"terminated": {"exitCode": code}}});
+        let (done, ready) = (ended("state", 0), json!({"ready": true, "lastState": {"terminated": {"exitCode": 9}}}));
+        let cases = [
+            // (the sidecar and the init container, the others, winding down, exit codes)
+            (json!([]), json!([ready, done]), true, vec![0]),
+            (json!([]), json!([ended("lastState", 3), done]), false, vec![3, 0]),
+            (json!([ended("state", 137), ended("state", 2)]), json!([{}]), false, vec![2]),
+        ];
+        for (init, main, is_winding_down, codes) in cases {
+            let spec = json!({"initContainers": [{"restartPolicy": "Always"}, {}]});
+            let pod: Value =
+                json!({"spec": spec, "status": {"initContainerStatuses": init, "containerStatuses": main}});
+            let pod: Pod = crate::decode(&pod.to_string()).unwrap();
+            assert_eq!((pod.is_winding_down(), pod.exit_codes()), (is_winding_down, codes), "{init} {main}");
+        }
     }
 }

@@ -10,7 +10,10 @@ use std::{
     },
 };
 
-use berth_api::{Amount, Key, Labels};
+use berth_api::{
+    Amount, Key, Labels,
+    pod::{Pod, PodSpec},
+};
 use parking_lot::RwLock;
 
 pub use self::policy::{Effect, HealthPolicy};
@@ -77,11 +80,18 @@ impl Health {
         self.0.sick.read().clone()
     }
 
-    /// Whether a pod on `node` must move, and if so, for which of the resources that it asks for.
-    pub fn must_move<'a>(&self, node: &str, resources: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    /// The resource for which a pod must leave its node, if there is one. It is also given for a pod that has ended,
+    /// since that resource may be what killed it.
+    pub fn must_move(&self, pod: &Pod) -> Option<String> {
         let sick = self.0.sick.read();
-        let effects = &sick.get(node)?.effects;
-        resources.into_iter().find(|resource| effects.get(*resource) == Some(&Effect::NoExecute))
+        if sick.is_empty() {
+            return None;
+        }
+        let spec: PodSpec = pod.spec.read().ok()?;
+        let mut effects = sick.get(&spec.node_name)?.effects.iter();
+        let (resource, _) =
+            effects.find(|(resource, effect)| **effect == Effect::NoExecute && spec.asks_for(resource))?;
+        Some(resource.clone())
     }
 
     /// Makes passes for the keys that a node leads to, whenever its entry changes. After missed changes, `keys` is
@@ -125,6 +135,8 @@ impl HealthKeeper {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn with_gpu(effect: Effect) -> SickNode {
@@ -138,10 +150,13 @@ mod tests {
         keeper.set("evict", Some(with_gpu(Effect::NoExecute)));
         keeper.set("testing", Some(with_gpu(Effect::NoSchedule)));
         keeper.set("cordoned", Some(SickNode { outage: Some(Outage::Cordoned), ..SickNode::default() }));
-        assert_eq!(health.must_move("evict", ["cpu", "gpu"]), Some("gpu"));
-        assert_eq!(health.must_move("evict", ["cpu"]), None);
-        for node in ["testing", "cordoned", "well", ""] {
-            assert_eq!(health.must_move(node, ["gpu"]), None, "{node}");
+        let must_move = |node: &str, gpus: u32| {
+            let spec = json!({"nodeName": node, "containers": [{"resources": {"limits": {"cpu": 1, "gpu": gpus}}}]});
+            health.must_move(&Pod { spec: (&spec).into(), ..Pod::default() })
+        };
+        assert_eq!(must_move("evict", 1).as_deref(), Some("gpu"));
+        for (node, gpus) in [("evict", 0), ("testing", 1), ("cordoned", 1), ("well", 1), ("", 1)] {
+            assert_eq!(must_move(node, gpus), None, "{node}");
         }
     }
 

@@ -92,12 +92,7 @@ impl HealthPolicy {
             return Ok(());
         }
         let PodTemplate { spec, .. } = berth_api::decode(&pod.to_string())?;
-        let asks_for = |resource: &String| {
-            let lists = spec.containers.iter().chain(&spec.init_containers).map(|container| &container.resources);
-            let lists = lists.chain(&spec.resources).flat_map(|resources| [&resources.requests, &resources.limits]);
-            lists.filter_map(|list| list.get(resource)).any(|quantity| quantity.nanos() != 0)
-        };
-        let taints = self.resource_taints.iter().filter(|(resource, _)| asks_for(resource));
+        let taints = self.resource_taints.iter().filter(|(resource, _)| spec.asks_for(resource));
         let (preferred, required): (Vec<_>, Vec<_>) =
             taints.flat_map(|(_, taints)| taints).partition(|taint| taint.effect == Effect::PreferNoSchedule);
 

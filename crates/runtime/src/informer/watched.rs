@@ -1,7 +1,7 @@
 //! What an informer needs to know of a kind.
 
 use berth_api::{
-    Key, Meta, Object, RawJson, Unread,
+    Key, Meta, Object, RawJson, Unread, appwrapper,
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
         names::{annotation, label},
@@ -31,6 +31,20 @@ pub enum Index {
     /// Jobs and lone pods by the prebuilt Workload that they name.
     Prebuilt(Key),
     PodGroup(Key),
+    /// Pods by one of the [`TRACKING_LABELS`], and the key of the job that it names.
+    Tracked(&'static str, Key),
+    /// Tracked pods by their node.
+    Node(String),
+}
+
+/// The labels by which a controller finds the pods of its jobs. Such pods are cached with their node, their
+/// resources and their containers' states.
+const TRACKING_LABELS: [&str; 1] = [appwrapper::names::label::APP_WRAPPER];
+
+fn trackers(pod: &Meta) -> impl Iterator<Item = Index> {
+    TRACKING_LABELS
+        .into_iter()
+        .filter_map(|label| Some(Index::Tracked(label, Key::new(&pod.namespace, pod.label(label)?))))
 }
 
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
@@ -134,12 +148,21 @@ watched!(
     Pod,
     fn indexes(&self) -> Vec<Index> {
         let prebuilt = prebuilt(&self.metadata).filter(|_| self.is_managed() && self.group_name().is_none());
-        let indexes = [LivePods::workload(self).map(Index::Workload), self.group().map(Index::PodGroup), prebuilt];
-        indexes.into_iter().flatten().collect()
+        let node = trackers(&self.metadata).next().map(|_| self.node_name()).filter(|node| !node.is_empty());
+        let (workload, group) = (LivePods::workload(self).map(Index::Workload), self.group().map(Index::PodGroup));
+        [workload, group, prebuilt, node.map(Index::Node)]
+            .into_iter()
+            .flatten()
+            .chain(trackers(&self.metadata))
+            .collect()
     },
     // Label selectors have no OR, so the one pod watch gets every pod and drops those that no controller needs.
     fn trim(&mut self) -> bool {
-        if !self.is_managed() {
+        let is_tracked = trackers(&self.metadata).next().is_some();
+        if !is_tracked {
+            (self.status.container_statuses, self.status.init_container_statuses) = (Vec::new(), Vec::new());
+        }
+        if !is_tracked && !self.is_managed() {
             self.spec = RawJson::default();
             return self.metadata.annotations.contains_key(annotation::WORKLOAD);
         }

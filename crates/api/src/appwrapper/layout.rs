@@ -1,0 +1,232 @@
+//! A wrapper's components as objects and pod sets, and the rules that hold for them on any cluster.
+
+use serde_json::Value;
+
+use super::{
+    AppWrapper, Component, PodSet,
+    roles::{Role, add_implied_template, infer},
+};
+use crate::{Findings, kinds, pod::PodTemplate, syntax};
+
+pub struct Layout {
+    /// One for each component, however wrong it is.
+    pub parts: Vec<Part>,
+    /// Why the wrapper must not run.
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    /// Where it stands in the wrapper, for messages.
+    pub field: String,
+    pub api_version: String,
+    pub kind: String,
+    pub object: Value,
+    /// The declared ones first, in their order, which is that of `podSetInfos`.
+    pub roles: Vec<Role>,
+    /// The path of a pod template that is in `object` but not in the stored component.
+    implied: Option<&'static str>,
+}
+
+impl Layout {
+    pub fn of(wrapper: &AppWrapper) -> Self {
+        let mut findings = Findings::default();
+        // The name becomes the value of the tracking label.
+        findings.check("metadata.name", syntax::label_value(&wrapper.metadata.name));
+        let mut parts = Vec::<Part>::new();
+        for (i, component) in wrapper.spec.components.iter().enumerate() {
+            let mut part = Part::new(format!("spec.components[{i}]"), component);
+            part.check(&wrapper.metadata.namespace, &mut findings);
+            if let Some(twin) = parts.iter().find(|earlier| earlier.is_same_object(&part)) {
+                findings.refuse(&part.field, format_args!("is the same object as {}", twin.field));
+            }
+            part.roles = part.find_roles(&component.pod_sets, &mut findings);
+            parts.push(part);
+        }
+        Self { parts, errors: findings.errors }
+    }
+}
+
+impl Part {
+    fn new(field: String, component: &Component) -> Self {
+        let mut object = component.template.to_value();
+        let [api_version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default().to_owned());
+        let implied = add_implied_template(&api_version, &kind, &mut object);
+        Self { field, api_version, kind, object, roles: Vec::new(), implied }
+    }
+
+    /// A string of the object's metadata; empty if there is none.
+    pub fn metadata(&self, field: &str) -> &str {
+        self.object["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    /// The pod sets for the wrapper's status. Kueue follows their paths, so they lead only to what is stored.
+    pub fn pod_sets(&self) -> Vec<PodSet> {
+        let pod_set = |Role { path, count, annotations, .. }: Role| PodSet { path, replicas: Some(count), annotations };
+        self.roles.iter().filter(|role| self.implied != Some(&role.path)).cloned().map(pod_set).collect()
+    }
+
+    pub fn template(&self, role: &Role) -> Option<&Value> {
+        self.object.pointer(&role.pointer()?)
+    }
+
+    fn is_same_object(&self, other: &Self) -> bool {
+        let name = self.metadata("name");
+        !name.is_empty()
+            && (&self.api_version, &self.kind, name) == (&other.api_version, &other.kind, other.metadata("name"))
+    }
+
+    fn check(&self, namespace: &str, findings: &mut Findings) {
+        let field = |name: &str| format!("{}.template.{name}", self.field);
+        findings.check(field("apiVersion"), syntax::qualified_name(&self.api_version));
+        if kinds::APP_WRAPPER.is(&self.api_version, &self.kind) {
+            findings.refuse(field("kind"), "an AppWrapper cannot be nested in another");
+        }
+        if !["", namespace].contains(&self.metadata("namespace")) {
+            let reason = format!("must be the wrapper's own namespace, {namespace}, or be left out");
+            findings.refuse(field("metadata.namespace"), reason);
+        }
+        match (self.metadata("name"), self.metadata("generateName")) {
+            ("", "") => findings.refuse(field("metadata"), "needs a name or a generateName"),
+            ("", prefix) => {
+                findings.check(field("metadata.generateName"), syntax::dns_subdomain(&format!("{prefix}x")))
+            }
+            (name, _) => findings.check(field("metadata.name"), syntax::dns_subdomain(name)),
+        }
+        let mut owners = self.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        if owners.any(|owner| owner["controller"] == true) {
+            findings.refuse(field("metadata.ownerReferences"), "cannot name a controller, since that is the wrapper");
+        }
+    }
+
+    fn find_roles(&self, declared: &[PodSet], findings: &mut Findings) -> Vec<Role> {
+        let mut inferred = infer(&self.api_version, &self.kind, &self.object).transpose().unwrap_or_else(|cause| {
+            findings.errors.push(format!("{}.{cause}", self.field));
+            None
+        });
+        let mut roles = Vec::<Role>::new();
+        for (i, PodSet { path, replicas, annotations }) in declared.iter().enumerate() {
+            let (field, mut role) = (format!("{}.podSets[{i}]", self.field), Role::new(path, replicas.unwrap_or(1)));
+            let checked = match self.check_template(&role) {
+                Err(cause) => Err(("path", cause)),
+                Ok(()) if roles.iter().any(|earlier| earlier.pointer() == role.pointer()) => {
+                    Err(("path", "is that of an earlier pod set".to_owned()))
+                }
+                Ok(()) if role.count < 0 => Err(("replicas", "must not be negative".to_owned())),
+                Ok(()) => inferred.as_mut().map_or(Ok(()), |inferred| take_inferred(&mut role, inferred)),
+            };
+            match checked {
+                Ok(()) => roles.push(Role { annotations: annotations.clone(), ..role }),
+                Err((part, cause)) => findings.refuse(format_args!("{field}.{part}"), cause),
+            }
+        }
+        // A declaration that was refused has been reported already.
+        let must_be_declared = !declared.is_empty() && roles.len() == declared.len();
+        for role in inferred.into_iter().flatten() {
+            if must_be_declared && role.nominal.is_some() {
+                findings.refuse(format_args!("{}.podSets", self.field), format_args!("leaves out {}", role.path));
+            }
+            findings.check(&self.field, self.check_template(&role));
+            roles.push(role);
+        }
+        roles
+    }
+
+    /// Fields that are newer than our types are let through.
+    fn check_template(&self, role: &Role) -> Result<(), String> {
+        let path = &role.path;
+        role.pointer().ok_or_else(|| format!("{path:?} must be `template` followed by .field or [index] steps"))?;
+        let template = self.template(role).ok_or_else(|| format!("there is nothing at {path}"))?;
+        match crate::decode::<PodTemplate>(&template.to_string()) {
+            Ok(pods) if template.is_object() && !pods.spec.containers.is_empty() => Ok(()),
+            Ok(_) => Err(format!("{path} is not a pod template: it has no spec.containers")),
+            Err(cause) => Err(format!("{path} is not a pod template: {cause}")),
+        }
+    }
+}
+
+/// Replaces a declared role by the inferred one that it must agree with. An error names the field that does not.
+fn take_inferred(declared: &mut Role, inferred: &mut Vec<Role>) -> Result<(), (&'static str, String)> {
+    let place = inferred.iter().position(|role| role.pointer() == declared.pointer());
+    let role = inferred.remove(place.ok_or(("path", "is not a pod set of this kind".to_owned()))?);
+    if declared.count != role.count && Some(declared.count) != role.nominal {
+        return Err(("replicas", format!("is {}, but the object makes {}", declared.count, role.count)));
+    }
+    *declared = role;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pods() -> Value {
+        json!({"spec": {"containers": [{"image": "ray"}], "tolerations": null, "fieldOfTheFuture": 1}})
+    }
+
+    fn layout(components: &Value) -> Layout {
+        let wrapper = json!({"metadata": {"name": "a", "namespace": "team"}, "spec": {"components": components}});
+        Layout::of(&serde_json::from_str(&wrapper.to_string()).unwrap())
+    }
+
+    #[test]
+    fn what_is_wrong_is_named_with_its_field() {
+        let set = |path: &str, replicas: i32| json!({"path": path, "replicas": replicas});
+        let (main, other) = (set("template.spec.template", 1), set("template.spec.other", 1));
+        let cases = [
+            ("/podSets", json!([main]), ""),
+            ("/template/metadata", json!({"generateName": "job-", "namespace": "team"}), ""),
+            ("/template/metadata", json!({"name": "job", "namespace": "x"}), "must be the wrapper's own namespace"),
+            ("/template/metadata", json!({}), "template.metadata: needs a name"),
+            ("/template/metadata", json!({"name": "../job"}), "template.metadata.name: \"../job\" must be"),
+            ("/template/metadata", json!({"name": "a", "ownerReferences": [{"controller": true}]}), "a controller"),
+            ("/template/apiVersion", json!("batch/v1/x"), "template.apiVersion"),
+            ("/template/spec/parallelism", json!(-1), "[0].template.spec.parallelism: -1 must be"),
+            ("/template/spec/template", json!({"spec": {}}), "has no spec.containers"),
+            ("/podSets", json!([set("spec", 1)]), "podSets[0].path: \"spec\" must be"),
+            ("/podSets", json!([set("template.x", 1)]), "podSets[0].path: there is nothing at template.x"),
+            ("/podSets", json!([set("template.metadata", 1)]), "is not a pod template"),
+            ("/podSets", json!([main, main]), "podSets[1].path: is that of an earlier"),
+            ("/podSets", json!([main, other]), "podSets[1].path: is not a pod set of this kind"),
+            ("/podSets", json!([set("template.spec.template", -1)]), "podSets[0].replicas: must not be negative"),
+            ("/podSets", json!([set("template.spec.template", 2)]), "replicas: is 2, but the object makes 1"),
+        ];
+        for (place, value, want) in cases {
+            let spec = json!({"parallelism": 1, "template": pods(), "other": pods()});
+            let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec});
+            let mut component = json!({"template": job, "podSets": []});
+            *component.pointer_mut(place).unwrap() = value;
+            let errors = layout(&json!([component])).errors;
+            assert!(
+                errors.len() == usize::from(!want.is_empty()) && errors.concat().contains(want),
+                "{want}: {errors:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_wrapper_holds_no_wrapper_and_no_object_twice() {
+        let nested =
+            json!({"apiVersion": "workload.codeflare.dev/v1", "kind": "AppWrapper", "metadata": {"name": "b"}});
+        let errors = layout(&json!([{"template": nested}, {"template": nested}])).errors;
+        assert_eq!(errors[0], "spec.components[0].template.kind: an AppWrapper cannot be nested in another");
+        assert_eq!(errors[2], "spec.components[1]: is the same object as spec.components[0]");
+    }
+
+    #[test]
+    fn a_ray_job_is_charged_for_every_host_and_its_submitter_whatever_it_declares() {
+        let workers = json!([{"replicas": 2, "numOfHosts": 3, "template": pods()}]);
+        let spec = json!({"rayClusterSpec": {"headGroupSpec": {"template": pods()}, "workerGroupSpecs": workers}});
+        let job = json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "ray"}, "spec": spec});
+        let workers = json!({"path": "template.spec.rayClusterSpec.workerGroupSpecs[0].template", "replicas": 2});
+        let head = json!({"path": "template.spec.rayClusterSpec.headGroupSpec.template"});
+
+        let Layout { parts, errors } = layout(&json!([{"template": job, "podSets": [workers, head]}]));
+        assert_eq!((parts[0].roles.iter().map(|role| role.count).collect(), errors), (vec![6, 1, 1], vec![]));
+        assert_eq!(parts[0].template(&parts[0].roles[2]).unwrap()["spec"]["containers"][0]["image"], "ray");
+        assert_eq!(parts[0].pod_sets().len(), 2);
+        assert!(layout(&json!([{"template": job, "podSets": [head]}])).errors[0].contains("leaves out"));
+    }
+}

@@ -1,0 +1,229 @@
+//! The pod sets of well-known kinds, and the paths that lead to them.
+
+use serde_json::{Value, json};
+
+use super::names::ANNOTATION_PREFIX;
+use crate::Labels;
+
+const POD_INDEX: &str = "tas-pod-index-label";
+const SUBMITTER: &str = "template.spec.submitterPodTemplate";
+
+/// A pod set, with all that is known of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Role {
+    pub path: String,
+    /// The most pods that it can have at once, which is what quota is charged for.
+    pub count: i32,
+    /// The fewest with which it is healthy.
+    pub least: i32,
+    pub annotations: Labels,
+    /// What the object's own count says, which a declaration may repeat. Nothing for a pod that a declaration may
+    /// leave out.
+    pub(super) nominal: Option<i32>,
+}
+
+impl Role {
+    pub(super) fn new(path: impl Into<String>, count: i32) -> Self {
+        Self { path: path.into(), count, least: count, annotations: Labels::new(), nominal: Some(count) }
+    }
+
+    fn annotated(mut self, key: &str, value: &str) -> Self {
+        self.annotations.insert(format!("{ANNOTATION_PREFIX}{key}"), value.to_owned());
+        self
+    }
+
+    /// The JSON pointer to the pod template, unless the path is malformed.
+    pub fn pointer(&self) -> Option<String> {
+        pointer(&self.path)
+    }
+}
+
+/// A path is `template`, which stands for the object, and then `.field` or `[index]` steps.
+fn pointer(path: &str) -> Option<String> {
+    let (mut rest, mut pointer) = (path.strip_prefix("template")?, String::new());
+    while !rest.is_empty() {
+        let step;
+        (step, rest) = match rest.strip_prefix('.') {
+            Some(rest) => rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())),
+            None => rest.strip_prefix('[')?.split_once(']').filter(|(index, _)| index.parse::<usize>().is_ok())?,
+        };
+        if step.is_empty() {
+            return None;
+        }
+        pointer = format!("{pointer}/{}", step.replace('~', "~0").replace('/', "~1"));
+    }
+    Some(pointer)
+}
+
+/// Nothing if the kind is not well known. An error starts with the path of what is wrong.
+pub fn infer(api_version: &str, kind: &str, object: &Value) -> Option<Result<Vec<Role>, String>> {
+    let object = Reader(object);
+    Some(match (api_version, kind) {
+        ("v1", "Pod") => Ok(vec![Role::new("template", 1)]),
+        ("apps/v1", "Deployment" | "StatefulSet") => object.replicated("template.spec").map(|role| vec![role]),
+        ("batch/v1", "Job") => object.job("template.spec").map(|role| vec![role]),
+        ("jobset.x-k8s.io/v1alpha2", "JobSet") => object.job_set(),
+        ("kubeflow.org/v1", "PyTorchJob") => object.pytorch_job(),
+        ("ray.io/v1", "RayCluster") => object.ray_cluster("template.spec"),
+        ("ray.io/v1", "RayJob") => object.ray_job(),
+        _ => return None,
+    })
+}
+
+/// Spells out the submitter pod that a RayJob would get by default, so that it can be charged and tracked.
+/// Returns its path.
+pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut Value) -> Option<&'static str> {
+    let job = Reader(object);
+    if (api_version, kind) != ("ray.io/v1", "RayJob") || !job.has_submitter() || job.has(SUBMITTER) {
+        return None;
+    }
+    let image = job.at("template.spec.rayClusterSpec.headGroupSpec.template.spec.containers[0].image").as_str()?;
+    let resources = json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
+    let container = json!({"name": "ray-job-submitter", "image": image, "resources": resources});
+    let template = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
+    object.get_mut("spec")?.as_object_mut()?.insert("submitterPodTemplate".into(), template);
+    Some(SUBMITTER)
+}
+
+struct Reader<'a>(&'a Value);
+
+impl Reader<'_> {
+    fn at(&self, path: &str) -> &Value {
+        pointer(path).and_then(|pointer| self.0.pointer(&pointer)).unwrap_or(&Value::Null)
+    }
+
+    fn has(&self, path: &str) -> bool {
+        !self.at(path).is_null()
+    }
+
+    fn items(&self, path: String) -> impl Iterator<Item = String> {
+        (0..self.at(&path).as_array().map_or(0, Vec::len)).map(move |i| format!("{path}[{i}]"))
+    }
+
+    fn count(&self, parent: &str, field: &str) -> Result<Option<i32>, String> {
+        match &self.at(parent)[field] {
+            Value::Null => Ok(None),
+            value => match value.as_u64().map(i32::try_from) {
+                Some(Ok(count)) => Ok(Some(count)),
+                _ => Err(format!("{parent}.{field}: {value} must be a whole number that is not negative")),
+            },
+        }
+    }
+
+    fn replicated(&self, spec: &str) -> Result<Role, String> {
+        Ok(Role::new(format!("{spec}.template"), self.count(spec, "replicas")?.unwrap_or(1)))
+    }
+
+    fn job(&self, spec: &str) -> Result<Role, String> {
+        let parallelism = self.count(spec, "parallelism")?.unwrap_or(1);
+        let count = parallelism.min(self.count(spec, "completions")?.unwrap_or(parallelism));
+        Ok(Role::new(format!("{spec}.template"), count)
+            .annotated(POD_INDEX, "batch.kubernetes.io/job-completion-index"))
+    }
+
+    fn job_set(&self) -> Result<Vec<Role>, String> {
+        let role = |jobs: String| {
+            let (job, replicas) = (self.job(&format!("{jobs}.template.spec"))?, self.count(&jobs, "replicas")?);
+            let count = job.count.saturating_mul(replicas.unwrap_or(1));
+            let least = if self.has(&format!("{jobs}.dependsOn[0]")) { 0 } else { count };
+            Ok(Role { count, least, nominal: Some(count), ..job }
+                .annotated("tas-sub-group-index-label", "jobset.sigs.k8s.io/job-index")
+                .annotated("tas-sub-group-count", &replicas.unwrap_or(1).to_string()))
+        };
+        self.items("template.spec.replicatedJobs".into()).map(role).collect()
+    }
+
+    fn pytorch_job(&self) -> Result<Vec<Role>, String> {
+        let specs = ["Master", "Worker"].map(|role| format!("template.spec.pytorchReplicaSpecs.{role}"));
+        let role =
+            |spec: &String| Ok(self.replicated(spec)?.annotated(POD_INDEX, "training.kubeflow.org/replica-index"));
+        specs.iter().filter(|spec| self.has(spec)).map(role).collect()
+    }
+
+    fn ray_cluster(&self, spec: &str) -> Result<Vec<Role>, String> {
+        let scales = self.at(spec)["enableInTreeAutoscaling"] == true;
+        let workers = |group: String| {
+            let (role, hosts) = (self.replicated(&group)?, self.count(&group, "numOfHosts")?.unwrap_or(1));
+            let (mut least, mut most) = (role.count, role.count);
+            if scales {
+                least = self.count(&group, "minReplicas")?.unwrap_or(0);
+                // The largest number is the CRD's default, and means no bound.
+                most = self.count(&group, "maxReplicas")?.filter(|most| *most < i32::MAX).unwrap_or(most);
+            }
+            Ok(Role { count: most.saturating_mul(hosts), least: least.min(most).saturating_mul(hosts), ..role })
+        };
+        let head = Some(format!("{spec}.headGroupSpec.template")).filter(|head| self.has(head));
+        let head = head.map(|path| Ok(Role::new(path, 1)));
+        head.into_iter().chain(self.items(format!("{spec}.workerGroupSpecs")).map(workers)).collect()
+    }
+
+    fn ray_job(&self) -> Result<Vec<Role>, String> {
+        let mut roles = self.ray_cluster("template.spec.rayClusterSpec")?;
+        if self.has_submitter() && self.has(SUBMITTER) {
+            // It starts only once the cluster is up.
+            roles.push(Role { least: 0, nominal: None, ..Role::new(SUBMITTER, 1) });
+        }
+        Ok(roles)
+    }
+
+    fn has_submitter(&self) -> bool {
+        matches!(self.at("template.spec.submissionMode").as_str(), None | Some("K8sJobMode"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_fields_and_indexes_after_the_word_template() {
+        for (path, want) in [("template", ""), ("template.a[0][12].b/c", "/a/0/12/b~1c")] {
+            assert_eq!(pointer(path).unwrap(), want);
+        }
+        for path in ["", "spec", "templates", "template.", "template..a", "template[a]", "template[-1]", "template[0"] {
+            assert_eq!(pointer(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn each_well_known_kind_has_its_pod_sets() {
+        let pods = json!({"template": {}});
+        let group = json!({"replicas": 2, "numOfHosts": 2, "minReplicas": 1, "maxReplicas": 5});
+        let jobs = json!({"replicas": 2, "template": {"spec": {"parallelism": 3}}});
+        let cases = [
+            ("v1/Pod", json!({}), " 1..1"),
+            ("apps/v1/Deployment", json!({}), ".spec.template 1..1"),
+            ("apps/v1/StatefulSet", json!({"replicas": 0}), ".spec.template 0..0"),
+            ("batch/v1/Job", json!({"parallelism": 2, "completions": 9}), ".spec.template 2..2"),
+            ("batch/v1/Job", json!({"parallelism": 9, "completions": 3}), ".spec.template 3..3"),
+            (
+                "jobset.x-k8s.io/v1alpha2/JobSet",
+                json!({"replicatedJobs": [jobs, {"dependsOn": [{}]}]}),
+                ".spec.replicatedJobs[0].template.spec.template 6..6, .spec.replicatedJobs[1].template.spec.template 0..1",
+            ),
+            (
+                "kubeflow.org/v1/PyTorchJob",
+                json!({"pytorchReplicaSpecs": {"Worker": {"replicas": 4}, "Master": {}}}),
+                ".spec.pytorchReplicaSpecs.Master.template 1..1, .spec.pytorchReplicaSpecs.Worker.template 4..4",
+            ),
+            (
+                "ray.io/v1/RayCluster",
+                json!({"headGroupSpec": pods, "workerGroupSpecs": [group]}),
+                ".spec.headGroupSpec.template 1..1, .spec.workerGroupSpecs[0].template 4..4",
+            ),
+            (
+                "ray.io/v1/RayJob",
+                json!({"rayClusterSpec": {"enableInTreeAutoscaling": true, "workerGroupSpecs": [group]}, "submitterPodTemplate": {}}),
+                ".spec.rayClusterSpec.workerGroupSpecs[0].template 2..10, .spec.submitterPodTemplate 0..1",
+            ),
+            ("ray.io/v1/RayJob", json!({"submissionMode": "HTTPMode", "submitterPodTemplate": {}}), ""),
+        ];
+        for (kind, spec, want) in cases {
+            let (api_version, kind) = kind.rsplit_once('/').unwrap();
+            let roles = infer(api_version, kind, &json!({"spec": spec})).unwrap().unwrap();
+            let show = |role: &Role| format!("{} {}..{}", &role.path["template".len()..], role.least, role.count);
+            assert_eq!(roles.iter().map(show).collect::<Vec<_>>().join(", "), want, "{kind}");
+        }
+        assert_eq!(infer("v1", "Service", &json!({})), None);
+    }
+}
