@@ -86,6 +86,35 @@ queue:
   # The only gate is DisableWaitForPodsReady.
   featureGates: {}
 
+appwrapper:
+  # Refuse a wrapper whose user may not create each of its components. Without this, they get the manager's rights.
+  userRBACAdmissionCheck: true
+  # For new wrappers that name no queue, and for pods that name no scheduler.
+  defaultQueueName: ""
+  schedulerName: ""
+  # The most pod sets in one wrapper, up to 18.
+  maxPodSets: 8
+  # Namespaced kinds that can be wrapped besides those that Berth knows, such as
+  # {apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, plural: leaderworkersets}.
+  wrappableKinds: []
+
+  # A wrapper's annotations can override all but the ceilings.
+  faultTolerance:
+    # How long components and their pods may take to be created, and the pods to be ready.
+    admissionGracePeriod: 1m
+    warmupGracePeriod: 5m
+    # How long a component has to replace a failed pod.
+    failureGracePeriod: 1m
+    # The least time from a fault to the next attempt.
+    resetPause: 90s
+    retryLimit: 3
+    # What is still there this long after its deletion is deleted by force.
+    deletionGracePeriod: 10m
+    # No period above can be longer, nor can the failure hold.
+    gracePeriodCeiling: 24h
+    # How long a successful wrapper keeps its components, unless it asks for less.
+    successTTLCeiling: 168h
+
 nodeHealth:
   # Follow Nodes. Without this no pod is moved and the slack queue is left as it is.
   monitorNodes: true

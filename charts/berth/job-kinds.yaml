@@ -12,6 +12,7 @@
   builtIn: true
   # Stopping a Job clears its start time.
   rights: {"": [get, list, watch, patch, delete], status: [patch], finalizers: [update]}
+- {framework: workload.codeflare.dev/appwrapper, apiVersion: workload.codeflare.dev/v1beta2, kind: AppWrapper, plural: appwrappers}
 - {framework: jobset.x-k8s.io/jobset, apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, plural: jobsets}
 - {framework: ray.io/rayjob, apiVersion: ray.io/v1, kind: RayJob, plural: rayjobs}
 - {framework: ray.io/raycluster, apiVersion: ray.io/v1, kind: RayCluster, plural: rayclusters}

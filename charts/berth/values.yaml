@@ -2,6 +2,8 @@
 controllers:
   queue:
     enabled: true
+  appwrapper:
+    enabled: true
   node-health:
     enabled: true
   slack-queue:

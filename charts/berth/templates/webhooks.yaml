@@ -17,6 +17,14 @@
 
 {{- if include "berth.hasWebhooks" . }}
 {{- $controllers := include "berth.controllers" . | fromYaml }}
+{{- /* A kind that is one controller's own, and a job to another, is reviewed once, as Berth's own. */}}
+{{- $hooks := dict }}
+{{- range $controllers }}
+{{- range .webhooks }}
+{{- $key := print .plural "." .apiVersion }}
+{{- if not (and .foreign (hasKey $hooks $key)) }}{{ $_ := set $hooks $key . }}{{ end }}
+{{- end }}
+{{- end }}
 {{- range $phase, $configuration := dict "mutate" "MutatingWebhookConfiguration" "validate" "ValidatingWebhookConfiguration" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -25,8 +33,7 @@ metadata:
   name: berth
   labels: {{- include "berth.labels" $ | nindent 4 }}
 webhooks:
-{{- range $controllers }}
-{{- range $hook := .webhooks }}
+{{- range $hook := $hooks }}
 {{- if get $hook $phase }}
 {{- $group := include "berth.group" $hook.apiVersion }}
 {{- range $hook.foreign | default false | ternary $foreign (list (dict "name" "all")) }}
@@ -60,7 +67,6 @@ webhooks:
     matchExpressions:
     - {key: kueue.x-k8s.io/queue-name, operator: {{ .label }}}
   {{- end }}
-{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -15,10 +15,10 @@ pub(crate) struct Config {
     leader_election: LeaderElection,
     pub(crate) webhook: WebhookConfig,
     pub(crate) queue: berth_queue::Config,
+    pub(crate) appwrapper: berth_appwrapper::Config,
     pub(crate) node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
     // The sections of controllers that this release does not have.
-    appwrapper: Map<String, Value>,
     elastic_batch: Map<String, Value>,
     workflow: Map<String, Value>,
     cluster_resources: Map<String, Value>,
@@ -89,6 +89,7 @@ impl Config {
     fn check(&self) -> Findings {
         let mut findings = Findings::default();
         self.queue.check("queue", &mut findings);
+        self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
@@ -96,7 +97,6 @@ impl Config {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
         let absent = [
-            ("appwrapper", &self.appwrapper),
             ("elasticBatch", &self.elastic_batch),
             ("workflow", &self.workflow),
             ("clusterResources", &self.cluster_resources),

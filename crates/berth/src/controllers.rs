@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::kueue;
+use berth_api::{appwrapper, kueue};
 use berth_runtime::{Context, Health, webhook::Webhook};
 use serde_json::Value;
 
@@ -32,6 +32,11 @@ const CONTROLLERS: &[Entry] = &[
             berth_node_health::start(context, health);
             Vec::new()
         },
+    },
+    Entry {
+        name: "appwrapper",
+        crds: appwrapper::crds,
+        start: |context, config, health| berth_appwrapper::start(context, config.appwrapper.clone(), health),
     },
     Entry {
         name: "slack-queue",

@@ -1,5 +1,6 @@
 //! The kinds of job that have a suspend flag. An adapter says how to read and change one; it makes no decisions.
 
+mod appwrapper;
 mod batch;
 mod declared;
 
@@ -66,7 +67,6 @@ pub(crate) const KUEUE_ONLY: &[&str] = &[
     "ray.io/rayservice",
     "sparkoperator.k8s.io/sparkapplication",
     "trainer.kubeflow.org/trainjob",
-    "workload.codeflare.dev/appwrapper",
 ];
 
 /// A kind's name in `integrations.frameworks`.
@@ -76,7 +76,7 @@ pub(crate) fn framework(kind: &Kind) -> String {
 
 /// The adapters that are written as code, which no declaration can replace.
 pub(crate) fn built_in() -> Vec<Arc<dyn Adapter>> {
-    vec![Arc::new(batch::BatchJob)]
+    vec![Arc::new(batch::BatchJob), Arc::new(appwrapper::Wrapper)]
 }
 
 /// An administrator's declaration takes the place of the shipped one for its kind.

@@ -1,0 +1,220 @@
+//! The health of a running wrapper.
+
+use berth_api::{
+    Truth,
+    appwrapper::{
+        Phase, Role, infer,
+        names::condition::{COMPLETED, MOVING, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
+    },
+};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Draft, Found, Member, Pod,
+    PodState::{self, Failed, Ready, Succeeded, Unready, Unscheduled},
+    later,
+};
+use crate::signal::{Signal, is_batch, signal};
+
+/// The longest that a Job waits before it replaces a failed pod.
+const JOB_BACKOFF: SignedDuration = SignedDuration::from_mins(6);
+
+impl Draft<'_> {
+    pub(super) fn run(&mut self) {
+        let seen = self.seen;
+        let mut unfinished = Vec::new();
+        for (i, member) in seen.members.iter().enumerate() {
+            if self.plan.status.component_status[i].conditions.is_true(COMPLETED) {
+                continue;
+            }
+            if member.has_completed() {
+                // Recorded, so that the component and its pods may go away.
+                self.set_component(i, COMPLETED, Truth::True, "Completed", "");
+                self.plan.is_verdict = true;
+            } else {
+                unfinished.push(member);
+            }
+        }
+        self.judge(&unfinished);
+        if self.plan.status.phase == Phase::Running {
+            self.expire_components();
+        } else {
+            self.plan.is_verdict = true;
+        }
+    }
+
+    fn judge(&mut self, unfinished: &[&Member]) {
+        let first = |fault: &dyn Fn(&Member) -> Option<String>| unfinished.iter().find_map(|member| fault(member));
+        if let Some(member) = unfinished.iter().find(|member| !member.is_standing() && member.found != Found::Hidden) {
+            self.unhealthy("MissingComponent", &format!("{} has been deleted", member.title()));
+            return self.fail();
+        }
+        if let Some(sickness) = first(&|member| member.sickness(|pod| ![Succeeded, Failed].contains(&pod.state))) {
+            return self.leave_node(&sickness);
+        }
+        if let Some(failure) = first(&Member::failure) {
+            return self.break_down("FailedComponent", &failure, unfinished);
+        }
+        let has_work = |member: &&Member| is_batch(&member.part) || member.part.roles.iter().any(|role| role.count > 0);
+        let is_done = unfinished.len() < self.seen.members.len() && !unfinished.iter().any(has_work);
+        if is_done && self.seen.live_pods().have_stopped() {
+            return self.succeed();
+        }
+        self.seen.live_pods().deadline().into_iter().for_each(|deadline| self.wake_at(deadline));
+
+        let is_queued = self.seen.wrapper.spec.components.iter().any(|component| !component.pod_set_infos.is_empty());
+        let failed_pod = first(&|member| self.failed_pod(member)).map(|message| ("FoundFailedPods", message));
+        let excess = || first(&Member::excess).filter(|_| is_queued).map(|message| ("TooManyPods", message));
+        if let Some((reason, message)) = failed_pod.or_else(excess) {
+            // A pod that a sick node has killed need not wait out the grace.
+            if let Some(sickness) = first(&|member| member.sickness(|pod| pod.state == Failed)) {
+                return self.leave_node(&sickness);
+            }
+            self.unhealthy(reason, &message);
+            if self.has_lasted(UNHEALTHY, self.seen.tolerance.failure_grace) {
+                self.break_down(reason, &message, unfinished);
+            }
+            return;
+        }
+        self.clear(UNHEALTHY, "FoundNoFailedPods");
+        self.await_pods(unfinished);
+    }
+
+    fn await_pods(&mut self, unfinished: &[&Member]) {
+        let short: Vec<_> = unfinished.iter().filter(|member| member.lacks(&[Ready])).collect();
+        if short.is_empty() {
+            self.plan.status.conditions.remove(MOVING);
+            return self.set(PODS_READY, true, "SufficientPodsReady", "");
+        }
+        self.clear(PODS_READY, "InsufficientPodsReady");
+        if short.iter().all(|member| !member.lacks(&[Ready, Unready])) {
+            self.clear(MOVING, "PodsScheduled");
+        }
+        for member in short {
+            if self.deadline(member).is_some_and(|deadline| self.has_come(deadline)) {
+                let (ready, expected) = (member.present(&[Ready]), member.expected());
+                let message = format!("{} has {ready} of {expected} pods ready", member.title());
+                return self.break_down("InsufficientPodsReady", &message, unfinished);
+            }
+        }
+    }
+
+    /// By when a component that is short of ready pods must have them. The clock starts anew whenever the wrapper
+    /// stops being ready, so a replacement pod gets as long as the first one did.
+    fn deadline(&self, member: &Member) -> Option<Timestamp> {
+        let (tolerance, is_missing_pods) = (&self.seen.tolerance, member.lacks(&[Ready, Unready, Unscheduled]));
+        // That no healthy node has room is not the job's fault either.
+        if self.is(MOVING) && !is_missing_pods {
+            return None;
+        }
+        let mut start = self.since(RESOURCES_DEPLOYED).max(self.since(PODS_READY)).max(self.since(MOVING));
+        let mut grace = if is_missing_pods { tolerance.admission_grace } else { tolerance.warmup_grace };
+        if is_batch(&member.part) && member.count(&[Failed]) > 0 {
+            start = start.max(member.newest_pod().unwrap_or(start));
+            grace = grace.saturating_add(if is_missing_pods { JOB_BACKOFF } else { SignedDuration::ZERO });
+        }
+        Some(later(start, grace))
+    }
+
+    /// A failed pod that matters: nothing has taken its place or will, or its exit code rules out another try.
+    fn failed_pod(&self, member: &Member) -> Option<String> {
+        let is_missed = !is_batch(&member.part) && member.lacks(&[Ready, Unready, Unscheduled]);
+        let failed = member.standing_pods().filter(|pod| pod.state == Failed);
+        let names = failed.filter(|pod| is_missed || self.terminal_code(pod).is_some()).map(|pod| &pod.metadata.name);
+        names.min().map(|name| format!("Pod {name} has failed"))
+    }
+
+    fn terminal_code(&self, pod: &Pod) -> Option<i32> {
+        let codes = pod.exit_codes.iter().copied().filter(|_| [Failed, Unready].contains(&pod.state));
+        codes.into_iter().find(|code| self.seen.tolerance.is_terminal(*code))
+    }
+
+    fn break_down(&mut self, reason: &str, message: &str, unfinished: &[&Member]) {
+        if let Some(sickness) = unfinished.iter().find_map(|member| member.sickness(|pod| pod.state == Failed)) {
+            return self.leave_node(&sickness);
+        }
+        let code = unfinished.iter().flat_map(|member| member.standing_pods()).find_map(|pod| self.terminal_code(pod));
+        let remark = code.map(|code| format!("; exit code {code} is terminal")).unwrap_or_default();
+        self.unhealthy(reason, &format!("{message}{remark}"));
+        self.plan.status.conditions.remove(MOVING);
+        self.retry(code.is_some());
+    }
+
+    /// Resets without spending a retry, however few are left.
+    fn leave_node(&mut self, sickness: &str) {
+        self.unhealthy("AutopilotNoExecute", sickness);
+        self.set(MOVING, true, "AutopilotNoExecute", sickness);
+        self.begin_reset();
+    }
+
+    fn succeed(&mut self) {
+        self.enter(Phase::Succeeded);
+        self.set(QUOTA_RESERVED, false, "Succeeded", "");
+        self.set(RESOURCES_DEPLOYED, true, "Succeeded", "");
+        self.clear(UNHEALTHY, "FoundNoFailedPods");
+        self.plan.status.conditions.remove(MOVING);
+    }
+}
+
+impl Member {
+    fn signal(&self) -> Option<Signal> {
+        let Found::Own { object, .. } = &self.found else { return None };
+        signal(&self.part, &object["status"])
+    }
+
+    fn failure(&self) -> Option<String> {
+        let Signal::Failed(cause) = self.signal()? else { return None };
+        Some(format!("{} has failed: {cause}", self.title()))
+    }
+
+    fn has_completed(&self) -> bool {
+        let (all, succeeded) = (total(&self.part.roles, |role| role.count), self.count(&[Succeeded]));
+        let by_pods =
+            !is_batch(&self.part) && all > 0 && succeeded >= all && self.count(&[Ready, Unready, Unscheduled]) == 0;
+        self.signal().map_or(by_pods, |signal| signal == Signal::Completed)
+    }
+
+    fn sickness(&self, chosen: impl Fn(&Pod) -> bool) -> Option<String> {
+        let sick = |pod: &Pod| Some(format!("Pod {} uses {}", pod.metadata.name, pod.sickness.as_ref()?));
+        self.standing_pods().filter(|pod| chosen(pod)).filter_map(sick).min()
+    }
+
+    /// Its pod sets as they are now, which differ from those in the wrapper if it has been scaled.
+    fn current_roles(&self) -> Option<Vec<Role>> {
+        let Found::Own { object, .. } = &self.found else { return None };
+        infer(&self.part.api_version, &self.part.kind, object)?.ok()
+    }
+
+    fn expected(&self) -> i64 {
+        let least = |roles: &[Role]| total(roles, |role| role.least);
+        least(&self.part.roles).min(self.current_roles().map_or(i64::MAX, |roles| least(&roles)))
+    }
+
+    /// The pods that are in one of these states or have succeeded. A Job counts those that are gone by now, too.
+    fn present(&self, states: &[PodState]) -> i64 {
+        let counted = match &self.found {
+            Found::Own { object, .. } if is_batch(&self.part) => object["status"]["succeeded"].as_i64().unwrap_or(0),
+            _ => 0,
+        };
+        self.count(states).saturating_add(self.count(&[Succeeded]).max(counted))
+    }
+
+    fn lacks(&self, states: &[PodState]) -> bool {
+        self.present(states) < self.expected()
+    }
+
+    /// How it exceeds what was admitted. A kind that is not well known is judged by its pods.
+    fn excess(&self) -> Option<String> {
+        let admitted = |role: &Role| self.part.roles.iter().find(|own| own.pointer() == role.pointer());
+        let charged = total(&self.part.roles, |role| role.count);
+        let exceeds = match self.current_roles() {
+            Some(roles) => roles.iter().any(|role| role.count > admitted(role).map_or(0, |admitted| admitted.count)),
+            None => self.count(&[Ready, Unready, Unscheduled]) > charged,
+        };
+        exceeds.then(|| format!("{} has grown beyond the {charged} pods that it was admitted for", self.title()))
+    }
+}
+
+fn total(roles: &[Role], of: fn(&Role) -> i32) -> i64 {
+    roles.iter().map(|role| i64::from(of(role))).sum()
+}

@@ -1,0 +1,102 @@
+//! Deleting a wrapper's objects, and knowing when that is over.
+
+use berth_api::{
+    Truth,
+    appwrapper::names::condition::{COMPLETED, DELETING_RESOURCES, RESOURCES_DEPLOYED},
+};
+use berth_runtime::Event;
+
+use super::{Action, Draft, Member, Pod, later};
+use crate::signal::ttl;
+
+/// As the condition's message, it records that the forced deletes were sent.
+const FORCED: &str = "The grace period is over, and what is left has been deleted by force";
+
+impl Draft<'_> {
+    /// Takes the next step of the teardown. Returns whether it is over, and then `ResourcesDeployed` is false.
+    pub(super) fn tear_down(&mut self, reason: &str) -> bool {
+        if !self.is(RESOURCES_DEPLOYED) {
+            self.sweep();
+        } else if self.remains().is_empty() || self.give_up() {
+            self.plan.is_verdict = true;
+            self.set(DELETING_RESOURCES, false, "DeletionComplete", "");
+            for i in 0..self.seen.members.len() {
+                if self.plan.status.component_status[i].conditions.if_false(RESOURCES_DEPLOYED).is_none() {
+                    // Misspelt as clients know it.
+                    self.set_component(i, RESOURCES_DEPLOYED, Truth::False, "CompononetDeleted", "");
+                }
+            }
+        } else {
+            return false;
+        }
+        if self.plan.status.conditions.if_false(RESOURCES_DEPLOYED).is_none() {
+            self.set(RESOURCES_DEPLOYED, false, reason, "");
+        }
+        true
+    }
+
+    /// Deletes what is left. Returns whether nothing more can be done about it, and it no longer uses quota.
+    fn give_up(&mut self) -> bool {
+        let deletion = self.plan.status.conditions.if_true(DELETING_RESOURCES);
+        let was_forced = deletion.is_some_and(|deletion| deletion.message == FORCED);
+        if deletion.is_none() {
+            self.set(DELETING_RESOURCES, true, "DeletionInitiated", "");
+        }
+        let is_standing = |pod: &Pod| !pod.metadata.is_deleting();
+        if was_forced {
+            self.delete(|_, member| member.is_standing(), is_standing, true);
+        } else if self.has_lasted(DELETING_RESOURCES, self.seen.tolerance.forceful_deletion_grace) {
+            self.set(DELETING_RESOURCES, true, "DeletionInitiated", FORCED);
+            self.delete(|_, member| member.own().is_some(), |_| true, true);
+            // A pod that the cache has not heard of would be missed.
+            self.plan.is_verdict = true;
+        } else {
+            // The garbage collector takes the pods that have an owner.
+            let is_ownerless = |pod: &Pod| is_standing(pod) && pod.metadata.controller().is_none();
+            self.delete(|_, member| member.is_standing(), is_ownerless, false);
+        }
+        if !was_forced || self.plan.action.is_some() {
+            return false;
+        }
+        let pods = self.seen.live_pods();
+        if let Some(deadline) = pods.deadline() {
+            self.wake_at(deadline);
+            return false;
+        }
+        let note = format!("Finalizers still hold {}; nothing waits for them any more", self.remains().join(", "));
+        self.plan.event = Some(Event::warning("DeletionAbandoned", note));
+        true
+    }
+
+    fn remains(&self) -> Vec<String> {
+        let components = self.seen.members.iter().filter(|member| member.own().is_some()).map(Member::title);
+        components.chain(self.seen.pods().map(|pod| format!("pod {}", pod.metadata.name))).collect()
+    }
+
+    /// A create whose answer was lost can take effect after the teardown.
+    pub(super) fn sweep(&mut self) {
+        self.delete(|_, member| member.is_standing(), |_| false, false);
+    }
+
+    /// Deletes the completed components whose own time to live has passed.
+    pub(super) fn expire_components(&mut self) {
+        let mut expired = Vec::new();
+        for (i, member) in self.seen.members.iter().enumerate().filter(|(_, member)| member.is_standing()) {
+            let completion =
+                self.seen.wrapper.status.component_status.get(i).and_then(|s| s.conditions.if_true(COMPLETED));
+            if completion.zip(ttl(&member.part)).is_some_and(|(done, ttl)| self.has_come(later(done.since(), ttl))) {
+                expired.push(i);
+            }
+        }
+        self.delete(|i, _| expired.contains(&i), |_| false, false);
+    }
+
+    fn delete(&mut self, component: impl Fn(usize, &Member) -> bool, pod: impl Fn(&Pod) -> bool, by_force: bool) {
+        let members = self.seen.members.iter().enumerate();
+        let components: Vec<_> = members.filter(|(i, member)| component(*i, member)).map(|(i, _)| i).collect();
+        let pods: Vec<_> = self.seen.pods().filter(|each| pod(each)).map(|pod| pod.metadata.name.clone()).collect();
+        if !components.is_empty() || !pods.is_empty() {
+            self.act(Action::Delete { components, pods, by_force });
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The object that is created for a component.
+
+use berth_api::{
+    Labels, Meta,
+    appwrapper::{AppWrapper, Part, PodSetInfo, names::label},
+    json, kinds, syntax,
+};
+use berth_runtime::HealthPolicy;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::signal::{TTL, ttl, ttl_holder};
+
+/// A `generateName` gets a suffix that depends only on the wrapper, so a repeated create cannot make a twin.
+pub(crate) fn name(wrapper: &AppWrapper, index: usize, part: &Part) -> String {
+    if !part.metadata("name").is_empty() {
+        return part.metadata("name").to_owned();
+    }
+    let prefix = part.metadata("generateName");
+    let prefix = &prefix[..prefix.floor_char_boundary(58)];
+    // AppWrapper's own controller lets the server choose, and records the choice.
+    let recorded = wrapper.status.component_status.get(index).map(|status| &status.name);
+    recorded.filter(|name| name.starts_with(prefix) && syntax::dns_subdomain(name).is_ok()).cloned().unwrap_or_else(
+        || {
+            let digest = Sha256::digest(mark(&wrapper.metadata, index));
+            let suffix = digest.iter().take(5).filter_map(|byte| char::from_digit(u32::from(byte % 36), 36));
+            prefix.chars().chain(suffix).collect()
+        },
+    )
+}
+
+/// The value of [`label::COMPONENT`].
+pub(crate) fn mark(wrapper: &Meta, index: usize) -> String {
+    format!("{}.{index}", wrapper.uid)
+}
+
+pub(crate) fn render(
+    wrapper: &AppWrapper,
+    index: usize,
+    part: &Part,
+    scheduler_name: &str,
+    health: &HealthPolicy,
+) -> Result<Value, String> {
+    let (meta, mut object) = (&wrapper.metadata, part.object.clone());
+    let mark = mark(meta, index);
+    let infos = wrapper.spec.components.get(index).map_or(&[][..], |component| &component.pod_set_infos);
+    for (i, role) in part.roles.iter().enumerate() {
+        let mut info = infos.get(i).cloned().unwrap_or_default();
+        info.labels.insert(label::APP_WRAPPER.into(), meta.name.clone());
+        let Some(template) = role.pointer().and_then(|pointer| object.pointer_mut(&pointer)) else { continue };
+        let mut complete = || {
+            inject(template, &info, scheduler_name)?;
+            json::object(template, &["metadata", "labels"])?.insert(label::COMPONENT.into(), mark.clone().into());
+            health.avoid_sick_nodes(template)
+        };
+        complete().map_err(|cause| format!("{}.{cause}", role.path))?;
+    }
+    if let Some(holder) = ttl(part).and(ttl_holder(part)).and_then(|pointer| object.pointer_mut(pointer)) {
+        json::object(holder, &[])?.remove(TTL);
+    }
+
+    json::object(&mut object, &["metadata"])?.insert("namespace".into(), meta.namespace.clone().into());
+    let labels = json::object(&mut object, &["metadata", "labels"])?;
+    labels.entry(label::APP_WRAPPER).or_insert_with(|| meta.name.clone().into());
+    labels.insert(label::COMPONENT.into(), mark.into());
+    json::list(&mut object, &["metadata", "ownerReferences"])?.push(json!({
+        "apiVersion": kinds::APP_WRAPPER.api_version,
+        "kind": kinds::APP_WRAPPER.name,
+        "name": meta.name,
+        "uid": meta.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    }));
+    Ok(object)
+}
+
+/// A key that already has another value is an error, since either value could be the right one.
+fn inject(template: &mut Value, info: &PodSetInfo, scheduler_name: &str) -> Result<(), String> {
+    let maps: [(_, &Labels); 3] = [
+        (["metadata", "annotations"], &info.annotations),
+        (["metadata", "labels"], &info.labels),
+        (["spec", "nodeSelector"], &info.node_selector),
+    ];
+    for (path, entries) in maps {
+        for (key, value) in entries {
+            let present = json::object(template, &path)?.entry(key).or_insert_with(|| value.clone().into());
+            if present != value {
+                return Err(format!("{}[{key}] is {present}, and must be {value:?}", path.join(".")));
+            }
+        }
+    }
+    for toleration in &info.tolerations {
+        json::list(template, &["spec", "tolerations"])?.push(json!(toleration));
+    }
+    for gate in &info.scheduling_gates {
+        let gates = json::list(template, &["spec", "schedulingGates"])?;
+        if !gates.iter().any(|present| present["name"] == gate.name) {
+            gates.push(json!(gate));
+        }
+    }
+    if !scheduler_name.is_empty() && template["spec"]["schedulerName"].as_str().is_none_or(str::is_empty) {
+        json::object(template, &["spec"])?.insert("schedulerName".into(), scheduler_name.into());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::appwrapper::Layout;
+
+    use super::*;
+
+    fn wrapper(pods: &Value, info: &Value) -> AppWrapper {
+        let spec = json!({"ttlSecondsAfterFinished": 0, "template": {"spec": pods}});
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "job-"}, "spec": spec});
+        let components = json!([{"template": job, "podSetInfos": [info]}]);
+        let wrapper =
+            json!({"metadata": {"name": "a", "namespace": "team", "uid": "1"}, "spec": {"components": components}});
+        serde_json::from_str(&wrapper.to_string()).unwrap()
+    }
+
+    fn rendered(wrapper: &AppWrapper) -> Result<Value, String> {
+        render(wrapper, 0, &Layout::of(wrapper).parts[0], "gang", &HealthPolicy::default())
+    }
+
+    #[test]
+    fn the_admission_is_added_and_the_rest_stays_as_written() {
+        let (gate, toleration) = (|name| json!({"name": name}), json!({"key": "spot", "operator": "Exists"}));
+        let pods = json!({"containers": [{"new": 1}], "tolerations": null, "schedulingGates": [gate("a")]});
+        let info = json!({
+            "annotations": {"note": "1"}, "labels": {"set": "main"}, "nodeSelector": {"pool": "spot"},
+            "tolerations": [toleration], "schedulingGates": [gate("a"), gate("b")],
+        });
+        let job = rendered(&wrapper(&pods, &info)).unwrap();
+        let want = json!({"template": {
+            "metadata": {"annotations": {"note": "1"}, "labels": {"set": "main", label::APP_WRAPPER: "a", label::COMPONENT: "1.0"}},
+            "spec": {
+                "containers": [{"new": 1}], "nodeSelector": {"pool": "spot"}, "tolerations": [toleration],
+                "schedulingGates": [gate("a"), gate("b")], "schedulerName": "gang",
+            },
+        }});
+        assert_eq!(job["spec"], want);
+        assert_eq!(job["metadata"]["labels"], json!({label::APP_WRAPPER: "a", label::COMPONENT: "1.0"}));
+        assert_eq!(
+            (&job["metadata"]["namespace"], &job["metadata"]["ownerReferences"][0]["uid"]),
+            (&json!("team"), &json!("1"))
+        );
+    }
+
+    #[test]
+    fn a_key_with_two_values_is_an_error() {
+        let pods = json!({"containers": [{}], "nodeSelector": {"pool": "plain"}});
+        let error = rendered(&wrapper(&pods, &json!({"nodeSelector": {"pool": "spot"}}))).unwrap_err();
+        assert_eq!(error, "template.spec.template.spec.nodeSelector[pool] is \"plain\", and must be \"spot\"");
+    }
+
+    #[test]
+    fn a_generated_name_never_changes_and_a_recorded_one_is_kept_if_it_could_be_real() {
+        let mut wrapper = wrapper(&json!({}), &json!({}));
+        let part = Layout::of(&wrapper).parts.remove(0);
+        wrapper.status.component_status.resize_with(1, Default::default);
+        for (recorded, want) in [("", "job-s3h82"), ("job-x7k2p", "job-x7k2p"), ("job-/../x", "job-s3h82")] {
+            wrapper.status.component_status[0].name = recorded.into();
+            assert_eq!(name(&wrapper, 0, &part), want);
+        }
+    }
+}

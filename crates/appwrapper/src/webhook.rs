@@ -1,0 +1,188 @@
+//! The wrapper's own webhooks. The `queue` controller adds its rules for jobs after these.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Findings, Kind,
+    appwrapper::{
+        AppWrapper, Component, Layout, Part,
+        names::{CONTROLLER, label},
+    },
+    json, kinds,
+    kueue::names::label::QUEUE_NAME,
+    syntax,
+};
+use berth_runtime::{
+    ApiError,
+    webhook::{Answer, Owner, Phase, Review, Webhook},
+};
+use serde_json::{Value, json};
+
+use crate::{Wrappers, tolerance::Tolerance};
+
+pub(crate) fn all(this: &Arc<Wrappers>) -> Vec<Webhook> {
+    vec![
+        Webhook::new(kinds::APP_WRAPPER, Owner::Berth, Phase::Mutate, this, async |this, review| this.mutate(&review)),
+        Webhook::new(kinds::APP_WRAPPER, Owner::Berth, Phase::Validate, this, Wrappers::validate),
+    ]
+}
+
+impl Wrappers {
+    fn mutate(&self, review: &Review) -> Result<Answer, Answer> {
+        let (mut wrapper, user) = (review.object.to_value(), &review.user_info);
+        let labels = json::object(&mut wrapper, &["metadata", "labels"])
+            .map_err(|cause| Findings { errors: vec![cause], warnings: Vec::new() })?;
+        if !self.config.default_queue_name.is_empty() {
+            labels.entry(QUEUE_NAME).or_insert_with(|| self.config.default_queue_name.clone().into());
+        }
+        for (key, value) in [(label::USER, &user.username), (label::USER_ID, &user.uid)] {
+            labels.insert(key.into(), as_label(value.as_deref().unwrap_or_default()).into());
+        }
+        Ok(Answer { edited: Some(wrapper), ..Answer::default() })
+    }
+
+    async fn validate(self: Arc<Self>, review: Review) -> Result<Answer, Answer> {
+        let (mut wrapper, old): (AppWrapper, Option<AppWrapper>) = review.objects()?;
+        wrapper.metadata.namespace.clone_from(&review.namespace);
+        let mut findings = Findings::default();
+        if old.as_ref().is_none_or(|old| old.metadata.annotations != wrapper.metadata.annotations) {
+            findings.warnings = Tolerance::of(&wrapper.metadata, &self.config.fault_tolerance).1;
+        }
+        // One that was stored before there was a webhook must still be able to change and go.
+        if let Some(old) = old {
+            check_changes(&wrapper, &old, &mut findings);
+            return Ok(findings.into());
+        }
+        if wrapper.spec.managed_by.as_ref().is_some_and(|name| name != CONTROLLER) {
+            findings.warn("spec.managedBy", "names another controller, so Berth will not run this wrapper");
+        }
+        let Layout { parts, errors } = Layout::of(&wrapper);
+        findings.errors = [errors, self.config.objections(&parts)].concat();
+        let mut asked = Vec::new();
+        for part in &parts {
+            let Some(kind) = self.config.kind_of(part).filter(|kind| !asked.contains(kind)) else { continue };
+            if let Err(error) = self.check_kind(part, &kind, &review, &mut findings).await {
+                findings.refuse(&part.field, format_args!("cannot be checked: {error}"));
+            }
+            asked.push(kind);
+        }
+        findings.errors.extend(self.name_cluster_scoped(parts.iter().collect()).await);
+        Ok(findings.into())
+    }
+
+    /// The manager will create the component with its own rights, so the user must have them too.
+    async fn check_kind(
+        &self,
+        part: &Part,
+        kind: &Kind,
+        review: &Review,
+        findings: &mut Findings,
+    ) -> Result<(), ApiError> {
+        let (api, user, field) = (&self.context.api, &review.user_info, format!("{}.template", part.field));
+        match api.is_namespaced(&kind.api_version, &kind.name).await? {
+            Some(true) => {}
+            Some(false) => findings.errors.push(cluster_scoped(part)),
+            None => findings.warn(&field, format_args!("{}, so the wrapper will fail", not_served(kind))),
+        }
+        if !self.config.user_rbac_admission_check {
+            return Ok(());
+        }
+        let attributes = json!({
+            "verb": "create", "namespace": review.namespace,
+            "group": kind.group(), "version": kind.version(), "resource": kind.plural,
+        });
+        let spec = json!({
+            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
+            "resourceAttributes": attributes,
+        });
+        let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        if api.ask("/apis/authorization.k8s.io/v1/subjectaccessreviews?", &question).await?["status"]["allowed"] != true
+        {
+            let (name, resource) = (user.username.as_deref().unwrap_or_default(), kind.crd_name());
+            let reason = format!("{name} may not create {} in {}", resource.trim_end_matches('.'), review.namespace);
+            findings.refuse(field, reason);
+        }
+        Ok(())
+    }
+
+    /// Of the parts whose kinds are not wrappable, names those that never could be.
+    pub(crate) async fn name_cluster_scoped(&self, mut parts: Vec<&Part>) -> Vec<String> {
+        parts.retain(|part| self.config.kind_of(part).is_none() && syntax::qualified_name(&part.api_version).is_ok());
+        let mut errors = Vec::new();
+        // A few are enough to explain a refusal, and a wrapper may have any number.
+        for part in parts.into_iter().take(8) {
+            if matches!(self.context.api.is_namespaced(&part.api_version, &part.kind).await, Ok(Some(false))) {
+                errors.push(cluster_scoped(part));
+            }
+        }
+        errors
+    }
+}
+
+fn cluster_scoped(part: &Part) -> String {
+    format!("{}.template: {} is cluster-scoped", part.field, part.kind)
+}
+
+pub(crate) fn not_served(kind: &Kind) -> String {
+    format!("the cluster does not serve {} {} in namespaces", kind.api_version, kind.name)
+}
+
+fn as_label(text: &str) -> String {
+    let is_mark = |c| matches!(c, '-' | '_' | '.');
+    let kept = text[..text.floor_char_boundary(63)].chars();
+    let kept: String = kept.map(|c| if c.is_ascii_alphanumeric() || is_mark(c) { c } else { '_' }).collect();
+    kept.trim_matches(is_mark).to_owned()
+}
+
+/// The access review and the quota were for these.
+fn check_changes(wrapper: &AppWrapper, old: &AppWrapper, findings: &mut Findings) {
+    let mut freeze = |field: String, is_same: bool| {
+        if !is_same {
+            findings.refuse(field, "cannot change");
+        }
+    };
+    let (components, before) = (&wrapper.spec.components, &old.spec.components);
+    freeze("the number of spec.components".into(), components.len() == before.len());
+    let template = |component: &Component| without_nulls(component.template.to_value());
+    let sets = |component: &'_ Component| -> Vec<_> {
+        component.pod_sets.iter().map(|set| (set.path.clone(), set.replicas.unwrap_or(1))).collect()
+    };
+    for (i, (component, before)) in components.iter().zip(before).enumerate() {
+        freeze(format!("spec.components[{i}].template"), template(component) == template(before));
+        freeze(format!("spec.components[{i}].podSets"), sets(component) == sets(before));
+    }
+    for key in [label::USER, label::USER_ID] {
+        freeze(
+            format!("metadata.labels[{key}]"),
+            wrapper.metadata.label(key).unwrap_or_default() == old.metadata.label(key).unwrap_or_default(),
+        );
+    }
+    freeze("spec.managedBy".into(), wrapper.spec.managed_by == old.spec.managed_by);
+}
+
+/// The server drops null fields when anyone merge-patches the list of components, which changes nothing.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let kept = fields.into_iter().filter(|(_, value)| !value.is_null());
+            kept.map(|(key, value)| (key, without_nulls(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        plain => plain,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_user_name_becomes_a_label_value() {
+        let long = format!("{}é", "a".repeat(62));
+        for (name, want) in
+            [("system:serviceaccount:a:b", "system_serviceaccount_a_b"), ("@é.x-", "x"), (&long, &long[..62])]
+        {
+            assert_eq!(as_label(name), want);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! AppWrappers. Their templates never change: an admission goes into `podSetInfos`, and whichever controller runs the
+//! wrapper adds that to the objects that it creates.
+
+use berth_api::{
+    Kind,
+    appwrapper::{
+        AppWrapper, Layout, Phase, PodSetInfo,
+        names::condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
+    },
+    json, kinds,
+    kueue::{PodSet, PodSetUpdate},
+};
+use berth_runtime::Source;
+use serde_json::{Value, json};
+
+use super::Adapter;
+use crate::protocol::{Ending, Grant, Job, Role, State};
+
+static KIND: Kind = kinds::APP_WRAPPER;
+const INFOS: &str = "podSetInfos";
+
+pub(super) struct Wrapper;
+
+impl Adapter for Wrapper {
+    fn kind(&self) -> &Kind {
+        &KIND
+    }
+
+    fn source(&self) -> Source {
+        Source::optional(kinds::APP_WRAPPER)
+    }
+
+    fn read(&self, object: &Value) -> Result<Job, String> {
+        let (AppWrapper { metadata, spec, status }, layout) = decode(object)?;
+        let mut roles = Vec::new();
+        for part in &layout.parts {
+            for role in &part.roles {
+                let pods = part.template(role).unwrap_or(&Value::Null);
+                let pod_set =
+                    PodSet::new(pod_set_name(&metadata.name, roles.len()), (&template(pods)).into(), role.count);
+                // A reset runs finished pods again, so none is ever given back early.
+                roles.push(Role { field: format!("{}.{}", part.field, role.path), pod_set, needed: role.count });
+            }
+        }
+        let is = |r#type| status.conditions.is_true(r#type);
+        let cause = || status.conditions.get(UNHEALTHY).map(|cause| cause.message.clone()).unwrap_or_default();
+        Ok(Job {
+            roles,
+            state: match spec.suspend {
+                false => State::Running,
+                true if spec.components.iter().all(|component| component.pod_set_infos.is_empty()) => State::Suspended,
+                true => State::Stopping,
+            },
+            active: is(QUOTA_RESERVED),
+            ready: is(PODS_READY),
+            ending: match status.phase {
+                Phase::Succeeded => Some(Ending { succeeded: true, message: "The AppWrapper has succeeded".into() }),
+                Phase::Failed if !is(RESOURCES_DEPLOYED) => Some(Ending { succeeded: false, message: cause() }),
+                _ => None,
+            },
+            priority_class: String::new(),
+        })
+    }
+
+    fn suspend(&self, object: &mut Value) -> Result<(), String> {
+        json::object(object, &["spec"])?.insert("suspend".into(), true.into());
+        Ok(())
+    }
+
+    fn start(&self, object: &mut Value, grants: &[Grant]) -> Result<(), String> {
+        let info = |grant: &Grant| {
+            let PodSetUpdate { labels, annotations, node_selector, tolerations, .. } = grant.update.clone();
+            PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates: Vec::new() }
+        };
+        let (parts, mut grants) = (decode(object)?.1.parts, grants.iter());
+        for (component, part) in json::list(object, &["spec", "components"])?.iter_mut().zip(parts) {
+            let infos: Vec<_> = grants.by_ref().take(part.roles.len()).map(info).collect();
+            if !infos.is_empty() {
+                json::object(component, &[])?.insert(INFOS.into(), json!(infos));
+            }
+        }
+        json::object(object, &["spec"])?.remove("suspend");
+        Ok(())
+    }
+
+    fn stop(&self, object: &mut Value, _: &[PodSet]) -> Result<(), String> {
+        for component in json::list(object, &["spec", "components"])? {
+            json::object(component, &[])?.remove(INFOS);
+        }
+        self.suspend(object)
+    }
+}
+
+fn decode(object: &Value) -> Result<(AppWrapper, Layout), String> {
+    let wrapper = berth_api::decode(&object.to_string())?;
+    let layout = Layout::of(&wrapper);
+    if layout.errors.is_empty() { Ok((wrapper, layout)) } else { Err(layout.errors.join("; ")) }
+}
+
+/// A wrapped Pod is its own template, and has fields that a template may not.
+fn template(pods: &Value) -> Value {
+    let kept = ["labels", "annotations"].into_iter().map(|field| (field, pods["metadata"][field].clone()));
+    json!({"metadata": kept.filter(|(_, value)| !value.is_null()).collect::<Value>(), "spec": pods["spec"]})
+}
+
+/// Kueue's name for it, wherever that is a DNS label.
+fn pod_set_name(wrapper: &str, index: usize) -> String {
+    let suffix = format!("-{index}");
+    wrapper[..wrapper.floor_char_boundary(63 - suffix.len())].replace('.', "-") + &suffix
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wrapper() -> Value {
+        let spec = json!({"containers": [{}], "runtimeClassName": "vm"});
+        let object = |kind, name| json!({"template": {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}});
+        let components = [object("Pod", "a"), object("Service", "b"), object("Pod", "c")];
+        json!({"metadata": {"name": "v1.2"}, "spec": {"suspend": true, "components": components}, "status": {}})
+    }
+
+    #[test]
+    fn a_start_gives_each_component_its_grants_and_a_stop_takes_them_back() {
+        let (mut object, pod_sets) = (wrapper(), Wrapper.read(&wrapper()).unwrap().pod_sets());
+        assert_eq!(pod_sets.iter().map(|set| &set.name).collect::<Vec<_>>(), ["v1-2-0", "v1-2-1"]);
+        assert_eq!(pod_sets[0].template.to_value()["spec"]["runtimeClassName"], "vm");
+        let grant = |pool: &str| {
+            let node_selector = [("pool".to_owned(), pool.to_owned())].into();
+            Grant { update: PodSetUpdate { node_selector, ..PodSetUpdate::default() }, count: 1 }
+        };
+        Wrapper.start(&mut object, &[grant("x"), grant("y")]).unwrap();
+        let infos = [0, 1, 2].map(|i| object["spec"]["components"][i][INFOS].clone());
+        assert_eq!(json!(infos), json!([[{"nodeSelector": {"pool": "x"}}], null, [{"nodeSelector": {"pool": "y"}}]]));
+        assert_eq!(Wrapper.read(&object).unwrap().state, State::Running);
+        Wrapper.stop(&mut object, &pod_sets).unwrap();
+        assert_eq!(object, wrapper());
+    }
+
+    #[test]
+    fn a_failed_wrapper_has_ended_only_once_its_objects_are_gone() {
+        for (deployed, has_ended) in [("True", false), ("False", true)] {
+            let condition = json!({"type": RESOURCES_DEPLOYED, "status": deployed, "reason": "r", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+            let mut object = wrapper();
+            object["status"] = json!({"phase": "Failed", "conditions": [condition]});
+            assert_eq!(Wrapper.read(&object).unwrap().ending.is_some(), has_ended);
+        }
+    }
+}
