@@ -2,6 +2,7 @@
 //!
 //! Ctrl-C needs no handling here. It ends the process, and the cluster's reaper does the rest.
 
+mod appwrapper;
 mod quota;
 mod stage;
 
@@ -23,7 +24,7 @@ struct Scene {
     play: fn(&Stage) -> Result<()>,
 }
 
-const SCENES: &[Scene] = &[quota::SCENE];
+const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");
