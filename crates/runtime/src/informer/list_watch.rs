@@ -96,6 +96,8 @@ impl<K: Watched> ListWatch<K> {
             match error.code() {
                 Some(404) if self.crds.is_some() => failures = self.await_crd(began, failures).await,
                 Some(410) => sleep(RETRY.jittered(failures)).await,
+                // The server says this for a moment after any change to a CRD, such as that of its `caBundle`.
+                Some(429) if failures <= 4 => sleep(RETRY.jittered(failures)).await,
                 _ => {
                     tracing::warn!(kind = %self.source.kind.name, %error, "cannot watch; trying again");
                     self.errors.inc(&[("kind", &self.source.kind.name)]);
