@@ -1,0 +1,78 @@
+//! The manager under the chart's rights and webhooks, with no node.
+
+use anyhow::Result;
+use berth_e2e::{Cluster, Level, Manager};
+use serde_json::{Value, json};
+
+use crate::kit::{Api, Team, With, await_eq, job, workload};
+
+#[test]
+fn the_queue_controller_needs_no_more_than_its_rights_and_fails_closed_only_where_it_should() -> Result<()> {
+    let cluster = Cluster::start(Level::Api)?;
+    let values = json!({
+        "webhooks": {"closedNamespaces": ["closed"]},
+        "config": {"queue": {"fairSharing": {}, "objectRetentionPolicies": {"workloads": {"afterFinished": "0s"}}}},
+    });
+    let mut manager = Manager::under_chart(&cluster, &["queue"], &values)?;
+    let api = Api::new(&cluster);
+    api.create(&json!({"kind": "Cohort", "metadata": {"name": "all"}}));
+    api.create(&json!({"kind": "AdmissionCheck", "metadata": {"name": "check"}, "spec": {"controllerName": "other"}}));
+    api.create(&json!({"kind": "WorkloadPriorityClass", "metadata": {"name": "high"}, "value": 10}));
+    let spec = json!({"cohortName": "all", "preemption": {"withinClusterQueue": "LowerPriority"}});
+    let team = Team::new(&api, "open", 1, spec);
+
+    team.create(job("low", "1", 0));
+    await_eq(false, || team.get("Job", "low")["spec"]["suspend"].clone());
+    team.patch("Job", "low", json!({"status": {"startTime": "2020-01-01T00:00:00Z"}}));
+    team.create(job("high", "1", 0).with(json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "high"}}})));
+    team.await_states("high=admitted low=waiting");
+    team.await_event("Job", "high", "Started");
+    let finished = json!({"type": "Finished", "status": "True", "reason": "Succeeded", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    team.create(workload("done", "1"));
+    await_eq(true, || {
+        api.try_patch("Workload", "open/done", &json!({"status": {"conditions": [finished]}})).code == 404
+    });
+    await_eq(true, || api.get("Cohort", "all")["status"].is_object());
+    await_eq(true, || api.get("AdmissionCheck", "check")["metadata"]["finalizers"].is_array());
+    manager.ensure_within_rights()?;
+
+    for question in [
+        "get secrets/other --namespace=berth-system",
+        "list secrets --namespace=open",
+        "create pods --namespace=open",
+        "bind clusterroles",
+        "escalate clusterroles",
+        "patch customresourcedefinitions/other",
+        "patch mutatingwebhookconfigurations/other",
+    ] {
+        let ask = format!("auth can-i --as=system:serviceaccount:berth-system:berth {question}");
+        let answer = cluster.command("kubectl").args(ask.split(' ')).output()?.stdout;
+        assert_eq!(String::from_utf8(answer)?, "no\n", "{question}");
+    }
+
+    // The check above would have seen a missing right.
+    api.delete("rbac.authorization.k8s.io/v1/ClusterRoleBinding", "berth-queue");
+    await_eq(true, || {
+        team.create(workload("", "1").with(json!({"metadata": {"generateName": "denied-"}})));
+        manager.ensure_within_rights().is_err()
+    });
+
+    Team::without_queues(&api, "closed");
+    manager.kill()?;
+    let queued = job("late", "1", 0);
+    let plain = queued.clone().with(json!({"metadata": {"labels": Value::Null}}));
+    let cases = [
+        ("open", &queued, false),
+        ("open", &plain, true),
+        ("open", &workload("late", "1"), false),
+        ("closed", &queued, false),
+        ("closed", &plain, false),
+        ("kube-system", &queued, true),
+        ("berth-system", &queued, true),
+    ];
+    for (namespace, object, allowed) in cases {
+        let reply = api.post(&object.clone().with(json!({"metadata": {"namespace": namespace}})), "dryRun=All");
+        assert_eq!(reply.code, if allowed { 201 } else { 500 }, "{namespace}: {}", object["metadata"]);
+    }
+    Ok(())
+}

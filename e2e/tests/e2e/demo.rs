@@ -1,0 +1,38 @@
+//! The demo, which also applies the samples.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use anyhow::Result;
+use berth_e2e::{Run, root};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+
+use crate::kit::await_eq;
+
+#[test]
+fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
+    let temp = TempDir::new()?;
+    let mut demo = Command::new(env!("CARGO_BIN_EXE_berth-e2e"));
+    demo.args(["demo", "--stay"]).env("TMPDIR", temp.path()).env_remove("BERTH_KEEP_LOGS");
+    let mut demo = demo.process_group(0).stdout(Stdio::piped()).spawn()?;
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let told = lines.by_ref().take_while(|line| !line.contains("In another terminal")).collect::<Vec<_>>().join("\n");
+    let advice = lines.by_ref().take(3).collect::<Vec<_>>().join("\n");
+    let workloads = Command::new("sh").args(["-ec", &advice]).run();
+    kill_process_group(Pid::from_child(&demo), Signal::INT)?;
+    demo.wait()?;
+
+    assert!(told.contains(if root::available() { "Pods are real" } else { "Pods are simulated" }), "{told}");
+    assert!(!told.contains("Warning"), "{told}");
+    for job in ["vision/train-1", "vision/train-2", "vision/train-3", "speech/transcribe"] {
+        assert!(told.lines().any(|line| line.contains(job) && line.ends_with(" finished")), "{told}");
+    }
+    assert!(workloads?.stdout.contains("job-train-3"));
+    await_eq(0, || fs::read_dir(temp.path()).unwrap().count());
+    Ok(())
+}
