@@ -26,7 +26,7 @@ queue:
   integrations:
     # The kinds of job to queue; all that Berth knows if left out.
     # frameworks: [batch/job, jobset.x-k8s.io/jobset, ray.io/rayjob, ray.io/raycluster, kubeflow.org/pytorchjob,
-    #              kubeflow.org/mpijob, pod, deployment, statefulset]
+    #              kubeflow.org/mpijob, workload.codeflare.dev/appwrapper, pod, deployment, statefulset]
     # More kinds to queue, each described as in docs/jobs.md.
     declarations: []
     # Kinds, as Kind.version.group, whose own controllers make their Workloads. Their children get none.
