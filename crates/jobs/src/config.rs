@@ -84,3 +84,46 @@ fn split_external(name: &str) -> Option<(&str, &str)> {
     let (kind, rest) = name.split_once('.')?;
     Some((kind, rest.split_once('.')?.1))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_declaration_switches_its_kind_on_and_no_kind_is_served_twice() {
+        let declare = |api_version: &str, kind: &str| {
+            json!({
+                "formatVersion": 1, "apiVersion": api_version, "kind": kind, "plural": "all", "suspend": "spec.held",
+                "podSets": [{"name": "main", "template": "spec.pods", "count": 1}], "ready": {"condition": "Ready"},
+            })
+        };
+        let outcome = |settings: Value| {
+            let (integrations, mut findings) = (Integrations::deserialize(settings).unwrap(), Findings::default());
+            integrations.check("i", &mut findings);
+            let served =
+                kinds::enabled(&integrations).into_iter().map(|adapter| adapter.kind().api_version.to_string());
+            let said = [findings.errors, findings.warnings].concat();
+            if said.is_empty() { served.collect::<Vec<_>>().join(" ") } else { said.join("; ") }
+        };
+        let (tf_job, ray_job) = (declare("kubeflow.org/v1", "TFJob"), declare("ray.io/v2", "RayJob"));
+        let cases = [
+            (json!({"frameworks": ["ray.io/rayjob", "pod"]}), "ray.io/v1"),
+            (json!({"frameworks": ["ray.io/rayjob"], "declarations": [ray_job]}), "ray.io/v2"),
+            (json!({"frameworks": [], "declarations": [tf_job]}), "kubeflow.org/v1"),
+            (json!({"frameworks": ["kubeflow.org/tfjob"], "declarations": [tf_job]}), "kubeflow.org/v1"),
+            (
+                json!({"declarations": [tf_job, tf_job]}),
+                "i.declarations[1]: kubeflow.org/tfjob has an adapter or an earlier declaration",
+            ),
+            (
+                json!({"externalFrameworks": ["RayJob.v1.ray.io"]}),
+                "i.externalFrameworks: Berth queues ray.io/rayjob itself; set frameworks to a list without it",
+            ),
+        ];
+        for (settings, want) in cases {
+            assert_eq!(outcome(settings.clone()), want, "{settings}");
+        }
+    }
+}
