@@ -1,8 +1,10 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod declared;
 mod harness;
 mod jobs;
 mod kit;
 mod lifecycle;
+mod pods;
 mod queues;
 mod sharing;
