@@ -132,3 +132,9 @@ nodeHealth:
 slackQueue:
   # The ClusterQueue that lends less while nodes are sick. Without a name the controller stays idle.
   name: ""
+
+elasticBatch:
+  # The image that fetches the code of a job whose git-sync annotation names none.
+  gitSyncImage: kubedl/git-sync:v1
+  # Where the ports of jobs on the host network are drawn from.
+  hostNetworkPorts: {first: 20000, last: 29999}

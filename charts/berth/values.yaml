@@ -8,6 +8,8 @@ controllers:
     enabled: true
   slack-queue:
     enabled: true
+  elastic-batch:
+    enabled: true
 
 # The manager's configuration file. The pods restart when it changes.
 config: {}

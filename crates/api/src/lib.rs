@@ -3,6 +3,7 @@
 pub mod appwrapper;
 mod condition;
 mod duration;
+pub mod elastic;
 mod findings;
 pub mod json;
 mod key;

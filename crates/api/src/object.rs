@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_with::skip_serializing_none;
 
-use crate::Key;
+use crate::{Key, Kind};
 
 /// Labels, annotations or a node selector.
 pub type Labels = BTreeMap<String, String>;
@@ -85,6 +85,18 @@ impl Meta {
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|held| held == finalizer)
+    }
+
+    /// The reference by which an object of this kind owns what it makes.
+    pub fn as_controller(&self, kind: &Kind) -> OwnerReference {
+        OwnerReference {
+            api_version: kind.api_version.to_string(),
+            kind: kind.name.to_string(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        }
     }
 
     /// The owner that manages this object.

@@ -238,6 +238,7 @@ pub type Pod = Object<crate::RawJson, PodStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub reason: String,
     pub message: String,
     pub conditions: Vec<PodCondition>,
     pub container_statuses: Vec<ContainerStatus>,
@@ -245,12 +246,21 @@ pub struct PodStatus {
     pub init_container_statuses: Vec<ContainerStatus>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
+    pub name: String,
+    pub restart_count: u32,
     ready: bool,
     state: ContainerState,
     last_state: ContainerState,
+}
+
+impl ContainerStatus {
+    /// Nothing unless it has ended and not been restarted.
+    pub fn exit_code(&self) -> Option<i32> {
+        self.state.terminated.map(|end| end.exit_code)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -7,6 +7,8 @@ use schemars::{
 };
 use serde_json::{Value, json};
 
+use crate::{Kind, kinds};
+
 /// The schema of `T`, with nothing referred to and nothing nullable.
 pub(crate) fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(make_structural)).with(|settings| {
@@ -14,6 +16,45 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
         settings.meta_schema = None;
     });
     settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// The CRD of a namespaced kind that has one version and a status.
+pub(crate) fn crd<Spec: JsonSchema, Status: JsonSchema>(kind: &Kind, description: &str, columns: &[Value]) -> Value {
+    let properties = json!({
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        "spec": of::<Spec>(),
+        "status": of::<Status>(),
+    });
+    json!({
+        "apiVersion": kinds::CRD.api_version,
+        "kind": kinds::CRD.name,
+        "metadata": {"name": kind.crd_name()},
+        "spec": {
+            "group": kind.group(),
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind.name,
+                "listKind": format!("{}List", kind.name),
+                "plural": kind.plural,
+                "singular": kind.name.to_lowercase(),
+            },
+            "versions": [{
+                "name": kind.version(),
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {"type": "object", "description": description, "properties": properties}},
+                "additionalPrinterColumns": columns,
+            }],
+        },
+    })
+}
+
+/// A column of `kubectl get`.
+pub(crate) fn column(name: &str, r#type: &str, path: &str) -> Value {
+    json!({"name": name, "type": r#type, "jsonPath": path})
 }
 
 fn make_structural(schema: &mut Schema) {
@@ -35,6 +76,10 @@ fn make_structural(schema: &mut Schema) {
     }
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
+    }
+    // The API server knows no unsigned formats, and warns of them.
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.insert("format".into(), "int32".into());
     }
     schema.retain(|key, value| key != "title" && !value.is_null() && (key != "additionalProperties" || value != false));
 }

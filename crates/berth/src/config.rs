@@ -18,8 +18,8 @@ pub(crate) struct Config {
     pub(crate) appwrapper: berth_appwrapper::Config,
     pub(crate) node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
+    pub(crate) elastic_batch: berth_elastic_batch::Config,
     // The sections of controllers that this release does not have.
-    elastic_batch: Map<String, Value>,
     workflow: Map<String, Value>,
     cluster_resources: Map<String, Value>,
 }
@@ -91,16 +91,13 @@ impl Config {
         self.queue.check("queue", &mut findings);
         self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
+        self.elastic_batch.check("elasticBatch", &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
-        let absent = [
-            ("elasticBatch", &self.elastic_batch),
-            ("workflow", &self.workflow),
-            ("clusterResources", &self.cluster_resources),
-        ];
+        let absent = [("workflow", &self.workflow), ("clusterResources", &self.cluster_resources)];
         for (section, _) in absent.into_iter().filter(|(_, keys)| !keys.is_empty()) {
             findings.warn(section, "has no effect: this release does not have that controller");
         }

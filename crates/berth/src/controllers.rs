@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, kueue};
+use berth_api::{appwrapper, elastic, kueue};
+use berth_jobs::Composer;
 use berth_runtime::{Context, Health, webhook::Webhook};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ struct Entry {
     name: &'static str,
     crds: fn() -> Vec<Value>,
     /// Returns its webhooks.
-    start: fn(&Context, &Config, &Health) -> Vec<Webhook>,
+    start: fn(&Context, &Config, &Health, &Selection) -> Vec<Webhook>,
 }
 
 const QUEUE: &str = "queue";
@@ -23,12 +24,12 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
         crds: kueue::crds,
-        start: |context, config, _| berth_queue::start(context, config.queue.clone()),
+        start: |context, config, _, _| berth_queue::start(context, config.queue.clone()),
     },
     Entry {
         name: "node-health",
         crds: Vec::new,
-        start: |context, _, health| {
+        start: |context, _, health, _| {
             berth_node_health::start(context, health);
             Vec::new()
         },
@@ -36,14 +37,22 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: "appwrapper",
         crds: appwrapper::crds,
-        start: |context, config, health| berth_appwrapper::start(context, config.appwrapper.clone(), health),
+        start: |context, config, health, _| berth_appwrapper::start(context, config.appwrapper.clone(), health),
     },
     Entry {
         name: "slack-queue",
         crds: Vec::new,
-        start: |context, config, health| {
+        start: |context, config, health, _| {
             berth_slack_queue::start(context, &config.slack_queue, health);
             Vec::new()
+        },
+    },
+    Entry {
+        name: "elastic-batch",
+        crds: elastic::crds,
+        start: |context, config, health, chosen| {
+            let composer = Composer::watch(context, config.queue.copied_labels());
+            berth_elastic_batch::start(context, config.elastic_batch.clone(), health, composer, chosen.has(QUEUE))
         },
     },
 ];
@@ -120,7 +129,7 @@ impl Selection {
             tracing::warn!("no controller is switched on");
         }
         let health = Health::new(config.node_health.clone());
-        let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health);
+        let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
         Webhook::merge(self.chosen().flat_map(start).collect())
     }
 }

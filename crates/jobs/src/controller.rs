@@ -145,7 +145,7 @@ impl JobKind {
         };
         let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
         let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
-        let request = jobs.request(kind, meta, job.pod_sets(), &job.priority_class);
+        let request = jobs.composer.request(kind, meta, job.pod_sets(), &job.priority_class);
         if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             self.tell(object, &Event::warning("WorkloadNameConflict", note));
@@ -154,7 +154,7 @@ impl JobKind {
             job: &job,
             request: &request,
             workload,
-            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.grants(workload)),
+            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
             pods: self.live_pods(&workload.map_or(&request.metadata, |workload| &workload.metadata).key()),
             keep_deactivated: jobs.config.keep_deactivated,
         };

@@ -17,7 +17,8 @@ use berth_runtime::{Context, Histograms, webhook::Webhook};
 
 pub use self::{
     config::{Config, Integrations},
-    status::write_status,
+    protocol::{Composer, same_footprint},
+    status::{write_reclaimable, write_status},
     stores::Stores,
 };
 use self::{kinds::Adapter, scope::Scope};
@@ -28,6 +29,7 @@ struct Jobs {
     config: Config,
     stores: Stores,
     scope: Scope,
+    composer: Composer,
     creation_latency: Histograms,
 }
 
@@ -39,6 +41,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
     let parents = adapters.iter().map(|adapter| (adapter.clone(), watched(adapter))).collect();
     let jobs = Arc::new(Jobs {
         scope: Scope::new(context, &config, &stores, parents),
+        composer: Composer::watch(context, &config.integrations.label_keys_to_copy),
         creation_latency: context.metrics.histograms(
             "kueue_workload_creation_latency_seconds",
             "Time from a job's creation to that of its Workload.",

@@ -1,6 +1,9 @@
 //! Writing a Workload's status as the field manager that other controllers expect.
 
-use berth_api::kueue::{Workload, WorkloadStatus, names::manager};
+use berth_api::{
+    Meta,
+    kueue::{ReclaimablePods, Workload, WorkloadStatus, names::manager},
+};
 use berth_runtime::{ApiError, Change, Priority, Store, Writer};
 use serde_json::json;
 
@@ -24,6 +27,23 @@ pub async fn write_status(
             Change::edit(&stored.metadata, &json!({"status": stored.status}), &json!({"status": cleaned}))
     {
         writer.send(workloads, change.to_status(), priority).await?;
+    }
+    Ok(())
+}
+
+/// Says how many pods of each set no longer need quota.
+pub async fn write_reclaimable(
+    writer: &Writer,
+    workloads: &Store<Workload>,
+    seen: &Meta,
+    pods: &[ReclaimablePods],
+) -> Result<(), ApiError> {
+    let body = json!({"status": {"reclaimablePods": pods}});
+    let change = Change::apply(seen, manager::RECLAIMABLE_PODS, body.clone()).to_status();
+    let stored = writer.send(workloads, change, Priority::Urgent).await?;
+    // An entry that another manager wrote outlives the apply.
+    if let Some(stored) = stored.filter(|stored| stored.status.reclaimable_pods.len() > pods.len()) {
+        writer.send(workloads, Change::merge(&stored.metadata, body).to_status(), Priority::Urgent).await?;
     }
     Ok(())
 }

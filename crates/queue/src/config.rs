@@ -196,6 +196,11 @@ impl Config {
 
     const BOTH_STRATEGIES: [Strategy; 2] = [Strategy::LessThanOrEqualToFinalShare, Strategy::LessThanInitialShare];
 
+    /// The labels that a Workload takes from its job, whichever controller makes it.
+    pub fn copied_labels(&self) -> &[String] {
+        &self.integrations.label_keys_to_copy
+    }
+
     pub(crate) fn wait_for_pods_ready(&self) -> Option<&WaitForPodsReady> {
         (self.feature_gates.get(DISABLE_WAIT) != Some(&true)).then_some(&self.wait_for_pods_ready)
     }

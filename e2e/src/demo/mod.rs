@@ -3,6 +3,7 @@
 //! Ctrl-C needs no handling here. It ends the process, and the cluster's reaper does the rest.
 
 mod appwrapper;
+mod elastic;
 mod quota;
 mod stage;
 
@@ -24,7 +25,7 @@ struct Scene {
     play: fn(&Stage) -> Result<()>,
 }
 
-const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE];
+const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");

@@ -1,6 +1,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod declared;
+mod elastic;
 mod harness;
 mod jobs;
 mod kit;

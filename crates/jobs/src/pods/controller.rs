@@ -136,7 +136,7 @@ impl Pods {
             group: &group,
             request: &request,
             workload,
-            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.grants(workload)),
+            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
             is_queued: workload.is_some() || self.standing(speaker).await? == Standing::Queued,
             keep_deactivated: jobs.config.keep_deactivated,
         };
@@ -177,7 +177,7 @@ impl Pods {
 
     fn request(&self, kind: &Kind, speaker: &Meta, group: &Group, workload: Option<&Workload>) -> Request {
         let pod_sets = group.pod_sets(workload.map_or(&[], |workload| &workload.spec.pod_sets));
-        let mut request = self.jobs.request(kind, speaker, pod_sets.clone().unwrap_or_default(), "");
+        let mut request = self.jobs.composer.request(kind, speaker, pod_sets.clone().unwrap_or_default(), "");
         request.obstacle = pod_sets.err().or(request.obstacle);
         if group.form == Form::Lone {
             return request;

@@ -4,7 +4,7 @@ use berth_api::{
     Kind, Meta,
     kueue::{
         Workload,
-        names::{RESOURCE_IN_USE, condition, manager},
+        names::{RESOURCE_IN_USE, condition},
     },
 };
 use berth_runtime::{ApiError, Change, Event, Outcome, Priority};
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Request, WorkloadStep};
-use crate::{Jobs, write_status};
+use crate::{Jobs, write_reclaimable, write_status};
 
 impl Jobs {
     /// `job` is whom Events go to, if it still exists.
@@ -44,15 +44,7 @@ impl Jobs {
                 writer.send(workloads, Change::merge(seen, patch), Priority::Routine).await?;
                 tell(Event::normal("UpdatedWorkload", format!("Updated Workload {}", seen.name)));
             }
-            (WorkloadStep::Reclaim(pods), Some(seen)) => {
-                let body = json!({"status": {"reclaimablePods": pods}});
-                let change = Change::apply(seen, manager::RECLAIMABLE_PODS, body.clone()).to_status();
-                let stored = writer.send(workloads, change, Priority::Urgent).await?;
-                // An entry that another manager wrote outlives the apply.
-                if let Some(stored) = stored.filter(|stored| stored.status.reclaimable_pods.len() > pods.len()) {
-                    writer.send(workloads, Change::merge(&stored.metadata, body).to_status(), Priority::Urgent).await?;
-                }
-            }
+            (WorkloadStep::Reclaim(pods), Some(seen)) => write_reclaimable(writer, workloads, seen, &pods).await?,
             (WorkloadStep::DropFinalizer, Some(seen)) => {
                 // Quota that a deleted Workload holds comes free with this write.
                 let priority = if seen.is_deleting() { Priority::Urgent } else { Priority::Routine };

@@ -5,17 +5,18 @@ use std::fmt::Write;
 use berth_api::{
     Key, Kind, Labels, Meta, kinds,
     kueue::{
-        PodSet, PodSetAssignment, PodSetUpdate, PriorityClassRef, Workload, WorkloadSpec,
+        PodSet, PodSetAssignment, PodSetUpdate, PriorityClassRef, ResourceFlavor, Workload, WorkloadPriorityClass,
+        WorkloadSpec,
         names::{RESOURCE_IN_USE, annotation, label},
     },
-    pod::PodTemplate,
+    pod::{PodTemplate, PriorityClass},
     syntax,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use berth_runtime::{Context, Controller, Source, Store};
+use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use super::Grant;
-use crate::{Jobs, Stores};
+use super::{Grant, template};
 
 /// The Workload that a job should have.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,20 +54,65 @@ pub(crate) fn max_execution_time(job: &Meta) -> Result<Option<i32>, String> {
     seconds.map(Some).ok_or_else(|| format!("metadata.labels[{key}]: {text:?} is not a positive whole number"))
 }
 
-impl Jobs {
+/// Makes jobs' Workloads, and reads what an admission gives their pods.
+pub struct Composer {
+    flavors: Store<ResourceFlavor>,
+    workload_classes: Store<WorkloadPriorityClass>,
+    pod_classes: Store<PriorityClass>,
+    copied_labels: Vec<String>,
+}
+
+impl Composer {
+    /// The queue's kinds need not be installed, since a job that names no queue runs without them.
+    pub fn watch(context: &Context, copied_labels: &[String]) -> Self {
+        Self {
+            flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
+            workload_classes: context.watch(Source::optional(kinds::WORKLOAD_PRIORITY_CLASS)),
+            pod_classes: context.watch(kinds::PRIORITY_CLASS),
+            copied_labels: copied_labels.to_vec(),
+        }
+    }
+
+    /// For a controller that makes its own pods: its job's Workload, and why that cannot be created yet.
+    pub fn workload(
+        &self,
+        kind: &Kind,
+        job: &Meta,
+        pod_sets: Vec<PodSet>,
+        pod_class: &str,
+    ) -> (Workload, Option<String>) {
+        let Request { metadata, spec, obstacle, .. } = self.request(kind, job, pod_sets, pod_class);
+        (
+            Workload { metadata: Meta { name: workload_name(kind, job), ..metadata }, spec, ..Workload::default() },
+            obstacle,
+        )
+    }
+
+    /// Ties a pod to an admitted Workload, and to the nodes of its flavors.
+    pub fn inject(&self, workload: &Workload, pod_set: &str, pod: &mut Value) -> Result<(), String> {
+        let grant = self.grants(workload)?.into_iter().find(|grant| grant.update.name == pod_set);
+        template::inject(pod, &grant.ok_or_else(|| format!("pod set {pod_set} is not admitted"))?.update)
+    }
+
+    /// Makes passes for these keys when a priority class comes or goes, since a Workload may be waiting for one.
+    pub fn on_new_class(
+        &self,
+        controller: Controller,
+        keys: impl Fn() -> Vec<Key> + Clone + Send + Sync + 'static,
+    ) -> Controller {
+        let same = keys.clone();
+        controller.related_when(&self.workload_classes, |_| (), move |_| keys()).related_when(
+            &self.pod_classes,
+            |_| (),
+            move |_| same(),
+        )
+    }
+
     pub(crate) fn request(&self, kind: &Kind, job: &Meta, pod_sets: Vec<PodSet>, pod_class: &str) -> Request {
-        let copied = self.config.integrations.label_keys_to_copy.iter().map(String::as_str);
+        let copied = self.copied_labels.iter().map(String::as_str);
         let mut labels = pick(&job.labels, copied);
         labels.insert(label::JOB_UID.to_owned(), job.uid.clone());
-        let owner = OwnerReference {
-            api_version: kind.api_version.to_string(),
-            kind: kind.name.to_string(),
-            name: job.name.clone(),
-            uid: job.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: Some(true),
-        };
-        let (priority, time_limit) = (priority(&self.stores, job, pod_class, &pod_sets), max_execution_time(job));
+        let (priority, time_limit) = (priority(self, job, pod_class, &pod_sets), max_execution_time(job));
         let obstacle = priority.as_ref().err().or(time_limit.as_ref().err()).cloned();
         let (class, priority) = priority.unwrap_or_default().unzip();
         Request {
@@ -76,7 +122,7 @@ impl Jobs {
                 labels,
                 annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY]),
                 finalizers: vec![RESOURCE_IN_USE.to_owned()],
-                owner_references: vec![owner],
+                owner_references: vec![job.as_controller(kind)],
                 ..Meta::default()
             },
             spec: WorkloadSpec {
@@ -100,7 +146,7 @@ impl Jobs {
             let assignment = assignment.ok_or_else(|| format!("the admission lacks pod set {}", pod_set.name))?;
             let mut update = marks(workload, &admission.cluster_queue, assignment);
             for name in assignment.flavors.values() {
-                let flavor = self.stores.flavors.get(&Key::cluster(name));
+                let flavor = self.flavors.get(&Key::cluster(name));
                 let flavor = &flavor.ok_or_else(|| format!("ResourceFlavor {name} no longer exists"))?.spec;
                 merge(&mut update.node_selector, &flavor.node_labels)?;
                 update.tolerations.extend(flavor.tolerations.iter().cloned());
@@ -149,7 +195,7 @@ fn pick<'a>(from: &Labels, keys: impl IntoIterator<Item = &'a str>) -> Labels {
 
 /// From the job's label, else from `pod_class` or the first pod set that names one, else from the global default.
 fn priority(
-    stores: &Stores,
+    stores: &Composer,
     job: &Meta,
     pod_class: &str,
     pod_sets: &[PodSet],

@@ -2,6 +2,7 @@
 //! defaults and other webhooks' additions restart nothing.
 
 use berth_api::{
+    RawJson,
     kueue::{PodSet, Workload},
     pod::{PodSpec, PodTemplate},
 };
@@ -47,6 +48,14 @@ fn role_mismatch(role: &Role, state: State, stored: &PodSet, workload: &Workload
     }
     // A job that has started carries its flavors' selectors and tolerations, which the Workload does not.
     (state == State::Suspended && placement(&live) != placement(&stored)).then_some("its placement")
+}
+
+/// Whether pods of two templates are charged the same and may go to the same flavors.
+pub fn same_footprint(a: &RawJson, b: &RawJson) -> bool {
+    let both = || a.read::<PodTemplate>().ok().zip(b.read::<PodTemplate>().ok());
+    a.get() == b.get()
+        || both()
+            .is_some_and(|(a, b)| footprint(&a.spec) == footprint(&b.spec) && placement(&a.spec) == placement(&b.spec))
 }
 
 pub(crate) fn footprint(spec: &PodSpec) -> impl PartialEq {

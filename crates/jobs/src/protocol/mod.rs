@@ -13,6 +13,7 @@ pub(crate) mod tests;
 
 use berth_api::kueue::{PodSet, PodSetUpdate};
 
+pub use self::{compose::Composer, equivalence::same_footprint};
 pub(crate) use self::{
     compose::{Request, hex, max_execution_time, prebuilt_name, workload_name},
     equivalence::{footprint, placement},

@@ -2,6 +2,7 @@
 
 use berth_api::{
     Key, Meta, Object, RawJson, Unread, appwrapper,
+    elastic::{self, ElasticBatchJob},
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
         names::{annotation, label},
@@ -45,6 +46,7 @@ fn trackers(pod: &Meta) -> impl Iterator<Item = Index> {
     TRACKING_LABELS
         .into_iter()
         .filter_map(|label| Some(Index::Tracked(label, Key::new(&pod.namespace, pod.label(label)?))))
+        .chain(elastic::job_of(pod).map(|job| Index::Tracked(elastic::names::label::JOB_NAME, job)))
 }
 
 pub trait Watched: DeserializeOwned + Send + Sync + 'static {
@@ -132,6 +134,13 @@ watched!(
             indexes.extend(class.map(|class| Index::PriorityClass(class.name.clone())));
         }
         indexes
+    }
+);
+
+watched!(
+    ElasticBatchJob,
+    fn indexes(&self) -> Vec<Index> {
+        owners(&self.metadata).collect()
     }
 );
 

@@ -25,6 +25,12 @@ impl<'a> Team<'a> {
     pub(crate) fn without_queues(api: &'a Api, name: &str) -> Self {
         let flavor = api.post(&json!({"kind": "ResourceFlavor", "metadata": {"name": "default"}}), "");
         assert!([201, 409].contains(&flavor.code), "{flavor:?}");
+        Self::in_namespace(api, name)
+    }
+
+    /// For a cluster that lacks the queue's kinds.
+    #[track_caller]
+    pub(crate) fn in_namespace(api: &'a Api, name: &str) -> Self {
         api.create(&json!({"kind": "Namespace", "metadata": {"name": name}}));
         let team = Self { api, name: name.to_owned() };
         // Pods are refused until there is one, and a cluster may have no controller to make it.

@@ -1,0 +1,175 @@
+//! Carries out plans.
+
+use berth_api::{
+    Key, Meta,
+    elastic::{ElasticBatchJob, JobStatus, KIND, Role},
+    kueue::{
+        Workload,
+        names::{RESOURCE_IN_USE, annotation},
+    },
+};
+use berth_jobs::{write_reclaimable, write_status};
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority};
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::{
+    Elastic,
+    cron::Tick,
+    member::FINALIZERS,
+    plan::{Plan, Step},
+    render,
+};
+
+impl Elastic {
+    pub(crate) async fn apply(&self, job: &ElasticBatchJob, mut plan: Plan<'_>) -> Outcome {
+        let job = &self.store_status(job, std::mem::take(&mut plan.status)).await?;
+        plan.events.iter().for_each(|event| self.tell(job, event));
+        let annotations = std::mem::take(&mut plan.annotations);
+        let wake = self.take_steps(&job.metadata.key(), Some(job), plan).await?;
+        if !annotations.is_empty() {
+            let change = Change::merge(&job.metadata, json!({"metadata": {"annotations": annotations}}));
+            self.context.writer.send(&self.jobs, change, Priority::Routine).await?;
+        }
+        Ok(wake)
+    }
+
+    pub(crate) async fn apply_tick(&self, job: &ElasticBatchJob, tick: Tick<'_>) -> Outcome {
+        let send = |change| self.context.writer.send(&self.jobs, change, Priority::Routine);
+        for run in tick.delete {
+            send(Change::delete(run)).await?;
+        }
+        if let Some((key, run)) = tick.create {
+            let created = send(Change::create(key.clone(), run)).await;
+            self.tell_of_creation(job, "Job", &key, created.as_ref().err());
+            created?;
+        }
+        self.store_status(job, tick.status).await.map(|_| tick.wake)
+    }
+
+    /// Returns the job as it then is.
+    async fn store_status(&self, job: &ElasticBatchJob, status: JobStatus) -> Result<ElasticBatchJob, ApiError> {
+        // The schema requires `replicaStatuses`, so a first status is sent whole.
+        let before = if job.status == JobStatus::default() { json!({}) } else { json!({"status": job.status}) };
+        let Some(change) = Change::edit(&job.metadata, &before, &json!({"status": status})) else {
+            return Ok(job.clone());
+        };
+        let stored = self.context.writer.send(&self.jobs, change.to_status(), Priority::Routine).await?;
+        self.metrics.record(job, &status);
+        let metadata = stored.map_or_else(|| job.metadata.clone(), |stored| stored.metadata.clone());
+        Ok(ElasticBatchJob { metadata, spec: job.spec.clone(), status })
+    }
+
+    /// One step that fails holds up no other, and fails the pass.
+    pub(crate) async fn take_steps(&self, key: &Key, job: Option<&ElasticBatchJob>, plan: Plan<'_>) -> Outcome {
+        let results = join_all(plan.steps.into_iter().map(|step| self.take(key, job, step))).await;
+        let errors = results.into_iter().filter_map(Result::err);
+        errors.min_by_key(ApiError::is_stale).map_or(Ok(plan.wake), Err)
+    }
+
+    async fn take(&self, key: &Key, job: Option<&ElasticBatchJob>, step: Step<'_>) -> Result<(), ApiError> {
+        let writer = &self.context.writer;
+        let to_pod = async |change, priority| writer.send(&self.pods, change, priority).await.map(drop);
+        let to_workload = async |change, priority| writer.send(&self.workloads, change, priority).await.map(drop);
+        let drop_finalizer = async |workload: &Meta| match workload.has_finalizer(RESOURCE_IN_USE) {
+            true => to_workload(Change::remove_finalizer(workload, RESOURCE_IN_USE), Priority::Urgent).await,
+            false => Ok(()),
+        };
+        match (step, job) {
+            (Step::CreatePod { role, index, under }, Some(job)) => self.create_pod(key, job, role, index, under).await,
+            (Step::DeletePod(pod), _) => {
+                to_pod(Change::delete(pod), Priority::Urgent).await?;
+                let event = Event::normal("SuccessfulDeletePod", format!("Deleted pod {}", pod.name));
+                job.into_iter().for_each(|job| self.tell(job, &event));
+                Ok(())
+            }
+            (Step::ForceDeletePod(pod), _) => to_pod(Change::force_delete(pod), Priority::Routine).await,
+            (Step::LetGo(pod), _) => {
+                let others: Vec<_> =
+                    pod.finalizers.iter().filter(|held| !FINALIZERS.contains(&held.as_str())).collect();
+                to_pod(Change::merge(pod, json!({"metadata": {"finalizers": others}})), Priority::Routine).await
+            }
+            (Step::Adopt(pod), Some(job)) => {
+                let owners = [&pod.owner_references[..], &[job.metadata.as_controller(&KIND)]].concat();
+                to_pod(Change::merge(pod, json!({"metadata": {"ownerReferences": owners}})), Priority::Routine).await
+            }
+            (Step::Transfer(pod, to), _) => {
+                let patch = json!({"metadata": {"annotations": {annotation::WORKLOAD: to.metadata.name}}});
+                to_pod(Change::merge(pod, patch), Priority::Routine).await
+            }
+            (Step::CreateService, Some(job)) => {
+                let key = Key::new(key.namespace(), &render::service_name(&job.metadata));
+                let change = Change::create(key.clone(), render::service(job, &self.config));
+                let created = writer.send(&self.services, change, Priority::Routine).await;
+                self.tell_of_creation(job, "Service", &key, created.as_ref().err());
+                created.map(drop)
+            }
+            (Step::CreateWorkload(workload), Some(job)) => {
+                let Workload { metadata, spec, .. } = &*workload;
+                let created = to_workload(
+                    Change::create(metadata.key(), json!({"metadata": metadata, "spec": spec})),
+                    Priority::Routine,
+                )
+                .await;
+                if created.is_err() || workload.opportunist_of().is_none() {
+                    self.tell_of_creation(job, "Workload", &metadata.key(), created.as_ref().err());
+                }
+                created
+            }
+            (Step::EditWorkload(workload, patch), _) => {
+                to_workload(Change::merge(workload, patch), Priority::Routine).await
+            }
+            (Step::WorkloadStatus(wanted), _) => write_status(writer, &self.workloads, &wanted, Priority::Urgent).await,
+            (Step::Reclaim(workload, pods), _) => write_reclaimable(writer, &self.workloads, workload, &pods).await,
+            (Step::ReleaseWorkload(workload), _) => drop_finalizer(workload).await,
+            (Step::DiscardWorkload(workload), _) => {
+                drop_finalizer(workload).await?;
+                to_workload(Change::delete(workload), Priority::Urgent).await
+            }
+            (Step::DeleteJob, Some(job)) => {
+                writer.send(&self.jobs, Change::delete(&job.metadata), Priority::Routine).await.map(drop)
+            }
+            (_, None) => Ok(()),
+        }
+    }
+
+    async fn create_pod(
+        &self,
+        key: &Key,
+        job: &ElasticBatchJob,
+        role: Role,
+        index: u32,
+        under: Option<&Workload>,
+    ) -> Result<(), ApiError> {
+        let name = Key::new(key.namespace(), &render::pod_name(key.name(), role, index));
+        let rendered = render::pod(job, role, index, &self.config).and_then(|mut pod| {
+            under.map_or(Ok(()), |workload| self.composer.inject(workload, role.label(), &mut pod))?;
+            self.health.policy().avoid_sick_nodes(&mut pod).map(|()| pod)
+        });
+        let created = match rendered {
+            Err(message) => Err(ApiError::Refused { request: format!("making {name}"), code: 422, message }),
+            // A pod with no Workload is reviewed like any other, so that it cannot slip past a default queue.
+            Ok(pod) => {
+                let create = if under.is_some() { Change::create } else { Change::create_reviewed };
+                self.context.writer.send(&self.pods, create(name.clone(), pod), Priority::Routine).await.map(drop)
+            }
+        };
+        self.tell_of_creation(job, "Pod", &name, created.as_ref().err());
+        if let Err(ApiError::Unanswered { .. }) = created {
+            self.in_doubt.lock().entry(key.clone()).or_default().push(name);
+        }
+        created
+    }
+
+    fn tell_of_creation(&self, job: &ElasticBatchJob, kind: &str, key: &Key, error: Option<&ApiError>) {
+        let event = match error {
+            None => Event::normal(format!("SuccessfulCreate{kind}"), format!("Created {kind} {}", key.name())),
+            Some(error) => Event::warning(format!("FailedCreate{kind}"), error.to_string()),
+        };
+        self.tell(job, &event);
+    }
+
+    fn tell(&self, job: &ElasticBatchJob, event: &Event) {
+        self.context.recorder.record(&KIND, &job.metadata, event);
+    }
+}

@@ -1,0 +1,81 @@
+//! The init container that fetches a job's code.
+
+use berth_api::{Meta, elastic::names::annotation, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const VOLUME: &str = "git-sync";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct GitSync {
+    source: String,
+    image: Option<String>,
+    root_path: Option<String>,
+    dest_path: Option<String>,
+    envs: Option<Vec<Value>>,
+    branch: Option<String>,
+    revision: Option<String>,
+    depth: Option<String>,
+    max_failures: Option<i32>,
+    ssh: Option<bool>,
+    ssh_file: Option<String>,
+    user: Option<String>,
+    password: Option<String>,
+}
+
+fn given(text: Option<&String>) -> Option<&str> {
+    text.map(String::as_str).filter(|text| !text.is_empty())
+}
+
+impl GitSync {
+    pub(crate) fn of(job: &Meta) -> Result<Option<Self>, String> {
+        job.annotation(annotation::GIT_SYNC).map(berth_api::decode).transpose()
+    }
+
+    /// Every container finds the code in a folder of its working directory, named after the repository by default.
+    pub(crate) fn add_to(&self, pod: &mut Value, default_image: &str) -> Result<(), String> {
+        let repository = self.source.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let folder = given(self.dest_path.as_ref()).unwrap_or(repository.strip_suffix(".git").unwrap_or(repository));
+        let root = given(self.root_path.as_ref()).unwrap_or("/code");
+        for container in json::list(pod, &["spec", "containers"])? {
+            let base = container["workingDir"].as_str().filter(|base| !base.is_empty());
+            let path = base.map_or(folder.to_owned(), |base| format!("{}/{folder}", base.trim_end_matches('/')));
+            json::list(container, &["volumeMounts"])?
+                .push(json!({"name": VOLUME, "mountPath": path, "subPath": folder}));
+        }
+        let fetcher = json!({
+            "name": "git-sync-code",
+            "image": given(self.image.as_ref()).unwrap_or(default_image),
+            "imagePullPolicy": "IfNotPresent",
+            "env": self.variables(root, folder),
+            // Init containers run before the others, so this adds nothing to the pod's requests.
+            "resources": pod["spec"]["containers"][0].get("resources").unwrap_or(&json!({})),
+            "volumeMounts": [{"name": VOLUME, "mountPath": root}],
+        });
+        json::list(pod, &["spec", "initContainers"])?.push(fetcher);
+        json::list(pod, &["spec", "volumes"])?.push(json!({"name": VOLUME, "emptyDir": {}}));
+        Ok(())
+    }
+
+    fn variables(&self, root: &str, folder: &str) -> Vec<Value> {
+        let failures = self.max_failures.filter(|&count| count != 0).unwrap_or(3);
+        let (failures, ssh) = ((failures > 0).then(|| failures.to_string()), self.ssh == Some(true));
+        let variables = [
+            ("GIT_SYNC_REPO", Some(self.source.as_str())),
+            ("GIT_SYNC_ONE_TIME", Some("true")),
+            ("GIT_SYNC_MAX_SYNC_FAILURES", failures.as_deref()),
+            ("GIT_SYNC_BRANCH", given(self.branch.as_ref())),
+            ("GIT_SYNC_REV", given(self.revision.as_ref())),
+            ("GIT_SYNC_DEPTH", given(self.depth.as_ref())),
+            ("GIT_SYNC_ROOT", Some(root)),
+            ("GIT_SYNC_DEST", Some(folder)),
+            ("GIT_SYNC_SSH", ssh.then_some("true")),
+            ("GIT_SSH_KEY_FILE", given(self.ssh_file.as_ref()).filter(|_| ssh)),
+            ("GIT_SYNC_USERNAME", given(self.user.as_ref())),
+            ("GIT_SYNC_PASSWORD", given(self.password.as_ref())),
+        ];
+        let set = variables.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?})));
+        self.envs.iter().flatten().cloned().chain(set).collect()
+    }
+}

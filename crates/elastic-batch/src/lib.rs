@@ -1,0 +1,98 @@
+//! The `elastic-batch` controller.
+//!
+//! A job's `Worker.replicas` are its work: each index must succeed once. A queued job has one Workload for its gang,
+//! which is the AIMaster and the minimum of workers, and an opportunistic Workload for each worker above that.
+
+mod apply;
+mod check;
+mod config;
+mod cron;
+mod git_sync;
+mod member;
+mod metrics;
+mod observe;
+mod plan;
+mod render;
+
+use std::{collections::HashMap, sync::Arc};
+
+use berth_api::{
+    Key, Kind, Meta, Object,
+    elastic::{ElasticBatchJob, KIND, job_of, names::label},
+    kinds,
+    kueue::Workload,
+    pod::Pod,
+};
+use berth_jobs::Composer;
+use berth_runtime::{
+    Context, Controller, Health, Index, Pace, Source, Store,
+    webhook::{Owner, Phase, Review, Webhook},
+};
+use parking_lot::Mutex;
+
+pub use self::config::Config;
+
+const SERVICE: Kind = Kind::new("v1", "Service", "services");
+
+struct Elastic {
+    context: Context,
+    config: Config,
+    health: Health,
+    composer: Composer,
+    /// Whether the scheduler is ours. Kueue's would admit an opportunistic Workload as an ordinary one.
+    is_elastic: bool,
+    jobs: Store<ElasticBatchJob>,
+    workloads: Store<Workload>,
+    pods: Store<Pod>,
+    services: Store<Object>,
+    /// By job: the pods whose creation went unanswered. They may exist and not be in the cache yet.
+    in_doubt: Mutex<HashMap<Key, Vec<Key>>>,
+    metrics: metrics::Metrics,
+}
+
+/// Starts the controller and returns its webhook. `with_queue` says whether the `queue` controller runs too.
+pub fn start(context: &Context, config: Config, health: &Health, composer: Composer, with_queue: bool) -> Vec<Webhook> {
+    let jobs = context.watch(KIND);
+    let this = Arc::new(Elastic {
+        workloads: context.watch(Source::optional(kinds::WORKLOAD)),
+        pods: context.watch(kinds::POD),
+        services: context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)),
+        metrics: metrics::Metrics::new(context, &jobs),
+        in_doubt: Mutex::default(),
+        context: context.clone(),
+        health: health.clone(),
+        is_elastic: with_queue,
+        jobs,
+        composer,
+        config,
+    });
+    let controller = Controller::new(context, "elastic-batch", Pace::workers(8))
+        .of(&this.jobs)
+        .related_when(&this.jobs, |run| run.status.has_ended(), |run| owner(&run.metadata))
+        .related(&this.pods, |pod| job_of(&pod.metadata))
+        .related(&this.workloads, |workload| owner(&workload.metadata))
+        .related(&this.services, |service| owner(&service.metadata));
+    let (jobs, pods) = (this.jobs.clone(), this.pods.clone());
+    // A job may be waiting for its priority class. Those change seldom, so a scan will do.
+    let controller =
+        this.composer.on_new_class(controller, move || jobs.all().iter().map(|job| job.metadata.key()).collect());
+    health.wake(context, controller.queue(), move |node| {
+        pods.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| job_of(&pod.metadata))
+    });
+    controller.run(this.clone(), Elastic::pass);
+
+    let validate = async |this: Arc<Elastic>, review: Review| {
+        let (job, old) = review.objects::<ElasticBatchJob>()?;
+        Ok(check::review(&job, old.as_ref(), this.is_elastic).into())
+    };
+    vec![Webhook::new(KIND, Owner::Berth, Phase::Validate, &this, validate)]
+}
+
+fn owner(object: &Meta) -> Option<Key> {
+    let owner = object.controller().filter(|owner| KIND.is(&owner.api_version, &owner.kind))?;
+    Some(Key::new(&object.namespace, &owner.name))
+}
+
+fn is_owned_by(object: &Meta, job: &Meta) -> bool {
+    object.controller().is_some_and(|owner| owner.uid == job.uid)
+}

@@ -1,0 +1,114 @@
+//! A job's pod, cut down to what the plan needs.
+
+use berth_api::{
+    Meta,
+    elastic::{
+        ElasticBatchJob, Role,
+        names::{MAIN_CONTAINER, PROTECTOR_FINALIZER, TRACKING_FINALIZER, annotation, label},
+    },
+    kueue,
+    pod::{ContainerStatus, Pod},
+};
+use berth_runtime::LivePods;
+use jiff::Timestamp;
+
+/// Interrupted, killed, asked to retry, and terminated.
+const RETRYABLE_CODES: [i32; 4] = [130, 137, 138, 143];
+const RETRYABLE_REASONS: [&str; 4] = ["OOMKilled", "Killed", "Evicted", "UnexpectedAdmissionError"];
+pub(crate) const FINALIZERS: [&str; 2] = [TRACKING_FINALIZER, PROTECTOR_FINALIZER];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member<'a> {
+    pub(crate) meta: &'a Meta,
+    /// Its role and index. Nothing for a pod of an earlier job of the same name, or one whose labels were changed.
+    pub(crate) place: Option<(Role, u32)>,
+    pub(crate) attempt: u32,
+    pub(crate) phase: Phase,
+    pub(crate) life: LivePods,
+    /// Of its containers, by the kubelet.
+    pub(crate) restarts: u32,
+    pub(crate) is_on_sick_node: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Unscheduled,
+    Starting,
+    Running,
+    Succeeded,
+    Failed { is_retryable: bool, how: String },
+}
+
+impl<'a> Member<'a> {
+    pub(crate) fn of(pod: &'a Pod, job: Option<&ElasticBatchJob>, is_on_sick_node: bool, now: Timestamp) -> Self {
+        let meta = &pod.metadata;
+        let job = job.filter(|job| meta.controller().is_none_or(|owner| owner.uid == job.metadata.uid));
+        let role = Role::ALL.into_iter().find(|role| meta.label(label::REPLICA_TYPE) == Some(role.label()));
+        let index = meta.label(label::REPLICA_INDEX).and_then(|text| text.parse().ok());
+        let by_exit_code = job.zip(role).is_some_and(|(job, role)| job.spec.restart_policy(role) == "ExitCode");
+        let phase = phase(pod, by_exit_code);
+        let statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
+        Self {
+            meta,
+            place: job.and(role).zip(index),
+            attempt: meta.annotation(annotation::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0),
+            // No kubelet will report the end of a pod that never had one.
+            life: if phase == Phase::Unscheduled && meta.is_deleting() {
+                LivePods::None
+            } else {
+                LivePods::one(pod, now)
+            },
+            restarts: statuses.fold(0, |sum, container| container.restart_count.saturating_add(sum)),
+            phase,
+            is_on_sick_node,
+        }
+    }
+
+    pub(crate) fn is(&self, role: Role) -> bool {
+        self.place.is_some_and(|place| place.0 == role)
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        !self.life.have_stopped()
+    }
+
+    pub(crate) fn is_pending(&self) -> bool {
+        matches!(self.phase, Phase::Unscheduled | Phase::Starting)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.phase, Phase::Failed { .. })
+    }
+
+    pub(crate) fn is_tracked(&self) -> bool {
+        FINALIZERS.iter().any(|finalizer| self.meta.has_finalizer(finalizer))
+    }
+
+    /// The name of the Workload that it is charged to.
+    pub(crate) fn workload(&self) -> Option<&'a str> {
+        self.meta.annotation(kueue::names::annotation::WORKLOAD)
+    }
+}
+
+/// By exit code, a pod has failed as soon as its main container has, even while others run on.
+fn phase(pod: &Pod, by_exit_code: bool) -> Phase {
+    let (status, containers) = (&pod.status, &pod.status.container_statuses);
+    let main = containers.iter().find(|container| container.name == MAIN_CONTAINER).or(containers.first());
+    let code = main.and_then(ContainerStatus::exit_code).filter(|&code| code != 0);
+    match status.phase.as_str() {
+        "Succeeded" => Phase::Succeeded,
+        phase if phase == "Failed" || (by_exit_code && code.is_some()) => {
+            let is_retryable = code.is_some_and(|code| RETRYABLE_CODES.contains(&code))
+                || RETRYABLE_REASONS.contains(&status.reason.as_str());
+            let how = match (code, status.reason.as_str()) {
+                (Some(code), _) => format!("exited with code {code}"),
+                (None, "") => "failed".to_owned(),
+                (None, reason) => format!("failed: {reason}"),
+            };
+            Phase::Failed { is_retryable: is_retryable && by_exit_code, how }
+        }
+        "Running" => Phase::Running,
+        _ if pod.node_name().is_empty() => Phase::Unscheduled,
+        _ => Phase::Starting,
+    }
+}

@@ -1,0 +1,197 @@
+//! Which pods stop and which start.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+};
+
+use berth_api::{
+    Labels,
+    elastic::{Indexes, Role, names::annotation},
+    kueue::{Admission, Workload},
+};
+use berth_runtime::LivePods;
+
+use super::{
+    Draft, Step, count,
+    quota::{Leave, covers, extra_index},
+};
+use crate::member::{Member, Phase};
+
+/// The most pods that one pass creates, so that a large job does not keep the writer to itself.
+const BURST: u32 = 128;
+/// The most opportunistic Workloads of one job that wait at a time.
+pub(super) const WINDOW: usize = 32;
+const FIRST_BACKOFF_SECONDS: i64 = 2;
+const MAX_BACKOFF_SECONDS: i64 = 300;
+
+impl<'a> Draft<'a> {
+    pub(super) fn stop(&mut self, pod: &Member<'a>) {
+        if !pod.meta.is_deleting() && self.stopping.insert(&pod.meta.name) {
+            self.plan.steps.push(Step::DeletePod(pod.meta));
+        }
+    }
+
+    /// Live, and not on its way out.
+    pub(super) fn stays(&self, pod: &Member) -> bool {
+        pod.is_live() && !pod.meta.is_deleting() && !self.stopping.contains(pod.meta.name.as_str())
+    }
+
+    pub(super) fn stop_pods(&mut self, leave: &Leave) {
+        let (seen, spec) = (self.seen, &self.job.spec);
+        let covering: HashSet<_> =
+            seen.workloads.iter().filter(|each| covers(each)).map(|each| each.metadata.name.as_str()).collect();
+        let is_uncovered =
+            |pod: &Member| seen.request.is_some() && pod.workload().is_none_or(|name| !covering.contains(name));
+        for pod in &seen.pods {
+            if let Some((role, index)) = pod.place {
+                let is_done = role == Role::Worker && self.plan.status.succeeded_indexes.contains(index);
+                let is_unwanted = match spec.clean_pod_policy.as_deref() {
+                    _ if !self.has_ended() && pod.has_failed() => !self.is_monitored(),
+                    _ if !self.has_ended() => index >= spec.replicas(role) || (pod.is_live() && is_done),
+                    Some("All") => true,
+                    Some("Running") => pod.is_live(),
+                    _ => false,
+                };
+                let is_displaced =
+                    is_uncovered(pod) || (!self.has_ended() && (pod.is_on_sick_node || !leave.is_given()));
+                if is_unwanted || (pod.is_live() && is_displaced) {
+                    self.stop(pod);
+                }
+            }
+            self.track(pod);
+        }
+
+        // Opportunistic workers go first, and then those that have had least time to get work done.
+        let mut workers: Vec<_> = seen.pods.iter().filter(|pod| pod.is(Role::Worker) && self.stays(pod)).collect();
+        let gang = leave.gang().map(|gang| gang.metadata.name.as_str());
+        workers.sort_by_key(|pod| (pod.workload() == gang, Reverse(pod.meta.created()), Reverse(pod.place)));
+        let excess = if self.has_ended() { 0 } else { workers.len().saturating_sub(spec.most_workers() as usize) };
+        workers.into_iter().take(excess).for_each(|pod| self.stop(pod));
+    }
+
+    /// Keeps a pod's finalizer until nothing more can be learnt from it.
+    fn track(&mut self, pod: &Member<'a>) {
+        let is_gone = pod.meta.is_deleting() && !pod.is_live();
+        let has_told_all = is_gone || pod.phase == Phase::Succeeded || pod.place.is_none() || self.has_ended();
+        if let Some(deadline) = pod.life.deadline() {
+            self.wake_at(deadline);
+        }
+        if pod.is_tracked() && has_told_all {
+            self.plan.steps.push(Step::LetGo(pod.meta));
+        } else if pod.life == LivePods::Lost {
+            self.plan.steps.push(Step::ForceDeletePod(pod.meta));
+        } else if pod.place.is_some() && pod.meta.controller().is_none() && !pod.meta.is_deleting() {
+            self.plan.steps.push(Step::Adopt(pod.meta));
+        }
+    }
+
+    pub(super) fn workers_may_start(&self) -> bool {
+        let is_up = |pod: &Member| pod.is(Role::Master) && pod.phase == Phase::Running && self.stays(pod);
+        self.job.spec.replica(Role::Master).is_none()
+            || (self.job.metadata.annotation(annotation::AIMASTER) == Some("ready")
+                && (self.unfinished(Role::Master) == 0 || self.seen.pods.iter().any(is_up)))
+    }
+
+    pub(super) fn start_pods(&mut self, leave: &Leave<'a>) {
+        let (seen, gang) = (self.seen, leave.gang());
+        let may_run = leave.is_given() && !self.has_ended();
+        let mut kept = Vec::new();
+        if may_run && self.unfinished(Role::Master) > 0 {
+            self.plan.steps.extend((!seen.has_service).then_some(Step::CreateService));
+            if !self.is_failing_over()
+                && self.free_slots(gang, Role::Master) > 0
+                && !self.taken_places().contains_key(&(Role::Master, 0))
+            {
+                self.plan.steps.push(Step::CreatePod { role: Role::Master, index: 0, under: gang });
+            }
+        }
+        if may_run && self.workers_may_start() && !self.is_failing_over() {
+            kept = self.start_workers(gang);
+        }
+        self.tend_workloads(leave, &kept);
+    }
+
+    /// A pod's name stays taken until the pod is gone, whichever job it was of.
+    fn taken_places(&self) -> BTreeMap<(Role, u32), &'a Member<'a>> {
+        let named = |pod: &Member| {
+            let (role, index) =
+                pod.meta.name.strip_prefix(&self.job.metadata.name)?.strip_prefix('-')?.split_once('-')?;
+            Role::ALL.into_iter().find(|each| each.label() == role).zip(index.parse().ok())
+        };
+        self.seen.pods.iter().filter_map(|pod| Some((pod.place.or_else(|| named(pod))?, pod))).collect()
+    }
+
+    /// Returns the opportunistic Workloads that have no live pod and are still wanted.
+    fn start_workers(&mut self, gang: Option<&'a Workload>) -> Vec<&'a Workload> {
+        let (seen, replicas, taken) = (self.seen, self.job.spec.replicas(Role::Worker), self.taken_places());
+        let (done, resting) = (self.plan.status.succeeded_indexes.clone(), self.backing_off());
+        let is_due =
+            |index: u32| index < replicas && !done.contains(index) && resting.iter().all(|tier| !tier.contains(index));
+        let pod_of = |index: u32| taken.get(&(Role::Worker, index));
+
+        let extras: BTreeMap<_, _> =
+            seen.workloads.iter().filter_map(|&each| Some((extra_index(each, self.job)?, each))).collect();
+        let will_be_free = |index| pod_of(index).is_none_or(|pod| pod.meta.is_deleting() && !pod.is_live());
+        let mut idle: Vec<_> = extras.iter().map(|(&index, &workload)| (index, workload)).collect();
+        idle.retain(|&(index, workload)| is_due(index) && will_be_free(index) && self.is_reusable(workload));
+        idle.sort_by_key(|&(index, workload)| (!covers(workload), index));
+        let mut fresh =
+            done.missing_below(replicas).filter(|&i| is_due(i) && pod_of(i).is_none() && !extras.contains_key(&i));
+
+        let live = count(seen.pods.iter().filter(|pod| pod.is(Role::Worker) && pod.is_live()));
+        let (mut room, mut slots) =
+            (self.job.spec.most_workers().saturating_sub(live), self.free_slots(gang, Role::Worker));
+        for _ in 0..room.min(slots).min(BURST) {
+            let least_advanced =
+                || idle.iter().rposition(|&(index, _)| pod_of(index).is_none()).map(|i| idle.remove(i).0);
+            let Some(index) = fresh.next().or_else(least_advanced) else { break };
+            self.plan.steps.push(Step::CreatePod { role: Role::Worker, index, under: gang });
+            (room, slots) = (room - 1, slots - 1);
+        }
+        let Some(gang) = gang.filter(|_| seen.is_elastic) else { return Vec::new() };
+        if slots > 0 && room > 0 && fresh.next().is_some() {
+            // The burst is used up, and the gang's own slots come first.
+            return idle.into_iter().map(|(_, workload)| workload).collect();
+        }
+        self.transfer_into(gang, slots, &extras);
+
+        let admitted = idle.iter().take_while(|(_, workload)| covers(workload)).count();
+        idle.truncate((admitted + WINDOW).min(room as usize));
+        for &(index, workload) in idle.iter().filter(|&&(index, workload)| covers(workload) && pod_of(index).is_none())
+        {
+            self.plan.steps.push(Step::CreatePod { role: Role::Worker, index, under: Some(workload) });
+        }
+        let wanted = (admitted + WINDOW).min(room as usize) - idle.len();
+        fresh.take(wanted).for_each(|index| self.request_extra(index));
+        idle.into_iter().map(|(_, workload)| workload).collect()
+    }
+
+    /// The indexes whose backoff has yet to end.
+    fn backing_off(&mut self) -> Vec<Indexes> {
+        let mut tiers = if self.is_monitored() { Vec::new() } else { self.plan.status.failing_indexes.clone() };
+        tiers.retain(|tier| {
+            let delay = (FIRST_BACKOFF_SECONDS << tier.failures.saturating_sub(1).min(16)).min(MAX_BACKOFF_SECONDS);
+            !self.has_passed(delay, tier.last_failure_time.0)
+        });
+        tiers.into_iter().map(|tier| tier.indexes).collect()
+    }
+
+    /// Near the end the gang has slots and no index to put in them. Workers that run on the same flavors then move
+    /// in, which makes them safe and frees the quota that they had.
+    fn transfer_into(&mut self, gang: &'a Workload, slots: u32, extras: &BTreeMap<u32, &'a Workload>) {
+        fn flavors(workload: &Workload) -> Option<&Labels> {
+            let Admission { pod_set_assignments, .. } = workload.reservation()?;
+            pod_set_assignments.iter().find(|pods| pods.name == Role::Worker.label()).map(|pods| &pods.flavors)
+        }
+        let can_move = |pod: &&Member| {
+            let own = pod
+                .place
+                .and_then(|(_, index)| extras.get(&index))
+                .filter(|own| pod.workload() == Some(&own.metadata.name));
+            self.stays(pod) && own.is_some_and(|own| self.is_reusable(own) && flavors(own) == flavors(gang))
+        };
+        let moving: Vec<_> = self.seen.pods.iter().filter(can_move).take(slots as usize).collect();
+        self.plan.steps.extend(moving.into_iter().map(|pod| Step::Transfer(pod.meta, gang)));
+    }
+}
