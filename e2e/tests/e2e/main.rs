@@ -1,13 +1,16 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod appwrapper;
+mod chart;
 mod declared;
+mod demo;
 mod elastic;
 mod harness;
 mod health;
 mod jobs;
 mod kit;
 mod lifecycle;
+mod manager;
 mod pods;
 mod queues;
 mod sharing;
