@@ -1,7 +1,7 @@
 //! Writing a Workload's status as the field manager that other controllers expect.
 
 use berth_api::{
-    Meta,
+    Meta, Truth,
     kueue::{ReclaimablePods, Workload, WorkloadStatus, names::manager},
 };
 use berth_runtime::{ApiError, Change, Priority, Store, Writer};
@@ -14,9 +14,18 @@ pub async fn write_status(
     wanted: &Workload,
     priority: Priority,
 ) -> Result<(), ApiError> {
-    let applied = wanted.admission_status();
-    let change = Change::apply(&wanted.metadata, manager::ADMISSION, json!({"status": applied})).to_status();
-    let Some(stored) = writer.send(workloads, change, priority).await? else { return Ok(()) };
+    let apply = |workload: &Workload| {
+        let body = json!({"status": workload.admission_status()});
+        writer.send(workloads, Change::apply(&wanted.metadata, manager::ADMISSION, body).to_status(), priority)
+    };
+    let applied = match (apply(wanted).await, workloads.get(&wanted.metadata.key())) {
+        // Leaving out an entry of which another manager owns a part would leave that part behind, which is invalid.
+        (Err(error), Some(seen)) if error.code() == Some(422) => {
+            apply(&keeping_entries(wanted, &seen).ok_or(error)?).await
+        }
+        (result, _) => result,
+    };
+    let Some(stored) = applied? else { return Ok(()) };
 
     // An apply removes only what no other manager owns. What is left over is taken out by name.
     let mut conditions = stored.status.conditions.clone();
@@ -29,6 +38,19 @@ pub async fn write_status(
         writer.send(workloads, change.to_status(), priority).await?;
     }
     Ok(())
+}
+
+/// `wanted` with the checks and conditions that it drops from `seen`, if there are any.
+fn keeping_entries(wanted: &Workload, seen: &Workload) -> Option<Workload> {
+    let mut kept = wanted.clone();
+    let is_dropped = |name: &String| wanted.status.admission_checks.iter().all(|check| check.name != *name);
+    kept.status
+        .admission_checks
+        .extend(seen.status.admission_checks.iter().filter(|check| is_dropped(&check.name)).cloned());
+    for old in seen.status.conditions.iter().filter(|old| wanted.status.conditions.get(&old.r#type).is_none()) {
+        kept.set_condition(&old.r#type, old.status == Truth::True, &old.reason, &old.message, old.since());
+    }
+    (kept != *wanted).then_some(kept)
 }
 
 /// Says how many pods of each set no longer need quota.

@@ -31,6 +31,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
     match verdict {
         Some(Verdict::Admit(admission)) => this.admit(workload, admission, now).await?,
         Some(Verdict::Claim(claim)) => {
+            workload.status.resource_requests = this.scheduler.lock().requests(&key);
             workload.record_claim(claim, now);
             this.write(&workload).await?;
         }

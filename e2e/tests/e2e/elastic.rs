@@ -272,7 +272,7 @@ fn a_worker_leaves_a_sick_node_with_no_retry() {
 #[test]
 fn many_shards_finish_with_a_small_status_and_few_waiting_workloads() {
     let shards: i32 = std::env::var("BERTH_SHARDS").map_or(200, |count| count.parse().unwrap());
-    let cluster = Cluster::start(Level::Api).unwrap();
+    let cluster = Cluster::start(Level::Control).unwrap();
     let (api, _manager) = (Api::new(&cluster), Manager::start(&cluster, ManagerOptions::default()).unwrap());
     let _nodes = SimulatedNodes::start(&cluster, [SimulatedNode::new("node")]).unwrap();
     let (team, mut job) = (Team::new(&api, "team", 5, json!({})), elastic(shards, "sleep 1").with(queued(10)));

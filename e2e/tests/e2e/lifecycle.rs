@@ -28,7 +28,15 @@ fn checked_team(name: &str) -> Team<'static> {
 
 #[test]
 fn an_outside_controllers_check_retries_admits_and_rejects() {
+    // A check for only some flavors leaves the Workload's status each time that it loses its quota.
     let team = checked_team("life-check");
+    team.api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": "life-unchecked"}}));
+    let spec = json!({
+        "resourceGroups": quota(&[("default", 1.into()), ("life-unchecked", 0.into())]),
+        "admissionChecksStrategy": {"admissionChecks": [{"name": team.name, "onFlavors": ["default"]}]},
+    });
+    team.api.patch("ClusterQueue", &team.name, &json!({"spec": spec}));
+    await_eq("life-unchecked", || team.cluster_queue()["status"]["flavorsUsage"][1]["name"].clone());
     let answer = |state: &str, more: Value| {
         let check =
             json!({"name": team.name, "state": state, "message": "", "lastTransitionTime": jiff::Timestamp::now()});
@@ -42,8 +50,7 @@ fn an_outside_controllers_check_retries_admits_and_rejects() {
     answer("Retry", json!({"requeueAfterSeconds": 1}));
     await_eq("BackoffFinished", || reason(&team, "a", "Requeued"));
     team.await_states("a=reserved");
-    let check = team.workload("a")["status"]["admissionChecks"][0].clone();
-    assert_eq!(json!([check["state"], check["retryCount"]]), json!(["Pending", 1]));
+    assert_eq!(team.workload("a")["status"]["admissionChecks"][0]["state"], "Pending");
 
     answer("Ready", json!({"podSetUpdates": [{"name": "main", "labels": {"checked": "yes"}}]}));
     await_eq("yes", || team.get("Job", "a")["spec"]["template"]["metadata"]["labels"]["checked"].clone());

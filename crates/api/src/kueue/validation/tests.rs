@@ -128,6 +128,7 @@ fn changes_to_a_workload_that_holds_quota() {
         (json!({"/status": {}}), ""),
         (json!({REQUESTS: {"cpu": 2}}), "spec.podSets: cannot change"),
         (json!({"/spec/queueName": "other"}), "spec.queueName: cannot change"),
+        (json!({"/metadata": {"labels": {"berth.dev/opportunistic": "j"}}}), "opportunistic]: cannot change"),
         (json!({"/spec/priorityClassRef": null}), "spec.priorityClassRef: cannot change"),
         (json!({"/spec/maximumExecutionTimeSeconds": 5}), "cannot change while admitted"),
         (json!({"/status/admission/clusterQueue": "b"}), "status.admission: cannot change"),

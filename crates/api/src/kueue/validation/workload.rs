@@ -3,7 +3,7 @@
 use super::{frozen, tolerations};
 use crate::{
     Findings, Meta, kinds,
-    kueue::{Admission, CheckState, PodSet, PriorityClassRef, Workload},
+    kueue::{Admission, CheckState, PodSet, PriorityClassRef, Workload, names::label},
     pod::{PodTemplate, Resources},
     syntax,
 };
@@ -188,6 +188,9 @@ fn update(new: &Workload, old: &Workload, findings: &mut Findings) {
         return;
     }
 
+    // It could otherwise be admitted outside the order, and then keep its place.
+    let field = format!("metadata.labels[{}]", label::OPPORTUNISTIC);
+    frozen(&field, &new.opportunist_of(), &old.opportunist_of(), HOLDING, findings);
     frozen("spec.queueName", &new.spec.queue_name, &old.spec.queue_name, HOLDING, findings);
     if new.is_admitted() && old.is_admitted() {
         let (limit, old_limit) = (new.spec.maximum_execution_time_seconds, old.spec.maximum_execution_time_seconds);
