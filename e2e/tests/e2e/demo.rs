@@ -32,6 +32,7 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     for job in ["vision/train-1", "vision/train-2", "vision/train-3", "speech/transcribe"] {
         assert!(told.lines().any(|line| line.contains(job) && line.ends_with(" finished")), "{told}");
     }
+    assert!(told.contains("running, attempt 2") && told.contains(" succeeded"), "{told}");
     assert!(workloads?.stdout.contains("job-train-3"));
     await_eq(0, || fs::read_dir(temp.path()).unwrap().count());
     Ok(())

@@ -53,6 +53,16 @@ fn a_controller_that_is_off_has_no_rights_webhooks_or_crds() -> Result<()> {
 }
 
 #[test]
+fn the_slack_queue_has_rights_only_while_node_health_feeds_it() -> Result<()> {
+    for is_on in [true, false] {
+        let switch = json!({"node-health": {"enabled": is_on}});
+        let objects = render(&json!({"controllers": switch, "config": {"slackQueue": {"name": "slack"}}}))?;
+        assert_eq!(items(&find(&objects, "ClusterRole", "berth-slack-queue")["rules"]).count() > 0, is_on);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_kinds_of_job_follow_the_configuration() -> Result<()> {
     let declared = json!({"formatVersion": 1, "apiVersion": "example.com/v1", "kind": "Render", "plural": "renders"});
     let cases = [
@@ -73,16 +83,14 @@ fn the_kinds_of_job_follow_the_configuration() -> Result<()> {
 #[test]
 fn wrong_values_are_refused_with_their_path() {
     let wildcard = json!({"formatVersion": 1, "apiVersion": "example.com/v1", "kind": "Any", "plural": "*"});
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "plural": "roles"});
     let cases = [
         (json!({"replica": 3}), "'replica' not allowed"),
         (json!({"replicas": "two"}), "/replicas"),
         (json!({"controllers": {"qeue": {"enabled": true}}}), "'qeue' not allowed"),
         (json!({"controllers": {"queue": {"enabled": "no"}}}), "/controllers/queue/enabled"),
         (json!({"config": {"fairSharing": {}}}), "'fairSharing' not allowed"),
-        (
-            json!({"controllers": {"node-health": {"enabled": false}}, "config": {"slackQueue": {"name": "slack"}}}),
-            "has no effect without controllers.node-health.enabled",
-        ),
+        (json!({"config": {"appwrapper": {"wrappableKinds": [role]}}}), "can never be wrapped"),
         (json!({"log": {"level": "loud"}}), "/log/level"),
         (integrations(json!({"declarations": [wildcard]})), "/declarations/0/plural"),
         (json!({"webhooks": {"closedNamespaces": ["kube-system"]}}), "kube-system cannot be closed"),
