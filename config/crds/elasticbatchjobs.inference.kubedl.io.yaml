@@ -190,6 +190,9 @@ spec:
                 items:
                   description: The indexes that have failed equally often.
                   properties:
+                    backoffStartTime:
+                      format: date-time
+                      type: string
                     failures:
                       format: int32
                       minimum: 0
@@ -197,13 +200,10 @@ spec:
                     indexes:
                       pattern: ^(\d{1,9}(-\d{1,9})?(,|$))*$
                       type: string
-                    lastFailureTime:
-                      format: date-time
-                      type: string
                   required:
                   - failures
                   - indexes
-                  - lastFailureTime
+                  - backoffStartTime
                   type: object
                 type: array
               lastScheduleTime:

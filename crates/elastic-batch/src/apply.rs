@@ -9,7 +9,7 @@ use berth_api::{
     },
 };
 use berth_jobs::{write_reclaimable, write_status};
-use berth_runtime::{ApiError, Change, Event, Outcome, Priority};
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority, until};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -25,13 +25,15 @@ impl Elastic {
     pub(crate) async fn apply(&self, job: &ElasticBatchJob, mut plan: Plan<'_>) -> Outcome {
         let job = &self.store_status(job, std::mem::take(&mut plan.status)).await?;
         plan.events.iter().for_each(|event| self.tell(job, event));
-        let annotations = std::mem::take(&mut plan.annotations);
-        let wake = self.take_steps(&job.metadata.key(), Some(job), plan).await?;
+        let (key, annotations) = (job.metadata.key(), std::mem::take(&mut plan.annotations));
         if !annotations.is_empty() {
+            // They acknowledge deletions, and must not wait for some other step that keeps failing.
+            let steps = plan.steps.extract_if(.., |step| matches!(step, Step::DeletePod(_))).collect();
+            self.take_steps(&key, Some(job), Plan { steps, wake: plan.wake, ..Plan::default() }).await?;
             let change = Change::merge(&job.metadata, json!({"metadata": {"annotations": annotations}}));
             self.context.writer.send(&self.jobs, change, Priority::Routine).await?;
         }
-        Ok(wake)
+        self.take_steps(&key, Some(job), plan).await
     }
 
     pub(crate) async fn apply_tick(&self, job: &ElasticBatchJob, tick: Tick<'_>) -> Outcome {
@@ -60,11 +62,13 @@ impl Elastic {
         Ok(ElasticBatchJob { metadata, spec: job.spec.clone(), status })
     }
 
-    /// One step that fails holds up no other, and fails the pass.
+    /// One step that fails holds up no other, and no timer.
     pub(crate) async fn take_steps(&self, key: &Key, job: Option<&ElasticBatchJob>, plan: Plan<'_>) -> Outcome {
         let results = join_all(plan.steps.into_iter().map(|step| self.take(key, job, step))).await;
         let errors = results.into_iter().filter_map(Result::err);
-        errors.min_by_key(ApiError::is_stale).map_or(Ok(plan.wake), Err)
+        let Some(error) = errors.min_by_key(ApiError::is_stale) else { return Ok(plan.wake) };
+        plan.wake.into_iter().for_each(|wake| self.queue.add_after(key.clone(), until(wake)));
+        Err(error)
     }
 
     async fn take(&self, key: &Key, job: Option<&ElasticBatchJob>, step: Step<'_>) -> Result<(), ApiError> {

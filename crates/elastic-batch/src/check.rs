@@ -31,6 +31,12 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
     if is_running && job.metadata.label(label::QUEUE_NAME) != old.metadata.label(label::QUEUE_NAME) {
         findings.refuse(format_args!("metadata.labels[{}]", label::QUEUE_NAME), "cannot change while the job runs");
     }
+    if is_running && job.spec.min_available().unwrap_or(MAX_WORKERS) > old.spec.min_available().unwrap_or(MAX_WORKERS) {
+        findings.warn(
+            "spec.schedulingPolicy.minAvailable",
+            "an admitted gang does not grow, so this counts from the next admission",
+        );
+    }
     if job.spec.cron_policy.is_some() != old.spec.cron_policy.is_some() {
         findings.refuse("spec.cronPolicy", "cannot be added or removed");
     }

@@ -13,6 +13,7 @@ mod metrics;
 mod observe;
 mod plan;
 mod render;
+mod webhook;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -20,14 +21,11 @@ use berth_api::{
     Key, Kind, Meta, Object,
     elastic::{ElasticBatchJob, KIND, job_of, names::label},
     kinds,
-    kueue::Workload,
+    kueue::{LocalQueue, Workload},
     pod::Pod,
 };
 use berth_jobs::Composer;
-use berth_runtime::{
-    Context, Controller, Health, Index, Pace, Source, Store,
-    webhook::{Owner, Phase, Review, Webhook},
-};
+use berth_runtime::{Context, Controller, Health, Index, Pace, Source, Store, WorkQueue, webhook::Webhook};
 use parking_lot::Mutex;
 
 pub use self::config::Config;
@@ -40,33 +38,37 @@ struct Elastic {
     health: Health,
     composer: Composer,
     /// Whether the scheduler is ours. Kueue's would admit an opportunistic Workload as an ordinary one.
-    is_elastic: bool,
+    with_queue: bool,
     jobs: Store<ElasticBatchJob>,
     workloads: Store<Workload>,
     pods: Store<Pod>,
     services: Store<Object>,
+    local_queues: Store<LocalQueue>,
     /// By job: the pods whose creation went unanswered. They may exist and not be in the cache yet.
     in_doubt: Mutex<HashMap<Key, Vec<Key>>>,
+    queue: WorkQueue,
     metrics: metrics::Metrics,
 }
 
-/// Starts the controller and returns its webhook. `with_queue` says whether the `queue` controller runs too.
+/// Starts the controller and returns its webhooks. `with_queue` says whether the `queue` controller runs too.
 pub fn start(context: &Context, config: Config, health: &Health, composer: Composer, with_queue: bool) -> Vec<Webhook> {
-    let jobs = context.watch(KIND);
+    let (jobs, controller) = (context.watch(KIND), Controller::new(context, "elastic-batch", Pace::workers(8)));
     let this = Arc::new(Elastic {
         workloads: context.watch(Source::optional(kinds::WORKLOAD)),
         pods: context.watch(kinds::POD),
         services: context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)),
         metrics: metrics::Metrics::new(context, &jobs),
+        local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
         in_doubt: Mutex::default(),
+        queue: controller.queue(),
         context: context.clone(),
         health: health.clone(),
-        is_elastic: with_queue,
+        with_queue,
         jobs,
         composer,
         config,
     });
-    let controller = Controller::new(context, "elastic-batch", Pace::workers(8))
+    let controller = controller
         .of(&this.jobs)
         .related_when(&this.jobs, |run| run.status.has_ended(), |run| owner(&run.metadata))
         .related(&this.pods, |pod| job_of(&pod.metadata))
@@ -80,12 +82,7 @@ pub fn start(context: &Context, config: Config, health: &Health, composer: Compo
         pods.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| job_of(&pod.metadata))
     });
     controller.run(this.clone(), Elastic::pass);
-
-    let validate = async |this: Arc<Elastic>, review: Review| {
-        let (job, old) = review.objects::<ElasticBatchJob>()?;
-        Ok(check::review(&job, old.as_ref(), this.is_elastic).into())
-    };
-    vec![Webhook::new(KIND, Owner::Berth, Phase::Validate, &this, validate)]
+    webhook::all(&this)
 }
 
 fn owner(object: &Meta) -> Option<Key> {

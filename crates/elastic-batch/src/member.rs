@@ -12,6 +12,8 @@ use berth_api::{
 use berth_runtime::LivePods;
 use jiff::Timestamp;
 
+use crate::render;
+
 /// Interrupted, killed, asked to retry, and terminated.
 const RETRYABLE_CODES: [i32; 4] = [130, 137, 138, 143];
 const RETRYABLE_REASONS: [&str; 4] = ["OOMKilled", "Killed", "Evicted", "UnexpectedAdmissionError"];
@@ -20,7 +22,7 @@ pub(crate) const FINALIZERS: [&str; 2] = [TRACKING_FINALIZER, PROTECTOR_FINALIZE
 #[derive(Clone, Debug)]
 pub(crate) struct Member<'a> {
     pub(crate) meta: &'a Meta,
-    /// Its role and index. Nothing for a pod of an earlier job of the same name, or one whose labels were changed.
+    /// Its role and index. Nothing for a pod of an earlier job of the same name.
     pub(crate) place: Option<(Role, u32)>,
     pub(crate) attempt: u32,
     pub(crate) phase: Phase,
@@ -36,7 +38,12 @@ pub(crate) enum Phase {
     Starting,
     Running,
     Succeeded,
-    Failed { is_retryable: bool, how: String },
+    /// The cluster ended it, as when its node was removed or shut down.
+    Disrupted,
+    Failed {
+        is_retryable: bool,
+        how: String,
+    },
 }
 
 impl<'a> Member<'a> {
@@ -45,12 +52,13 @@ impl<'a> Member<'a> {
         let job = job.filter(|job| meta.controller().is_none_or(|owner| owner.uid == job.metadata.uid));
         let role = Role::ALL.into_iter().find(|role| meta.label(label::REPLICA_TYPE) == Some(role.label()));
         let index = meta.label(label::REPLICA_INDEX).and_then(|text| text.parse().ok());
-        let by_exit_code = job.zip(role).is_some_and(|(job, role)| job.spec.restart_policy(role) == "ExitCode");
+        let place = job.and_then(|job| render::place_in(&meta.name, &job.metadata.name).or(role.zip(index)));
+        let by_exit_code = job.zip(place).is_some_and(|(job, (role, _))| job.spec.restart_policy(role) == "ExitCode");
         let phase = phase(pod, by_exit_code);
         let statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
         Self {
             meta,
-            place: job.and(role).zip(index),
+            place,
             attempt: meta.annotation(annotation::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0),
             // No kubelet will report the end of a pod that never had one.
             life: if phase == Phase::Unscheduled && meta.is_deleting() {
@@ -93,11 +101,15 @@ impl<'a> Member<'a> {
 /// By exit code, a pod has failed as soon as its main container has, even while others run on.
 fn phase(pod: &Pod, by_exit_code: bool) -> Phase {
     let (status, containers) = (&pod.status, &pod.status.container_statuses);
-    let main = containers.iter().find(|container| container.name == MAIN_CONTAINER).or(containers.first());
+    let name = pod.metadata.annotation(annotation::MAIN_CONTAINER).unwrap_or(MAIN_CONTAINER);
+    let main = containers.iter().find(|container| container.name == name).or(containers.first());
     let code = main.and_then(ContainerStatus::exit_code).filter(|&code| code != 0);
+    let has_failed = status.phase == "Failed" || (by_exit_code && code.is_some());
     match status.phase.as_str() {
         "Succeeded" => Phase::Succeeded,
-        phase if phase == "Failed" || (by_exit_code && code.is_some()) => {
+        // An eviction by the kubelet counts as a failure, since the pod's own use of memory or disk often causes it.
+        _ if has_failed && pod.is("DisruptionTarget") && status.reason != "Evicted" => Phase::Disrupted,
+        _ if has_failed => {
             let is_retryable = code.is_some_and(|code| RETRYABLE_CODES.contains(&code))
                 || RETRYABLE_REASONS.contains(&status.reason.as_str());
             let how = match (code, status.reason.as_str()) {

@@ -47,7 +47,7 @@ impl Elastic {
         let request = job.metadata.labels.contains_key(label::QUEUE_NAME).then(|| self.request(job, &mut fault));
         let service = self.services.get(&Key::new(key.namespace(), &render::service_name(&job.metadata)));
         let has_service = service.is_some_and(|service| is_owned_by(&service.metadata, &job.metadata));
-        let seen = Observed { job, fault, request, pods, workloads, has_service, is_elastic: self.is_elastic };
+        let seen = Observed { job, fault, request, pods, workloads, has_service, is_elastic: self.with_queue };
         self.apply(job, plan(&seen, now)).await
     }
 

@@ -19,6 +19,12 @@ pub(crate) fn pod_name(job: &str, role: Role, index: u32) -> String {
     format!("{job}-{}-{index}", role.label())
 }
 
+/// The reverse of [`pod_name`].
+pub(crate) fn place_in(pod: &str, job: &str) -> Option<(Role, u32)> {
+    let (role, index) = pod.strip_prefix(job)?.strip_prefix('-')?.split_once('-')?;
+    Role::ALL.into_iter().find(|each| each.label() == role).zip(index.parse().ok())
+}
+
 /// That of the AIMaster's pod, as far as a Service's name allows: it has no dots, and starts with a letter.
 pub(crate) fn service_name(job: &Meta) -> String {
     let name = pod_name(&job.name, Role::Master, 0).replace('.', "-");
@@ -85,6 +91,7 @@ pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config
     let main = containers.get_mut(main).ok_or("spec.containers: is empty")?;
     json::list(main, &["env"])?.extend(variables(job, role, index, config));
     open_port(main, role, uses_host_network(meta).then(|| host_port(meta, role, index, config)))?;
+    pod["metadata"]["annotations"][annotation::MAIN_CONTAINER] = main["name"].clone();
     Ok(pod)
 }
 

@@ -10,7 +10,7 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [list, watch, create]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
-- {apiGroups: [kueue.x-k8s.io], resources: [resourceflavors, workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [localqueues, resourceflavors, workloadpriorityclasses], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -23,5 +23,5 @@ user:
 - {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs/scale], verbs: [update, patch]}
 
 webhooks:
-- {apiVersion: inference.kubedl.io/v1alpha1, kind: ElasticBatchJob, plural: elasticbatchjobs, validate: [CREATE, UPDATE]}
+- {apiVersion: inference.kubedl.io/v1alpha1, kind: ElasticBatchJob, plural: elasticbatchjobs, mutate: [CREATE], validate: [CREATE, UPDATE]}
 {{- end }}

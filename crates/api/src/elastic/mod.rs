@@ -16,10 +16,11 @@ pub const KIND: Kind = Kind::new("inference.kubedl.io/v1alpha1", "ElasticBatchJo
 
 pub type ElasticBatchJob = Object<JobSpec, JobStatus>;
 
-/// The job that a pod belongs to. It goes by labels, so that orphans are found too.
+/// The job that a pod belongs to. An orphan is known by its labels.
 pub fn job_of(pod: &Meta) -> Option<Key> {
+    let owner = pod.controller().filter(|owner| KIND.is(&owner.api_version, &owner.kind));
     let name = pod.label(names::label::JOB_NAME).filter(|_| pod.label(names::label::GROUP_NAME) == Some(KIND.group()));
-    name.map(|name| Key::new(&pod.namespace, name))
+    owner.map(|owner| owner.name.as_str()).or(name).map(|name| Key::new(&pod.namespace, name))
 }
 
 /// Strings that other programs rely on.
@@ -44,6 +45,8 @@ pub mod names {
         pub const NETWORK_MODE: &str = "kubedl.io/network-mode";
         /// On a pod: how often its index had failed when it was made. It keeps a failure from being counted twice.
         pub const ATTEMPT: &str = "berth.dev/attempt";
+        /// On a pod, since other containers may be injected beside it.
+        pub const MAIN_CONTAINER: &str = "berth.dev/main-container";
     }
 
     /// On a pod, until its result is in the job's status.

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,15 @@ pub struct Failing {
     pub failures: u32,
     pub indexes: Indexes,
     #[schemars(with = "DateTime")]
-    pub last_failure_time: Time,
+    pub backoff_start_time: Time,
+}
+
+impl Failing {
+    /// After 2 seconds, and twice as long each time, up to 5 minutes.
+    pub fn retry_at(&self) -> Timestamp {
+        let delay = SignedDuration::from_secs((1_i64 << self.failures.min(16)).min(300));
+        self.backoff_start_time.0.checked_add(delay).unwrap_or(Timestamp::MAX)
+    }
 }
 
 #[serde_with::skip_serializing_none]
@@ -168,14 +176,17 @@ impl JobStatus {
         self.failing(index).map_or(0, |tier| tier.failures)
     }
 
-    /// With 0, forgets that the index has failed.
+    /// With 0, forgets that the index has failed. One that joins others in their backoff does not prolong it, or a
+    /// steady trickle of failures would keep them all from being retried.
     pub fn set_failures(&mut self, index: u32, failures: u32, now: Timestamp) {
         self.failing_indexes.iter_mut().for_each(|tier| tier.indexes.remove(index));
         if failures > 0 {
             let same = self.failing_indexes.extract_if(.., |tier| tier.failures == failures).last();
+            let resting = same.as_ref().filter(|tier| tier.retry_at() > now);
+            let backoff_start_time = resting.map_or(stored(now), |tier| tier.backoff_start_time.clone());
             let mut indexes = same.map(|tier| tier.indexes).unwrap_or_default();
             indexes.insert(index);
-            self.failing_indexes.push(Failing { failures, indexes, last_failure_time: stored(now) });
+            self.failing_indexes.push(Failing { failures, indexes, backoff_start_time });
         }
         self.failing_indexes.retain(|tier| !tier.indexes.is_empty());
     }

@@ -46,7 +46,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) status: JobStatus,
     /// None depends on another.
     pub(crate) steps: Vec<Step<'a>>,
-    /// Set on the job once the steps are done.
+    /// Set on the job once its pods have been deleted.
     pub(crate) annotations: BTreeMap<&'static str, String>,
     pub(crate) events: Vec<Event>,
     pub(crate) wake: Option<Timestamp>,
@@ -110,8 +110,14 @@ pub(crate) fn retire<'a>(pods: &[Member<'a>], workloads: &[&'a Workload]) -> Pla
     let in_use: HashSet<_> = live().filter_map(Member::workload).collect();
     let unused = workloads.iter().filter(|workload| !in_use.contains(workload.metadata.name.as_str()));
     let let_go = pods.iter().filter(|pod| pod.is_tracked()).map(|pod| Step::LetGo(pod.meta));
+    // A finalizer can keep the job, and so its pods, for ever. They must still give way.
+    let coverage = quota::Coverage::of(workloads);
+    let evicted = live().filter(|pod| !pod.meta.is_deleting() && coverage.over(pod) == Some(false));
     Plan {
-        steps: let_go.chain(unused.filter_map(|workload| quota::discard(workload))).collect(),
+        steps: let_go
+            .chain(evicted.map(|pod| Step::DeletePod(pod.meta)))
+            .chain(unused.filter_map(|workload| quota::discard(workload)))
+            .collect(),
         wake: live().filter_map(|pod| pod.life.deadline()).min(),
         ..Plan::default()
     }

@@ -1,9 +1,6 @@
 //! Which pods stop and which start.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use berth_api::{
     Labels,
@@ -14,16 +11,17 @@ use berth_runtime::LivePods;
 
 use super::{
     Draft, Step, count,
-    quota::{Leave, covers, extra_index},
+    quota::{Coverage, Leave, covers, extra_index},
 };
-use crate::member::{Member, Phase};
+use crate::{
+    member::{Member, Phase},
+    render,
+};
 
 /// The most pods that one pass creates, so that a large job does not keep the writer to itself.
 const BURST: u32 = 128;
 /// The most opportunistic Workloads of one job that wait at a time.
 pub(super) const WINDOW: usize = 32;
-const FIRST_BACKOFF_SECONDS: i64 = 2;
-const MAX_BACKOFF_SECONDS: i64 = 300;
 
 impl<'a> Draft<'a> {
     pub(super) fn stop(&mut self, pod: &Member<'a>) {
@@ -39,14 +37,13 @@ impl<'a> Draft<'a> {
 
     pub(super) fn stop_pods(&mut self, leave: &Leave) {
         let (seen, spec) = (self.seen, &self.job.spec);
-        let covering: HashSet<_> =
-            seen.workloads.iter().filter(|each| covers(each)).map(|each| each.metadata.name.as_str()).collect();
-        let is_uncovered =
-            |pod: &Member| seen.request.is_some() && pod.workload().is_none_or(|name| !covering.contains(name));
+        let coverage = Coverage::of(&seen.workloads);
+        let is_uncharged = |pod: &Member| seen.request.is_some() && coverage.over(pod).is_none();
         for pod in &seen.pods {
             if let Some((role, index)) = pod.place {
                 let is_done = role == Role::Worker && self.plan.status.succeeded_indexes.contains(index);
                 let is_unwanted = match spec.clean_pod_policy.as_deref() {
+                    _ if !self.has_ended() && pod.phase == Phase::Disrupted => true,
                     _ if !self.has_ended() && pod.has_failed() => !self.is_monitored(),
                     _ if !self.has_ended() => index >= spec.replicas(role) || (pod.is_live() && is_done),
                     Some("All") => true,
@@ -54,10 +51,13 @@ impl<'a> Draft<'a> {
                     _ => false,
                 };
                 let is_displaced =
-                    is_uncovered(pod) || (!self.has_ended() && (pod.is_on_sick_node || !leave.is_given()));
+                    is_uncharged(pod) || (!self.has_ended() && (pod.is_on_sick_node || !leave.is_given()));
                 if is_unwanted || (pod.is_live() && is_displaced) {
                     self.stop(pod);
                 }
+            }
+            if pod.is_live() && coverage.over(pod) == Some(false) {
+                self.stop(pod);
             }
             self.track(pod);
         }
@@ -114,11 +114,7 @@ impl<'a> Draft<'a> {
 
     /// A pod's name stays taken until the pod is gone, whichever job it was of.
     fn taken_places(&self) -> BTreeMap<(Role, u32), &'a Member<'a>> {
-        let named = |pod: &Member| {
-            let (role, index) =
-                pod.meta.name.strip_prefix(&self.job.metadata.name)?.strip_prefix('-')?.split_once('-')?;
-            Role::ALL.into_iter().find(|each| each.label() == role).zip(index.parse().ok())
-        };
+        let named = |pod: &Member| render::place_in(&pod.meta.name, &self.job.metadata.name);
         self.seen.pods.iter().filter_map(|pod| Some((pod.place.or_else(|| named(pod))?, pod))).collect()
     }
 
@@ -170,10 +166,7 @@ impl<'a> Draft<'a> {
     /// The indexes whose backoff has yet to end.
     fn backing_off(&mut self) -> Vec<Indexes> {
         let mut tiers = if self.is_monitored() { Vec::new() } else { self.plan.status.failing_indexes.clone() };
-        tiers.retain(|tier| {
-            let delay = (FIRST_BACKOFF_SECONDS << tier.failures.saturating_sub(1).min(16)).min(MAX_BACKOFF_SECONDS);
-            !self.has_passed(delay, tier.last_failure_time.0)
-        });
+        tiers.retain(|tier| !self.has_passed(0, tier.retry_at()));
         tiers.into_iter().map(|tier| tier.indexes).collect()
     }
 

@@ -3,7 +3,10 @@
 use berth_api::elastic::{JobCondition, Role, State, names::annotation, stored};
 use berth_runtime::Event;
 
-use super::{Draft, Step, count, quota::Leave};
+use super::{
+    Draft, Step, count,
+    quota::{Leave, charged},
+};
 use crate::{
     check::NOT_ELASTIC,
     member::{Member, Phase},
@@ -38,7 +41,8 @@ impl Draft<'_> {
         let (role, index) = pod.place.filter(|&(role, index)| index < self.job.spec.replicas(role))?;
         let (is_monitored, status) = (self.is_monitored(), &mut self.plan.status);
         let (is_retryable, how) = match (&pod.phase, role) {
-            (Phase::Succeeded, Role::Master) => {
+            // A server that is told to stop often exits with 0.
+            (Phase::Succeeded, Role::Master) if !pod.meta.is_deleting() => {
                 status.of_mut(role).succeeded = 1;
                 return None;
             }
@@ -126,6 +130,7 @@ impl Draft<'_> {
     pub(super) fn report(&mut self, leave: &Leave) {
         let (pods, spec) = (&self.seen.pods, &self.job.spec);
         let live = |role| pods.iter().filter(move |pod| pod.is(role) && pod.is_live());
+        let is_held_back = self.unfinished(Role::Worker) > 0 && !self.workers_may_start();
         let (is_monitored, status) = (self.is_monitored(), &mut self.plan.status);
         for role in Role::ALL.into_iter().filter(|&role| spec.replica(role).is_some()) {
             status.of_mut(role).active = count(live(role).filter(|pod| pod.phase != Phase::Unscheduled));
@@ -152,6 +157,9 @@ impl Draft<'_> {
                 true => (State::Restarting, "A worker has failed, and waits for the AIMaster to restart it"),
                 false => (State::Restarting, "A worker has failed, and will be tried again"),
             },
+            _ if has_run && is_held_back => {
+                (State::Running, "The workers wait for the AIMaster to run and set the annotation aimaster: ready")
+            }
             _ if has_run || status.state() != Some(State::Created) => (State::Running, "The job is running"),
             _ => return,
         };
@@ -159,16 +167,13 @@ impl Draft<'_> {
             self.plan.events.push(Event::normal(state.reason(), message));
         }
         status.enter(state, message, self.now);
-        self.say_if_not_elastic();
+        self.say_if_not_elastic(leave);
     }
 
     /// The condition goes first, since the last one is the job's state.
-    fn say_if_not_elastic(&mut self) {
-        let wants_more = self
-            .job
-            .spec
-            .min_available()
-            .is_some_and(|min| i64::from(min) < self.job.spec.replicas(Role::Worker).into());
+    fn say_if_not_elastic(&mut self, leave: &Leave) {
+        let gang = leave.gang().map_or(self.gang_size(Role::Worker), |gang| charged(gang, Role::Worker));
+        let wants_more = gang < self.unfinished(Role::Worker).min(self.job.spec.most_workers());
         let conditions = &mut self.plan.status.conditions;
         if self.seen.is_elastic || self.seen.request.is_none() || !wants_more {
             conditions.retain(|condition| condition.r#type != ELASTIC);

@@ -45,6 +45,20 @@ pub(super) fn covers(workload: &Workload) -> bool {
     workload.is_admitted() && workload.eviction().is_none() && !is_over(workload)
 }
 
+/// By the name of each of a job's Workloads, whether pods may run under it.
+pub(super) struct Coverage<'a>(HashMap<&'a str, bool>);
+
+impl<'a> Coverage<'a> {
+    pub(super) fn of(workloads: &[&'a Workload]) -> Self {
+        Self(workloads.iter().map(|workload| (workload.metadata.name.as_str(), covers(workload))).collect())
+    }
+
+    /// Nothing for a pod that is charged to none of them.
+    pub(super) fn over(&self, pod: &Member) -> Option<bool> {
+        self.0.get(pod.workload()?).copied()
+    }
+}
+
 fn is_over(workload: &Workload) -> bool {
     workload.is_finished() || workload.metadata.is_deleting()
 }
@@ -69,7 +83,7 @@ fn role_of(pod_set: &PodSet) -> Role {
 }
 
 /// How many pods of a role the Workload is charged for, or would be.
-fn charged(workload: &Workload, role: Role) -> u32 {
+pub(super) fn charged(workload: &Workload, role: Role) -> u32 {
     let given = workload.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
     let given = given.filter(|pods| pods.name == role.label()).map(|pods| workload.charged(pods).1).next();
     let asked =
@@ -84,7 +98,7 @@ impl<'a> Draft<'a> {
     }
 
     /// How many pods of a role the gang should have quota for from now on.
-    fn gang_size(&self, role: Role) -> u32 {
+    pub(super) fn gang_size(&self, role: Role) -> u32 {
         let minimum = self.job.spec.min_available().map_or(self.job.spec.most_workers(), i32::unsigned_abs);
         self.unfinished(role).min(if role == Role::Worker { minimum } else { 1 })
     }
@@ -113,8 +127,9 @@ impl<'a> Draft<'a> {
         workload.spec.queue_name == wanted.spec.queue_name && workload.spec.pod_sets.iter().all(is_wanted)
     }
 
+    /// One that was deactivated is kept too. A new one would be rejected as it was, without end.
     pub(super) fn is_reusable(&self, extra: &Workload) -> bool {
-        extra.spec.active && !is_over(extra) && self.describes_job(extra)
+        !is_over(extra) && self.describes_job(extra)
     }
 
     /// An admitted gang cannot grow. It is given up if it lacks a pod that no opportunist can stand in for.

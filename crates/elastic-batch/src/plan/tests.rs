@@ -310,6 +310,35 @@ mod running {
     }
 
     #[test]
+    fn a_pod_that_the_cluster_ends_is_replaced_with_no_retry() {
+        let mut world = World::new(&json!({"spec": {"backoffLimit": 0}}));
+        world.report(
+            "worker-0",
+            &json!({"phase": "Failed", "conditions": [{"type": "DisruptionTarget", "status": "True"}]}),
+        );
+        assert_eq!((world.live().as_str(), world.state()), ("0 1 2 3", State::Running));
+    }
+
+    #[test]
+    fn a_pod_is_known_without_its_labels_and_its_main_container_beside_an_injected_one() {
+        let mut world = World::new(&json!({}));
+        world.pod("worker-0").metadata.labels.clear();
+        let containers = json!([{"name": "injected"}, {"name": "main", "state": {"terminated": {"exitCode": 137}}}]);
+        assert_eq!(
+            world.report("worker-0", &json!({"phase": "Running", "containerStatuses": containers})).live(),
+            "0! 1 2 3"
+        );
+    }
+
+    #[test]
+    fn a_later_failure_does_not_prolong_an_earlier_ones_backoff() {
+        assert_eq!(
+            World::new(&json!({})).exit("worker-0", 137).sleep(1).exit("worker-1", 137).sleep(1).live(),
+            "0 1 2 3"
+        );
+    }
+
+    #[test]
     fn scaling_and_suspension_change_the_pace_and_not_the_work() {
         let mut world = World::new(&json!({}));
         assert_eq!(world.exit("worker-0", 0).edit(&json!({"spec": {"parallelism": 1}})).live(), "1 2! 3!");
@@ -374,6 +403,14 @@ mod aimaster {
             );
         }
         assert_eq!(World::new(&with_master(json!({}))).exit("aimaster-0", 1).state(), State::Failed);
+    }
+
+    #[test]
+    fn it_has_not_succeeded_if_it_exits_cleanly_when_it_is_stopped() {
+        let (mut world, suspend) =
+            (ready(json!({"spec": {"successPolicy": ""}})), |on| json!({"spec": {"suspend": on}}));
+        world.edit(&suspend(true)).exit("aimaster-0", 0).exit("worker-0 worker-1 worker-2 worker-3", 143);
+        assert_eq!(world.edit(&suspend(false)).live(), "m 0 1 2 3");
     }
 
     #[test]
@@ -449,6 +486,26 @@ mod with_quota {
         world.edit(&json!({"metadata": {"annotations": {"aimaster": "ready"}}})).exit("worker-0 worker-1", 0);
         assert_eq!((world.state(), world.quota()), (State::Succeeded, (1, 0)));
         assert_eq!(world.evict("g").exit("aimaster-0", 143).quota(), (0, 0));
+    }
+
+    #[test]
+    fn pods_give_way_even_when_their_job_has_left_its_queue_or_is_being_deleted() {
+        let mut world = World::new(&queued(4, Some(2)));
+        world.admit("g").admit("g-2 g-3").exit("worker-0", 1).edit(&json!({"metadata": {"labels": null}}));
+        assert_eq!(world.evict("g-2").live(), "1 2+! 3+");
+
+        world.workload("g").evict(&Eviction::new(reason::PREEMPTED, ""), START);
+        let pods: Vec<_> = world.pods.values().map(|pod| Member::of(pod, None, false, START)).collect();
+        let steps = retire(&pods, &world.workloads.values().collect::<Vec<_>>()).steps;
+        assert_eq!(steps, [Step::DeletePod(&world.pods["worker-1"].metadata)]);
+    }
+
+    #[test]
+    fn a_deactivated_opportunist_is_not_asked_for_again_and_the_gang_runs_its_index() {
+        let mut world = World::new(&queued(2, Some(1)));
+        world.admit("g").workload("g-1").spec.active = false;
+        assert!(!world.settle().workload("g-1").spec.active);
+        assert_eq!((world.exit("worker-0", 0).live().as_str(), world.workloads.len()), ("1", 1));
     }
 
     #[test]

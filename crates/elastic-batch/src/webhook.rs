@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use berth_api::{
+    Findings, Key,
+    elastic::{ElasticBatchJob, KIND},
+    json,
+    kueue::names::{DEFAULT_LOCAL_QUEUE, label},
+};
+use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
+
+use crate::{Elastic, check};
+
+pub(crate) fn all(this: &Arc<Elastic>) -> Vec<Webhook> {
+    let validate = async |this: Arc<Elastic>, review: Review| {
+        let (job, old) = review.objects::<ElasticBatchJob>()?;
+        Ok(check::review(&job, old.as_ref(), this.with_queue).into())
+    };
+    vec![
+        Webhook::new(KIND, Owner::Berth, Phase::Mutate, this, async |this, review| default_queue(&this, &review)),
+        Webhook::new(KIND, Owner::Berth, Phase::Validate, this, validate),
+    ]
+}
+
+fn default_queue(this: &Elastic, review: &Review) -> Result<Answer, Answer> {
+    if this.local_queues.get(&Key::new(&review.namespace, DEFAULT_LOCAL_QUEUE)).is_none() {
+        return Ok(Answer::default());
+    }
+    let mut job = review.object.to_value();
+    let labels = json::object(&mut job, &["metadata", "labels"])
+        .map_err(|why| Findings { errors: vec![why], ..Findings::default() })?;
+    labels.entry(label::QUEUE_NAME).or_insert(DEFAULT_LOCAL_QUEUE.into());
+    Ok(Answer { edited: Some(job), ..Answer::default() })
+}
