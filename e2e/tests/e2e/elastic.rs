@@ -221,9 +221,11 @@ fn results_and_retries_survive_a_restart_and_bad_jobs_harm_no_other() -> anyhow:
     manager.kill()?;
     end_pod(&forgetful, "j-worker-1");
     forgetful.delete("Pod", "j-worker-1");
-    let mut hooks = api.get("ValidatingWebhookConfiguration", "berth")["webhooks"].take();
-    hooks[0]["failurePolicy"] = "Ignore".into();
-    api.patch("ValidatingWebhookConfiguration", "berth", &json!({"webhooks": hooks}));
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        let mut hooks = api.get(kind, "berth")["webhooks"].take();
+        hooks[0]["failurePolicy"] = "Ignore".into();
+        api.patch(kind, "berth", &json!({"webhooks": hooks}));
+    }
     for (i, (job, _)) in bad.iter().enumerate() {
         let job = job.clone().with(json!({"metadata": {"name": format!("bad-{i}"), "namespace": "careless"}}));
         await_eq(201, || api.post(&job, "").code);
