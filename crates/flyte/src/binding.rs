@@ -1,0 +1,195 @@
+//! Bindings: how a node's inputs are made of constants and of other nodes' outputs.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use crate::{
+    attribute,
+    proto::{
+        Binding, BindingData, BindingDataCollection, BindingDataMap, Literal, LiteralMap, OutputReference,
+        PromiseAttribute, binding_data::Value as Data, literal::Value, promise_attribute::Value as Step,
+    },
+};
+
+/// Where promised values come from. An error of its own, such as "not read yet", passes through untouched.
+pub trait Producers {
+    type Error;
+
+    /// A node's outputs, and the name that `var` has among them.
+    fn outputs(&mut self, node: &str, var: &str) -> Result<(Arc<LiteralMap>, String), Self::Error>;
+
+    fn offloaded(&mut self, uri: &str) -> Result<Literal, Self::Error>;
+
+    fn unresolved(&self, cause: String) -> Self::Error;
+}
+
+impl Binding {
+    pub fn constant(var: &str, literal: Literal) -> Self {
+        Self { var: var.to_owned(), binding: Some(constant(literal)) }
+    }
+
+    pub fn promises(&self) -> Vec<&OutputReference> {
+        let (mut found, mut open) = (Vec::new(), Vec::from_iter(&self.binding));
+        while let Some(data) = open.pop() {
+            match &data.value {
+                Some(Data::Promise(promise)) => found.push(promise),
+                Some(Data::Collection(list)) => open.extend(&list.bindings),
+                Some(Data::Map(map)) => open.extend(map.bindings.values()),
+                _ => {}
+            }
+        }
+        found
+    }
+}
+
+fn constant(literal: Literal) -> BindingData {
+    let value = literal.value.map(|value| match value {
+        Value::Scalar(scalar) => Data::Scalar(*scalar),
+        Value::OffloadedMetadata(offloaded) => Data::OffloadedMetadata(offloaded),
+        Value::Collection(list) => {
+            Data::Collection(BindingDataCollection { bindings: list.literals.into_iter().map(constant).collect() })
+        }
+        Value::Map(map) => {
+            let bindings = map.literals.into_iter().map(|(key, value)| (key, constant(value))).collect();
+            Data::Map(BindingDataMap { bindings })
+        }
+    });
+    BindingData { value }
+}
+
+/// `limit` bounds the bytes that promises bring in, since one output can be promised any number of times.
+pub fn resolve<'a, P: Producers>(
+    bindings: impl IntoIterator<Item = &'a Binding>,
+    producers: &mut P,
+    limit: usize,
+) -> Result<LiteralMap, P::Error> {
+    let mut resolver = Resolver { producers, room: limit, var: "" };
+    let mut resolved = LiteralMap::default();
+    for Binding { var, binding } in bindings {
+        resolver.var = var;
+        let data = binding.as_ref().ok_or_else(|| resolver.fail("it is bound to nothing"))?;
+        resolved.literals.insert(var.clone(), resolver.data(data)?);
+    }
+    Ok(resolved)
+}
+
+struct Resolver<'a, P> {
+    producers: &'a mut P,
+    room: usize,
+    var: &'a str,
+}
+
+impl<P: Producers> Resolver<'_, P> {
+    fn fail(&self, cause: &str) -> P::Error {
+        self.producers.unresolved(format!("{}: {cause}", self.var))
+    }
+
+    fn data(&mut self, data: &BindingData) -> Result<Literal, P::Error> {
+        Ok(match data.value.as_ref().ok_or_else(|| self.fail("it is bound to nothing"))? {
+            Data::Scalar(scalar) => Value::Scalar(scalar.clone().into()).into(),
+            Data::OffloadedMetadata(offloaded) => Value::OffloadedMetadata(offloaded.clone()).into(),
+            Data::Collection(list) => {
+                Literal::list(list.bindings.iter().map(|each| self.data(each)).collect::<Result<_, _>>()?)
+            }
+            Data::Map(map) => {
+                let entries = map.bindings.iter().map(|(key, each)| Ok((key.clone(), self.data(each)?)));
+                Literal::map(entries.collect::<Result<_, _>>()?)
+            }
+            Data::Promise(promise) => {
+                let literal = self.promise(promise)?;
+                let room = self.room.checked_sub(literal.encoded_len());
+                self.room = room.ok_or_else(|| self.fail("the values are larger than the limit on outputs"))?;
+                literal
+            }
+        })
+    }
+
+    fn promise(&mut self, promise: &OutputReference) -> Result<Literal, P::Error> {
+        let (var, index) = split_index(&promise.var);
+        let (outputs, name) = self.producers.outputs(&promise.node_id, var)?;
+        let absent = || self.fail(&format!("node {} has no output {name:?}", promise.node_id));
+        let literal = outputs.literals.get(&name).ok_or_else(absent)?;
+        let index = index.map(|index| PromiseAttribute { value: Some(Step::IntValue(index)) });
+        self.follow(literal, &index.into_iter().chain(promise.attr_path.iter().cloned()).collect::<Vec<_>>())
+    }
+
+    fn follow(&mut self, literal: &Literal, path: &[PromiseAttribute]) -> Result<Literal, P::Error> {
+        let Some((step, rest)) = path.split_first() else { return Ok(literal.clone()) };
+        let fetched = literal.offloaded().map(|uri| self.producers.offloaded(uri)).transpose()?;
+        let literal = fetched.as_ref().unwrap_or(literal).plain();
+        let next = match (&literal.value, &step.value) {
+            (Some(Value::Map(map)), Some(Step::StringValue(key))) => map.literals.get(key),
+            (Some(Value::Collection(list)), Some(Step::IntValue(index))) => attribute::item(&list.literals, *index),
+            _ => return attribute::follow(literal.scalar(), path).map_err(|cause| self.fail(&cause)),
+        };
+        self.follow(next.ok_or_else(|| self.fail(&attribute::missing(step)))?, rest)
+    }
+}
+
+/// Older objects write an item of an output as `[index].var`.
+pub(crate) fn split_index(var: &str) -> (&str, Option<i32>) {
+    let parts = var.strip_prefix('[').and_then(|rest| rest.split_once("]."));
+    parts.and_then(|(index, var)| Some((var, Some(index.parse().ok()?)))).unwrap_or((var, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+
+    struct One(Arc<LiteralMap>);
+
+    impl Producers for One {
+        type Error = String;
+
+        fn outputs(&mut self, _: &str, var: &str) -> Result<(Arc<LiteralMap>, String), String> {
+            Ok((self.0.clone(), var.to_owned()))
+        }
+
+        fn offloaded(&mut self, uri: &str) -> Result<Literal, String> {
+            Ok(self.0.literals[uri].clone())
+        }
+
+        fn unresolved(&self, cause: String) -> String {
+            cause
+        }
+    }
+
+    #[test]
+    fn a_path_leads_through_lists_maps_and_dataclasses() {
+        let record = json!({"n": 3, "xs": [1, 2], "inner": {"word": "hi"}});
+        let packed = attribute::pack(&attribute::from_json(&record));
+        let outputs = json!({"literals": {
+            "list": {"collection": {"literals": [{"map": {"literals": {"k": packed}}}]}},
+            "old": {"scalar": {"generic": record}},
+            "far": {"offloadedMetadata": {"uri": "list"}},
+        }});
+        let mut producers = One(Arc::new(serde_json::from_value(outputs).unwrap()));
+        let mut follow = |var: &str, path: Json, limit| {
+            let step = |step: &Json| json!({if step.is_string() { "stringValue" } else { "intValue" }: step});
+            let path: Vec<_> = path.as_array().unwrap().iter().map(step).collect();
+            let binding = json!({"var": "x", "binding": {"promise": {"nodeId": "n0", "var": var, "attrPath": path}}});
+            let resolved = resolve([&serde_json::from_value(binding).unwrap()], &mut producers, limit);
+            resolved.map(|map| map.literals["x"].clone())
+        };
+        let three = Literal::from(crate::proto::primitive::Value::Integer(3));
+        let cases = [
+            ("list", json!([0, "k", "n"]), Ok(three.clone())),
+            ("far", json!([-1, "k", "n"]), Ok(three.clone())),
+            ("[0].list", json!(["k", "n"]), Ok(three.clone())),
+            ("old", json!(["n"]), Ok(three)),
+            ("list", json!([0, "k", "xs"]), Ok(Literal::list([1, 2].map(|n| attribute::pack(&n.into())).into()))),
+            ("list", json!([0, "k", "inner"]), Ok(attribute::pack(&attribute::from_json(&record["inner"])))),
+            ("list", json!([1]), Err("x: there is no item 1")),
+            ("list", json!([0, "k", "n", "m"]), Err("x: there is no attribute \"m\"")),
+            ("nope", json!([]), Err("x: node n0 has no output \"nope\"")),
+        ];
+        for (var, path, want) in cases {
+            assert_eq!(follow(var, path.clone(), 999), want.map_err(str::to_owned), "{var} {path}");
+        }
+        assert_eq!(follow("old", json!(["inner"]), 999).unwrap().to_json(), record["inner"]);
+        assert_eq!(follow("list", json!([]), 9), Err("x: the values are larger than the limit on outputs".into()));
+    }
+}

@@ -1,0 +1,176 @@
+//! Checks that every input is bound, and to something of its type.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Library;
+use crate::{
+    binding::split_index,
+    graph::{Definition, Graph, Node, Work},
+    names::START_NODE,
+    proto::{
+        Binding, BindingData, Literal, LiteralType, OutputReference, TypedInterface, Variables, WorkflowTemplate,
+        binding_data::Value as Data, literal, literal_type::Type, promise_attribute::Value as Step,
+    },
+};
+
+/// The default type stands for one that is not known.
+type Types = BTreeMap<String, LiteralType>;
+
+fn types_of(variables: &Variables) -> Types {
+    variables.iter().map(|(name, variable)| (name.clone(), variable.r#type.clone().unwrap_or_default())).collect()
+}
+
+/// The definition has been prepared, so it has no cycle and is not too deep.
+pub(super) fn types(definition: &Definition, primary: &WorkflowTemplate, library: &Library) -> Result<(), String> {
+    let inner = definition.sub_workflows.iter().filter_map(|(key, graph)| Some((graph, library.workflows.get(key)?)));
+    for (graph, template) in std::iter::once((&definition.spec, primary)).chain(inner) {
+        let checker = Checker { definition, library, graph, outputs: BTreeMap::new() };
+        let name = template.id.as_ref().map_or("", |id| &id.name);
+        checker.graph(template.interface.as_ref()).map_err(|cause| format!("workflow {name}: {cause}"))?;
+    }
+    Ok(())
+}
+
+struct Checker<'a> {
+    definition: &'a Definition,
+    library: &'a Library,
+    graph: &'a Graph,
+    /// Of the nodes that have been checked.
+    outputs: BTreeMap<&'a str, Types>,
+}
+
+impl<'a> Checker<'a> {
+    fn graph(mut self, interface: Option<&TypedInterface>) -> Result<(), String> {
+        self.outputs.insert(START_NODE, interface.map(|both| types_of(both.inputs())).unwrap_or_default());
+        let graph = self.graph;
+        for node in graph.order.iter().filter_map(|id| graph.nodes.get(id)).chain(&graph.on_failure) {
+            let outputs = self.node(node)?;
+            self.outputs.insert(&node.id, outputs);
+        }
+        let wanted = interface.map(|both| types_of(both.outputs()));
+        self.bindings("output", &graph.output_bindings, wanted.as_ref()).map(drop)
+    }
+
+    /// Returns its outputs.
+    fn node(&self, node: &'a Node) -> Result<Types, String> {
+        let at = |cause| format!("node {}: {cause}", node.id);
+        let (wanted, outputs) = self.interface(node).map_err(at)?;
+        let given = self.bindings("input", &node.input_bindings, wanted.as_ref()).map_err(at)?;
+        let mut outputs = match self.definition.work(node)? {
+            Work::Approve(_) => given,
+            Work::Branch(branch) => {
+                let children = branch.children().filter_map(|id| self.graph.nodes.get(id));
+                let mut all = children.map(|child| self.node(child)).collect::<Result<Vec<_>, _>>()?;
+                let mut common = all.pop().unwrap_or_default();
+                for (name, r#type) in &mut common {
+                    if all.iter().filter_map(|other| other.get(name)).any(|other| !r#type.accepts(other)) {
+                        *r#type = LiteralType::default();
+                    }
+                }
+                common.retain(|name, _| all.iter().all(|other| other.contains_key(name)));
+                common
+            }
+            _ => outputs,
+        };
+        for alias in &node.output_alias {
+            let r#type = outputs.get(&alias.var).ok_or_else(|| at(format!("it has no output {:?}", alias.var)))?;
+            outputs.insert(alias.alias.clone(), r#type.clone());
+        }
+        Ok(outputs)
+    }
+
+    /// The inputs, unless any will do, and the outputs.
+    fn interface(&self, node: &Node) -> Result<(Option<Types>, Types), String> {
+        Ok(match self.definition.work(node)? {
+            Work::Task(_, task) => (Some(types_of(task.inputs())), types_of(task.outputs())),
+            Work::SubWorkflow(graph) => {
+                let key = node.workflow.as_ref().and_then(|call| call.sub_workflow_ref.as_ref());
+                let interface = key.and_then(|key| self.library.workflows.get(key)?.interface.as_ref());
+                (interface.map(|both| types_of(both.inputs())), types_of(&graph.outputs.variables))
+            }
+            Work::Signal(signal) => {
+                (None, [(signal.output_variable_name.clone(), signal.r#type.clone().unwrap_or_default())].into())
+            }
+            Work::Array(array) => {
+                let (mut inputs, mut outputs) = self.interface(&array.node)?;
+                let is_own = |name: &String| array.node.input_bindings.iter().any(|binding| binding.var == *name);
+                inputs.iter_mut().for_each(|inputs| inputs.retain(|name, _| !is_own(name)));
+                // A mapped task already declares lists.
+                if array.node.task.is_empty() {
+                    let mapped = inputs.iter_mut().flatten().filter(|(name, _)| !array.bound_inputs.contains(name));
+                    mapped.chain(&mut outputs).for_each(|(_, item)| *item = LiteralType::list_of(item.clone()));
+                }
+                (inputs, outputs)
+            }
+            Work::Branch(_) | Work::LaunchPlan(_) | Work::Sleep(_) | Work::Approve(_) => (None, Types::new()),
+        })
+    }
+
+    /// Returns the types that are given.
+    fn bindings(&self, what: &str, bindings: &[Binding], wanted: Option<&Types>) -> Result<Types, String> {
+        let (mut given, anything) = (Types::new(), LiteralType::default());
+        for Binding { var, binding } in bindings {
+            let r#type = wanted.map_or(Some(&anything), |wanted| wanted.get(var));
+            let r#type = r#type.ok_or_else(|| format!("there is no {what} {var:?}"))?;
+            let data = binding.as_ref().ok_or_else(|| format!("{what} {var} is bound to nothing"))?;
+            let found = self.data(data, r#type).map_err(|cause| format!("{what} {var}: {cause}"))?;
+            // A condition that names one value twice binds it twice.
+            if given.insert(var.clone(), found).is_some() && wanted.is_some() {
+                return Err(format!("{what} {var} is bound twice"));
+            }
+        }
+        let names: BTreeSet<_> = wanted.into_iter().flat_map(Types::keys).collect();
+        match names.into_iter().find(|name| !given.contains_key(*name)) {
+            Some(name) => Err(format!("{what} {name} is missing")),
+            None => Ok(given),
+        }
+    }
+
+    fn data(&self, data: &BindingData, wanted: &LiteralType) -> Result<LiteralType, String> {
+        let (items, is_list): (Vec<_>, _) = match data.value.as_ref().ok_or("it is bound to nothing")? {
+            Data::Collection(list) => (list.bindings.iter().collect(), true),
+            Data::Map(map) => (map.bindings.values().collect(), false),
+            Data::OffloadedMetadata(_) => return Ok(LiteralType::default()),
+            Data::Scalar(scalar) => {
+                let literal = Literal::from(literal::Value::Scalar(scalar.clone().into()));
+                let misfit = || format!("{} is not of type {wanted}", literal.to_json());
+                return wanted.holds(&literal).then(LiteralType::default).ok_or_else(misfit);
+            }
+            Data::Promise(promise) => {
+                let found = self.promised(promise)?;
+                let OutputReference { node_id, var, .. } = promise;
+                let misfit = format!("{wanted} is wanted, and {var} of node {node_id} is {found}");
+                return wanted.accepts(&found).then_some(found).ok_or(misfit);
+            }
+        };
+        let mut outcome = Err(format!("{wanted} is wanted, and a {} is given", if is_list { "list" } else { "map" }));
+        for variant in wanted.variants() {
+            let item = match (&variant.r#type, is_list) {
+                (Some(Type::CollectionType(item)), true) | (Some(Type::MapValueType(item)), false) => item,
+                (None, _) => variant,
+                _ => continue,
+            };
+            outcome = outcome.or_else(|_| items.iter().try_for_each(|each| self.data(each, item).map(drop)));
+        }
+        outcome.map(|()| LiteralType::default())
+    }
+
+    fn promised(&self, promise: &OutputReference) -> Result<LiteralType, String> {
+        let (node, (var, index)) = (promise.node_id.as_str(), split_index(&promise.var));
+        let outputs = self.outputs.get(node).ok_or_else(|| format!("node {node} is inside a branch"))?;
+        let what =
+            if node == START_NODE { "the workflow has no input".into() } else { format!("node {node} has no output") };
+        let mut found = outputs.get(var).ok_or_else(|| format!("{what} {var:?}"))?;
+        let index = index.map(Step::IntValue);
+        for step in index.iter().chain(promise.attr_path.iter().filter_map(|step| step.value.as_ref())) {
+            let field = |name| found.structure.as_ref().and_then(|structure| structure.dataclass_type.get(name));
+            found = match (&found.r#type, step) {
+                (Some(Type::CollectionType(item)), Step::IntValue(_))
+                | (Some(Type::MapValueType(item)), Step::StringValue(_)) => item,
+                (_, Step::StringValue(name)) if field(name).is_some() => field(name).unwrap_or(found),
+                _ => return Ok(LiteralType::default()),
+            };
+        }
+        Ok(found.clone())
+    }
+}

@@ -1,0 +1,110 @@
+//! The conditions of a branch.
+
+use std::cmp::Ordering;
+
+use crate::proto::{
+    BooleanExpression, ComparisonExpression, Literal, LiteralMap, LiteralType, Operand, boolean_expression::Expr,
+    comparison_expression::Operator, conjunction_expression::LogicalOperator, literal, operand::Val,
+    primitive::Value as Primitive, scalar,
+};
+
+/// Whether the condition holds for the branch's inputs.
+pub fn holds(condition: &BooleanExpression, inputs: &LiteralMap) -> Result<bool, String> {
+    let side = |side: &Option<Box<BooleanExpression>>| holds(side.as_deref().ok_or("a condition is empty")?, inputs);
+    match condition.expr.as_ref().ok_or("a condition is empty")? {
+        Expr::Comparison(comparison) => compare(comparison, inputs),
+        Expr::Conjunction(both) => Ok(match both.operator() {
+            LogicalOperator::And => side(&both.left_expression)? && side(&both.right_expression)?,
+            LogicalOperator::Or => side(&both.left_expression)? || side(&both.right_expression)?,
+        }),
+    }
+}
+
+/// The inputs that the condition names.
+pub(crate) fn variables(condition: &BooleanExpression) -> Vec<&str> {
+    match &condition.expr {
+        Some(Expr::Conjunction(both)) => {
+            both.left_expression.iter().chain(&both.right_expression).flat_map(|side| variables(side)).collect()
+        }
+        Some(Expr::Comparison(comparison)) => (comparison.left_value.iter().chain(&comparison.right_value))
+            .filter_map(|operand| if let Some(Val::Var(name)) = &operand.val { Some(name.as_str()) } else { None })
+            .collect(),
+        None => Vec::new(),
+    }
+}
+
+/// Nothing stands for Python's `None`.
+fn value(operand: Option<&Operand>, inputs: &LiteralMap) -> Result<Option<Primitive>, String> {
+    let literal: Literal = match operand.and_then(|operand| operand.val.as_ref()).ok_or("an operand is empty")? {
+        Val::Primitive(primitive) => scalar::Value::Primitive(primitive.clone()).into(),
+        Val::Scalar(scalar) => literal::Value::Scalar(scalar.clone().into()).into(),
+        Val::Var(name) => inputs.literals.get(name).ok_or_else(|| format!("there is no input {name:?}"))?.clone(),
+    };
+    match literal.plain().scalar() {
+        Some(scalar::Value::Primitive(primitive)) => Ok(primitive.value.clone()),
+        Some(scalar::Value::NoneType(_)) => Ok(None),
+        _ => Err("only primitive values can be compared".to_owned()),
+    }
+}
+
+fn compare(comparison: &ComparisonExpression, inputs: &LiteralMap) -> Result<bool, String> {
+    let operator = comparison.operator();
+    let is_equality = matches!(operator, Operator::Eq | Operator::Neq);
+    let sides = (value(comparison.left_value.as_ref(), inputs)?, value(comparison.right_value.as_ref(), inputs)?);
+    let order = match sides {
+        (Some(Primitive::Integer(a)), Some(Primitive::Integer(b))) => a.partial_cmp(&b),
+        (Some(Primitive::FloatValue(a)), Some(Primitive::FloatValue(b))) => a.partial_cmp(&b),
+        (Some(Primitive::StringValue(a)), Some(Primitive::StringValue(b))) => a.partial_cmp(&b),
+        (Some(Primitive::Datetime(a)), Some(Primitive::Datetime(b))) => {
+            (a.seconds, a.nanos).partial_cmp(&(b.seconds, b.nanos))
+        }
+        (Some(Primitive::Duration(a)), Some(Primitive::Duration(b))) => {
+            (a.seconds, a.nanos).partial_cmp(&(b.seconds, b.nanos))
+        }
+        (Some(Primitive::Boolean(a)), Some(Primitive::Boolean(b))) if is_equality => a.partial_cmp(&b),
+        (None, other) | (other, None) if is_equality => other.is_none().then_some(Ordering::Equal),
+        (a, b) => {
+            let [a, b] = [a, b].map(|side| LiteralType::from(side.map(|side| side.r#type()).unwrap_or_default()));
+            return Err(format!("{a} {} {b} is not a valid comparison", operator.as_str_name()));
+        }
+    };
+    Ok(match operator {
+        Operator::Eq => order.is_some_and(Ordering::is_eq),
+        Operator::Neq => !order.is_some_and(Ordering::is_eq),
+        Operator::Gt => order.is_some_and(Ordering::is_gt),
+        Operator::Gte => order.is_some_and(Ordering::is_ge),
+        Operator::Lt => order.is_some_and(Ordering::is_lt),
+        Operator::Lte => order.is_some_and(Ordering::is_le),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn like_is_compared_with_like() {
+        let inputs = LiteralMap { literals: [("x".to_owned(), Primitive::Integer(3).into())].into() };
+        let x = |operator: &str, right: Value| json!({"comparison": {"operator": operator, "leftValue": {"var": "x"}, "rightValue": right}});
+        let (int, none) = (|n: i64| json!({"primitive": {"integer": n}}), json!({"scalar": {"noneType": {}}}));
+        let (yes, no) = (x("GTE", int(3)), x("LT", int(3)));
+        let both =
+            |operator| json!({"conjunction": {"operator": operator, "leftExpression": no, "rightExpression": yes}});
+        let cases = [
+            (x("EQ", int(3)), Ok(true)),
+            (x("GT", int(3)), Ok(false)),
+            (x("NEQ", none.clone()), Ok(true)),
+            (both("AND"), Ok(false)),
+            (both("OR"), Ok(true)),
+            (x("LTE", none), Err("integer LTE none is not a valid comparison")),
+            (x("EQ", json!({"primitive": {"floatValue": 3}})), Err("integer EQ float is not a valid comparison")),
+            (x("EQ", json!({"var": "y"})), Err("there is no input \"y\"")),
+        ];
+        for (condition, want) in cases {
+            let got = holds(&serde_json::from_value(condition.clone()).unwrap(), &inputs);
+            assert_eq!(got, want.map_err(str::to_owned), "{condition}");
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! One run of a workflow: the settings that a FlyteWorkflow has beside its graphs, and how a new one is made.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    compile::Registration,
+    graph::Definition,
+    is_default, literal,
+    names::{self, FINALIZER, label},
+    null_as_default,
+    proto::{
+        Identity, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
+        parameter::Behavior,
+    },
+};
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    pub inputs: Option<LiteralMap>,
+    pub offloaded_inputs: String,
+    pub workflow_closure_reference: String,
+    pub execution_id: ExecutionId,
+    pub execution_config: ExecutionConfig,
+    #[serde(rename = "node-defaults")]
+    pub node_defaults: NodeDefaults,
+    pub security_context: SecurityContext,
+    pub raw_output_data_config: RawOutput,
+    pub service_account_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExecutionId {
+    pub project: String,
+    pub domain: String,
+    pub name: String,
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct ExecutionConfig {
+    /// 0 means no limit.
+    pub max_parallelism: u32,
+    pub interruptible: Option<bool>,
+    pub overwrite_cache: bool,
+    pub environment_variables: BTreeMap<String, String>,
+    /// The execution whose finished nodes are reused.
+    pub recovery_execution: ExecutionId,
+    pub task_resources: TaskResources,
+}
+
+/// By Go's names for them, such as `CPU`. `"0"` means that it is not set.
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TaskResources {
+    requests: BTreeMap<String, String>,
+    limits: BTreeMap<String, String>,
+}
+
+impl TaskResources {
+    /// The default request and the ceiling of a resource, by its name in Kubernetes.
+    pub fn of(&self, resource: &str) -> [Option<&str>; 2] {
+        let name = match resource {
+            "cpu" => "CPU",
+            "memory" => "Memory",
+            "ephemeral-storage" => "EphemeralStorage",
+            names::GPU => "GPU",
+            _ => return [None; 2],
+        };
+        [&self.requests, &self.limits].map(|list| list.get(name).map(String::as_str).filter(|amount| *amount != "0"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct NodeDefaults {
+    pub interruptible: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct RawOutput {
+    pub output_location_prefix: String,
+}
+
+/// The signals that an execution has been sent, kept as JSON in one annotation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signals {
+    version: u32,
+    pub values: Map<String, Value>,
+}
+
+impl Signals {
+    pub const ANNOTATION: &str = "berth.dev/signals";
+
+    pub fn read(annotation: Option<&str>) -> Result<Self, String> {
+        match annotation.map(serde_json::from_str::<Self>) {
+            None => Ok(Self { version: 1, values: Map::new() }),
+            Some(Ok(signals)) if signals.version == 1 => Ok(signals),
+            Some(Ok(Self { version, .. })) => Err(format!("{}: version {version} is not known", Self::ANNOTATION)),
+            Some(Err(cause)) => Err(format!("{}: {cause}", Self::ANNOTATION)),
+        }
+    }
+}
+
+/// A compiled launch plan, which lacks only its inputs.
+#[derive(Debug)]
+pub struct Launch {
+    pub definition: Definition,
+    pub(crate) registration: Registration,
+    pub(crate) plan: LaunchPlanSpec,
+    pub(crate) workflow: WorkflowTemplate,
+}
+
+impl Launch {
+    /// Those that a user may give.
+    fn open_inputs(&self) -> BTreeMap<&str, LiteralType> {
+        let is_fixed = |name: &str| self.plan.fixed_inputs.iter().any(|fixed| fixed.literals.contains_key(name));
+        let all = self.workflow.interface.iter().flat_map(crate::proto::TypedInterface::inputs);
+        let open = all.filter(|(name, _)| !is_fixed(name));
+        open.map(|(name, variable)| (name.as_str(), variable.r#type.clone().unwrap_or_default())).collect()
+    }
+
+    /// `typed` is from the command line and wins over `given`, which wins over the defaults.
+    pub fn inputs(&self, mut given: Map<String, Value>, typed: &[(String, String)]) -> Result<LiteralMap, String> {
+        let (open, mut inputs) = (self.open_inputs(), self.plan.fixed_inputs.clone().unwrap_or_default());
+        for (name, text) in typed {
+            given.insert(name.clone(), open.get(&**name).map_or(Value::Null, |r#type| literal::typed(text, r#type)));
+        }
+        if let Some(name) = given.keys().find(|name| !open.contains_key(name.as_str())) {
+            let known: Vec<_> = open.iter().map(|(name, r#type)| format!("{name} ({type})")).collect();
+            return Err(match () {
+                () if inputs.literals.contains_key(name) => format!("input {name} is fixed by the launch plan"),
+                () if known.is_empty() => format!("there is no input {name}; the workflow takes none"),
+                () => format!("there is no input {name}; the workflow takes {}", known.join(", ")),
+            });
+        }
+        for (name, r#type) in open {
+            let parameter = self.plan.default_inputs.as_ref().and_then(|defaults| defaults.parameters.get(name));
+            let value = match (given.get(name), parameter.and_then(|parameter| parameter.behavior.as_ref())) {
+                (Some(json), _) => {
+                    literal::from_json(json, &r#type).map_err(|cause| format!("input {name}: {cause}"))?
+                }
+                (None, Some(Behavior::Default(value))) => value.clone(),
+                (None, _) if r#type.is_optional() => Literal::none(),
+                (None, _) => return Err(format!("input {name} ({type}) is missing")),
+            };
+            inputs.literals.insert(name.to_owned(), value);
+        }
+        Ok(inputs)
+    }
+
+    /// The FlyteWorkflow, with no name: [`rename`] gives it one.
+    pub fn object(&self, inputs: &LiteralMap) -> Result<Value, serde_json::Error> {
+        let (plan, Registration { project, domain, .. }) = (self.plan.clone(), &self.registration);
+        let mut labels = plan.labels.unwrap_or_default().values;
+        let workflow = self.workflow.id.as_ref().map_or("", |id| &id.name);
+        let own = [("project", &**project), ("domain", domain), ("workflow-name", workflow)];
+        labels.extend(own.map(|(key, value)| (key.to_owned(), names::sanitize(value))));
+        let config = ExecutionConfig {
+            max_parallelism: plan.max_parallelism.try_into().unwrap_or(0),
+            interruptible: plan.interruptible,
+            overwrite_cache: plan.overwrite_cache,
+            environment_variables: plan.envs.into_iter().flat_map(|all| all.values).map(|v| (v.key, v.value)).collect(),
+            ..ExecutionConfig::default()
+        };
+        let older = plan.auth_role.unwrap_or_default().kubernetes_service_account;
+        let identity = plan.security_context.and_then(|context| context.run_as);
+        let identity = identity.unwrap_or(Identity { k8s_service_account: older, ..Identity::default() });
+        let rest = json!({
+            "metadata": {"labels": labels, "annotations": plan.annotations.unwrap_or_default().values},
+            "inputs": serde_json::to_value(inputs)?,
+            "executionId": {"project": project, "domain": domain},
+            "workflowMeta": {"eventVersion": 2},
+            "executionConfig": config,
+            "node-defaults": {"interruptible": self.workflow.metadata_defaults.unwrap_or_default().interruptible},
+            "securityContext": {"run_as": {"k8s_service_account": identity.k8s_service_account}},
+            "rawOutputDataConfig": {
+                "output_location_prefix": plan.raw_output_data_config.unwrap_or_default().output_location_prefix,
+            },
+        });
+        let parts = [serde_json::to_value(&self.definition)?, rest];
+        Ok(parts
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect())
+    }
+}
+
+/// Makes an object a new execution of this name. Its `metadata` and `executionId` must be objects or missing.
+pub fn rename(object: &mut Value, name: &str, now: Timestamp) {
+    let metadata = &mut object["metadata"];
+    metadata["name"] = name.into();
+    // With the finalizer from the start, an abort is recorded even while no controller runs.
+    metadata["finalizers"] = json!([FINALIZER]);
+    metadata["labels"][label::EXECUTION_ID] = name.into();
+    metadata["labels"][label::SHARD_KEY] = names::shard_key(name).to_string().into();
+    object["executionId"]["name"] = name.into();
+    object["acceptedAt"] = now.strftime("%FT%TZ").to_string().into();
+    object["status"] = json!({"phase": 0});
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signals_of_version_1_are_read() {
+        let signals = Signals::read(Some(include_str!("../fixtures/signals-v1.json"))).unwrap();
+        assert_eq!(json!(signals.values), json!({"go": true, "amount": 41}));
+        assert_eq!(
+            Signals::read(Some(r#"{"version":2,"values":{}}"#)).unwrap_err(),
+            "berth.dev/signals: version 2 is not known"
+        );
+    }
+}

@@ -1,0 +1,32 @@
+//! Flyte's formats: protobuf types, literals, the graphs and status of a FlyteWorkflow, and the compiler that turns
+//! flytekit's output into such graphs. No I/O.
+
+mod attribute;
+pub mod binding;
+pub mod compile;
+pub mod condition;
+pub mod execution;
+pub mod graph;
+pub mod literal;
+pub mod names;
+mod package;
+mod packed;
+pub mod proto;
+pub mod status;
+mod types;
+
+pub use package::Package;
+pub use packed::Packed;
+
+/// Go writes `null` for an empty map or list.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Default + serde::Deserialize<'de>,
+{
+    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

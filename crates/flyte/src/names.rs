@@ -1,0 +1,70 @@
+//! The names that Flyte gives to things, and the strings that it relies on.
+
+pub const START_NODE: &str = "start-node";
+pub const END_NODE: &str = "end-node";
+/// The entry of `subNodeStatus` under which a dynamic task's nodes run.
+pub const DYNAMIC_NODE: &str = "dynamic-node";
+pub const GPU: &str = "nvidia.com/gpu";
+
+pub const FINALIZER: &str = "flyte.org/finalizer";
+pub const OLD_FINALIZER: &str = "flyte-finalizer";
+pub const POD_FINALIZER: &str = "flyte.org/finalizer-k8s";
+
+pub mod label {
+    pub const TERMINATION_STATUS: &str = "termination-status";
+    pub const TERMINATED: &str = "terminated";
+    pub const COMPLETED_TIME: &str = "completed-time";
+    pub const HOUR_OF_DAY: &str = "hour-of-day";
+    pub const EXECUTION_ID: &str = "execution-id";
+    pub const SHARD_KEY: &str = "shard-key";
+}
+
+fn fnv(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+fn letter(alphabet: &[u8], index: u64) -> char {
+    alphabet[usize::try_from(index).unwrap_or(0) % alphabet.len()].into()
+}
+
+/// The parts joined by `-`, or a hash of that if it is longer than `max`.
+pub fn fit(max: usize, parts: &[&str]) -> String {
+    let joined = parts.iter().copied().skip_while(|part| part.is_empty()).collect::<Vec<_>>().join("-");
+    if joined.len() <= max {
+        return joined;
+    }
+    let bits = u64::from(fnv(&joined)) << 3;
+    let digits = (0..7).rev().map(|place| letter(b"abcdefghijklmnopqrstuvwxyz123456", bits >> (5 * place) & 31));
+    std::iter::once('f').chain(digits).collect()
+}
+
+/// As a DNS label, which is also a valid label value.
+pub fn sanitize(text: &str) -> String {
+    let letters = text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    letters.take(63).collect::<String>().trim_matches('-').to_owned()
+}
+
+pub fn shard_key(execution: &str) -> u32 {
+    fnv(execution) % 32
+}
+
+/// Two characters that spread raw data over a bucket's prefixes.
+pub fn raw_shard(name: &str) -> String {
+    let index = u64::from(fnv(name) % 1296);
+    [index / 36, index % 36].map(|digit| letter(b"abcdefghijklmnopqrstuvwxyz0123456789", digit)).iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_those_that_flyte_gives() {
+        assert_eq!(fit(20, &["", "", "n0"]), "n0");
+        assert_eq!(fit(50, &["abc", "n0", "0"]), "abc-n0-0");
+        assert_eq!(fit(20, &[&"x".repeat(24)]), "fuaa3aji");
+        assert_eq!(shard_key("name"), 6);
+        assert_eq!(sanitize("_My.flow_é"), "my-flow");
+        assert_eq!(sanitize(&"a".repeat(99)).len(), 63);
+    }
+}

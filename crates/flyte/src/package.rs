@@ -1,0 +1,142 @@
+//! The archive that `pyflyte package` writes.
+
+use std::{collections::BTreeMap, io::Read};
+
+use prost::Message;
+
+use crate::{
+    compile::{Library, Registration},
+    execution::Launch,
+    proto::{
+        TaskTemplate, WorkflowTemplate,
+        admin::{LaunchPlan, TaskSpec, WorkflowSpec},
+        task_template::Target,
+    },
+};
+
+/// Where `pyflyte-fast-execute` is told to unpack the code.
+const CODE_FOLDER: &str = "/root";
+
+#[derive(Debug, Default)]
+pub struct Package {
+    tasks: Vec<TaskTemplate>,
+    workflows: Vec<WorkflowTemplate>,
+    launch_plans: BTreeMap<String, LaunchPlan>,
+    /// The name and contents of the archive of source code, in a package made with `--fast`.
+    pub code: Option<(String, Vec<u8>)>,
+}
+
+impl Package {
+    /// Once unpacked.
+    pub const MAX_BYTES: u64 = 256 << 20;
+
+    pub fn read(archive: &[u8]) -> Result<Self, String> {
+        let damaged = |cause: std::io::Error| format!("it is not a whole archive from `pyflyte package`: {cause}");
+        // Reading to the end makes gzip check its sum.
+        let mut unpacked = Vec::new();
+        flate2::read::GzDecoder::new(archive).take(Self::MAX_BYTES + 1).read_to_end(&mut unpacked).map_err(damaged)?;
+        if unpacked.len() as u64 > Self::MAX_BYTES {
+            return Err(format!("it unpacks to more than the limit of {} MiB", Self::MAX_BYTES >> 20));
+        }
+        let mut package = Self::default();
+        for entry in tar::Archive::new(&*unpacked).entries().map_err(damaged)? {
+            let (mut entry, mut contents) = (entry.map_err(damaged)?, Vec::new());
+            let name = entry.path().map_err(damaged)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            entry.read_to_end(&mut contents).map_err(damaged)?;
+            package.add(&name, contents).map_err(|cause| format!("{name} is damaged: {cause}"))?;
+        }
+        if package.launch_plans.is_empty() {
+            return Err("it holds no workflow".to_owned());
+        }
+        Ok(package)
+    }
+
+    fn add(&mut self, name: &str, contents: Vec<u8>) -> Result<(), prost::DecodeError> {
+        match name.rsplit('_').next() {
+            Some("1.pb") => self.tasks.extend(TaskSpec::decode(&*contents)?.template),
+            Some("2.pb") => {
+                let spec = WorkflowSpec::decode(&*contents)?;
+                self.workflows.extend(spec.sub_workflows.into_iter().chain(spec.template));
+            }
+            Some("3.pb") => {
+                let plan = LaunchPlan::decode(&*contents)?;
+                self.launch_plans.insert(plan.id.clone().unwrap_or_default().name, plan);
+            }
+            _ if name.starts_with("fast") && name.ends_with(".tar.gz") => self.code = Some((name.to_owned(), contents)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells the tasks where [`Self::code`] is kept.
+    pub fn locate_code(&mut self, uri: &str) {
+        use prost_types::value::Kind;
+        fn within(value: &mut prost_types::Value, fill: &impl Fn(&mut String)) {
+            match &mut value.kind {
+                Some(Kind::StringValue(text)) => fill(text),
+                Some(Kind::ListValue(list)) => list.values.iter_mut().for_each(|each| within(each, fill)),
+                Some(Kind::StructValue(inner)) => inner.fields.values_mut().for_each(|each| within(each, fill)),
+                _ => {}
+            }
+        }
+        let fill = |text: &mut String| {
+            *text = text.replace("{{ .remote_package_path }}", uri).replace("{{ .dest_dir }}", CODE_FOLDER);
+        };
+        for target in self.tasks.iter_mut().filter_map(|task| task.target.as_mut()) {
+            match target {
+                Target::Container(container) => container.args.iter_mut().for_each(fill),
+                Target::K8sPod(pod) => {
+                    pod.pod_spec
+                        .iter_mut()
+                        .flat_map(|spec| spec.fields.values_mut())
+                        .for_each(|each| within(each, &fill));
+                }
+            }
+        }
+    }
+
+    /// Compiles a launch plan. Every workflow has one of its own name.
+    pub fn compile(self, name: &str, registration: Registration) -> Result<Launch, String> {
+        let names = || self.launch_plans.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let unknown = || format!("the package has no workflow or launch plan {name}; it has {}", names());
+        let plan = self.launch_plans.get(name).ok_or_else(unknown)?.spec.clone().unwrap_or_default();
+        let workflow = self.workflows.iter().rfind(|workflow| workflow.id == plan.workflow_id).cloned();
+        let workflow = workflow.ok_or_else(|| format!("the workflow of launch plan {name} is not in the package"))?;
+        let mut library = Library::new(registration.clone(), self.tasks, self.workflows);
+        for other in self.launch_plans.into_values() {
+            library.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
+        }
+        Ok(Launch { definition: library.compile(&workflow)?, registration, plan, workflow })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::{Compression, write::GzEncoder};
+
+    use super::*;
+
+    fn archive(name: &str, contents: &[u8]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        builder.append_data(&mut header, name, contents).unwrap();
+        builder.into_inner().unwrap().finish().unwrap()
+    }
+
+    #[test]
+    fn a_damaged_archive_is_refused() {
+        let whole = archive("0_w_3.pb", b"");
+        let cases = [
+            (b"text".to_vec(), "it is not a whole archive"),
+            (whole[..whole.len() - 4].to_vec(), "it is not a whole archive"),
+            (archive("0_t_1.pb", b"\xff\xff"), "0_t_1.pb is damaged"),
+            (archive("notes.txt", b""), "it holds no workflow"),
+        ];
+        for (bytes, want) in cases {
+            let error = Package::read(&bytes).unwrap_err();
+            assert!(error.starts_with(want), "{error}");
+        }
+        assert_eq!(Package::read(&whole).unwrap().launch_plans.len(), 1);
+    }
+}

@@ -1,0 +1,143 @@
+//! The part of Flyte's protobuf schema that Berth uses, and its JSON form.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use jiff::SignedDuration;
+use prost::{Message, Name};
+use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::Value;
+
+pub use self::core::*;
+
+#[allow(clippy::large_enum_variant, clippy::pedantic, reason = "generated")]
+mod core {
+    include!(concat!(env!("OUT_DIR"), "/flyteidl.core.rs"));
+}
+
+#[allow(clippy::pedantic, reason = "generated")]
+pub mod admin {
+    include!(concat!(env!("OUT_DIR"), "/flyteidl.admin.rs"));
+}
+
+/// The schema, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"));
+
+fn descriptor<T: Name>() -> Result<MessageDescriptor, String> {
+    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
+    POOL.get_message_by_name(&T::full_name()).ok_or_else(|| format!("the schema has no {}", T::NAME))
+}
+
+/// Gives messages protobuf's JSON mapping. It also reads what Go's own encoder makes of them.
+macro_rules! as_json {
+    ($($type:ty),*) => {$(
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let descriptor = descriptor::<Self>().map_err(ser::Error::custom)?;
+                let message = DynamicMessage::decode(descriptor, &*self.encode_to_vec());
+                message.map_err(ser::Error::custom)?.serialize(serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let descriptor = descriptor::<Self>().map_err(de::Error::custom)?;
+                let lenient = DeserializeOptions::new().deny_unknown_fields(false);
+                let message = DynamicMessage::deserialize_with_options(descriptor, deserializer, &lenient)?;
+                message.transcode_to().map_err(de::Error::custom)
+            }
+        }
+    )*};
+}
+
+as_json!(Alias, ApproveCondition, Binding, BooleanExpression, DynamicJobSpec, Error, ErrorDocument, ExtendedResources);
+as_json!(Identifier, K8sPod, Literal, LiteralMap, LiteralType, SecurityContext, SignalCondition, SleepCondition);
+as_json!(TaskTemplate, VariableMap, WorkflowTemplate, admin::LaunchPlan, admin::WorkflowClosure);
+
+/// A `Struct` has only floats. Whole ones become integers, which a pod's ports and ids must be.
+pub fn struct_to_json(fields: &prost_types::Struct) -> Value {
+    use prost_types::value::Kind;
+    fn convert(value: &prost_types::Value) -> Value {
+        match &value.kind {
+            None | Some(Kind::NullValue(_)) => Value::Null,
+            Some(Kind::NumberValue(number)) => number.to_string().parse::<i64>().map_or((*number).into(), Value::from),
+            Some(Kind::StringValue(text)) => text.as_str().into(),
+            Some(Kind::BoolValue(truth)) => (*truth).into(),
+            Some(Kind::StructValue(fields)) => struct_to_json(fields),
+            Some(Kind::ListValue(list)) => list.values.iter().map(convert).collect(),
+        }
+    }
+    fields.fields.iter().map(|(name, value)| (name.clone(), convert(value))).collect()
+}
+
+/// Clamped to protobuf's own range of 10,000 years.
+pub fn duration(duration: &prost_types::Duration) -> SignedDuration {
+    const LONGEST: i64 = 315_576_000_000;
+    SignedDuration::new(duration.seconds.clamp(-LONGEST, LONGEST), duration.nanos)
+}
+
+pub type Variables = BTreeMap<String, Variable>;
+static NO_VARIABLES: Variables = Variables::new();
+
+impl TypedInterface {
+    pub fn inputs(&self) -> &Variables {
+        self.inputs.as_ref().map_or(&NO_VARIABLES, |map| &map.variables)
+    }
+
+    pub fn outputs(&self) -> &Variables {
+        self.outputs.as_ref().map_or(&NO_VARIABLES, |map| &map.variables)
+    }
+}
+
+impl TaskTemplate {
+    pub fn name(&self) -> &str {
+        self.id.as_ref().map_or("", |id| &id.name)
+    }
+
+    pub fn inputs(&self) -> &Variables {
+        self.interface.as_ref().map_or(&NO_VARIABLES, TypedInterface::inputs)
+    }
+
+    pub fn outputs(&self) -> &Variables {
+        self.interface.as_ref().map_or(&NO_VARIABLES, TypedInterface::outputs)
+    }
+
+    pub fn retries(&self) -> u32 {
+        self.metadata.as_ref().and_then(|metadata| metadata.retries).map_or(0, |strategy| strategy.retries)
+    }
+}
+
+impl Resources {
+    /// As Kubernetes names them.
+    pub fn list(entries: &[resources::ResourceEntry]) -> BTreeMap<String, String> {
+        use resources::ResourceName;
+        let named = |entry: &resources::ResourceEntry| {
+            let name = match entry.name() {
+                ResourceName::Cpu => "cpu",
+                ResourceName::Gpu => crate::names::GPU,
+                ResourceName::Memory => "memory",
+                ResourceName::Storage => "storage",
+                ResourceName::EphemeralStorage => "ephemeral-storage",
+                ResourceName::Unknown => "unknown",
+            };
+            (name.to_owned(), entry.value.clone())
+        };
+        entries.iter().map(named).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn both_spellings_are_read_and_unknown_fields_are_skipped() {
+        let spec = json!({"containers": [{"ports": [{"containerPort": 8080}], "share": 0.5}]});
+        let go = json!({"pod_spec": spec, "primary_container_name": "main", "metadata": null, "newer": 1});
+        let pod: K8sPod = serde_json::from_value(go).unwrap();
+        assert_eq!(struct_to_json(pod.pod_spec.as_ref().unwrap()), spec);
+        assert_eq!(json!(pod)["primaryContainerName"], "main");
+    }
+}

@@ -1,0 +1,285 @@
+//! A FlyteWorkflow's status, in Flyte's layout and with its numbers. What Berth adds is under the key `berth`.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::{Packed, is_default, null_as_default};
+
+/// An enum that is stored as the position of its variant.
+macro_rules! numbered {
+    ($name:ident: $first:ident, $($rest:ident),*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(into = "u32", try_from = "u32")]
+        pub enum $name { #[default] $first, $($rest),* }
+
+        impl From<$name> for u32 {
+            fn from(value: $name) -> Self {
+                value as Self
+            }
+        }
+
+        impl TryFrom<u32> for $name {
+            type Error = String;
+
+            fn try_from(number: u32) -> Result<Self, String> {
+                let all = [Self::$first, $(Self::$rest),*];
+                all.get(number as usize).copied().ok_or_else(|| format!("{number} is not a phase"))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&format!("{self:?}"))
+            }
+        }
+    };
+}
+
+numbered!(Phase: Ready, Running, Succeeding, Success, Failing, Failed, Aborted, HandlingFailureNode);
+numbered!(NodePhase: NotYetStarted, Queued, Running, Failing, Succeeding, Succeeded, Failed, Skipped, RetryableFailure,
+    TimingOut, TimedOut, DynamicRunning, Recovered);
+numbered!(TaskPhase: Undefined, NotReady, WaitingForResources, Queued, Initializing, Running, Success,
+    RetryableFailure, PermanentFailure, WaitingForCache, Aborted);
+numbered!(BranchPhase: Unevaluated, Success, Error);
+// Sub-workflows, dynamic tasks, gates and maps share the first three numbers.
+numbered!(InnerPhase: Undefined, Executing, Failing, Finalizing, Finalized);
+
+impl Phase {
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Success | Self::Failed | Self::Aborted)
+    }
+}
+
+impl NodePhase {
+    pub fn has_outputs(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Recovered)
+    }
+
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Failed | Self::TimedOut)
+    }
+
+    pub fn is_terminal(self) -> bool {
+        self.has_outputs() || self.has_failed() || self == Self::Skipped
+    }
+}
+
+pub type Nodes = BTreeMap<String, NodeStatus>;
+
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    String => #[serde(skip_serializing_if = "is_default")],
+    u32 => #[serde(skip_serializing_if = "is_default")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: Phase,
+    pub started_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+    pub last_updated_at: Option<Timestamp>,
+    pub message: String,
+    /// Only for people and other programs. The controller works its paths out anew.
+    pub data_dir: String,
+    pub output_ref: String,
+    /// Passes in a row that a system error has ended.
+    pub failed_attempts: u32,
+    pub def_version: u32,
+    pub error: Option<Failure>,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub node_status: Nodes,
+    #[serde(skip_serializing_if = "is_default")]
+    pub berth: Notes,
+}
+
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Notes {
+    /// Of everything that is under a `berth` key.
+    pub version: u32,
+    /// The phase as a word, and the finished and all top-level nodes, for `kubectl get`.
+    pub state: String,
+    pub progress: String,
+    /// The workflow ends without its failure node, since it cannot be run any further.
+    pub abandoned: bool,
+    /// The outputs as the text of plain JSON, if they are small. A merge patch could not carry a null inside them.
+    pub outputs: String,
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub phase: NodePhase,
+    pub queued_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+    /// When the current attempt began, moved on by the time that it has waited for quota.
+    pub la_started_at: Option<Timestamp>,
+    pub message: String,
+    /// The attempts before the current one.
+    pub attempts: u32,
+    pub system_failures: u32,
+    pub cached: bool,
+    pub parent_node: String,
+    pub error: Option<Failure>,
+    pub sub_node_status: Nodes,
+    #[serde(rename = "TaskNodeStatus")]
+    pub task: Option<TaskStatus>,
+    pub branch_status: Option<BranchStatus>,
+    pub workflow_node_status: Option<InnerStatus>,
+    pub dynamic_node_status: Option<DynamicStatus>,
+    pub gate_node_status: Option<InnerStatus>,
+    pub array_node_status: Option<Box<ArrayStatus>>,
+    pub berth: NodeNotes,
+}
+
+impl NodeStatus {
+    /// The number in the names of the current pod and output folder.
+    pub fn run(&self) -> u32 {
+        self.attempts.saturating_add(self.berth.relaunches)
+    }
+}
+
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeNotes {
+    /// Pods that were given up through no fault of the task's, and spent no attempt.
+    pub relaunches: u32,
+    /// How much of the workflow's parallelism it takes up.
+    pub slots: u32,
+    /// Set while it waits for quota, which stops its clocks.
+    pub waiting_since: Option<Timestamp>,
+    /// What does not count against its active deadline.
+    pub excused_millis: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskStatus {
+    pub phase: TaskPhase,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BranchStatus {
+    pub phase: BranchPhase,
+    pub final_node_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InnerStatus {
+    pub phase: InnerPhase,
+    #[serde(serialize_with = "as_go_struct", skip_serializing_if = "Option::is_none")]
+    pub execution_error: Option<Failure>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DynamicStatus {
+    pub phase: InnerPhase,
+    pub error: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ArrayStatus {
+    pub phase: InnerPhase,
+    /// The first item's failure.
+    #[serde(serialize_with = "as_go_struct", skip_serializing_if = "Option::is_none")]
+    pub execution_error: Option<Failure>,
+    pub subphase: Packed,
+    pub subtphase: Packed,
+    pub subattempts: Packed,
+    pub subsysfailures: Packed,
+    pub berth: ArrayNotes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ArrayNotes {
+    pub relaunches: Packed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub code: String,
+    pub message: String,
+    pub kind: Blame,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Blame {
+    #[default]
+    User = 1,
+    System = 2,
+}
+
+impl<'de> Deserialize<'de> for Blame {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer)
+            .map(|kind| if kind == "SYSTEM" || kind == 2 { Self::System } else { Self::User })
+    }
+}
+
+#[expect(clippy::ref_option, reason = "serde passes the field")]
+fn as_go_struct<S: Serializer>(failure: &Option<Failure>, serializer: S) -> Result<S::Ok, S::Error> {
+    let fields = |it: &Failure| json!({"code": it.code, "message": it.message, "kind": it.kind as u32});
+    failure.as_ref().map(fields).serialize(serializer)
+}
+
+impl Failure {
+    pub fn user(code: &str, message: impl AsRef<str>) -> Self {
+        Self { code: shorten(code, 128), message: shorten(message.as_ref(), 2048), kind: Blame::User }
+    }
+
+    pub fn system(code: &str, message: impl AsRef<str>) -> Self {
+        Self { kind: Blame::System, ..Self::user(code, message) }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+/// Cuts out the middle, since a traceback has its cause at the end.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let (head, tail) = (limit / 4, (limit - limit / 4).saturating_sub(5));
+    format!("{} ... {}", &text[..text.floor_char_boundary(head)], &text[text.ceil_char_boundary(text.len() - tail)..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_of_version_1_is_read_and_written_unchanged() {
+        let stored: Value = serde_json::from_str(include_str!("../fixtures/status-v1.json")).unwrap();
+        let status: Status = serde_json::from_value(stored.clone()).unwrap();
+        let array = status.node_status["n1"].array_node_status.as_ref().unwrap();
+        assert_eq!((status.phase, status.node_status["n0"].run()), (Phase::Running, 3));
+        assert_eq!([0, 1].map(|item| array.subphase.get(item)), [NodePhase::Queued, NodePhase::Failed].map(u32::from));
+        assert_eq!(array.berth.relaunches.get(0), 1);
+        assert_eq!(json!(status), stored);
+    }
+
+    #[test]
+    fn a_long_text_keeps_both_ends() {
+        assert_eq!(shorten("short", 20), "short");
+        assert_eq!(shorten(&format!("start{}the cause", "é".repeat(99)), 20), "start ... the cause");
+    }
+}
