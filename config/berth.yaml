@@ -138,3 +138,61 @@ elasticBatch:
   gitSyncImage: kubedl/git-sync:v1
   # Where the ports of jobs on the host network are drawn from.
   hostNetworkPorts: {first: 20000, last: 29999}
+
+workflow:
+  storage:
+    # file:///FOLDER, s3://BUCKET/PREFIX, gs://... or abfs://... Without it the controller stays idle.
+    url: ""
+    # For file://, the volume source that holds the folder, such as {persistentVolumeClaim: {claimName: berth}}.
+    volume: {}
+    # For a bucket: endpoint, region, allow_http and so on. The cloud's usual environment variables apply too.
+    options: {}
+  pods:
+    # The types of task that are run, each as a pod. A workflow with any other fails at once.
+    taskTypes: [container, python-task, sidecar]
+    # For a primary container that has neither a request nor a limit.
+    defaultResources: {cpu: "1", memory: 1Gi}
+    defaultEnv: {}
+    # The PodTemplate of tasks that name none, in the namespaces that have one of this name.
+    defaultPodTemplateName: ""
+    # Added to the pods of interruptible tasks.
+    interruptible: {nodeSelector: {}, tolerations: []}
+    # The node labels, and taints, of a task's accelerator.
+    acceleratorLabel: k8s.amazonaws.com/accelerator
+    partitionSizeLabel: k8s.amazonaws.com/gpu-partition-size
+    # Fail an attempt whose pod is pending for this long.
+    # pendingTimeout: 1h
+    # Keep a deleted pod until its end is on record.
+    injectFinalizer: false
+    # Delete a pod, and so its log, once it has ended.
+    deleteFinished: false
+  # For a task that sets no retries.
+  defaultMaxAttempts: 1
+  # Retries after failures that are not the task's own, such as a deleted pod.
+  maxNodeRetriesSystemFailures: 3
+  # After this many system failures a task is no longer interruptible. -1 means on its last attempt.
+  interruptibleFailureThreshold: -1
+  # What limits a map that sets no concurrency: unlimited, workflow, or hybrid (workflow, unless the concurrency is 0).
+  arrayParallelism: unlimited
+  # Of one node's inputs or outputs, a dynamic task's graph or an offloaded value. At most 64Mi.
+  maxOutputSize: 10Mi
+  # A workflow fails after this many errors in a row from the store or the API server.
+  maxWorkflowRetries: 30
+  # Rounds of progress that one workflow gets before the next has its turn.
+  maxStreakLength: 8
+  workers: 20
+  queue:
+    # simple acts on each change of a pod at once. batch gathers them, with the two settings below.
+    type: simple
+    # batchingInterval: 1s
+    # batchSize: 100
+    rateLimiter:
+      # The wait after a failed pass: expfailure (for each workflow), bucket (for all together), or maxof both.
+      type: maxof
+      # baseDelay: 1s
+      # maxDelay: 60s
+      # rate: 1000
+      # capacity: 10000
+  gcInterval: 30m
+  # Completed workflows are deleted after this many hours. 0 keeps them.
+  maxTtlHours: 23

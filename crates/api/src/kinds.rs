@@ -68,6 +68,7 @@ pub const WORKLOAD: Kind = Kind::new(KUEUE, "Workload", "workloads");
 pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
 pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
+pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");
 
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
@@ -79,6 +80,7 @@ pub const MUTATING_WEBHOOKS: Kind =
 pub const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 pub const NODE: Kind = Kind::new("v1", "Node", "nodes");
 pub const POD: Kind = Kind::new("v1", "Pod", "pods");
+pub const POD_TEMPLATE: Kind = Kind::new("v1", "PodTemplate", "podtemplates");
 pub const PRIORITY_CLASS: Kind = Kind::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
 pub const RUNTIME_CLASS: Kind = Kind::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
 pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");

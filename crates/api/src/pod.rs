@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -31,6 +32,9 @@ pub mod names {
     pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
     /// On a group's Workload.
     pub const IS_GROUP_WORKLOAD: &str = "kueue.x-k8s.io/is-group-workload";
+
+    /// A label of the pods that a FlyteWorkflow makes: its name.
+    pub const WORKFLOW: &str = "berth.dev/workflow";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -252,33 +256,46 @@ pub struct ContainerStatus {
     pub name: String,
     pub restart_count: u32,
     ready: bool,
-    state: ContainerState,
+    pub state: ContainerState,
     last_state: ContainerState,
 }
 
 impl ContainerStatus {
     /// Nothing unless it has ended and not been restarted.
     pub fn exit_code(&self) -> Option<i32> {
-        self.state.terminated.map(|end| end.exit_code)
+        self.state.terminated.as_ref().map(|end| end.exit_code)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-struct ContainerState {
-    terminated: Option<Termination>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Termination {
-    exit_code: i32,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct ContainerState {
+    pub waiting: Option<Waiting>,
+    pub terminated: Option<Termination>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    pub exit_code: i32,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodCondition {
     pub r#type: String,
     pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<Time>,
 }
 
 impl Pod {
@@ -303,7 +320,7 @@ impl Pod {
 
     /// Whether it is not `Ready` only because some of its containers have finished their work.
     pub fn is_winding_down(&self) -> bool {
-        let has_finished = |status: &ContainerStatus| status.state.terminated.is_some_and(|end| end.exit_code == 0);
+        let has_finished = |status: &ContainerStatus| status.exit_code() == Some(0);
         let containers = &self.status.container_statuses;
         containers.iter().any(has_finished) && containers.iter().all(|status| status.ready || has_finished(status))
     }
@@ -311,7 +328,8 @@ impl Pod {
     /// How each container that is not ready last ended. Sidecars are left out, since the kubelet kills them at the end.
     pub fn exit_codes(&self) -> Vec<i32> {
         let code = |status: &ContainerStatus| {
-            status.state.terminated.or(status.last_state.terminated).filter(|_| !status.ready).map(|end| end.exit_code)
+            let end = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref());
+            end.filter(|_| !status.ready).map(|end| end.exit_code)
         };
         let is_sidecar = |i: usize| {
             self.spec.read::<PodSpec>().is_ok_and(|spec| spec.init_containers.get(i).is_some_and(Container::is_sidecar))

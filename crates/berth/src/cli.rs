@@ -32,6 +32,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Runs the manager.
     Run(Box<RunOptions>),
+    /// Runs Flyte workflows and looks after them.
+    Workflow(Box<crate::workflow::Options>),
     /// Prints the CRDs.
     Crds {
         /// Where the manager runs, for the conversion webhook.
@@ -51,7 +53,7 @@ pub(crate) enum LogFormat {
 #[derive(Args)]
 pub(crate) struct ClusterOptions {
     /// Otherwise the one that kubectl would use, or in a pod, its ServiceAccount.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 }
 
@@ -96,7 +98,11 @@ impl Cli {
 
 impl ClusterOptions {
     pub(crate) async fn connect(&self) -> anyhow::Result<Api> {
-        let config = match &self.kubeconfig {
+        Api::new(self.config().await?).context("cannot set up a client for the cluster")
+    }
+
+    pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
+        Ok(match &self.kubeconfig {
             Some(path) => {
                 let load = async {
                     kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
@@ -108,8 +114,7 @@ impl ClusterOptions {
                 .await
                 .ok()
                 .context("no cluster: there is no usable kubeconfig, and this is not a pod")?,
-        };
-        Api::new(config).context("cannot set up a client for the cluster")
+        })
     }
 
     /// The pod's own namespace, if the manager runs in one on its ServiceAccount.
@@ -127,7 +132,7 @@ fn bind_address(text: &str) -> Result<SocketAddr, String> {
     resolved.ok_or_else(|| "it must be HOST:PORT or :PORT".to_owned())
 }
 
-fn namespace(text: &str) -> Result<String, String> {
+pub(crate) fn namespace(text: &str) -> Result<String, String> {
     berth_api::syntax::dns_label(text).map(|()| text.to_owned())
 }
 

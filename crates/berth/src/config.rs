@@ -19,8 +19,8 @@ pub(crate) struct Config {
     pub(crate) node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
     pub(crate) elastic_batch: berth_elastic_batch::Config,
+    pub(crate) workflow: berth_workflow::Config,
     // The sections of controllers that this release does not have.
-    workflow: Map<String, Value>,
     cluster_resources: Map<String, Value>,
 }
 
@@ -92,12 +92,13 @@ impl Config {
         self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
         self.elastic_batch.check("elasticBatch", &mut findings);
+        self.workflow.check("workflow", &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
-        let absent = [("workflow", &self.workflow), ("clusterResources", &self.cluster_resources)];
+        let absent = [("clusterResources", &self.cluster_resources)];
         for (section, _) in absent.into_iter().filter(|(_, keys)| !keys.is_empty()) {
             findings.warn(section, "has no effect: this release does not have that controller");
         }
@@ -229,10 +230,14 @@ mod tests {
 
     #[test]
     fn a_setting_without_effect_draws_a_warning() {
-        let (_, warnings) =
-            parse("workflow: {workers: 1}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}")
-                .unwrap();
+        let (_, warnings) = parse(
+            "workflow: {queue: {batchSize: 1}}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}",
+        )
+        .unwrap();
         let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(": has no effect").next()).collect();
-        assert_eq!(fields, ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "workflow"]);
+        assert_eq!(
+            fields,
+            ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "workflow.queue.batchSize"]
+        );
     }
 }

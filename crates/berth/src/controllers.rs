@@ -17,6 +17,7 @@ struct Entry {
 }
 
 const QUEUE: &str = "queue";
+const WORKFLOW: &str = "workflow";
 
 /// In the order in which they start: `queue` watches whole kinds, which serves those that need only some of their
 /// objects, and the readers of the health table ask whether `node-health` keeps it.
@@ -55,11 +56,19 @@ const CONTROLLERS: &[Entry] = &[
             berth_elastic_batch::start(context, config.elastic_batch.clone(), health, composer, chosen.has(QUEUE))
         },
     },
+    Entry {
+        name: WORKFLOW,
+        crds: berth_workflow::crds,
+        start: |context, config, health, _| {
+            berth_workflow::start(context, config.workflow.clone(), health, || Composer::watch(context, &[]));
+            Vec::new()
+        },
+    },
 ];
 
 /// Every name is accepted, so that one list serves every release, whether or not it is in [`CONTROLLERS`].
 const NAMES: [&str; 7] =
-    [QUEUE, "appwrapper", "node-health", "slack-queue", "elastic-batch", "workflow", "cluster-resources"];
+    [QUEUE, "appwrapper", "node-health", "slack-queue", "elastic-batch", WORKFLOW, "cluster-resources"];
 
 /// The value of `--controllers`.
 #[derive(Clone, Debug, Default)]
@@ -113,6 +122,11 @@ impl Selection {
 
     pub(crate) fn crds(&self) -> Vec<Value> {
         self.chosen().flat_map(|entry| (entry.crds)()).collect()
+    }
+
+    /// A controller has webhooks if it has kinds of its own, except that a FlyteWorkflow is checked as it runs.
+    pub(crate) fn has_webhooks(&self) -> bool {
+        self.chosen().any(|entry| entry.name != WORKFLOW && !(entry.crds)().is_empty())
     }
 
     /// Whether the queue kinds are ours to convert and migrate. Without `queue` they may be Kueue's.

@@ -8,6 +8,7 @@ mod http;
 mod install;
 mod manager;
 mod webhooks;
+mod workflow;
 
 use std::{
     io::{IsTerminal, Write},
@@ -38,6 +39,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Command::Run(options) => block_on(manager::run(*options)),
         Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),
+        Command::Workflow(options) => block_on(workflow::run(*options)),
         Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),

@@ -76,10 +76,9 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
         Some(url) => Endpoint::Url(url.clone()),
         None => Endpoint::Services { namespace: context.namespace.to_string() },
     };
-    // A controller has webhooks if it has kinds of its own.
     let crds = crds::of(&options.controllers, &endpoint);
     let address = options.webhook_bind_address.unwrap_or_else(|| endpoint.bind_address());
-    let listener = (!crds.is_empty()).then(|| http::listen(address, "webhooks")).transpose()?;
+    let listener = options.controllers.has_webhooks().then(|| http::listen(address, "webhooks")).transpose()?;
     if options.install {
         install::prepare(context, crds).await?;
     }

@@ -7,7 +7,10 @@ use berth_api::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
         names::{annotation, label},
     },
-    pod::{LimitRange, Pod, PriorityClass, RuntimeClass, names::ADMISSION_GATE},
+    pod::{
+        LimitRange, Pod, PriorityClass, RuntimeClass,
+        names::{ADMISSION_GATE, WORKFLOW},
+    },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -40,7 +43,7 @@ pub enum Index {
 
 /// The labels by which a controller finds the pods of its jobs. Such pods are cached with their node, their
 /// resources and their containers' states.
-const TRACKING_LABELS: [&str; 1] = [appwrapper::names::label::APP_WRAPPER];
+const TRACKING_LABELS: [&str; 2] = [appwrapper::names::label::APP_WRAPPER, WORKFLOW];
 
 fn trackers(pod: &Meta) -> impl Iterator<Item = Index> {
     TRACKING_LABELS

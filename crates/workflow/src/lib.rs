@@ -1,0 +1,95 @@
+//! The workflow controller: runs FlyteWorkflows as pods, under quota if they name a queue.
+//!
+//! A pass is a streak of rounds. Each round observes, plans and applies; what the plan could not know, such as a
+//! task's outputs, is read between rounds. The status runs ahead in memory and is written a little later, which is
+//! safe because all of it can be worked out again from the pods and the store, and nothing is deleted before then.
+
+mod apply;
+mod collector;
+mod config;
+mod metrics;
+mod object;
+mod observe;
+mod pass;
+mod persist;
+mod plan;
+mod pod;
+mod reservations;
+mod storage;
+
+use std::{collections::HashMap, sync::Arc};
+
+use berth_api::{
+    Key, Meta, kinds,
+    kueue::{LocalQueue, Workload},
+    pod::Pod,
+};
+use berth_jobs::Composer;
+use berth_runtime::{Context, Controller, Health, Index, Source, Store};
+use parking_lot::Mutex;
+
+pub use self::{
+    config::Config,
+    object::{FlyteWorkflow, NODE_ANNOTATION, PRIMARY_CONTAINER, crds},
+    storage::{Path, Storage, StorageError},
+};
+use self::{metrics::Metrics, pass::Memo, reservations::Reservations};
+
+/// Leaves completed workflows out of the cache.
+const UNFINISHED: &str = "termination-status%21%3Dterminated";
+
+struct Workflows {
+    context: Context,
+    config: Config,
+    storage: Storage,
+    health: Health,
+    objects: Store<FlyteWorkflow>,
+    pods: Store<Pod>,
+    workloads: Store<Workload>,
+    local_queues: Store<LocalQueue>,
+    composer: Composer,
+    /// A pass takes its workflow's out, and puts it back.
+    memos: Mutex<HashMap<Key, Memo>>,
+    reservations: Reservations,
+    metrics: Metrics,
+}
+
+/// Starts the controller and its garbage collector, unless no store is configured.
+pub fn start(context: &Context, config: Config, health: &Health, composer: impl FnOnce() -> Composer) {
+    let storage = match config.storage.open() {
+        Ok(Some(storage)) => storage,
+        Ok(None) => return tracing::warn!("workflow.storage.url is not set, so the workflow controller stays idle"),
+        Err(cause) => return context.tasks.fail(format!("workflow.storage: {cause}")),
+    };
+    let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));
+    let (pods, workloads) = (context.watch(kinds::POD), context.watch(Source::optional(kinds::WORKLOAD)));
+    let controller = Controller::new(context, "workflow", config.pace())
+        .of(&objects)
+        .related(&pods, |pod: &Pod| owner(&pod.metadata))
+        .related(&workloads, |workload: &Workload| owner(&workload.metadata));
+    let on_nodes = pods.clone();
+    health.wake(context, controller.queue(), move |node| {
+        on_nodes.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| owner(&pod.metadata))
+    });
+    let workflows = Arc::new(Workflows {
+        local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
+        composer: composer(),
+        memos: Mutex::default(),
+        reservations: Reservations::new(controller.queue()),
+        metrics: Metrics::new(&context.metrics, objects.clone()),
+        context: context.clone(),
+        health: health.clone(),
+        config,
+        storage,
+        objects,
+        pods,
+        workloads,
+    });
+    collector::start(&workflows);
+    controller.run(workflows, |workflows, key| async move { workflows.pass(key).await });
+}
+
+fn owner(child: &Meta) -> Option<Key> {
+    let owner = child.controller().filter(|owner| kinds::FLYTE_WORKFLOW.is(&owner.api_version, &owner.kind))?;
+    Some(Key::new(&child.namespace, &owner.name))
+}

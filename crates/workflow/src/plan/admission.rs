@@ -1,0 +1,122 @@
+//! Quota for a task: one Workload for each attempt, which its relaunches share so that they keep its place in line.
+
+use berth_api::{
+    Labels, Meta, kinds,
+    kueue::{
+        Workload,
+        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, label},
+    },
+    pod::names::WORKFLOW,
+};
+use berth_flyte::status::{NodeStatus, TaskPhase};
+use serde_json::{Value, json};
+
+use super::{
+    Creation, Flow, Progress, Round,
+    place::digest,
+    task::{Task, wait},
+};
+use crate::NODE_ANNOTATION;
+
+/// On a Workload: a digest of what it was asked for, so that a task edited since cannot start a larger pod under it.
+const SHAPE: &str = "berth.dev/pod-shape";
+
+fn shape(pod: &Value) -> String {
+    let spec = &pod["spec"];
+    let containers = ["containers", "initContainers"].map(|list| {
+        let all = spec[list].as_array().into_iter().flatten();
+        all.map(|container| [&container["resources"], &container["restartPolicy"]]).collect::<Vec<_>>()
+    });
+    let fields =
+        ["resources", "overhead", "runtimeClassName", "resourceClaims", "nodeSelector", "affinity", "tolerations"];
+    digest(&[json!([containers, fields.map(|field| &spec[field])]).to_string().as_bytes()])[..16].to_owned()
+}
+
+/// Takes Kueue's labels off the pod, which would otherwise be queued a second time.
+fn take_queue_labels(pod: &mut Value) -> Labels {
+    let mut taken = Labels::new();
+    if let Some(labels) = pod["metadata"]["labels"].as_object_mut() {
+        for key in [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS] {
+            taken.extend(labels.remove(key).and_then(|value| Some((key.to_owned(), value.as_str()?.to_owned()))));
+        }
+    }
+    taken
+}
+
+fn may_run(workload: &Workload) -> bool {
+    workload.is_admitted() && workload.eviction().is_none() && workload.spec.active
+}
+
+impl Round<'_> {
+    /// Gets a task that has no pod its quota, if it needs any, and then its pod.
+    pub(super) fn admit(&mut self, task: &Task, pod_name: String, status: &mut NodeStatus) -> Flow {
+        let (meta, children) = (self.seen.meta, self.seen.children);
+        let identity = [meta.uid.as_bytes(), task.place.folder.as_str().as_bytes(), &status.attempts.to_be_bytes()];
+        let stem = task.place.pod_name(&meta.name, status.attempts);
+        let name = format!("flyteworkflow-{stem}-{}", &digest(&identity)[..10]);
+        let waiting = |status: &mut _, queue: &str| {
+            Ok(wait(status, TaskPhase::WaitingForResources, &format!("Waiting for quota in queue {queue}")))
+        };
+
+        let workload = children.workloads.get(&name);
+        if let Some(workload) = workload {
+            let is_spent = workload.is_finished() || workload.metadata.is_deleting();
+            let in_use = &mut self.plan.in_use;
+            (if is_spent { &mut in_use.outdated } else { &mut in_use.workloads }).insert(name.clone());
+            // An earlier pod of this attempt uses the quota until it has stopped.
+            if is_spent || !may_run(workload) || !children.charged_to(workload).have_stopped() {
+                return waiting(status, &workload.spec.queue_name);
+            }
+        }
+        for name in [&pod_name, &name] {
+            if let Some(progress) = self.obstacle(name, status)? {
+                return Ok(progress);
+            }
+        }
+
+        let mut pod = self.pod_body(task, &pod_name, status)?;
+        let mut labels = take_queue_labels(&mut pod);
+        if children.has_default_queue {
+            labels.entry(label::QUEUE_NAME.into()).or_insert(DEFAULT_LOCAL_QUEUE.into());
+        }
+        let (queue, shape) = (labels.get(label::QUEUE_NAME).cloned(), shape(&pod));
+        match (workload, queue) {
+            (None, None) => self.launch(task, pod_name, pod, None, status),
+            (Some(workload), _) if workload.metadata.annotation(SHAPE) == Some(&shape) => {
+                self.launch(task, pod_name, pod, Some(name), status)
+            }
+            (Some(_), _) => {
+                self.plan.in_use.workloads.remove(&name);
+                self.plan.in_use.outdated.insert(name);
+                Ok(Progress::Waiting)
+            }
+            (None, Some(queue)) => {
+                labels.extend([(label::JOB_UID.into(), meta.uid.clone()), (WORKFLOW.into(), meta.name.clone())]);
+                let annotations = [(NODE_ANNOTATION.into(), task.place.path.clone()), (SHAPE.into(), shape)].into();
+                let metadata = Meta {
+                    name,
+                    namespace: meta.namespace.clone(),
+                    labels,
+                    annotations,
+                    finalizers: vec![RESOURCE_IN_USE.into()],
+                    owner_references: vec![meta.as_controller(&kinds::FLYTE_WORKFLOW)],
+                    ..Meta::default()
+                };
+                let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+                self.plan.creations.push(Creation::Workload { metadata, template });
+                waiting(status, &queue)
+            }
+        }
+    }
+
+    /// Why a pod that runs under this Workload must stop, if it must.
+    pub(super) fn eviction(&self, name: &str) -> Option<String> {
+        match self.seen.children.workloads.get(name).filter(|workload| !workload.metadata.is_deleting()) {
+            None => Some("Its Workload was deleted".to_owned()),
+            Some(workload) => match workload.eviction() {
+                Some(eviction) => Some(format!("Evicted: {}", eviction.reason)),
+                None => (!workload.is_admitted() || workload.is_finished()).then(|| "It lost its quota".to_owned()),
+            },
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One graph: the workflow's own, a sub-workflow's or a dynamic task's.
+
+use std::sync::Arc;
+
+use berth_flyte::{
+    binding::{self, Producers},
+    graph::{Definition, Graph, Node, Work},
+    names::{DYNAMIC_NODE, START_NODE},
+    proto::{Binding, Literal, LiteralMap},
+    status::{Failure, NodePhase, NodeStatus, Nodes},
+};
+
+use super::{
+    Flow, Progress, Round, Stop,
+    node::abort,
+    place::{Parent, Place},
+};
+use crate::storage::Path;
+
+/// The input by which a failure node learns the cause.
+const ERROR_INPUT: &str = "err";
+
+pub(super) struct Scope<'a> {
+    pub(super) definition: &'a Definition,
+    pub(super) graph: &'a Graph,
+    pub(super) parent: Parent,
+    pub(super) inputs: Path,
+    pub(super) outputs: Path,
+}
+
+impl Scope<'_> {
+    /// Nothing if the node has not succeeded.
+    fn outputs_of(&self, id: &str, nodes: &Nodes) -> Option<Path> {
+        if id == START_NODE {
+            return Some(self.inputs.clone());
+        }
+        nodes.get(id).filter(|status| status.phase.has_outputs()).map(|status| self.parent.child(id).outputs(status))
+    }
+}
+
+/// The path of the innermost node that failed in this way.
+pub(super) fn culprit(nodes: &Nodes, failure: &Failure) -> Option<String> {
+    if let Some(dynamic) = nodes.get(DYNAMIC_NODE) {
+        return culprit(&dynamic.sub_node_status, failure);
+    }
+    let (id, status) = nodes.iter().rfind(|(_, status)| status.error.as_ref() == Some(failure))?;
+    Some(culprit(&status.sub_node_status, failure).map_or_else(|| id.clone(), |inner| format!("{id}/{inner}")))
+}
+
+impl Round<'_> {
+    /// `error` is the graph's own record of its failure, kept while it cleans up.
+    pub(super) fn graph(&mut self, scope: &Scope, nodes: &mut Nodes, error: &mut Option<Failure>) -> Flow {
+        if error.is_none() {
+            let planned = self.plan.creations.len();
+            match self.advance(scope, nodes) {
+                Err(Stop::Retry(failure) | Stop::Fail(failure)) => *error = Some(failure),
+                flow => return flow,
+            }
+            self.plan.creations.truncate(planned);
+            abort(nodes, self.seen.now);
+        }
+        let (failure, children) = (error.clone().unwrap_or_default(), self.seen.children);
+        let Some(handler) = &scope.graph.on_failure else { return Err(Stop::Fail(failure)) };
+        let has_begun = nodes.contains_key(&handler.id) || children.has_begun(&scope.parent.path_of(&handler.id));
+        if !has_begun && children.is_busy(&scope.parent.path) {
+            return Ok(Progress::Running);
+        }
+        match self.member(scope, handler, &scope.parent, nodes, Some(&failure)) {
+            Progress::Ended => Err(Stop::Fail(match nodes.get(&handler.id).and_then(|status| status.error.as_ref()) {
+                Some(own) => {
+                    let message = format!("the failure node failed: {}\nIt ran after {failure}", own.message);
+                    Failure { kind: own.kind, ..Failure::user(&own.code, message) }
+                }
+                None => failure,
+            })),
+            progress => Ok(progress),
+        }
+    }
+
+    fn advance(&mut self, scope: &Scope, nodes: &mut Nodes) -> Flow {
+        let (mut progress, mut failures) = (Progress::Ended, Vec::new());
+        for node in scope.graph.order.iter().filter_map(|id| scope.graph.nodes.get(id)) {
+            progress = progress.max(self.member(scope, node, &scope.parent, nodes, None));
+            if let Some(status) = nodes.get(&node.id).filter(|status| status.phase.has_failed()) {
+                failures.push((status.stopped_at, status.error.clone().unwrap_or_default()));
+                if !scope.graph.runs_to_completion() {
+                    progress = Progress::Ended;
+                    break;
+                }
+            }
+        }
+        if progress != Progress::Ended {
+            return Ok(progress);
+        }
+        if let Some((_, first)) = failures.into_iter().min_by_key(|(time, _)| *time) {
+            return Err(Stop::Fail(first));
+        }
+        let outputs = self.resolve(scope, &scope.graph.output_bindings, nodes)?;
+        self.put(scope.outputs.clone(), &outputs)?;
+        Ok(Progress::Ended)
+    }
+
+    /// Starts a node if it is ready, and advances it. `cause` is given to a failure node.
+    pub(super) fn member(
+        &mut self,
+        scope: &Scope,
+        node: &Node,
+        parent: &Parent,
+        nodes: &mut Nodes,
+        cause: Option<&Failure>,
+    ) -> Progress {
+        let phase_of = |id: &String| nodes.get(id).map(|status| status.phase).unwrap_or_default();
+        let needed = || node.needs.iter().map(phase_of).filter(|_| cause.is_none());
+        match phase_of(&node.id) {
+            phase if phase.is_terminal() => return Progress::Ended,
+            NodePhase::NotYetStarted if needed().any(|phase| phase.is_terminal() && !phase.has_outputs()) => {
+                nodes.insert(node.id.clone(), NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() });
+                return Progress::Ended;
+            }
+            NodePhase::NotYetStarted if !needed().all(NodePhase::has_outputs) => return Progress::Waiting,
+            _ => {}
+        }
+
+        let (place, mut status) = (parent.child(&node.id), nodes.remove(&node.id).unwrap_or_default());
+        let progress = match status.phase {
+            NodePhase::NotYetStarted => match self.start(scope, node, &place, &mut status, nodes, cause) {
+                Ok(Progress::Running) => self.node(scope, node, &place, &mut status, nodes),
+                flow => self.conclude(node, None, flow, &mut status),
+            },
+            _ => self.node(scope, node, &place, &mut status, nodes),
+        };
+        if status.phase != NodePhase::NotYetStarted {
+            nodes.insert(node.id.clone(), status);
+        }
+        progress
+    }
+
+    /// The parallelism limits starts alone, so work that is running is always looked at.
+    fn start(
+        &mut self,
+        scope: &Scope,
+        node: &Node,
+        place: &Place,
+        status: &mut NodeStatus,
+        nodes: &Nodes,
+        cause: Option<&Failure>,
+    ) -> Flow {
+        let work = scope.definition.work(node);
+        let takes_slot = match work {
+            Ok(Work::Task(..)) => !place.is_mapped,
+            Ok(Work::Array(array)) => !place.is_mapped && !self.shares_parallelism(array, place),
+            _ => false,
+        };
+        if self.is_full() {
+            return Ok(Progress::Unknown);
+        }
+        if takes_slot && !self.has_free_slot() && !self.seen.children.has_begun(&place.path) {
+            return Ok(Progress::Waiting);
+        }
+        // The slot is kept for this round even if the inputs are not read yet, or all would be read at once.
+        self.slots = self.slots.saturating_add(takes_slot.into());
+        let mut inputs = self.resolve(scope, &node.input_bindings, nodes)?;
+        let is_declared = matches!(work, Ok(Work::Task(_, task)) if task.inputs().contains_key(ERROR_INPUT));
+        if let Some(cause) = cause.filter(|_| is_declared || inputs.literals.contains_key(ERROR_INPUT)) {
+            let error = Literal::error(culprit(nodes, cause).unwrap_or_default(), cause.message.clone());
+            inputs.literals.insert(ERROR_INPUT.into(), error);
+        }
+        // A task reads its file even if it is empty.
+        if !inputs.literals.is_empty() || !matches!(work, Ok(Work::Sleep(_) | Work::Signal(_))) {
+            self.put(place.inputs.clone(), &inputs)?;
+        }
+        self.begin(status);
+        status.berth.slots = takes_slot.into();
+        Ok(Progress::Running)
+    }
+
+    pub(super) fn resolve(&mut self, scope: &Scope, bindings: &[Binding], nodes: &Nodes) -> Result<LiteralMap, Stop> {
+        let promises = bindings.iter().flat_map(Binding::promises);
+        let paths: Vec<_> = promises.filter_map(|promise| scope.outputs_of(&promise.node_id, nodes)).collect();
+        self.prefetch(&paths)?;
+        let limit = self.seen.config.max_output_bytes();
+        binding::resolve(bindings, &mut Siblings { round: self, scope, nodes }, limit)
+    }
+}
+
+struct Siblings<'a, 'r> {
+    round: &'a mut Round<'r>,
+    scope: &'a Scope<'a>,
+    nodes: &'a Nodes,
+}
+
+impl Producers for Siblings<'_, '_> {
+    type Error = Stop;
+
+    fn outputs(&mut self, id: &str, var: &str) -> Result<(Arc<LiteralMap>, String), Stop> {
+        let path = self.scope.outputs_of(id, self.nodes);
+        let path = path.ok_or_else(|| self.unresolved(format!("node {id} has not succeeded")))?;
+        let mut aliases = self.scope.graph.nodes.get(id).into_iter().flat_map(|node| &node.output_alias);
+        let name = aliases.find(|alias| alias.alias == var).map_or(var, |alias| &alias.var);
+        Ok((self.round.literals(&path)?, name.to_owned()))
+    }
+
+    fn offloaded(&mut self, uri: &str) -> Result<Literal, Stop> {
+        self.round.fetch(uri)
+    }
+
+    fn unresolved(&self, cause: String) -> Stop {
+        Stop::Fail(Failure::system("BindingResolutionFailure", cause))
+    }
+}

@@ -1,0 +1,120 @@
+//! Where a node's files are and what it is called. Both follow from the graph and from counters alone.
+
+use std::{fmt::Write, sync::Arc};
+
+use berth_flyte::{execution::ExecutionId, names::fit, status::NodeStatus};
+use sha2::{Digest, Sha256};
+
+use crate::storage::Path;
+
+pub(super) const OUTPUTS: &str = "outputs.pb";
+
+pub(super) fn data_dir(id: &ExecutionId, name: &str) -> Path {
+    Path::top("metadata/propeller").join(format_args!("{}-{}-{name}", id.project, id.domain))
+}
+
+/// The SHA-256 of the parts, in hex.
+pub(super) fn digest(parts: &[&[u8]]) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub(crate) folder: Path,
+    pub(crate) inputs: Path,
+    pub(crate) item: Option<Item>,
+    /// The ids from the top down, joined by `/`.
+    pub(crate) path: String,
+    /// Flyte's unique node id.
+    pub(crate) id: String,
+    /// Whether it is somewhere within a map, whose own parallelism then rules.
+    pub(super) is_mapped: bool,
+    pub(super) depth: usize,
+}
+
+/// The items of a mapped task share one file of inputs, and each picks its own from the lists in it.
+#[derive(Clone, Debug)]
+pub(crate) struct Item {
+    pub(crate) index: usize,
+    /// The inputs that every item gets whole.
+    pub(super) bound: Arc<[String]>,
+}
+
+impl Place {
+    /// The folder of the current run. Each is used once, so that no file of an earlier one can mislead.
+    pub(crate) fn run_folder(&self, status: &NodeStatus) -> Path {
+        self.folder.join(status.run())
+    }
+
+    pub(super) fn outputs(&self, status: &NodeStatus) -> Path {
+        self.run_folder(status).join(OUTPUTS)
+    }
+
+    pub(crate) fn pod_name(&self, workflow: &str, run: u32) -> String {
+        berth_flyte::names::sanitize(&fit(50, &[workflow, &self.id, &run.to_string()]))
+    }
+
+    /// The parent of the nodes within this one.
+    pub(super) fn within(&self, status: &NodeStatus) -> Parent {
+        Parent {
+            folder: self.run_folder(status),
+            path: self.path.clone(),
+            id: self.id.clone(),
+            run: status.run().to_string(),
+            is_mapped: self.is_mapped,
+            depth: self.depth + 1,
+        }
+    }
+}
+
+pub(super) struct Parent {
+    folder: Path,
+    pub(super) path: String,
+    id: String,
+    run: String,
+    is_mapped: bool,
+    depth: usize,
+}
+
+impl Parent {
+    pub(super) fn top(folder: Path) -> Self {
+        Self { folder, path: String::new(), id: String::new(), run: String::new(), is_mapped: false, depth: 0 }
+    }
+
+    pub(super) fn path_of(&self, id: &str) -> String {
+        if self.depth == 0 { id.to_owned() } else { format!("{}/{id}", self.path) }
+    }
+
+    pub(super) fn child(&self, id: &str) -> Place {
+        let folder = self.folder.join(id);
+        self.place(id, if self.depth == 0 { folder.join("data") } else { folder })
+    }
+
+    pub(super) fn item(&self, index: usize) -> Place {
+        Place { is_mapped: true, ..self.place(&item_id(index), self.folder.join(index)) }
+    }
+
+    fn place(&self, id: &str, folder: Path) -> Place {
+        Place {
+            inputs: folder.join("inputs.pb"),
+            item: None,
+            path: self.path_of(id),
+            id: if self.depth == 0 { id.to_owned() } else { fit(20, &[&self.id, &self.run, id]) },
+            is_mapped: self.is_mapped,
+            depth: self.depth,
+            folder,
+        }
+    }
+}
+
+pub(super) fn item_id(index: usize) -> String {
+    format!("n{index}")
+}

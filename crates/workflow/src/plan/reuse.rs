@@ -1,0 +1,152 @@
+//! Work that need not be done again: cached tasks, and nodes that an earlier execution finished.
+
+use std::sync::Arc;
+
+use berth_flyte::{
+    proto::{Literal, LiteralMap, TaskMetadata, literal::Value},
+    status::{NodePhase, NodeStatus},
+};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Need, Place, Round, Stop,
+    place::{data_dir, digest},
+    task::Task,
+};
+use crate::storage::Path;
+
+/// Left in the store for each task and gate that succeeds, so that a retry needs nothing of the old object.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    /// The task's key, or the signal's id.
+    work: String,
+    inputs: String,
+    outputs: String,
+}
+
+fn record_path(data_dir: &Path, place: &Place) -> Path {
+    data_dir.join(".finished").join(digest(&[place.path.as_bytes()]))
+}
+
+fn cache_path(key: &str) -> Path {
+    Path::top("cache/v1").join(key)
+}
+
+/// A value that carries its own hash, such as a data frame, counts by that alone.
+fn reduce(literal: &mut Literal) {
+    literal.metadata.clear();
+    match &mut literal.value {
+        value if !literal.hash.is_empty() => *value = None,
+        Some(Value::Collection(list)) => list.literals.iter_mut().for_each(reduce),
+        Some(Value::Map(map)) => map.literals.values_mut().for_each(reduce),
+        _ => {}
+    }
+}
+
+/// An entry that is damaged, or that a tenant has replaced with a link, is as good as none.
+fn or_miss<T>(found: Result<Option<T>, Stop>) -> Result<Option<T>, Stop> {
+    found.or_else(|stop| if stop == Stop::Unread { Err(stop) } else { Ok(None) })
+}
+
+impl Round<'_> {
+    pub(super) fn record(&mut self, work: &str, place: &Place, status: &NodeStatus) {
+        let [inputs, outputs] = [&place.inputs, &place.outputs(status)].map(|path| path.as_str().to_owned());
+        let record = serde_json::to_vec(&Record { version: 1, work: work.to_owned(), inputs, outputs });
+        self.plan.keepsakes.insert(record_path(&self.data_dir, place), Arc::new(record.unwrap_or_default().into()));
+    }
+
+    /// Takes over the outputs of the execution to recover, if this node did the same work there on the same inputs.
+    pub(super) fn recover(&mut self, work: &str, place: &Place, status: &mut NodeStatus) -> Result<bool, Stop> {
+        let earlier = &self.settings.execution_config.recovery_execution;
+        if earlier.name.is_empty() {
+            return Ok(false);
+        }
+        let path = record_path(&data_dir(earlier, &earlier.name), place);
+        let record = or_miss(self.blob(&path))?.and_then(|blob| serde_json::from_slice::<Record>(&blob.bytes).ok());
+        let Some(record) = record.filter(|record| record.version == 1 && record.work == work) else { return Ok(false) };
+        let (Ok(inputs), Ok(outputs)) = (Path::parse(&record.inputs), Path::parse(&record.outputs)) else {
+            return Ok(false);
+        };
+        self.prefetch([&inputs, &outputs, &place.inputs])?;
+        let (then, now) = (or_miss(self.blob(&inputs))?, self.blob(&place.inputs)?);
+        let outputs = or_miss(self.message::<LiteralMap>(&outputs))?;
+        let is_same = then.as_ref().map(|blob| &blob.bytes) == now.as_ref().map(|blob| &blob.bytes);
+        let Some(outputs) = outputs.filter(|_| is_same) else { return Ok(false) };
+        self.put(place.outputs(status), &outputs)?;
+        self.record(work, place, status);
+        status.phase = NodePhase::Recovered;
+        Ok(true)
+    }
+
+    /// Nothing if the task is not cached. The task's version is no part of the key; its cache version is.
+    pub(super) fn cache_key(&mut self, task: &Task) -> Result<Option<String>, Stop> {
+        let Some(metadata) = task.template.metadata.as_ref().filter(|it| it.discoverable) else { return Ok(None) };
+        let TaskMetadata { discovery_version, cache_ignore_input_vars: ignored, .. } = metadata;
+        let all = self.literals(&task.place.inputs)?;
+        let all = if task.place.item.is_some() { self.inline(all)? } else { all };
+        let mut inputs = LiteralMap::default();
+        for (name, literal) in all.literals.iter().filter(|(name, _)| !ignored.contains(name)) {
+            let own = task.place.item.as_ref().filter(|item| !item.bound.contains(name));
+            let mut literal = own.and_then(|item| literal.items()?.get(item.index)).unwrap_or(literal).clone();
+            reduce(&mut literal);
+            inputs.literals.insert(name.clone(), literal);
+        }
+        let id = task.template.id.clone().unwrap_or_default();
+        let interface = task.template.interface.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+        let [project, domain, name, version] =
+            [&id.project, &id.domain, &id.name, discovery_version].map(String::as_bytes);
+        Ok(Some(digest(&[project, domain, name, version, &interface, &inputs.encode_to_vec()])))
+    }
+
+    /// Whether this node is the one to fill the entry, for a task whose runs with equal inputs take turns.
+    pub(super) fn reserve(&mut self, task: &Task) -> Result<bool, Stop> {
+        let is_serial = task.template.metadata.as_ref().is_some_and(|metadata| metadata.cache_serializable);
+        let Some(key) = (if is_serial { self.cache_key(task)? } else { None }) else { return Ok(true) };
+        let claim = (key, task.place.path.clone());
+        let Some(&is_held) = self.seen.known.reservations.get(&claim) else {
+            self.plan.needs.insert(Need::Reservation(claim.0, claim.1));
+            return Err(Stop::Unread);
+        };
+        self.plan.in_use.reservations.insert(claim);
+        Ok(is_held)
+    }
+
+    pub(super) fn take_from_cache(&mut self, task: &Task, status: &mut NodeStatus) -> Result<bool, Stop> {
+        let key = self.cache_key(task)?.filter(|_| !self.settings.execution_config.overwrite_cache);
+        let Some(key) = key else { return Ok(false) };
+        let is_whole =
+            |found: &LiteralMap| task.template.outputs().keys().all(|name| found.literals.contains_key(name));
+        let Some(outputs) = or_miss(self.message(&cache_path(&key)))?.filter(is_whole) else { return Ok(false) };
+        self.put(task.place.outputs(status), &outputs)?;
+        self.record(task.key, task.place, status);
+        status.cached = true;
+        Ok(true)
+    }
+
+    /// Keeps the outputs of a task that has succeeded. `key` is its cache key.
+    pub(super) fn keep(&mut self, task: &Task, key: Option<&str>, status: &NodeStatus) -> Result<(), Stop> {
+        let path = task.place.outputs(status);
+        let outputs = self.blob(&path)?;
+        if outputs.is_none() {
+            // A retry then tells a task without outputs from one whose outputs have been lost.
+            self.plan.keepsakes.insert(path, Arc::default());
+        }
+        self.plan.keepsakes.extend(key.map(|key| (cache_path(key), outputs.unwrap_or_default())));
+        self.record(task.key, task.place, status);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_1_is_read() {
+        let record: Record = serde_json::from_str(include_str!("../../fixtures/finished-v1.json")).unwrap();
+        assert_eq!((record.version, &*record.work), (1, "go"));
+        assert!(Path::parse(&record.outputs).is_ok());
+    }
+}

@@ -1,0 +1,130 @@
+//! Keeps Workloads in step with their pods, and winds up the pods and Workloads that no node has a use for.
+
+use std::{collections::HashMap, sync::Arc};
+
+use berth_api::{
+    Meta,
+    kueue::{
+        Workload,
+        names::{RESOURCE_IN_USE, annotation, condition},
+    },
+    pod::Pod,
+};
+use berth_flyte::names::POD_FINALIZER;
+use berth_runtime::{Change, LivePods, Priority};
+use jiff::Timestamp;
+
+use super::InUse;
+use crate::observe::Children;
+
+#[derive(Debug, Default)]
+pub(crate) struct Sweep {
+    pub(crate) workloads: Vec<WorkloadStep>,
+    /// These destroy what the status is worked out from, so they wait until it is stored.
+    pub(crate) pods: Vec<Change>,
+    /// Whether one of them stops a pod that is running.
+    pub(crate) is_urgent: bool,
+    pub(crate) wake: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub(crate) enum WorkloadStep {
+    Status(Box<Workload>, Priority),
+    Change(Change),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The walk was cut short, so what it has not used may still be of use.
+    Unsettled,
+    Settled {
+        delete_finished: bool,
+    },
+    Aborting,
+    /// The workflow is gone or no longer ours to run. Its pods are the garbage collector's.
+    Orphaned,
+}
+
+/// As if it were still running: a pod that is being deleted is waited for until it is gone, or given up for dead.
+fn lingers(pod: &Pod, now: Timestamp) -> LivePods {
+    let metadata = Meta { deletion_timestamp: pod.metadata.deletion_timestamp.clone(), ..Meta::default() };
+    LivePods::one(&Pod { metadata, ..Pod::default() }, now)
+}
+
+fn has_gone(pod: &Pod, now: Timestamp) -> bool {
+    if pod.metadata.is_deleting() { lingers(pod, now).have_stopped() } else { pod.has_ended() }
+}
+
+/// Whether the workflow can be left alone for good.
+pub(crate) fn is_clean(children: &Children, is_aborting: bool, now: Timestamp) -> bool {
+    let is_wound_up =
+        |it: &Arc<Workload>| !is_aborting && it.is_finished() && !it.metadata.has_finalizer(RESOURCE_IN_USE);
+    children.pods.values().all(|pod| has_gone(pod, now) && !pod.metadata.has_finalizer(POD_FINALIZER))
+        && children.workloads.values().all(is_wound_up)
+}
+
+pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Timestamp) -> Sweep {
+    let (mut sweep, mut under) = (Sweep::default(), HashMap::<_, Vec<&Pod>>::new());
+    for pod in children.pods.values() {
+        let meta = &pod.metadata;
+        under.entry(meta.annotation(annotation::WORKLOAD)).or_default().push(pod);
+        sweep.wake = sweep.wake.into_iter().chain(lingers(pod, now).deadline()).min();
+        if stage == Stage::Unsettled || in_use.pods.contains(&meta.name) {
+            continue;
+        }
+        let is_spare = !pod.has_ended() || stage == Stage::Settled { delete_finished: true };
+        if is_spare && !meta.is_deleting() && stage != Stage::Orphaned {
+            sweep.pods.push(Change::delete(meta));
+            sweep.is_urgent |= !pod.has_ended();
+        } else if meta.has_finalizer(POD_FINALIZER) {
+            sweep.pods.push(Change::remove_finalizer(meta, POD_FINALIZER));
+        }
+    }
+    for (name, workload) in &children.workloads {
+        let (pods, live) = (under.remove(&Some(name)).unwrap_or_default(), children.charged_to(workload));
+        sweep.wake = sweep.wake.into_iter().chain(live.deadline()).min();
+        sweep.workloads.extend(match stage {
+            Stage::Unsettled if in_use.workloads.contains(name) => None,
+            Stage::Unsettled if pods.is_empty() || pods.iter().any(|pod| pod.metadata.is_deleting()) => None,
+            _ if in_use.workloads.contains(name) => follow(workload, &pods, live, now),
+            _ if !live.have_stopped() => None,
+            _ => wind_up(workload, &pods, stage == Stage::Aborting || in_use.outdated.contains(name), now),
+        });
+    }
+    sweep
+}
+
+fn status(workload: &Workload, priority: Priority, change: impl FnOnce(&mut Workload)) -> WorkloadStep {
+    let mut changed = workload.clone();
+    change(&mut changed);
+    WorkloadStep::Status(Box::new(changed), priority)
+}
+
+fn follow(workload: &Workload, pods: &[&Pod], live: LivePods, now: Timestamp) -> Option<WorkloadStep> {
+    if workload.eviction().is_some() {
+        let is_free = workload.holds_quota() && live.have_stopped();
+        return is_free.then(|| status(workload, Priority::Urgent, |workload| workload.release(now)));
+    }
+    let is_ready = pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down()));
+    let is_news = is_ready != workload.status.conditions.is_true(condition::PODS_READY);
+    (workload.is_admitted() && is_news)
+        .then(|| status(workload, Priority::Routine, |it| it.set_pods_ready(is_ready, now)))
+}
+
+/// Its pods have stopped.
+fn wind_up(workload: &Workload, pods: &[&Pod], must_go: bool, now: Timestamp) -> Option<WorkloadStep> {
+    let meta = &workload.metadata;
+    if !must_go && !workload.is_finished() && !meta.is_deleting() {
+        let (reason, message) = match pods.iter().max_by_key(|pod| pod.metadata.created()).map(|pod| &*pod.status.phase)
+        {
+            Some("Succeeded") => ("Succeeded", "The task's pod has ended"),
+            Some("Failed") => ("Failed", "The task's pod has failed"),
+            _ => ("Failed", "The task's attempt is over"),
+        };
+        Some(status(workload, Priority::Urgent, |workload| workload.finish(reason, message, now)))
+    } else if meta.has_finalizer(RESOURCE_IN_USE) {
+        Some(WorkloadStep::Change(Change::remove_finalizer(meta, RESOURCE_IN_USE)))
+    } else {
+        (must_go && !meta.is_deleting()).then(|| WorkloadStep::Change(Change::delete(meta)))
+    }
+}

@@ -1,0 +1,229 @@
+//! A cluster and a store in memory, which do at once whatever a plan says.
+
+use std::collections::{BTreeMap, HashMap};
+
+use berth_api::{
+    kueue::{Admission, ClusterQueueSpec, Eviction, Workload, names::annotation},
+    pod::Pod,
+};
+use berth_flyte::{proto::LiteralMap, status::Status};
+use berth_runtime::HealthPolicy;
+use jiff::{SignedDuration, Timestamp};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::{
+    Config, FlyteWorkflow,
+    observe::{Children, Execution, Known, Observed},
+    plan::{
+        Creation, Need, plan,
+        sweep::{Stage, WorkloadStep, sweep},
+    },
+    storage::{Path, Root},
+};
+
+pub(crate) struct Bench {
+    pub(crate) object: FlyteWorkflow,
+    pub(crate) config: Config,
+    pub(crate) status: Status,
+    pub(crate) store: HashMap<Path, Vec<u8>>,
+    pub(crate) template: Option<Value>,
+    /// Every pod that was ever created, and those that there are.
+    pub(crate) created: Vec<Value>,
+    pub(crate) pods: BTreeMap<String, Pod>,
+    pub(crate) workloads: BTreeMap<String, Workload>,
+    pub(crate) wake: Option<Timestamp>,
+    /// Who holds each cache key.
+    holders: HashMap<String, String>,
+    now: Timestamp,
+}
+
+pub(crate) fn int(number: i64) -> Value {
+    json!({"scalar": {"primitive": {"integer": number}}})
+}
+
+pub(crate) fn merged(mut base: Value, over: &Value) -> Value {
+    for (key, value) in over.as_object().into_iter().flatten() {
+        base[key] =
+            if base[key].is_object() && value.is_object() { merged(base[key].take(), value) } else { value.clone() };
+    }
+    base
+}
+
+impl Bench {
+    /// The workflow `w`, with the task `t`, which has the output `o0`.
+    pub(crate) fn new(parts: &Value) -> Self {
+        let interface = json!({"outputs": {"variables": {"o0": {}}}});
+        let container = json!({"image": "i", "args": ["{{.outputPrefix}}"]});
+        let task = json!({"id": {"name": "t"}, "type": "container", "interface": interface, "container": container});
+        let base = json!({
+            "metadata": {"name": "w", "namespace": "ns", "uid": "12345678-0"},
+            "executionId": {"project": "p", "domain": "d"},
+            "tasks": {"t": task},
+        });
+        Self {
+            object: berth_api::decode(&merged(base, parts).to_string()).unwrap(),
+            config: Config::default(),
+            status: Status::default(),
+            store: HashMap::new(),
+            template: None,
+            created: Vec::new(),
+            pods: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            wake: None,
+            holders: HashMap::new(),
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// Makes rounds until nothing changes, and returns the names of the pods that have not ended.
+    pub(crate) fn settle(&mut self) -> String {
+        let (execution, root, health) =
+            (Execution::of(&self.object), Root("s3://b/ns".into()), HealthPolicy::default());
+        let mut known = Known::default();
+        loop {
+            let pods = self.pods.values().cloned().map(Into::into).collect();
+            let children = Children::new(pods, self.workloads.values().cloned().map(Into::into).collect(), self.now);
+            let (meta, config, before) = (&self.object.metadata, &self.config, self.status.clone());
+            let seen = Observed {
+                meta,
+                execution: &execution,
+                children: &children,
+                known: &known,
+                config,
+                health: &health,
+                root: &root,
+                now: self.now,
+            };
+            let plan = plan(&seen, &mut self.status);
+            let is_settled = before == self.status && plan.needs.is_empty() && plan.creations.is_empty();
+            for (path, blob) in plan.blobs.into_iter().chain(plan.keepsakes) {
+                self.store.insert(path.clone(), blob.bytes.clone());
+                known.blobs.insert(path, Ok(Some(blob)));
+            }
+            plan.needs.into_iter().for_each(|need| self.find_out(need, &mut known));
+            for creation in plan.creations {
+                self.create(creation, &mut known);
+            }
+            if !is_settled {
+                continue;
+            }
+
+            let held = self.holders.len();
+            self.holders.retain(|key, node| plan.in_use.reservations.contains(&(key.clone(), node.clone())));
+            known.reservations.clear();
+            let swept = sweep(&children, &plan.in_use, Stage::Settled { delete_finished: false }, self.now);
+            if swept.pods.is_empty() && swept.workloads.is_empty() && held == self.holders.len() {
+                self.wake = plan.wake;
+                return self
+                    .pods
+                    .values()
+                    .filter(|pod| !pod.has_ended())
+                    .map(|pod| &*pod.metadata.name)
+                    .collect::<Vec<_>>()
+                    .join(" ");
+            }
+            self.pods.retain(|_, pod| {
+                swept.pods.iter().all(|change| change.body()["preconditions"]["uid"] != pod.metadata.uid)
+            });
+            swept.workloads.into_iter().for_each(|step| self.change(step));
+        }
+    }
+
+    fn find_out(&mut self, need: Need, known: &mut Known) {
+        match need {
+            Need::Blob(path) => {
+                let found = self.store.get(&path).map(|bytes| std::sync::Arc::new(bytes.clone().into()));
+                known.blobs.insert(path, Ok(found));
+            }
+            Need::PodTemplate(name) => drop(known.pod_templates.insert(name, self.template.clone())),
+            Need::Reservation(key, node) => {
+                let is_held = *self.holders.entry(key.clone()).or_insert(node.clone()) == node;
+                known.reservations.insert((key, node), is_held);
+            }
+        }
+    }
+
+    fn create(&mut self, creation: Creation, known: &mut Known) {
+        match creation {
+            Creation::Workload { mut metadata, .. } => {
+                (metadata.uid, metadata.resource_version) = (metadata.name.clone(), metadata.name.clone());
+                self.workloads.insert(metadata.name.clone(), Workload { metadata, ..Workload::default() });
+            }
+            Creation::Pod { name, mut body, marker, workload } => {
+                assert!(self.created.iter().all(|pod| pod["metadata"]["name"] != name), "{name} is created twice");
+                known.blobs.remove(&marker);
+                self.store.insert(marker, Vec::new());
+                workload
+                    .into_iter()
+                    .for_each(|name| body["metadata"]["annotations"][annotation::WORKLOAD] = name.into());
+                let given =
+                    json!({"metadata": {"uid": name, "creationTimestamp": self.now}, "status": {"phase": "Running"}});
+                let pod: Pod = berth_api::decode(&merged(body.clone(), &given).to_string()).unwrap();
+                self.pods.insert(name, Pod { spec: berth_api::RawJson::default(), ..pod });
+                self.created.push(body);
+            }
+        }
+    }
+
+    fn change(&mut self, step: WorkloadStep) {
+        match step {
+            WorkloadStep::Status(workload, _) => drop(self.workloads.insert(workload.metadata.name.clone(), *workload)),
+            WorkloadStep::Change(change) => {
+                let body = change.body();
+                self.workloads.retain(|name, _| body["preconditions"]["uid"] != *name);
+                let patched =
+                    body["metadata"]["resourceVersion"].as_str().and_then(|name| self.workloads.get_mut(name));
+                patched.into_iter().for_each(|workload| workload.metadata.finalizers.clear());
+            }
+        }
+    }
+
+    pub(crate) fn pod(&self, name: &str) -> &Value {
+        self.created.iter().find(|pod| pod["metadata"]["name"] == name).unwrap()
+    }
+
+    /// Ends a pod, which leaves this file behind.
+    pub(crate) fn end(&mut self, pod: &str, file: &str, contents: &impl Message) -> String {
+        let folder =
+            self.pod(pod)["spec"]["containers"][0]["args"][0].as_str().unwrap().trim_start_matches("s3://b/ns/");
+        self.store.insert(Path::parse(&format!("{folder}/{file}")).unwrap(), contents.encode_to_vec());
+        "Succeeded".clone_into(&mut self.pods.get_mut(pod).unwrap().status.phase);
+        self.settle()
+    }
+
+    pub(crate) fn succeed(&mut self, pod: &str, output: i64) -> String {
+        let outputs: LiteralMap = serde_json::from_value(json!({"literals": {"o0": int(output)}})).unwrap();
+        self.end(pod, "outputs.pb", &outputs)
+    }
+
+    pub(crate) fn fail(&mut self, pod: &str, kind: &str, origin: &str) -> String {
+        let error = json!({"error": {"code": "Boom", "message": "no", "kind": kind, "origin": origin}});
+        self.end(pod, "error.pb", &serde_json::from_value::<berth_flyte::proto::ErrorDocument>(error).unwrap())
+    }
+
+    pub(crate) fn after(&mut self, seconds: i64) -> String {
+        self.now += SignedDuration::from_secs(seconds);
+        self.settle()
+    }
+
+    pub(crate) fn admit(&mut self) -> String {
+        for workload in self.workloads.values_mut().filter(|it| it.reservation().is_none()) {
+            workload.reserve(Admission::default(), &ClusterQueueSpec::default(), self.now);
+        }
+        self.settle()
+    }
+
+    pub(crate) fn preempt(&mut self) -> String {
+        for workload in self.workloads.values_mut().filter(|it| it.holds_quota()) {
+            workload.evict(&Eviction::new("Preempted", ""), self.now);
+        }
+        self.settle()
+    }
+
+    /// The phase, and the outputs or the error's code.
+    pub(crate) fn ending(&self) -> String {
+        let Status { phase, error, berth, .. } = &self.status;
+        format!("{phase} {}", error.as_ref().map_or(&berth.outputs, |error| &error.code)).trim_end().to_owned()
+    }
+}

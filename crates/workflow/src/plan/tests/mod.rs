@@ -1,0 +1,295 @@
+pub(crate) mod bench;
+
+use berth_flyte::{
+    proto::{DynamicJobSpec, LiteralMap, admin::WorkflowClosure},
+    status::{NodePhase, Status},
+};
+use prost::Message;
+use serde_json::{Value, json};
+
+use self::bench::{Bench, int, merged};
+use crate::storage::Path;
+
+fn from(var: &str, node: &str) -> Value {
+    json!([{"var": var, "binding": {"promise": {"nodeId": node, "var": "o0"}}}])
+}
+
+fn task(more: &Value) -> Value {
+    merged(json!({"kind": "task", "task": "t"}), more)
+}
+
+fn plain() -> Value {
+    task(&json!({}))
+}
+
+/// The workflow's output is that of `n0`.
+fn flow(nodes: &Value, more: &Value) -> Bench {
+    Bench::new(&merged(json!({"spec": {"nodes": nodes, "outputBindings": from("o0", "n0")}}), more))
+}
+
+fn queued() -> Value {
+    json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}})
+}
+
+fn map(size: i64, array: &Value) -> Value {
+    let list = json!({"collection": {"bindings": (0..size).map(int).collect::<Value>()}});
+    json!({"kind": "array", "array": merged(json!({"SubNodeSpec": plain()}), array), "inputBindings": [{"var": "x", "binding": list}]})
+}
+
+#[test]
+fn user_and_system_retries_are_counted_apart() {
+    let (user, system, fatal) = (("RECOVERABLE", "USER"), ("RECOVERABLE", "SYSTEM"), ("NON_RECOVERABLE", "USER"));
+    let cases = [
+        (1, vec![user], "Failed RetriesExhausted|Boom"),
+        (3, vec![fatal], "Failed Boom"),
+        (2, vec![system, user, system, system], "Running"),
+        (2, vec![system, user, system, user], "Failed RetriesExhausted|Boom"),
+        (9, vec![system; 4], "Failed RetriesExhausted|Boom"),
+    ];
+    for (attempts, failures, want) in cases {
+        let mut bench = flow(&json!({"n0": task(&json!({"retry": {"minAttempts": attempts}}))}), &json!({}));
+        let mut pod = bench.settle();
+        for (kind, origin) in &failures {
+            pod = bench.fail(&pod, kind, origin);
+        }
+        assert_eq!(bench.ending(), want, "{attempts} attempts, {failures:?}");
+    }
+}
+
+#[test]
+fn an_attempt_times_out_and_is_retried_until_the_node_does() {
+    let node = task(&json!({"retry": {"minAttempts": 9}, "executionDeadline": "1m0s", "activeDeadline": "1m30s"}));
+    let mut bench = flow(&json!({"n0": node}), &json!({}));
+    assert_eq!((bench.settle(), bench.wake.unwrap().as_second()), ("w-n0-0".into(), 60));
+    assert_eq!([bench.after(59), bench.after(1), bench.after(29), bench.after(1)], ["w-n0-0", "w-n0-1", "w-n0-1", ""]);
+    assert_eq!((bench.ending(), bench.status.node_status["n0"].phase), ("Failed Timeout".into(), NodePhase::TimedOut));
+}
+
+#[test]
+fn waiting_for_quota_and_lost_runs_count_against_no_deadline_at_any_level() {
+    let limits = json!({"executionDeadline": "60s", "activeDeadline": "60s"});
+    let outer =
+        merged(json!({"kind": "workflow", "workflow": {"subWorkflowRef": "s"}}), &json!({"activeDeadline": "120s"}));
+    let inner = json!({"subWorkflows": {"s": {"nodes": {"a": task(&limits)}, "outputBindings": from("o0", "a")}}});
+    let mut bench = flow(&json!({"n0": outer}), &merged(inner, &queued()));
+    assert_eq!(
+        [bench.settle(), bench.after(1000), bench.admit(), bench.after(59)],
+        ["", "", "w-n0-0-a-0", "w-n0-0-a-0"]
+    );
+    assert_eq!(bench.preempt(), "");
+    assert!(bench.workloads.values().all(|workload| !workload.holds_quota()));
+    assert_eq!([bench.after(1000), bench.admit(), bench.after(59)], ["", "w-n0-0-a-1", "w-n0-0-a-1"]);
+    bench.succeed("w-n0-0-a-1", 7);
+    assert_eq!((bench.ending(), bench.workloads.len()), (r#"Success {"o0":7}"#.into(), 1));
+    assert!(bench.pod("w-n0-0-a-1")["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].is_null());
+}
+
+#[test]
+fn a_task_that_grew_after_it_was_queued_is_queued_again() {
+    let mut bench = flow(&json!({"n0": plain()}), &queued());
+    bench.settle();
+    bench.object = flow(&json!({"n0": task(&json!({"resources": {"requests": {"cpu": "64"}}}))}), &queued()).object;
+    assert_eq!([bench.admit(), bench.admit()], ["", "w-n0-0"]);
+}
+
+#[test]
+fn the_failure_policy_decides_what_still_runs_and_the_failure_node_comes_last() {
+    let nodes = json!({"n0": plain(), "n1": plain(), "n2": task(&json!({"inputBindings": from("x", "n0")}))});
+    let handler =
+        task(&json!({"id": "fn0", "inputBindings": [{"var": "err", "binding": {"scalar": {"noneType": {}}}}]}));
+    for (policy, running) in [("", "w-fn0-0"), ("FAIL_AFTER_EXECUTABLE_NODES_COMPLETE", "w-n1-0")] {
+        let mut bench = flow(&nodes, &json!({"spec": {"onFailure": handler, "onFailurePolicy": policy}}));
+        bench.settle();
+        assert_eq!(bench.fail("w-n0-0", "NON_RECOVERABLE", "USER"), running, "{policy}");
+        if !policy.is_empty() {
+            assert_eq!(
+                (bench.succeed("w-n1-0", 1), bench.status.node_status["n2"].phase),
+                ("w-fn0-0".into(), NodePhase::Skipped)
+            );
+        }
+        assert_eq!(bench.ending(), "HandlingFailureNode Boom");
+        let given =
+            LiteralMap::decode(&*bench.store[&Path::parse("metadata/propeller/p-d-w/fn0/data/inputs.pb").unwrap()]);
+        assert_eq!(given.unwrap().to_json(), json!({"err": {"failedNodeId": "n0", "message": "no"}}));
+        bench.succeed("w-fn0-0", 1);
+        assert_eq!((bench.ending(), &*bench.status.message), ("Failed Boom".into(), "node n0: no"));
+    }
+}
+
+#[test]
+fn parallelism_limits_starts_and_a_map_has_its_own() {
+    let nodes = json!({"n0": map(3, &json!({"Parallelism": 2, "MinSuccesses": 2})), "n1": plain(), "n2": plain()});
+    let mut bench = flow(&nodes, &json!({"executionConfig": {"MaxParallelism": 2}}));
+    assert_eq!(bench.settle(), "w-n0-0-n0-0 w-n0-0-n1-0 w-n1-0");
+    assert_eq!(bench.fail("w-n0-0-n1-0", "NON_RECOVERABLE", "USER"), "w-n0-0-n0-0 w-n0-0-n2-0 w-n1-0");
+    assert_eq!(bench.succeed("w-n1-0", 0), "w-n0-0-n0-0 w-n0-0-n2-0 w-n2-0");
+    for (pod, output) in [("w-n0-0-n2-0", 2), ("w-n0-0-n0-0", 1), ("w-n2-0", 0)] {
+        bench.succeed(pod, output);
+    }
+    assert_eq!(bench.ending(), r#"Success {"o0":[1,null,2]}"#);
+
+    let mut empty = flow(&json!({"n0": map(0, &json!({}))}), &json!({}));
+    assert_eq!((empty.settle(), empty.ending()), (String::new(), r#"Success {"o0":[]}"#.into()));
+    let mut doomed = flow(&json!({"n0": map(3, &json!({}))}), &json!({}));
+    doomed.settle();
+    assert_eq!(
+        (doomed.fail("w-n0-0-n1-0", "NON_RECOVERABLE", "USER"), doomed.ending()),
+        (String::new(), "Failed Boom".into())
+    );
+}
+
+#[test]
+fn a_map_of_ten_thousand_items_has_a_small_status_and_queues_a_part_at_a_time() {
+    let mut bench = flow(&json!({"n0": map(10_000, &json!({}))}), &queued());
+    bench.settle();
+    assert_eq!((bench.workloads.len(), bench.admit().split(' ').count(), bench.workloads.len()), (256, 256, 512));
+    // With every counter as wide as it gets in practice.
+    let state = bench.status.node_status.get_mut("n0").unwrap().array_node_status.as_mut().unwrap();
+    for column in [
+        &mut state.subphase,
+        &mut state.subtphase,
+        &mut state.subattempts,
+        &mut state.subsysfailures,
+        &mut state.berth.relaunches,
+    ] {
+        *column = berth_flyte::Packed::new(&vec![15; 10_000]);
+    }
+    let size = bench.object.body().len() + json!(bench.status).to_string().len();
+    assert!(size < 512 << 10, "{size} bytes");
+}
+
+#[test]
+fn whatever_part_of_the_status_is_lost_no_pod_is_created_twice() {
+    let nodes = json!({"a": plain(), "b": plain(), "m": map(2, &json!({})), "n0": task(&json!({"inputBindings": from("x", "a")}))});
+    for lost_at in 0..5 {
+        let mut bench = flow(&nodes, &json!({"executionConfig": {"MaxParallelism": 2}}));
+        let mut live = bench.settle();
+        for step in 0..5 {
+            if step == lost_at {
+                bench.status = Status::default();
+                assert_eq!(bench.settle(), live, "lost at step {step}");
+            }
+            live = bench.succeed(live.rsplit(' ').next().unwrap(), 5);
+        }
+        assert_eq!((bench.ending(), bench.created.len()), (r#"Success {"o0":5}"#.into(), 5));
+    }
+
+    // Not even if the pod is gone too. The next one gets a new folder, and no retry is spent.
+    let mut bench = flow(&json!({"n0": plain()}), &json!({}));
+    bench.settle();
+    (bench.status, bench.pods) = Default::default();
+    assert_eq!((bench.settle(), bench.status.node_status["n0"].attempts), ("w-n0-1".into(), 0));
+}
+
+#[test]
+fn cached_tasks_with_equal_inputs_take_turns_and_run_once() {
+    let given = |x, noise| {
+        task(&json!({"inputBindings": [{"var": "x", "binding": int(x)}, {"var": "noise", "binding": int(noise)}]}))
+    };
+    let metadata = json!({"discoverable": true, "cacheSerializable": true, "cacheIgnoreInputVars": ["noise"]});
+    let (nodes, cached) = (
+        json!({"a": given(1, 1), "b": given(2, 1), "n0": given(1, 2)}),
+        json!({"tasks": {"t": {"metadata": metadata}}}),
+    );
+    let mut bench = flow(&nodes, &cached);
+    assert_eq!([bench.settle(), bench.succeed("w-a-0", 7), bench.succeed("w-b-0", 8)], ["w-a-0 w-b-0", "w-b-0", ""]);
+    assert!(bench.ending() == r#"Success {"o0":7}"# && bench.status.node_status["n0"].cached);
+    let key = include_str!("../../../fixtures/cache-key-v1.txt").trim();
+    assert!(bench.store.contains_key(&Path::parse(key).unwrap()), "{:?}", bench.store.keys());
+
+    let cases = [
+        (json!({"tasks": {"t": {"id": {"version": "2"}}}}), ""),
+        (json!({"tasks": {"t": {"metadata": {"discoveryVersion": "2"}}}}), "v-a-0 v-b-0"),
+        (json!({"executionConfig": {"OverwriteCache": true}}), "v-a-0 v-b-0"),
+    ];
+    for (change, want) in cases {
+        let mut next = flow(&nodes, &merged(merged(cached.clone(), &change), &json!({"metadata": {"name": "v"}})));
+        next.store.clone_from(&bench.store);
+        assert_eq!(next.settle(), want, "{change}");
+    }
+}
+
+#[test]
+fn a_recovery_reuses_the_nodes_and_items_that_had_finished_on_the_same_inputs() {
+    let nodes =
+        |x| json!({"a": task(&json!({"inputBindings": [{"var": "x", "binding": int(x)}]})), "n0": map(2, &json!({}))});
+    let mut failed = flow(&nodes(1), &json!({}));
+    failed.settle();
+    failed.succeed("w-a-0", 1);
+    failed.succeed("w-n0-0-n0-0", 4);
+    failed.fail("w-n0-0-n1-0", "NON_RECOVERABLE", "USER");
+    let earlier = json!({"project": "p", "domain": "d", "name": "w"});
+    for (x, want) in [(1, "v-n0-0-n1-0"), (2, "v-a-0 v-n0-0-n1-0")] {
+        let mut next =
+            flow(&nodes(x), &json!({"metadata": {"name": "v"}, "executionConfig": {"RecoveryExecution": earlier}}));
+        next.store.clone_from(&failed.store);
+        assert_eq!(next.settle(), want);
+        next.succeed("v-n0-0-n1-0", 5);
+        assert_eq!(next.ending(), if x == 1 { r#"Success {"o0":[4,5]}"# } else { "Running" });
+    }
+}
+
+#[test]
+fn offloaded_inputs_and_closures_are_read_from_the_namespaces_part_of_the_store() {
+    let template = Bench::new(&json!({})).object.rest["tasks"].to_value()["t"].take();
+    let node = json!({"id": "n0", "inputs": from("x", "start-node"), "taskNode": {"referenceId": {"name": "t"}}});
+    let primary =
+        json!({"nodes": [{"id": "start-node"}, node, {"id": "end-node"}], "outputs": from("o0", "start-node")});
+    let closure = json!({"compiledWorkflow": {"primary": {"template": primary}, "tasks": [{"template": template}]}});
+    let closure: WorkflowClosure = serde_json::from_value(closure).unwrap();
+    let inputs: LiteralMap = serde_json::from_value(json!({"literals": {"o0": int(3)}})).unwrap();
+    let cases = [
+        (json!({}), r#"Success {"o0":3}"#),
+        (json!({"workflowClosureReference": "s3://b/other/closure"}), "Failed StorageRefused"),
+        (json!({"offloadedInputs": "s3://b/ns/missing"}), "Failed DamagedData"),
+        (json!({"inputs": {}}), "Failed BadSpecification"),
+    ];
+    for (change, want) in cases {
+        let uris = json!({"spec": null, "tasks": null, "workflowClosureReference": "s3://b/ns/closure", "offloadedInputs": "s3://b/ns/inputs"});
+        let mut bench = Bench::new(&merged(uris, &change));
+        bench.store =
+            [(Path::top("closure"), closure.encode_to_vec()), (Path::top("inputs"), inputs.encode_to_vec())].into();
+        bench.settle().split_terminator(' ').for_each(|pod| drop(bench.succeed(pod, 0)));
+        assert_eq!(bench.ending(), want, "{change}");
+    }
+}
+
+#[test]
+fn what_a_task_leaves_behind_is_checked() {
+    let job = |job: Value| serde_json::from_value::<DynamicJobSpec>(job).unwrap().encode_to_vec();
+    let unknown = job(json!({"nodes": [{"id": "dn0", "taskNode": {"referenceId": {"name": "none"}}}]}));
+    let cases = [
+        ("other", Vec::new(), "Failed RetriesExhausted|OutputsNotFound"),
+        ("outputs.pb", vec![0xff], "Failed DamagedData"),
+        ("futures.pb", unknown, "Failed DynamicWorkflowBuildFailed"),
+        ("futures.pb", job(json!({"outputs": [{"var": "o0", "binding": int(4)}]})), r#"Success {"o0":4}"#),
+    ];
+    for (file, contents, want) in cases {
+        let mut bench = flow(&json!({"n0": plain()}), &json!({}));
+        bench.settle();
+        bench.store.insert(Path::parse(&format!("metadata/propeller/p-d-w/n0/data/0/{file}")).unwrap(), contents);
+        bench.end("w-n0-0", "unrelated", &());
+        assert_eq!(bench.ending(), want, "{file}");
+    }
+}
+
+#[test]
+fn gates_wait_for_their_time_or_their_signal() {
+    let gate = |gate: Value| json!({"kind": "gate", "gate": gate, "inputBindings": [{"var": "o0", "binding": int(1)}], "executionDeadline": "60s"});
+    let nodes =
+        json!({"n0": gate(json!({"approve": {"signalId": "go"}})), "n1": gate(json!({"sleep": {"duration": "30s"}}))});
+    let cases = [
+        ("true", 29, "Running"),
+        ("true", 30, r#"Success {"o0":1}"#),
+        ("false", 0, "Failed ReceivedRejectSignal"),
+        ("7", 59, "Running"),
+        ("7", 60, "Failed RetriesExhausted|TimeoutExpired"),
+    ];
+    for (signal, seconds, want) in cases {
+        let annotations = json!({"berth.dev/signals": format!(r#"{{"version":1,"values":{{"go":{signal}}}}}"#)});
+        let mut bench = flow(&nodes, &json!({"metadata": {"annotations": annotations}}));
+        bench.settle();
+        bench.after(seconds);
+        assert_eq!(bench.ending(), want, "{signal} after {seconds} s");
+    }
+}

@@ -1,0 +1,202 @@
+//! What a pod's state, or the refusal to create it, means for its task.
+
+use berth_api::{
+    Quantity,
+    pod::{ContainerStatus, Pod, Termination},
+};
+use berth_flyte::status::Failure;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Stop;
+use crate::{PRIMARY_CONTAINER, config::PodConfig};
+
+/// For an image that may yet be pushed, or a runtime that may recover.
+const GRACE: SignedDuration = SignedDuration::from_mins(3);
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    /// `note` is empty unless something is holding the pod up, and then it fails at the `deadline`.
+    Live {
+        note: String,
+        deadline: Option<Timestamp>,
+    },
+    /// The task's own files have the last word.
+    Succeeded,
+    Failed(Stop),
+}
+
+fn user(code: &str, message: String) -> Verdict {
+    Verdict::Failed(Stop::Retry(Failure::user(code, message)))
+}
+
+fn system(code: &str, message: String) -> Verdict {
+    Verdict::Failed(Stop::Retry(Failure::system(code, message)))
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses)
+}
+
+fn describe(pod: &Pod) -> String {
+    let ends = containers(pod).filter_map(|container| Some((&container.name, container.state.terminated.as_ref()?)));
+    let ends = ends.filter(|(_, end)| end.exit_code != 0 || end.reason == "OOMKilled");
+    let ends = ends
+        .map(|(name, end)| format!("container {name} exited with {} ({}). {}", end.exit_code, end.reason, end.message));
+    let parts: Vec<_> = [pod.status.message.clone()].into_iter().chain(ends).filter(|part| !part.is_empty()).collect();
+    format!("pod {}: {}", pod.metadata.name, parts.join(" ").trim_end())
+}
+
+pub(super) fn of(pod: &Pod, config: &PodConfig, now: Timestamp) -> Verdict {
+    let name = pod.metadata.annotation(PRIMARY_CONTAINER);
+    let primary = pod.status.container_statuses.iter().find(|container| Some(&*container.name) == name);
+    let end: Option<&Termination> = primary.and_then(|primary| primary.state.terminated.as_ref());
+    let is_oom = |end: &Termination| end.reason == "OOMKilled";
+    let any_oom = containers(pod).filter_map(|container| container.state.terminated.as_ref()).any(is_oom);
+    let was_killed = end.is_some_and(|end| [137, 247].contains(&end.exit_code));
+    let (phase, reason) = (pod.status.phase.as_str(), pod.status.reason.as_str());
+    match phase {
+        _ if (pod.has_ended() && any_oom) || end.is_some_and(is_oom) => user("OOMKilled", describe(pod)),
+        "Succeeded" => Verdict::Succeeded,
+        _ if pod.metadata.is_deleting() => {
+            system("UnexpectedObjectDeletion", format!("pod {} was deleted", pod.metadata.name))
+        }
+        // What becomes of its sidecars does not matter.
+        _ if end.is_some_and(|end| end.exit_code == 0) && reason.is_empty() => Verdict::Succeeded,
+        "Failed" if ["", "Shutdown", "Terminated", "NodeShutdown", "NodeAffinity"].contains(&reason) => {
+            system("Interrupted", describe(pod))
+        }
+        "Failed" if was_killed => system(reason, describe(pod)),
+        "Failed" => user(reason, describe(pod)),
+        _ if was_killed => system("Interrupted", describe(pod)),
+        _ if end.is_some() => user(end.map_or("", |end| &end.reason), describe(pod)),
+        "Running" => Verdict::Live { note: String::new(), deadline: None },
+        _ => pending(pod, config, now),
+    }
+}
+
+fn pending(pod: &Pod, config: &PodConfig, now: Timestamp) -> Verdict {
+    let condition = |r#type| pod.status.conditions.iter().find(|it| it.r#type == r#type && it.status == "False");
+    let mut note = condition("PodScheduled").map(|it| it.message.clone()).unwrap_or_default();
+    let mut deadline = config.pending_timeout.and_then(|limit| pod.metadata.created().checked_add(limit.0).ok());
+    if deadline.is_some_and(|deadline| deadline <= now) {
+        return user("PodPendingTimeout", format!("pod {} did not start in time. {note}", pod.metadata.name));
+    }
+    let ready = condition("Ready");
+    let since = ready.and_then(|it| it.last_transition_time.as_ref()).map_or(pod.metadata.created(), |time| time.0);
+    for waiting in containers(pod).filter_map(|container| container.state.waiting.as_ref()) {
+        let code = format!("{}|{}", ready.map_or("", |it| &it.reason), waiting.reason);
+        let message = format!("pod {}: {}", pod.metadata.name, waiting.message);
+        let (grace, stop) = match waiting.reason.as_str() {
+            "" | "ContainerCreating" | "PodInitializing" => continue,
+            "ErrImagePull" | "ImagePullBackOff" => (GRACE, Stop::Retry(Failure::user(&code, message))),
+            "CreateContainerError" => (GRACE, Stop::Fail(Failure::user(&code, message))),
+            "CreateContainerConfigError" | "InvalidImageName" => {
+                return Verdict::Failed(Stop::Fail(Failure::user(&code, message)));
+            }
+            _ => return system(&code, message),
+        };
+        let end = since.checked_add(grace).ok();
+        if end.is_some_and(|end| end <= now) {
+            return Verdict::Failed(stop);
+        }
+        // The two reasons of a failing pull alternate, and each change would be a write.
+        note = String::from(if waiting.reason.contains("ImagePull") {
+            "The image cannot be pulled"
+        } else {
+            &waiting.reason
+        });
+        deadline = deadline.into_iter().chain(end).min();
+    }
+    Verdict::Live { note, deadline }
+}
+
+/// Whether a ResourceQuota refused the pod, and if so, whether it would fit once the namespace is empty.
+pub(crate) fn fits_quota(message: &str) -> Option<bool> {
+    let (_, rest) = message.split_once("exceeded quota: ")?;
+    let amounts = |label: &str| {
+        let list = rest.split_once(label).and_then(|(_, list)| list.split(' ').next()).unwrap_or_default();
+        let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.filter_map(|(name, amount)| Some((name, amount.parse::<Quantity>().ok()?.nanos()))).collect::<Vec<_>>()
+    };
+    let limits = amounts("limited: ");
+    let is_over = |(name, wanted): &(&str, _)| limits.iter().any(|(other, limit)| other == name && wanted > limit);
+    Some(!amounts("requested: ").iter().any(is_over))
+}
+
+pub(super) fn refused(code: u16, message: &str) -> Stop {
+    match code {
+        403 if fits_quota(message).is_some() => Stop::Fail(Failure::user("ResourceRequestsExceedLimits", message)),
+        403 => Stop::Retry(Failure::user("RuntimeFailure", message)),
+        413 => Stop::Fail(Failure::user("EntityTooLarge", message)),
+        _ => Stop::Fail(Failure::user("BadTaskFormat", message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::GoDuration;
+    use berth_flyte::status::Blame;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn brief(verdict: Verdict) -> String {
+        match verdict {
+            Verdict::Live { deadline, .. } => format!("live {:?}", deadline.map(Timestamp::as_second)),
+            Verdict::Failed(Stop::Retry(it)) => {
+                format!("{} {}", if it.kind == Blame::User { "U" } else { "S" }, it.code)
+            }
+            Verdict::Failed(Stop::Fail(it)) => format!("X {}", it.code),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_state_of_a_pod_spends_the_right_retry() {
+        let state = |state: Value| json!([{"name": "main", "state": state}]);
+        let ended = |phase: &str, reason: &str, code: i32, why: &str| {
+            let main = state(json!({"terminated": {"exitCode": code, "reason": why}}));
+            json!({"phase": phase, "reason": reason, "containerStatuses": main})
+        };
+        let waits = |reason: &str| {
+            let ready = json!({"type": "Ready", "status": "False", "reason": "NotReady"});
+            json!({"phase": "Pending", "conditions": [ready], "containerStatuses": state(json!({"waiting": {"reason": reason}}))})
+        };
+        let cases = [
+            (ended("Succeeded", "", 0, "Completed"), 0, "Succeeded"),
+            (ended("Succeeded", "", 0, "OOMKilled"), 0, "U OOMKilled"),
+            (ended("Failed", "", 137, "OOMKilled"), 0, "U OOMKilled"),
+            (ended("Failed", "", 1, "Error"), 0, "S Interrupted"),
+            (ended("Failed", "NodeShutdown", 1, "Error"), 0, "S Interrupted"),
+            (ended("Failed", "Evicted", 1, "Error"), 0, "U Evicted"),
+            (ended("Failed", "Evicted", 137, "Error"), 0, "S Evicted"),
+            (ended("Running", "", 0, "Completed"), 0, "Succeeded"),
+            (ended("Running", "", 247, "Error"), 0, "S Interrupted"),
+            (ended("Running", "", 2, "Error"), 0, "U Error"),
+            (json!({"phase": "Running"}), 999, "live None"),
+            (waits("ContainerCreating"), 599, "live Some(600)"),
+            (json!({"phase": "Pending"}), 600, "U PodPendingTimeout"),
+            (waits("ImagePullBackOff"), 179, "live Some(180)"),
+            (waits("ImagePullBackOff"), 180, "U NotReady|ImagePullBackOff"),
+            (waits("CreateContainerError"), 180, "X NotReady|CreateContainerError"),
+            (waits("InvalidImageName"), 0, "X NotReady|InvalidImageName"),
+            (waits("RegistryUnavailable"), 0, "S NotReady|RegistryUnavailable"),
+        ];
+        let config = PodConfig { pending_timeout: Some(GoDuration::from_secs(600)), ..PodConfig::default() };
+        for (status, second, want) in cases {
+            let pod = json!({"metadata": {"annotations": {PRIMARY_CONTAINER: "main"}}, "status": status});
+            let pod = berth_api::decode(&pod.to_string()).unwrap();
+            assert_eq!(brief(of(&pod, &config, Timestamp::from_second(second).unwrap())), want, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_full_resource_quota_is_told_from_one_that_is_too_small() {
+        let refusal = |wanted: &str| {
+            format!(
+                "forbidden: exceeded quota: q, requested: cpu={wanted},pods=1, used: cpu=2,pods=1, limited: cpu=2,pods=1"
+            )
+        };
+        assert_eq!([&refusal("2000m"), &refusal("3"), "forbidden"].map(fits_quota), [Some(true), Some(false), None]);
+    }
+}

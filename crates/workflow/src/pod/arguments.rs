@@ -1,0 +1,95 @@
+//! The `{{ .name }}` placeholders of a command line.
+
+use berth_flyte::{
+    names::raw_shard,
+    proto::{Literal, scalar},
+};
+use serde_json::Value;
+
+use super::Attempt;
+use crate::storage::Path;
+
+/// A name that `value` does not know stays as it is.
+fn fill(text: &str, value: impl Fn(&str) -> Result<Option<String>, String>) -> Result<String, String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("}}") {
+        let open = before.rsplit_once("{{");
+        let named = open.and_then(|(head, inner)| Some((head, inner.trim().strip_prefix(['.', '$'])?)));
+        match named.map(|(head, name)| value(name).map(|value| Some((head, value?)))).transpose()?.flatten() {
+            Some((head, value)) => filled.extend([head, &value]),
+            None => filled.extend([before, "}}"]),
+        }
+        // A large input can be named many times. Linux takes no longer argument than this.
+        if filled.len() > 128 << 10 {
+            return Err("an argument comes to more than 128 KiB".to_owned());
+        }
+        rest = after;
+    }
+    Ok(filled + rest)
+}
+
+fn as_text(literal: &Literal) -> Option<String> {
+    let literal = literal.plain();
+    if let Some(items) = literal.items() {
+        return Some(format!("[{}]", items.iter().map(as_text).collect::<Option<Vec<_>>>()?.join(",")));
+    }
+    match (literal.scalar()?, literal.to_json()) {
+        (scalar::Value::NoneType(_), _) => Some(String::new()),
+        (_, Value::String(text)) => Some(text),
+        (_, json) => Some(json.to_string()),
+    }
+}
+
+/// A name that suits a table in a database.
+fn unique_key(name: &str) -> String {
+    let rest = name.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
+    let words: Vec<_> = rest.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    format!("{}{}", if rest.len() < name.len() { "a" } else { "" }, words.join("_"))
+}
+
+impl Attempt<'_> {
+    pub(super) fn fill_arguments(&self, container: &mut Value) -> Result<(), String> {
+        for field in ["command", "args"] {
+            for word in container.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten() {
+                if let Value::String(text) = word {
+                    *text = fill(text, |name| self.placeholder(name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the task reads and writes there, so it may be anywhere that the task's own credentials reach.
+    fn raw_data(&self, run: u32) -> String {
+        let name = self.task.place.pod_name(&self.seen.meta.name, run);
+        let prefix = match self.settings.raw_output_data_config.output_location_prefix.trim_end_matches('/') {
+            "" => self.seen.root.uri(&Path::top("raw")),
+            given => given.to_owned(),
+        };
+        // With the UID, a later workflow of the same name overwrites no file that the cache refers to.
+        let uid = self.seen.meta.uid.get(..8).unwrap_or_default();
+        format!("{prefix}/{}/{name}-{uid}", raw_shard(&name))
+    }
+
+    fn placeholder(&self, name: &str) -> Result<Option<String>, String> {
+        let (place, root, run) = (self.task.place, self.seen.root, self.status.run());
+        let checkpoints = |run| format!("{}/_flytecheckpoints", self.raw_data(run));
+        Ok(Some(match name.to_ascii_lowercase().as_str() {
+            "input" => root.uri(&place.inputs),
+            "inputprefix" => root.uri(&place.inputs).trim_end_matches("/inputs.pb").to_owned(),
+            "outputprefix" => root.uri(&place.run_folder(self.status)),
+            "rawoutputdataprefix" => self.raw_data(run),
+            "checkpointoutputprefix" => checkpoints(run),
+            "prevcheckpointprefix" => run.checked_sub(1).map_or_else(|| "\"\"".to_owned(), checkpoints),
+            "tasktemplatepath" => root.uri(&place.folder.join("task.pb")),
+            "namespace" => self.seen.meta.namespace.clone(),
+            "perretryuniquekey" => unique_key(self.name),
+            lower if lower.starts_with("inputs.") => {
+                let name = &name["inputs.".len()..];
+                let literal = self.inputs.literals.get(name).ok_or_else(|| format!("there is no input {name:?}"))?;
+                as_text(literal).ok_or_else(|| format!("input {name} cannot be written on a command line"))?
+            }
+            _ => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,193 @@
+//! The pod of one run of a task.
+
+mod arguments;
+mod base;
+mod resources;
+mod secrets;
+#[cfg(test)]
+mod tests;
+
+use berth_api::{Labels, Meta, json as edit, kinds, kueue::names::label, pod::names::WORKFLOW};
+use berth_flyte::{
+    execution::{Settings, Signals},
+    names::{self, POD_FINALIZER, sanitize},
+    proto::{K8sObjectMetadata, LiteralMap},
+    status::NodeStatus,
+};
+use serde_json::{Value, json};
+
+use crate::{NODE_ANNOTATION, PRIMARY_CONTAINER, observe::Observed, plan::Task};
+
+const STORE_VOLUME: &str = "berth-store";
+
+pub(crate) struct Attempt<'a> {
+    pub(crate) seen: &'a Observed<'a>,
+    pub(crate) settings: &'a Settings,
+    pub(crate) task: &'a Task<'a>,
+    pub(crate) status: &'a NodeStatus,
+    pub(crate) name: &'a str,
+    pub(crate) inputs: &'a LiteralMap,
+}
+
+/// Each is an object.
+fn containers<'a>(pod: &'a mut Value, list: &str) -> Result<impl Iterator<Item = &'a mut Value> + use<'a>, String> {
+    let all = edit::object(pod, &["spec"])?.get_mut(list).filter(|all| !all.is_null());
+    let misfit = || format!("spec.{list}: must be a list of objects");
+    let all = all.map(|all| all.as_array_mut().filter(|all| all.iter().all(Value::is_object)).ok_or_else(misfit));
+    Ok(all.transpose()?.into_iter().flatten())
+}
+
+fn add_env(container: &mut Value, name: &str, value: &str) -> Result<(), String> {
+    let env = edit::list(container, &["env"])?;
+    env.retain(|variable| variable["name"] != name);
+    env.push(json!({"name": name, "value": value}));
+    Ok(())
+}
+
+impl Attempt<'_> {
+    /// `template` is the `template` of a PodTemplate object.
+    pub(crate) fn pod(&self, template: Option<&Value>) -> Result<Value, String> {
+        let (mut pod, primary) = base::of(self.task, self.name, template)?;
+        for list in ["initContainers", "containers"] {
+            for container in containers(&mut pod, list)? {
+                let is_primary = list == "containers" && container["name"] == primary;
+                if is_primary && !self.task.node.container_image.is_empty() {
+                    container["image"] = json!(self.task.node.container_image);
+                }
+                edit::object(container, &[])?
+                    .entry("terminationMessagePolicy")
+                    .or_insert("FallbackToLogsOnError".into());
+                self.fill_arguments(container)?;
+                self.add_environment(container)?;
+                self.size(container, is_primary)?;
+            }
+        }
+        self.add_extended_resources(&mut pod, &primary)?;
+        self.add_secrets(&mut pod)?;
+        self.mount_store(&mut pod)?;
+        self.place(&mut pod)?;
+        pod["metadata"] = json!(self.metadata(&pod["metadata"], primary)?);
+        self.seen.health.avoid_sick_nodes(&mut pod)?;
+        Ok(pod)
+    }
+
+    /// The last attempts after system failures go to nodes that are not taken away.
+    fn is_interruptible(&self) -> bool {
+        let (config, settings) = (self.seen.config, self.settings);
+        let asked = self.task.node.interruptible.or(settings.execution_config.interruptible);
+        let threshold = match i64::from(config.interruptible_failure_threshold) {
+            from_end @ ..0 => i64::from(config.max_node_retries_system_failures) + 1 + from_end,
+            count => count,
+        };
+        asked.unwrap_or(settings.node_defaults.interruptible) && i64::from(self.status.system_failures) < threshold
+    }
+
+    fn add_environment(&self, container: &mut Value) -> Result<(), String> {
+        for (name, value) in &self.seen.config.pods.default_env {
+            if edit::list(container, &["env"])?.iter().all(|variable| variable["name"] != *name) {
+                add_env(container, name, value)?;
+            }
+        }
+        let (execution, task) = (&self.settings.execution_id, self.task.template.id.clone().unwrap_or_default());
+        let attempt = self.status.attempts.to_string();
+        let own = [
+            ("FLYTE_INTERNAL_EXECUTION_WORKFLOW", self.task.workflow),
+            ("FLYTE_INTERNAL_EXECUTION_ID", &self.seen.meta.name),
+            ("FLYTE_INTERNAL_EXECUTION_PROJECT", &execution.project),
+            ("FLYTE_INTERNAL_EXECUTION_DOMAIN", &execution.domain),
+            ("FLYTE_ATTEMPT_NUMBER", &attempt),
+            ("FLYTE_INTERNAL_TASK_PROJECT", &task.project),
+            ("FLYTE_INTERNAL_TASK_DOMAIN", &task.domain),
+            ("FLYTE_INTERNAL_TASK_NAME", &task.name),
+            ("FLYTE_INTERNAL_TASK_VERSION", &task.version),
+        ];
+        let given = self.settings.execution_config.environment_variables.iter();
+        for (name, value) in own.into_iter().chain(given.map(|(name, value)| (&**name, &**value))) {
+            add_env(container, name, value)?;
+        }
+        if let Some(item) = &self.task.place.item {
+            add_env(container, "BATCH_JOB_ARRAY_INDEX_VAR_NAME", "FLYTE_K8S_ARRAY_INDEX")?;
+            add_env(container, "FLYTE_K8S_ARRAY_INDEX", &item.index.to_string())?;
+        }
+        Ok(())
+    }
+
+    /// Only the namespace's part, at the path that it has in the manager.
+    fn mount_store(&self, pod: &mut Value) -> Result<(), String> {
+        let (storage, namespace) = (&self.seen.config.storage, &self.seen.meta.namespace);
+        let Some(folder) = storage.folder() else { return Ok(()) };
+        let mount = json!({"name": STORE_VOLUME, "mountPath": format!("{folder}/{namespace}"), "subPath": namespace});
+        for list in ["initContainers", "containers", "ephemeralContainers"] {
+            for container in containers(pod, list)? {
+                let mounts = edit::list(container, &["volumeMounts"])?;
+                if mounts.iter().any(|mount| mount["name"] == STORE_VOLUME) {
+                    return Err(format!("a task may not mount the volume {STORE_VOLUME} itself"));
+                }
+                mounts.push(mount.clone());
+            }
+        }
+        let mut volume = storage.volume.clone();
+        volume.insert("name".into(), STORE_VOLUME.into());
+        edit::list(pod, &["spec", "volumes"])?.push(volume.into());
+        Ok(())
+    }
+
+    fn place(&self, pod: &mut Value) -> Result<(), String> {
+        let identity = self.settings.security_context.run_as.as_ref().map(|it| &it.k8s_service_account);
+        let account = identity.into_iter().chain([&self.settings.service_account_name]).find(|name| !name.is_empty());
+        let spec = edit::object(pod, &["spec"])?;
+        spec.insert("restartPolicy".into(), "Never".into());
+        if let Some(account) = account {
+            spec.entry("serviceAccountName").or_insert(json!(account));
+        }
+        if self.is_interruptible() {
+            let placement = &self.seen.config.pods.interruptible;
+            let (selector, tolerations) = (&placement.node_selector, &placement.tolerations);
+            base::merge(&mut pod["spec"], &json!({"nodeSelector": selector, "tolerations": tolerations}));
+        }
+        Ok(())
+    }
+
+    /// From lowest to highest: the pod template, the task, the execution, and what Berth needs.
+    fn metadata(&self, of_template: &Value, primary: String) -> Result<Meta, String> {
+        let (workflow, task) = (self.seen.meta, self.task);
+        let read = |field: &str| {
+            serde_json::from_value::<Option<Labels>>(of_template[field].clone())
+                .map(Option::unwrap_or_default)
+                .map_err(|cause| format!("metadata.{field}: {cause}"))
+        };
+        let (mut labels, mut annotations) = (read("labels")?, read("annotations")?);
+        annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into()).or_insert("false".into());
+        let of_task = task.template.metadata.as_ref().and_then(|it| it.metadata.clone());
+        let K8sObjectMetadata { labels: own_labels, annotations: own_annotations } = of_task.unwrap_or_default();
+        labels.extend(own_labels.into_iter().chain(workflow.labels.clone()));
+        annotations.extend(own_annotations.into_iter().chain(workflow.annotations.clone()));
+
+        // No tenant's label may pass the pod off as admitted, or as another controller's.
+        let asks_for_queue =
+            |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
+        labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
+        annotations.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") && key != Signals::ANNOTATION);
+
+        let identity = self.settings.security_context.run_as.as_ref().map(|it| sanitize(&it.execution_identity));
+        labels.extend(identity.filter(|name| !name.is_empty()).map(|name| ("execution-identity".into(), name)));
+        let own = [
+            (WORKFLOW, workflow.name.clone()),
+            (names::label::EXECUTION_ID, workflow.name.clone()),
+            ("node-id", sanitize(&task.place.id)),
+            ("task-name", sanitize(task.template.name())),
+            ("interruptible", self.is_interruptible().to_string()),
+        ];
+        labels.extend(own.map(|(key, value)| (key.to_owned(), value)));
+        annotations.extend([(NODE_ANNOTATION.into(), task.place.path.clone()), (PRIMARY_CONTAINER.into(), primary)]);
+        Ok(Meta {
+            name: self.name.to_owned(),
+            namespace: workflow.namespace.clone(),
+            labels,
+            annotations,
+            finalizers: self.seen.config.pods.inject_finalizer.then(|| POD_FINALIZER.into()).into_iter().collect(),
+            owner_references: vec![workflow.as_controller(&kinds::FLYTE_WORKFLOW)],
+            ..Meta::default()
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! The blob store. Each namespace has a part of it, and every access names the namespace.
+
+mod path;
+mod volume;
+
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
+
+use object_store::{
+    ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder,
+    gcp::GoogleCloudStorageBuilder,
+};
+
+pub use self::path::Path;
+pub(crate) use self::path::Root;
+
+/// A hung mount or server must not hold a worker for ever.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("it is larger than the limit")]
+    TooLarge,
+    /// The tenant's doing, so trying again would not help.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+}
+
+pub struct Storage {
+    url: String,
+    backend: Backend,
+}
+
+enum Backend {
+    Volume(PathBuf),
+    /// With the prefix within the bucket.
+    Bucket(Arc<dyn ObjectStore>, String),
+}
+
+/// The cloud's usual variables apply, and `options` win over them.
+macro_rules! bucket {
+    ($builder:ty, $url:expr, $options:expr) => {{
+        // The controller has its own, longer retries, which show on the workflow.
+        let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
+        let mut builder = <$builder>::from_env().with_url($url).with_retry(retry);
+        for (key, value) in $options {
+            let key = FromStr::from_str(key).map_err(|_| format!("{key:?} is not an option of this kind of store"))?;
+            builder = builder.with_config(key, value);
+        }
+        Arc::new(builder.build().map_err(|cause| cause.to_string())?)
+    }};
+}
+
+impl Storage {
+    /// Makes no request.
+    pub fn open(url: &str, options: &BTreeMap<String, String>) -> Result<Self, String> {
+        let (scheme, rest) = url.trim_end_matches('/').split_once("://").unwrap_or_default();
+        let (host, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if !prefix.is_empty() {
+            Path::parse(prefix)?;
+        }
+        let (url, bucket) = (url.trim_end_matches('/').to_owned(), format!("{scheme}://{host}"));
+        let store: Arc<dyn ObjectStore> = match scheme {
+            "file" if !host.is_empty() || prefix.is_empty() => return Err("write it as file:///FOLDER".to_owned()),
+            "file" if !options.is_empty() => return Err("a file:// store has no options".to_owned()),
+            "file" => return Ok(Self { backend: Backend::Volume(rest.into()), url }),
+            "s3" => bucket!(AmazonS3Builder, bucket, options),
+            "gs" => bucket!(GoogleCloudStorageBuilder, bucket, options),
+            "abfs" => bucket!(MicrosoftAzureBuilder, bucket, options),
+            _ => return Err(format!("{url:?} does not start with file:///, s3://, gs:// or abfs://")),
+        };
+        Ok(Self { backend: Backend::Bucket(store, prefix.to_owned()), url })
+    }
+
+    pub(crate) fn root(&self, namespace: &str) -> Root {
+        Root(format!("{}/{namespace}", self.url))
+    }
+
+    pub fn uri(&self, namespace: &str, path: &Path) -> String {
+        self.root(namespace).uri(path)
+    }
+
+    /// Nothing if there is no such blob.
+    pub(crate) async fn read(
+        &self,
+        namespace: &str,
+        path: &Path,
+        limit: usize,
+    ) -> Result<Option<Vec<u8>>, StorageError> {
+        let path = format!("{namespace}/{}", path.as_str());
+        within_deadline(async {
+            match &self.backend {
+                Backend::Volume(base) => {
+                    let base = base.clone();
+                    tokio::task::spawn_blocking(move || volume::read(&base, &path, limit)).await.map_err(unavailable)?
+                }
+                Backend::Bucket(store, prefix) => match store.get(&key(prefix, &path)?).await {
+                    Ok(found) if found.meta.size > limit as u64 => Err(StorageError::TooLarge),
+                    Ok(found) => Ok(Some(found.bytes().await.map_err(unavailable)?.into())),
+                    Err(object_store::Error::NotFound { .. }) => Ok(None),
+                    Err(error) => Err(unavailable(error)),
+                },
+            }
+        })
+        .await
+    }
+
+    pub async fn write(&self, namespace: &str, path: &Path, contents: Vec<u8>) -> Result<(), StorageError> {
+        let path = format!("{namespace}/{}", path.as_str());
+        within_deadline(async {
+            match &self.backend {
+                Backend::Volume(base) => {
+                    let base = base.clone();
+                    let write = move || volume::write(&base, &path, &contents);
+                    tokio::task::spawn_blocking(write).await.map_err(unavailable)?
+                }
+                Backend::Bucket(store, prefix) => {
+                    store.put(&key(prefix, &path)?, contents.into()).await.map(drop).map_err(unavailable)
+                }
+            }
+        })
+        .await
+    }
+}
+
+fn key(prefix: &str, path: &str) -> Result<object_store::path::Path, StorageError> {
+    object_store::path::Path::parse(format!("{prefix}/{path}"))
+        .map_err(|cause| StorageError::Refused(cause.to_string()))
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "for map_err")]
+fn unavailable(cause: impl ToString) -> StorageError {
+    StorageError::Unavailable(cause.to_string())
+}
+
+async fn within_deadline<T>(access: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
+    tokio::time::timeout(DEADLINE, access).await.map_err(|_| unavailable("no answer in time"))?
+}
