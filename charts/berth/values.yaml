@@ -10,6 +10,9 @@ controllers:
     enabled: true
   elastic-batch:
     enabled: true
+  # It needs a store, so set config.workflow.storage too.
+  workflow:
+    enabled: false
 
 # The manager's configuration file. The pods restart when it changes.
 config: {}
@@ -60,5 +63,8 @@ tolerations: []
 # If empty, replicas prefer different nodes.
 affinity: {}
 topologySpreadConstraints: []
+# For the manager's container and ServiceAccount, such as to give it a cloud's credentials for the workflows' store.
+envFrom: []
+serviceAccountAnnotations: {}
 podAnnotations: {}
 podLabels: {}

@@ -47,6 +47,9 @@ spec:
         - --controllers={{ include "berth.controllers" . | fromYaml | keys | sortAlpha | join "," }}
         - --log-format={{ .Values.log.format }}
         - {{ print "--log-level=" .Values.log.level | quote }}
+        {{- with .Values.envFrom }}
+        envFrom: {{ toJson . }}
+        {{- end }}
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: webhooks, containerPort: 9443}
@@ -64,7 +67,13 @@ spec:
             sleep: {seconds: 5}
         volumeMounts:
         - {name: config, mountPath: /etc/berth/config, readOnly: true}
+        {{- with include "berth.storeVolume" . | fromYaml }}
+        - {name: store, mountPath: {{ trimPrefix "file://" .url | quote }}}
+        {{- end }}
       volumes:
+      {{- with include "berth.storeVolume" . | fromYaml }}
+      - {{ merge (dict "name" "store") .volume | toJson }}
+      {{- end }}
       - name: config
         downwardAPI:
           items:

@@ -4,6 +4,9 @@ metadata:
   name: berth
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "berth.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 # Single objects are watched by name, so list and watch can be limited to it. A create cannot.
 apiVersion: rbac.authorization.k8s.io/v1

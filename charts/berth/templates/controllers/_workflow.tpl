@@ -1,0 +1,41 @@
+{{- define "berth.controller.workflow" -}}
+{{- $storage := ((.Values.config).workflow).storage | default dict }}
+{{- if not $storage.url }}
+{{- fail "config.workflow.storage.url: choose a store for workflows: file:///FOLDER with a volume, or s3://BUCKET" }}
+{{- else if ne (hasPrefix "file://" $storage.url) (not (empty $storage.volume)) }}
+{{- fail "config.workflow.storage.volume: a file:// store needs one, and no other store has one" }}
+{{- end }}
+crds: [flyte.lyft.com]
+
+rules:
+# It deletes those that completed long ago.
+- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows/finalizers], verbs: [update]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [localqueues, resourceflavors, workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+
+viewer:
+- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch]}
+
+user:
+- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [create, update, patch, delete, deletecollection]}
+# For `berth workflow logs`.
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
+
+{{/* The store's settings, if it is a volume that the manager must mount. */}}
+{{- define "berth.storeVolume" -}}
+{{- $storage := ((.Values.config).workflow).storage | default dict }}
+{{- if .Values.controllers.workflow.enabled }}
+{{- if $storage.volume }}{{ toYaml $storage }}{{ end }}
+{{- else if $storage.url }}
+{{- fail "config.workflow.storage: has no effect without controllers.workflow.enabled" }}
+{{- end }}
+{{- end }}
