@@ -6,6 +6,7 @@ mod appwrapper;
 mod elastic;
 mod quota;
 mod stage;
+mod workflow;
 
 use std::{
     ffi::OsStr,
@@ -25,7 +26,7 @@ struct Scene {
     play: fn(&Stage) -> Result<()>,
 }
 
-const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE];
+const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");
@@ -33,7 +34,10 @@ pub(crate) fn run(stay: bool) -> Result<()> {
     let _nodes = (cluster.level() < Level::Node)
         .then(|| SimulatedNodes::start(&cluster, [SimulatedNode::new("node-1")]))
         .transpose()?;
-    let _manager = Manager::start(&cluster, ManagerOptions::default())?;
+    let _manager = Manager::start(
+        &cluster,
+        ManagerOptions { config: Some(workflow::config(&cluster)?), ..ManagerOptions::default() },
+    )?;
     println!("Berth is running.");
 
     for scene in SCENES {

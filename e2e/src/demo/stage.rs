@@ -1,9 +1,9 @@
 //! What a scene can do: apply a sample, tell of objects as they change, and show a table.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, io, time::Instant};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, until};
+use berth_e2e::{Cluster, berth_binary, until};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,6 +38,14 @@ impl<'a> Stage<'a> {
     /// Runs kubectl with these words.
     pub(super) fn show(&self, words: &str) -> Result<()> {
         print!("\n$ kubectl {words}\n{}", self.cluster.kubectl(&words.split(' ').collect::<Vec<_>>())?.stdout);
+        Ok(())
+    }
+
+    /// Runs berth with these words, and lets it print as it goes.
+    pub(super) fn berth(&self, words: &str) -> Result<()> {
+        println!("\n$ berth {words}");
+        let status = self.cluster.command(berth_binary()?).args(words.split(' ')).stderr(io::stdout()).status()?;
+        ensure!(status.success(), "berth {words}: {status}");
         Ok(())
     }
 

@@ -12,15 +12,21 @@ pub(super) struct Package {
     /// Those of these Debian packages that the machine's release has.
     pub(super) debian: &'static [&'static str],
     pub(super) release: Option<Release>,
+    /// Requirements for pip.
+    pub(super) python: &'static [&'static str],
 }
 
 const fn kubernetes(name: &'static str, conda: &'static str, programs: &'static [&'static str]) -> Package {
     let release = Release::Binaries { folder: "dl.k8s.io/release/v1.34.3/bin/linux/{arch}" };
-    Package { name, programs, conda: Some(conda), debian: &[], release: Some(release) }
+    Package { name, programs, conda: Some(conda), debian: &[], release: Some(release), python: &[] }
 }
 
 const fn debian(name: &'static str, debian: &'static [&'static str], programs: &'static [&'static str]) -> Package {
-    Package { name, programs, conda: None, debian, release: None }
+    Package { name, programs, conda: None, debian, release: None, python: &[] }
+}
+
+const fn python(name: &'static str, python: &'static [&'static str], programs: &'static [&'static str]) -> Package {
+    Package { python, ..debian(name, &[], programs) }
 }
 
 const PACKAGES: &[Package] = &[
@@ -41,6 +47,7 @@ const PACKAGES: &[Package] = &[
             archive: "etcd-v3.5.21-linux-{arch}.tar.gz",
             checksums: "SHA256SUMS",
         }),
+        python: &[],
     },
     Package {
         name: "helm-4.2.0",
@@ -52,6 +59,7 @@ const PACKAGES: &[Package] = &[
             archive: "helm-v4.2.0-linux-{arch}.tar.gz",
             checksums: "helm-v4.2.0-linux-{arch}.tar.gz.sha256sum",
         }),
+        python: &[],
     },
     Package {
         name: "prometheus",
@@ -64,8 +72,12 @@ const PACKAGES: &[Package] = &[
             archive: "prometheus-3.5.0.linux-{arch}.tar.gz",
             checksums: "sha256sums.txt",
         }),
+        python: &[],
     },
     Package { conda: Some("shellcheck=0.11.0"), ..debian("shellcheck", &["shellcheck"], &["shellcheck"]) },
+    Package { conda: Some("seaweedfs"), ..debian("seaweedfs", &[], &["weed"]) },
+    python("flytekit-1.16.31", &["flytekit==1.16.31", "flyteidl==1.16.8", "kubernetes==31.*"], &["pyflyte"]),
+    python("ruff-0.14", &["ruff==0.14.*"], &["ruff"]),
     debian("busybox", &["busybox-static"], &["busybox"]),
     debian("cni-plugins", &["containernetworking-plugins"], &["host-local", "bridge", "loopback"]),
     debian("containerd", &["containerd"], &["containerd", "containerd-shim-runc-v2", "ctr"]),

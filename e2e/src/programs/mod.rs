@@ -6,6 +6,7 @@
 mod catalog;
 mod conda;
 mod debian;
+mod python;
 mod release;
 
 use std::{
@@ -28,6 +29,11 @@ pub fn find(program: &str) -> Result<PathBuf> {
     }
     let folder = cached(package).with_context(|| format!("fetching {program}, which is not on PATH"))?;
     Ok(folder.join("bin").join(program))
+}
+
+/// The cached folder of a program's package, even if the machine has that program too.
+pub fn folder(program: &str) -> Result<PathBuf> {
+    cached(catalog::package_of(program)?).with_context(|| format!("fetching {program}"))
 }
 
 /// Go's name for this machine's architecture, which releases and images use.
@@ -88,6 +94,8 @@ fn fetch(package: &Package, into: &Path, cache: &Path) -> Result<()> {
     let mirror = env::var("BERTH_MIRROR_URL").ok().filter(|url| !url.is_empty());
     if let (Some(release), Some(mirror)) = (&package.release, &mirror) {
         release::fetch(release, package.programs, Some(mirror), into)?;
+    } else if !package.python.is_empty() {
+        python::fetch(package.python, into)?;
     } else if let Some(spec) = package.conda
         && let Some(conda) = installed("micromamba").or_else(|| installed("conda"))
     {
@@ -97,7 +105,7 @@ fn fetch(package: &Package, into: &Path, cache: &Path) -> Result<()> {
     } else if let Some(release) = &package.release {
         release::fetch(release, package.programs, None, into)?;
     } else {
-        bail!("this machine has no apt-get to fetch it with; install it and put it on PATH");
+        bail!("this machine has no package manager to fetch it with; install it and put it on PATH");
     }
     for program in package.programs {
         ensure!(is_usable(&into.join("bin").join(program)), "{} came without {program}", package.name);

@@ -33,6 +33,7 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
         assert!(told.lines().any(|line| line.contains(job) && line.ends_with(" finished")), "{told}");
     }
     assert!(told.contains("running, attempt 2") && told.contains(" succeeded"), "{told}");
+    assert!(told.contains("release  Success"), "{told}");
     assert!(workloads?.stdout.contains("job-train-3"));
     await_eq(0, || fs::read_dir(temp.path()).unwrap().count());
     Ok(())

@@ -14,3 +14,4 @@ mod manager;
 mod pods;
 mod queues;
 mod sharing;
+mod workflow;

@@ -1,0 +1,275 @@
+//! The workflows of e2e/workflows, packaged by flytekit and run by it in real pods.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use berth_e2e::{BUSYBOX, Cluster, Level, Manager, Run, programs, require_root, until};
+use serde_json::{Value, json};
+
+use super::{FLY, await_end, berth, config};
+use crate::kit::{Api, Team, With, await_eq, manager};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
+const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded retry";
+
+/// The folder of flytekit and all that it needs.
+fn packages() -> Result<PathBuf> {
+    programs::folder("pyflyte")
+}
+
+fn with_flytekit(mut command: Command) -> Result<Command> {
+    command.env("PYTHONPATH", packages()?).env("PYTHONDONTWRITEBYTECODE", "1");
+    Ok(command)
+}
+
+fn package(sources: &Path, modules: &str, flags: &[&str], archive: &Path) -> Result<String> {
+    let mut pyflyte = with_flytekit(Command::new(packages()?.join("bin/pyflyte")))?;
+    pyflyte.current_dir(sources).args(modules.split(' ').flat_map(|module| ["--pkgs", module]));
+    pyflyte.args(["package", "--image", BUSYBOX, "--output"]).arg(archive).args(flags).run()?;
+    Ok(archive.display().to_string())
+}
+
+/// One node for all of these tests. They take turns, since each has a manager of its own.
+struct Stage {
+    cluster: Cluster,
+    api: Api,
+    store: PathBuf,
+    archive: String,
+    turn: Mutex<()>,
+}
+
+fn stage() -> (&'static Stage, MutexGuard<'static, ()>) {
+    static STAGE: LazyLock<Stage> = LazyLock::new(|| {
+        let cluster = Cluster::start(Level::Node).unwrap();
+        let archive = package(SOURCES.as_ref(), MODULES, &[], &cluster.scratch_path("package.tgz")).unwrap();
+        Stage { api: Api::new(&cluster), store: cluster.scratch_path("store"), archive, turn: Mutex::new(()), cluster }
+    });
+    (&STAGE, STAGE.turn.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl Stage {
+    fn manager(&self, changes: Value) -> Manager<'_> {
+        let pods = json!({"defaultResources": {"cpu": "1", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
+        let workflow = config(&self.store).with(json!({"pods": pods})).with(changes);
+        manager(&self.cluster, &json!({"workflow": workflow}).to_string())
+    }
+
+    /// Its quota is two tasks, whose pods get Python from this machine, and `sources` if there are any.
+    fn team(&self, name: &str, sources: Option<&str>) -> Result<Team<'_>> {
+        let quota = [("cpu", "2"), ("memory", "9Gi")].map(|(name, most)| json!({"name": name, "nominalQuota": most}));
+        let group =
+            json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "default", "resources": quota}]});
+        let team = Team::new(&self.api, name, 1, json!({"resourceGroups": [group]}));
+
+        let python =
+            Command::new("python3").args(["-c", "import sys; print(sys.base_prefix, sys.prefix, sep='\\n')"]).run()?;
+        let packages = packages()?.display().to_string();
+        let mut folders: Vec<_> =
+            ["/usr", "/lib", "/lib64", &packages].into_iter().chain(python.stdout.lines()).chain(sources).collect();
+        folders.sort_unstable();
+        folders.dedup();
+        folders.retain(|folder| Path::new(folder).exists());
+        let each = |make: fn(String, &str) -> Value| {
+            folders.iter().enumerate().map(|(i, folder)| make(format!("host-{i}"), folder)).collect::<Value>()
+        };
+        let env = [
+            ("PATH", format!("{packages}/bin:/bin")),
+            ("PYTHONPATH", format!("{packages}:{}", sources.unwrap_or_default())),
+            ("HOME", "/tmp".into()),
+        ];
+        let container = json!({
+            "name": "default",
+            "image": BUSYBOX,
+            "env": env.map(|(name, value)| json!({"name": name, "value": value})),
+            "volumeMounts": each(|name, folder| json!({"name": name, "mountPath": folder, "readOnly": true})),
+        });
+        let volumes = each(|name, folder| json!({"name": name, "hostPath": {"path": folder}}));
+        let template = json!({"spec": {"containers": [container], "volumes": volumes}});
+        team.create(json!({"kind": "PodTemplate", "metadata": {"name": "python"}, "template": template}));
+        Ok(team)
+    }
+
+    fn run(&self, team: &Team, workflow: &str, args: &[&str]) -> Result<String, String> {
+        berth(&self.cluster, team, &[&["run", &self.archive, workflow, "--queue=main"], args].concat())
+    }
+
+    /// The outputs as JSON, or the error's message.
+    fn result(&self, team: &Team, name: &str) -> Value {
+        await_eq(true, || team.get(FLY, name)["status"]["stoppedAt"].is_string());
+        let mut report: Value = berth(&self.cluster, team, &["get", name, "-o", "json"]).unwrap().parse().unwrap();
+        if report["phase"] == "Success" { report["outputs"].take() } else { report["error"]["message"].take() }
+    }
+}
+
+#[test]
+fn the_schema_agrees_with_flyteidl() -> Result<()> {
+    let ours = tempfile::NamedTempFile::new()?;
+    fs::write(&ours, berth_flyte::proto::DESCRIPTORS)?;
+    let mut python = with_flytekit(Command::new("python3"))?;
+    let report = python.arg("-").arg(ours.path()).run_with_stdin(include_str!("compare_schema.py"))?.stdout;
+    assert!(report.trim().parse().is_ok_and(|fields: u32| fields > 200), "{report}");
+    Ok(())
+}
+
+#[test]
+fn every_case_gives_its_expected_result() -> Result<()> {
+    require_root!();
+    let (stage, _turn) = stage();
+    let _manager = stage.manager(json!({}));
+    let team = stage.team("cases", Some(SOURCES))?;
+    team.create(json!({"kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "hunter2"}}));
+
+    let text = "crate mean=7.5 hi=16 total=30 second=4 items=[1, 4, 9, 16] pair=[4, 7]";
+    let one = |value: Value| Value::from_iter([("o0", value)]);
+    // A string stands for a part of the error's message.
+    let cases = [
+        ("branch.wf", "x=3", one(json!("small:6"))),
+        ("branch.wf", "x=20", one(json!("medium:40"))),
+        ("branch.wf", "x=80", one(json!("large:80"))),
+        ("branch.wf", "x=-1", json!("negative input")),
+        ("cached.wf", "x=7", one(json!(true))),
+        ("dag.wf", "n=4;label=crate", json!({"o0": text, "o1": 30, "o2": {"lo": 1, "hi": 16}})),
+        ("dyn.wf", "n=3", one(json!([1, 8, 27]))),
+        ("dyn.wf", "n=0", one(json!([]))),
+        ("failure.wf", "name=db", json!("cannot open db")),
+        ("fanout.wf", "xs=[1,2,3];k=10", one(json!(60))),
+        ("fanout.tolerant", "xs=[4,0,6]", one(json!([3, null, 2]))),
+        ("files.wf", "text=one two three", one(json!(3))),
+        ("gates.nap", "x=1", one(json!(2))),
+        ("gates.signoff", "x=1", one(json!(3))),
+        ("gates.ask", "", one(json!(42))),
+        ("nested.wf", "x=5", one(json!(122))),
+        ("nested.via_lp", "x=5", one(json!(20))),
+        ("retry.wf", "need=0", one(json!(0))),
+        ("retry.wf", "need=2", one(json!(2))),
+        ("extras.mapped", "xs=[1]", one(json!([12]))),
+        ("podded.wf", "", one(json!("hello hunter2"))),
+        ("extras.raw", "", json!("of type \"raw-container\"")),
+    ];
+    let start = |(workflow, inputs, _): &(&str, &str, Value)| {
+        let inputs: Vec<_> = inputs.split_terminator(';').flat_map(|input| ["-i", input]).collect();
+        stage.run(&team, workflow, &inputs).unwrap().trim().to_owned()
+    };
+    let names: Vec<_> = cases.iter().map(start).collect();
+    let named = |wanted: &str| &*names[cases.iter().position(|(workflow, ..)| *workflow == wanted).unwrap()];
+    let cli = |args: &[&str]| berth(&stage.cluster, &team, args).unwrap();
+    cli(&["signal", named("gates.signoff"), "go", "true"]);
+    cli(&["signal", named("gates.ask"), "amount", "41"]);
+    // Each ending is waited for afresh, since all of them together take longer than one wait lasts.
+    let ended = || team.list(FLY).iter().filter(|object| object["status"]["stoppedAt"].is_string()).count();
+    for count in 1..=cases.len() {
+        await_eq(true, || {
+            thread::sleep(Duration::from_millis(if ended() < count { 900 } else { 0 }));
+            ended() >= count
+        });
+    }
+    for (name, (workflow, inputs, want)) in names.iter().zip(&cases) {
+        let got = stage.result(&team, name);
+        let is_right = want.as_str().zip(got.as_str()).map_or(got == *want, |(part, message)| message.contains(part));
+        assert!(is_right, "{workflow} {inputs}: {got}");
+    }
+    assert!(cli(&["logs", named("failure.wf"), "fn0"]).contains("cleanup db saw_cause=True"));
+    assert_eq!(team.get(FLY, named("failure.wf"))["status"]["nodeStatus"]["n1"]["attempts"], Value::Null);
+    assert!(cli(&["get", named("cached.wf")]).contains("  cached\n"));
+    let pod = team.get("Pod", &format!("{}-n0-0", named("dag.wf")));
+    let mount = json!({"name": "berth-store", "mountPath": stage.store.join("cases"), "subPath": "cases"});
+    assert!(pod["spec"]["containers"][0]["volumeMounts"].as_array().unwrap().contains(&mount), "{pod}");
+
+    let damaged = stage.cluster.scratch_path("damaged.tgz");
+    fs::write(&damaged, &fs::read(&stage.archive)?[..2000])?;
+    let refusals = [
+        (stage.run(&team, "dyn.wf", &[]), "input n (integer) is missing"),
+        (stage.run(&team, "dyn.wf", &["-i", "n=x"]), "input n: \"x\" is not of type integer"),
+        (stage.run(&team, "dyn.wf", &["-i", "m=1"]), "there is no input m; the workflow takes n (integer)"),
+        (stage.run(&team, "nested.plus_ten", &["-i", "k=1"]), "input k is fixed by the launch plan"),
+        (stage.run(&team, "dyn.fw", &[]), "the package has no workflow or launch plan dyn.fw"),
+        (berth(&stage.cluster, &team, &["run", damaged.to_str().unwrap(), "dyn.wf"]), "it is not a whole archive"),
+    ];
+    for (outcome, want) in refusals {
+        assert!(outcome.as_ref().is_err_and(|error| error.contains(want)), "{outcome:?}");
+    }
+    assert_eq!(team.list(FLY).len(), cases.len());
+    Ok(())
+}
+
+#[test]
+fn a_manager_that_is_killed_at_random_runs_no_attempt_twice_and_a_retry_reuses_what_finished() -> Result<()> {
+    require_root!();
+    let (stage, _turn) = stage();
+    let mut manager = stage.manager(json!({}));
+    let team = stage.team("killed", Some(SOURCES))?;
+    let tally = |name: &str| stage.store.join("killed").join(name).display().to_string();
+    stage.run(&team, "extras.tallied", &["--name=w", "-i", &format!("tally={}", tally("w"))]).unwrap();
+    let mut kills = 0;
+    while team.get(FLY, "w")["status"]["stoppedAt"].is_null() && kills < 40 {
+        thread::sleep(Duration::from_millis(fastrand::u64(..1500)));
+        manager.restart()?;
+        kills += 1;
+    }
+    await_end(&team, "w", "Success");
+    assert_eq!(stage.result(&team, "w"), json!({"o0": 22}));
+    let mut runs: Vec<u32> = fs::read_to_string(tally("w"))?.lines().map(|line| line.parse().unwrap()).collect();
+    runs.sort_unstable();
+    assert_eq!(runs, [8, 9, 10, 11, 20, 21], "after {kills} kills");
+    assert!(team.states().split(' ').all(|state| state == "w=finished"), "{}", team.states());
+
+    let inputs = stage.cluster.write_file("inputs.yaml", &format!("tally: {}", tally("m")))?;
+    let failure = stage.run(&team, "extras.mendable", &["--name=m", "--wait", "--inputs", inputs.to_str().unwrap()]);
+    assert!(
+        failure.as_ref().is_err_and(|told| told.contains("node n1: ") && told.contains("not mended")),
+        "{failure:?}"
+    );
+    fs::write(tally("m.mended"), "")?;
+    assert_eq!(berth(&stage.cluster, &team, &["retry", "m", "--wait"]), Ok("o0 = 2\n".into()));
+    assert_eq!(fs::read_to_string(tally("m"))?, "1\n");
+    Ok(())
+}
+
+#[test]
+fn a_fast_package_runs_on_an_s3_server() -> Result<()> {
+    require_root!();
+    let (stage, _turn) = stage();
+    let (cluster, data) = (&stage.cluster, stage.cluster.scratch_path("s3"));
+    let host = stage.api.list("Node", "")[0]["status"]["addresses"][0]["address"].as_str().unwrap().to_owned();
+    let endpoint = format!("http://{host}:8333");
+    let keys = [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test-secret"), ("AWS_REGION", "us-east-1")];
+    fs::create_dir(&data)?;
+    let mut weed = cluster.command(programs::find("weed")?);
+    weed.args(["server", "-s3", "-master.volumeSizeLimitMB=16", "-volume.max=32", "-volume.minFreeSpace=0"]);
+    let _server =
+        cluster.spawn("weed", weed.args([format!("-ip={host}"), format!("-dir={}", data.display())]).envs(keys))?;
+    until("the S3 server", || cluster.get(format!("{host}:8333").parse()?, "/status"))?;
+    let script = format!(
+        "import s3fs; s3 = s3fs.S3FileSystem(endpoint_url='{endpoint}'); s3.mkdirs('berth', exist_ok=True); s3.pipe('berth/up', b'up')"
+    );
+    until("a bucket", || with_flytekit(cluster.command("python3"))?.args(["-c", &script]).envs(keys).run())?;
+
+    let [(_, id), (_, secret), _] = keys;
+    let options = json!({"endpoint": endpoint, "allow_http": true, "access_key_id": id, "secret_access_key": secret});
+    let env =
+        json!({"FLYTE_AWS_ENDPOINT": endpoint, "FLYTE_AWS_ACCESS_KEY_ID": id, "FLYTE_AWS_SECRET_ACCESS_KEY": secret});
+    let storage = json!({"url": "s3://berth/flows", "volume": null, "options": options});
+    let _manager = stage.manager(json!({"storage": storage, "pods": {"defaultEnv": env}}));
+    let team = stage.team("bucket", None)?;
+
+    let sources = cluster.scratch_path("sources");
+    fs::create_dir(&sources)?;
+    fs::copy(format!("{SOURCES}/files.py"), sources.join("files.py"))?;
+    let archive = package(&sources, "files", &["--fast"], &cluster.scratch_path("fast.tgz"))?;
+    let args = ["run", &archive, "files.wf", "--name=w", "-i", "text=one two three"];
+    assert!(berth(cluster, &team, &args).unwrap_err().contains("made with --fast, so its code must be uploaded"));
+    let mut run = cluster.command(berth_e2e::berth_binary()?);
+    run.args(["workflow", "-n", "bucket"]).args(args).arg("--store=s3://berth/flows");
+    run.envs(keys).envs([("AWS_ENDPOINT", &*endpoint), ("AWS_ALLOW_HTTP", "true")]).run()?;
+    assert_eq!(stage.result(&team, "w"), json!({"o0": 3}));
+    let outputs = "s3://berth/flows/bucket/metadata/propeller/default-default-w/end-node/data/0/outputs.pb";
+    assert_eq!(team.get(FLY, "w")["status"]["outputRef"], outputs);
+    Ok(())
+}
