@@ -200,6 +200,7 @@ struct PodSize {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerSize {
+    name: String,
     resources: RawJson,
     restart_policy: String,
 }
