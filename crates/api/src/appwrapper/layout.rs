@@ -70,6 +70,15 @@ impl Part {
         self.object.pointer(&role.pointer()?)
     }
 
+    /// The template, with what the object's controller adds to each pod.
+    pub fn charged_template(&self, role: &Role) -> Value {
+        let mut pods = self.template(role).cloned().unwrap_or_default();
+        if let Some(containers) = pods.pointer_mut("/spec/containers").and_then(Value::as_array_mut) {
+            containers.extend(role.added.clone());
+        }
+        pods
+    }
+
     fn is_same_object(&self, other: &Self) -> bool {
         let name = self.metadata("name");
         !name.is_empty()
@@ -228,5 +237,14 @@ mod tests {
         assert_eq!(parts[0].template(&parts[0].roles[2]).unwrap()["spec"]["containers"][0]["image"], "ray");
         assert_eq!(parts[0].pod_sets().len(), 2);
         assert!(layout(&json!([{"template": job, "podSets": [head]}])).errors[0].contains("leaves out"));
+
+        for (mode, want) in [("SidecarMode", json!("500m")), ("HTTPMode", Value::Null)] {
+            let mut job = job.clone();
+            job["spec"]["submissionMode"] = mode.into();
+            let part = layout(&json!([{"template": job}])).parts.remove(0);
+            let added =
+                |role| part.charged_template(role)["spec"]["containers"][1]["resources"]["requests"]["cpu"].clone();
+            assert_eq!(part.roles.iter().map(added).collect::<Vec<_>>(), [want, Value::Null], "{mode}");
+        }
     }
 }

@@ -20,11 +20,13 @@ pub struct Role {
     /// What the object's own count says, which a declaration may repeat. Nothing for a pod that a declaration may
     /// leave out.
     pub(super) nominal: Option<i32>,
+    /// A container that the object's controller adds to each pod.
+    pub(super) added: Option<Value>,
 }
 
 impl Role {
     pub(super) fn new(path: impl Into<String>, count: i32) -> Self {
-        Self { path: path.into(), count, least: count, annotations: Labels::new(), nominal: Some(count) }
+        Self { path: path.into(), count, least: count, annotations: Labels::new(), nominal: Some(count), added: None }
     }
 
     fn annotated(mut self, key: &str, value: &str) -> Self {
@@ -78,11 +80,17 @@ pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut V
         return None;
     }
     let image = job.at("template.spec.rayClusterSpec.headGroupSpec.template.spec.containers[0].image").as_str()?;
-    let resources = json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
-    let container = json!({"name": "ray-job-submitter", "image": image, "resources": resources});
+    let mut container = submitter();
+    container["image"] = image.into();
     let template = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
     object.get_mut("spec")?.as_object_mut()?.insert("submitterPodTemplate".into(), template);
     Some(SUBMITTER)
+}
+
+/// The container that submits a RayJob's work, at its default size.
+fn submitter() -> Value {
+    let resources = json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
+    json!({"name": "ray-job-submitter", "resources": resources})
 }
 
 struct Reader<'a>(&'a Value);
@@ -143,10 +151,12 @@ impl Reader<'_> {
     fn ray_cluster(&self, spec: &str) -> Result<Vec<Role>, String> {
         let scales = self.at(spec)["enableInTreeAutoscaling"] == true;
         let workers = |group: String| {
-            let (role, hosts) = (self.replicated(&group)?, self.count(&group, "numOfHosts")?.unwrap_or(1));
-            let (mut least, mut most) = (role.count, role.count);
+            let (role, hosts) = (self.replicated(&group)?, self.count(&group, "numOfHosts")?.unwrap_or(1).max(1));
+            // KubeRay runs minReplicas if replicas is lower.
+            let floor = self.count(&group, "minReplicas")?.unwrap_or(0);
+            let (mut least, mut most) = (role.count.max(floor), role.count.max(floor));
             if scales {
-                least = self.count(&group, "minReplicas")?.unwrap_or(0);
+                least = floor;
                 // The largest number is the CRD's default, and means no bound.
                 most = self.count(&group, "maxReplicas")?.filter(|most| *most < i32::MAX).unwrap_or(most);
             }
@@ -159,6 +169,9 @@ impl Reader<'_> {
 
     fn ray_job(&self) -> Result<Vec<Role>, String> {
         let mut roles = self.ray_cluster("template.spec.rayClusterSpec")?;
+        if let Some(head) = roles.iter_mut().find(|role| role.path.ends_with(".headGroupSpec.template")) {
+            head.added = (self.at("template.spec.submissionMode") == "SidecarMode").then(submitter);
+        }
         if self.has_submitter() && self.has(SUBMITTER) {
             // It starts only once the cluster is up.
             roles.push(Role { least: 0, nominal: None, ..Role::new(SUBMITTER, 1) });
@@ -215,6 +228,16 @@ mod tests {
                 "ray.io/v1/RayJob",
                 json!({"rayClusterSpec": {"enableInTreeAutoscaling": true, "workerGroupSpecs": [group]}, "submitterPodTemplate": {}}),
                 ".spec.rayClusterSpec.workerGroupSpecs[0].template 2..10, .spec.submitterPodTemplate 0..1",
+            ),
+            (
+                "ray.io/v1/RayCluster",
+                json!({"workerGroupSpecs": [{"replicas": 0, "minReplicas": 5}, {"replicas": 3, "numOfHosts": 0}]}),
+                ".spec.workerGroupSpecs[0].template 5..5, .spec.workerGroupSpecs[1].template 3..3",
+            ),
+            (
+                "ray.io/v1/RayCluster",
+                json!({"enableInTreeAutoscaling": true, "workerGroupSpecs": [{"replicas": 0, "minReplicas": 5}]}),
+                ".spec.workerGroupSpecs[0].template 5..5",
             ),
             ("ray.io/v1/RayJob", json!({"submissionMode": "HTTPMode", "submitterPodTemplate": {}}), ""),
         ];
