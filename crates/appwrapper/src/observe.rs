@@ -88,6 +88,7 @@ impl Wrappers {
         };
         Pod {
             metadata: pod.metadata.clone(),
+            spec: pod.spec.clone(),
             life: LivePods::one(pod, Timestamp::now()),
             exit_codes: pod.exit_codes(),
             sickness: self

@@ -10,6 +10,8 @@ pub(crate) struct Tolerance {
     pub(crate) admission_grace: SignedDuration,
     pub(crate) warmup_grace: SignedDuration,
     pub(crate) failure_grace: SignedDuration,
+    /// The failure grace, which a wrapper that uses more than its quota cannot lengthen.
+    pub(crate) overrun_grace: SignedDuration,
     pub(crate) retry_pause: SignedDuration,
     pub(crate) retry_limit: i32,
     pub(crate) forceful_deletion_grace: SignedDuration,
@@ -26,6 +28,7 @@ impl Tolerance {
             admission_grace: defaults.admission_grace_period.0,
             warmup_grace: defaults.warmup_grace_period.0,
             failure_grace: defaults.failure_grace_period.0,
+            overrun_grace: defaults.failure_grace_period.0,
             retry_pause: defaults.reset_pause.0,
             retry_limit: defaults.retry_limit.into(),
             forceful_deletion_grace: defaults.deletion_grace_period.0,
@@ -41,6 +44,7 @@ impl Tolerance {
                 findings.warn(format_args!("metadata.annotations[{key}]"), reason);
             }
         }
+        this.overrun_grace = this.overrun_grace.min(this.failure_grace);
         (this, findings.warnings)
     }
 

@@ -22,7 +22,8 @@ use crate::{Wrappers, tolerance::Tolerance};
 
 pub(crate) fn all(this: &Arc<Wrappers>) -> Vec<Webhook> {
     vec![
-        Webhook::new(kinds::APP_WRAPPER, Owner::Berth, Phase::Mutate, this, async |this, review| this.mutate(&review)),
+        Webhook::new(kinds::APP_WRAPPER, Owner::Berth, Phase::Mutate, this, async |this, review| this.mutate(&review))
+            .on(&["CREATE", "UPDATE"]),
         Webhook::new(kinds::APP_WRAPPER, Owner::Berth, Phase::Validate, this, Wrappers::validate),
     ]
 }
@@ -30,6 +31,10 @@ pub(crate) fn all(this: &Arc<Wrappers>) -> Vec<Webhook> {
 impl Wrappers {
     fn mutate(&self, review: &Review) -> Result<Answer, Answer> {
         let (mut wrapper, user) = (review.object.to_value(), &review.user_info);
+        if review.operation == "UPDATE" {
+            keep_infos(&mut wrapper, &review.old_object.to_value());
+            return Ok(Answer { edited: Some(wrapper), ..Answer::default() });
+        }
         let labels = json::object(&mut wrapper, &["metadata", "labels"])
             .map_err(|cause| Findings { errors: vec![cause], warnings: Vec::new() })?;
         if !self.config.default_queue_name.is_empty() {
@@ -116,6 +121,25 @@ impl Wrappers {
             }
         }
         errors
+    }
+}
+
+/// `kubectl apply` replaces the list of components, and with it what the queue wrote there. The queue would put that
+/// back, but a component could be created first.
+fn keep_infos(wrapper: &mut Value, old: &Value) {
+    const INFOS: &str = "podSetInfos";
+    let runs_queued = |it: &Value| it["spec"]["suspend"] != true && !it["metadata"]["labels"][QUEUE_NAME].is_null();
+    if !runs_queued(wrapper) || !runs_queued(old) {
+        return;
+    }
+    let components = wrapper.pointer_mut("/spec/components").and_then(Value::as_array_mut).into_iter().flatten();
+    for (i, component) in components.enumerate() {
+        let is_lost = component[INFOS].as_array().is_none_or(Vec::is_empty);
+        if let Some((component, infos)) = component.as_object_mut().zip(old["spec"]["components"][i].get(INFOS))
+            && is_lost
+        {
+            component.insert(INFOS.into(), infos.clone());
+        }
     }
 }
 

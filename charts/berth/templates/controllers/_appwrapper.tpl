@@ -42,5 +42,5 @@ user:
 - {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [create, update, patch, delete, deletecollection]}
 
 webhooks:
-- {apiVersion: workload.codeflare.dev/v1beta2, kind: AppWrapper, plural: appwrappers, mutate: [CREATE], validate: [CREATE, UPDATE]}
+- {apiVersion: workload.codeflare.dev/v1beta2, kind: AppWrapper, plural: appwrappers, mutate: [CREATE, UPDATE], validate: [CREATE, UPDATE]}
 {{- end }}

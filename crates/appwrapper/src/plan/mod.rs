@@ -1,6 +1,7 @@
 //! A wrapper's life: from what was seen, its next status and what to create or delete. Every clock starts at a time
 //! in the status, so a restart neither extends nor shortens one.
 
+mod overrun;
 mod running;
 mod seen;
 mod teardown;
@@ -148,7 +149,9 @@ impl Draft<'_> {
         let message = format!("{} cannot be created: {cause}", self.seen.members[index].title());
         self.set_component(index, RESOURCES_DEPLOYED, Truth::False, "ComponentCreationErrored", &message);
         let is_fatal = matches!(refusal, Refusal::Fatal(_));
-        if is_fatal || self.has_lasted(RESOURCES_DEPLOYED, self.seen.tolerance.admission_grace) {
+        // The components before it run meanwhile.
+        let has_overrun = self.seen.overrun().is_some();
+        if is_fatal || has_overrun || self.has_lasted(RESOURCES_DEPLOYED, self.seen.tolerance.admission_grace) {
             self.unhealthy("CreateFailed", &message);
             self.retry(is_fatal);
         } else {
@@ -202,6 +205,7 @@ impl Draft<'_> {
         let deletion = self.plan.status.conditions.if_false(DELETING_RESOURCES);
         let is_held = deletion.is_some_and(|deletion| deletion.reason == "DeletionPaused")
             && !self.seen.wrapper.spec.suspend
+            && self.seen.overrun().is_none()
             && !self.has_lasted(DELETING_RESOURCES, self.seen.tolerance.failure_hold);
         if !is_held && self.tear_down("Failed") {
             self.set(QUOTA_RESERVED, false, "Failed", "");

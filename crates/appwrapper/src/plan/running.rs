@@ -45,12 +45,15 @@ impl Draft<'_> {
 
     fn judge(&mut self, unfinished: &[&Member]) {
         let first = |fault: &dyn Fn(&Member) -> Option<String>| unfinished.iter().find_map(|member| fault(member));
-        if let Some(member) = unfinished.iter().find(|member| !member.is_standing() && member.found != Found::Hidden) {
+        let missing = unfinished.iter().find(|member| !member.is_standing() && member.found != Found::Hidden);
+        // First, since a drain of the sick node deletes a wrapped Pod.
+        let sickness = self.sickness(unfinished, &[Unready, Ready]).or_else(|| self.sickness(&[missing?], &[Failed]));
+        if let Some(sickness) = sickness {
+            return self.leave_node(&sickness);
+        }
+        if let Some(member) = missing {
             self.unhealthy("MissingComponent", &format!("{} has been deleted", member.title()));
             return self.fail();
-        }
-        if let Some(sickness) = first(&|member| member.sickness(|pod| ![Succeeded, Failed].contains(&pod.state))) {
-            return self.leave_node(&sickness);
         }
         if let Some(failure) = first(&Member::failure) {
             return self.break_down("FailedComponent", &failure, unfinished);
@@ -60,18 +63,22 @@ impl Draft<'_> {
         if is_done && self.seen.live_pods().have_stopped() {
             return self.succeed();
         }
+        if is_done {
+            self.stop_lingering();
+        }
         self.seen.live_pods().deadline().into_iter().for_each(|deadline| self.wake_at(deadline));
 
-        let is_queued = self.seen.wrapper.spec.components.iter().any(|component| !component.pod_set_infos.is_empty());
-        let failed_pod = first(&|member| self.failed_pod(member)).map(|message| ("FoundFailedPods", message));
-        let excess = || first(&Member::excess).filter(|_| is_queued).map(|message| ("TooManyPods", message));
-        if let Some((reason, message)) = failed_pod.or_else(excess) {
+        let tolerance = &self.seen.tolerance;
+        let overrun = self.seen.overrun().map(|overrun| (overrun, tolerance.overrun_grace));
+        let failed_pod =
+            || Some((("FoundFailedPods", first(&|member| self.failed_pod(member))?), tolerance.failure_grace));
+        if let Some(((reason, message), grace)) = overrun.or_else(failed_pod) {
             // A pod that a sick node has killed need not wait out the grace.
-            if let Some(sickness) = first(&|member| member.sickness(|pod| pod.state == Failed)) {
+            if let Some(sickness) = self.sickness(unfinished, &[Failed]) {
                 return self.leave_node(&sickness);
             }
             self.unhealthy(reason, &message);
-            if self.has_lasted(UNHEALTHY, self.seen.tolerance.failure_grace) {
+            if self.has_lasted(UNHEALTHY, grace) {
                 self.break_down(reason, &message, unfinished);
             }
             return;
@@ -130,7 +137,7 @@ impl Draft<'_> {
     }
 
     fn break_down(&mut self, reason: &str, message: &str, unfinished: &[&Member]) {
-        if let Some(sickness) = unfinished.iter().find_map(|member| member.sickness(|pod| pod.state == Failed)) {
+        if let Some(sickness) = self.sickness(unfinished, &[Failed]) {
             return self.leave_node(&sickness);
         }
         let code = unfinished.iter().flat_map(|member| member.standing_pods()).find_map(|pod| self.terminal_code(pod));
@@ -138,6 +145,15 @@ impl Draft<'_> {
         self.unhealthy(reason, &format!("{message}{remark}"));
         self.plan.status.conditions.remove(MOVING);
         self.retry(code.is_some());
+    }
+
+    /// Why a pod in one of these states must move. One that is being deleted counts, unless an earlier attempt left it.
+    fn sickness(&self, members: &[&Member], states: &[PodState]) -> Option<String> {
+        let is_current =
+            |pod: &&Pod| !pod.metadata.is_deleting() || pod.metadata.created() >= self.since(RESOURCES_DEPLOYED);
+        let sick = |pod: &Pod| Some(format!("Pod {} uses {}", pod.metadata.name, pod.sickness.as_ref()?));
+        let pods = members.iter().flat_map(|member| &member.pods).filter(is_current);
+        pods.filter(|pod| states.contains(&pod.state)).filter_map(sick).min()
     }
 
     /// Resets without spending a retry, however few are left.
@@ -174,13 +190,8 @@ impl Member {
         self.signal().map_or(by_pods, |signal| signal == Signal::Completed)
     }
 
-    fn sickness(&self, chosen: impl Fn(&Pod) -> bool) -> Option<String> {
-        let sick = |pod: &Pod| Some(format!("Pod {} uses {}", pod.metadata.name, pod.sickness.as_ref()?));
-        self.standing_pods().filter(|pod| chosen(pod)).filter_map(sick).min()
-    }
-
     /// Its pod sets as they are now, which differ from those in the wrapper if it has been scaled.
-    fn current_roles(&self) -> Option<Vec<Role>> {
+    pub(super) fn current_roles(&self) -> Option<Vec<Role>> {
         let Found::Own { object, .. } = &self.found else { return None };
         infer(&self.part.api_version, &self.part.kind, object)?.ok()
     }
@@ -202,19 +213,8 @@ impl Member {
     fn lacks(&self, states: &[PodState]) -> bool {
         self.present(states) < self.expected()
     }
-
-    /// How it exceeds what was admitted. A kind that is not well known is judged by its pods.
-    fn excess(&self) -> Option<String> {
-        let admitted = |role: &Role| self.part.roles.iter().find(|own| own.pointer() == role.pointer());
-        let charged = total(&self.part.roles, |role| role.count);
-        let exceeds = match self.current_roles() {
-            Some(roles) => roles.iter().any(|role| role.count > admitted(role).map_or(0, |admitted| admitted.count)),
-            None => self.count(&[Ready, Unready, Unscheduled]) > charged,
-        };
-        exceeds.then(|| format!("{} has grown beyond the {charged} pods that it was admitted for", self.title()))
-    }
 }
 
-fn total(roles: &[Role], of: fn(&Role) -> i32) -> i64 {
+pub(super) fn total(roles: &[Role], of: fn(&Role) -> i32) -> i64 {
     roles.iter().map(|role| i64::from(of(role))).sum()
 }

@@ -1,7 +1,7 @@
 //! What a plan is made from.
 
 use berth_api::{
-    Meta,
+    Meta, RawJson,
     appwrapper::{AppWrapper, Part},
 };
 use berth_runtime::LivePods;
@@ -54,6 +54,7 @@ pub(crate) enum Refusal {
 #[derive(Clone, Debug)]
 pub(crate) struct Pod {
     pub(crate) metadata: Meta,
+    pub(crate) spec: RawJson,
     pub(crate) state: PodState,
     pub(crate) life: LivePods,
     /// Those of its containers that have ended, or that last ended before a restart.

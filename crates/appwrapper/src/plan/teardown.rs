@@ -4,7 +4,7 @@ use berth_api::{
     Truth,
     appwrapper::names::condition::{COMPLETED, DELETING_RESOURCES, RESOURCES_DEPLOYED},
 };
-use berth_runtime::Event;
+use berth_runtime::{Event, LivePods};
 
 use super::{Action, Draft, Member, Pod, later};
 use crate::signal::ttl;
@@ -76,6 +76,28 @@ impl Draft<'_> {
     /// A create whose answer was lost can take effect after the teardown.
     pub(super) fn sweep(&mut self) {
         self.delete(|_, member| member.is_standing(), |_| false, false);
+    }
+
+    /// Once all work is done, deletes the components whose pods run on, such as a RayJob that keeps its cluster, and
+    /// then the pods that are left. Their own controllers get the failure grace to stop them.
+    pub(super) fn stop_lingering(&mut self) {
+        let runs = |pod: &&Pod| pod.life == LivePods::Some;
+        let (mut components, mut pods, mut done) = (Vec::new(), Vec::new(), None);
+        for (i, member) in self.seen.members.iter().enumerate() {
+            let Some(completion) = self.plan.status.component_status[i].conditions.if_true(COMPLETED) else { continue };
+            done = done.max(Some(completion.since()));
+            let mut running = member.pods.iter().filter(runs).map(|pod| pod.metadata.name.clone());
+            if member.is_standing() {
+                components.extend(running.next().map(|_| i));
+            } else {
+                pods.extend(running);
+            }
+        }
+        let lingers = !components.is_empty() || !pods.is_empty();
+        if lingers && done.is_some_and(|done| self.has_come(later(done, self.seen.tolerance.failure_grace))) {
+            self.plan.is_verdict = true;
+            self.act(Action::Delete { components, pods, by_force: false });
+        }
     }
 
     /// Deletes the completed components whose own time to live has passed.

@@ -1,5 +1,5 @@
 use berth_api::{
-    Meta,
+    Meta, RawJson,
     appwrapper::{AppWrapper, Layout, names::ANNOTATION_PREFIX},
 };
 use berth_runtime::LivePods;
@@ -28,9 +28,13 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
+fn sized(cpu: &str) -> Value {
+    json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}})
+}
+
 fn component(kind: &str, mut spec: Value) -> Value {
     let (api_version, kind) = kind.rsplit_once('/').unwrap();
-    spec["template"] = json!({"spec": {"containers": [{}]}});
+    spec["template"] = sized("1");
     let template = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}, "spec": spec});
     let declared =
         if kind == "Custom" { json!([{"path": "template.spec.template", "replicas": 2}]) } else { json!([]) };
@@ -75,6 +79,7 @@ impl Scene {
             life: if [Succeeded, Failed].contains(&state) { LivePods::None } else { LivePods::Some },
             exit_codes: if state == Failed { vec![7] } else { Vec::new() },
             sickness: None,
+            spec: RawJson::default(),
             state,
         };
         self.seen.members[0].pods = states.iter().enumerate().map(pod).collect();
@@ -87,7 +92,8 @@ impl Scene {
     }
 
     fn edit(&mut self, pointer: &str, value: Value) -> &mut Self {
-        let Found::Own { object, .. } = &mut self.seen.members[0].found else { panic!("it does not exist") };
+        let Found::Own { object, metadata } = &mut self.seen.members[0].found else { panic!("it does not exist") };
+        metadata.generation = Some(metadata.generation.unwrap_or(1) + i64::from(pointer.starts_with("/spec")));
         *object.pointer_mut(pointer).unwrap() = value;
         self
     }
@@ -290,6 +296,70 @@ fn a_move_spends_no_retry_and_waits_for_a_healthy_node() {
         assert_eq!(scene.pods(&[Ready, Unready]).after(300), "Failed", "once placed, it must start as any other");
     }
     assert_eq!(Scene::running(job(), &[]).pods(&[Failed, Ready, Ready]).sicken().settle(), "", "it left by itself");
+}
+
+#[test]
+fn a_pod_that_is_being_drained_off_a_sick_node_moves_its_wrapper() {
+    for (state, is_the_component) in [(Ready, false), (Ready, true), (Failed, false), (Failed, true)] {
+        let mut scene = Scene::running(job(), &[("retryLimit", "0")]);
+        let member = &mut scene.pods(&[state, Ready]).sicken().reports("Failed").seen.members[0];
+        member.pods[0].metadata.deletion_timestamp = serde_json::from_value(json!(at(3600))).unwrap();
+        if is_the_component {
+            member.found = Found::Absent;
+        }
+        assert_eq!((scene.settle().as_str(), scene.retries()), ("Resetting", 0), "{state:?} {is_the_component}");
+        assert_eq!(scene.condition(UNHEALTHY), "True AutopilotNoExecute");
+    }
+    let mut scene = Scene::running(job(), &[]);
+    let times = json!({"creationTimestamp": at(-9), "deletionTimestamp": at(-5)});
+    scene.pods(&[Ready; 3]).sicken().seen.members[0].pods[0].metadata = serde_json::from_value(times).unwrap();
+    assert_eq!(scene.settle(), "", "an earlier attempt left it");
+}
+
+#[test]
+fn pods_that_outlive_their_finished_component_are_stopped_and_the_wrapper_succeeds() {
+    for is_gone in [false, true] {
+        let mut scene = Scene::running(job(), &[]);
+        scene.pods(&[Succeeded, Ready]).reports("Complete").settle();
+        if is_gone {
+            scene.seen.members[0].found = Found::Absent;
+        }
+        assert_eq!(scene.after(60), "Succeeded");
+        assert_eq!((&scene.seen.members[0].found, scene.seen.live_pods()), (&Found::Absent, LivePods::None));
+    }
+}
+
+#[test]
+fn an_overrun_gets_neither_a_longer_grace_nor_the_failure_hold() {
+    type Case = (fn(&mut Scene) -> &mut Scene, &'static str);
+    let cases: [Case; 4] = [
+        (|scene| scene.pods(&[Ready; 3]), "TooManyPods"),
+        (|scene| scene.pods(&[Ready, Ready, Ready, Failed]), "TooManyPods"),
+        (|scene| scene.edit("/spec/template", sized("100")), "PodsTooLarge"),
+        (
+            |scene| {
+                let pod = &mut scene.seen.members[0].pods[0];
+                (pod.spec, pod.metadata.generation) = ((&sized("2")["spec"]).into(), Some(2));
+                scene
+            },
+            "PodsTooLarge",
+        ),
+    ];
+    let hold = ("deletionOnFailureGracePeriodDuration", "24h");
+    for (grow, reason) in cases {
+        for (asked, grace) in [("24h", 60), ("5s", 5)] {
+            let settings =
+                [("failureGracePeriodDuration", asked), ("retryLimit", "0"), ("terminalExitCodes", "7"), hold];
+            let mut scene = Scene::running(custom(), &settings);
+            assert_eq!(grow(&mut scene).after(grace), "Failed", "{reason}");
+            assert_eq!(scene.condition(UNHEALTHY), format!("True {reason}"));
+            assert_eq!(scene.condition(QUOTA_RESERVED), "False Failed", "{reason}");
+        }
+    }
+    let mut scene = Scene::running(job(), &[("retryLimit", "0"), hold]);
+    assert_eq!(scene.reports("Failed").settle(), "Failed");
+    scene.edit("/spec/parallelism", 3.into()).settle();
+    assert_eq!(scene.condition(QUOTA_RESERVED), "False Failed", "growth ends a hold that has begun");
 }
 
 #[test]
