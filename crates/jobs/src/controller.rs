@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use crate::{
     Jobs,
-    kinds::{Adapter, JobObject, to_value},
-    protocol::{Observed, State, Step, WorkloadStep, plan, prebuilt_name, retire},
+    kinds::{Adapter, JobObject, check_manager, to_value},
+    protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, retire},
     scope::Standing,
 };
 
@@ -57,6 +57,15 @@ impl JobKind {
             Some(_) => Ok(Standing::Unmanaged),
             None => self.jobs.scope.standing(&object.metadata).await,
         }
+    }
+
+    /// An error says why the job cannot be queued.
+    pub(crate) fn read(&self, object: &Value) -> Result<Job, String> {
+        let job = self.adapter.read(object)?;
+        if job.ending.is_none() {
+            check_manager(object)?;
+        }
+        Ok(job)
     }
 
     fn owner_of(&self, workload: &Workload) -> Option<Key> {
@@ -139,7 +148,7 @@ impl JobKind {
     async fn drive(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
         let value = to_value(object);
-        let job = match self.adapter.read(&value) {
+        let job = match self.read(&value) {
             Ok(job) => job,
             Err(cause) => return self.hold_unreadable(object, &value, owned, &cause).await,
         };
@@ -150,11 +159,14 @@ impl JobKind {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             self.tell(object, &Event::warning("WorkloadNameConflict", note));
         }
+        let grants = workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload));
         let seen = Observed {
             job: &job,
             request: &request,
             workload,
-            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
+            has_grants: job.state != State::Running
+                || grants.as_ref().is_ok_and(|grants| self.adapter.has_grants(&value, grants)),
+            grants,
             pods: self.live_pods(&workload.map_or(&request.metadata, |workload| &workload.metadata).key()),
             keep_deactivated: jobs.config.keep_deactivated,
         };
@@ -163,8 +175,9 @@ impl JobKind {
             Step::Workload(step) => jobs.apply(step, Some((kind, meta, &request)), workload).await,
             Step::Start(grants) => {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
-                let event = Event::normal("Started", format!("Admitted by ClusterQueue {queue}"));
-                self.edit(object, &value, |job| self.adapter.start(job, &grants), Some(event)).await
+                let event = (job.state != State::Running)
+                    .then(|| Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
+                self.edit(object, &value, |job| self.adapter.start(job, &grants), event).await
             }
             Step::Stop { original, why } => {
                 let event = (job.state == State::Running).then(|| Event::normal("Stopped", why));
@@ -183,7 +196,10 @@ impl JobKind {
         let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
         let value = to_value(object);
         let runs = self.adapter.read(&value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
-        if !runs || workloads.iter().any(|workload| workload.is_admitted()) {
+        // A finished ancestor may still run a job that cleans up. That names no queue, and its pods queue by themselves.
+        let names_queue = object.metadata.labels.contains_key(label::QUEUE_NAME);
+        if !runs || workloads.iter().any(|workload| workload.is_admitted() && !(workload.is_finished() && names_queue))
+        {
             return Ok(None);
         }
         let event = Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()));
@@ -199,6 +215,15 @@ impl JobKind {
         cause: &str,
     ) -> Outcome {
         self.tell(object, &Event::warning("ErrWorkloadCompose", cause));
+        // Only the Workload knows the templates as they were, so it stays until they are restored or cannot be.
+        if let Some(workload) = owned.filter(|workload| workload.holds_quota()) {
+            let stopped = self.edit(object, value, |job| self.adapter.stop(job, &workload.spec.pod_sets), None).await;
+            let stored = self.objects.get(&object.metadata.key());
+            let has_changed = stored.is_none_or(|stored| stored.metadata.version() != object.metadata.version());
+            if has_changed || stopped.as_ref().is_err_and(|error| !error.is_lasting()) {
+                return stopped;
+            }
+        }
         self.edit(object, value, |job| self.adapter.suspend(job), None).await?;
         match owned {
             Some(workload) => self.discard(workload).await,

@@ -64,8 +64,7 @@ impl Scope {
         if !self.manages_namespace(&meta.namespace).await? {
             return Ok(Standing::Unmanaged);
         }
-        let asks = |meta: &Meta| self.manage_all || meta.labels.contains_key(label::QUEUE_NAME);
-        let mut standing = if asks(meta) { Standing::Queued } else { Standing::Unmanaged };
+        let mut standing = self.standing_alone(meta);
         let mut owner = meta.controller().cloned();
         for _ in 0..MAX_DEPTH {
             let Some(reference) = owner.take() else { return Ok(standing) };
@@ -77,13 +76,19 @@ impl Scope {
                 return Ok(if must_ask || self.has_workload(&reference, key) { covered } else { standing });
             };
             if let Some(parent) = self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid) {
-                if asks(&parent.metadata) && adapter.exemption(&parent).is_none() {
+                if self.standing_alone(&parent.metadata) == Standing::Queued && adapter.exemption(&parent).is_none() {
                     standing = covered;
                 }
                 owner = parent.metadata.controller().cloned();
             }
         }
         Ok(if owner.is_some() { Standing::TooDeep } else { standing })
+    }
+
+    /// What it would be with no owner, in a namespace that is managed.
+    pub(crate) fn standing_alone(&self, meta: &Meta) -> Standing {
+        let asks = self.manage_all || meta.labels.contains_key(label::QUEUE_NAME);
+        if asks { Standing::Queued } else { Standing::Unmanaged }
     }
 
     /// The jobs of one kind that an object owns, directly or through other jobs.

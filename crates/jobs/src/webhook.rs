@@ -15,7 +15,7 @@ use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 
 use crate::{
     controller::JobKind,
-    kinds::{JobObject, to_value},
+    kinds::{JobObject, check_manager, to_value},
     protocol::{State, max_execution_time, prebuilt_name, template},
     scope::Standing,
 };
@@ -39,7 +39,8 @@ pub(crate) fn cannot_tell(error: impl Display) -> Answer {
 
 async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
     let (mut object, _): (JobObject, _) = review.objects()?;
-    if kind.adapter.exemption(&object).is_some() {
+    // A kind's own webhook may share the path, and ask for updates too.
+    if review.operation == "UPDATE" || kind.adapter.exemption(&object).is_some() {
         return Ok(Answer::default());
     }
     let metadata = &mut object.metadata;
@@ -78,11 +79,14 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
 
     let (value, old_value) = (to_value(&object), old.as_ref().map(to_value));
-    let job = kind.adapter.read(&value);
+    let job = kind.read(&value);
     check_labels(meta, &mut findings);
     // A job that joins a queue meets the kind's rules as a new one does.
     let joins = names_queue(meta) && !was_queued;
     kind.adapter.check(&value, old_value.as_ref().filter(|_| !joins), &mut findings);
+    if old_value.as_ref().is_none_or(|old| joins || check_manager(old).is_ok()) {
+        findings.errors.extend(check_manager(&value).err());
+    }
     if let Some(old) = &old {
         let runs =
             |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
@@ -91,7 +95,7 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
 
     // Advice is for whoever writes the job, not for each controller that touches it later.
-    if old.is_some_and(|old| old.spec == object.spec && old.metadata.labels == meta.labels)
+    if old.is_some_and(|old| old.spec == object.spec && !marks_differ(meta, &old.metadata))
         || !names_queue(meta) && was_queued
     {
         return Ok(findings.into());
@@ -118,6 +122,13 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
         }
     }
     Ok(findings.into())
+}
+
+/// Whether the labels differ, or the annotations that bear on queueing.
+pub(crate) fn marks_differ(job: &Meta, old: &Meta) -> bool {
+    let is_ours =
+        |(key, _): &(&String, &String)| key.split('/').next().is_some_and(|it| it.ends_with("kueue.x-k8s.io"));
+    job.labels != old.labels || !job.annotations.iter().filter(is_ours).eq(old.annotations.iter().filter(is_ours))
 }
 
 pub(crate) fn queue_field() -> String {

@@ -85,6 +85,21 @@ fn a_flavor_is_injected_at_the_start_and_taken_out_at_the_stop() {
     team.patch_workload("a", json!({"spec": {"active": true}}));
     await_running(&team, 1);
     assert_eq!(condition(&team.workload("a"), "Requeued")["reason"], "Reactivated");
+
+    let annotated =
+        |key: &str, value: Value| json!({"metadata": {"annotations": {format!("kueue.x-k8s.io/{key}"): value}}});
+    let warnings = api.try_patch("Job", &team.key("a"), &annotated("elastic-job", "true".into())).warnings;
+    assert!(warnings.len() == 1 && warnings[0].contains("elastic-job]: has no effect"), "{warnings:?}");
+    let spoilt = annotated("job-min-parallelism", "abc".into());
+    assert!(api.try_patch("Job", &team.key("a"), &spoilt).refusal().contains("\"abc\" is not a positive"));
+    // Sent as the manager sends its own writes, it is stored as if there were no webhook.
+    let url = "/apis/batch/v1/namespaces/job-flavor/jobs/a?fieldValidation=Ignore";
+    api.request(http::Method::PATCH, url, "application/merge-patch+json", &spoilt).ok();
+    team.await_states("");
+    assert_eq!(team.get("Job", "a")["spec"]["template"], original);
+    team.patch("Job", "a", annotated("job-min-parallelism", Value::Null));
+    team.await_states("a=admitted");
+    assert_eq!(team.workload("a")["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"], Value::Null);
 }
 
 #[test]
@@ -296,6 +311,7 @@ fn a_job_with_unusable_settings_is_refused_with_the_field() {
         (annotated("job-min-parallelism", "few"), "job-min-parallelism]: \"few\" is not a positive"),
         (annotated("job-min-parallelism", "1"), "must be below the Job's 1 pods"),
         (annotated("job-completions-equal-parallelism", "true"), "needs an Indexed Job"),
+        (json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}), "spec.managedBy: Berth has no MultiKueue"),
     ];
     for (mistake, want) in cases {
         let refusal = team.dry_run(job("a", "1", 0).with(mistake)).refusal();

@@ -130,6 +130,10 @@ fn a_group_starts_together_replaces_a_failed_pod_and_gives_back_the_quota_of_fin
     let role = group["spec"]["podSets"].as_array().unwrap().iter().find(|set| set["count"] == 2).unwrap();
     team.create(member("cheat", "3", 3).with(annotated("role-hash", role["name"].as_str().unwrap())));
     team.await_event("Pod", "cheat", "NoMatchingWorkload");
+    let ungated = team.api.try_patch("Pod", &team.key("cheat"), &json!({"spec": {"schedulingGates": null}}));
+    assert!(ungated.refusal().contains("only admission lifts kueue.x-k8s.io/admission"));
+    let spoilt = team.api.try_patch("Pod", &team.key("cheat"), &annotated("retriable-in-group", "no"));
+    assert!(spoilt.refusal().contains("retriable-in-group]: must be"));
     team.delete("Pod", "cheat");
     team.create(member("w4", "1", 3));
     await_pods(&team, "driver=running w1=failed w2=running w4=running");
@@ -265,6 +269,19 @@ fn pods_whose_parent_has_a_workload_get_none_of_their_own() {
     team.create(child_of(&driver, pod("executor", "1")));
     await_eq(["running"; 5], || team.list("Pod").iter().map(state).collect::<Vec<_>>());
     assert_eq!(team.states(), "driver=admitted executor=admitted gang=admitted job=admitted");
+}
+
+#[test]
+fn a_workload_that_waits_covers_no_pod() {
+    let team = team("pod-uncovered", 1);
+    let huge = team.create(job("huge", "500", 0));
+    team.await_states("huge=waiting");
+    let map = team.create(json!({"kind": "ConfigMap", "metadata": {"name": "map"}}));
+    let marked = annotated("workload", name(&team.workload("huge")));
+    team.create(child_of(&map, pod("named", "100").with(marked)));
+    let child = team.dry_run(child_of(&huge, pod("child", "100"))).ok();
+    assert_eq!([state(&child), state(&team.get("Pod", "named"))], ["gated"; 2]);
+    await_eq(true, || team.states().contains("named=waiting"));
 }
 
 #[test]

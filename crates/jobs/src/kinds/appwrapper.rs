@@ -35,9 +35,9 @@ impl Adapter for Wrapper {
         let mut roles = Vec::new();
         for part in &layout.parts {
             for role in &part.roles {
-                let pods = part.template(role).unwrap_or(&Value::Null);
+                let pods = part.charged_template(role);
                 let pod_set =
-                    PodSet::new(pod_set_name(&metadata.name, roles.len()), (&template(pods)).into(), role.count);
+                    PodSet::new(pod_set_name(&metadata.name, roles.len()), (&template(&pods)).into(), role.count);
                 // A reset runs finished pods again, so none is ever given back early.
                 roles.push(Role { field: format!("{}.{}", part.field, role.path), pod_set, needed: role.count });
             }
@@ -81,6 +81,11 @@ impl Adapter for Wrapper {
         }
         json::object(object, &["spec"])?.remove("suspend");
         Ok(())
+    }
+
+    fn has_grants(&self, object: &Value, grants: &[Grant]) -> bool {
+        let mut started = object.clone();
+        self.start(&mut started, grants).is_err() || started["spec"]["components"] == object["spec"]["components"]
     }
 
     fn stop(&self, object: &mut Value, _: &[PodSet]) -> Result<(), String> {
@@ -133,6 +138,11 @@ mod tests {
         let infos = [0, 1, 2].map(|i| object["spec"]["components"][i][INFOS].clone());
         assert_eq!(json!(infos), json!([[{"nodeSelector": {"pool": "x"}}], null, [{"nodeSelector": {"pool": "y"}}]]));
         assert_eq!(Wrapper.read(&object).unwrap().state, State::Running);
+        let has_grants = |last| Wrapper.has_grants(&object, &[grant("x"), grant(last)]);
+        assert_eq!(
+            [has_grants("y"), has_grants("z"), Wrapper.has_grants(&wrapper(), &[grant("x")])],
+            [true, false, false]
+        );
         Wrapper.stop(&mut object, &pod_sets).unwrap();
         assert_eq!(object, wrapper());
     }

@@ -65,7 +65,7 @@ impl Adapter for BatchJob {
             return Err(format!("a Job has one pod set, and its Workload has {}", grants.len()));
         };
         template::inject(&mut job["spec"]["template"], &grant.update)?;
-        resize(job, grant.count)?;
+        resize(job, grant.count);
         unmark_stopping(job);
         job["spec"]["suspend"] = false.into();
         Ok(())
@@ -89,7 +89,7 @@ impl Adapter for BatchJob {
             for (key, value) in generated {
                 template::set(job, &["spec", "template", "metadata", "labels", &key], value)?;
             }
-            resize(job, original.count)?;
+            resize(job, original.count);
         }
         unmark_stopping(job);
         Ok(())
@@ -117,6 +117,10 @@ impl Adapter for BatchJob {
         if let Some(old) = old.filter(|old| old["spec"]["suspend"] != true) {
             if min.is_some() && old["spec"]["parallelism"] != job["spec"]["parallelism"] {
                 findings.refuse("spec.parallelism", "cannot change while a Job that allows partial admission runs");
+            }
+            // Without it, a Job that was admitted in part would not get its size back.
+            if changed(min_key) && min_parallelism(job) == Ok(None) {
+                findings.refuse(field(min_key), "cannot be removed while the Job runs");
             }
             if changed(equal_key) {
                 findings.refuse(field(equal_key), "cannot change while the Job runs");
@@ -191,15 +195,14 @@ fn completions_follow(job: &Value) -> Result<bool, String> {
     }
 }
 
-/// Sets the parallelism of a Job that allows partial admission.
-fn resize(job: &mut Value, count: i32) -> Result<(), String> {
-    if min_parallelism(job)?.is_some() && count != pod_count(job) {
+/// Sets the parallelism of a Job that allows partial admission, or did until its annotation was spoilt.
+fn resize(job: &mut Value, count: i32) {
+    if min_parallelism(job) != Ok(None) && count != pod_count(job) {
         job["spec"]["parallelism"] = count.into();
-        if completions_follow(job)? {
+        if completions_follow(job) == Ok(true) {
             job["spec"]["completions"] = count.into();
         }
     }
-    Ok(())
 }
 
 fn is_marked_stopping(job: &Value) -> bool {

@@ -49,12 +49,26 @@ pub(crate) trait Adapter: Send + Sync {
     /// Adds each grant to its pod set, and clears the suspend flag.
     fn start(&self, object: &mut Value, grants: &[Grant]) -> Result<(), String>;
 
+    /// Whether a running job still carries its grants. `kubectl apply` replaces lists, and drops what they had gained.
+    fn has_grants(&self, _object: &Value, _grants: &[Grant]) -> bool {
+        true
+    }
+
     /// Takes the next step towards a job that is suspended and has its `original` pod sets back.
     /// One step changes either the status or the rest, since they are written apart.
     fn stop(&self, object: &mut Value, original: &[PodSet]) -> Result<(), String>;
 
     /// The kind's own rules for a queued job.
     fn check(&self, _object: &Value, _old: Option<&Value>, _findings: &mut Findings) {}
+}
+
+/// A job that is left to MultiKueue gets no pods from its own controller, and would hold its quota for nothing.
+pub(crate) fn check_manager(job: &Value) -> Result<(), String> {
+    let holders = [("spec", &job["spec"]), ("spec.runPolicy", &job["spec"]["runPolicy"])];
+    match holders.into_iter().find(|(_, holder)| holder["managedBy"] == "kueue.x-k8s.io/multikueue") {
+        Some((field, _)) => Err(format!("{field}.managedBy: Berth has no MultiKueue, so nothing would run the job")),
+        None => Ok(()),
+    }
 }
 
 /// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
@@ -95,4 +109,23 @@ pub(crate) fn frameworks(integrations: &Integrations) -> Vec<String> {
 pub(crate) fn enabled(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
     let is_on = |kind: &Kind| integrations.enables(&framework(kind)) || integrations.declares(kind);
     all(integrations).into_iter().filter(|adapter| is_on(adapter.kind())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kind_of_job_may_be_left_to_multikueue() {
+        let by = |name: &str| json!({"managedBy": name});
+        for (spec, want) in [
+            (by("kueue.x-k8s.io/multikueue"), Some("spec.managedBy")),
+            (json!({"runPolicy": by("kueue.x-k8s.io/multikueue")}), Some("spec.runPolicy.managedBy")),
+            (by("example.com/other"), None),
+            (json!({}), None),
+        ] {
+            let refusal = check_manager(&json!({"spec": spec})).err();
+            assert_eq!(refusal.as_deref().and_then(|cause| cause.split(':').next()), want, "{spec}");
+        }
+    }
 }

@@ -137,21 +137,10 @@ impl Pods {
             request: &request,
             workload,
             grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
-            is_queued: workload.is_some() || self.standing(speaker).await? == Standing::Queued,
+            is_queued: workload.is_some() || self.standing(&mut speaker.clone()).await? == Standing::Queued,
             keep_deactivated: jobs.config.keep_deactivated,
         };
         self.apply(plan(&seen, now), &seen, &kind, speaker).await
-    }
-
-    /// Like that of a job, but a pod whose owners cannot be followed, such as one of a Deployment in an AppWrapper,
-    /// is known by the Workload that its template was given.
-    pub(super) async fn standing(&self, pod: &Meta) -> Result<Standing, ApiError> {
-        let named = pod.controller().and(pod.annotation(annotation::WORKLOAD));
-        let workload = named.and_then(|name| self.jobs.stores.workloads.get(&Key::new(&pod.namespace, name)));
-        match workload.as_ref().and_then(|workload| workload.metadata.controller()).filter(|job| job.kind != "Pod") {
-            Some(job) => Ok(Standing::Covered { kind: job.kind.clone(), key: Key::new(&pod.namespace, &job.name) }),
-            None => self.jobs.scope.standing(pod).await,
-        }
     }
 
     /// A role is only the pod's own claim, and a running pod can be resized, so each is held to its pod set.

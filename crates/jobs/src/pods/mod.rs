@@ -5,6 +5,7 @@
 
 mod apply;
 mod controller;
+mod cover;
 mod group;
 mod parents;
 mod plan;

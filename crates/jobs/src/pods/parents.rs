@@ -23,7 +23,7 @@ use crate::{
     Jobs,
     protocol::{footprint, placement, workload_name},
     scope::Standing,
-    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, queue_field, refusal},
+    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
 };
 
 /// The labels that pods take from their parent.
@@ -188,7 +188,9 @@ impl Parent {
         check_labels(meta, &mut findings);
         if let Some(old) = old {
             self.check_update(&new, &old, &mut findings);
-            return Ok(findings.into());
+            if !marks_differ(meta, &old.metadata) {
+                return Ok(findings.into());
+            }
         }
 
         validation::unsupported_annotations(meta, &mut findings);

@@ -94,7 +94,10 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     let halt = if workload.is_admitted() {
         // A StatefulSet's pods may have gained containers that a template stored by Kueue does not show.
         let has_grown = |each: &Member| each.is_running() && each.is_oversized && group.form != Form::StatefulSet;
+        let is_stray =
+            |each: &Member| each.is_running() && workload.spec.pod_sets.iter().all(|set| set.name != each.role);
         stop(group, has_grown, "NoMatchingWorkload", "It requests more than its Workload is charged for")
+            .or_else(|| stop(group, is_stray, "NoMatchingWorkload", "Its Workload has no pod set for it"))
     } else {
         stop(group, Member::is_running, "NotAdmitted", "Its Workload is not admitted")
     };
@@ -191,8 +194,9 @@ fn tidy<'a>(group: &'a Group, workload: &Workload) -> Option<Step<'a>> {
     for pod_set in &workload.spec.pod_sets {
         let seated = group.seated().filter(|each| each.role == pod_set.name);
         let vacancies = seats(pod_set).saturating_sub(seated.clone().count());
-        // A StatefulSet would only make them again.
-        excess.extend(seated.skip(seats(pod_set)).filter(|each| !each.is_over() && group.form != Form::StatefulSet));
+        // A StatefulSet would only make them again, so its pods may stay while they are gated.
+        let must_go = |each: &&Member| each.is_running() || (!each.is_over() && group.form != Form::StatefulSet);
+        excess.extend(seated.skip(seats(pod_set)).filter(must_go));
         // A failed pod stands in for its replacement. In a serving group that would block the name that it needs.
         let has_failed = |each: &&Member| each.is_over() && !group.is_done(each) && !each.spec.is_gated();
         let failed = group.members.iter().rev().filter(|each| each.role == pod_set.name).filter(has_failed);

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     protocol::prebuilt_name,
     scope::Standing,
-    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, queue_field, refusal},
+    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
 };
 
 /// Marks the API server's copy of a pod that a kubelet runs from a file.
@@ -54,7 +54,7 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     if scope.takes_default_queue(&meta).await.map_err(cannot_tell)? {
         meta.labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
     }
-    match this.standing(&meta).await.map_err(cannot_tell)? {
+    match this.standing(&mut meta).await.map_err(cannot_tell)? {
         Standing::Queued => {}
         Standing::TooDeep => return Err(refusal("metadata.ownerReferences: its chain of owners is too long".into())),
         Standing::Covered { .. } | Standing::Unmanaged => return Ok(Answer::default()),
@@ -99,7 +99,7 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     }
     if !old.as_ref().map_or(member.spec.is_gated() && member.pod.is_managed(), Pod::is_managed) {
         if names_queue(meta) && !old.as_ref().is_some_and(|old| names_queue(&old.metadata)) {
-            let why = match this.standing(meta).await.map_err(cannot_tell)? {
+            let why = match this.standing(&mut meta.clone()).await.map_err(cannot_tell)? {
                 Standing::Queued if old.is_some() => Some("a pod can be queued only as it is created"),
                 Standing::Queued => Some("Berth is not set to queue plain pods"),
                 Standing::Unmanaged => Some(UNMANAGED_NAMESPACE),
@@ -114,13 +114,14 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         let runs = !member.spec.is_gated() && !member.pod.has_ended();
         check_changes(meta, &old.metadata, [runs; 2], jobs.scope.has_default_queue(&meta.namespace), &mut findings);
         check_frozen(&member.pod, &old, &mut findings);
-        if meta.labels != old.metadata.labels {
-            check_labels(meta, &mut findings);
+        if !member.spec.is_gated() && old.spec.read::<PodSpec>().is_ok_and(|spec| spec.is_gated()) {
+            findings.refuse("spec.schedulingGates", format_args!("only admission lifts {}", names::ADMISSION_GATE));
+        }
+        if marks_differ(meta, &old.metadata) {
+            check_marks(&member.pod, &mut findings);
         }
     } else {
-        check_labels(meta, &mut findings);
-        check_group(&member.pod, &mut findings);
-        validation::unsupported_annotations(meta, &mut findings);
+        check_marks(&member.pod, &mut findings);
         let pod_set = member.template(1);
         validation::pod_set("pod", &pod_set, &mut findings);
         let advice = jobs.advise(meta, &[pod_set]).await.unwrap_or_default();
@@ -131,6 +132,12 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
 
 fn annotation_field(key: &str) -> String {
     format!("metadata.annotations[{key}]")
+}
+
+fn check_marks(pod: &Pod, findings: &mut Findings) {
+    check_labels(&pod.metadata, findings);
+    check_group(pod, findings);
+    validation::unsupported_annotations(&pod.metadata, findings);
 }
 
 fn check_group(pod: &Pod, findings: &mut Findings) {

@@ -19,6 +19,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) workload: Option<&'a Workload>,
     /// What the Workload's admission gives each pod set.
     pub(crate) grants: Result<Vec<Grant>, String>,
+    /// Whether the job still carries them, if it runs.
+    pub(crate) has_grants: bool,
     pub(crate) pods: LivePods,
     pub(crate) keep_deactivated: Option<GoDuration>,
 }
@@ -95,7 +97,10 @@ pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
     if job.ready != workload.status.conditions.is_true(condition::PODS_READY) {
         return status(workload, Priority::Routine, |workload| workload.set_pods_ready(job.ready, now)).into();
     }
-    WorkloadStep::Rest(None).into()
+    match &seen.grants {
+        Ok(grants) if !seen.has_grants => Step::Start(grants.clone()),
+        _ => WorkloadStep::Rest(None).into(),
+    }
 }
 
 /// Winds up a Workload whose job is gone. The job's pods can outlive it, and the quota stays held until they stop.

@@ -21,6 +21,7 @@ struct Scene {
     obstacle: Option<String>,
     prebuilt: bool,
     flavor_zone: &'static str,
+    has_grants: bool,
 }
 
 fn pods(cpu: &str, zone: Option<&str>) -> Value {
@@ -45,7 +46,15 @@ impl Scene {
             ending: None,
             priority_class: String::new(),
         };
-        Self { job, workload: Some(workload), pods: LivePods::None, obstacle: None, prebuilt: false, flavor_zone: "a" }
+        Self {
+            job,
+            workload: Some(workload),
+            pods: LivePods::None,
+            obstacle: None,
+            prebuilt: false,
+            flavor_zone: "a",
+            has_grants: true,
+        }
     }
 
     fn admitted_with(self, count: i32) -> Self {
@@ -98,6 +107,7 @@ impl Scene {
             request: &request,
             workload: self.workload.as_ref(),
             grants: Ok(vec![Grant { update, count: 3 }]),
+            has_grants: self.has_grants,
             pods: self.pods,
             keep_deactivated: Some(GoDuration::from_secs(0)),
         };
@@ -238,4 +248,10 @@ fn prebuilt_conflicting_and_deactivated_jobs() {
         ("deactivated by its user", deactivated(""), "rest"),
         ("deactivated by the queue", deactivated("RequeuingLimitExceeded"), "delete job"),
     ]);
+}
+
+#[test]
+fn a_running_job_that_has_lost_its_grants_gets_them_back() {
+    let lost = |scene| Scene { has_grants: false, ..scene };
+    check([("admitted", lost(Scene::running()), "start"), ("evicted", lost(Scene::running().evicted()), "stop")]);
 }

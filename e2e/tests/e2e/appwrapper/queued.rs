@@ -77,6 +77,14 @@ fn a_wrapper_is_admitted_whole_with_its_flavor_and_its_children_are_not_charged_
     assert_eq!(team.list("Pod").iter().map(|pod| pod["spec"]["nodeName"].clone()).collect::<Vec<_>>(), ["spot"; 4]);
     await_eq("True", || condition(&team.workload("v1.0"), "PodsReady")["status"].clone());
 
+    // A second `kubectl apply` sends the components as they were written. Forged infos are put right, too.
+    let admitted = team.get(WRAPPER, "v1.0")["spec"].clone();
+    let mut components = created["spec"]["components"].clone();
+    assert_eq!(team.patch(WRAPPER, "v1.0", json!({"spec": {"components": components}}))["spec"], admitted);
+    components[0]["podSetInfos"] = json!([{"nodeSelector": {"pool": "plain"}}]);
+    team.patch(WRAPPER, "v1.0", json!({"spec": {"components": components}}));
+    await_eq(admitted, || team.get(WRAPPER, "v1.0")["spec"].clone());
+
     team.patch_workload("v1.0", json!({"spec": {"active": false}}));
     team.await_states("v1.0=waiting");
     assert_eq!((team.list("Pod").len(), summary(&team, "v1.0").as_str()), (0, "Suspended"));
@@ -114,6 +122,16 @@ fn a_component_that_is_scaled_beyond_its_quota_is_reset() {
     team.patch("Deployment", "server", json!({"spec": {"replicas": 3}}));
     await_summary(&team, "a", "Running 1");
     assert_eq!(team.get("Deployment", "server")["spec"]["replicas"], 1);
+}
+
+#[test]
+fn pods_that_a_wrapper_gains_after_its_success_queue_by_themselves() {
+    let team = Team::new(&shared().api, "aw-late", "100m", json!({}));
+    team.create(queued("a", &[job("quick", "true"), deployment("later", 0)]));
+    team.await_states("a=finished");
+    team.patch("Deployment", "later", json!({"spec": {"replicas": 2}}));
+    await_eq([1, 1], || ["=admitted", "=waiting"].map(|state| team.states().matches(state).count()));
+    await_eq(1, || team.list("Pod").iter().filter(|pod| !pod["spec"]["schedulingGates"].is_null()).count());
 }
 
 #[test]

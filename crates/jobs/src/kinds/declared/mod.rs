@@ -158,6 +158,11 @@ impl Adapter for Declared {
         self.set_suspend(job, false)
     }
 
+    fn has_grants(&self, job: &Value, _: &[Grant]) -> bool {
+        let slots = self.slots(job).unwrap_or_default();
+        slots.iter().filter_map(|slot| slot.path(job).find(job.into())).all(template::is_injected)
+    }
+
     fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), String> {
         for slot in self.slots(job)? {
             let path = slot.path(job);
