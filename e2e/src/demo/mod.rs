@@ -4,6 +4,7 @@
 
 mod appwrapper;
 mod elastic;
+mod health;
 mod quota;
 mod stage;
 mod workflow;
@@ -18,6 +19,7 @@ use std::{
 
 use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, root};
+use serde_json::json;
 
 use self::stage::Stage;
 
@@ -26,7 +28,7 @@ struct Scene {
     play: fn(&Stage) -> Result<()>,
 }
 
-const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE];
+const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");
@@ -34,10 +36,8 @@ pub(crate) fn run(stay: bool) -> Result<()> {
     let _nodes = (cluster.level() < Level::Node)
         .then(|| SimulatedNodes::start(&cluster, [SimulatedNode::new("node-1")]))
         .transpose()?;
-    let _manager = Manager::start(
-        &cluster,
-        ManagerOptions { config: Some(workflow::config(&cluster)?), ..ManagerOptions::default() },
-    )?;
+    let config = json!({"workflow": workflow::config(&cluster)?, "slackQueue": {"name": "slack"}}).to_string();
+    let _manager = Manager::start(&cluster, ManagerOptions { config: Some(config), ..ManagerOptions::default() })?;
     println!("Berth is running.");
 
     for scene in SCENES {

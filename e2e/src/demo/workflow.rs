@@ -2,7 +2,7 @@ use std::fs;
 
 use anyhow::Result;
 use berth_e2e::Cluster;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Scene,
@@ -11,12 +11,12 @@ use super::{
 
 pub(super) const SCENE: Scene = Scene { title: "A workflow runs its tasks under the team's quota", play };
 
-/// The manager's configuration, with a folder of this machine as the store.
-pub(super) fn config(cluster: &Cluster) -> Result<String> {
+/// The controller's configuration, with a folder of this machine as the store.
+pub(super) fn config(cluster: &Cluster) -> Result<Value> {
     let folder = cluster.scratch_path("store");
     fs::create_dir(&folder)?;
     let storage = json!({"url": format!("file://{}", folder.display()), "volume": {"hostPath": {"path": folder}}});
-    Ok(json!({"workflow": {"storage": storage}}).to_string())
+    Ok(json!({"storage": storage}))
 }
 
 fn play(stage: &Stage) -> Result<()> {

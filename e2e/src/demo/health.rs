@@ -1,0 +1,50 @@
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    Scene,
+    stage::{Stage, States, condition, key, sample},
+};
+
+pub(super) const SCENE: Scene = Scene { title: "Work leaves a sick node, and the slack queue lends less", play };
+
+const RUNNING: &str = "running, 0 retries spent";
+
+fn play(stage: &Stage) -> Result<()> {
+    // A pod that only sleeps needs no real device.
+    let gpus = r#"{"status":{"capacity":{"nvidia.com/gpu":"4"},"allocatable":{"nvidia.com/gpu":"4"}}}"#;
+    stage.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
+    stage.apply(sample!("node-health.yaml"))?;
+    stage.follow("appwrappers", wrappers, RUNNING)?;
+    for (verdict, lending, wrapper) in
+        [("EVICT", "lends 2 GPUs", "waiting for a healthy node"), ("PASS", "lends all its GPUs", RUNNING)]
+    {
+        stage.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={verdict}"))?;
+        stage.follow("clusterqueues", slack, lending)?;
+        stage.follow("appwrappers", wrappers, wrapper)?;
+    }
+    Ok(())
+}
+
+fn wrappers(objects: &[Value]) -> States {
+    let state = |wrapper: &Value| {
+        let (status, moving) = (&wrapper["status"], condition(wrapper, "berth.dev/Moving", "True"));
+        match status["phase"].as_str()? {
+            "Resetting" => Some(format!("moving: {}", moving?["message"].as_str()?)),
+            "Running" if moving.is_some() => Some("waiting for a healthy node".to_owned()),
+            _ => condition(wrapper, "PodsReady", "True")
+                .map(|_| format!("running, {} retries spent", status["resettingCount"].as_u64().unwrap_or(0))),
+        }
+    };
+    let ours = objects.iter().filter(|wrapper| wrapper["metadata"]["name"] == "pretrain");
+    ours.map(|wrapper| (key(wrapper), state(wrapper))).collect()
+}
+
+fn slack(queues: &[Value]) -> States {
+    let state = |queue: &Value| {
+        let limit = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["lendingLimit"].as_str();
+        format!("lends {} GPUs", limit.unwrap_or("all its"))
+    };
+    let ours = queues.iter().filter(|queue| queue["metadata"]["name"] == "slack");
+    ours.map(|queue| ("slack".to_owned(), Some(state(queue)))).collect()
+}
