@@ -11,9 +11,9 @@ metadata:
   name: slack
 spec:
   cohortName: gpus
-  # It only lends, so no team's namespace may use it.
+  # For the administrator's own work.
   namespaceSelector:
-    matchLabels: {kubernetes.io/metadata.name: slack}
+    matchLabels: {kubernetes.io/metadata.name: default}
   resourceGroups:
   - coveredResources: [nvidia.com/gpu]
     flavors:
