@@ -49,7 +49,9 @@ fn describe(pod: &Pod) -> String {
 pub(super) fn of(pod: &Pod, config: &PodConfig, now: Timestamp) -> Verdict {
     let name = pod.metadata.annotation(PRIMARY_CONTAINER);
     let primary = pod.status.container_statuses.iter().find(|container| Some(&*container.name) == name);
-    let end: Option<&Termination> = primary.and_then(|primary| primary.state.terminated.as_ref());
+    // A pod with nothing left running ends by itself a moment later. To stop it now would lose its log.
+    let is_held_up = pod.status.container_statuses.iter().any(|container| container.state.terminated.is_none());
+    let end = primary.and_then(|primary| primary.state.terminated.as_ref()).filter(|_| pod.has_ended() || is_held_up);
     let is_oom = |end: &Termination| end.reason == "OOMKilled";
     let any_oom = containers(pod).filter_map(|container| container.state.terminated.as_ref()).any(is_oom);
     let was_killed = end.is_some_and(|end| [137, 247].contains(&end.exit_code));
@@ -158,6 +160,10 @@ mod tests {
             let main = state(json!({"terminated": {"exitCode": code, "reason": why}}));
             json!({"phase": phase, "reason": reason, "containerStatuses": main})
         };
+        let with_sidecar = |mut status: Value| {
+            status["containerStatuses"].as_array_mut().unwrap().push(json!({"name": "sidecar"}));
+            status
+        };
         let waits = |reason: &str| {
             let ready = json!({"type": "Ready", "status": "False", "reason": "NotReady"});
             json!({"phase": "Pending", "conditions": [ready], "containerStatuses": state(json!({"waiting": {"reason": reason}}))})
@@ -170,9 +176,10 @@ mod tests {
             (ended("Failed", "NodeShutdown", 1, "Error"), 0, "S Interrupted"),
             (ended("Failed", "Evicted", 1, "Error"), 0, "U Evicted"),
             (ended("Failed", "Evicted", 137, "Error"), 0, "S Evicted"),
-            (ended("Running", "", 0, "Completed"), 0, "Succeeded"),
-            (ended("Running", "", 247, "Error"), 0, "S Interrupted"),
-            (ended("Running", "", 2, "Error"), 0, "U Error"),
+            (ended("Running", "", 0, "Completed"), 0, "live None"),
+(with_sidecar(ended("Running", "", 0, "Completed")), 0, "Succeeded"),
+            (with_sidecar(ended("Running", "", 247, "Error")), 0, "S Interrupted"),
+            (with_sidecar(ended("Running", "", 2, "Error")), 0, "U Error"),
             (json!({"phase": "Running"}), 999, "live None"),
             (waits("ContainerCreating"), 599, "live Some(600)"),
             (json!({"phase": "Pending"}), 600, "U PodPendingTimeout"),

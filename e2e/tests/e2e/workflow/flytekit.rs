@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth_e2e::{BUSYBOX, Cluster, Level, Manager, Run, programs, require_root, until};
 use serde_json::{Value, json};
 
@@ -56,14 +56,14 @@ fn stage() -> (&'static Stage, MutexGuard<'static, ()>) {
 
 impl Stage {
     fn manager(&self, changes: Value) -> Manager<'_> {
-        let pods = json!({"defaultResources": {"cpu": "1", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
+        let pods = json!({"defaultResources": {"cpu": "250m", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
         let workflow = config(&self.store).with(json!({"pods": pods})).with(changes);
         manager(&self.cluster, &json!({"workflow": workflow}).to_string())
     }
 
-    /// Its quota is two tasks, whose pods get Python from this machine, and `sources` if there are any.
+    /// Its quota is four tasks, whose pods get Python from this machine, and `sources` if there are any.
     fn team(&self, name: &str, sources: Option<&str>) -> Result<Team<'_>> {
-        let quota = [("cpu", "2"), ("memory", "9Gi")].map(|(name, most)| json!({"name": name, "nominalQuota": most}));
+        let quota = [("cpu", "1"), ("memory", "9Gi")].map(|(name, most)| json!({"name": name, "nominalQuota": most}));
         let group =
             json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "default", "resources": quota}]});
         let team = Team::new(&self.api, name, 1, json!({"resourceGroups": [group]}));
@@ -162,13 +162,16 @@ fn every_case_gives_its_expected_result() -> Result<()> {
     let cli = |args: &[&str]| berth(&stage.cluster, &team, args).unwrap();
     cli(&["signal", named("gates.signoff"), "go", "true"]);
     cli(&["signal", named("gates.ask"), "amount", "41"]);
-    // Each ending is waited for afresh, since all of them together take longer than one wait lasts.
-    let ended = || team.list(FLY).iter().filter(|object| object["status"]["stoppedAt"].is_string()).count();
-    for count in 1..=cases.len() {
-        await_eq(true, || {
-            thread::sleep(Duration::from_millis(if ended() < count { 900 } else { 0 }));
-            ended() >= count
-        });
+    // All of them together take longer than one wait lasts, so each step forward starts a new one.
+    let count = |kind, field: &str| team.list(kind).iter().filter(|it| it["status"][field].is_string()).count();
+    let (mut pods, mut ended) = (0, 0);
+    while ended < cases.len() {
+        (pods, ended) = until("a pod to start or a workflow to end", || {
+            thread::sleep(Duration::from_secs(1));
+            let now = (count("Pod", "startTime"), count(FLY, "stoppedAt"));
+            ensure!(now != (pods, ended), "{ended} have ended");
+            Ok(now)
+        })?;
     }
     for (name, (workflow, inputs, want)) in names.iter().zip(&cases) {
         let got = stage.result(&team, name);
@@ -176,6 +179,7 @@ fn every_case_gives_its_expected_result() -> Result<()> {
         assert!(is_right, "{workflow} {inputs}: {got}");
     }
     assert!(cli(&["logs", named("failure.wf"), "fn0"]).contains("cleanup db saw_cause=True"));
+    assert_eq!(count("Pod", "startTime") + 1, team.list("Workload").len(), "only the pod with a sidecar is deleted");
     assert_eq!(team.get(FLY, named("failure.wf"))["status"]["nodeStatus"]["n1"]["attempts"], Value::Null);
     assert!(cli(&["get", named("cached.wf")]).contains("  cached\n"));
     let pod = team.get("Pod", &format!("{}-n0-0", named("dag.wf")));
