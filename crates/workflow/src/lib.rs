@@ -58,7 +58,7 @@ struct Workflows {
 pub fn start(context: &Context, config: Config, health: &Health, composer: impl FnOnce() -> Composer) {
     let storage = match config.storage.open() {
         Ok(Some(storage)) => storage,
-        Ok(None) => return tracing::warn!("workflow.storage.url is not set, so the workflow controller stays idle"),
+        Ok(None) => return tracing::info!("workflow stays idle: workflow.storage.url is not set"),
         Err(cause) => return context.tasks.fail(format!("workflow.storage: {cause}")),
     };
     let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));

@@ -177,7 +177,7 @@ mod tests {
             (ended("Failed", "Evicted", 1, "Error"), 0, "U Evicted"),
             (ended("Failed", "Evicted", 137, "Error"), 0, "S Evicted"),
             (ended("Running", "", 0, "Completed"), 0, "live None"),
-(with_sidecar(ended("Running", "", 0, "Completed")), 0, "Succeeded"),
+            (with_sidecar(ended("Running", "", 0, "Completed")), 0, "Succeeded"),
             (with_sidecar(ended("Running", "", 247, "Error")), 0, "S Interrupted"),
             (with_sidecar(ended("Running", "", 2, "Error")), 0, "U Error"),
             (json!({"phase": "Running"}), 999, "live None"),

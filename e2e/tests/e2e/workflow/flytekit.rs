@@ -80,7 +80,7 @@ impl Stage {
             folders.iter().enumerate().map(|(i, folder)| make(format!("host-{i}"), folder)).collect::<Value>()
         };
         let env = [
-            ("PATH", format!("{packages}/bin:/bin")),
+            ("PATH", format!("{packages}/bin:/usr/bin:/bin")),
             ("PYTHONPATH", format!("{packages}:{}", sources.unwrap_or_default())),
             ("HOME", "/tmp".into()),
         ];
