@@ -1,6 +1,6 @@
 //! Single requests to the API server, each with a deadline and never retried behind the caller's back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use berth_api::{Key, Kind, Meta, Object};
 use futures::AsyncBufRead;
@@ -60,7 +60,10 @@ impl ApiError {
 }
 
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api {
+    client: kube::Client,
+    impersonated: Option<Arc<str>>,
+}
 
 impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
@@ -68,7 +71,12 @@ impl Api {
         config.default_retry = false;
         let agent = header::HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        kube::Client::try_from(config).map(Self)
+        kube::Client::try_from(config).map(|client| Self { client, impersonated: None })
+    }
+
+    /// The same connection, with the rights of another user in place of ours.
+    pub fn impersonating(&self, user: &str) -> Self {
+        Self { client: self.client.clone(), impersonated: Some(user.into()) }
     }
 
     /// Reads one object from the server itself, not from a cache.
@@ -132,8 +140,9 @@ impl Api {
         self.call(Method::GET, url, (header::ACCEPT, accept), Vec::new()).await
     }
 
-    /// `url` ends in a query, which may be empty.
-    pub(crate) async fn call(
+    /// `url` ends in a query, which may be empty. Writes belong to the [`crate::Writer`], unless they are made as
+    /// another user or to another cluster.
+    pub async fn call(
         &self,
         method: Method,
         url: &str,
@@ -142,16 +151,21 @@ impl Api {
     ) -> Result<String, ApiError> {
         let described = describe(&method, url);
         let uri = format!("{url}&timeout={}s", DEADLINE.as_secs());
-        let request = http::Request::builder().method(method).uri(uri).header(name, value).body(body);
+        let request = self.request(method, &uri).header(name, value).body(body);
         let request = request.map_err(|cause| malformed(&described, &cause))?;
-        within_deadline(described, self.0.request_text(request)).await
+        within_deadline(described, self.client.request_text(request)).await
     }
 
     pub(crate) async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
         let described = describe(&Method::GET, url);
-        let request = http::Request::get(url).header(header::ACCEPT, accept).body(Vec::new());
+        let request = self.request(Method::GET, url).header(header::ACCEPT, accept).body(Vec::new());
         let request = request.map_err(|cause| malformed(&described, &cause))?;
-        within_deadline(described, self.0.request_stream(request)).await
+        within_deadline(described, self.client.request_stream(request)).await
+    }
+
+    fn request(&self, method: Method, uri: &str) -> http::request::Builder {
+        let request = http::Request::builder().method(method).uri(uri);
+        self.impersonated.iter().fold(request, |request, user| request.header("impersonate-user", &**user))
     }
 }
 

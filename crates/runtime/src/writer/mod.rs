@@ -73,6 +73,11 @@ impl Writer {
         Self { term: Term::new(Role::Standalone), gate: Gate::new(4), bucket, ..self.clone() }
     }
 
+    /// Whether the lease still holds, for a write that cannot go through this writer.
+    pub fn may_write(&self) -> bool {
+        self.term.may_write()
+    }
+
     /// Makes a change and puts the result in the cache. Returns the object as it now is; nothing after a delete.
     pub async fn send<K: Watched>(
         &self,
