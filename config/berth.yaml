@@ -196,3 +196,42 @@ workflow:
   gcInterval: 30m
   # Completed workflows are deleted after this many hours. 0 keeps them.
   maxTtlHours: 23
+
+# This section and the next are read again whenever the file changes.
+clusterResources:
+  # The folder of templates. $NAME and ${NAME} are replaced. Without it the controller stays idle.
+  templatePath: ""
+  # How often every object is checked, and repaired.
+  refreshInterval: 1m
+  namespaceMapping: {template: "{{ project }}-{{ domain }}"}
+  # Values for every namespace. Each is {value: TEXT}, {valueFrom: {env: NAME}} or {valueFrom: {filePath: FILE}}.
+  templateData: {}
+  # The same, by domain.
+  customData: {}
+  # configuration or flyteadmin.
+  projectsFrom: configuration
+  # Each project's domains. With flyteadmin, those of its domains to serve; all if empty.
+  domains: []
+  # Each is {name: NAME, attributes: {DOMAIN: {KEY: TEXT}}}.
+  projects: []
+  # Each is {name: NAME, kubeconfig: FILE, context: NAME}. One with no kubeconfig, or an empty list, is Berth's own.
+  clusters: []
+  # NAMESPACE/NAME of the ServiceAccount to act as in Berth's own cluster. Without it, the manager's own user writes.
+  serviceAccount: ""
+
+flyteadmin:
+  # HOST:PORT of its gRPC service.
+  endpoint: ""
+  # Connect without TLS.
+  insecure: false
+  # Authorities to trust besides the system's.
+  caCertFilePath:
+  # With an id, and a secret from a file or from a variable, Berth logs in.
+  clientId: ""
+  clientSecretLocation:
+  clientSecretEnvVar:
+  audience: ""
+  # flyteadmin is asked for those of these three that are empty.
+  tokenUrl: ""
+  scopes: []
+  authorizationHeader: ""

@@ -10,7 +10,7 @@ use berth_runtime::Api;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::{controllers::Selection, webhooks::WebhookUrl};
+use crate::{controllers::Selection, resources, webhooks::WebhookUrl};
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "berth-system";
 
@@ -40,6 +40,9 @@ pub(crate) enum Command {
         #[arg(long, short, value_name = "NS", default_value = DEFAULT_NAMESPACE)]
         namespace: String,
     },
+    /// The namespaces and objects that templates give each project.
+    #[command(subcommand)]
+    Resources(resources::Command),
     /// Removes a stopped manager's webhooks. The CRDs and their objects stay, and can still be read.
     Uninstall(ClusterOptions),
 }
@@ -62,6 +65,9 @@ pub(crate) struct RunOptions {
     /// The configuration file. Every setting has a default.
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
+    /// Where cluster-resources reads its settings, and follows them as they change [default: the file of --config].
+    #[arg(long, value_name = "FILE", env = "BERTH_RESOURCES_CONFIG")]
+    pub(crate) resources_config: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) cluster: ClusterOptions,
     /// Which controllers to run: * for all, NAME to add one, -NAME to leave one out.

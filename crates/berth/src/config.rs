@@ -1,9 +1,13 @@
 //! The configuration file: one YAML document, with a section for each controller and a few for the manager.
 
-use std::{num::NonZeroU32, path::Path};
+use std::{
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, anyhow, ensure};
 use berth_api::{Findings, GoDuration};
+use berth_cluster_resources::{Settings, flyteadmin};
 use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -20,8 +24,11 @@ pub(crate) struct Config {
     pub(crate) slack_queue: berth_slack_queue::Config,
     pub(crate) elastic_batch: berth_elastic_batch::Config,
     pub(crate) workflow: berth_workflow::Config,
-    // The sections of controllers that this release does not have.
-    cluster_resources: Map<String, Value>,
+    cluster_resources: berth_cluster_resources::Config,
+    flyteadmin: flyteadmin::Config,
+    /// The file that `cluster-resources` reads its sections from, again and again.
+    #[serde(skip)]
+    pub(crate) resources_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -64,8 +71,12 @@ impl Config {
     /// Reads the file, and logs what in it has no effect.
     pub(crate) fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let read = || Self::parse(&text_of(std::fs::read(path)?)?);
-        let (config, warnings) = read().with_context(|| format!("configuration {}", path.display()))?;
+        Self::decode(path, std::fs::read(path).with_context(|| format!("configuration {}", path.display()))?)
+    }
+
+    pub(crate) fn decode(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Self> {
+        let parsed = text_of(bytes).and_then(|text| Self::parse(&text));
+        let (config, warnings) = parsed.with_context(|| format!("configuration {}", path.display()))?;
         for warning in warnings {
             tracing::warn!("configuration: {warning}");
         }
@@ -94,15 +105,17 @@ impl Config {
         self.elastic_batch.check("elasticBatch", &mut findings);
         self.workflow.check("workflow", &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
+        self.cluster_resources.check("clusterResources", &self.flyteadmin, &mut findings);
+        self.flyteadmin.check("flyteadmin", &mut findings);
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
-        let absent = [("clusterResources", &self.cluster_resources)];
-        for (section, _) in absent.into_iter().filter(|(_, keys)| !keys.is_empty()) {
-            findings.warn(section, "has no effect: this release does not have that controller");
-        }
         findings
+    }
+
+    pub(crate) fn into_resources(self) -> Settings {
+        Settings { resources: self.cluster_resources, flyteadmin: self.flyteadmin }
     }
 
     /// High enough by default that the API server sets the pace.

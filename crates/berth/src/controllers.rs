@@ -64,11 +64,15 @@ const CONTROLLERS: &[Entry] = &[
             Vec::new()
         },
     },
+    Entry {
+        name: "cluster-resources",
+        crds: Vec::new,
+        start: |context, config, _, _| {
+            crate::resources::start(context, config);
+            Vec::new()
+        },
+    },
 ];
-
-/// Every name is accepted, so that one list serves every release, whether or not it is in [`CONTROLLERS`].
-const NAMES: [&str; 7] =
-    [QUEUE, "appwrapper", "node-health", "slack-queue", "elastic-batch", WORKFLOW, "cluster-resources"];
 
 /// The value of `--controllers`.
 #[derive(Clone, Debug, Default)]
@@ -82,6 +86,7 @@ impl FromStr for Selection {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
+        let names = || CONTROLLERS.iter().map(|entry| entry.name);
         let mut selection = Self::default();
         for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (set, name) = match item.strip_prefix('-') {
@@ -95,10 +100,10 @@ impl FromStr for Selection {
             let unknown = || {
                 format!(
                     "there is no controller {name:?}; the closest is {:?}",
-                    closest(name, NAMES).unwrap_or_default()
+                    closest(name, names()).unwrap_or_default()
                 )
             };
-            set.insert(NAMES.into_iter().find(|known| *known == name).ok_or_else(unknown)?);
+            set.insert(names().find(|known| *known == name).ok_or_else(unknown)?);
         }
         match selection.added.intersection(&selection.left_out).next() {
             Some(name) => Err(format!("{name} is both added and left out")),
@@ -136,9 +141,6 @@ impl Selection {
 
     /// Starts the chosen controllers and returns their webhooks. One that is not chosen starts no watch.
     pub(crate) fn start(&self, context: &Context, config: &Config) -> Vec<Webhook> {
-        for name in self.added.iter().filter(|name| CONTROLLERS.iter().all(|entry| entry.name != **name)) {
-            tracing::warn!("this release has no {name} controller, so it stays idle");
-        }
         if self.chosen().next().is_none() {
             tracing::warn!("no controller is switched on");
         }

@@ -7,6 +7,7 @@ mod crds;
 mod http;
 mod install;
 mod manager;
+mod resources;
 mod webhooks;
 mod workflow;
 
@@ -38,6 +39,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     start_logging(cli.log_format, &cli.log_level)?;
     match cli.command {
         Command::Run(options) => block_on(manager::run(*options)),
+        Command::Resources(command) => block_on(resources::run(command)),
         Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),
         Command::Workflow(options) => block_on(workflow::run(*options)),
         Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {

@@ -24,7 +24,8 @@ const DRAIN: Duration = Duration::from_secs(8);
 
 pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let config = Config::load(options.config.as_deref())?;
+    let mut config = Config::load(options.config.as_deref())?;
+    config.resources_file = options.resources_config.clone().or_else(|| options.config.clone());
     let namespace =
         options.namespace.clone().or_else(|| options.cluster.own_namespace()).unwrap_or(DEFAULT_NAMESPACE.into());
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());

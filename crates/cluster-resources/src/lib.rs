@@ -1,0 +1,51 @@
+//! The `cluster-resources` controller: gives each domain of each project a namespace and its objects, from templates.
+//!
+//! ```text
+//! configuration, templates, projects ─▶ Desired ─▶ for each target cluster: list ─▶ plan ─▶ apply ─▶ Report
+//! ```
+//!
+//! The kinds are whatever the templates name, and the clusters may be remote, so each sync lists metadata rather than
+//! watching. All that it needs to remember is on the objects, so the command and the controller agree.
+
+mod config;
+mod controller;
+mod desired;
+mod diff;
+pub mod flyteadmin;
+mod inputs;
+mod ownership;
+mod plan;
+mod projects;
+mod report;
+mod sync;
+mod target;
+mod template;
+
+use berth_runtime::Api;
+
+pub use self::{
+    config::{Config, Settings},
+    controller::start,
+    report::Report,
+    sync::Mode,
+};
+use self::{desired::Desired, inputs::Inputs, projects::Projects, sync::Syncer};
+
+/// Syncs every target once, and calls `done` as each ends. `own` is the cluster that Berth runs in, if there is one.
+pub async fn sync_once(
+    settings: Settings,
+    own: Result<Api, String>,
+    mode: Mode,
+    done: impl Fn(Report),
+) -> Result<(), String> {
+    if settings.resources.is_idle() {
+        return Err("there is nothing to sync: clusterResources.templatePath is not set".into());
+    }
+    let inputs = Inputs::read(settings)?;
+    let mut projects = Projects::new(&inputs.settings);
+    projects.refresh().await;
+    let desired = Desired::render(&inputs, &projects.listing);
+    let sync = async |cluster| done(Syncer::new(cluster, own.clone(), None).sync(&desired, mode).await);
+    futures::future::join_all(inputs.settings.resources.targets().into_iter().map(sync)).await;
+    Ok(())
+}
