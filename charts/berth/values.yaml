@@ -13,8 +13,17 @@ controllers:
   # It needs a store, so set config.workflow.storage too.
   workflow:
     enabled: false
+  # Idle, and without rights, until config.clusterResources is set.
+  cluster-resources:
+    enabled: true
+    # The files of resource-templates/, which give each namespace its own queue in a shared cohort.
+    shippedTemplates: true
+    # Your own, by file name. One replaces the shipped file of the same name.
+    templates: {}
+    # RBAC rules for the further kinds that they make. They go to its own ServiceAccount, never to the manager's.
+    rules: []
 
-# The manager's configuration file. The pods restart when it changes.
+# The manager's configuration file. The pods restart when it changes, except in clusterResources and flyteadmin.
 config: {}
 
 image:

@@ -41,7 +41,7 @@ with any of these keys, and every other template works from them:
 {{- end }}
 
 {{- define "berth.config" -}}
-{{- $config := deepCopy (.Values.config | default dict) }}
+{{- $config := omit (deepCopy (.Values.config | default dict)) "clusterResources" "flyteadmin" }}
 {{- $webhook := set ($config.webhook | default dict) "certificate" (include "berth.certificateSource" .) }}
 {{- toYaml (set $config "webhook" $webhook) }}
 {{- end }}

@@ -50,6 +50,11 @@ spec:
         {{- with .Values.envFrom }}
         envFrom: {{ toJson . }}
         {{- end }}
+        {{- if include "berth.hasResources" . }}
+        env:
+        # Not a flag, so that `berth resources sync` finds it too.
+        - {name: BERTH_RESOURCES_CONFIG, value: /etc/berth/resources/berth.conf}
+        {{- end }}
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: webhooks, containerPort: 9443}
@@ -70,9 +75,19 @@ spec:
         {{- with include "berth.storeVolume" . | fromYaml }}
         - {name: store, mountPath: {{ trimPrefix "file://" .url | quote }}}
         {{- end }}
+        {{- if include "berth.hasResources" . }}
+        - {name: resources, mountPath: /etc/berth/resources, readOnly: true}
+        - {name: resource-secrets, mountPath: /etc/berth/secrets, readOnly: true}
+        {{- end }}
       volumes:
       {{- with include "berth.storeVolume" . | fromYaml }}
       - {{ merge (dict "name" "store") .volume | toJson }}
+      {{- end }}
+      {{- if include "berth.hasResources" . }}
+      - name: resources
+        configMap: {name: berth-cluster-resources}
+      - name: resource-secrets
+        secret: {secretName: berth-cluster-resources, optional: true}
       {{- end }}
       - name: config
         downwardAPI:

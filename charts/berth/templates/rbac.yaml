@@ -18,6 +18,9 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, patch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- if and (include "berth.hasResources" .) (.Values.config).clusterResources }}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: [berth-cluster-resources], verbs: [impersonate]}
+{{- end }}
 {{- if include "berth.hasWebhooks" . }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-cert], verbs: [list, watch]}
 {{- if eq (include "berth.certificateSource" .) "SelfSigned" }}
