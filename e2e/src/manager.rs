@@ -66,13 +66,23 @@ impl<'a> Manager<'a> {
     /// Starts the manager with the rights, webhooks and configuration that the chart gives it when only `controllers`
     /// are switched on. It needs no node. End the scenario with [`Self::ensure_within_rights`].
     pub fn under_chart(cluster: &'a Cluster, controllers: &[&str], values: &Value) -> Result<Self> {
+        Self::under_chart_with(cluster, controllers, values, Vec::new())
+    }
+
+    /// [`Self::under_chart`], with further arguments.
+    pub fn under_chart_with(
+        cluster: &'a Cluster,
+        controllers: &[&str],
+        values: &Value,
+        args: Vec<String>,
+    ) -> Result<Self> {
         let mut objects = chart::render(&chart::with_only(controllers, values)?)?;
         let config = chart::config(&objects)?.to_owned();
         objects.retain(|object| object["kind"] != "Deployment");
         chart::apply(cluster, &objects)?;
 
         let port = free_port()?;
-        let options = ManagerOptions {
+        let mut options = ManagerOptions {
             config: Some(config),
             args: vec![
                 format!("--controllers={}", controllers.join(",")),
@@ -85,6 +95,7 @@ impl<'a> Manager<'a> {
             webhook_port: Some(port),
             ..ManagerOptions::default()
         };
+        options.args.extend(args);
         let manager = Self::start(cluster, options)?;
         chart::await_webhooks(cluster, &objects)?;
         Ok(manager)

@@ -13,5 +13,6 @@ mod lifecycle;
 mod manager;
 mod pods;
 mod queues;
+mod resources;
 mod sharing;
 mod workflow;
