@@ -7,6 +7,7 @@ mod elastic;
 mod health;
 mod quota;
 mod stage;
+mod tenants;
 mod workflow;
 
 use std::{
@@ -28,7 +29,8 @@ struct Scene {
     play: fn(&Stage) -> Result<()>,
 }
 
-const SCENES: &[Scene] = &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE];
+const SCENES: &[Scene] =
+    &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE, tenants::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");

@@ -41,10 +41,12 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Runs berth with these words, and lets it print as it goes.
+    /// Runs berth with these words, from the repository's root, and lets it print as it goes.
     pub(super) fn berth(&self, words: &str) -> Result<()> {
         println!("\n$ berth {words}");
-        let status = self.cluster.command(berth_binary()?).args(words.split(' ')).stderr(io::stdout()).status()?;
+        let mut berth = self.cluster.command(berth_binary()?);
+        berth.args(words.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        let status = berth.stderr(io::stdout()).status()?;
         ensure!(status.success(), "berth {words}: {status}");
         Ok(())
     }

@@ -35,6 +35,7 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     assert!(told.contains("running, attempt 2") && told.contains(" succeeded"), "{told}");
     assert!(told.contains("release  Success"), "{told}");
     assert!(told.contains("waiting for a healthy node") && told.contains("lends 2 GPUs"), "{told}");
+    assert!(told.contains("local: 0 created, 1 updated, 10 already there"), "{told}");
     assert!(workloads?.stdout.contains("job-train-3"));
     await_eq(0, || fs::read_dir(temp.path()).unwrap().count());
     Ok(())
