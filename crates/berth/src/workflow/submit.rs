@@ -151,7 +151,7 @@ pub(super) async fn run(
         let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
         let path =
             berth_workflow::Path::parse(&format!("code/{}/{name}", digest(&code))).map_err(|cause| anyhow!(cause))?;
-        package.locate_code(&storage.uri(&connect().await?.namespace, &path));
+        package.locate_code(storage.uri(&connect().await?.namespace, &path).trim_start_matches("file://"));
         upload = Some((storage, path, code));
     }
     let registration = Registration { project: options.project.clone(), domain: options.domain.clone(), version };

@@ -66,6 +66,8 @@ impl Attempt<'_> {
             "" => self.seen.root.uri(&Path::top("raw")),
             given => given.to_owned(),
         };
+        // flytekit takes a file:// URI for a local path, and then does not find the file.
+        let prefix = prefix.trim_start_matches("file://");
         // With the UID, a later workflow of the same name overwrites no file that the cache refers to.
         let uid = self.seen.meta.uid.get(..8).unwrap_or_default();
         format!("{prefix}/{}/{name}-{uid}", raw_shard(&name))
