@@ -1,4 +1,3 @@
-
 use super::*;
 
 fn ready(patch: Value) -> World {
