@@ -74,6 +74,8 @@ pub fn resolve<'a, P: Producers>(
     Ok(resolved)
 }
 
+const MAX_STEPS: usize = 16;
+
 struct Resolver<'a, P> {
     producers: &'a mut P,
     room: usize,
@@ -106,6 +108,10 @@ impl<P: Producers> Resolver<'_, P> {
     }
 
     fn promise(&mut self, promise: &OutputReference) -> Result<Literal, P::Error> {
+        // An offloaded value can lead back to itself, so only this bounds the descent.
+        if promise.attr_path.len() > MAX_STEPS {
+            return Err(self.fail(&format!("its attribute path has more than {MAX_STEPS} steps")));
+        }
         let (var, index) = split_index(&promise.var);
         let (outputs, name) = self.producers.outputs(&promise.node_id, var)?;
         let absent = || self.fail(&format!("node {} has no output {name:?}", promise.node_id));
@@ -184,6 +190,7 @@ mod tests {
             ("list", json!([0, "k", "inner"]), Ok(attribute::pack(&attribute::from_json(&record["inner"])))),
             ("list", json!([1]), Err("x: there is no item 1")),
             ("list", json!([0, "k", "n", "m"]), Err("x: there is no attribute \"m\"")),
+            ("far", json!(vec![0; 17]), Err("x: its attribute path has more than 16 steps")),
             ("nope", json!([]), Err("x: node n0 has no output \"nope\"")),
         ];
         for (var, path, want) in cases {

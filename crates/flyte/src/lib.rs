@@ -14,9 +14,11 @@ mod packed;
 pub mod proto;
 pub mod status;
 mod types;
+mod wire;
 
 pub use package::Package;
 pub use packed::Packed;
+pub use wire::count_messages;
 
 /// Go writes `null` for an empty map or list.
 fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>

@@ -109,7 +109,9 @@ impl Workflows {
             if let Some(marker) = marker {
                 known.blobs.remove(&marker);
                 match created {
-                    Ok(Created::QuotaFull(_)) | Err(_) => known.marked.insert(name.clone()),
+                    Ok(Created::QuotaFull(_) | Created::Refused(Refusal::Unseen)) | Err(_) => {
+                        known.marked.insert(name.clone())
+                    }
                     Ok(_) => known.marked.remove(&name),
                 };
             }

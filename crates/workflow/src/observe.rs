@@ -10,7 +10,11 @@ use berth_api::{
     kueue::{Workload, names::DEFAULT_LOCAL_QUEUE},
     pod::{Pod, names::WORKFLOW},
 };
-use berth_flyte::{execution::Settings, graph::Definition, proto::LiteralMap};
+use berth_flyte::{
+    execution::Settings,
+    graph::Definition,
+    proto::{Literal, LiteralMap},
+};
 use berth_runtime::{HealthPolicy, Index, LivePods};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -134,6 +138,12 @@ impl Known {
     pub(crate) fn bytes(&self) -> usize {
         self.blobs.values().flatten().flatten().map(|blob| blob.bytes.len()).sum()
     }
+
+    /// Roughly what the blobs come to once they are decoded. Two bytes can stand for a whole literal.
+    pub(crate) fn decoded_bytes(&self) -> usize {
+        let messages = |blob: &Arc<Blob>| *blob.messages.get_or_init(|| berth_flyte::count_messages(&blob.bytes));
+        self.bytes() + self.blobs.values().flatten().flatten().map(messages).sum::<usize>() * size_of::<Literal>()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -141,11 +151,13 @@ pub(crate) struct Blob {
     pub(crate) bytes: Vec<u8>,
     /// Decoded once, however many nodes read it.
     pub(crate) literals: OnceLock<Result<Arc<LiteralMap>, String>>,
+    pub(crate) digest: OnceLock<String>,
+    messages: OnceLock<usize>,
 }
 
 impl From<Vec<u8>> for Blob {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, literals: OnceLock::new() }
+        Self { bytes, ..Self::default() }
     }
 }
 

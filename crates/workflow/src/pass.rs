@@ -22,8 +22,8 @@ use crate::{
     },
 };
 
-/// The blobs that a pass holds before it makes way for a new one, and those that a single step may need.
-const HELD_BYTES: (usize, usize) = (64 << 20, 256 << 20);
+/// The blobs that a pass holds before it makes way for a new one, and the most that they may come to once decoded.
+const HELD_BYTES: (usize, usize) = (64 << 20, 512 << 20);
 
 /// What is remembered of a workflow between passes. Losing it costs time and nothing else.
 pub(crate) struct Memo {
@@ -131,7 +131,7 @@ impl Workflows {
         memo.doubted_version = None;
 
         let resting = memo.resting_until.filter(|until| *until > clock() && !meta.is_deleting());
-        let streak = match resting {
+        let mut streak = match resting {
             Some(_) => Streak { wake: resting, ..Streak::default() },
             None => match self.streak(object, memo).await {
                 Ok(streak) => streak,
@@ -141,6 +141,12 @@ impl Workflows {
                 Err(fault) => self.note_fault(object, memo, &fault),
             },
         };
+
+        if !meta.is_deleting() && memo.resting_until.is_some_and(|until| until > clock()) {
+            let children = self.children(&meta.key(), &meta.uid, clock()).0;
+            streak.sweep = sweep(&children, &InUse::default(), Stage::Stalled, clock());
+            self.wind_up(std::mem::take(&mut streak.sweep.workloads)).await?;
+        }
 
         let (now, is_ahead) = (clock(), memo.working != memo.stored);
         // An object that is being deleted goes with its finalizer, so its status is written first and by itself.
@@ -189,12 +195,14 @@ impl Workflows {
             // A refusal is known only within this pass, so a round must follow it.
             let is_long = has_moved
                 && known.refusals.len() == refusals
-                && (usize::from(rounds) >= config.max_streak_length || known.bytes() > HELD_BYTES.0);
+                && (usize::from(rounds) >= config.max_streak_length
+                    || known.bytes() > HELD_BYTES.0
+                    || known.decoded_bytes() > HELD_BYTES.1 / 2);
             if !is_settled && !is_long {
-                if known.bytes() > HELD_BYTES.1 {
-                    return Err(StorageError::Refused("one step needs more than 256 MiB of inputs".into()).into());
-                }
                 self.find_out(&key, &plan, known).await?;
+                if known.decoded_bytes() > HELD_BYTES.1 {
+                    return Err(StorageError::Refused("one step needs more than 512 MiB for its inputs".into()).into());
+                }
                 continue;
             }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use prost::Message;
+
 use super::Library;
 use crate::{
     graph::{
@@ -22,11 +24,13 @@ pub(super) struct Lowering<'a> {
     is_compiled: bool,
     definition: Definition,
     depth: usize,
+    /// Each node may need a copy of its task, so a small graph can come to a great deal.
+    task_bytes: usize,
 }
 
 impl<'a> Lowering<'a> {
     pub(super) fn new(library: &'a Library, is_compiled: bool) -> Self {
-        Self { library, is_compiled, definition: Definition::default(), depth: 0 }
+        Self { library, is_compiled, definition: Definition::default(), depth: 0, task_bytes: 0 }
     }
 
     pub(super) fn definition(mut self, workflow: &WorkflowTemplate) -> Result<Definition, String> {
@@ -108,6 +112,10 @@ impl<'a> Lowering<'a> {
         node.task = self.library.key("TASK", id);
         let unknown = || format!("there is no task {}", self.library.filled(id).name);
         let mut task = self.library.tasks.get(&node.task).ok_or_else(unknown)?.clone();
+        self.task_bytes += task.encoded_len();
+        if self.task_bytes > 128 << 20 {
+            return Err("the tasks of the nodes up to this one come to more than 128 MiB".to_owned());
+        }
         task.id = Some(self.library.filled(id));
         let interface = task.interface.get_or_insert_default();
         interface.inputs.iter_mut().chain(&mut interface.outputs).for_each(|map| strip(&mut map.variables));

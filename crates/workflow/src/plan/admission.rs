@@ -8,11 +8,11 @@ use berth_api::{
     },
     pod::names::WORKFLOW,
 };
-use berth_flyte::status::{NodeStatus, TaskPhase};
+use berth_flyte::status::{Failure, NodeStatus, TaskPhase};
 use serde_json::{Value, json};
 
 use super::{
-    Creation, Flow, Progress, Round,
+    Creation, Flow, Progress, Round, Stop,
     place::digest,
     task::{Task, wait},
 };
@@ -60,6 +60,12 @@ impl Round<'_> {
 
         let workload = children.workloads.get(&name);
         if let Some(workload) = workload {
+            // The queue has given up on it. One that a person has deactivated is only on hold.
+            if let Some(eviction) =
+                workload.eviction().filter(|it| !workload.spec.active && it.reason.starts_with("DeactivatedDueTo"))
+            {
+                return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
+            }
             let is_spent = workload.is_finished() || workload.metadata.is_deleting();
             let in_use = &mut self.plan.in_use;
             (if is_spent { &mut in_use.outdated } else { &mut in_use.workloads }).insert(name.clone());
@@ -74,12 +80,16 @@ impl Round<'_> {
             }
         }
 
+        self.has_room()?;
         let mut pod = self.pod_body(task, &pod_name, status)?;
         let mut labels = take_queue_labels(&mut pod);
         if children.has_default_queue {
             labels.entry(label::QUEUE_NAME.into()).or_insert(DEFAULT_LOCAL_QUEUE.into());
         }
         let (queue, shape) = (labels.get(label::QUEUE_NAME).cloned(), shape(&pod));
+        if workload.is_none_or(|workload| workload.metadata.annotation(SHAPE) == Some(&shape)) {
+            self.written += pod.to_string().len();
+        }
         match (workload, queue) {
             (None, None) => self.launch(task, pod_name, pod, None, status),
             (Some(workload), _) if workload.metadata.annotation(SHAPE) == Some(&shape) => {

@@ -155,10 +155,14 @@ impl Round<'_> {
             let (place, node) = (map.item(index), &map.array.node);
             let mut item = full.remove(&id).unwrap_or_else(|| expand(row));
             let begun = if is_new { self.start_item(map, index, &place, &mut item) } else { Ok(()) };
-            progress = progress.max(match begun {
+            let own = match begun {
                 Ok(()) => self.node(map.scope, node, &place, &mut item, &mut Nodes::new()),
                 Err(stop) => self.conclude(node, None, Err(stop), &mut item),
-            });
+            };
+            progress = progress.max(own);
+            // An item that is no task is `Running` from the start, even while all of its tasks wait.
+            waiting +=
+                usize::from(!is_new && map.bound.is_none() && matches!(own, Progress::Waiting | Progress::Unknown));
             *row = compress(&item);
             if let Some(error) = item.error.take().filter(|_| first_error.is_none()) {
                 *first_error = Some(Failure { message: format!("Item {index}: {}", error.message), ..error });

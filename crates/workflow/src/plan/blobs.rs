@@ -69,10 +69,13 @@ impl Round<'_> {
         if inputs.literals.values().all(|literal| literal.offloaded().is_none()) {
             return Ok(inputs);
         }
-        let mut inputs = Arc::unwrap_or_clone(inputs);
+        let (mut inputs, mut room) = (Arc::unwrap_or_clone(inputs), self.seen.config.max_output_bytes());
         for literal in inputs.literals.values_mut() {
             if let Some(uri) = literal.offloaded() {
                 *literal = self.fetch::<Literal>(uri)?;
+                room = room
+                    .checked_sub(literal.encoded_len())
+                    .ok_or_else(|| self.too_large("the sum of the offloaded inputs"))?;
             }
         }
         Ok(inputs.into())
@@ -82,6 +85,7 @@ impl Round<'_> {
         if message.encoded_len() > self.seen.config.max_output_bytes() {
             return Err(self.too_large(&self.seen.root.uri(&path)));
         }
+        self.has_room()?;
         self.written += message.encoded_len();
         self.plan.blobs.insert(path, Arc::new(message.encode_to_vec().into()));
         Ok(())

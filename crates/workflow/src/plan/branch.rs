@@ -2,7 +2,7 @@
 
 use berth_flyte::{
     condition,
-    graph::{Branch, Node},
+    graph::{Branch, Node, Work},
     proto::LiteralMap,
     status::{BranchPhase, BranchStatus, Failure, NodePhase, NodeStatus, Nodes},
 };
@@ -24,7 +24,9 @@ fn choose<'a>(branch: &'a Branch, inputs: &LiteralMap) -> Result<&'a String, Fai
 }
 
 pub(super) fn abort_children(scope: &Scope, node: &Node, siblings: &mut Nodes, now: Timestamp) {
-    for child in node.branch.iter().flat_map(Branch::children).filter_map(|id| scope.graph.nodes.get(id)) {
+    // Only the nesting of real branches has been checked.
+    let Ok(Work::Branch(branch)) = scope.definition.work(node) else { return };
+    for child in branch.children().filter_map(|id| scope.graph.nodes.get(id)) {
         siblings.get_mut(&child.id).into_iter().for_each(|status| abort_one(status, now));
         abort_children(scope, child, siblings, now);
     }

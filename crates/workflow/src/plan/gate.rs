@@ -56,7 +56,7 @@ impl Round<'_> {
             Ok(Some(value)) => {
                 let outputs = outputs(self, value)?;
                 self.put(place.outputs(status), &outputs)?;
-                self.record(id, place, status);
+                self.record(id, place, status)?;
                 return Ok(Progress::Ended);
             }
             Ok(None) => String::new(),

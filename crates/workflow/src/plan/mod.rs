@@ -98,7 +98,7 @@ enum Progress {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Stop {
-    /// A need has been noted.
+    /// A need has been noted, or the round is full.
     Unread,
     Retry(Failure),
     Fail(Failure),
@@ -135,6 +135,11 @@ impl Round<'_> {
 
     /// Once a round has this much to do, further starts wait for the next.
     fn is_full(&self) -> bool {
-        self.started >= 2000 || self.written > 32 << 20
+        self.started >= 2000 || self.has_room().is_err()
+    }
+
+    /// What has filled the round has also moved it on, so another follows.
+    fn has_room(&self) -> Result<(), Stop> {
+        if self.written > 32 << 20 { Err(Stop::Unread) } else { Ok(()) }
     }
 }

@@ -22,6 +22,7 @@ struct Record {
     version: u32,
     /// The task's key, or the signal's id.
     work: String,
+    /// A digest, since a later execution of the same name overwrites the file.
     inputs: String,
     outputs: String,
 }
@@ -51,10 +52,16 @@ fn or_miss<T>(found: Result<Option<T>, Stop>) -> Result<Option<T>, Stop> {
 }
 
 impl Round<'_> {
-    pub(super) fn record(&mut self, work: &str, place: &Place, status: &NodeStatus) {
-        let [inputs, outputs] = [&place.inputs, &place.outputs(status)].map(|path| path.as_str().to_owned());
+    pub(super) fn record(&mut self, work: &str, place: &Place, status: &NodeStatus) -> Result<(), Stop> {
+        let (inputs, outputs) = (self.inputs_digest(place)?, place.outputs(status).as_str().to_owned());
         let record = serde_json::to_vec(&Record { version: 1, work: work.to_owned(), inputs, outputs });
         self.plan.keepsakes.insert(record_path(&self.data_dir, place), Arc::new(record.unwrap_or_default().into()));
+        Ok(())
+    }
+
+    pub(super) fn inputs_digest(&mut self, place: &Place) -> Result<String, Stop> {
+        let blob = or_miss(self.blob(&place.inputs))?.unwrap_or_default();
+        Ok(blob.digest.get_or_init(|| digest(&[&blob.bytes])).clone())
     }
 
     /// Takes over the outputs of the execution to recover, if this node did the same work there on the same inputs.
@@ -66,16 +73,13 @@ impl Round<'_> {
         let path = record_path(&data_dir(earlier, &earlier.name), place);
         let record = or_miss(self.blob(&path))?.and_then(|blob| serde_json::from_slice::<Record>(&blob.bytes).ok());
         let Some(record) = record.filter(|record| record.version == 1 && record.work == work) else { return Ok(false) };
-        let (Ok(inputs), Ok(outputs)) = (Path::parse(&record.inputs), Path::parse(&record.outputs)) else {
-            return Ok(false);
-        };
-        self.prefetch([&inputs, &outputs, &place.inputs])?;
-        let (then, now) = (or_miss(self.blob(&inputs))?, self.blob(&place.inputs)?);
-        let outputs = or_miss(self.message::<LiteralMap>(&outputs))?;
-        let is_same = then.as_ref().map(|blob| &blob.bytes) == now.as_ref().map(|blob| &blob.bytes);
+        let Ok(outputs) = Path::parse(&record.outputs) else { return Ok(false) };
+        self.prefetch([&outputs, &place.inputs])?;
+        let (is_same, outputs) =
+            (self.inputs_digest(place)? == record.inputs, or_miss(self.message::<LiteralMap>(&outputs))?);
         let Some(outputs) = outputs.filter(|_| is_same) else { return Ok(false) };
         self.put(place.outputs(status), &outputs)?;
-        self.record(work, place, status);
+        self.record(work, place, status)?;
         status.phase = NodePhase::Recovered;
         Ok(true)
     }
@@ -120,7 +124,7 @@ impl Round<'_> {
             |found: &LiteralMap| task.template.outputs().keys().all(|name| found.literals.contains_key(name));
         let Some(outputs) = or_miss(self.message(&cache_path(&key)))?.filter(is_whole) else { return Ok(false) };
         self.put(task.place.outputs(status), &outputs)?;
-        self.record(task.key, task.place, status);
+        self.record(task.key, task.place, status)?;
         status.cached = true;
         Ok(true)
     }
@@ -134,8 +138,7 @@ impl Round<'_> {
             self.plan.keepsakes.insert(path, Arc::default());
         }
         self.plan.keepsakes.extend(key.map(|key| (cache_path(key), outputs.unwrap_or_default())));
-        self.record(task.key, task.place, status);
-        Ok(())
+        self.record(task.key, task.place, status)
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) enum Stage {
     Settled {
         delete_finished: bool,
     },
+    /// A fault keeps the walk from being made. Quota must still go back.
+    Stalled,
     Aborting,
     /// The workflow is gone or no longer ours to run. Its pods are the garbage collector's.
     Orphaned,
@@ -69,7 +71,15 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         let meta = &pod.metadata;
         under.entry(meta.annotation(annotation::WORKLOAD)).or_default().push(pod);
         sweep.wake = sweep.wake.into_iter().chain(lingers(pod, now).deadline()).min();
-        if stage == Stage::Unsettled || in_use.pods.contains(&meta.name) {
+        let workload = meta.annotation(annotation::WORKLOAD).and_then(|name| children.workloads.get(name));
+        let must_yield = workload.is_some_and(|it| it.eviction().is_some()) && !pod.has_ended() && !meta.is_deleting();
+        // No walk will stop it, and a tenant can bring either stage about.
+        if must_yield && matches!(stage, Stage::Stalled | Stage::Orphaned) {
+            sweep.pods.push(Change::delete(meta));
+            sweep.is_urgent = true;
+            continue;
+        }
+        if matches!(stage, Stage::Unsettled | Stage::Stalled) || in_use.pods.contains(&meta.name) {
             continue;
         }
         let is_spare = !pod.has_ended() || stage == Stage::Settled { delete_finished: true };
@@ -85,7 +95,12 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         sweep.wake = sweep.wake.into_iter().chain(live.deadline()).min();
         sweep.workloads.extend(match stage {
             Stage::Unsettled if in_use.workloads.contains(name) => None,
-            Stage::Unsettled if pods.is_empty() || pods.iter().any(|pod| pod.metadata.is_deleting()) => None,
+            Stage::Stalled if workload.eviction().is_some() => follow(workload, &pods, live, now),
+            Stage::Unsettled | Stage::Stalled
+                if pods.is_empty() || pods.iter().any(|pod| pod.metadata.is_deleting()) =>
+            {
+                None
+            }
             _ if in_use.workloads.contains(name) => follow(workload, &pods, live, now),
             _ if !live.have_stopped() => None,
             _ => wind_up(workload, &pods, stage == Stage::Aborting || in_use.outdated.contains(name), now),

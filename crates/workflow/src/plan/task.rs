@@ -200,7 +200,8 @@ impl Round<'_> {
         let interface = template.interface.as_ref().filter(|_| place.item.is_none());
         let build = |job| compile::dynamic(job, template.id.clone(), interface.cloned());
         let definition = self.compiled(&place.run_folder(status).join(FUTURES), "DynamicWorkflowBuildFailed", build)?;
-        let key = self.cache_key(task)?;
+        // Both are read first, so that the round in which the graph ends can also record that.
+        let (key, _) = (self.cache_key(task)?, self.inputs_digest(place)?);
 
         let (parent, inputs, outputs) = (place.within(status), place.inputs.clone(), place.outputs(status));
         let scope = Scope { definition: &definition, graph: &definition.spec, parent, inputs, outputs };

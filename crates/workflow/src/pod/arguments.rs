@@ -49,10 +49,12 @@ fn unique_key(name: &str) -> String {
 
 impl Attempt<'_> {
     pub(super) fn fill_arguments(&self, container: &mut Value) -> Result<(), String> {
+        let mut room = super::MAX_BYTES;
         for field in ["command", "args"] {
             for word in container.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten() {
                 if let Value::String(text) = word {
                     *text = fill(text, |name| self.placeholder(name))?;
+                    room = room.checked_sub(text.len()).ok_or(super::TOO_LARGE)?;
                 }
             }
         }

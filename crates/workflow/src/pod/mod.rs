@@ -19,6 +19,10 @@ use serde_json::{Value, json};
 use crate::{NODE_ANNOTATION, PRIMARY_CONTAINER, observe::Observed, plan::Task};
 
 const STORE_VOLUME: &str = "berth-store";
+// Arguments, variables and secrets are repeated, so a small task can make a pod that is far too large to store.
+const MAX_CONTAINERS: usize = 64;
+const MAX_BYTES: usize = 1 << 20;
+const TOO_LARGE: &str = "its pod comes to more than 1 MiB";
 
 pub(crate) struct Attempt<'a> {
     pub(crate) seen: &'a Observed<'a>,
@@ -48,8 +52,13 @@ impl Attempt<'_> {
     /// `template` is the `template` of a PodTemplate object.
     pub(crate) fn pod(&self, template: Option<&Value>) -> Result<Value, String> {
         let (mut pod, primary) = base::of(self.task, self.name, template)?;
+        let (mut room, mut count) = (MAX_BYTES, 0);
         for list in ["initContainers", "containers"] {
             for container in containers(&mut pod, list)? {
+                count += 1;
+                if count > MAX_CONTAINERS {
+                    return Err(format!("it has more than {MAX_CONTAINERS} containers"));
+                }
                 let is_primary = list == "containers" && container["name"] == primary;
                 if is_primary && !self.task.node.container_image.is_empty() {
                     container["image"] = json!(self.task.node.container_image);
@@ -60,6 +69,7 @@ impl Attempt<'_> {
                 self.fill_arguments(container)?;
                 self.add_environment(container)?;
                 self.size(container, is_primary)?;
+                room = room.checked_sub(container.to_string().len()).ok_or(TOO_LARGE)?;
             }
         }
         self.add_extended_resources(&mut pod, &primary)?;

@@ -44,8 +44,10 @@ impl Attempt<'_> {
                 json!({"name": name, "mountPath": format!("{FOLDER}/{}", group.to_lowercase()), "readOnly": true}),
             );
         }
+        let (mut room, each) = (super::MAX_BYTES, json!([env, mounts]).to_string().len());
         for list in ["initContainers", "containers"].into_iter().filter(|_| !env.is_empty()) {
             for container in containers(pod, list)? {
+                room = room.checked_sub(each).ok_or(super::TOO_LARGE)?;
                 edit::list(container, &["env"])?.extend(env.values().cloned());
                 edit::list(container, &["volumeMounts"])?.extend(mounts.iter().cloned());
             }

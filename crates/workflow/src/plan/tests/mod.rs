@@ -1,4 +1,5 @@
 pub(crate) mod bench;
+mod bounds;
 
 use berth_flyte::{
     proto::{DynamicJobSpec, LiteralMap, admin::WorkflowClosure},
@@ -227,6 +228,21 @@ fn a_recovery_reuses_the_nodes_and_items_that_had_finished_on_the_same_inputs() 
         next.succeed("v-n0-0-n1-0", 5);
         assert_eq!(next.ending(), if x == 1 { r#"Success {"o0":[4,5]}"# } else { "Running" });
     }
+}
+
+#[test]
+fn a_recovery_does_not_reuse_what_an_earlier_execution_of_the_same_name_made_from_other_inputs() {
+    let nodes = |x| json!({"n0": task(&json!({"inputBindings": [{"var": "x", "binding": int(x)}]}))});
+    let (mut first, mut second) = (flow(&nodes(1), &json!({})), flow(&nodes(2), &json!({})));
+    first.settle();
+    first.succeed("w-n0-0", 1);
+    second.store.clone_from(&first.store);
+    let pod = second.settle();
+    second.fail(&pod, "NON_RECOVERABLE", "USER");
+    let recovery = json!({"RecoveryExecution": {"project": "p", "domain": "d", "name": "w"}});
+    let mut retry = flow(&nodes(2), &json!({"metadata": {"name": "v"}, "executionConfig": recovery}));
+    retry.store.clone_from(&second.store);
+    assert_eq!(retry.settle(), "v-n0-0");
 }
 
 #[test]
