@@ -89,11 +89,22 @@ impl Cause {
         }
     }
 
+    /// Whether no flavor would take it even if nothing else ran.
+    pub fn never_fits(&self) -> bool {
+        let passes = |misfit: &Misfit| matches!(misfit, Misfit::InUse { .. } | Misfit::Awaited { .. });
+        match self {
+            Self::NoFlavor { misfits, .. } => !misfits.iter().any(passes),
+            other => matches!(other, Self::Uncovered { .. }),
+        }
+    }
+
     /// Whether everything that this says is still so under `latest`.
     pub(crate) fn still_holds(&self, latest: &Self) -> bool {
         match (self, latest) {
             (Self::NoFlavor { pod_set, misfits }, Self::NoFlavor { pod_set: same, misfits: now }) => {
-                pod_set == same && misfits.iter().all(|misfit| now.contains(misfit))
+                pod_set == same
+                    && self.never_fits() == latest.never_fits()
+                    && misfits.iter().all(|misfit| now.contains(misfit))
             }
             _ => self == latest,
         }

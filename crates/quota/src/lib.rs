@@ -9,6 +9,7 @@ mod ledger;
 mod placement;
 mod plan;
 mod policy;
+mod recorded;
 mod requests;
 mod scheduler;
 #[cfg(test)]
@@ -18,5 +19,5 @@ pub use cause::{Cause, Inactive, Misfit};
 pub use policy::{Policy, Strategy, UsageSharing};
 pub use requests::{PodDefaults, ResourcePolicy};
 pub use scheduler::{
-    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Scheduler, Verdict,
+    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Room, Scheduler, Verdict,
 };

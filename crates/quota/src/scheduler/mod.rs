@@ -8,6 +8,7 @@ mod idle;
 mod line;
 mod local;
 mod order;
+mod outlook;
 mod pass;
 mod report;
 mod rounds;
@@ -35,6 +36,7 @@ use self::{
     local::Local,
 };
 pub use self::{
+    outlook::Room,
     pass::Pass,
     report::{CohortReport, Counts, LocalQueueReport, QueueReport, QuotaRow},
     verdict::{Preemption, Verdict},
