@@ -34,6 +34,11 @@ impl Integrations {
         self.frameworks.as_ref().is_none_or(|listed| listed.iter().any(|name| name == framework))
     }
 
+    /// The kinds with a suspend flag that are switched on.
+    pub fn kinds(&self) -> Vec<Kind> {
+        kinds::enabled(self).iter().map(|adapter| adapter.kind().clone()).collect()
+    }
+
     pub(crate) fn declares(&self, kind: &Kind) -> bool {
         self.declarations.iter().any(|declaration| declaration.kind().is(&kind.api_version, &kind.name))
     }

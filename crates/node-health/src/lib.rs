@@ -8,7 +8,8 @@ use berth_api::kinds;
 use berth_runtime::{Context, Gauges, Health, Store};
 use parking_lot::Mutex;
 
-use self::node::{Devices, Node};
+use self::node::Devices;
+pub use self::node::Node;
 
 const EFFECT: (&str, &str) = ("berth_node_resource_health", "1 for each resource that a node's labels flag.");
 const OUTAGE: (&str, &str) = ("berth_node_outage", "1 for each node that is cordoned, not ready or unreachable.");

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Node {
-    pub(crate) metadata: Meta,
+pub struct Node {
+    pub metadata: Meta,
     spec: Spec,
     status: Status,
 }
@@ -65,6 +65,11 @@ impl Devices {
 }
 
 impl Node {
+    /// What is wrong with it, for a reader that has not seen it before.
+    pub fn sickness(&self, policy: &HealthPolicy) -> Option<SickNode> {
+        self.assess(policy, &Devices::default())
+    }
+
     /// Nothing if the node is well.
     pub(crate) fn assess(&self, policy: &HealthPolicy, devices: &Devices) -> Option<SickNode> {
         let (effects, outage) = (policy.effects(&self.metadata.labels), self.outage());
@@ -86,7 +91,7 @@ impl Node {
     }
 
     /// What pods could have here if all were well: the allocatable amount, or the capacity where none is left.
-    fn offer(&self) -> BTreeMap<&str, Amount> {
+    pub fn offer(&self) -> BTreeMap<&str, Amount> {
         let Status { capacity, allocatable, .. } = &self.status;
         let allocatable = allocatable.iter().filter(|(_, quantity)| quantity.nanos() > 0);
         let amounts = capacity.iter().chain(allocatable);

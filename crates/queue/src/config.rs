@@ -209,7 +209,12 @@ impl Config {
         self.object_retention_policies.workloads.after_finished
     }
 
-    pub(crate) fn policy(&self) -> Policy {
+    /// The kinds of job with a suspend flag that are queued.
+    pub fn job_kinds(&self) -> Vec<berth_api::Kind> {
+        self.integrations.kinds()
+    }
+
+    pub fn policy(&self) -> Policy {
         let strategies = |sharing: &FairSharing| match sharing.preemption_strategies.as_slice() {
             [] => Self::BOTH_STRATEGIES.to_vec(),
             listed => listed.to_vec(),

@@ -136,7 +136,7 @@ impl Api {
         serde_json::from_str(&answer).map_err(|cause| ApiError::unanswered(url, &cause))
     }
 
-    pub(crate) async fn read(&self, url: &str, accept: &str) -> Result<String, ApiError> {
+    pub async fn read(&self, url: &str, accept: &str) -> Result<String, ApiError> {
         self.call(Method::GET, url, (header::ACCEPT, accept), Vec::new()).await
     }
 
@@ -156,7 +156,7 @@ impl Api {
         within_deadline(described, self.client.request_text(request)).await
     }
 
-    pub(crate) async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
+    pub async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
         let described = describe(&Method::GET, url);
         let request = self.request(Method::GET, url).header(header::ACCEPT, accept).body(Vec::new());
         let request = request.map_err(|cause| malformed(&described, &cause))?;

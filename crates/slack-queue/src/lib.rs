@@ -14,6 +14,7 @@ use berth_runtime::{Change, Context, Controller, Event, Gauges, Health, Outcome,
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::memory::healed;
 use self::plan::{Plan, plan};
 
 const UNUSABLE: (&str, &str) = ("berth_slack_queue_unusable", "Capacity on a flavor's nodes that no new pod can have.");

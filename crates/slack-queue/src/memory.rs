@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Meta, Quantity, ResourceList};
+use berth_api::{Meta, Quantity, ResourceList, kueue::ClusterQueue};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const ANNOTATION: &str = "berth.dev/slack";
@@ -43,6 +43,21 @@ impl Memory {
     pub(crate) fn annotation(&self) -> Option<String> {
         serde_json::to_string(self).ok().filter(|_| *self != Self::default())
     }
+}
+
+/// The queue as it will be once every node is well. Nothing if it lends no less than that now.
+pub fn healed(queue: &ClusterQueue) -> Option<ClusterQueue> {
+    let memory = Memory::of(&queue.metadata).ok().filter(|memory| !memory.lowered.is_empty())?;
+    let mut healed = queue.clone();
+    for flavor in healed.spec.resource_groups.iter_mut().flat_map(|group| &mut group.flavors) {
+        for quota in &mut flavor.resources {
+            let lowered = memory.lowered.get(&format!("{}/{}", flavor.name, quota.name));
+            if let Some(lowered) = lowered.filter(|lowered| quota.lending_limit.as_ref() == Some(&lowered.to)) {
+                quota.lending_limit.clone_from(&lowered.from);
+            }
+        }
+    }
+    Some(healed)
 }
 
 #[cfg(test)]

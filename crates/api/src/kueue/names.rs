@@ -29,6 +29,10 @@ pub mod annotation {
     pub const MAXIMUM_WAIT: &str = "berth.dev/maximum-wait";
     /// On a Workload: the flavors on which its pods last failed to start, separated by commas.
     pub const TIMED_OUT_FLAVORS: &str = "berth.dev/timed-out-flavors";
+    /// On a job: who created it. Only the webhooks set it.
+    pub const SUBMITTER: &str = "berth.dev/submitter";
+    /// On a job: `true` deactivates its Workload. On that Workload: the job did so, and may undo it.
+    pub const HOLD: &str = "berth.dev/hold";
 }
 
 pub mod condition {
