@@ -5,12 +5,12 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use berth_runtime::Api;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::{controllers::Selection, resources, webhooks::WebhookUrl};
+use crate::{commands, controllers::Selection, overview::suggestion, resources, webhooks::WebhookUrl};
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "berth-system";
 
@@ -30,6 +30,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    #[command(flatten)]
+    Queues(commands::Command),
     /// Runs the manager.
     Run(Box<RunOptions>),
     /// Runs Flyte workflows and looks after them.
@@ -58,6 +60,19 @@ pub(crate) struct ClusterOptions {
     /// Otherwise the one that kubectl would use, or in a pod, its ServiceAccount.
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// A context of the kubeconfig, in place of its current one.
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct NamespaceOptions {
+    /// Otherwise that of the kubeconfig's context.
+    #[arg(long, short, value_name = "NS", value_parser = namespace)]
+    pub(crate) namespace: Option<String>,
+    /// Every namespace.
+    #[arg(long, short = 'A')]
+    pub(crate) all_namespaces: bool,
 }
 
 #[derive(Args)]
@@ -108,19 +123,21 @@ impl ClusterOptions {
     }
 
     pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
-        Ok(match &self.kubeconfig {
-            Some(path) => {
-                let load = async {
-                    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
-                        .await
-                };
-                load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+        let (file, name) = match &self.kubeconfig {
+            Some(path) => (Kubeconfig::read_from(path), format!("the kubeconfig {}", path.display())),
+            None if self.context.is_some() => (Kubeconfig::read(), "the kubeconfig".to_owned()),
+            None => {
+                let inferred = kube::Config::infer().await.ok();
+                return inferred.context("no cluster: there is no usable kubeconfig, and this is not a pod");
             }
-            None => kube::Config::infer()
-                .await
-                .ok()
-                .context("no cluster: there is no usable kubeconfig, and this is not a pod")?,
-        })
+        };
+        let file = file.with_context(|| format!("cannot use {name}"))?;
+        let known = || file.contexts.iter().map(|context| context.name.as_str());
+        if let Some(context) = self.context.as_ref().filter(|context| !known().any(|known| known == *context)) {
+            bail!("{name} has no context {context}{}", suggestion(context, known()));
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        kube::Config::from_custom_kubeconfig(file, &options).await.with_context(|| format!("cannot use {name}"))
     }
 
     /// The pod's own namespace, if the manager runs in one on its ServiceAccount.

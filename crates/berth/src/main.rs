@@ -1,13 +1,17 @@
 //! The `berth` command.
 
 mod cli;
+mod commands;
 mod config;
 mod controllers;
 mod crds;
 mod http;
 mod install;
 mod manager;
+mod overview;
+mod reader;
 mod resources;
+mod terminal;
 mod webhooks;
 mod workflow;
 
@@ -27,7 +31,7 @@ fn main() -> ExitCode {
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     match format {
         LogFormat::Json if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
-        _ => eprintln!("berth: {error:#}"),
+        _ => eprintln!("berth: {}", terminal::safe_lines(&format!("{error:#}"))),
     }
     ExitCode::FAILURE
 }
@@ -38,6 +42,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     provider.install_default().map_err(|_| anyhow!("cannot set up TLS"))?;
     start_logging(cli.log_format, &cli.log_level)?;
     match cli.command {
+        Command::Queues(command) => block_on(commands::run(command)),
         Command::Run(options) => block_on(manager::run(*options)),
         Command::Resources(command) => block_on(resources::run(command)),
         Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),

@@ -1,0 +1,127 @@
+//! `-o` and `-w`.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use crate::{
+    overview::{Amounts, Snapshot, State, figure},
+    reader::{Reach, Reader},
+    terminal::{self, Ink, Page, Text},
+};
+
+/// The least time between two looks at a cluster that keeps changing.
+const PACE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    /// Text, with nothing left out.
+    Wide,
+    Json,
+    Yaml,
+}
+
+/// What `-o json` and `-o yaml` print.
+#[derive(Serialize)]
+pub(super) struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+pub(super) fn versioned<T>(body: T) -> Versioned<T> {
+    Versioned { version: 1, body }
+}
+
+impl Format {
+    pub(super) fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Wide)
+    }
+
+    /// Prints the data, or the page that `draw` makes of it.
+    pub(super) fn print(self, data: &impl Serialize, draw: impl FnOnce(&mut Page)) -> anyhow::Result<()> {
+        let text = match self {
+            Self::Json => serde_json::to_string_pretty(&versioned(data))? + "\n",
+            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(&serde_json::to_value(versioned(data))?)?),
+            Self::Text | Self::Wide => {
+                let mut page = Page::default();
+                draw(&mut page);
+                return Ok(page.print()?);
+            }
+        };
+        Ok(io::stdout().write_all(terminal::safe_lines(&text).as_bytes())?)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Output {
+    #[arg(long = "output", short = 'o', value_name = "FORMAT", default_value = "text")]
+    pub(super) format: Format,
+    /// Go on, and show each change.
+    #[arg(long, short)]
+    pub(super) watch: bool,
+}
+
+impl Output {
+    /// Shows the cluster once, or each time that it changes. `show` says whether to go on.
+    pub(super) async fn each(
+        self,
+        reader: &Reader,
+        reach: &Reach,
+        mut show: impl FnMut(&Snapshot) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        if !self.watch {
+            return show(&reader.load(reach).await?).map(drop);
+        }
+        let (mut live, mut was_stale) = (reader.follow(reach).await?, false);
+        loop {
+            let snapshot = live.snapshot();
+            match (&snapshot.stale, std::mem::replace(&mut was_stale, snapshot.stale.is_some())) {
+                (Some(why), false) => {
+                    eprintln!("berth: out of touch with the cluster, and trying again: {}", terminal::safe(why))
+                }
+                (None, true) => eprintln!("berth: in touch with the cluster again"),
+                _ => {}
+            }
+            if !show(&snapshot)? {
+                return Ok(());
+            }
+            tokio::join!(live.changed(), tokio::time::sleep(PACE));
+        }
+    }
+
+    /// Makes room for a page that replaces an earlier one.
+    pub(super) fn turn_page(self, is_first: bool) -> io::Result<()> {
+        match self.watch && self.format.is_text() {
+            true if terminal::is_capable() => io::stdout().write_all(b"\x1b[H\x1b[2J"),
+            true if !is_first => io::stdout().write_all(b"\n"),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn ink(state: State) -> Ink {
+    match state {
+        State::Running | State::Starting => Ink::Green,
+        State::Waiting | State::Stopping => Ink::Yellow,
+        State::Blocked | State::Failed => Ink::Red,
+        State::Held => Ink::Cyan,
+        State::Succeeded => Ink::Faint,
+    }
+}
+
+/// Such as `cpu=2,memory=1Gi`.
+pub(super) fn amounts(amounts: &Amounts) -> String {
+    let each = amounts.iter().map(|(resource, amount)| format!("{resource}={}", figure(resource, *amount)));
+    each.collect::<Vec<_>>().join(",")
+}
+
+/// A cell that is never empty, so that `awk` can count the columns.
+pub(super) fn cell(text: impl AsRef<str>) -> Text {
+    if text.as_ref().is_empty() { "-".into() } else { text.into() }
+}

@@ -1,0 +1,225 @@
+//! Reads a [`Snapshot`] with the caller's own credentials: each kind across the cluster if that is allowed, else in
+//! one namespace, else not at all.
+
+mod live;
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use berth_api::{Key, Kind, elastic, kinds};
+use berth_runtime::{Api, ApiError};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+pub(crate) use self::live::Live;
+use crate::{
+    cli::{ClusterOptions, DEFAULT_NAMESPACE},
+    config::Config,
+    overview::Snapshot,
+};
+
+const JSON: &str = "application/json";
+const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
+const EVENT: Kind = Kind::new("v1", "Event", "events");
+/// A cluster that serves none of these has no Berth.
+const OWN_KINDS: [Kind; 4] = [kinds::WORKLOAD, kinds::APP_WRAPPER, elastic::KIND, kinds::FLYTE_WORKFLOW];
+const CLUSTER_KINDS: [Kind; 9] = [
+    kinds::ADMISSION_CHECK,
+    kinds::CLUSTER_QUEUE,
+    kinds::COHORT,
+    kinds::NAMESPACE,
+    kinds::NODE,
+    kinds::PRIORITY_CLASS,
+    kinds::RESOURCE_FLAVOR,
+    kinds::RUNTIME_CLASS,
+    kinds::WORKLOAD_PRIORITY_CLASS,
+];
+
+pub(crate) struct Reader {
+    pub(crate) api: Api,
+    /// That of the kubeconfig's context.
+    pub(crate) namespace: String,
+    server: String,
+}
+
+pub(crate) struct Reach {
+    /// Where a kind is read if it may not be, or need not be, across the cluster.
+    pub(crate) namespace: String,
+    /// Whether the jobs and pods of all namespaces are wanted. Queues and Workloads always are.
+    pub(crate) everywhere: bool,
+    /// Whether the namespace's warnings are.
+    pub(crate) events: bool,
+}
+
+/// The objects of one kind, in one namespace or in all.
+#[derive(Clone)]
+struct Collection {
+    kind: Kind,
+    namespace: String,
+}
+
+#[derive(Default)]
+struct Listing {
+    items: Vec<Box<RawValue>>,
+    version: String,
+}
+
+impl Collection {
+    fn url(&self, query: &[(&str, &str)]) -> String {
+        let only_warnings = (self.kind == EVENT).then_some(("fieldSelector", "type=Warning"));
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(only_warnings).finish();
+        format!("{}?{query}", self.kind.collection_path(&self.namespace))
+    }
+
+    async fn list(&self, api: &Api) -> Result<Listing, ApiError> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<Box<RawValue>>>,
+        }
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let url = self.url(&[("limit", "1000"), ("continue", &next)]);
+            let page: Page = serde_json::from_str(&read(api, &url).await?).map_err(|cause| ApiError::Unanswered {
+                request: url,
+                cause: format!("its answer is no list: {cause}"),
+            })?;
+            items.extend(page.items.into_iter().flatten());
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(Listing { items, version: page.metadata.resource_version.unwrap_or_default() });
+            }
+        }
+    }
+}
+
+/// The server asks for patience while it is busy, and for a moment after any change to a CRD.
+async fn read(api: &Api, url: &str) -> Result<String, ApiError> {
+    for pause in [100, 400, 1500] {
+        match api.read(url, JSON).await {
+            Err(error) if error.code() == Some(429) => {
+                tokio::time::sleep(std::time::Duration::from_millis(pause)).await
+            }
+            answer => return answer,
+        }
+    }
+    api.read(url, JSON).await
+}
+
+impl Listing {
+    fn fill(&self, snapshot: &mut Snapshot, kind: &Kind) {
+        snapshot.clear(&kind.name);
+        self.items.iter().for_each(|item| snapshot.put(&kind.name, item.get()));
+    }
+}
+
+impl Reader {
+    pub(crate) async fn connect(cluster: &ClusterOptions) -> anyhow::Result<Self> {
+        let config = cluster.config().await?;
+        let (namespace, server) = (config.default_namespace.clone(), config.cluster_url.to_string());
+        Ok(Self { api: Api::new(config).context("cannot set up a client for the cluster")?, namespace, server })
+    }
+
+    pub(crate) async fn load(&self, reach: &Reach) -> anyhow::Result<Snapshot> {
+        Ok(self.read(reach).await?.0)
+    }
+
+    /// Loads, and then keeps up by watch.
+    pub(crate) async fn follow(&self, reach: &Reach) -> anyhow::Result<Live> {
+        let (snapshot, versions) = self.read(reach).await?;
+        Ok(Live::start(&self.api, snapshot, versions))
+    }
+
+    /// Also returns what was read, each with the version to watch it from.
+    async fn read(&self, reach: &Reach) -> anyhow::Result<(Snapshot, Vec<(Collection, String)>)> {
+        let config = self.settings().await?;
+        let mut jobs = vec![kinds::POD, kinds::JOB, DEPLOYMENT, STATEFUL_SET];
+        for kind in OWN_KINDS.into_iter().skip(1).chain(config.queue.job_kinds()) {
+            if jobs.iter().all(|known| known.name != kind.name) {
+                jobs.push(kind);
+            }
+        }
+        let both = ["", reach.namespace.as_str()];
+        let (all, one) = both.split_at(1);
+        let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, all)))
+            .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, &both[..])))
+            .chain(jobs.into_iter().map(|kind| (kind, if reach.everywhere { &both[..] } else { one })))
+            .chain(reach.events.then_some((EVENT, one)));
+        let lists = futures::future::join_all(wanted.map(|(kind, places)| self.widest(kind, places))).await;
+
+        let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);
+        let (mut versions, mut has_own, mut is_refused) = (Vec::new(), false, false);
+        for (collection @ Collection { kind, namespace }, listed) in &lists {
+            let is_own = OWN_KINDS.contains(kind);
+            match listed {
+                Ok(listing) => {
+                    listing.fill(&mut snapshot, kind);
+                    has_own |= is_own;
+                    snapshot.kinds.insert(kind.name.to_string(), kind.clone());
+                    snapshot
+                        .limits
+                        .extend((!namespace.is_empty()).then(|| (kind.name.to_string(), Some(namespace.clone()))));
+                    versions.push((collection.clone(), listing.version.clone()));
+                }
+                Err(error) if error.code() == Some(403) => {
+                    is_refused |= is_own;
+                    snapshot.limits.insert(kind.name.to_string(), None);
+                }
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) => return Err(self.explain(error)),
+            }
+        }
+        match (has_own, is_refused) {
+            (true, _) => Ok((snapshot, versions)),
+            (false, true) => bail!(
+                "you may not list Workloads in namespace {}; choose another with -n, or ask for the role berth-user there",
+                reach.namespace
+            ),
+            (false, false) => bail!("Berth is not installed: the cluster at {} has none of its CRDs", self.server),
+        }
+    }
+
+    /// Lists the first of these namespaces that the caller may.
+    async fn widest(&self, kind: Kind, namespaces: &[&str]) -> (Collection, Result<Listing, ApiError>) {
+        let (mut collection, mut listed) = (Collection { kind, namespace: String::new() }, Ok(Listing::default()));
+        for namespace in namespaces {
+            (*namespace).clone_into(&mut collection.namespace);
+            listed = collection.list(&self.api).await;
+            if listed.as_ref().err().and_then(ApiError::code) != Some(403) {
+                break;
+            }
+        }
+        (collection, listed)
+    }
+
+    /// The configuration that the chart gave the manager, or the defaults if there is none to be read.
+    pub(crate) async fn settings(&self) -> anyhow::Result<Config> {
+        let get = async |kind: Kind, key: Key| match self.api.get::<Value>(&kind, &key).await {
+            Err(error) if error.code() != Some(403) => Err(self.explain(&error)),
+            found => Ok(found.ok().flatten().unwrap_or_default()),
+        };
+        // Any tenant can make a Deployment that looks like the manager's, but none can register webhooks.
+        let hooks = get(kinds::VALIDATING_WEBHOOKS, Key::cluster("berth")).await?;
+        let namespace =
+            hooks["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
+        let manager = get(DEPLOYMENT, Key::new(namespace, "berth")).await?;
+        let text =
+            manager["spec"]["template"]["metadata"]["annotations"]["berth.dev/config"].as_str().unwrap_or_default();
+        // Its warnings are for whoever runs the manager. A newer manager's may have keys that we do not know.
+        let decode = || Config::decode(Path::new("of the manager"), text.into()).unwrap_or_default();
+        Ok(tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), decode))
+    }
+
+    pub(crate) fn explain(&self, error: &ApiError) -> anyhow::Error {
+        match error {
+            ApiError::Refused { code: 401, .. } => {
+                anyhow!("the cluster at {} does not accept your credentials", self.server)
+            }
+            ApiError::Refused { message, .. } => anyhow!("{message}"),
+            ApiError::Unanswered { cause, .. } => anyhow!("cannot reach the cluster at {}: {cause}", self.server),
+            ApiError::NotLeader => anyhow!("{error}"),
+        }
+    }
+}
