@@ -13,8 +13,8 @@ use crate::{Key, Kind};
 pub type Labels = BTreeMap<String, String>;
 
 /// An object with the parts of it that Berth reads. A missing `spec` or `status` reads as its default.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, bound = "Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, bound(deserialize = "Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>"))]
 pub struct Object<Spec = Unread, Status = Unread> {
     pub metadata: Meta,
     pub spec: Spec,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use berth_api::{Amount, Meta, ResourceList, pod::Taint};
 use berth_runtime::{Effect, HealthPolicy, Loss, Outage, SickNode, watched};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Node {
     pub metadata: Meta,
@@ -14,14 +14,14 @@ pub struct Node {
     status: Status,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Spec {
     unschedulable: bool,
     taints: Vec<Taint>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Status {
     capacity: ResourceList,
@@ -29,7 +29,7 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Condition {
     r#type: String,
     status: String,
@@ -41,6 +41,9 @@ watched!(
         self.metadata.annotations.clear();
         self.status.conditions.retain(|condition| condition.r#type == "Ready");
         true
+    },
+    fn pack(&self) -> Option<String> {
+        serde_json::to_string(self).ok()
     }
 );
 

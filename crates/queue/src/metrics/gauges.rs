@@ -53,8 +53,9 @@ const TREE: &str = "Always 1; the labels give the place in the cohort tree.";
 pub(super) fn report(this: &Queueing, gauges: &mut Gauges) {
     let (mut finished_in_cluster_queue, mut finished_in_local_queue) =
         (HashMap::<String, usize>::new(), HashMap::<Key, usize>::new());
-    for workload in this.stores.workloads.all().iter().filter(|workload| workload.is_finished()) {
-        *finished_in_cluster_queue.entry(this.cluster_queue_of(workload).unwrap_or_default()).or_default() += 1;
+    let workloads = &this.stores.workloads;
+    for workload in workloads.keys_by(&berth_runtime::Index::Finished).iter().filter_map(|key| workloads.get(key)) {
+        *finished_in_cluster_queue.entry(this.cluster_queue_of(&workload).unwrap_or_default()).or_default() += 1;
         *finished_in_local_queue.entry(workload.local_queue()).or_default() += 1;
     }
 

@@ -1,5 +1,6 @@
 //! Shared informers: one watch and one cache per kind for the whole process, started by whoever asks first.
 
+mod entry;
 mod list_watch;
 mod store;
 mod watched;

@@ -9,7 +9,7 @@ use std::{
 use berth_api::{Key, Kind, Object};
 use parking_lot::RwLock;
 
-use super::{Index, Watched};
+use super::{Index, Watched, entry::Entry};
 use crate::metrics::Counters;
 
 /// Called with the old and the new object. Calls can overlap, so take one as a wake-up and read the store.
@@ -25,7 +25,7 @@ struct Shared<K> {
 }
 
 struct Contents<K> {
-    objects: HashMap<Key, Arc<K>>,
+    objects: HashMap<Key, Entry<K>>,
     indexes: HashMap<Index, HashSet<Key>>,
     /// The version up to which the watch has told us everything.
     position: u64,
@@ -57,7 +57,8 @@ impl<K: Watched> Store<K> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.0.contents.read().objects.get(key).cloned()
+        let entry = self.0.contents.read().objects.get(key).cloned();
+        entry?.object()
     }
 
     /// A cluster-scoped object.
@@ -66,12 +67,22 @@ impl<K: Watched> Store<K> {
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
+        self.each().collect()
+    }
+
+    /// Like [`Self::all`], but unpacks one object at a time.
+    pub fn each(&self) -> impl Iterator<Item = Arc<K>> + use<K> {
+        self.entries().into_iter().filter_map(Entry::object)
+    }
+
+    fn entries(&self) -> Vec<Entry<K>> {
         self.0.contents.read().objects.values().cloned().collect()
     }
 
     pub fn by(&self, index: &Index) -> Vec<Arc<K>> {
         let contents = self.0.contents.read();
-        contents.indexes.get(index).into_iter().flatten().filter_map(|key| contents.objects.get(key)).cloned().collect()
+        let keys = contents.indexes.get(index).into_iter().flatten();
+        keys.filter_map(|key| contents.objects.get(key)?.clone().object()).collect()
     }
 
     pub fn keys_by(&self, index: &Index) -> Vec<Key> {
@@ -86,9 +97,9 @@ impl<K: Watched> Store<K> {
     pub fn on_change(&self, handler: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         let handler = Arc::new(handler);
         self.0.handlers.write().push(handler.clone());
-        let mut present = self.all();
-        present.sort_by_key(|object| (object.meta().created(), object.meta().version()));
-        for object in present {
+        let mut present = self.entries();
+        present.sort_unstable_by_key(|entry| (entry.created, entry.version));
+        for object in present.into_iter().filter_map(Entry::object) {
             handler(None, Some(&object));
         }
     }
@@ -99,7 +110,7 @@ impl<K: Watched> Store<K> {
         let new = object.clone().filter(|_| news != News::Deleted);
 
         let mut contents = self.0.contents.write();
-        let known = contents.objects.get(&key).map_or(0, |known| known.meta().version());
+        let known = contents.objects.get(&key).map_or(0, |known| known.version);
         let is_news = match news {
             // The watch may have reported the object's deletion since this write.
             News::Written => version > known.max(contents.position),
@@ -148,7 +159,7 @@ impl<K: Watched> Store<K> {
     /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
     pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
         let mut contents = self.0.contents.write();
-        let is_gone = |(key, object): &(&Key, &Arc<K>)| !listed.contains(*key) && object.meta().version() <= version;
+        let is_gone = |(key, entry): &(&Key, &Entry<K>)| !listed.contains(*key) && entry.version <= version;
         let gone: Vec<_> = contents.objects.iter().filter(is_gone).map(|(key, _)| key.clone()).collect();
         let gone: Vec<_> = gone.iter().filter_map(|key| contents.replace(key, None)).collect();
         contents.position = version;
@@ -179,7 +190,7 @@ impl<K: Watched> Store<K> {
 impl<K: Watched> Contents<K> {
     fn replace(&mut self, key: &Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
         // Reusing the stored key lets the map and the indexes share one string.
-        let (key, old) = self.objects.remove_entry(key).map_or((key.clone(), None), |(key, old)| (key, Some(old)));
+        let (key, old) = self.objects.remove_entry(key).map_or((key.clone(), None), |(key, old)| (key, old.object()));
         for index in old.iter().flat_map(|old| old.indexes()) {
             if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
                 self.indexes.remove(&index);
@@ -189,7 +200,7 @@ impl<K: Watched> Contents<K> {
             for index in new.indexes() {
                 self.indexes.entry(index).or_default().insert(key.clone());
             }
-            self.objects.insert(key, new);
+            self.objects.insert(key, Entry::new(new));
         }
         old
     }

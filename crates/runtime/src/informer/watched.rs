@@ -3,6 +3,7 @@
 use berth_api::{
     Key, Meta, Object, RawJson, Unread, appwrapper,
     elastic::{self, ElasticBatchJob},
+    kinds,
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
         names::{annotation, label},
@@ -30,6 +31,8 @@ pub enum Index {
     Flavor(String),
     AdmissionCheck(String),
     PriorityClass(String),
+    /// Workloads that have finished.
+    Finished,
     /// Pods by the Workload whose quota they use.
     Workload(Key),
     /// Jobs and lone pods by the prebuilt Workload that they name.
@@ -64,6 +67,11 @@ pub trait Watched: DeserializeOwned + Send + Sync + 'static {
     /// Cuts the object down for the cache, or returns false to leave it out.
     fn trim(&mut self) -> bool {
         true
+    }
+
+    /// The object's JSON, if the cache is to keep that in its place and decode it for each reader.
+    fn pack(&self) -> Option<String> {
+        None
     }
 }
 
@@ -130,13 +138,22 @@ watched!(
         let meta = &self.metadata;
         let controller = meta.controller().map(|owner| (owner.kind.clone(), Key::new(&meta.namespace, &owner.name)));
         let mut indexes: Vec<_> = controller.map(|(kind, key)| Index::Controller(kind, key)).into_iter().collect();
-        if !self.is_finished() {
+        if self.is_finished() {
+            indexes.push(Index::Finished);
+        } else {
             let class = self.spec.priority_class_ref.as_ref().filter(|class| class.is_workload_class());
             indexes.push(Index::LocalQueue(self.local_queue()));
             indexes.extend(self.reservation().map(|admission| Index::ClusterQueue(admission.cluster_queue.clone())));
             indexes.extend(class.map(|class| Index::PriorityClass(class.name.clone())));
         }
         indexes
+    },
+    // Hardware bounds how many hold quota, but not how many wait or have finished. Workflows and elastic jobs read
+    // all of theirs in each pass.
+    fn pack(&self) -> Option<String> {
+        let is_read_often = |kind: &str| kind == kinds::FLYTE_WORKFLOW.name || kind == elastic::KIND.name;
+        let stays_whole = self.holds_quota() || self.metadata.controller().is_some_and(|job| is_read_often(&job.kind));
+        if stays_whole { None } else { serde_json::to_string(self).ok() }
     }
 );
 
