@@ -1,7 +1,7 @@
 # End-to-end tests mostly wait for a cluster, so more run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: demo test lint generate simulate
+.PHONY: demo test lint generate simulate bench
 
 demo:
 	cargo build --locked --workspace
@@ -22,3 +22,9 @@ generate:
 SEEDS ?= 0..20000
 simulate:
 	BERTH_SEEDS=$(SEEDS) cargo test --locked --release --package berth-quota simulation
+
+# BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
+bench:
+	cargo build --locked --release --workspace
+	$(if $(BENCH),,cargo bench --locked --package berth-quota --bench scheduler)
+	cargo run --locked --release --quiet --bin berth-e2e -- bench $(BENCH)

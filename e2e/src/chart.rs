@@ -14,7 +14,7 @@ pub const NAMESPACE: &str = "berth-system";
 pub fn render(values: &Value) -> Result<Vec<Value>> {
     let mut helm = Command::new(programs::find("helm")?);
     helm.args(["template", "berth", FOLDER, "--namespace", NAMESPACE, "--no-hooks", "--values=-"]);
-    let yaml = helm.env("KUBECONFIG", "/dev/null").run_with_stdin(&values.to_string())?.stdout;
+    let yaml = helm.envs([("KUBECONFIG", "/dev/null"), ("GOGC", "300")]).run_with_stdin(&values.to_string())?.stdout;
     let documents = yaml.split("\n---\n").map(serde_saphyr::from_str::<Value>);
     Ok(documents.filter(|document| !matches!(document, Ok(Value::Null))).collect::<Result<_, _>>()?)
 }

@@ -1,5 +1,6 @@
 //! The harness from a shell.
 
+mod bench;
 mod demo;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -11,12 +12,16 @@ use clap::Parser;
 /// Local Kubernetes clusters for Berth's tests.
 #[derive(Parser)]
 enum Action {
+    /// Measure Berth, and any peer, on real API servers.
+    Bench(bench::Options),
     /// Start a cluster and Berth, submit the samples, and show what happens to them.
     Demo {
         /// Keep the cluster afterwards, for kubectl, until Ctrl-C.
         #[arg(long)]
         stay: bool,
     },
+    /// Fetch every program that the tests need and this machine lacks.
+    Fetch,
     /// Print the path of a program, fetching it if needed.
     Tool { name: String },
     /// Start a cluster, run a command in it, and remove the cluster.
@@ -32,7 +37,9 @@ enum Action {
 
 fn main() -> Result<ExitCode> {
     match Action::parse() {
+        Action::Bench(options) => bench::run(&options)?,
         Action::Demo { stay } => demo::run(stay)?,
+        Action::Fetch => programs::fetch_all()?,
         Action::Tool { name } => println!("{}", programs::find(&name)?.display()),
         Action::Up { level, command } => return up(level, &command),
         Action::Reap => reaper::run()?,

@@ -9,7 +9,10 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::reaper;
 
-const PAUSE: Duration = Duration::from_millis(100);
+/// Long waits look less often, which leaves a small machine's CPU to whatever they are waiting for.
+fn pause(started: Instant) -> Duration {
+    (started.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_millis(600))
+}
 
 /// Only failures take this long, so it allows for several clusters on a small machine.
 fn patience() -> Duration {
@@ -30,14 +33,14 @@ pub async fn eventually_within<T>(
     what: &str,
     mut attempt: impl AsyncFnMut() -> Result<T>,
 ) -> Result<T> {
-    let mut last_seen = anyhow!("the first attempt never returned");
+    let (mut last_seen, started) = (anyhow!("the first attempt never returned"), Instant::now());
     let attempts = async {
         loop {
             match attempt().await {
                 Ok(value) => return value,
                 Err(error) => last_seen = error,
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(pause(started)).await;
         }
     };
     let outcome = tokio::time::timeout(limit, attempts).await;
@@ -61,7 +64,7 @@ pub(crate) fn blocking<T>(
         match attempt() {
             Ok(value) => return Ok(value),
             Err(last_seen) if started.elapsed() > patience() => return Err(give_up(patience(), what, last_seen)),
-            Err(_) => thread::sleep(PAUSE),
+            Err(_) => thread::sleep(pause(started)),
         }
     }
 }

@@ -244,7 +244,8 @@ impl Cluster {
         for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
             command.env(variable, self.state("home"));
         }
-        command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
+        // Memory is cheaper than the share of a small machine that Go's collector takes.
+        command.env("GOGC", "300").env_remove("HTTPS_PROXY").env_remove("https_proxy");
         command
     }
 
@@ -255,8 +256,7 @@ impl Cluster {
     }
 
     fn start_component(&mut self, name: &str, command: &mut Command) -> Result<()> {
-        // Memory is cheaper than the collector's share of a small machine.
-        let process = self.spawn(name, command.env("GOGC", "300"))?;
+        let process = self.spawn(name, command)?;
         self.components.push(process);
         Ok(())
     }

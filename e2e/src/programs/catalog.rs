@@ -86,9 +86,12 @@ const PACKAGES: &[Package] = &[
     debian("runc", &["runc"], &["runc"]),
 ];
 
+pub(super) fn programs() -> impl Iterator<Item = &'static str> {
+    PACKAGES.iter().flat_map(|package| package.programs).copied()
+}
+
 pub(super) fn package_of(program: &str) -> Result<&'static Package> {
     PACKAGES.iter().find(|package| package.programs.contains(&program)).with_context(|| {
-        let known: Vec<_> = PACKAGES.iter().flat_map(|package| package.programs).copied().collect();
-        format!("{program} is not one of the harness's programs: {}", known.join(", "))
+        format!("{program} is not one of the harness's programs: {}", Vec::from_iter(programs()).join(", "))
     })
 }

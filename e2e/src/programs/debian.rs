@@ -5,6 +5,7 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
     process::Command,
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,12 +14,15 @@ use crate::Run;
 
 const PROGRAM_DIRS: [&str; 5] = ["usr/lib/cni", "usr/bin", "bin", "usr/sbin", "sbin"];
 
+/// An update takes longer than most downloads, so a process makes only one.
+static UPDATE: OnceLock<Result<String>> = OnceLock::new();
+
 pub(super) fn fetch(packages: &[&str], programs: &[&str], apt_dir: &Path, into: &Path) -> Result<()> {
     let apt = Apt::new(apt_dir)?;
     // One unreachable source fails the update, yet the others may have all that is needed.
-    let update = apt.command("apt-get").arg("update").run();
+    let update = UPDATE.get_or_init(|| apt.command("apt-get").arg("update").run().map(|output| output.stderr));
     let packages: Vec<_> = packages.iter().copied().filter(|package| apt.knows(package)).collect();
-    ensure!(!packages.is_empty(), "apt has no such package; its update said: {}", update?.stderr);
+    ensure!(!packages.is_empty(), "apt has no such package; its update said: {update:?}");
     let plan =
         apt.command("apt-get").args(["install", "--simulate", "--no-install-recommends"]).args(&packages).run()?;
 

@@ -31,6 +31,11 @@ pub fn find(program: &str) -> Result<PathBuf> {
     Ok(folder.join("bin").join(program))
 }
 
+/// Fetches every program that the machine lacks.
+pub fn fetch_all() -> Result<()> {
+    catalog::programs().try_for_each(|program| find(program).map(drop))
+}
+
 /// The cached folder of a program's package, even if the machine has that program too.
 pub fn folder(program: &str) -> Result<PathBuf> {
     cached(catalog::package_of(program)?).with_context(|| format!("fetching {program}"))

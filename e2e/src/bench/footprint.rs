@@ -1,0 +1,104 @@
+//! What a manager takes while it has nothing to admit.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    meter::{cpu_seconds, peak_mib, resident_mib},
+    objects,
+    report::{Figures, real},
+    stage::Stage,
+};
+
+pub(super) async fn idle(stage: &Stage<'_>) -> Result<Figures> {
+    stage.make_queues(1, |_| objects::quota(&stage.name, 1)).await?;
+    rest(stage).await
+}
+
+async fn rest(stage: &Stage<'_>) -> Result<Figures> {
+    let before = stage.reading().await?;
+    sleep(Duration::from_millis(150 * stage.size(100) as u64)).await;
+    let mut figures = Figures::used(&before, &stage.reading().await?);
+    figures.set("idle memory (MiB)", resident_mib(stage.manager.pid())?);
+    Ok(figures)
+}
+
+pub(super) async fn scale(stage: &mut Stage<'_>) -> Result<Figures> {
+    let queues = stage.size(1000);
+    stage.make_queues(queues, |_| objects::quota(&stage.name, 0)).await?;
+    let empty = resident_mib(stage.manager.pid())?;
+    let (mut figures, mut made) = (Figures::default(), 0);
+    for count in [5_000, 50_000].map(|count| stage.size(count)) {
+        let workload =
+            |i| objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(i % queues), 0, &objects::small());
+        let (before, began) = (stage.reading().await?, Instant::now());
+        stage.client.create_all((made..count).map(workload)).await?;
+        let cost = stage.cost(&before).await?;
+        let mut set = |name: &str, value| figures.set(&format!("{count} waiting: {name}"), value);
+        set("time per arrival (ms)", 1e3 * began.elapsed().as_secs_f64() / real(count - made));
+        set("manager CPU per arrival (ms)", 1e3 * cost.get("manager CPU (s)") / real(count - made));
+        made = count;
+
+        let peak = scrape(stage)?;
+        let peak = peak.max(restart(stage).await?);
+        set("manager CPU to restart, per Workload (ms)", 1e3 * cpu_seconds(stage.manager.pid())? / real(count));
+        set("peak memory (MiB)", peak);
+        set("memory per Workload (KiB)", 1024.0 * (peak - empty) / real(count));
+    }
+    Ok(figures)
+}
+
+/// Reads the metrics, as a production manager's would be. Returns the peak memory.
+fn scrape(stage: &mut Stage<'_>) -> Result<f64> {
+    stage.manager.berth()?.metrics()?;
+    peak_mib(stage.manager.pid())
+}
+
+/// Returns the peak memory of the new process, once it leads and has settled.
+async fn restart(stage: &mut Stage<'_>) -> Result<f64> {
+    let manager = stage.manager.berth()?;
+    manager.terminate()?;
+    manager.restart()?;
+    berth_e2e::until("the manager to lead", || {
+        anyhow::ensure!(manager.log().contains("the controllers are running"), "it does not");
+        Ok(())
+    })?;
+    stage.settle().await?;
+    scrape(stage)
+}
+
+pub(super) async fn bystanders(stage: &mut Stage<'_>) -> Result<Figures> {
+    stage.make_queues(1, |_| objects::quota(&stage.name, 1)).await?;
+    let (empty, nodes) = (scrape(stage)?, stage.size(5000));
+    let pod = |i: usize| {
+        let name = format!("service-{i}");
+        let mut spec = objects::pod_spec(&name, &objects::small());
+        spec["nodeName"] = format!("node-{}", i % nodes).into();
+        objects::labelled(objects::object("v1", "Pod", &stage.name, &name, &spec), "app", "service")
+    };
+    stage.client.create_all((0..nodes).map(node).chain((0..stage.size(20_000)).map(pod))).await?;
+    stage.settle().await?;
+    let peak = scrape(stage)?.max(restart(stage).await?);
+    let mut figures = Figures::default();
+    figures.set("added memory (MiB)", peak - empty);
+    Ok(figures.and(rest(stage).await?))
+}
+
+/// With about as many labels and images as a GPU node in a cloud has.
+fn node(index: usize) -> Value {
+    let name = format!("node-{index}");
+    let features = (0..30).map(|i| (format!("feature.node.example.com/feature-{i}"), json!("true")));
+    let labels: Value = features.chain([("kubernetes.io/hostname".to_owned(), json!(name))]).collect();
+    let image =
+        |i| json!({"names": [format!("registry.example.com/image-{i}@sha256:{i:064}")], "sizeBytes": 1_000_000});
+    let room = json!({"cpu": "96", "memory": "1Ti", "ephemeral-storage": "2Ti", "pods": "110", "nvidia.com/gpu": "8"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": {"capacity": room, "allocatable": room, "images": (0..20).map(image).collect::<Value>()},
+    })
+}

@@ -1,0 +1,159 @@
+//! Black-box benchmarks. A scenario sees a manager only through the API server and `/proc`, so it can time any.
+
+mod backlog;
+mod chart;
+mod client;
+mod contender;
+mod footprint;
+mod jobs;
+mod meter;
+mod mixed;
+mod objects;
+mod report;
+mod runner;
+mod stage;
+mod workflows;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use berth_e2e::{Cluster, Level, SimulatedNode, SimulatedNodes};
+use clap::ValueEnum;
+
+use self::{
+    contender::{Contender, Peer, Running},
+    report::{Figures, Record},
+    stage::Stage,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// All of them if none is named.
+    scenarios: Vec<Scenario>,
+    /// Also measure the manager that this shell command installs in `$KUBECONFIG` and runs.
+    #[arg(long, value_name = "NAME=COMMAND")]
+    peer: Vec<Peer>,
+    /// Start nothing, and measure this process against the throwaway cluster in `$KUBECONFIG`, once.
+    #[arg(long, conflicts_with_all = ["peer", "runs"])]
+    pid: Option<u32>,
+    /// How often each manager takes its turn. The report gives medians.
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Shrink each scenario to this share of its size.
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    percent: u16,
+    /// Add each run to this file, and report on all that it holds.
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Draw Berth beside its peers, as SVG.
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    /// Memory and writes with nothing to do.
+    Idle,
+    /// 2,000 Workloads wait in one queue, and quota opens.
+    Drain,
+    /// The same in 30 queues.
+    DrainMany,
+    /// The status writes of `drain`, sent blindly with the manager stopped.
+    Floor,
+    /// One Job at a time, from its creation until it is unsuspended.
+    Latency,
+    /// 15,000 Workloads of three sizes borrow and preempt in 5 cohorts of 6 queues.
+    Mixed,
+    /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
+    Blocked,
+    /// 5,000 and then 50,000 Workloads wait in 1,000 queues, across a restart.
+    Scale,
+    /// 5,000 Nodes and 20,000 pods that belong to no queue.
+    Bystanders,
+    /// 500 wrapped pods, from their creation to the phase Running.
+    Wrappers,
+    /// A workflow of 100 tasks in a row.
+    Chain,
+    /// The same, with each task waiting for quota.
+    QueuedChain,
+    /// A workflow that maps a task over 5,000 items.
+    Map,
+    /// 1,000 workflows of three tasks, at once.
+    Workflows,
+}
+
+impl Scenario {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn runs_pods(self) -> bool {
+        matches!(self, Self::Chain | Self::QueuedChain | Self::Map | Self::Workflows)
+    }
+
+    /// These stop or restart the manager, and have no peer.
+    fn is_solo(self) -> bool {
+        matches!(self, Self::Floor | Self::Scale | Self::Bystanders | Self::Blocked | Self::QueuedChain)
+    }
+
+    async fn play(self, stage: &mut Stage<'_>) -> Result<Figures> {
+        match self {
+            Self::Idle => footprint::idle(stage).await,
+            Self::Drain => backlog::drain(stage, 1).await,
+            Self::DrainMany => backlog::drain(stage, 30).await,
+            Self::Floor => backlog::floor(stage).await,
+            Self::Latency => jobs::latency(stage).await,
+            Self::Mixed => mixed::play(stage).await,
+            Self::Blocked => backlog::blocked(stage).await,
+            Self::Scale => footprint::scale(stage).await,
+            Self::Bystanders => footprint::bystanders(stage).await,
+            Self::Wrappers => jobs::wrappers(stage).await,
+            Self::Chain => workflows::chain(stage, false).await,
+            Self::QueuedChain => workflows::chain(stage, true).await,
+            Self::Map => workflows::map(stage).await,
+            Self::Workflows => workflows::many(stage).await,
+        }
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut record = Record::open(options.record.as_deref())?;
+    let scenarios = if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios };
+    for &scenario in scenarios {
+        let mut add = |manager: &str, figures: Result<Figures>| {
+            let figures = figures.with_context(|| format!("{} with {manager}", scenario.name()))?;
+            record.add(&scenario.name(), manager, figures)
+        };
+        if let Some(pid) = options.pid {
+            add("manager", measure_running(scenario, pid, options.percent))?;
+            continue;
+        }
+        let peers = options.peer.iter().filter(|_| !scenario.is_solo()).map(Contender::Peer);
+        let contenders: Vec<_> = [Contender::Berth].into_iter().chain(peers).collect();
+        for contender in (0..options.runs).flat_map(|_| &contenders) {
+            add(contender.name(), measure_afresh(scenario, contender, options.percent))?;
+        }
+    }
+    print!("{}", record.tables());
+    options.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&record))).context("writing the chart")
+}
+
+/// Each run has a cluster of its own, so that none inherits another's objects or heap.
+fn measure_afresh(scenario: Scenario, contender: &Contender, percent: u16) -> Result<Figures> {
+    let cluster = Cluster::start(if scenario.runs_pods() { Level::Control } else { Level::Api })?;
+    let node = |i| SimulatedNode::new(format!("node-{i}")).allocatable("cpu", "1000").allocatable("pods", "1000");
+    let _nodes = scenario.runs_pods().then(|| SimulatedNodes::start(&cluster, (0..10).map(node))).transpose()?;
+    let manager = contender.start(&cluster, &scenario.name())?;
+    cluster.block_on(async {
+        scenario.play(&mut Stage::new(cluster.client().await, manager, scenario.name(), percent).await?).await
+    })
+}
+
+fn measure_running(scenario: Scenario, pid: u32, percent: u16) -> Result<Figures> {
+    // Without this, the default kubeconfig could point the load at a cluster that matters.
+    std::env::var_os("KUBECONFIG").context("--pid needs KUBECONFIG to name a throwaway cluster")?;
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let client = kube::Client::try_default().await?;
+        scenario.play(&mut Stage::new(client, Running::Given(pid), scenario.name(), percent).await?).await
+    })
+}
