@@ -166,6 +166,19 @@ workflow:
     injectFinalizer: false
     # Delete a pod, and so its log, once it has ended.
     deleteFinished: false
+  # What flyteadmin is told, once the flyteadmin section has an endpoint.
+  flyteadmin:
+    # This cluster's name in flyteadmin's list of clusters. The default is taken from any.
+    clusterId: propeller
+    # flyteadmin's namespace_mapping. Only a workflow in the namespace of its own project and domain is reported.
+    namespaceTemplate: "{{ project }}-{{ domain }}"
+    # Where flyteadmin offloads closures and inputs, and whose workflows may have those read. Each is
+    # {url: s3://BUCKET/metadata, namespaces: [NAME, START*]}.
+    storePrefixes: []
+    # How often a signal or a child execution is asked for.
+    pollInterval: 5s
+    # The console's links to a task's log, by name. A URL may hold {{ .namespace }} and {{ .podName }}.
+    logLinks: {}
   # For a task that sets no retries.
   defaultMaxAttempts: 1
   # Retries after failures that are not the task's own, such as a deleted pod.
@@ -197,7 +210,7 @@ workflow:
   # Completed workflows are deleted after this many hours. 0 keeps them.
   maxTtlHours: 23
 
-# This section and the next are read again whenever the file changes.
+# This section is read again whenever the file changes.
 clusterResources:
   # The folder of templates. $NAME and ${NAME} are replaced. Without it the controller stays idle.
   templatePath: ""
@@ -219,6 +232,7 @@ clusterResources:
   # NAMESPACE/NAME of the ServiceAccount to act as in Berth's own cluster. Without it, the manager's own user writes.
   serviceAccount: ""
 
+# The connection, for workflows and for the list of projects. Workflows take up a change at the next start.
 flyteadmin:
   # HOST:PORT of its gRPC service.
   endpoint: ""

@@ -23,7 +23,8 @@ controllers:
     # RBAC rules for the further kinds that they make. They go to its own ServiceAccount, never to the manager's.
     rules: []
 
-# The manager's configuration file. The pods restart when it changes, except in clusterResources and flyteadmin.
+# The manager's configuration file. The pods restart when it changes, except in clusterResources.
+# With flyteadmin.endpoint set, the Secret berth-flyteadmin, if you make one, is at /etc/berth/flyteadmin.
 config: {}
 
 image:

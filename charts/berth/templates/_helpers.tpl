@@ -41,7 +41,10 @@ with any of these keys, and every other template works from them:
 {{- end }}
 
 {{- define "berth.config" -}}
-{{- $config := omit (deepCopy (.Values.config | default dict)) "clusterResources" "flyteadmin" }}
+{{- $config := omit (deepCopy (.Values.config | default dict)) "clusterResources" }}
+{{- if not .Values.controllers.workflow.enabled }}
+{{- $config = omit $config "flyteadmin" }}
+{{- end }}
 {{- $webhook := set ($config.webhook | default dict) "certificate" (include "berth.certificateSource" .) }}
 {{- toYaml (set $config "webhook" $webhook) }}
 {{- end }}

@@ -79,6 +79,9 @@ spec:
         - {name: resources, mountPath: /etc/berth/resources, readOnly: true}
         - {name: resource-secrets, mountPath: /etc/berth/secrets, readOnly: true}
         {{- end }}
+        {{- if ((.Values.config).flyteadmin).endpoint }}
+        - {name: flyteadmin, mountPath: /etc/berth/flyteadmin, readOnly: true}
+        {{- end }}
       volumes:
       {{- with include "berth.storeVolume" . | fromYaml }}
       - {{ merge (dict "name" "store") .volume | toJson }}
@@ -88,6 +91,10 @@ spec:
         configMap: {name: berth-cluster-resources}
       - name: resource-secrets
         secret: {secretName: berth-cluster-resources, optional: true}
+      {{- end }}
+      {{- if ((.Values.config).flyteadmin).endpoint }}
+      - name: flyteadmin
+        secret: {secretName: berth-flyteadmin, optional: true}
       {{- end }}
       - name: config
         downwardAPI:

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use berth_api::{Findings, GoDuration};
-use berth_cluster_resources::{Settings, flyteadmin};
-use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits};
+use berth_cluster_resources::Settings;
+use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits, flyteadmin};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -25,7 +25,7 @@ pub(crate) struct Config {
     pub(crate) elastic_batch: berth_elastic_batch::Config,
     pub(crate) workflow: berth_workflow::Config,
     cluster_resources: berth_cluster_resources::Config,
-    flyteadmin: flyteadmin::Config,
+    pub(crate) flyteadmin: flyteadmin::Config,
     /// The file that `cluster-resources` reads its sections from, again and again.
     #[serde(skip)]
     pub(crate) resources_file: Option<PathBuf>,
@@ -103,10 +103,14 @@ impl Config {
         self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
         self.elastic_batch.check("elasticBatch", &mut findings);
-        self.workflow.check("workflow", &mut findings);
+        self.workflow.check("workflow", &self.flyteadmin, &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
         self.cluster_resources.check("clusterResources", &self.flyteadmin, &mut findings);
         self.flyteadmin.check("flyteadmin", &mut findings);
+        if self.flyteadmin.is_set() && self.workflow.is_idle() && !self.cluster_resources.uses_flyteadmin() {
+            let reason = "has no effect unless workflow.storage is set or clusterResources.projectsFrom is flyteadmin";
+            findings.warn("flyteadmin", reason);
+        }
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");

@@ -60,7 +60,8 @@ const CONTROLLERS: &[Entry] = &[
         name: WORKFLOW,
         crds: berth_workflow::crds,
         start: |context, config, health, _| {
-            berth_workflow::start(context, config.workflow.clone(), health, || Composer::watch(context, &[]));
+            let composer = || Composer::watch(context, &[]);
+            berth_workflow::start(context, config.workflow.clone(), &config.flyteadmin, health, composer);
             Vec::new()
         },
     },

@@ -7,13 +7,14 @@ use std::{
 };
 
 use berth_api::{Findings, GoDuration, syntax};
+use berth_runtime::flyteadmin;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::Value;
 
-use crate::{flyteadmin, template};
+use crate::template;
 
 pub(crate) const NAMESPACE: &str = "namespace";
 pub(crate) const PROJECT: &str = "project";
@@ -156,6 +157,10 @@ impl Config {
         self.template_path.is_empty()
     }
 
+    pub fn uses_flyteadmin(&self) -> bool {
+        self.projects_from == ProjectsFrom::Flyteadmin
+    }
+
     pub(crate) fn targets(&self) -> Vec<Cluster> {
         let own = [Cluster { name: "local".into(), ..Cluster::default() }];
         let user = self.service_account.split_once('/').map(|(at, name)| format!("system:serviceaccount:{at}:{name}"));
@@ -199,12 +204,9 @@ impl Config {
     }
 
     fn check_projects(&self, section: &str, admin: &flyteadmin::Config, findings: &mut Findings) {
-        let from_admin = self.projects_from == ProjectsFrom::Flyteadmin;
+        let from_admin = self.uses_flyteadmin();
         if from_admin && !admin.is_set() {
             findings.refuse(format!("{section}.projectsFrom"), "needs flyteadmin.endpoint");
-        }
-        if !from_admin && admin.is_set() {
-            findings.warn("flyteadmin", format!("has no effect unless {section}.projectsFrom is flyteadmin"));
         }
         if from_admin && !self.projects.is_empty() {
             findings.refuse(format!("{section}.projects"), "must be empty when projectsFrom is flyteadmin");

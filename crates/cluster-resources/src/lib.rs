@@ -11,7 +11,6 @@ mod config;
 mod controller;
 mod desired;
 mod diff;
-pub mod flyteadmin;
 mod inputs;
 mod ownership;
 mod plan;

@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_runtime::flyteadmin::{Connection, Error};
 use futures::{StreamExt, stream};
 use prost::Message;
 
-use crate::{
-    config::{ProjectsFrom, Settings},
-    flyteadmin::{Connection, Error},
-};
+use crate::config::{ProjectsFrom, Settings};
 
 const PAGE: u32 = 100;
 const CALLS_IN_FLIGHT: usize = 8;

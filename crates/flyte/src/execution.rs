@@ -163,7 +163,7 @@ impl Launch {
         let (plan, Registration { project, domain, .. }) = (self.plan.clone(), &self.registration);
         let mut labels = plan.labels.unwrap_or_default().values;
         let workflow = self.workflow.id.as_ref().map_or("", |id| &id.name);
-        let own = [("project", &**project), ("domain", domain), ("workflow-name", workflow)];
+        let own = [("project", &**project), ("domain", domain), (label::WORKFLOW_NAME, workflow)];
         labels.extend(own.map(|(key, value)| (key.to_owned(), names::sanitize(value))));
         let config = ExecutionConfig {
             max_parallelism: plan.max_parallelism.try_into().unwrap_or(0),
@@ -203,6 +203,7 @@ pub fn rename(object: &mut Value, name: &str, now: Timestamp) {
     metadata["name"] = name.into();
     // With the finalizer from the start, an abort is recorded even while no controller runs.
     metadata["finalizers"] = json!([FINALIZER]);
+    metadata["annotations"][names::STANDALONE] = "true".into();
     metadata["labels"][label::EXECUTION_ID] = name.into();
     metadata["labels"][label::SHARD_KEY] = names::shard_key(name).to_string().into();
     object["executionId"]["name"] = name.into();

@@ -10,12 +10,18 @@ pub const FINALIZER: &str = "flyte.org/finalizer";
 pub const OLD_FINALIZER: &str = "flyte-finalizer";
 pub const POD_FINALIZER: &str = "flyte.org/finalizer-k8s";
 
+/// On an execution that flyteadmin did not create, and is not told of.
+pub const STANDALONE: &str = "berth.dev/standalone";
+/// On a child execution: the name of the one that waits for it.
+pub const PARENT: &str = "berth.dev/parent";
+
 pub mod label {
     pub const TERMINATION_STATUS: &str = "termination-status";
     pub const TERMINATED: &str = "terminated";
     pub const COMPLETED_TIME: &str = "completed-time";
     pub const HOUR_OF_DAY: &str = "hour-of-day";
     pub const EXECUTION_ID: &str = "execution-id";
+    pub const WORKFLOW_NAME: &str = "workflow-name";
     pub const SHARD_KEY: &str = "shard-key";
 }
 
@@ -33,9 +39,25 @@ pub fn fit(max: usize, parts: &[&str]) -> String {
     if joined.len() <= max {
         return joined;
     }
-    let bits = u64::from(fnv(&joined)) << 3;
-    let digits = (0..7).rev().map(|place| letter(b"abcdefghijklmnopqrstuvwxyz123456", bits >> (5 * place) & 31));
-    std::iter::once('f').chain(digits).collect()
+    spell(&fnv(&joined).to_be_bytes())
+}
+
+/// `f`, and the hash in Flyte's base 32.
+fn spell(hash: &[u8]) -> String {
+    let bit = |at: usize| hash.get(at / 8).map_or(0, |byte| u64::from(byte >> (7 - at % 8) & 1));
+    let digits =
+        (0..hash.len() * 8).step_by(5).map(|first| (first..first + 5).fold(0, |digit, at| digit << 1 | bit(at)));
+    std::iter::once('f').chain(digits.map(|digit| letter(b"abcdefghijklmnopqrstuvwxyz123456", digit))).collect()
+}
+
+/// The name of the execution that a launch-plan node starts. It must be unique in its project, so the hash has 64 bits.
+pub fn child_execution(parent: &str, node: &str, attempt: u32) -> String {
+    let joined = format!("{parent}-{node}-{attempt}");
+    if joined.len() <= 20 && sanitize(&joined) == joined {
+        return joined;
+    }
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    spell(&joined.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_be_bytes())
 }
 
 /// As a DNS label, which is also a valid label value.
@@ -63,6 +85,10 @@ mod tests {
         assert_eq!(fit(20, &["", "", "n0"]), "n0");
         assert_eq!(fit(50, &["abc", "n0", "0"]), "abc-n0-0");
         assert_eq!(fit(20, &[&"x".repeat(24)]), "fuaa3aji");
+        assert_eq!(
+            ["abc", &"x".repeat(20)].map(|parent| child_execution(parent, "n0", 0)),
+            ["abc-n0-0", "fzvzjrfsnfhvjg"]
+        );
         assert_eq!(shard_key("name"), 6);
         assert_eq!(sanitize("_My.flow_é"), "my-flow");
         assert_eq!(sanitize(&"a".repeat(99)).len(), 63);

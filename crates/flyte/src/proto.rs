@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use prost::{Message, Name};
 use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -13,6 +13,11 @@ pub use self::core::*;
 #[allow(clippy::large_enum_variant, clippy::pedantic, reason = "generated")]
 mod core {
     include!(concat!(env!("OUT_DIR"), "/flyteidl.core.rs"));
+}
+
+#[allow(clippy::large_enum_variant, clippy::pedantic, reason = "generated")]
+pub mod event {
+    include!(concat!(env!("OUT_DIR"), "/flyteidl.event.rs"));
 }
 
 #[allow(clippy::pedantic, reason = "generated")]
@@ -74,6 +79,21 @@ pub fn struct_to_json(fields: &prost_types::Struct) -> Value {
 pub fn duration(duration: &prost_types::Duration) -> SignedDuration {
     const LONGEST: i64 = 315_576_000_000;
     SignedDuration::new(duration.seconds.clamp(-LONGEST, LONGEST), duration.nanos)
+}
+
+pub fn timestamp(time: Timestamp) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}
+
+impl WorkflowExecutionIdentifier {
+    pub fn node(&self, id: &str) -> NodeExecutionIdentifier {
+        NodeExecutionIdentifier { node_id: id.to_owned(), execution_id: Some(self.clone()) }
+    }
+
+    /// Another execution of the same project and domain.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self.clone() }
+    }
 }
 
 pub type Variables = BTreeMap<String, Variable>;

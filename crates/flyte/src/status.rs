@@ -1,12 +1,18 @@
 //! A FlyteWorkflow's status, in Flyte's layout and with its numbers. What Berth adds is under the key `berth`.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::{Packed, is_default, null_as_default};
+use crate::{
+    Packed, is_default, null_as_default,
+    proto::{ExecutionError, execution_error::ErrorKind},
+};
 
 /// An enum that is stored as the position of its variant.
 macro_rules! numbered {
@@ -108,6 +114,23 @@ pub struct Notes {
     pub abandoned: bool,
     /// The outputs as the text of plain JSON, if they are small. A merge patch could not carry a null inside them.
     pub outputs: String,
+    /// Pods that were stopped for an eviction while the workflow was held up. Their tasks have yet to be relaunched.
+    pub yielded: BTreeSet<String>,
+    pub flyteadmin: Reported,
+}
+
+/// What flyteadmin has been told, as far as that must be taken back when work is stopped.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reported {
+    pub phase: Phase,
+    /// The unique ids of the nodes that it takes to be under way.
+    pub nodes: BTreeSet<String>,
+    /// The names of the child executions that may be under way.
+    pub children: BTreeSet<String>,
+    /// The last number given to a task event that repeats a phase.
+    pub revision: u32,
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")])]
@@ -244,6 +267,18 @@ impl Failure {
 
     pub fn system(code: &str, message: impl AsRef<str>) -> Self {
         Self { kind: Blame::System, ..Self::user(code, message) }
+    }
+}
+
+impl From<&Failure> for ExecutionError {
+    fn from(Failure { code, message, kind }: &Failure) -> Self {
+        Self { code: code.clone(), message: message.clone(), kind: *kind as i32 }
+    }
+}
+
+impl From<&ExecutionError> for Failure {
+    fn from(error: &ExecutionError) -> Self {
+        (if error.kind() == ErrorKind::System { Self::system } else { Self::user })(&error.code, &error.message)
     }
 }
 

@@ -4,6 +4,7 @@ mod api;
 mod channel;
 mod context;
 mod controller;
+pub mod flyteadmin;
 mod health;
 mod informer;
 mod leader;

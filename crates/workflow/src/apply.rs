@@ -14,6 +14,7 @@ use crate::{
     plan::{Creation, Need, Plan, sweep::WorkloadStep, verdict::fits_quota},
 };
 
+pub(crate) const WAITING_FOR_ADMIN: &str = "Waiting for flyteadmin";
 const AT_ONCE: usize = 16;
 /// Reading stops for the round once it has brought in this many blobs or bytes.
 const READS: (usize, usize) = (1024, 32 << 20);
@@ -25,6 +26,11 @@ pub(crate) enum Fault {
     Storage(#[from] StorageError),
     #[error(transparent)]
     Api(#[from] ApiError),
+    #[error("flyteadmin: {0}")]
+    Admin(String),
+    /// An outage, which is waited out.
+    #[error("{WAITING_FOR_ADMIN}: {0}")]
+    AdminAway(String),
 }
 
 enum Created {
@@ -57,6 +63,7 @@ impl Workflows {
         for need in &plan.needs {
             match need {
                 Need::Blob(path) => paths.push(path.clone()),
+                Need::Answer(_) => {}
                 Need::Reservation(cache_key, node) => {
                     let is_held = self.reservations.claim(key, cache_key, node);
                     known.reservations.insert((cache_key.clone(), node.clone()), is_held);

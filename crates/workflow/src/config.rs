@@ -7,17 +7,18 @@ use std::{
 };
 
 use berth_api::{Findings, GoDuration, Labels, Quantity, ResourceList, pod::Toleration, syntax};
-use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket};
+use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket, flyteadmin::Config as Endpoint};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::Storage;
+use crate::{Storage, flyteadmin};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     pub(crate) storage: StorageConfig,
     pub(crate) pods: PodConfig,
+    pub(crate) flyteadmin: flyteadmin::Config,
     pub(crate) default_max_attempts: u32,
     pub(crate) max_node_retries_system_failures: u32,
     pub(crate) interruptible_failure_threshold: i32,
@@ -36,6 +37,7 @@ impl Default for Config {
         Self {
             storage: StorageConfig::default(),
             pods: PodConfig::default(),
+            flyteadmin: flyteadmin::Config::default(),
             default_max_attempts: 1,
             max_node_retries_system_failures: 3,
             interruptible_failure_threshold: -1,
@@ -60,10 +62,11 @@ pub(crate) struct StorageConfig {
 }
 
 impl StorageConfig {
-    pub(crate) fn open(&self) -> Result<Option<Storage>, String> {
+    /// The options apply to every store of the same kind as this one.
+    fn open(&self, url: &str) -> Result<Storage, String> {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let options = self.options.iter().map(|(key, value)| (key.clone(), text(value))).collect();
-        (!self.url.is_empty()).then(|| Storage::open(&self.url, &options)).transpose()
+        let options = self.options.iter().filter(|_| url.split(':').next() == self.url.split(':').next());
+        Storage::open(url, &options.map(|(key, value)| (key.clone(), text(value))).collect())
     }
 
     /// Where the volume is mounted, if the store is one.
@@ -160,9 +163,31 @@ enum LimiterType {
 }
 
 impl Config {
-    pub fn check(&self, field: &str, findings: &mut Findings) {
+    pub fn is_idle(&self) -> bool {
+        self.storage.url.is_empty()
+    }
+
+    /// Nothing if none is set. An error starts with the key at fault.
+    pub(crate) fn open_storage(&self) -> Result<Option<Storage>, String> {
+        if self.is_idle() {
+            return Ok(None);
+        }
+        let mut storage = self.storage.open(&self.storage.url).map_err(|cause| format!("storage: {cause}"))?;
+        for (index, prefix) in self.flyteadmin.store_prefixes.iter().enumerate() {
+            let shared = self.storage.open(prefix.url());
+            storage
+                .share(prefix.clone(), shared.map_err(|cause| format!("flyteadmin.storePrefixes[{index}]: {cause}"))?);
+        }
+        Ok(Some(storage))
+    }
+
+    pub fn check(&self, field: &str, endpoint: &Endpoint, findings: &mut Findings) {
         let at = |key: &str| format!("{field}.{key}");
-        findings.check(at("storage"), self.storage.open().map(drop));
+        findings.errors.extend(self.open_storage().err().map(|cause| at(&cause)));
+        self.flyteadmin.check(&at("flyteadmin"), &self.storage.url, findings);
+        if !endpoint.is_set() && self.flyteadmin.has_settings_for_a_connection() {
+            findings.warn(at("flyteadmin"), "has no effect without flyteadmin.endpoint, except for storePrefixes");
+        }
         match (self.storage.folder(), self.storage.volume.len()) {
             (Some(_), 1) | (None, 0) => {}
             (Some(_), _) => findings.refuse(at("storage.volume"), "a file:// store needs one volume source for pods"),
@@ -252,7 +277,7 @@ mod tests {
         ];
         for (config, want) in cases {
             let mut findings = Findings::default();
-            serde_json::from_value::<Config>(config).unwrap().check("w", &mut findings);
+            serde_json::from_value::<Config>(config).unwrap().check("w", &Endpoint::default(), &mut findings);
             assert!(findings.errors.concat().starts_with(want), "{:?}", findings.errors);
         }
     }

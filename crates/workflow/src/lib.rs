@@ -7,6 +7,7 @@
 mod apply;
 mod collector;
 mod config;
+mod flyteadmin;
 mod metrics;
 mod object;
 mod observe;
@@ -25,7 +26,10 @@ use berth_api::{
     pod::Pod,
 };
 use berth_jobs::Composer;
-use berth_runtime::{Context, Controller, Health, Index, Source, Store};
+use berth_runtime::{
+    Context, Controller, Health, Index, Source, Store,
+    flyteadmin::{Config as Endpoint, Connection},
+};
 use parking_lot::Mutex;
 
 pub use self::{
@@ -33,7 +37,7 @@ pub use self::{
     object::{FlyteWorkflow, NODE_ANNOTATION, PRIMARY_CONTAINER, crds},
     storage::{Path, Storage, StorageError},
 };
-use self::{metrics::Metrics, pass::Memo, reservations::Reservations};
+use self::{flyteadmin::Admin, metrics::Metrics, pass::Memo, reservations::Reservations};
 
 /// Leaves completed workflows out of the cache.
 const UNFINISHED: &str = "termination-status%21%3Dterminated";
@@ -42,6 +46,7 @@ struct Workflows {
     context: Context,
     config: Config,
     storage: Storage,
+    admin: Option<Admin>,
     health: Health,
     objects: Store<FlyteWorkflow>,
     pods: Store<Pod>,
@@ -55,11 +60,17 @@ struct Workflows {
 }
 
 /// Starts the controller and its garbage collector, unless no store is configured.
-pub fn start(context: &Context, config: Config, health: &Health, composer: impl FnOnce() -> Composer) {
-    let storage = match config.storage.open() {
+pub fn start(
+    context: &Context,
+    config: Config,
+    endpoint: &Endpoint,
+    health: &Health,
+    composer: impl FnOnce() -> Composer,
+) {
+    let storage = match config.open_storage() {
         Ok(Some(storage)) => storage,
         Ok(None) => return tracing::info!("workflow stays idle: workflow.storage.url is not set"),
-        Err(cause) => return context.tasks.fail(format!("workflow.storage: {cause}")),
+        Err(cause) => return context.tasks.fail(format!("workflow.{cause}")),
     };
     let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));
     let (pods, workloads) = (context.watch(kinds::POD), context.watch(Source::optional(kinds::WORKLOAD)));
@@ -71,7 +82,9 @@ pub fn start(context: &Context, config: Config, health: &Health, composer: impl 
     health.wake(context, controller.queue(), move |node| {
         on_nodes.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| owner(&pod.metadata))
     });
+    let connect = || Admin::new(Connection::new(endpoint.clone()), controller.queue(), &context.metrics);
     let workflows = Arc::new(Workflows {
+        admin: endpoint.is_set().then(connect),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
         composer: composer(),
         memos: Mutex::default(),

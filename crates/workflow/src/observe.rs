@@ -13,7 +13,7 @@ use berth_api::{
 use berth_flyte::{
     execution::Settings,
     graph::Definition,
-    proto::{Literal, LiteralMap},
+    proto::{Literal, LiteralMap, WorkflowExecutionIdentifier},
 };
 use berth_runtime::{HealthPolicy, Index, LivePods};
 use jiff::Timestamp;
@@ -21,12 +21,15 @@ use serde_json::Value;
 
 use crate::{
     Config, FlyteWorkflow, NODE_ANNOTATION, StorageError, Workflows,
+    flyteadmin::{Answer, Question},
     storage::{Path, Root},
 };
 
 pub(crate) struct Observed<'a> {
     pub(crate) meta: &'a Meta,
     pub(crate) execution: &'a Result<Execution, String>,
+    /// Nothing if flyteadmin is not told of it.
+    pub(crate) reported_as: Option<&'a WorkflowExecutionIdentifier>,
     pub(crate) children: &'a Children,
     pub(crate) known: &'a Known,
     pub(crate) config: &'a Config,
@@ -118,8 +121,9 @@ pub(crate) struct Known {
     pub(crate) pod_templates: HashMap<String, Option<Value>>,
     /// By cache key and node, whether the node may fill that entry.
     pub(crate) reservations: HashMap<(String, String), bool>,
-    /// Of pods and Workloads, by name.
+    /// Of pods, Workloads and child executions, by name.
     pub(crate) refusals: HashMap<String, Refusal>,
+    pub(crate) answers: HashMap<Question, Answer>,
 
     // The rest outlives a pass.
     /// Compiled from the blobs at these paths.
@@ -127,16 +131,21 @@ pub(crate) struct Known {
     /// The pods whose launch this process has marked in the store, and that have not been created.
     pub(crate) marked: HashSet<String>,
     pub(crate) hold: Option<Hold>,
+    /// What flyteadmin had no answer to yet, and when to ask again.
+    pub(crate) polls: HashMap<Question, Timestamp>,
+    /// Why flyteadmin refuses the events of a node, by its unique id.
+    pub(crate) rejected: HashMap<String, String>,
 }
 
 impl Known {
     pub(crate) fn end_pass(&mut self) {
-        let Self { definitions, marked, hold, .. } = std::mem::take(self);
-        *self = Self { definitions, marked, hold, ..Self::default() };
+        let Self { definitions, marked, hold, polls, rejected, .. } = std::mem::take(self);
+        *self = Self { definitions, marked, hold, polls, rejected, ..Self::default() };
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.blobs.values().flatten().flatten().map(|blob| blob.bytes.len()).sum()
+        let blobs = self.blobs.values().flatten().flatten().map(|blob| blob.bytes.len());
+        blobs.chain(self.answers.values().map(Answer::bytes)).sum()
     }
 
     /// Roughly what the blobs come to once they are decoded. Two bytes can stand for a whole literal.

@@ -1,29 +1,32 @@
 //! One pass over a workflow: a streak of rounds, the sweep, and perhaps a write of the status.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use berth_api::{Key, Object, RawJson, kinds};
 use berth_flyte::{
-    names::{FINALIZER, label},
+    names::{FINALIZER, STANDALONE, label},
+    proto::WorkflowExecutionIdentifier,
     status::{Failure, Status, shorten},
 };
-use berth_runtime::{ApiError, Event, Outcome};
+use berth_runtime::{ApiError, Backoff, Event, Outcome};
 use jiff::Timestamp;
 use tokio::task::block_in_place;
 
 use crate::{
     FlyteWorkflow, StorageError, Workflows,
-    apply::Fault,
+    apply::{Fault, WAITING_FOR_ADMIN},
+    flyteadmin::{Admin, Question, Unreported},
     observe::{Children, Execution, Known, Observed},
     persist::patience,
     plan::{
-        self, InUse, abandon,
+        self, InUse, Need, Plan, abandon, pause,
         sweep::{Stage, Sweep, is_clean, sweep},
     },
 };
 
 /// The blobs that a pass holds before it makes way for a new one, and the most that they may come to once decoded.
 const HELD_BYTES: (usize, usize) = (64 << 20, 512 << 20);
+const OUTAGE: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(10) };
 
 /// What is remembered of a workflow between passes. Losing it costs time and nothing else.
 pub(crate) struct Memo {
@@ -36,7 +39,12 @@ pub(crate) struct Memo {
     /// The status as far as the rounds have got, and since when it has been ahead.
     pub(crate) working: Status,
     ahead_since: Option<Timestamp>,
-    known: Known,
+    /// The execution that flyteadmin knows it as, and the round that waits for flyteadmin to take its events.
+    reported_as: Option<WorkflowExecutionIdentifier>,
+    pub(crate) unreported: Option<Unreported>,
+    /// Passes in a row that have found flyteadmin down.
+    holds: u32,
+    pub(crate) known: Known,
     /// The version that a failed write was meant to replace. The cache may be behind it.
     pub(crate) doubted_version: Option<u64>,
     resting_until: Option<Timestamp>,
@@ -55,6 +63,9 @@ impl Memo {
             stored: Status::default(),
             working: Status::default(),
             ahead_since: None,
+            reported_as: None,
+            unreported: None,
+            holds: 0,
             known: Known::default(),
             doubted_version: None,
             resting_until: None,
@@ -66,13 +77,26 @@ impl Memo {
         if is_new || memo.text.get() != object.status.get() {
             let status = object.status();
             (memo.text, memo.stored) = (object.status.clone(), status.clone().unwrap_or_default());
-            memo.working = memo.stored.clone();
+            (memo.working, memo.unreported) = (memo.stored.clone(), None);
             status
                 .err()
                 .into_iter()
                 .for_each(|cause| abandon(&mut memo.working, Failure::user("BadStatus", cause), now));
         }
         memo
+    }
+
+    pub(crate) fn discard_unreported(&mut self) {
+        self.unreported.take().into_iter().for_each(|round| round.discard(&mut self.working));
+    }
+
+    /// A streak has ended with no fault.
+    fn note_progress(&mut self) {
+        let status = &mut self.working;
+        self.holds = 0;
+        if (status.failed_attempts > 0 || status.message.starts_with(WAITING_FOR_ADMIN)) && status.error.is_none() {
+            (status.failed_attempts, status.message) = (0, String::new());
+        }
     }
 
     pub(crate) fn note_written(&mut self, object: Option<&FlyteWorkflow>) {
@@ -88,7 +112,15 @@ struct Streak {
     sweep: Sweep,
 
     is_clean: bool,
+    /// The next step cannot be taken back or worked out again, so it waits until the status is stored.
+    must_store: bool,
     wake: Option<Timestamp>,
+}
+
+impl Streak {
+    fn store_first(now: Timestamp) -> Self {
+        Self { must_store: true, wake: Some(now), ..Self::default() }
+    }
 }
 
 /// To the millisecond, which keeps the status short.
@@ -96,20 +128,56 @@ fn clock() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
+/// Has the workflow wait for flyteadmin, which counts against no retries and no deadline.
+fn hold(memo: &mut Memo, fault: &Fault) -> Streak {
+    let now = clock();
+    if memo.holds == 0 {
+        tracing::info!(%fault, "the workflow is held up");
+    }
+    // The cause may differ from one try to the next, and each change would be a write.
+    if memo.working.error.is_none() && !memo.working.message.starts_with(WAITING_FOR_ADMIN) {
+        memo.working.message = shorten(&fault.to_string(), 1024);
+    }
+    pause(&mut memo.working.node_status, now);
+    memo.unreported.iter_mut().for_each(|round| pause(&mut round.status.node_status, now));
+    memo.holds = memo.holds.saturating_add(1);
+    memo.resting_until = now.checked_add(OUTAGE.delay(memo.holds)).ok();
+    Streak { wake: memo.resting_until, ..Streak::default() }
+}
+
 impl Workflows {
     pub(crate) async fn pass(&self, key: Key) -> Outcome {
         let earlier = self.memos.lock().remove(&key);
+        let ended = self.admin.as_ref().map(|admin| admin.take_ended_children(&key)).unwrap_or_default();
         let is_live = |it: &Arc<FlyteWorkflow>| it.metadata.label(label::TERMINATION_STATUS) != Some(label::TERMINATED);
         let Some(object) = self.objects.get(&key).filter(is_live) else {
             self.reservations.release(&key, &InUse::default().reservations);
             return self.retire(&self.children(&key, "", clock()).1).await;
         };
+        let is_new = earlier.as_ref().is_none_or(|memo| memo.uid != object.metadata.uid);
         let mut memo = block_in_place(|| Memo::of(&object, earlier, clock()));
+        if is_new {
+            memo.reported_as = self.reported_as(&object);
+        }
+        let now = clock();
+        memo.known
+            .polls
+            .retain(|asked, next| *next > now && !matches!(asked, Question::Child(name) if ended.contains(name)));
         let outcome = self.advance(&object, &mut memo).await;
         memo.known.end_pass();
         self.memos.lock().insert(key.clone(), memo);
         let orphans = self.retire(&self.children(&key, &object.metadata.uid, clock()).1).await?;
         Ok(outcome?.into_iter().chain(orphans).min())
+    }
+
+    fn reported_as(&self, object: &FlyteWorkflow) -> Option<WorkflowExecutionIdentifier> {
+        let meta = &object.metadata;
+        self.admin.as_ref().filter(|_| meta.annotation(STANDALONE).is_none())?;
+        let warn = |cause: &String| {
+            let event = Event::warning("NotReported", format!("flyteadmin is not told of this workflow: {cause}"));
+            self.context.recorder.record(&kinds::FLYTE_WORKFLOW, meta, &event);
+        };
+        self.config.flyteadmin.execution(meta, object.execution_id()).inspect_err(warn).ok()
     }
 
     /// Gives back the quota of a workflow that is gone, once its pods have stopped.
@@ -138,13 +206,22 @@ impl Workflows {
                 Err(Fault::Api(error)) if error.is_stale() || matches!(error, ApiError::NotLeader) => {
                     return Err(error);
                 }
+                Err(fault @ Fault::AdminAway(_)) => hold(memo, &fault),
                 Err(fault) => self.note_fault(object, memo, &fault),
             },
         };
 
-        if !meta.is_deleting() && memo.resting_until.is_some_and(|until| until > clock()) {
+        // Work stops at once, though the object stays until flyteadmin has heard of it.
+        let is_aborting = meta.is_deleting() && memo.unreported.is_some();
+        if is_aborting || (!meta.is_deleting() && memo.resting_until.is_some_and(|until| until > clock())) {
             let children = self.children(&meta.key(), &meta.uid, clock()).0;
-            streak.sweep = sweep(&children, &InUse::default(), Stage::Stalled, clock());
+            streak.sweep = sweep(
+                &children,
+                &InUse::default(),
+                if is_aborting { Stage::Aborting } else { Stage::Stalled },
+                clock(),
+            );
+            memo.working.berth.yielded.extend(streak.sweep.yielded.drain(..));
             self.wind_up(std::mem::take(&mut streak.sweep.workloads)).await?;
         }
 
@@ -152,7 +229,7 @@ impl Workflows {
         // An object that is being deleted goes with its finalizer, so its status is written first and by itself.
         let completes = memo.working.phase.is_terminal() && streak.is_clean && !(meta.is_deleting() && is_ahead);
         let is_urgent = completes
-            || (streak.sweep.is_urgent && is_ahead)
+            || ((streak.sweep.is_urgent || streak.must_store) && is_ahead)
             || (!meta.has_finalizer(FINALIZER) && !meta.is_deleting());
         memo.ahead_since = is_ahead.then(|| memo.ahead_since.unwrap_or(now));
         let mut due = memo.ahead_since.and_then(|since| since.checked_add(patience(&memo.stored, &memo.working)).ok());
@@ -168,27 +245,67 @@ impl Workflows {
     async fn streak(&self, object: &FlyteWorkflow, memo: &mut Memo) -> Result<Streak, Fault> {
         let (meta, key) = (&object.metadata, object.metadata.key());
         let (root, execution) = (self.storage.root(&meta.namespace), memo.execution.clone());
-        let mut rounds = 0_u16;
+        let (reported_as, mut rounds) = (memo.reported_as.clone(), 0_u16);
+        let admin = self.admin.as_ref().zip(reported_as.as_ref());
+        if let Some((admin, id)) = admin {
+            admin.catch_up(id, meta, &self.config, memo).await?;
+        }
         loop {
             let (now, known) = (clock(), &mut memo.known);
             let (children, mut status) = (self.children(&key, &meta.uid, now).0, memo.working.clone());
             let (config, health) = (&self.config, self.health.policy());
-            let seen =
-                Observed { meta, execution: &execution, children: &children, known, config, health, root: &root, now };
+            let reported_as = reported_as.as_ref();
+            let seen = Observed {
+                meta,
+                execution: &execution,
+                reported_as,
+                children: &children,
+                known,
+                config,
+                health,
+                root: &root,
+                now,
+            };
             // A large workflow takes a while, and the lease and the webhooks share these threads.
             let mut plan = block_in_place(|| plan::plan(&seen, &mut status));
+            plan::report(&seen, &memo.working, &mut status, &mut plan);
+            // Once flyteadmin has the end, it would refuse the steps that a new manager takes to get there.
+            if admin.is_some()
+                && status.phase.is_terminal()
+                && !memo.working.phase.is_terminal()
+                && memo.working != memo.stored
+            {
+                return Ok(Streak::store_first(now));
+            }
 
             self.store(&meta.namespace, &mut plan, known).await?;
-            let (has_moved, refusals) = (status != memo.working || !plan.creations.is_empty(), known.refusals.len());
-            memo.working = status;
+            let (has_moved, refusals) = (status != memo.working || plan.starts_work(), known.refusals.len());
+            if let Some((admin, id)) = admin.filter(|_| !plan.reports.is_empty()) {
+                memo.unreported = Some(Unreported { status, reports: std::mem::take(&mut plan.reports) });
+                if !admin.catch_up(id, meta, config, memo).await? {
+                    continue;
+                }
+            } else {
+                memo.working = status;
+            }
+            // A child that is not on record could not be stopped by the next manager.
+            if plan.launches.iter().any(|launch| !memo.stored.berth.flyteadmin.children.contains(&launch.request.name))
+            {
+                return Ok(Streak::store_first(now));
+            }
+            let known = &mut memo.known;
             let is_settled = !has_moved && plan.needs.is_empty();
             if is_settled {
                 known.definitions.clear();
+                memo.working.berth.yielded.clear();
                 self.reservations.release(&key, &plan.in_use.reservations);
             }
             known.definitions.extend(plan.in_use.definitions.drain());
             if !plan.creations.is_empty() {
                 self.create(meta, std::mem::take(&mut plan.creations), known).await?;
+            }
+            if let Some((admin, id)) = admin {
+                admin.launch_all(id, std::mem::take(&mut plan.launches), known).await?;
             }
 
             rounds = rounds.saturating_add(has_moved.into());
@@ -200,6 +317,7 @@ impl Workflows {
                     || known.decoded_bytes() > HELD_BYTES.1 / 2);
             if !is_settled && !is_long {
                 self.find_out(&key, &plan, known).await?;
+                self.ask(admin, &plan, known).await?;
                 if known.decoded_bytes() > HELD_BYTES.1 {
                     return Err(StorageError::Refused("one step needs more than 512 MiB for its inputs".into()).into());
                 }
@@ -219,12 +337,23 @@ impl Workflows {
                 continue;
             }
             self.metrics.streaks.observe(&[], rounds.into());
-            if memo.working.failed_attempts > 0 && memo.working.error.is_none() {
-                (memo.working.failed_attempts, memo.working.message) = (0, String::new());
-            }
+            memo.note_progress();
             let is_clean = is_clean(&children, meta.is_deleting(), now);
-            return Ok(Streak { sweep, is_clean, wake: if is_settled { plan.wake } else { Some(now) } });
+            let wake = if is_settled { plan.wake } else { Some(now) };
+            return Ok(Streak { sweep, is_clean, must_store: false, wake });
         }
+    }
+
+    async fn ask(
+        &self,
+        admin: Option<(&Admin, &WorkflowExecutionIdentifier)>,
+        plan: &Plan,
+        known: &mut Known,
+    ) -> Result<(), Fault> {
+        let Some((admin, id)) = admin else { return Ok(()) };
+        let questions =
+            plan.needs.iter().filter_map(|need| if let Need::Answer(it) = need { Some(it.clone()) } else { None });
+        admin.find_out(id, questions.collect(), self.config.flyteadmin.poll_interval.0, known).await
     }
 
     /// Records a system error on the workflow, which fails once there have been too many in a row.
@@ -253,7 +382,10 @@ impl Workflows {
         };
         let rest = now.checked_add(self.config.backoff().delay(status.failed_attempts)).ok();
         memo.resting_until = if failure.is_some() { Some(now) } else { rest };
-        failure.into_iter().for_each(|failure| abandon(status, failure, now));
+        if let Some(failure) = failure {
+            memo.discard_unreported();
+            abandon(&mut memo.working, failure, now);
+        }
         Streak { wake: memo.resting_until, ..Streak::default() }
     }
 }

@@ -1,8 +1,8 @@
 //! When and how the status is written.
 
-use berth_api::{Meta, kinds};
+use berth_api::{Key, Meta, kinds};
 use berth_flyte::{
-    names::{FINALIZER, label},
+    names::{FINALIZER, PARENT, label},
     status::{Failure, NodePhase, Nodes, Phase, Status},
 };
 use berth_runtime::{ApiError, Change, Event, Priority};
@@ -98,6 +98,7 @@ impl Workflows {
                 // If not even the bare verdict fits, the definition makes room for it.
                 memo.is_shedding = memo.working.node_status.is_empty() && memo.working.berth.abandoned;
                 (memo.working.node_status, memo.working.berth.outputs) = Default::default();
+                memo.discard_unreported();
                 let failure = Failure::system(TOO_LARGE, format!("the workflow no longer fits in one object: {error}"));
                 abandon(&mut memo.working, failure, now);
                 Ok(false)
@@ -111,6 +112,9 @@ impl Workflows {
 
     fn announce(&self, meta: &Meta, status: &Status) {
         let phase = status.phase.to_string();
+        if let Some((admin, parent)) = self.admin.as_ref().zip(meta.annotation(PARENT)) {
+            admin.wake_parent(Key::new(&meta.namespace, parent), &meta.name);
+        }
         self.metrics.completed.inc(&[("phase", &phase)]);
         let event = match status.phase {
             Phase::Failed => Event::warning(phase, &status.message),

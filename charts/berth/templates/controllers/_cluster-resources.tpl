@@ -11,6 +11,9 @@ rules: []
 {{/* The sections that the controller follows, with what the chart fills in. */}}
 {{- define "berth.resourcesConfig" -}}
 {{- $config := pick (deepCopy (.Values.config | default dict)) "clusterResources" "flyteadmin" }}
+{{- if and .Values.controllers.workflow.enabled (ne (($config.clusterResources).projectsFrom | default "") "flyteadmin") }}
+{{- $config = omit $config "flyteadmin" }}
+{{- end }}
 {{- with $section := $config.clusterResources }}
 {{- range $key, $value := dict "templatePath" "/etc/berth/resources" "serviceAccount" (print $.Release.Namespace "/berth-cluster-resources") }}
 {{- $_ := set $section $key (get $section $key | default $value) }}

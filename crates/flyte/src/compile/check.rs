@@ -16,8 +16,15 @@ use crate::{
 /// The default type stands for one that is not known.
 type Types = BTreeMap<String, LiteralType>;
 
+/// Among the outputs of a node that may have any, since only flyteadmin knows them.
+const ANY: &str = "*";
+
 fn types_of(variables: &Variables) -> Types {
     variables.iter().map(|(name, variable)| (name.clone(), variable.r#type.clone().unwrap_or_default())).collect()
+}
+
+fn output<'a>(outputs: &'a Types, name: &str) -> Option<&'a LiteralType> {
+    outputs.get(name).or_else(|| outputs.get(ANY))
 }
 
 /// The definition has been prepared, so it has no cycle and is not too deep.
@@ -61,19 +68,20 @@ impl<'a> Checker<'a> {
             Work::Branch(branch) => {
                 let children = branch.children().filter_map(|id| self.graph.nodes.get(id));
                 let mut all = children.map(|child| self.node(child)).collect::<Result<Vec<_>, _>>()?;
+                all.sort_by_key(|outputs| !outputs.contains_key(ANY));
                 let mut common = all.pop().unwrap_or_default();
                 for (name, r#type) in &mut common {
                     if all.iter().filter_map(|other| other.get(name)).any(|other| !r#type.accepts(other)) {
                         *r#type = LiteralType::default();
                     }
                 }
-                common.retain(|name, _| all.iter().all(|other| other.contains_key(name)));
+                common.retain(|name, _| all.iter().all(|other| output(other, name).is_some()));
                 common
             }
             _ => outputs,
         };
         for alias in &node.output_alias {
-            let r#type = outputs.get(&alias.var).ok_or_else(|| at(format!("it has no output {:?}", alias.var)))?;
+            let r#type = output(&outputs, &alias.var).ok_or_else(|| at(format!("it has no output {:?}", alias.var)))?;
             outputs.insert(alias.alias.clone(), r#type.clone());
         }
         Ok(outputs)
@@ -102,7 +110,8 @@ impl<'a> Checker<'a> {
                 }
                 (inputs, outputs)
             }
-            Work::Branch(_) | Work::LaunchPlan(_) | Work::Sleep(_) | Work::Approve(_) => (None, Types::new()),
+            Work::LaunchPlan(_) => (None, [(ANY.to_owned(), LiteralType::default())].into()),
+            Work::Branch(_) | Work::Sleep(_) | Work::Approve(_) => (None, Types::new()),
         })
     }
 
@@ -160,7 +169,7 @@ impl<'a> Checker<'a> {
         let outputs = self.outputs.get(node).ok_or_else(|| format!("node {node} is inside a branch"))?;
         let what =
             if node == START_NODE { "the workflow has no input".into() } else { format!("node {node} has no output") };
-        let mut found = outputs.get(var).ok_or_else(|| format!("{what} {var:?}"))?;
+        let mut found = output(outputs, var).ok_or_else(|| format!("{what} {var:?}"))?;
         let index = index.map(Step::IntValue);
         for step in index.iter().chain(promise.attr_path.iter().filter_map(|step| step.value.as_ref())) {
             let field = |name| found.structure.as_ref().and_then(|structure| structure.dataclass_type.get(name));

@@ -157,7 +157,7 @@ impl<'a> Lowering<'a> {
         let library = self.library;
         let id = match source.reference.as_ref().ok_or("it refers to no workflow")? {
             Reference::SubWorkflowRef(id) => Some(id),
-            Reference::LaunchplanRef(id) if self.is_compiled => {
+            Reference::LaunchplanRef(id) if library.calls_out => {
                 node.workflow = Some(Call { launch_plan_ref_id: Some(id.clone()), ..Call::default() });
                 return Ok(());
             }

@@ -2,12 +2,14 @@
 
 mod check;
 mod lower;
+mod outline;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 use self::lower::Lowering;
+pub use self::outline::outline;
 use crate::{
     graph::Definition,
     proto::{
@@ -31,6 +33,8 @@ pub(crate) struct Library {
     tasks: BTreeMap<String, TaskTemplate>,
     workflows: BTreeMap<String, WorkflowTemplate>,
     launch_plans: BTreeMap<String, LaunchPlanSpec>,
+    /// Whether launch plans are left for flyteadmin to run, rather than made into sub-workflows.
+    calls_out: bool,
 }
 
 impl Library {
@@ -80,7 +84,7 @@ pub fn dynamic(
 ) -> Result<Definition, String> {
     let DynamicJobSpec { nodes, outputs, tasks, subworkflows } = job;
     let workflow = WorkflowTemplate { id, interface, nodes, outputs, ..WorkflowTemplate::default() };
-    Library::new(Registration::default(), tasks, subworkflows).compile(&workflow)
+    Library { calls_out: true, ..Library::new(Registration::default(), tasks, subworkflows) }.compile(&workflow)
 }
 
 /// Rebuilds the definition that Flyte's control plane compiled, checked and offloaded.
@@ -88,6 +92,6 @@ pub fn closure(closure: CompiledWorkflowClosure) -> Result<Definition, String> {
     let primary = closure.primary.and_then(|primary| primary.template).ok_or("the closure has no workflow")?;
     let tasks = closure.tasks.into_iter().filter_map(|task| task.template);
     let workflows = closure.sub_workflows.into_iter().filter_map(|workflow| workflow.template);
-    let library = Library::new(Registration::default(), tasks, workflows);
+    let library = Library { calls_out: true, ..Library::new(Registration::default(), tasks, workflows) };
     Lowering::new(&library, true).definition(&primary)?.prepare()
 }

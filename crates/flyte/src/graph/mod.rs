@@ -238,6 +238,10 @@ pub struct Array {
 }
 
 impl Array {
+    pub fn maps_a_task(&self) -> bool {
+        self.node.kind == "task"
+    }
+
     /// How many of `size` items must succeed.
     pub fn required(&self, size: usize) -> usize {
         #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]

@@ -52,6 +52,21 @@ fn compress(item: &NodeStatus) -> Row {
     [item.phase.into(), task.into(), item.attempts, item.system_failures, item.berth.relaunches]
 }
 
+/// The index of each item that has changed, and how it was and is. `with_live` adds those that are under way.
+pub(super) fn changed_items(
+    before: &NodeStatus,
+    after: &NodeStatus,
+    with_live: bool,
+) -> Vec<(usize, NodeStatus, NodeStatus)> {
+    if before.array_node_status == after.array_node_status && !with_live {
+        return Vec::new();
+    }
+    let [was, is] = [before, after].map(|status| status.array_node_status.as_deref().map(unpack).unwrap_or_default());
+    let pairs = was.into_iter().chain(std::iter::repeat(Row::default())).zip(is).enumerate();
+    let changed = pairs.filter(|(_, (was, is))| was != is || (with_live && is_live(phase_of(is))));
+    changed.map(|(index, (was, is))| (index, expand(&was), expand(&is))).collect()
+}
+
 fn size(array: &Array, inputs: &LiteralMap) -> Result<usize, String> {
     let mapped = inputs.literals.iter().filter(|(name, _)| !array.bound_inputs.contains(name));
     let mut lengths = mapped.filter_map(|(name, literal)| Some((name, literal.items()?.len())));
@@ -104,8 +119,7 @@ impl Round<'_> {
                 size(array, &inputs).map_err(|cause| Stop::Fail(Failure::user("InvalidArrayLength", cause)))?
             ]
         };
-        let is_task = matches!(scope.definition.work(&array.node), Ok(Work::Task(..)));
-        let bound = is_task.then(|| array.bound_inputs.as_slice().into());
+        let bound = array.maps_a_task().then(|| array.bound_inputs.as_slice().into());
         let map = Map { scope, array, place, parent: place.within(status), bound };
         let outputs = place.outputs(status);
         let state = status.array_node_status.get_or_insert_default();
@@ -157,7 +171,11 @@ impl Round<'_> {
             let begun = if is_new { self.start_item(map, index, &place, &mut item) } else { Ok(()) };
             let own = match begun {
                 Ok(()) => self.node(map.scope, node, &place, &mut item, &mut Nodes::new()),
-                Err(stop) => self.conclude(node, None, Err(stop), &mut item),
+                Err(stop) => {
+                    let own = self.conclude(node, None, Err(stop), &mut item);
+                    self.report_end(map.scope.subject(node, &place), &item);
+                    own
+                }
             };
             progress = progress.max(own);
             // An item that is no task is `Running` from the start, even while all of its tasks wait.
@@ -198,6 +216,7 @@ impl Round<'_> {
                 Ok(Work::Task(_, task)) => break task.outputs().keys().collect(),
                 Ok(Work::SubWorkflow(graph)) => break graph.outputs.variables.keys().collect(),
                 Ok(Work::Signal(gate)) => break vec![&gate.output_variable_name],
+                Ok(Work::LaunchPlan(id)) => break self.output_names(id)?,
                 _ => break Vec::new(),
             }
         };

@@ -98,7 +98,8 @@ impl Round<'_> {
         code: &str,
         compile: impl FnOnce(T) -> Result<Definition, String>,
     ) -> Result<Arc<Definition>, Stop> {
-        let definition = if let Some(definition) = self.seen.known.definitions.get(path) {
+        let known = self.seen.known.definitions.get(path).or(self.plan.in_use.definitions.get(path));
+        let definition = if let Some(definition) = known {
             definition.clone()
         } else {
             let source = self.message(path)?.ok_or_else(|| self.damaged(path, &"it does not exist"))?;

@@ -6,8 +6,10 @@ use berth_flyte::{
     proto::{self, ApproveCondition, Literal, LiteralMap, LiteralType, SignalCondition, SimpleType, SleepCondition},
     status::{Failure, InnerPhase, InnerStatus, NodeStatus, shorten},
 };
+use prost::Message;
 
 use super::{Flow, Place, Progress, Round, Stop};
+use crate::flyteadmin::{Answer, Question};
 
 fn mark_waiting(status: &mut NodeStatus) {
     status.gate_node_status = Some(InnerStatus { phase: InnerPhase::Executing, execution_error: None });
@@ -51,18 +53,21 @@ impl Round<'_> {
         }
         mark_waiting(status);
         let signals = Signals::read(self.seen.meta.annotation(Signals::ANNOTATION));
-        let sent = signals.and_then(|all| all.values.get(id).map(|json| literal::from_json(json, r#type)).transpose());
-        let fault = match sent {
-            Ok(Some(value)) => {
-                let outputs = outputs(self, value)?;
-                self.put(place.outputs(status), &outputs)?;
-                self.record(id, place, status)?;
-                return Ok(Progress::Ended);
-            }
-            Ok(None) => String::new(),
-            Err(cause) => format!("; {cause}"),
-        };
+        let mut sent =
+            signals.and_then(|all| all.values.get(id).map(|json| literal::from_json(json, r#type)).transpose());
+        let fault = sent.as_ref().err().map(|cause| format!("; {cause}")).unwrap_or_default();
         status.message = shorten(&format!("Waiting for signal {id} ({type}){fault}"), 256);
-        Ok(Progress::Running)
+        if self.seen.reported_as.is_some()
+            && !matches!(sent, Ok(Some(_)))
+            && let Some(Answer::Value(value)) =
+                self.ask(Question::Signal { id: id.to_owned(), r#type: r#type.encode_to_vec() })?
+        {
+            sent = Ok(Some((**value).clone()));
+        }
+        let Ok(Some(value)) = sent else { return Ok(Progress::Running) };
+        let outputs = outputs(self, value)?;
+        self.put(place.outputs(status), &outputs)?;
+        self.record(id, place, status)?;
+        Ok(Progress::Ended)
     }
 }

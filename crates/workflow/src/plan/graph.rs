@@ -14,6 +14,7 @@ use super::{
     Flow, Progress, Round, Stop,
     node::abort,
     place::{Parent, Place},
+    report::Subject,
 };
 use crate::storage::Path;
 
@@ -29,6 +30,10 @@ pub(super) struct Scope<'a> {
 }
 
 impl Scope<'_> {
+    pub(super) fn subject<'a>(&'a self, node: &'a Node, place: &'a Place) -> Subject<'a> {
+        Subject { node, work: self.definition.work(node).ok(), place }
+    }
+
     /// Nothing if the node has not succeeded.
     fn outputs_of(&self, id: &str, nodes: &Nodes) -> Option<Path> {
         if id == START_NODE {
@@ -51,12 +56,12 @@ impl Round<'_> {
     /// `error` is the graph's own record of its failure, kept while it cleans up.
     pub(super) fn graph(&mut self, scope: &Scope, nodes: &mut Nodes, error: &mut Option<Failure>) -> Flow {
         if error.is_none() {
-            let planned = self.plan.creations.len();
+            let planned = self.plan.starts();
             match self.advance(scope, nodes) {
                 Err(Stop::Retry(failure) | Stop::Fail(failure)) => *error = Some(failure),
                 flow => return flow,
             }
-            self.plan.creations.truncate(planned);
+            self.plan.cancel(planned);
             abort(nodes, self.seen.now);
         }
         let (failure, children) = (error.clone().unwrap_or_default(), self.seen.children);
@@ -114,7 +119,9 @@ impl Round<'_> {
         match phase_of(&node.id) {
             phase if phase.is_terminal() => return Progress::Ended,
             NodePhase::NotYetStarted if needed().any(|phase| phase.is_terminal() && !phase.has_outputs()) => {
-                nodes.insert(node.id.clone(), NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() });
+                let status = NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() };
+                self.report_end(scope.subject(node, &parent.child(&node.id)), &status);
+                nodes.insert(node.id.clone(), status);
                 return Progress::Ended;
             }
             NodePhase::NotYetStarted if !needed().all(NodePhase::has_outputs) => return Progress::Waiting,
@@ -125,7 +132,11 @@ impl Round<'_> {
         let progress = match status.phase {
             NodePhase::NotYetStarted => match self.start(scope, node, &place, &mut status, nodes, cause) {
                 Ok(Progress::Running) => self.node(scope, node, &place, &mut status, nodes),
-                flow => self.conclude(node, None, flow, &mut status),
+                flow => {
+                    let progress = self.conclude(node, None, flow, &mut status);
+                    self.report_end(scope.subject(node, &place), &status);
+                    progress
+                }
             },
             _ => self.node(scope, node, &place, &mut status, nodes),
         };
@@ -147,7 +158,7 @@ impl Round<'_> {
     ) -> Flow {
         let work = scope.definition.work(node);
         let takes_slot = match work {
-            Ok(Work::Task(..)) => !place.is_mapped,
+            Ok(Work::Task(..) | Work::LaunchPlan(_)) => !place.is_mapped,
             Ok(Work::Array(array)) => !place.is_mapped && !self.shares_parallelism(array, place),
             _ => false,
         };
@@ -165,9 +176,17 @@ impl Round<'_> {
             let error = Literal::error(culprit(nodes, cause).unwrap_or_default(), cause.message.clone());
             inputs.literals.insert(ERROR_INPUT.into(), error);
         }
-        // A task reads its file even if it is empty.
-        if !inputs.literals.is_empty() || !matches!(work, Ok(Work::Sleep(_) | Work::Signal(_))) {
+        // A failure node answers this execution's failure, not an earlier one's.
+        let recovered = if cause.is_none() { self.earlier_outputs(scope.subject(node, place), &inputs)? } else { None };
+        // A task reads its file even if it is empty, and so does flyteadmin.
+        let is_read = self.seen.reported_as.is_some() || !matches!(work, Ok(Work::Sleep(_) | Work::Signal(_)));
+        if is_read || !inputs.literals.is_empty() {
             self.put(place.inputs.clone(), &inputs)?;
+        }
+        if let Some(outputs) = recovered {
+            self.put(place.outputs(status), &outputs)?;
+            status.phase = NodePhase::Recovered;
+            return Ok(Progress::Ended);
         }
         self.begin(status);
         status.berth.slots = takes_slot.into();

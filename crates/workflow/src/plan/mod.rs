@@ -9,8 +9,10 @@ mod blobs;
 mod branch;
 mod gate;
 mod graph;
+mod launch;
 mod node;
 mod place;
+mod report;
 mod reuse;
 pub(crate) mod sweep;
 mod task;
@@ -25,16 +27,23 @@ use std::{
 };
 
 use berth_api::Meta;
-use berth_flyte::{execution::Settings, graph::Definition, status::Failure};
+use berth_flyte::{
+    execution::Settings,
+    graph::Definition,
+    status::{Failure, Reported},
+};
 use jiff::Timestamp;
 use serde_json::Value;
 
 pub(crate) use self::{
+    node::pause,
     place::Place,
+    report::{Report, Topic, report},
     task::Task,
     workflow::{abandon, plan},
 };
 use crate::{
+    flyteadmin::{Launch, Question},
     observe::{Blob, Observed},
     storage::Path,
 };
@@ -47,9 +56,29 @@ pub(crate) struct Plan {
     pub(crate) blobs: HashMap<Path, Arc<Blob>>,
     /// Cache entries and the like, whose loss only costs time later.
     pub(crate) keepsakes: HashMap<Path, Arc<Blob>>,
+    /// Nor is it true until flyteadmin has these.
+    pub(crate) reports: Vec<Report>,
     pub(crate) creations: Vec<Creation>,
+    pub(crate) launches: Vec<Launch>,
     pub(crate) wake: Option<Timestamp>,
     pub(crate) in_use: InUse,
+}
+
+impl Plan {
+    pub(crate) fn starts_work(&self) -> bool {
+        !self.creations.is_empty() || !self.launches.is_empty()
+    }
+
+    /// How much it starts so far.
+    fn starts(&self) -> (usize, usize) {
+        (self.creations.len(), self.launches.len())
+    }
+
+    /// Takes back the starts that were planned since then.
+    fn cancel(&mut self, (creations, launches): (usize, usize)) {
+        self.creations.truncate(creations);
+        self.launches.truncate(launches);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +87,7 @@ pub(crate) enum Need {
     PodTemplate(String),
     /// A cache key, and the node that would fill the entry.
     Reservation(String, String),
+    Answer(Question),
 }
 
 #[derive(Debug)]
@@ -84,6 +114,9 @@ pub(crate) struct InUse {
     pub(crate) outdated: HashSet<String>,
     pub(crate) reservations: HashSet<(String, String)>,
     pub(crate) definitions: HashMap<Path, Arc<Definition>>,
+    /// Of those that flyteadmin takes to be under way: nodes by their unique ids, and child executions.
+    nodes: HashSet<String>,
+    children: HashSet<String>,
 }
 
 /// How far a node is. A graph is as far as the greatest of its nodes.
@@ -111,6 +144,9 @@ struct Round<'a> {
     settings: &'a Settings,
     data_dir: Path,
     plan: Plan,
+    /// These two are the status's, on loan.
+    reported: Reported,
+    yielded: BTreeSet<String>,
     /// How much of the workflow's parallelism is taken.
     slots: u32,
     /// Nodes and bytes, in this round.
@@ -123,9 +159,13 @@ impl Round<'_> {
     fn is_due(&mut self, time: Option<Timestamp>) -> bool {
         let Some(time) = time else { return false };
         if time > self.seen.now {
-            self.plan.wake = Some(self.plan.wake.map_or(time, |earlier| earlier.min(time)));
+            self.wake_at(time);
         }
         time <= self.seen.now
+    }
+
+    fn wake_at(&mut self, time: Timestamp) {
+        self.plan.wake = Some(self.plan.wake.map_or(time, |earlier| earlier.min(time)));
     }
 
     fn has_free_slot(&self) -> bool {

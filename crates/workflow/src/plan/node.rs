@@ -4,7 +4,7 @@ use berth_flyte::{
     Packed,
     graph::{Graph, MAX_DEPTH, Node, Work},
     proto::TaskTemplate,
-    status::{Blame, Failure, InnerPhase, NodeNotes, NodePhase, NodeStatus, Nodes, shorten},
+    status::{Blame, Failure, InnerPhase, NodeNotes, NodePhase, NodeStatus, Nodes, TaskPhase, shorten},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -30,6 +30,17 @@ pub(super) fn abort(nodes: &mut Nodes, now: Timestamp) {
 pub(super) fn abort_one(status: &mut NodeStatus, now: Timestamp) {
     if !status.phase.is_terminal() {
         close(status, NodePhase::Failed, Some(Failure::user("Aborted", "It was stopped")), now);
+    }
+}
+
+/// Stops the clocks of the nodes that a held-up workflow keeps waiting. A pod or a sleep goes on regardless.
+pub(crate) fn pause(nodes: &mut Nodes, now: Timestamp) {
+    for status in nodes.values_mut().filter(|status| !status.phase.is_terminal()) {
+        let is_sleeping = status.gate_node_status.is_some() && status.message.is_empty();
+        if !is_sleeping && status.task.is_none_or(|task| task.phase != TaskPhase::Running) {
+            status.berth.waiting_since.get_or_insert(now);
+        }
+        pause(&mut status.sub_node_status, now);
     }
 }
 
@@ -80,14 +91,19 @@ impl Round<'_> {
         status: &mut NodeStatus,
         siblings: &mut Nodes,
     ) -> Progress {
-        let (planned, work) = (self.plan.creations.len(), scope.definition.work(node));
+        let (planned, work) = (self.plan.starts(), scope.definition.work(node));
         let template = if let Ok(Work::Task(_, template)) = work { Some(template) } else { None };
-        if template.is_none() {
+        let subject = scope.subject(node, place);
+        let before = self.report_visit(subject, status);
+        if !matches!(work, Ok(Work::Task(..) | Work::LaunchPlan(_))) {
             self.mark_running(status);
         }
         let malformed = |cause: String| Err(Stop::Fail(Failure::user(MALFORMED, cause)));
         let flow = match work {
             _ if place.depth > MAX_DEPTH => malformed(format!("it is nested more than {MAX_DEPTH} deep")),
+            _ if let Some(cause) = self.seen.known.rejected.get(&place.id) => {
+                Err(Stop::Fail(Failure::system("NodeFailed", format!("flyteadmin refuses its events: {cause}"))))
+            }
             Ok(Work::Task(key, template)) => {
                 self.task(&Task { key, template, node, workflow: &scope.graph.id, place }, status)
             }
@@ -97,16 +113,21 @@ impl Round<'_> {
             Ok(Work::Sleep(sleep)) => Ok(self.sleep(sleep, status)),
             Ok(Work::Approve(gate)) => self.approve(gate, place, status),
             Ok(Work::Signal(gate)) => self.signal(gate, place, status),
-            Ok(Work::LaunchPlan(id)) => malformed(format!("launch plan {} is not part of the workflow", id.name)),
+            Ok(Work::LaunchPlan(id)) => self.launch_plan(id, place, status),
             Err(cause) => malformed(cause),
         };
         // Only now, so that work which ended in time is not lost to a manager that looked late.
         let flow = flow.and_then(|progress| self.keep_time(node, progress, status));
         if matches!(flow, Err(Stop::Retry(_) | Stop::Fail(_))) {
-            self.plan.creations.truncate(planned);
+            self.plan.cancel(planned);
             super::branch::abort_children(scope, node, siblings, self.seen.now);
         }
-        self.conclude(node, template, flow, status)
+        if let Some(before) = before {
+            self.report_step(scope.definition, subject, &before, &flow, status);
+        }
+        let progress = self.conclude(node, template, flow, status);
+        self.report_end(subject, status);
+        progress
     }
 
     pub(super) fn mark_running(&self, status: &mut NodeStatus) {

@@ -35,6 +35,9 @@ pub(crate) struct Place {
     pub(crate) path: String,
     /// Flyte's unique node id.
     pub(crate) id: String,
+    /// That of the node that it is in, and the number of that node's run. Empty at the top.
+    pub(super) parent_id: String,
+    pub(super) parent_run: String,
     /// Whether it is somewhere within a map, whose own parallelism then rules.
     pub(super) is_mapped: bool,
     pub(super) depth: usize,
@@ -108,6 +111,8 @@ impl Parent {
             item: None,
             path: self.path_of(id),
             id: if self.depth == 0 { id.to_owned() } else { fit(20, &[&self.id, &self.run, id]) },
+            parent_id: self.id.clone(),
+            parent_run: self.run.clone(),
             is_mapped: self.is_mapped,
             depth: self.depth,
             folder,

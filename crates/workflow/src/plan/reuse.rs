@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_flyte::{
+    graph::Work,
     proto::{Literal, LiteralMap, TaskMetadata, literal::Value},
     status::{NodePhase, NodeStatus},
 };
@@ -12,9 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     Need, Place, Round, Stop,
     place::{data_dir, digest},
+    report::Subject,
     task::Task,
 };
-use crate::storage::Path;
+use crate::{
+    flyteadmin::{Answer, Question},
+    storage::Path,
+};
 
 /// Left in the store for each task and gate that succeeds, so that a retry needs nothing of the old object.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +87,30 @@ impl Round<'_> {
         self.record(work, place, status)?;
         status.phase = NodePhase::Recovered;
         Ok(true)
+    }
+
+    /// What the node gave in the execution to recover, by flyteadmin's record. Any controller may have run that one.
+    pub(super) fn earlier_outputs(
+        &mut self,
+        Subject { work, place, .. }: Subject,
+        given: &LiteralMap,
+    ) -> Result<Option<LiteralMap>, Stop> {
+        // A branch decides again, and its child is recovered.
+        let earlier = self.earlier_execution().filter(|_| !matches!(work, Some(Work::Branch(_))));
+        let Some(execution) = earlier else { return Ok(None) };
+        let question = Question::Earlier { execution: execution.to_owned(), node: place.id.clone() };
+        let Some(Answer::Finished { inputs, outputs }) = self.ask(question)? else { return Ok(None) };
+        // A dynamic task that has run again may give the same ids to other work.
+        if inputs.literals.iter().any(|(name, value)| given.literals.get(name) != Some(value)) {
+            return Ok(None);
+        }
+        let declared = match work {
+            Some(Work::Task(_, task)) => task.outputs(),
+            Some(Work::SubWorkflow(graph)) => &graph.outputs.variables,
+            _ => return or_miss(self.outputs_at(outputs)),
+        };
+        let outputs = or_miss(self.outputs_at(outputs))?.unwrap_or_default();
+        Ok(declared.keys().all(|name| outputs.literals.contains_key(name)).then_some(outputs))
     }
 
     /// Nothing if the task is not cached. The task's version is no part of the key; its cache version is.

@@ -24,6 +24,8 @@ pub(crate) struct Sweep {
     pub(crate) pods: Vec<Change>,
     /// Whether one of them stops a pod that is running.
     pub(crate) is_urgent: bool,
+    /// The pods that are stopped for an eviction with no walk to relaunch their tasks.
+    pub(crate) yielded: Vec<String>,
     pub(crate) wake: Option<Timestamp>,
 }
 
@@ -76,6 +78,7 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         // No walk will stop it, and a tenant can bring either stage about.
         if must_yield && matches!(stage, Stage::Stalled | Stage::Orphaned) {
             sweep.pods.push(Change::delete(meta));
+            sweep.yielded.push(meta.name.clone());
             sweep.is_urgent = true;
             continue;
         }

@@ -1,9 +1,11 @@
 //! A task: one pod for each run, and for a dynamic task, the graph that the pod leaves behind.
 
+use std::sync::Arc;
+
 use berth_api::{kueue::names::annotation, pod::Pod};
 use berth_flyte::{
     compile,
-    graph::Node,
+    graph::{Definition, Node},
     names::DYNAMIC_NODE,
     proto::{ErrorDocument, TaskTemplate, container_error::Kind, execution_error::ErrorKind},
     status::{DynamicStatus, Failure, InnerPhase, NodePhase, NodeStatus, TaskPhase, TaskStatus, shorten},
@@ -57,6 +59,9 @@ impl Round<'_> {
         let has_turn = self.reserve(task)?;
         if status.dynamic_node_status.is_some() {
             return self.dynamic(task, status);
+        }
+        if self.yielded.contains(&name) {
+            return Ok(self.relaunch(status, "Evicted".to_owned()));
         }
         if let Some(pod) = pod {
             return self.follow(task, pod, status);
@@ -182,7 +187,12 @@ impl Round<'_> {
         if let Some(stop) = self.reported_error(task, status)? {
             return Err(stop);
         }
-        if self.blob(&folder.join(FUTURES))?.is_some() {
+        let futures = folder.join(FUTURES);
+        if self.blob(&futures)?.is_some() {
+            if self.seen.reported_as.is_some() {
+                let (definition, job) = (self.futures(task, status)?, self.message(&futures)?.unwrap_or_default());
+                self.report_dynamic(task, (job, &futures), &definition, status);
+            }
             status.dynamic_node_status = Some(DynamicStatus { phase: InnerPhase::Executing, error: None });
             (status.phase, status.task, status.berth.slots) = (NodePhase::DynamicRunning, None, 0);
             return self.dynamic(task, status);
@@ -194,12 +204,16 @@ impl Round<'_> {
         self.keep(task, key.as_deref(), status).map(|()| Progress::Ended)
     }
 
-    fn dynamic(&mut self, task: &Task, status: &mut NodeStatus) -> Flow {
+    fn futures(&mut self, task: &Task, status: &NodeStatus) -> Result<Arc<Definition>, Stop> {
         let Task { template, place, .. } = task;
         // A mapped task declares lists, which is not what one item returns.
         let interface = template.interface.as_ref().filter(|_| place.item.is_none());
         let build = |job| compile::dynamic(job, template.id.clone(), interface.cloned());
-        let definition = self.compiled(&place.run_folder(status).join(FUTURES), "DynamicWorkflowBuildFailed", build)?;
+        self.compiled(&place.run_folder(status).join(FUTURES), "DynamicWorkflowBuildFailed", build)
+    }
+
+    fn dynamic(&mut self, task: &Task, status: &mut NodeStatus) -> Flow {
+        let (place, definition) = (task.place, self.futures(task, status)?);
         // Both are read first, so that the round in which the graph ends can also record that.
         let (key, _) = (self.cache_key(task)?, self.inputs_digest(place)?);
 

@@ -43,12 +43,14 @@ pub(crate) fn plan(seen: &Observed, status: &mut Status) -> Plan {
                 settings: &execution.settings,
                 data_dir: data_dir(&execution.settings.execution_id, &seen.meta.name),
                 plan,
+                reported: std::mem::take(&mut status.berth.flyteadmin),
+                yielded: std::mem::take(&mut status.berth.yielded),
                 slots: slots_of(&status.node_status),
                 started: 0,
                 written: 0,
             };
             outcome = round.workflow(execution, status).map(|failure| (Phase::Failed, Some(failure)));
-            plan = round.plan;
+            (plan, status.berth.flyteadmin, status.berth.yielded) = (round.plan, round.reported, round.yielded);
         }
     }
     // A completed workflow leaves the cache, so nothing may be left to do for it.
@@ -87,6 +89,7 @@ impl Round<'_> {
                 self.put(inputs.clone(), &given)?;
                 (status.phase, status.data_dir) = (Phase::Running, self.seen.root.uri(&self.data_dir));
                 status.node_status.insert(START_NODE.into(), passed());
+                self.report_terminus(&parent.child(START_NODE), &inputs);
             }
             Ok(definition)
         });
@@ -115,6 +118,7 @@ impl Round<'_> {
                 status.berth.outputs = Some(outputs).filter(|text| text.len() <= INLINE_OUTPUTS).unwrap_or_default();
                 (status.phase, status.output_ref) = (Phase::Succeeding, self.seen.root.uri(&scope.outputs));
                 status.node_status.insert(END_NODE.into(), passed());
+                self.report_terminus(&scope.parent.child(END_NODE), &scope.outputs);
                 None
             }
             Ok(_) | Err(Stop::Unread) => None,
@@ -142,8 +146,8 @@ impl Round<'_> {
     pub(super) fn check_runnable(&self, definition: &Definition) -> Result<(), Stop> {
         for node in definition.all_nodes() {
             let (code, what) = match definition.work(node) {
-                Ok(Work::LaunchPlan(id)) => {
-                    ("UnsupportedNode", format!("launch plan {} as an execution of its own", id.name))
+                Ok(Work::LaunchPlan(id)) if self.seen.reported_as.is_none() => {
+                    ("UnsupportedNode", format!("launch plan {} for an execution that is not flyteadmin's", id.name))
                 }
                 Ok(Work::Task(_, task)) => {
                     let copies_data = match &task.target {

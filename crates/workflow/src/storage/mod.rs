@@ -12,6 +12,7 @@ use object_store::{
 
 pub use self::path::Path;
 pub(crate) use self::path::Root;
+use crate::flyteadmin::StorePrefix;
 
 /// A hung mount or server must not hold a worker for ever.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -30,6 +31,8 @@ pub enum StorageError {
 pub struct Storage {
     url: String,
     backend: Backend,
+    /// Others' stores, which are only read.
+    shared: Vec<(StorePrefix, Backend)>,
 }
 
 enum Backend {
@@ -64,17 +67,36 @@ impl Storage {
         let store: Arc<dyn ObjectStore> = match scheme {
             "file" if !host.is_empty() || prefix.is_empty() => return Err("write it as file:///FOLDER".to_owned()),
             "file" if !options.is_empty() => return Err("a file:// store has no options".to_owned()),
-            "file" => return Ok(Self { backend: Backend::Volume(rest.into()), url }),
+            "file" => return Ok(Self { backend: Backend::Volume(rest.into()), url, shared: Vec::new() }),
             "s3" => bucket!(AmazonS3Builder, bucket, options),
             "gs" => bucket!(GoogleCloudStorageBuilder, bucket, options),
             "abfs" => bucket!(MicrosoftAzureBuilder, bucket, options),
             _ => return Err(format!("{url:?} does not start with file:///, s3://, gs:// or abfs://")),
         };
-        Ok(Self { backend: Backend::Bucket(store, prefix.to_owned()), url })
+        Ok(Self { backend: Backend::Bucket(store, prefix.to_owned()), url, shared: Vec::new() })
+    }
+
+    pub(crate) fn share(&mut self, prefix: StorePrefix, store: Self) {
+        self.shared.push((prefix, store.backend));
+    }
+
+    fn open_to(&self, namespace: &str) -> impl Iterator<Item = (&str, &Backend)> {
+        let open = self.shared.iter().filter(move |(prefix, _)| prefix.is_open_to(namespace));
+        open.map(|(prefix, backend)| (prefix.url(), backend))
     }
 
     pub(crate) fn root(&self, namespace: &str) -> Root {
-        Root(format!("{}/{namespace}", self.url))
+        Root(format!("{}/{namespace}", self.url), self.open_to(namespace).map(|(url, _)| url.to_owned()).collect())
+    }
+
+    /// The store that a path is in, and the path there.
+    fn locate(&self, namespace: &str, path: &Path) -> Result<(&Backend, String), StorageError> {
+        if !path.is_shared() {
+            return Ok((&self.backend, format!("{namespace}/{}", path.as_str())));
+        }
+        let within = |(url, backend)| Some((backend, path.as_str().strip_prefix(url)?.strip_prefix('/')?.to_owned()));
+        let closed = || StorageError::Refused(format!("{} is not open to this namespace", path.as_str()));
+        self.open_to(namespace).find_map(within).ok_or_else(closed)
     }
 
     pub fn uri(&self, namespace: &str, path: &Path) -> String {
@@ -88,9 +110,9 @@ impl Storage {
         path: &Path,
         limit: usize,
     ) -> Result<Option<Vec<u8>>, StorageError> {
-        let path = format!("{namespace}/{}", path.as_str());
+        let (backend, path) = self.locate(namespace, path)?;
         within_deadline(async {
-            match &self.backend {
+            match backend {
                 Backend::Volume(base) => {
                     let base = base.clone();
                     tokio::task::spawn_blocking(move || volume::read(&base, &path, limit)).await.map_err(unavailable)?

@@ -1,6 +1,7 @@
 use std::fmt;
 
-/// A place within one namespace's part of the store. There is no way to make one that leads out of it.
+/// A place within one namespace's part of the store, or the whole URI of one under a prefix that is open to it. There
+/// is no way to make one that leads anywhere else.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Path(String);
 
@@ -28,23 +29,33 @@ impl Path {
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// No plain path has an empty segment.
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.contains("://")
+    }
 }
 
-/// The URI of one namespace's part of the store.
+/// The URI of one namespace's part of the store, and those of the prefixes that it may read besides.
 #[derive(Clone, Debug)]
-pub(crate) struct Root(pub(crate) String);
+pub(crate) struct Root(pub(crate) String, pub(crate) Vec<String>);
 
 impl Root {
     pub(crate) fn uri(&self, path: &Path) -> String {
-        format!("{}/{}", self.0, path.0)
+        if path.is_shared() { path.0.clone() } else { format!("{}/{}", self.0, path.0) }
     }
 
     /// Where a tenant's URI leads. A task may leave out the `file://`.
     pub(crate) fn path(&self, uri: &str) -> Result<Path, String> {
-        let within = |root: &str| uri.strip_prefix(root)?.strip_prefix('/');
-        let rest = within(&self.0).or_else(|| within(self.0.strip_prefix("file://")?));
-        let outside = || format!("{uri} is outside this namespace's part of the store, {}", self.0);
-        rest.and_then(|rest| Path::parse(rest).ok()).ok_or_else(outside)
+        let within = |root: &str| {
+            let rest = uri.strip_prefix(root).or_else(|| uri.strip_prefix(root.strip_prefix("file://")?))?;
+            Path::parse(rest.strip_prefix('/')?).ok()
+        };
+        let shared = || self.1.iter().find_map(|prefix| Some(Path(format!("{prefix}/{}", within(prefix)?.0))));
+        within(&self.0).or_else(shared).ok_or_else(|| {
+            let own = format!("this namespace's part of the store, {}", self.0);
+            format!("{uri} is outside {own}, and any workflow.flyteadmin.storePrefixes that are open to it")
+        })
     }
 }
 
@@ -54,13 +65,14 @@ mod tests {
 
     #[test]
     fn no_uri_leads_out_of_the_namespace() {
-        let root = Root("file:///data/a".into());
+        let root = Root("file:///data/a".into(), vec!["s3://flyte/metadata".into()]);
+        assert_eq!(root.uri(&root.path("s3://flyte/metadata/x").unwrap()), "s3://flyte/metadata/x");
         for uri in ["file:///data/a/x/y.pb", "/data/a/x/y.pb"] {
             assert_eq!(root.path(uri), Path::parse("x/y.pb"), "{uri}");
         }
         let outside =
             ["/data/ab/x", "/data/a/../b/x", "/data/a//x", "/data/a/%2e%2e/b", "/data/a", "s3://data/a/x", "x"];
-        for uri in outside {
+        for uri in outside.into_iter().chain(["s3://flyte/metadata/../x", "s3://flyte/metadata2/x"]) {
             assert!(root.path(uri).unwrap_err().contains("is outside"), "{uri}");
         }
         assert_eq!(Path::top("x").join("..").join("../b").as_str(), "x/_/_");

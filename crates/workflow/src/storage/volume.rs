@@ -19,7 +19,7 @@ const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLO
 
 /// The folder that holds the file, and the file's name.
 fn parent(base: OwnedFd, path: &str, create: bool) -> io::Result<(OwnedFd, &str)> {
-    let (folders, name) = path.rsplit_once('/').unwrap_or_default();
+    let (folders, name) = path.rsplit_once('/').unwrap_or((".", path));
     let mut folder = base;
     for step in folders.split('/') {
         let enter = |folder: &OwnedFd| openat(folder, step, FOLDER | OFlags::NOFOLLOW, Mode::empty());

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, descriptor_pool
 
-for module in ["core.dynamic_job", "core.errors", "admin.launch_plan", "admin.task", "admin.workflow"]:
+for module in ["core.dynamic_job", "core.errors", "service.admin", "service.signal"]:
     importlib.import_module(f"flyteidl.{module}_pb2")
 
 theirs, ours = descriptor_pool.Default(), descriptor_pool.DescriptorPool()

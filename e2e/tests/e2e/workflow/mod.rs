@@ -1,6 +1,7 @@
 //! Workflows. Most of these are written as Flyte's control plane writes them, and run on simulated nodes.
 
 mod alone;
+mod flyteadmin;
 mod flytekit;
 mod quota;
 mod reports;

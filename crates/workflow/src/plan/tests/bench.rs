@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{
-    kueue::{Admission, ClusterQueueSpec, Eviction, Workload, names::annotation},
+    kueue::{Admission, ClusterQueueSpec, Eviction, Workload, names::{annotation, label}},
     pod::Pod,
 };
-use berth_flyte::{proto::LiteralMap, status::Status};
+use berth_flyte::{
+    proto::{LiteralMap, WorkflowExecutionIdentifier},
+    status::Status,
+};
 use berth_runtime::HealthPolicy;
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
@@ -16,7 +19,7 @@ use crate::{
     Config, FlyteWorkflow,
     observe::{Children, Execution, Known, Observed},
     plan::{
-        Creation, Need, plan,
+        Creation, Need, Report, plan, report,
         sweep::{Stage, WorkloadStep, sweep},
     },
     storage::{Path, Root},
@@ -33,9 +36,12 @@ pub(crate) struct Bench {
     pub(crate) pods: BTreeMap<String, Pod>,
     pub(crate) workloads: BTreeMap<String, Workload>,
     pub(crate) wake: Option<Timestamp>,
+    /// With this, it is reported to a flyteadmin that never has an answer.
+    pub(crate) reported_as: Option<WorkflowExecutionIdentifier>,
+    pub(crate) reports: Vec<Report>,
     /// Who holds each cache key.
     holders: HashMap<String, String>,
-    now: Timestamp,
+    pub(crate) now: Timestamp,
 }
 
 pub(crate) fn int(number: i64) -> Value {
@@ -71,6 +77,8 @@ impl Bench {
             pods: BTreeMap::new(),
             workloads: BTreeMap::new(),
             wake: None,
+            reported_as: None,
+            reports: Vec::new(),
             holders: HashMap::new(),
             now: Timestamp::UNIX_EPOCH,
         }
@@ -79,7 +87,7 @@ impl Bench {
     /// Makes rounds until nothing changes, and returns the names of the pods that have not ended.
     pub(crate) fn settle(&mut self) -> String {
         let (execution, root, health) =
-            (Execution::of(&self.object), Root("s3://b/ns".into()), HealthPolicy::default());
+            (Execution::of(&self.object), Root("s3://b/ns".into(), Vec::new()), HealthPolicy::default());
         let mut known = Known::default();
         loop {
             let pods = self.pods.values().cloned().map(Into::into).collect();
@@ -88,6 +96,7 @@ impl Bench {
             let seen = Observed {
                 meta,
                 execution: &execution,
+                reported_as: self.reported_as.as_ref(),
                 children: &children,
                 known: &known,
                 config,
@@ -95,7 +104,9 @@ impl Bench {
                 root: &root,
                 now: self.now,
             };
-            let plan = plan(&seen, &mut self.status);
+            let mut plan = plan(&seen, &mut self.status);
+            report(&seen, &before, &mut self.status, &mut plan);
+            self.reports.append(&mut plan.reports);
             let is_settled = before == self.status && plan.needs.is_empty() && plan.creations.is_empty();
             for (path, blob) in plan.blobs.into_iter().chain(plan.keepsakes) {
                 self.store.insert(path.clone(), blob.bytes.clone());
@@ -136,6 +147,7 @@ impl Bench {
                 let found = self.store.get(&path).map(|bytes| std::sync::Arc::new(bytes.clone().into()));
                 known.blobs.insert(path, Ok(found));
             }
+            Need::Answer(question) => drop(known.polls.insert(question, Timestamp::MAX)),
             Need::PodTemplate(name) => drop(known.pod_templates.insert(name, self.template.clone())),
             Need::Reservation(key, node) => {
                 let is_held = *self.holders.entry(key.clone()).or_insert(node.clone()) == node;
@@ -148,7 +160,9 @@ impl Bench {
         match creation {
             Creation::Workload { mut metadata, .. } => {
                 (metadata.uid, metadata.resource_version) = (metadata.name.clone(), metadata.name.clone());
-                self.workloads.insert(metadata.name.clone(), Workload { metadata, ..Workload::default() });
+                let mut workload = Workload { metadata, ..Workload::default() };
+                workload.spec.queue_name.clone_from(&workload.metadata.labels[label::QUEUE_NAME]);
+                self.workloads.insert(workload.metadata.name.clone(), workload);
             }
             Creation::Pod { name, mut body, marker, workload } => {
                 assert!(self.created.iter().all(|pod| pod["metadata"]["name"] != name), "{name} is created twice");

@@ -1,5 +1,6 @@
 pub(crate) mod bench;
 mod bounds;
+mod reports;
 
 use berth_flyte::{
     proto::{DynamicJobSpec, LiteralMap, admin::WorkflowClosure},

@@ -2,11 +2,11 @@
 
 use std::{env, fs, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use form_urlencoded::{Serializer, byte_serialize};
 use http::{Request, Uri, header};
-use k8s_openapi::ByteString;
 use prost::Message;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Config, Connection, transport};
@@ -98,8 +98,7 @@ async fn request_token(
     if in_header {
         let pair =
             [&config.client_id, secret].map(|part| byte_serialize(part.as_bytes()).collect::<String>()).join(":");
-        let base64 = json!(ByteString(pair.into()));
-        request = request.header(header::AUTHORIZATION, format!("Basic {}", base64.as_str().unwrap_or_default()));
+        request = request.header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(pair)));
     } else {
         form.extend([("client_id", config.client_id.as_str()), ("client_secret", secret)]);
     }

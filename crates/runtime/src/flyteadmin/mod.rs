@@ -1,26 +1,37 @@
 //! A connection to flyteadmin: unary gRPC calls, with TLS and a login by client credentials.
 //!
-//! It knows nothing of projects, and uses nothing else in this crate.
+//! The messages are the callers' own.
 
 mod login;
 mod transport;
 
 use std::{path::PathBuf, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use berth_api::Findings;
 use http::{HeaderMap, Request, Uri, header};
 use http_body_util::Full;
 use hyper::client::conn::http2::SendRequest;
 use percent_encoding::percent_decode;
-use prost::Message;
+use prost::{Message, Name};
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::timeout};
 
 use self::{login::Token, transport::Body};
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const NOT_FOUND: u32 = 5;
-const UNAUTHENTICATED: u32 = 16;
+
+/// gRPC's status codes.
+pub mod code {
+    pub const INVALID_ARGUMENT: u32 = 3;
+    pub const DEADLINE_EXCEEDED: u32 = 4;
+    pub const NOT_FOUND: u32 = 5;
+    pub const ALREADY_EXISTS: u32 = 6;
+    pub const RESOURCE_EXHAUSTED: u32 = 8;
+    pub const FAILED_PRECONDITION: u32 = 9;
+    pub const UNAVAILABLE: u32 = 14;
+    pub(super) const UNAUTHENTICATED: u32 = 16;
+}
 
 /// The `flyteadmin` section. Its keys are those of the `admin` section of Flyte's own clients.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -39,7 +50,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) fn is_set(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         !self.endpoint.is_empty()
     }
 
@@ -64,38 +75,68 @@ impl Config {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     #[error("{message} (gRPC status {code})")]
-    Refused { code: u32, message: String },
+    Refused {
+        code: u32,
+        message: String,
+        /// An encoded `google.rpc.Status`, or nothing.
+        details: Vec<u8>,
+    },
     #[error("{0}")]
     Unanswered(String),
 }
 
 impl Error {
-    pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Refused { code: NOT_FOUND, .. })
+    pub fn code(&self) -> Option<u32> {
+        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(code::NOT_FOUND)
+    }
+
+    /// The message of this type that came with a refusal.
+    pub fn detail<T: Name + Default>(&self) -> Option<T> {
+        let Self::Refused { details, .. } = self else { return None };
+        let is_wanted = |detail: &Detail| detail.type_url.rsplit('/').next() == Some(&T::full_name());
+        T::decode(&*RpcStatus::decode(&**details).ok()?.details.into_iter().find(is_wanted)?.value).ok()
     }
 }
 
+#[derive(Message)]
+struct RpcStatus {
+    #[prost(message, repeated, tag = 3)]
+    details: Vec<Detail>,
+}
+
+#[derive(Message)]
+struct Detail {
+    #[prost(string, tag = 1)]
+    type_url: String,
+    #[prost(bytes, tag = 2)]
+    value: Vec<u8>,
+}
+
 /// Connects and logs in when it is first used, and again when it must.
-pub(crate) struct Connection {
+pub struct Connection {
     config: Config,
     channel: Mutex<Option<SendRequest<Body>>>,
     token: Mutex<Option<Token>>,
 }
 
 impl Connection {
-    pub(crate) fn new(config: Config) -> Self {
+    pub fn new(config: Config) -> Self {
         Self { config, channel: Mutex::default(), token: Mutex::default() }
     }
 
     /// `method` is `Service/Method`, in the package `flyteidl.service`.
-    pub(crate) async fn call<T: Message + Default>(&self, method: &str, request: &impl Message) -> Result<T, Error> {
+    pub async fn call<T: Message + Default>(&self, method: &str, request: &impl Message) -> Result<T, Error> {
         let attempts = async {
             let token = self.token(None).await?;
             match self.send(method, request, token.as_ref()).await {
                 // It was revoked, or expired early.
-                Err(Error::Refused { code: UNAUTHENTICATED, .. }) if token.is_some() => {
+                Err(Error::Refused { code: code::UNAUTHENTICATED, .. }) if token.is_some() => {
                     self.send(method, request, self.token(token).await?.as_ref()).await
                 }
                 answer => answer,
@@ -131,7 +172,12 @@ impl Connection {
             (Some(0), Some(([0, _, _, _, _], encoded))) => {
                 T::decode(encoded).map_err(|cause| Error::Unanswered(cause.to_string()))
             }
-            (Some(code @ 1..), _) => Err(Error::Refused { code, message: message.unwrap_or_default().into() }),
+            (Some(code @ 1..), _) => {
+                let details = headers.get("grpc-status-details-bin").and_then(|text| text.to_str().ok());
+                let details = BASE64_STANDARD_NO_PAD.decode(details.unwrap_or_default().trim_end_matches('='));
+                let message = message.unwrap_or_default().into();
+                Err(Error::Refused { code, message, details: details.unwrap_or_default() })
+            }
             _ => Err(Error::Unanswered(format!("{} does not answer as a gRPC server", self.config.endpoint))),
         }
     }

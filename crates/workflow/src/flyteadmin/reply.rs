@@ -1,0 +1,81 @@
+//! What flyteadmin's refusal of an event means.
+
+use berth_flyte::{
+    names::END_NODE,
+    proto::admin::{EventFailureReason, event_failure_reason::Reason},
+    status::{Failure, Phase},
+};
+use berth_runtime::flyteadmin::{Error, code};
+
+use crate::plan::{Report, Topic};
+
+pub(super) const INCOMPATIBLE_CLUSTER: &str = "IncompatibleCluster";
+
+/// Where the workflow stands as the event is sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Standing {
+    /// The last that flyteadmin accepted.
+    pub(super) reported: Phase,
+    /// It is failing or being deleted, so there is no more to be gained by stopping it.
+    pub(super) is_ending: bool,
+    /// It has been given up after too many errors, and must end even if flyteadmin is not told.
+    pub(super) is_exhausted: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Meaning {
+    Harmless,
+    StopWorkflow(Failure),
+    FailNode,
+    /// flyteadmin creates the object before its own record of it.
+    TooEarly,
+    /// The event must be sent again.
+    Error,
+}
+
+fn is_too_large(error: &Error) -> bool {
+    error.code() == Some(code::RESOURCE_EXHAUSTED) && error.to_string().contains("larger than max")
+}
+
+pub(super) fn is_outage(error: &Error) -> bool {
+    let passing = [code::UNAVAILABLE, code::DEADLINE_EXCEEDED, code::RESOURCE_EXHAUSTED];
+    error.code().is_none_or(|code| passing.contains(&code)) && !is_too_large(error)
+}
+
+pub(super) fn is_malformed(error: &Error) -> bool {
+    error.code() == Some(code::INVALID_ARGUMENT) || is_too_large(error)
+}
+
+fn reason(error: &Error) -> Option<Reason> {
+    error.detail::<EventFailureReason>()?.reason
+}
+
+pub(super) fn meaning(report: &Report, error: &Error, standing: Standing) -> Meaning {
+    let stop = |code: &str, message: String| match standing.is_ending {
+        true => Meaning::Harmless,
+        false => Meaning::StopWorkflow(Failure::system(code, message)),
+    };
+    let is_of_workflow = matches!(report.topic, Topic::Workflow(_));
+    match (error.code(), reason(error)) {
+        _ if is_outage(error) => Meaning::Error,
+        (Some(code::ALREADY_EXISTS), _) => Meaning::Harmless,
+        _ if report.node == END_NODE => Meaning::Harmless,
+        (_, Some(Reason::AlreadyInTerminalState(state))) if is_of_workflow => {
+            stop("AlreadyInTerminalState", format!("flyteadmin has the execution as {} already", state.current_phase))
+        }
+        // A new manager goes through the steps that its predecessor had reported and not stored.
+        (_, Some(Reason::AlreadyInTerminalState(_))) => Meaning::Harmless,
+        (_, Some(Reason::IncompatibleCluster(_))) => {
+            stop(INCOMPATIBLE_CLUSTER, format!("flyteadmin has given the execution to another cluster: {error}"))
+        }
+        _ if standing.is_exhausted => Meaning::Harmless,
+        (Some(code::NOT_FOUND), _) if standing.reported == Phase::Ready => Meaning::TooEarly,
+        (Some(code::NOT_FOUND), _) => {
+            stop("ExecutionNotFound", format!("flyteadmin does not know the execution: {error}"))
+        }
+        // It is aborting the execution, and takes nothing but its end.
+        (Some(code::FAILED_PRECONDITION), _) if is_of_workflow && standing.is_ending => Meaning::Harmless,
+        _ if matches!(report.topic, Topic::Node(_)) && is_malformed(error) => Meaning::FailNode,
+        _ => Meaning::Error,
+    }
+}
