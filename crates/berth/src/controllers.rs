@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, elastic, kueue};
-use berth_jobs::Composer;
-use berth_runtime::{Context, Health, webhook::Webhook};
+use berth_api::{appwrapper, elastic, kinds, kueue};
+use berth_jobs::{Composer, record_submitters, submitter_webhook};
+use berth_runtime::{
+    Context, Health,
+    webhook::{Owner, Webhook},
+};
 use serde_json::Value;
 
 use crate::config::{Config, closest};
@@ -147,7 +150,13 @@ impl Selection {
         }
         let health = Health::new(config.node_health.clone());
         let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
-        Webhook::merge(self.chosen().flat_map(start).collect())
+        let hooks = self.chosen().flat_map(start).collect();
+        let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);
+        // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
+        if self.has(WORKFLOW) && self.has(QUEUE) {
+            hooks.push(submitter_webhook(kinds::FLYTE_WORKFLOW, Owner::Other, true));
+        }
+        Webhook::merge(hooks)
     }
 }
 

@@ -138,3 +138,22 @@ impl Page {
 pub(crate) fn is_capable() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenants_text_cannot_move_the_cursor_or_start_a_line() {
+        let mut page = Page::default();
+        page.table(
+            &["A", "B"],
+            [vec!["\x1b[2J\r".into(), Text::inked(Ink::Red, "x\ny\u{9b}\u{202e}")], vec!["é".into(), "".into()]],
+        );
+        page.gap();
+        page.gap();
+        assert_eq!(page.render(false), "A                B\n\\u001b[2J\\u000d  x y\\u009b\\u202e\né\n\n");
+        page.line(Text::inked(Ink::Red, "no").then(Ink::Plain, "!"));
+        assert_eq!(page.render(true), "\x1b[31mno\x1b[0m!\n");
+    }
+}

@@ -52,6 +52,40 @@ fn wrong_flags_are_refused_with_the_cause() {
 }
 
 #[test]
+fn a_cluster_that_is_missing_or_does_not_answer_is_one_sentence() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let file = format!("{}/closed.kubeconfig", env!("CARGO_TARGET_TMPDIR"));
+    let clusters = format!("clusters: [{{name: c, cluster: {{server: 'http://{closed}'}}}}]");
+    fs::write(&file, clusters + "\ncontexts: [{name: staging, context: {cluster: c}}]").unwrap();
+    let cases: [(&[_], _); 3] = [
+        (&["status"], "no cluster: there is no usable kubeconfig".to_owned()),
+        (
+            &["list", "--kubeconfig", &file, "--context", "staging"],
+            format!("cannot reach the cluster at http://{closed}"),
+        ),
+        (
+            &["why", "x", "--kubeconfig", &file, "--context", "stagin"],
+            "no context stagin; did you mean staging?".to_owned(),
+        ),
+    ];
+    for (args, want) in cases {
+        let error = failure(&berth().args(args).output().unwrap());
+        assert!(error.contains(&want) && error.lines().count() == 1, "{args:?}: {error}");
+    }
+}
+
+#[test]
+fn the_sample_is_simulated_and_a_shell_can_complete_the_command() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/samples/simulate");
+    let printed = |line: &str| {
+        String::from_utf8(berth().current_dir(&folder).args(line.split(' ')).output().unwrap().stdout).unwrap()
+    };
+    let table = printed("simulate -f queues.yaml --jobs jobs.csv --compare reclaim.yaml");
+    assert!(table.contains(" → ") && include_str!("../../../docs/command-line.md").contains(&table), "{table}");
+    assert!(printed("completion bash").contains("--from-cluster"));
+}
+
+#[test]
 fn it_also_works_as_a_kubectl_plugin() {
     let help = berth().arg0("/usr/local/bin/kubectl-berth").arg("--help").output().unwrap();
     assert!(String::from_utf8_lossy(&help.stdout).contains("Usage: kubectl berth"));

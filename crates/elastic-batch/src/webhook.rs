@@ -22,7 +22,9 @@ pub(crate) fn all(this: &Arc<Elastic>) -> Vec<Webhook> {
 }
 
 fn default_queue(this: &Elastic, review: &Review) -> Result<Answer, Answer> {
-    if this.local_queues.get(&Key::new(&review.namespace, DEFAULT_LOCAL_QUEUE)).is_none() {
+    if review.operation == "UPDATE"
+        || this.local_queues.get(&Key::new(&review.namespace, DEFAULT_LOCAL_QUEUE)).is_none()
+    {
         return Ok(Answer::default());
     }
     let mut job = review.object.to_value();

@@ -9,6 +9,7 @@ mod protocol;
 mod scope;
 mod status;
 mod stores;
+mod submitter;
 mod webhook;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use self::{
     protocol::{Composer, same_footprint},
     status::{write_reclaimable, write_status},
     stores::Stores,
+    submitter::{record_submitters, recorder as submitter_webhook},
 };
 use self::{kinds::Adapter, scope::Scope};
 

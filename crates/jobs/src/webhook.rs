@@ -143,6 +143,9 @@ pub(crate) fn check_labels(job: &Meta, findings: &mut Findings) {
         findings.check(label::PREBUILT_WORKLOAD_NAME, syntax::dns_subdomain(name));
     }
     findings.errors.extend(max_execution_time(job).err());
+    if !matches!(job.annotation(annotation::HOLD), None | Some("true" | "false")) {
+        findings.refuse(format_args!("metadata.annotations[{}]", annotation::HOLD), "must be \"true\" or \"false\"");
+    }
 }
 
 /// `running` says whether the job ran before the change, and whether it does after it.

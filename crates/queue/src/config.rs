@@ -12,7 +12,7 @@ const DISABLE_WAIT: &str = "DisableWaitForPodsReady";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
-    manage_jobs_without_queue_name: bool,
+    pub manage_jobs_without_queue_name: bool,
     managed_jobs_namespace_selector: LabelSelector,
     integrations: Integrations,
     wait_for_pods_ready: WaitForPodsReady,

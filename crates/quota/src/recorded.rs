@@ -86,3 +86,48 @@ impl Inactive {
             .or_else(|| holes(text, "The parents of its cohort {} form a cycle").map(|[name]| Self::CohortCycle(name)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_cause_is_read_back_from_its_words() {
+        let (name, names) = (|| "a".to_owned(), || vec!["b".to_owned(), "c".to_owned()]);
+        let (resource, amount) = (|| "x.com/gpu".to_owned(), |text: &str| text.parse().unwrap());
+        let misfits = vec![
+            Misfit::Taint { flavor: name(), taint: "spot=yes:NoSchedule".into() },
+            Misfit::Affinity { flavor: name() },
+            Misfit::Topology { flavor: name() },
+            Misfit::TooLarge { flavor: name(), resource: resource(), request: amount("8"), most: amount("4") },
+            Misfit::InUse { flavor: name(), resource: resource(), request: amount("1Gi") },
+            Misfit::Awaited { flavor: name(), resource: resource() },
+        ];
+        let inactive = [
+            Inactive::Terminating,
+            Inactive::Stopped,
+            Inactive::FlavorNotFound(names()),
+            Inactive::AdmissionCheckNotFound(names()),
+            Inactive::AdmissionCheckInactive(names()),
+            Inactive::CohortCycle(name()),
+        ];
+        let causes = [
+            Cause::NoLocalQueue(String::new()),
+            Cause::NoLocalQueue(name()),
+            Cause::LocalQueueStopped(name()),
+            Cause::NoClusterQueue(name()),
+            Cause::NamespaceNotSelected(name()),
+            Cause::Invalid("Pod set main cannot run. It is odd".into()),
+            Cause::Uncovered { pod_set: name(), resource: resource() },
+            Cause::NoFlavor { pod_set: name(), misfits },
+            Cause::BehindHead,
+            Cause::Yielding,
+            Cause::AwaitingPodsReady,
+            Cause::Refused("no".into()),
+        ];
+        for cause in causes.into_iter().chain(inactive.map(|why| Cause::ClusterQueueInactive(name(), why))) {
+            assert_eq!(Cause::read(&cause.to_string()), Some(cause));
+        }
+        assert_eq!(Cause::read("Pod set main does not fit: for reasons of its own"), None);
+    }
+}

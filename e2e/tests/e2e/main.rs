@@ -2,6 +2,7 @@
 
 mod appwrapper;
 mod chart;
+mod commands;
 mod declared;
 mod demo;
 mod elastic;

@@ -23,5 +23,5 @@ user:
 - {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs/scale], verbs: [update, patch]}
 
 webhooks:
-- {apiVersion: inference.kubedl.io/v1alpha1, kind: ElasticBatchJob, plural: elasticbatchjobs, mutate: [CREATE], validate: [CREATE, UPDATE]}
+- {apiVersion: inference.kubedl.io/v1alpha1, kind: ElasticBatchJob, plural: elasticbatchjobs, mutate: [CREATE, UPDATE], validate: [CREATE, UPDATE]}
 {{- end }}

@@ -85,7 +85,7 @@ webhooks:
   kind: {{ quote .kind }}
   plural: {{ quote .plural }}
   foreign: true
-  mutate: {{ .mutate | default (list "CREATE") | toJson }}
+  mutate: {{ .mutate | default (list "CREATE" "UPDATE") | toJson }}
   validate: [CREATE, UPDATE]
 {{- end }}
 {{- end }}

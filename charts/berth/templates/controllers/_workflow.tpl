@@ -28,6 +28,12 @@ user:
 # For `berth workflow logs`.
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- if .Values.controllers.queue.enabled }}
+
+# It records the submitter.
+webhooks:
+- {apiVersion: flyte.lyft.com/v1alpha1, kind: FlyteWorkflow, plural: flyteworkflows, foreign: true, mutate: [CREATE, UPDATE]}
+{{- end }}
 {{- end }}
 
 {{/* The store's settings, if it is a volume that the manager must mount. */}}

@@ -4,8 +4,11 @@ mod hold;
 mod list;
 mod output;
 mod selection;
+mod simulate;
 mod status;
 mod target;
+#[cfg(test)]
+mod tests;
 mod why;
 
 use std::io::{self, Write};
@@ -16,6 +19,7 @@ use clap::{Args, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
 use self::hold::Action;
+pub(crate) use self::output::Format;
 use crate::{
     cli::{Cli, ClusterOptions, NamespaceOptions},
     overview::{Snapshot, suggestion},
@@ -36,6 +40,8 @@ pub(crate) enum Command {
     Resume(hold::Options),
     /// Holds a queue, and stops its running work, which then waits for it to be resumed.
     Drain(hold::DrainOptions),
+    /// Tries a list of jobs on a set of quotas, or on two, in virtual time.
+    Simulate(simulate::Options),
     /// Prints the script that completes commands and flags in a shell.
     Completion { shell: Shell },
 }
@@ -48,6 +54,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Hold(options) => hold::run(Action::Hold, options).await,
         Command::Resume(options) => hold::run(Action::Resume, options).await,
         Command::Drain(options) => hold::drain(options).await,
+        Command::Simulate(options) => simulate::run(options).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);

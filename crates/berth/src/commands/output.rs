@@ -39,22 +39,26 @@ pub(super) fn versioned<T>(body: T) -> Versioned<T> {
 }
 
 impl Format {
-    pub(super) fn is_text(self) -> bool {
+    pub(crate) fn is_text(self) -> bool {
         matches!(self, Self::Text | Self::Wide)
+    }
+
+    /// As YAML if that is the format, and otherwise as JSON.
+    pub(crate) fn encode(self, data: &impl Serialize) -> anyhow::Result<String> {
+        Ok(terminal::safe_lines(&match self {
+            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(&serde_json::to_value(data)?)?),
+            _ => serde_json::to_string_pretty(data)? + "\n",
+        }))
     }
 
     /// Prints the data, or the page that `draw` makes of it.
     pub(super) fn print(self, data: &impl Serialize, draw: impl FnOnce(&mut Page)) -> anyhow::Result<()> {
-        let text = match self {
-            Self::Json => serde_json::to_string_pretty(&versioned(data))? + "\n",
-            Self::Yaml => format!("---\n{}", serde_saphyr::to_string(&serde_json::to_value(versioned(data))?)?),
-            Self::Text | Self::Wide => {
-                let mut page = Page::default();
-                draw(&mut page);
-                return Ok(page.print()?);
-            }
-        };
-        Ok(io::stdout().write_all(terminal::safe_lines(&text).as_bytes())?)
+        if !self.is_text() {
+            return Ok(io::stdout().write_all(self.encode(&versioned(data))?.as_bytes())?);
+        }
+        let mut page = Page::default();
+        draw(&mut page);
+        Ok(page.print()?)
     }
 }
 

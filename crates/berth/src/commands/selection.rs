@@ -84,3 +84,28 @@ fn requirement(term: &str) -> Result<Requirement, String> {
     let values = values.into_iter().map(|value| value.trim().to_owned()).collect();
     Ok(Requirement { key: key.trim().to_owned(), operator: operator.to_owned(), values })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_read_as_kubectls_do() {
+        let labels = [("team".to_owned(), "vision".to_owned()), ("size".to_owned(), "m".to_owned())].into();
+        let cases = [
+            ("team=vision", Some(true)),
+            ("team == vision , size!=m", Some(false)),
+            ("size in (s, m),team", Some(true)),
+            ("size notin (s,m)", Some(false)),
+            ("!tier,tier!=test", Some(true)),
+            ("size within (s)", None),
+            ("size in (s", None),
+            ("team=a b", None),
+            // An empty variable in a script must not choose everything.
+            ("", None),
+        ];
+        for (text, want) in cases {
+            assert_eq!(selector(text).ok().map(|selector| selector.matches(&labels)), want, "{text}");
+        }
+    }
+}

@@ -10,6 +10,8 @@ mod shortage;
 mod snapshot;
 mod started;
 mod tasks;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tree;
 mod views;
 mod waiting;
@@ -34,7 +36,7 @@ use self::{finding::Finding, replay::Replay, work::Works};
 pub(crate) use self::{
     snapshot::Snapshot,
     views::*,
-    words::{count, figure, measure, some_of, span, suggestion, units},
+    words::{count, figure, is_bytes, measure, some_of, span, suggestion, units},
     work::{POD_GROUP, Work, short_kind},
 };
 

@@ -68,7 +68,9 @@ impl<'a> Model<'a> {
                 .remedy("The quota is lent again as the sick nodes heal".to_owned())
         } else if let Some(most) = lead.most {
             let reason = format!("It can never fit as the quotas stand: {}", clause(&sentence(lead)));
+            let unseen = "If the queue borrows, it may be lent less while nodes are sick; you may not read its cohort";
             Finding::new(State::Blocked, Cause::NeverFits, reason)
+                .detail(lead.quota.is_none().then(|| unseen.to_owned()))
                 .remedy(
                     (most > 0)
                         .then(|| format!("Ask for at most {}, or use a larger queue", amount(lead.resource, most))),
@@ -122,11 +124,9 @@ impl<'a> Model<'a> {
         }
         let (idle, nominal) = ((row.nominal - row.reserved).max(0), number(row.nominal));
         if room.now < idle {
-            let lent =
-                format!("{} free, since other queues have borrowed {}", number(room.now), number(idle - room.now));
+            let (free, lent, sick) = (number(room.now), number(idle - room.now), sickness(" and").unwrap_or_default());
             return format!(
-                "of its {nominal}, ClusterQueue {queue} has {lent}{}",
-                sickness(" and").unwrap_or_default()
+                "ClusterQueue {queue} has {free} of its {nominal} free, since other queues have borrowed {lent}{sick}"
             );
         }
         let own = match row.nominal {

@@ -100,7 +100,7 @@ pub(crate) enum State {
     Stopping,
     /// It will go on by itself.
     Waiting,
-    /// It will not go on until someone changes something.
+    /// It will not go on until someone does something.
     Blocked,
     Held,
     Succeeded,

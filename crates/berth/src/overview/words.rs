@@ -101,3 +101,29 @@ pub(crate) fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a st
     let names: Vec<_> = near.into_iter().take(3).map(|(_, name)| name).collect();
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_read_as_people_say_them() {
+        let names = |count: usize| some_of((0..count).map(|i| i.to_string()));
+        let cases = [
+            (amount("cpu", 1500), "1.5 CPUs"),
+            (amount("cpu", 100_000), "100 CPUs"),
+            (amount("nvidia.com/gpu", 1), "1 GPU"),
+            (amount("memory", 3 << 29), "1.5Gi of memory"),
+            (amount("x.com/nic", 0), "0 of x.com/nic"),
+            ([-5, 45, 200, 3601, 190_000].map(span).join(" "), "0s 45s 3m20s 1h 2d4h"),
+            ([3, 11, 22, 113].map(ordinal).join(" "), "third 11th 22nd 113th"),
+            ([1, 2, 4, 9].map(names).join("; "), "0; 0 and 1; 0, 1, 2 and 3; 0, 1, 2 and 6 more"),
+            (suggestion("trian", ["job/test", "job/train"]), "; did you mean job/train?"),
+            (suggestion("train", ["train-0a1b2c3d4e"]), "; did you mean train-0a1b2c3d4e?"),
+            (suggestion("embed", ["job/train"]), ""),
+        ];
+        for (got, want) in cases {
+            assert_eq!(got, want);
+        }
+    }
+}

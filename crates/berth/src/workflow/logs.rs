@@ -14,6 +14,7 @@ use kube::{
 };
 
 use super::{Executions, explain};
+use crate::terminal::safe;
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -50,14 +51,14 @@ impl Executions {
 
         let (mut out, mut chunk) = (std::io::stdout(), vec![0; 16 << 10]);
         for pod in &pods {
-            eprintln!("==> {} (pod {}) <==", path(pod), pod.name_any());
+            eprintln!("==> {} (pod {}) <==", safe(&path(pod)), pod.name_any());
             let container = pod.annotations().get(PRIMARY_CONTAINER).cloned();
             let params = LogParams { container, follow, tail_lines: tail.map(i64::from), ..LogParams::default() };
             let log = match api.log_stream(&pod.name_any(), &params).await {
                 Ok(log) => log,
                 // It has not started, or it is gone.
                 Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404) => {
-                    eprintln!("{}", status.message);
+                    eprintln!("{}", safe(&status.message));
                     continue;
                 }
                 Err(error) => return Err(explain(error)),

@@ -11,15 +11,20 @@ use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::kinds;
 use berth_flyte::{execution::Signals, graph::Work, literal, proto::SimpleType};
 use berth_workflow::FlyteWorkflow;
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
 use serde_json::json;
 
 use self::report::Report;
-use crate::cli::{ClusterOptions, namespace};
+use crate::{
+    cli::{ClusterOptions, namespace},
+    commands::Format,
+    overview::suggestion,
+    terminal::safe_lines,
+};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -71,16 +76,10 @@ enum Command {
 #[derive(Args, Clone, Copy)]
 struct View {
     /// Show progress until it ends. The exit status is then 1 unless it succeeded.
-    #[arg(long)]
+    #[arg(long, short, visible_alias = "watch")]
     wait: bool,
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 /// The FlyteWorkflows of one namespace.
@@ -111,7 +110,11 @@ pub(crate) async fn run(Options { command, cluster, namespace }: Options) -> any
                 return executions.wait(object, view.output).await;
             }
             let report = executions.report(&object).await?;
-            print(&if view.output == Format::Json { report.json()? } else { report.tree() + &report.result() })
+            print(&if view.output.is_text() {
+                report.tree() + &report.result()
+            } else {
+                view.output.encode(&report)?
+            })
         }
     }
 }
@@ -129,12 +132,12 @@ fn read(object: &DynamicObject) -> anyhow::Result<FlyteWorkflow> {
 fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!(status.message),
-        other => other.into(),
+        other => anyhow!("cannot reach the cluster: {}", anyhow::Error::from(other).root_cause()),
     }
 }
 
 fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    match std::io::stdout().write_all(safe_lines(text).as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
@@ -142,8 +145,15 @@ fn print(text: &str) -> anyhow::Result<()> {
 
 impl Executions {
     async fn get(&self, name: &str) -> anyhow::Result<FlyteWorkflow> {
-        let object = self.api.get_opt(name).await.map_err(explain)?;
-        read(&object.with_context(|| format!("there is no execution {name} in namespace {}", self.namespace))?)
+        if let Some(object) = self.api.get_opt(name).await.map_err(explain)? {
+            return read(&object);
+        }
+        let others = match self.api.list_metadata(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => bail!("the cluster has no CRD for workflows"),
+            listed => listed.map(|list| list.items).unwrap_or_default(),
+        };
+        let near = suggestion(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
+        bail!("there is no execution {name} in namespace {}{near}", self.namespace)
     }
 
     async fn running(&self, name: &str) -> anyhow::Result<FlyteWorkflow> {

@@ -194,10 +194,6 @@ impl Report {
         }
     }
 
-    pub(super) fn json(&self) -> anyhow::Result<String> {
-        Ok(serde_json::to_string_pretty(self)? + "\n")
-    }
-
     /// A line for each node that has begun, by its path, and one for a system error.
     pub(super) fn progress(&self) -> Vec<(String, String)> {
         let begun = self.nodes.iter().filter(|row| row.phase != NodePhase::NotYetStarted);

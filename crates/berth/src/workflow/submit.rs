@@ -220,8 +220,8 @@ impl Executions {
         let created = read(&created?)?;
         match view.output {
             _ if view.wait => self.wait(created, view.output).await,
-            Format::Json => print(&Report::of(&created, Timestamp::now())?.json()?),
-            Format::Text => print(&format!("{}\n", created.metadata.name)),
+            Format::Json | Format::Yaml => print(&view.output.encode(&Report::of(&created, Timestamp::now())?)?),
+            Format::Text | Format::Wide => print(&format!("{}\n", created.metadata.name)),
         }
     }
 }

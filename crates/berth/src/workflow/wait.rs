@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 
 use super::{Executions, Format, dynamic, explain, print, read, report::Report};
+use crate::terminal::safe;
 
 /// How many times in a row the API server may fail to answer, a few seconds apart.
 const PATIENCE: u32 = 60;
@@ -88,7 +89,7 @@ impl Executions {
             let report = self.report(object).await?;
             for (node, line) in report.progress() {
                 if told.insert(node, line.clone()).as_ref() != Some(&line) {
-                    eprintln!("{:>5}s  {line}", Timestamp::now().duration_since(began).as_secs());
+                    eprintln!("{:>5}s  {}", Timestamp::now().duration_since(began).as_secs(), safe(&line));
                 }
             }
             Ok(report.phase.is_terminal())
@@ -96,10 +97,10 @@ impl Executions {
         let (last, is_gone) = self.watch(object, show).await?;
         let report = Report::of(&last, Timestamp::now())?;
         ensure!(report.phase.is_terminal() || !is_gone, "{name} was deleted");
-        match (format, report.phase) {
-            (Format::Json, _) => print(&report.json()?)?,
-            (Format::Text, Phase::Success) => print(report.result().trim_start())?,
-            (Format::Text, _) => {}
+        if !format.is_text() {
+            print(&format.encode(&report)?)?;
+        } else if report.phase == Phase::Success {
+            print(report.result().trim_start())?;
         }
         match report.phase {
             Phase::Success => Ok(()),

@@ -81,9 +81,12 @@ impl Composer {
         pod_sets: Vec<PodSet>,
         pod_class: &str,
     ) -> (Workload, Option<String>) {
-        let Request { metadata, spec, obstacle, .. } = self.request(kind, job, pod_sets, pod_class);
+        // Only the jobs that `edits` follows can be resumed by the annotation, so only they are held by it.
+        let mut job = job.clone();
+        job.annotations.remove(annotation::HOLD);
+        let Request { metadata, spec, obstacle, .. } = self.request(kind, &job, pod_sets, pod_class);
         (
-            Workload { metadata: Meta { name: workload_name(kind, job), ..metadata }, spec, ..Workload::default() },
+            Workload { metadata: Meta { name: workload_name(kind, &job), ..metadata }, spec, ..Workload::default() },
             obstacle,
         )
     }
@@ -115,12 +118,13 @@ impl Composer {
         let (priority, time_limit) = (priority(self, job, pod_class, &pod_sets), max_execution_time(job));
         let obstacle = priority.as_ref().err().or(time_limit.as_ref().err()).cloned();
         let (class, priority) = priority.unwrap_or_default().unzip();
+        let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
         Request {
             metadata: Meta {
                 name: prebuilt_name(job).map_or_else(|| workload_name(kind, job), str::to_owned),
                 namespace: job.namespace.clone(),
                 labels,
-                annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY]),
+                annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY].into_iter().chain(hold)),
                 finalizers: vec![RESOURCE_IN_USE.to_owned()],
                 owner_references: vec![job.as_controller(kind)],
                 ..Meta::default()
@@ -130,6 +134,7 @@ impl Composer {
                 queue_name: job.label(label::QUEUE_NAME).unwrap_or_default().to_owned(),
                 priority: Some(priority.unwrap_or(0)),
                 priority_class_ref: class,
+                active: hold.is_none(),
                 maximum_execution_time_seconds: time_limit.unwrap_or_default(),
                 ..WorkloadSpec::default()
             },

@@ -185,10 +185,16 @@ fn follow_job(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<St
 }
 
 pub(crate) fn edits(request: &Request, workload: &Workload) -> Option<Value> {
+    let (wanted, stored) = (&request.spec, &workload.spec);
+    // A job may lift only a hold of its own, and not an administrator's or the queue's.
+    let is_own = workload.metadata.annotations.contains_key(annotation::HOLD);
+    if (!wanted.active && stored.active) || (wanted.active && is_own) {
+        let mark = json!({annotation::HOLD: request.metadata.annotation(annotation::HOLD)});
+        return Some(json!({"metadata": {"annotations": mark}, "spec": {"active": wanted.active}}));
+    }
     if request.prebuilt {
         return None;
     }
-    let (wanted, stored) = (&request.spec, &workload.spec);
     let mut patch = Value::Null;
     if !workload.holds_quota() {
         if wanted.pod_sets != stored.pod_sets {

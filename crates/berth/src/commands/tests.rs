@@ -1,0 +1,46 @@
+//! What the commands print for one small cluster.
+
+use berth_api::Key;
+use serde_json::{Value, json};
+
+use super::{list, output::versioned, status, why};
+use crate::{
+    overview::{
+        Model,
+        tests::{Site, now},
+    },
+    terminal::Page,
+};
+
+/// `BERTH_UPDATE=1` rewrites it.
+#[track_caller]
+fn assert_file(name: &str, text: &str) {
+    let path = format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var_os("BERTH_UPDATE").is_some_and(|update| update == "1") {
+        std::fs::write(&path, text).unwrap();
+    }
+    assert!(text == std::fs::read_to_string(path).unwrap(), "{name} differs from:\n{text}");
+}
+
+#[track_caller]
+pub(super) fn assert_fixture(name: &str, json: &Value) {
+    assert_file(name, &format!("{json:#}\n"));
+}
+
+#[test]
+fn a_busy_cluster_is_shown_as_text_and_as_json_of_version_1() {
+    let site = Site::busy();
+    let model = Model::new(&site.0, now());
+    let (status, rows) = (model.status(), model.rows(|_| true));
+    let why = model.why("Job", &Key::new("vision", "train")).unwrap();
+    let mut page = Page::default();
+    status::draw(&mut page, &status, false, false);
+    page.gap();
+    list::Columns { namespace: true, wide: false }.draw(&mut page, &rows, now());
+    page.gap();
+    why::draw(&mut page, &why, false, now());
+    assert_file("commands.txt", &page.render(false));
+    assert_fixture("status-v1.json", &json!(versioned(status)));
+    assert_fixture("list-v1.json", &json!(versioned(list::List { items: &rows[1..3] })));
+    assert_fixture("why-v1.json", &json!(versioned(why)));
+}
