@@ -2,6 +2,7 @@
 //!
 //! A [`Cluster`] owns processes and files but no runtime, so one can be shared by many tests through a static.
 
+mod browser;
 mod checksum;
 mod cluster;
 mod manager;
@@ -16,6 +17,7 @@ pub mod programs;
 pub mod reaper;
 pub mod root;
 
+pub use browser::Browser;
 pub use cluster::{BUSYBOX, Cluster, Level};
 pub use manager::{Manager, ManagerOptions, berth_binary};
 pub use ports::free_port;

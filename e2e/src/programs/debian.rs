@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::Run;
 
-const PROGRAM_DIRS: [&str; 5] = ["usr/lib/cni", "usr/bin", "bin", "usr/sbin", "sbin"];
+const PROGRAM_DIRS: [&str; 6] = ["usr/lib/cni", "usr/lib/chromium", "usr/bin", "bin", "usr/sbin", "sbin"];
 
 /// An update takes longer than most downloads, so a process makes only one.
 static UPDATE: OnceLock<Result<String>> = OnceLock::new();
@@ -59,7 +59,8 @@ fn launcher(path: &str) -> String {
         r#"#!/bin/sh
 script=$(readlink -f "$0")
 root=${{script%/bin/*}}/root
-export LD_LIBRARY_PATH="$root/usr/{libraries}:$root/{libraries}" XTABLES_LIBDIR="$root/usr/{libraries}/xtables"
+export LD_LIBRARY_PATH="$root/usr/{libraries}:$root/{libraries}:$root/usr/{libraries}/pulseaudio"
+export XTABLES_LIBDIR="$root/usr/{libraries}/xtables"
 exec "$root/{path}" "$@"
 "#
     )

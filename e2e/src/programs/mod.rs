@@ -24,7 +24,9 @@ use self::catalog::Package;
 /// The path of a program, which is fetched if the machine lacks it.
 pub fn find(program: &str) -> Result<PathBuf> {
     let package = catalog::package_of(program)?;
-    if let Some(path) = installed(program) {
+    // A whole browser does as well, and Ubuntu has no package of the shell.
+    let others: &[_] = if program == "chromium-headless-shell" { &["google-chrome", "chromium"] } else { &[] };
+    if let Some(path) = [program].iter().chain(others).find_map(|name| installed(name)) {
         return Ok(path);
     }
     let folder = cached(package).with_context(|| format!("fetching {program}, which is not on PATH"))?;
