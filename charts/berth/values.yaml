@@ -62,6 +62,16 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# The alerts of monitoring/alerts.yaml, for the same.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  without: []
+# The dashboard of monitoring/dashboard.json, as a ConfigMap that Grafana's sidecar finds by these labels.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 resources:
   requests:

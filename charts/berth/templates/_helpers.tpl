@@ -72,6 +72,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* Takes the root and further labels. */}}
+{{- define "berth.labelsWith" -}}
+{{- merge dict (last . | default dict) (include "berth.labels" (first .) | fromYaml) | toYaml }}
+{{- end }}
+
 {{- define "berth.managerLabels" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/component: manager

@@ -38,7 +38,7 @@ kind: ServiceMonitor
 metadata:
   name: berth
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge dict (.Values.serviceMonitor.labels | default dict) (include "berth.labels" . | fromYaml) | toYaml | nindent 4 }}
+  labels: {{- include "berth.labelsWith" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: metrics}

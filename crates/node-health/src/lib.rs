@@ -1,5 +1,6 @@
 //! The `node-health` controller: follows Nodes and keeps the health table. It writes nothing to the cluster.
 
+mod hardware;
 mod node;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ pub fn start(context: &Context, health: &Health) {
     }
     let changes = context.metrics.counters("berth_node_health_changes", "Changes to the node health table.");
     let nodes: Store<Node> = context.watch(kinds::NODE);
+    hardware::start(context, &nodes);
     let (table, keeper, devices) = (health.clone(), health.keep(), Mutex::new(HashMap::<String, Devices>::new()));
     nodes.clone().on_change(move |old, new| {
         let Some(name) = new.or(old).map(|node| &node.metadata.name) else { return };

@@ -7,7 +7,12 @@ use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, prometheus_text},
-    metrics::{MetricType, counter::Counter, gauge::ConstGauge, histogram::Histogram},
+    metrics::{
+        MetricType,
+        counter::{ConstCounter, Counter},
+        gauge::ConstGauge,
+        histogram::Histogram,
+    },
     registry::Registry,
 };
 
@@ -32,7 +37,12 @@ impl Metrics {
 
     /// Calls `read` at every scrape.
     pub fn gauges(&self, read: impl Fn(&mut Gauges) + Send + Sync + 'static) {
-        self.0.lock().register_collector(Box::new(Scraped(Box::new(read))));
+        self.0.lock().register_collector(Box::new(Scraped(MetricType::Gauge, Box::new(read))));
+    }
+
+    /// Like [`Self::gauges`], for counters that their source keeps. Names leave out the `_total`.
+    pub fn totals(&self, read: impl Fn(&mut Gauges) + Send + Sync + 'static) {
+        self.0.lock().register_collector(Box::new(Scraped(MetricType::Counter, Box::new(read))));
     }
 
     fn family<M: EncodeMetric + Send + 'static>(
@@ -137,7 +147,7 @@ impl Gauges {
     }
 }
 
-struct Scraped(Box<dyn Fn(&mut Gauges) + Send + Sync>);
+struct Scraped(MetricType, Box<dyn Fn(&mut Gauges) + Send + Sync>);
 
 impl fmt::Debug for Scraped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -148,11 +158,15 @@ impl fmt::Debug for Scraped {
 impl Collector for Scraped {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut gauges = Gauges::default();
-        (self.0)(&mut gauges);
+        (self.1)(&mut gauges);
         for ((name, help), series) in gauges.0 {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            let mut family = encoder.encode_descriptor(name, help, None, self.0)?;
             for (labels, value) in series {
-                ConstGauge::new(value).encode(family.encode_family(&labels)?)?;
+                let encoder = family.encode_family(&labels)?;
+                match self.0 {
+                    MetricType::Counter => ConstCounter::new(value).encode(encoder)?,
+                    _ => ConstGauge::new(value).encode(encoder)?,
+                }
             }
         }
         Ok(())

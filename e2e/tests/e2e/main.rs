@@ -12,6 +12,7 @@ mod jobs;
 mod kit;
 mod lifecycle;
 mod manager;
+mod monitoring;
 mod pods;
 mod queues;
 mod resources;

@@ -1,14 +1,17 @@
 //! The gauges, read from the scheduler at each scrape.
 
-use std::collections::HashMap;
-
 use berth_api::{
-    Amount, Key, Quantity,
+    Amount, Quantity,
     kueue::{LocalQueue, names::condition},
 };
 use berth_quota::{CohortReport, Inactive, LocalQueueReport, QueueReport, QuotaRow};
 use berth_runtime::Gauges;
+use jiff::Timestamp;
 
+use super::{
+    census::Tallies,
+    outlook::{self, Flavors},
+};
 use crate::Queueing;
 
 type Label<'a> = (&'static str, &'a str);
@@ -50,27 +53,19 @@ const RESERVATION: &str = "Quota that Workloads hold.";
 const USAGE: &str = "Quota that admitted Workloads hold.";
 const TREE: &str = "Always 1; the labels give the place in the cohort tree.";
 
-pub(super) fn report(this: &Queueing, gauges: &mut Gauges) {
-    let (mut finished_in_cluster_queue, mut finished_in_local_queue) =
-        (HashMap::<String, usize>::new(), HashMap::<Key, usize>::new());
-    let workloads = &this.stores.workloads;
-    for workload in workloads.keys_by(&berth_runtime::Index::Finished).iter().filter_map(|key| workloads.get(key)) {
-        *finished_in_cluster_queue.entry(this.cluster_queue_of(&workload).unwrap_or_default()).or_default() += 1;
-        *finished_in_local_queue.entry(workload.local_queue()).or_default() += 1;
-    }
+pub(super) fn report(this: &Queueing, census: &Tallies, gauges: &mut Gauges) {
+    let (mut flavors, now) = (Flavors::default(), Timestamp::now());
 
     // The lock is taken for one object at a time, so that a scrape does not hold up admissions.
     let (role, config) = (this.context.role().as_str(), &this.config.metrics);
     for queue in this.stores.cluster_queues.all() {
         let name = queue.metadata.name.as_str();
         let Some(report) = this.scheduler.lock().cluster_queue(name) else { continue };
+        let tally = census.cluster_queues.get(name).copied().unwrap_or_default();
+        outlook::queue(gauges, name, &report.rows, tally, now);
+        flavors.add_queue(&report.rows);
         let mut sheet = Sheet { gauges, object: &[("cluster_queue", name)], role };
-        sheet.count(
-            "kueue_finished_workloads",
-            FINISHED,
-            &[],
-            finished_in_cluster_queue.get(name).copied().unwrap_or(0),
-        );
+        sheet.count("kueue_finished_workloads", FINISHED, &[], tally.finished);
         cluster_queue(&mut sheet, &report);
         if config.enable_cluster_queue_resources {
             cluster_queue_resources(&mut sheet, &report);
@@ -86,7 +81,7 @@ pub(super) fn report(this: &Queueing, gauges: &mut Gauges) {
             "kueue_local_queue_finished_workloads",
             FINISHED,
             &[],
-            finished_in_local_queue.get(&key).copied().unwrap_or(0),
+            census.local_queues.get(&key).map_or(0, |tally| tally.finished),
         );
         local_queue(&mut sheet, queue, &report);
     }
@@ -95,6 +90,8 @@ pub(super) fn report(this: &Queueing, gauges: &mut Gauges) {
         let Some(report) = this.scheduler.lock().cohort(&name) else { continue };
         cohort(&mut Sheet { gauges, object: &[("cohort", &name)], role }, &name, &report);
     }
+    this.cohorts.all().iter().for_each(|cohort| flavors.add_cohort(&cohort.spec.resource_groups));
+    flavors.report(gauges);
     let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
     let build = [
         ("git_version", concat!("berth-v", env!("CARGO_PKG_VERSION"))),

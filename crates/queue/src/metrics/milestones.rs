@@ -8,7 +8,7 @@ use berth_api::{
 use berth_runtime::{Counters, Event, Histograms};
 use jiff::Timestamp;
 
-use super::totals::Twins;
+use super::{census, totals::Twins};
 use crate::Queueing;
 
 type Label<'a> = (&'static str, &'a str);
@@ -142,11 +142,7 @@ impl Subject<'_> {
     }
 
     fn queued_at(&self) -> Timestamp {
-        self.workload
-            .status
-            .conditions
-            .get(condition::REQUEUED)
-            .map_or(self.workload.metadata.created(), Condition::since)
+        census::queued_at(self.workload)
     }
 
     fn since(&self, r#type: &str) -> Timestamp {

@@ -1,17 +1,30 @@
-//! Metrics under Kueue's names and labels, so that its dashboards and alerts keep working.
+//! Metrics under Kueue's names and labels, so that its dashboards and alerts keep working, and a few of Berth's own.
 
+mod census;
 mod gauges;
+mod meter;
 mod milestones;
+mod outlook;
 mod totals;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use self::census::Census;
 pub(crate) use self::totals::Totals;
 use crate::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) {
     let [scraped, for_workloads, for_cluster_queues, for_local_queues] = [(); 4].map(|()| this.clone());
-    this.context.metrics.gauges(move |gauges| gauges::report(&scraped, gauges));
+    let census = Arc::new(Mutex::new(Census::default()));
+    let counted = census.clone();
+    this.stores.workloads.on_change(move |old, new| counted.lock().change(old, new));
+    this.context.metrics.gauges(move |gauges| {
+        let tallies = census.lock().tallies(|key| scraped.stores.local_queues.get(key));
+        gauges::report(&scraped, &tallies, gauges);
+    });
+    meter::start(this);
     this.stores.workloads.on_change(move |old, new| {
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| old.metadata.uid == new.metadata.uid)
             && for_workloads.context.is_leading()
@@ -29,4 +42,25 @@ pub(crate) fn start(this: &Arc<Queueing>) {
             for_local_queues.totals.forget_local_queue(&queue.metadata.key());
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::kueue::Workload;
+    use jiff::Timestamp;
+    use serde_json::{Value, json};
+
+    /// Made at second 0. Each condition is its type, status, reason and second.
+    pub(super) fn workload(conditions: &[(&str, bool, &str, i64)]) -> Workload {
+        let condition = |&(r#type, holds, reason, second): &(&str, bool, &str, i64)| {
+            let (status, time) = (if holds { "True" } else { "False" }, Timestamp::from_second(second).unwrap());
+            json!({"type": r#type, "status": status, "reason": reason, "message": "", "lastTransitionTime": time})
+        };
+        let workload = json!({
+            "metadata": {"namespace": "team", "creationTimestamp": Timestamp::UNIX_EPOCH},
+            "spec": {"queueName": "None"},
+            "status": {"admission": {"clusterQueue": "shared"}, "conditions": conditions.iter().map(condition).collect::<Value>()},
+        });
+        berth_api::decode(&workload.to_string()).unwrap()
+    }
 }

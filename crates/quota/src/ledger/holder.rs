@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Amount, Key,
+    Key,
     kueue::{Workload, names::condition},
 };
 use jiff::Timestamp;
@@ -37,15 +37,7 @@ impl Holder {
     pub(crate) fn of(workload: &Workload, queued_at: Timestamp, slots: &mut Slots) -> Option<Self> {
         let admission = workload.reservation().filter(|_| !workload.is_finished())?;
         let mut usage = Usage::default();
-        for assignment in &admission.pod_set_assignments {
-            let (assigned, charged) = workload.charged(assignment);
-            for (resource, flavor) in &assignment.flavors {
-                let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource)).max(0);
-                let amount =
-                    if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total };
-                usage.add(slots.slot(flavor, resource), amount);
-            }
-        }
+        workload.charges().for_each(|(flavor, resource, amount)| usage.add(slots.slot(flavor, resource), amount));
         let (conditions, opportunist_of) = (&workload.status.conditions, workload.opportunist_of());
         Some(Self {
             key: workload.metadata.key(),

@@ -11,7 +11,7 @@ pub use status::*;
 pub use transitions::Eviction;
 
 use super::names::{annotation, condition, label, reason};
-use crate::{Condition, Key, Object};
+use crate::{Amount, Condition, Key, Object};
 
 pub type Workload = Object<WorkloadSpec, WorkloadStatus>;
 
@@ -77,6 +77,19 @@ impl Workload {
     /// How many of a pod set's pods still need quota.
     pub fn needed(&self, pod_set: &PodSet) -> i32 {
         pod_set.count.saturating_sub(self.reclaimable(&pod_set.name)).max(0)
+    }
+
+    /// The flavor, resource and amount of all that its reservation is still charged for.
+    pub fn charges(&self) -> impl Iterator<Item = (&str, &str, Amount)> {
+        self.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments).flat_map(|assignment| {
+            let (assigned, charged) = self.charged(assignment);
+            assignment.flavors.iter().map(move |(resource, flavor)| {
+                let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource)).max(0);
+                let amount =
+                    if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total };
+                (flavor.as_str(), resource.as_str(), amount)
+            })
+        })
     }
 
     /// How many pods an assignment was made for, and how many of them are still charged.

@@ -1,0 +1,71 @@
+# Every replica reports most gauges, hence the `max by`.
+groups:
+- name: berth
+  rules:
+  - alert: BerthNoLeader
+    expr: absent(berth_leader == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No replica of Berth leads, so nothing is admitted or cleaned up.
+      description: Check that the pods run and are scraped, and read their /readyz and logs and the Lease `berth`.
+
+  - alert: BerthWatchStale
+    # The liveness probe restarts such a replica after five minutes, and the window outlasts that.
+    expr: max by (instance, kind) (max_over_time(berth_watch_staleness_seconds[10m])) > 180
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} has gone over three minutes without news of the kind {{ $labels.kind }}."
+      description: Find "cannot watch" in its log, then restore the right, CRD, conversion webhook or connection that it names.
+
+  - alert: BerthWritesFailing
+    # Conflicts and vanished objects are routine.
+    expr: |
+      sum by (controller, kind) (rate(berth_api_writes_total{result=~"refused|throttled|unanswered"}[30m]))
+        / sum by (controller, kind) (rate(berth_api_writes_total[30m])) > 0.2
+    for: 35m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value | humanizePercentage }} of the {{ $labels.controller }} controller's writes to the kind {{ $labels.kind }} fail."
+      description: Read the API server's answer in the leader's log, then mend the right, ResourceQuota, other webhook or overload behind it.
+
+  - alert: BerthQueueStarving
+    # A full queue is only busy, and a stopped one waits on purpose.
+    expr: |
+      max by (cluster_queue) (berth_queue_longest_wait_seconds) > 3600
+        and max by (cluster_queue) (berth_queue_fullness_ratio) < 0.5
+        and max by (cluster_queue) (kueue_cluster_queue_status{status="active"}) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Work has waited {{ $value | humanizeDuration }} in {{ $labels.cluster_queue }}, which holds under half of its own quota.
+      description: Run `berth why` on the first in line. If borrowers hold the quota, set reclaimWithinCohort or a lendingLimit.
+
+  - alert: BerthTeardownStuck
+    expr: max by (cluster_queue) (berth_queue_longest_teardown_seconds) > 1800
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A Workload evicted or deleted {{ $value | humanizeDuration }} ago still holds quota in {{ $labels.cluster_queue }}.
+      description: Find it with `berth list -A`, then see what keeps its pods, such as a finalizer, a lost node or a stopped operator.
+
+  - alert: BerthSlackExhausted
+    expr: max by (cluster_queue, flavor, resource) (berth_slack_queue_shortfall) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Sick nodes hold {{ $value | humanize }} more {{ $labels.resource }} of {{ $labels.flavor }} than {{ $labels.cluster_queue }} covers, so admitted work may not start.
+      description: Repair the nodes that `berth status` lists, or move quota from other queues to the slack queue.
+
+  - alert: BerthQuotaAboveHardware
+    # Where no node offers the resource, the whole quota is too much.
+    expr: |
+      (
+        max by (flavor, resource) (berth_flavor_quota) - max by (flavor, resource) (berth_flavor_allocatable)
+          or max by (flavor, resource) (berth_flavor_quota) and on (flavor) berth_flavor_nodes
+      ) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The quota for {{ $labels.resource }} of {{ $labels.flavor }} is {{ $value | humanize }} more than its nodes have, so admitted work may not start.
+      description: Lower the quotas, add nodes, or correct the flavor's nodeLabels. Silence it for a flavor that scales on demand.

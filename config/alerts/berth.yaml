@@ -1,0 +1,1 @@
+../../charts/berth/monitoring/alerts.yaml
