@@ -12,7 +12,8 @@ use parking_lot::RwLock;
 use super::{Index, Watched, entry::Entry};
 use crate::metrics::Counters;
 
-/// Called with the old and the new object. Calls can overlap, so take one as a wake-up and read the store.
+/// Called with the old and the new object. Each change is told once, but calls can overlap, so take one as a wake-up
+/// and read the store, or keep only sums.
 type Handler<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
 pub struct Store<K>(Arc<Shared<K>>);
@@ -21,6 +22,8 @@ struct Shared<K> {
     kind: Kind,
     contents: RwLock<Contents<K>>,
     handlers: RwLock<Vec<Handler<K>>>,
+    /// Shared from a change until it is announced, so that a new handler does not also meet it as already there.
+    news: RwLock<()>,
     undecodable: Counters,
 }
 
@@ -49,7 +52,13 @@ impl<K> Clone for Store<K> {
 impl<K: Watched> Store<K> {
     pub(super) fn new(kind: Kind, undecodable: Counters) -> Self {
         let contents = Contents { objects: HashMap::new(), indexes: HashMap::new(), position: 0 };
-        Self(Arc::new(Shared { kind, contents: RwLock::new(contents), handlers: RwLock::default(), undecodable }))
+        Self(Arc::new(Shared {
+            kind,
+            contents: RwLock::new(contents),
+            handlers: RwLock::default(),
+            news: RwLock::default(),
+            undecodable,
+        }))
     }
 
     pub fn kind(&self) -> &Kind {
@@ -95,7 +104,7 @@ impl<K: Watched> Store<K> {
 
     /// Calls `handler` for every object that is here already, oldest first, and then on every change.
     pub fn on_change(&self, handler: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
-        let handler = Arc::new(handler);
+        let (handler, _no_news) = (Arc::new(handler), self.0.news.write());
         self.0.handlers.write().push(handler.clone());
         let mut present = self.entries();
         present.sort_unstable_by_key(|entry| (entry.created, entry.version));
@@ -106,6 +115,7 @@ impl<K: Watched> Store<K> {
 
     /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
     pub(crate) fn absorb(&self, json: &str, news: News) -> Option<(Key, Option<Arc<K>>)> {
+        let _news = self.0.news.read_recursive();
         let (key, version, object) = self.decode(json, news)?;
         let new = object.clone().filter(|_| news != News::Deleted);
 
@@ -158,6 +168,7 @@ impl<K: Watched> Store<K> {
 
     /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
     pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
+        let _news = self.0.news.read_recursive();
         let mut contents = self.0.contents.write();
         let is_gone = |(key, entry): &(&Key, &Entry<K>)| !listed.contains(*key) && entry.version <= version;
         let gone: Vec<_> = contents.objects.iter().filter(is_gone).map(|(key, _)| key.clone()).collect();
