@@ -16,7 +16,7 @@ enum Action {
     Bench(bench::Options),
     /// Start a cluster and Berth, submit the samples, and show what happens to them.
     Demo {
-        /// Keep the cluster afterwards, for kubectl, until Ctrl-C.
+        /// Keep the cluster afterwards, for kubectl and berth, until Ctrl-C.
         #[arg(long)]
         stay: bool,
     },

@@ -32,6 +32,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     #[command(flatten)]
     Queues(commands::Command),
+    /// Serves a read-only page on loopback: quota, the waiting line, nodes and workflows.
+    Ui(crate::ui::Options),
     /// Runs the manager.
     Run(Box<RunOptions>),
     /// Runs Flyte workflows and looks after them.

@@ -12,6 +12,7 @@ mod overview;
 mod reader;
 mod resources;
 mod terminal;
+mod ui;
 mod webhooks;
 mod workflow;
 
@@ -45,6 +46,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Queues(command) => block_on(commands::run(command)),
         Command::Run(options) => block_on(manager::run(*options)),
         Command::Resources(command) => block_on(resources::run(command)),
+        Command::Ui(options) => block_on(ui::run(options)),
         Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),
         Command::Workflow(options) => block_on(workflow::run(*options)),
         Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {

@@ -16,14 +16,15 @@ fn play(stage: &Stage) -> Result<()> {
     stage.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
     stage.apply(sample!("node-health.yaml"))?;
     stage.follow("appwrappers", wrappers, RUNNING)?;
-    for (verdict, lending, wrapper) in
-        [("EVICT", "lends 2 GPUs", "waiting for a healthy node"), ("PASS", "lends all its GPUs", RUNNING)]
-    {
+    let judge = |verdict, lending, wrapper| {
         stage.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={verdict}"))?;
         stage.follow("clusterqueues", slack, lending)?;
-        stage.follow("appwrappers", wrappers, wrapper)?;
-    }
-    Ok(())
+        stage.follow("appwrappers", wrappers, wrapper)
+    };
+    judge("EVICT", "lends 2 GPUs", "waiting for a healthy node")?;
+    stage.berth("status")?;
+    stage.berth("why appwrapper/pretrain --namespace language")?;
+    judge("PASS", "lends all its GPUs", RUNNING)
 }
 
 fn wrappers(objects: &[Value]) -> States {

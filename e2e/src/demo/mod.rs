@@ -19,7 +19,7 @@ use std::{
 };
 
 use anyhow::Result;
-use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, root};
+use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, berth_binary, root};
 use serde_json::json;
 
 use self::stage::Stage;
@@ -39,17 +39,22 @@ pub(crate) fn run(stay: bool) -> Result<()> {
         .then(|| SimulatedNodes::start(&cluster, [SimulatedNode::new("node-1")]))
         .transpose()?;
     let config = json!({"workflow": workflow::config(&cluster)?, "slackQueue": {"name": "slack"}}).to_string();
-    let _manager = Manager::start(&cluster, ManagerOptions { config: Some(config), ..ManagerOptions::default() })?;
+    let projects = cluster.write_file("projects.yaml", "{}")?;
+    let args = vec![format!("--resources-config={}", projects.display())];
+    let _manager =
+        Manager::start(&cluster, ManagerOptions { config: Some(config), args, ..ManagerOptions::default() })?;
     println!("Berth is running.");
 
     for scene in SCENES {
         println!("\n== {}", scene.title);
-        (scene.play)(&Stage::new(&cluster))?;
+        (scene.play)(&Stage::new(&cluster, &projects))?;
     }
     if stay {
-        let folder = kubectl_folder(&cluster)?;
+        let folder = commands_folder(&cluster)?;
         println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
         println!("  export PATH={}:\"$PATH\"\n  kubectl get workloads --all-namespaces", quoted(folder.as_os_str()));
+        // A browser cannot reach into a real node's network.
+        println!("  berth {}", if cluster.level() < Level::Node { "ui" } else { "status" });
         loop {
             thread::park();
         }
@@ -74,20 +79,18 @@ fn start_cluster() -> Result<Cluster> {
     Cluster::start(Level::Control)
 }
 
-/// A folder with a `kubectl` that reaches the cluster, which may be in a network of its own.
-fn kubectl_folder(cluster: &Cluster) -> Result<PathBuf> {
-    let command = cluster.command("kubectl");
-    let variables =
-        command.get_envs().filter_map(|(name, value)| Some(format!("{}={}", name.display(), quoted(value?))));
-    let words = [command.get_program()].into_iter().chain(command.get_args()).map(quoted);
-    let folder = cluster.scratch_path("kubectl");
-    let script = folder.join("kubectl");
+/// A folder with a `kubectl` and a `berth` that reach the cluster, which may be in a network of its own.
+fn commands_folder(cluster: &Cluster) -> Result<PathBuf> {
+    let folder = cluster.scratch_path("commands");
     fs::create_dir(&folder)?;
-    fs::write(
-        &script,
-        format!("#!/bin/sh\nexec env {} \"$@\"\n", variables.chain(words).collect::<Vec<_>>().join(" ")),
-    )?;
-    fs::set_permissions(script, Permissions::from_mode(0o700))?;
+    for (name, command) in [("kubectl", cluster.command("kubectl")), ("berth", cluster.command(berth_binary()?))] {
+        let variables =
+            command.get_envs().filter_map(|(name, value)| Some(format!("{}={}", name.display(), quoted(value?))));
+        let words = [command.get_program()].into_iter().chain(command.get_args()).map(quoted);
+        let line = variables.chain(words).collect::<Vec<_>>().join(" ");
+        fs::write(folder.join(name), format!("#!/bin/sh\nexec env {line} \"$@\"\n"))?;
+        fs::set_permissions(folder.join(name), Permissions::from_mode(0o700))?;
+    }
     Ok(folder)
 }
 

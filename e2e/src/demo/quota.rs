@@ -11,8 +11,10 @@ pub(super) const SCENE: Scene = Scene { title: "A Job waits while its team's quo
 fn play(stage: &Stage) -> Result<()> {
     stage.apply(sample!("queues.yaml"))?;
     stage.apply(sample!("jobs.yaml"))?;
-    stage.follow("jobs,workloads", jobs, "finished")?;
-    stage.show("get workloads --all-namespaces")
+    stage.await_some(4, "workloads", |workload| workload["status"]["conditions"].is_array())?;
+    stage.berth("list --all-namespaces")?;
+    stage.berth("why job/train-3 --namespace vision")?;
+    stage.follow("jobs,workloads", jobs, "finished")
 }
 
 fn jobs(objects: &[Value]) -> States {

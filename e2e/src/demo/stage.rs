@@ -1,6 +1,6 @@
 //! What a scene can do: apply a sample, tell of objects as they change, and show a table.
 
-use std::{collections::BTreeMap, io, time::Instant};
+use std::{collections::BTreeMap, io, path::Path, time::Instant};
 
 use anyhow::{Result, ensure};
 use berth_e2e::{Cluster, berth_binary, until};
@@ -15,17 +15,21 @@ macro_rules! sample {
 }
 pub(super) use sample;
 
+pub(super) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
 /// By name. An object that is between two states has none.
 pub(super) type States = BTreeMap<String, Option<String>>;
 
 pub(super) struct Stage<'a> {
     cluster: &'a Cluster,
+    /// The file of the manager's from which it takes its projects.
+    pub(super) projects: &'a Path,
     began: Instant,
 }
 
 impl<'a> Stage<'a> {
-    pub(super) fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, began: Instant::now() }
+    pub(super) fn new(cluster: &'a Cluster, projects: &'a Path) -> Self {
+        Self { cluster, projects, began: Instant::now() }
     }
 
     pub(super) fn apply(&self, (name, yaml): (&str, &str)) -> Result<()> {
@@ -45,7 +49,7 @@ impl<'a> Stage<'a> {
     pub(super) fn berth(&self, words: &str) -> Result<()> {
         println!("\n$ berth {words}");
         let mut berth = self.cluster.command(berth_binary()?);
-        berth.args(words.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        berth.args(words.split(' ')).current_dir(ROOT);
         let status = berth.stderr(io::stdout()).status()?;
         ensure!(status.success(), "berth {words}: {status}");
         Ok(())
@@ -53,15 +57,10 @@ impl<'a> Stage<'a> {
 
     /// Prints each new state of the objects of `kinds`, until all are in the `last`.
     pub(super) fn follow(&self, kinds: &str, describe: fn(&[Value]) -> States, last: &str) -> Result<()> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<Value>,
-        }
         println!();
         let mut told = BTreeMap::new();
         until(&format!("all to be {last}"), || {
-            let json = self.cluster.kubectl(&["get", kinds, "--all-namespaces", "--output=json"])?.stdout;
-            let states = describe(&serde_json::from_str::<List>(&json)?.items);
+            let states = describe(&self.list(kinds)?);
             for (name, state) in states.iter().filter_map(|(name, state)| Some((name, state.as_ref()?))) {
                 if told.insert(name.clone(), state.clone()).as_ref() != Some(state) {
                     println!("{:>4}s  {name:<20} {state}", self.began.elapsed().as_secs());
@@ -70,6 +69,24 @@ impl<'a> Stage<'a> {
             ensure!(states.values().all(|state| state.as_deref() == Some(last)), "they are {states:?}");
             Ok(())
         })
+    }
+
+    /// Waits in silence until this many objects of `kinds` pass the test.
+    pub(super) fn await_some(&self, count: usize, kinds: &str, test: fn(&Value) -> bool) -> Result<()> {
+        until(&format!("{count} {kinds}"), || {
+            let seen = self.list(kinds)?.into_iter().filter(test).count();
+            ensure!(seen >= count, "there are {seen}");
+            Ok(())
+        })
+    }
+
+    fn list(&self, kinds: &str) -> Result<Vec<Value>> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Value>,
+        }
+        let json = self.cluster.kubectl(&["get", kinds, "--all-namespaces", "--output=json"])?.stdout;
+        Ok(serde_json::from_str::<List>(&json)?.items)
     }
 }
 

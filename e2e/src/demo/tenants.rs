@@ -1,13 +1,27 @@
-use anyhow::Result;
+use std::fs;
 
-use super::{Scene, stage::Stage};
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    Scene,
+    stage::{ROOT, Stage, sample},
+};
 
 pub(super) const SCENE: Scene = Scene { title: "A project gets its namespaces and queues from templates", play };
 
 const SYNC: &str = "resources sync --config config/samples/tenants/berth.yaml";
 
 fn play(stage: &Stage) -> Result<()> {
-    stage.berth(SYNC)?;
+    let (name, yaml) = sample!("tenants/berth.yaml");
+    println!("\nThe running manager's configuration gains config/samples/{name}.");
+    let mut config: Value = serde_saphyr::from_str(yaml)?;
+    let section = &mut config["clusterResources"];
+    section["templatePath"] = format!("{ROOT}/{}", section["templatePath"].as_str().unwrap_or_default()).into();
+    // So that the command, and not the manager's next round, is what undoes the edit below.
+    section["refreshInterval"] = "1h".into();
+    fs::write(stage.projects, config.to_string())?;
+    stage.await_some(2, "localqueues", |queue| queue["metadata"]["labels"]["berth.dev/templated"].is_string())?;
     stage.show("get clusterqueues --selector berth.dev/templated")?;
     stage.show(
         r#"patch resourcequota project-pods --namespace search-development --patch {"spec":{"hard":{"pods":"9"}}}"#,

@@ -1,9 +1,10 @@
-//! The demo, which also applies the samples.
+//! The demo, which also applies every sample.
 
 use std::{
     fs,
     io::{BufRead, BufReader},
     os::unix::process::CommandExt,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -14,6 +15,11 @@ use tempfile::TempDir;
 
 use crate::kit::await_eq;
 
+fn files(path: &Path) -> Vec<PathBuf> {
+    let below = |entries: fs::ReadDir| entries.flat_map(|entry| files(&entry.unwrap().path())).collect();
+    fs::read_dir(path).map_or_else(|_| vec![path.to_owned()], below)
+}
+
 #[test]
 fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     let temp = TempDir::new()?;
@@ -23,7 +29,7 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map_while(Result::ok);
     let told = lines.by_ref().take_while(|line| !line.contains("In another terminal")).collect::<Vec<_>>().join("\n");
     let advice = lines.by_ref().take(3).collect::<Vec<_>>().join("\n");
-    let workloads = Command::new("sh").args(["-ec", &advice]).run();
+    let workloads = Command::new("sh").args(["-ec", &format!("{advice}\nberth list -A")]).run();
     kill_process_group(Pid::from_child(&demo), Signal::INT)?;
     demo.wait()?;
 
@@ -36,7 +42,13 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     assert!(told.contains("release  Success"), "{told}");
     assert!(told.contains("waiting for a healthy node") && told.contains("lends 2 GPUs"), "{told}");
     assert!(told.contains("local: 0 created, 1 updated, 10 already there"), "{told}");
-    assert!(workloads?.stdout.contains("job-train-3"));
+    assert!(told.contains("appwrapper/pretrain is ") && told.contains("nvidia.com/gpu is NoExecute"), "{told}");
+    for sample in files(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../config/samples"))) {
+        let (_, name) = sample.to_str().unwrap().rsplit_once("/../").unwrap();
+        assert!(told.contains(name), "the demo does not use {name}");
+    }
+    let workloads = workloads?.stdout;
+    assert!(workloads.contains("job-train-3") && workloads.contains("Succeeded"), "{workloads}");
     await_eq(0, || fs::read_dir(temp.path()).unwrap().count());
     Ok(())
 }

@@ -17,4 +17,5 @@ mod pods;
 mod queues;
 mod resources;
 mod sharing;
+mod ui;
 mod workflow;

@@ -94,7 +94,7 @@ impl Reach {
     }
 
     /// An answer for the wrong place would look like an empty one.
-    fn check(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
+    pub(crate) fn check(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
         let Self { namespace, everywhere, .. } = self;
         if *everywhere {
             ensure!(

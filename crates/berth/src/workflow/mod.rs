@@ -18,7 +18,7 @@ use kube::{
 };
 use serde_json::json;
 
-use self::report::Report;
+pub(crate) use self::report::Report;
 use crate::{
     cli::{ClusterOptions, namespace},
     commands::Format,

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::anyhow;
 use berth_flyte::{
-    graph::{Definition, Graph, Work},
+    graph::{Branch, Definition, Graph, MAX_DEPTH, Work},
     names::{DYNAMIC_NODE, END_NODE, START_NODE},
     status::{Failure, NodePhase, NodeStatus, Nodes, Phase, shorten},
 };
@@ -16,25 +16,25 @@ use serde_json::Value;
 /// What `-o json` prints.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Report {
+pub(crate) struct Report {
     version: u32,
     name: String,
     namespace: String,
     #[serde(serialize_with = "as_word")]
-    pub(super) phase: Phase,
-    seconds: Option<f64>,
+    pub(crate) phase: Phase,
+    pub(crate) seconds: Option<f64>,
     message: String,
     error: Option<Failure>,
     /// Null until it has succeeded, and if they are too large to be in the object.
     outputs: Value,
     output_ref: String,
     /// Each is followed by those within it.
-    nodes: Vec<Row>,
+    pub(crate) nodes: Vec<Row>,
 }
 
 #[derive(Serialize)]
-struct Row {
-    path: String,
+pub(crate) struct Row {
+    pub(crate) path: String,
     name: String,
     #[serde(serialize_with = "as_word")]
     phase: NodePhase,
@@ -49,6 +49,9 @@ struct Row {
     depth: usize,
     #[serde(skip)]
     is_waiting: bool,
+    /// The ids of the nodes beside it that it comes after.
+    #[serde(skip)]
+    pub(crate) needs: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -87,6 +90,13 @@ fn items(status: &NodeStatus) -> Option<Items> {
     Some(items)
 }
 
+/// A branch also comes after what its cases need.
+fn needs(graph: &Graph, id: &str, depth: usize) -> Vec<String> {
+    let Some(node) = graph.node(id).filter(|_| depth <= MAX_DEPTH) else { return Vec::new() };
+    let cases = node.branch.iter().flat_map(Branch::children).flat_map(|case| needs(graph, case, depth + 1));
+    node.needs.iter().cloned().chain(cases).collect()
+}
+
 struct Walk<'a> {
     definition: &'a Definition,
     now: Timestamp,
@@ -122,6 +132,7 @@ impl Walk<'_> {
             items: items(status),
             depth,
             is_waiting: status.phase == NodePhase::Queued || items(status).is_some_and(|items| items.queued > 0),
+            needs: graph.map(|graph| needs(graph, id, 0)).unwrap_or_default(),
         });
         let (within, inner) = (format!("{path}/"), &status.sub_node_status);
         let chosen = status.branch_status.as_ref().and_then(|branch| branch.final_node_id.as_ref());
@@ -138,7 +149,15 @@ impl Walk<'_> {
 }
 
 impl Row {
-    fn detail(&self) -> String {
+    pub(crate) fn id(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub(crate) fn parent(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(parent, _)| parent)
+    }
+
+    pub(crate) fn detail(&self) -> String {
         let mut parts = Vec::new();
         if let Some(Items { total, running, succeeded, failed, .. }) = self.items {
             parts.push(format!("{succeeded}/{total} items"));
@@ -159,7 +178,7 @@ impl Row {
 }
 
 impl Report {
-    pub(super) fn of(object: &FlyteWorkflow, now: Timestamp) -> anyhow::Result<Self> {
+    pub(crate) fn of(object: &FlyteWorkflow, now: Timestamp) -> anyhow::Result<Self> {
         let (status, definition) =
             (object.status().map_err(|cause| anyhow!(cause))?, object.definition().unwrap_or_default());
         let mut walk = Walk { definition: &definition, now, rows: Vec::new() };
@@ -206,7 +225,7 @@ impl Report {
 
     pub(super) fn tree(&self) -> String {
         let cells = |row: &Row| {
-            let id = "  ".repeat(row.depth) + row.path.rsplit('/').next().unwrap_or_default();
+            let id = "  ".repeat(row.depth) + row.id();
             [id, shorten(&row.name, 40), row.phase.to_string(), rounded(row.seconds), row.detail()]
         };
         let head = ["NODE", "NAME", "PHASE", "DURATION", "DETAIL"].map(str::to_owned);
@@ -222,7 +241,7 @@ impl Report {
     }
 
     /// The outputs or the error, after an empty line.
-    pub(super) fn result(&self) -> String {
+    pub(crate) fn result(&self) -> String {
         let lines = match (&self.error, &self.outputs) {
             (Some(error), _) => {
                 let node = self.message.strip_prefix("node ").and_then(|rest| rest.split_once(": "));
