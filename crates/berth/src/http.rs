@@ -57,7 +57,11 @@ async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
 }
 
 async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    verdict(listed("these watches have stalled", &probes.context.informers.silent_for(STALLED)))
+    verdict(ailment(&probes.context))
+}
+
+fn ailment(context: &Context) -> Option<String> {
+    context.tasks.failed().or_else(|| listed("these watches have stalled", &context.informers.silent_for(STALLED)))
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
@@ -76,4 +80,33 @@ fn listed(what: &str, kinds: &[String]) -> Option<String> {
 
 fn verdict(problem: Option<String>) -> (StatusCode, String) {
     problem.map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::{Object, kinds};
+    use berth_runtime::{Api, Role, WriteLimits};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_watch_or_a_dead_task_is_named() {
+        // It takes connections and never answers.
+        let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let config = kube::Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        let limits = WriteLimits { per_second: 1, burst: 1 };
+        let context = Context::new(Api::new(config).unwrap(), "", "", Role::Standalone, limits);
+        context.watch::<Object>(kinds::NAMESPACE);
+
+        sleep(STALLED / 2).await;
+        assert_eq!(ailment(&context), None);
+        sleep(STALLED).await;
+        let stalled = "these watches have stalled: Namespace\n".to_owned();
+        assert_eq!(verdict(ailment(&context)), (StatusCode::SERVICE_UNAVAILABLE, stalled));
+
+        context.tasks.spawn("scheduler", async {});
+        context.tasks.failure().await;
+        assert_eq!(ailment(&context).unwrap(), "the task \"scheduler\" ended");
+    }
 }

@@ -159,9 +159,6 @@ impl Elastic {
             }
         };
         self.tell_of_creation(job, "Pod", &name, created.as_ref().err());
-        if let Err(ApiError::Unanswered { .. }) = created {
-            self.in_doubt.lock().entry(key.clone()).or_default().push(name);
-        }
         created
     }
 

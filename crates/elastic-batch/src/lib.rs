@@ -15,7 +15,7 @@ mod plan;
 mod render;
 mod webhook;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{
     Key, Kind, Meta, Object,
@@ -26,7 +26,6 @@ use berth_api::{
 };
 use berth_jobs::Composer;
 use berth_runtime::{Context, Controller, Health, Index, Pace, Source, Store, WorkQueue, webhook::Webhook};
-use parking_lot::Mutex;
 
 pub use self::config::Config;
 
@@ -44,8 +43,6 @@ struct Elastic {
     pods: Store<Pod>,
     services: Store<Object>,
     local_queues: Store<LocalQueue>,
-    /// By job: the pods whose creation went unanswered. They may exist and not be in the cache yet.
-    in_doubt: Mutex<HashMap<Key, Vec<Key>>>,
     queue: WorkQueue,
     metrics: metrics::Metrics,
 }
@@ -59,7 +56,6 @@ pub fn start(context: &Context, config: Config, health: &Health, composer: Compo
         services: context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)),
         metrics: metrics::Metrics::new(context, &jobs),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
-        in_doubt: Mutex::default(),
         queue: controller.queue(),
         context: context.clone(),
         health: health.clone(),

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Object,
+    Key,
     elastic::{ElasticBatchJob, KIND, Role, State, names::label::JOB_NAME},
-    kinds,
     kueue::{PodSet, names::label},
 };
 use berth_runtime::{Index, Outcome};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::{
     Elastic,
@@ -23,9 +22,6 @@ use crate::{
 impl Elastic {
     pub(crate) async fn pass(self: Arc<Self>, key: Key) -> Outcome {
         let now = Timestamp::now();
-        if self.cache_lacks_a_pod(&key).await? {
-            return Ok(now.checked_add(SignedDuration::from_secs(1)).ok());
-        }
         let job = self.jobs.get(&key).filter(|job| !job.metadata.is_deleting());
         let pods = self.pods.by(&Index::Tracked(JOB_NAME, key.clone()));
         let workloads = self.workloads.by(&Index::Controller(KIND.name.to_string(), key.clone()));
@@ -62,18 +58,5 @@ impl Elastic {
         let class = job.spec.scheduling_policy.as_ref().and_then(|policy| policy.priority_class_name.as_deref());
         let (gang, obstacle) = self.composer.workload(&KIND, &job.metadata, pod_sets, class.unwrap_or_default());
         Request { gang, obstacle }
-    }
-
-    /// Planning without a pod that exists could give its quota away, or its slot to another.
-    async fn cache_lacks_a_pod(&self, job: &Key) -> Result<bool, berth_runtime::ApiError> {
-        let doubtful = self.in_doubt.lock().get(job).cloned().unwrap_or_default();
-        for key in doubtful.iter().filter(|key| self.pods.get(key).is_none()) {
-            let pod = self.context.api.get::<Object>(&kinds::POD, key).await?;
-            if pod.is_some_and(|pod| crate::owner(&pod.metadata).as_ref() == Some(job)) {
-                return Ok(true);
-            }
-        }
-        self.in_doubt.lock().remove(job);
-        Ok(false)
     }
 }

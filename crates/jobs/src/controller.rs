@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Meta,
+    Key, Meta, kinds,
     kueue::{Workload, names::label},
+    pod::Pod,
+    syntax,
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
@@ -49,6 +51,11 @@ pub(crate) fn start(this: &Arc<JobKind>) {
         .related(&stores.workload_classes, move |class| by_workload_class.naming_class(&class.metadata.name))
         .related(&stores.pod_classes, move |_| by_pod_class.without_workload())
         .run(this.clone(), JobKind::pass);
+}
+
+/// For when the server has pods that the cache lacks, in case the watch never tells of them.
+fn look_again() -> Option<Timestamp> {
+    Timestamp::now().checked_add(SignedDuration::from_secs(1)).ok()
 }
 
 impl JobKind {
@@ -172,7 +179,11 @@ impl JobKind {
         };
 
         match plan(&seen, Timestamp::now()) {
-            Step::Workload(step) => jobs.apply(step, Some((kind, meta, &request)), workload).await,
+            // A job that has ended speaks for its pods.
+            Step::Workload(step) => match workload.filter(|_| job.ending.is_none()) {
+                Some(workload) if self.would_strand_pods(&step, workload).await? => Ok(look_again()),
+                _ => jobs.apply(step, Some((kind, meta, &request)), workload).await,
+            },
             Step::Start(grants) => {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
                 let event = (job.state != State::Running)
@@ -241,7 +252,7 @@ impl JobKind {
                 return Ok(None);
             }
         }
-        self.jobs.apply(step, None, Some(workload)).await
+        self.wind_up(step, workload).await
     }
 
     /// Removes a Workload that its job no longer needs: a second one, or that of a job that has left its queue.
@@ -250,7 +261,38 @@ impl JobKind {
             WorkloadStep::Status(..) => WorkloadStep::Delete { why: String::new() },
             step => step,
         };
+        self.wind_up(step, workload).await
+    }
+
+    async fn wind_up(&self, step: WorkloadStep, workload: &Workload) -> Outcome {
+        if self.would_strand_pods(&step, workload).await? {
+            return Ok(look_again());
+        }
         self.jobs.apply(step, None, Some(workload)).await
+    }
+
+    /// Whether the step gives back quota that pods still use. Another controller makes them, so the cache may not have
+    /// heard of them yet, and the server is asked.
+    async fn would_strand_pods(&self, step: &WorkloadStep, workload: &Workload) -> Result<bool, ApiError> {
+        let gives_back = match step {
+            WorkloadStep::Status(wanted, _) => !wanted.holds_quota(),
+            step => *step == WorkloadStep::DropFinalizer,
+        };
+        if !gives_back || !workload.holds_quota() {
+            return Ok(false);
+        }
+        let (key, job) = (workload.metadata.key(), workload.metadata.controller().map(|owner| owner.name.as_str()));
+        let by_pod_set = || workload.spec.pod_sets.iter().map(|set| (label::POD_SET, set.name.as_str())).collect();
+        let by_name = self.adapter.pod_label().zip(job).filter(|(_, name)| syntax::label_value(name).is_ok());
+        let is_live = |pod: &Pod| {
+            LivePods::workload(pod).as_ref() == Some(&key) && !LivePods::one(pod, Timestamp::now()).have_stopped()
+        };
+        for label in by_name.map_or_else(by_pod_set, |label| vec![label]) {
+            if self.jobs.context.api.list_labelled(&kinds::POD, key.namespace(), label).await?.iter().any(is_live) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn edit(

@@ -6,7 +6,7 @@ use berth_api::{Key, Kind, Meta, Object};
 use futures::AsyncBufRead;
 use http::{Method, header};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 /// The server is told this deadline too, so it abandons a request at about the time that we do.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -108,13 +108,22 @@ impl Api {
         namespace: &str,
         (key, value): (&str, &str),
     ) -> Result<Vec<T>, ApiError> {
+        self.list(&format!("{}?labelSelector={key}%3D{value}", kind.collection_path(namespace))).await
+    }
+
+    /// Like [`Self::get`], with no more rights than a watch needs.
+    pub(crate) async fn list_one(&self, kind: &Kind, key: &Key) -> Result<Option<Box<RawValue>>, ApiError> {
+        let url = format!("{}?fieldSelector=metadata.name%3D{}", kind.collection_path(key.namespace()), key.name());
+        Ok(self.list(&url).await?.pop())
+    }
+
+    async fn list<T: DeserializeOwned>(&self, url: &str) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
         struct List<T> {
             items: Option<Vec<T>>,
         }
-        let url = format!("{}?labelSelector={key}%3D{value}", kind.collection_path(namespace));
-        let body = self.read(&url, JSON).await?;
-        let list: List<T> = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
+        let body = self.read(url, JSON).await?;
+        let list: List<T> = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(url, &cause))?;
         Ok(list.items.unwrap_or_default())
     }
 

@@ -96,9 +96,12 @@ impl Controller {
                 () = context.leading() => subscriptions.into_iter().for_each(|subscribe| subscribe()),
                 () = context.tasks.stopping() => return,
             }
+            let pass = Arc::new(pass);
             let measured = |key: Key| {
                 let span = tracing::info_span!("pass", r#loop = labels.1, %key);
-                context.passes.clone().measure(labels.clone(), pass(state.clone(), key)).instrument(span)
+                // Called within the future, so that a panic before its first await is caught too.
+                let (pass, state) = (pass.clone(), state.clone());
+                context.passes.clone().measure(labels.clone(), async move { pass(state, key).await }).instrument(span)
             };
             queue.work(context.tasks.stopping(), measured).await;
         });
@@ -166,15 +169,32 @@ impl PassMetrics {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use tokio::sync::mpsc;
 
-    #[tokio::test]
-    async fn a_panic_fails_its_own_pass_and_is_counted() {
-        let metrics = Metrics::default();
-        let next =
-            PassMetrics::new(&metrics).measure(Arc::new(("queue", "job".into())), async { panic!("boom") }).await;
-        assert!(matches!(next, Next::Retry));
-        let counted = r#"berth_pass_errors_total{controller="queue",loop="job",error="panic"} 1"#;
-        assert!(metrics.render().unwrap().contains(counted));
+    use super::*;
+    use crate::{Api, Role, WriteLimits};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_panic_fails_its_own_key_alone_and_is_counted() {
+        let api = Api::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let context = Context::new(api, "", "", Role::Standalone, WriteLimits { per_second: 1, burst: 1 });
+        let controller = Controller::new(&context.for_controller("queue"), "job", Pace::workers(1));
+        let (queue, (tell, mut passed)) = (controller.queue(), mpsc::unbounded_channel());
+        controller.run(Arc::new(Mutex::new(vec!["early", "late"])), move |bombs, key: Key| {
+            let (bomb, tell) = (bombs.lock().pop_if(|_| key.name() == "bad"), tell.clone());
+            assert_ne!(bomb, Some("early"));
+            async move {
+                assert_ne!(bomb, Some("late"));
+                tell.send(key.name().to_owned()).unwrap();
+                Ok(None)
+            }
+        });
+        context.lead().await;
+        ["bad", "good"].into_iter().for_each(|name| queue.add(Key::cluster(name)));
+
+        assert_eq!([passed.recv().await.unwrap(), passed.recv().await.unwrap()], ["good", "bad"]);
+        let counted = r#"berth_pass_errors_total{controller="queue",loop="job",error="panic"} 2"#;
+        assert!(context.metrics.render().unwrap().contains(counted));
+        assert_eq!(context.tasks.failed(), None);
     }
 }

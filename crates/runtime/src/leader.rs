@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 
 use crate::{ApiError, Change, Context, Priority, Source, Store, Writer, watched};
@@ -122,9 +122,11 @@ impl Election {
 
     /// Renews the Lease, and returns when it is lost.
     pub async fn keep(&self) {
+        let mut attempted = Instant::now();
         loop {
             let renewal = async {
-                sleep(self.times.retry).await;
+                sleep_until(attempted + self.times.retry).await;
+                attempted = Instant::now();
                 let lease = self.leases.get(&self.key);
                 let ours = lease.as_ref().is_none_or(|lease| holder(lease) == Some(&self.identity));
                 if ours && let Err(error) = self.claim(lease.as_deref()).await {
@@ -173,7 +175,15 @@ impl Election {
             Some(lease) => Change::merge(&lease.metadata, json!({"spec": spec})),
             None => Change::create(self.key.clone(), json!({"spec": spec})),
         };
-        self.writer.send(&self.leases, change, Priority::Urgent).await?;
+        // A request that hangs must leave time for another.
+        let patience = self.times.renew_deadline / 2;
+        let written = timeout(patience, self.writer.send(&self.leases, change, Priority::Urgent)).await;
+        let written = written.unwrap_or_else(|_| Err(ApiError::unanswered("the lease", &"no answer in time")));
+        if written.as_ref().is_err_and(ApiError::is_stale) {
+            // The watch may be what has failed.
+            let _ = timeout(self.times.retry, self.writer.read_back(&self.leases, &self.key)).await;
+        }
+        written?;
         *self.context.term.0.lock() = (Role::Leader, sent + self.times.renew_deadline);
         Ok(())
     }
@@ -185,6 +195,8 @@ fn holder(lease: &Lease) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::sleep;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]

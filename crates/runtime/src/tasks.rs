@@ -35,6 +35,10 @@ impl Tasks {
         self.failure.send_modify(|failure| *failure = failure.take().or(Some(cause)));
     }
 
+    pub fn failed(&self) -> Option<String> {
+        self.failure.borrow().clone()
+    }
+
     pub async fn failure(&self) -> String {
         let mut failure = self.failure.subscribe();
         failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()

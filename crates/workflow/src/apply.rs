@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     StorageError, Workflows,
     observe::{Hold, Known, Refusal},
+    owner,
     plan::{Creation, Need, Plan, sweep::WorkloadStep, verdict::fits_quota},
 };
 
@@ -19,6 +20,8 @@ const AT_ONCE: usize = 16;
 /// Reading stops for the round once it has brought in this many blobs or bytes.
 const READS: (usize, usize) = (1024, 32 << 20);
 const FULL_QUOTA: Backoff = Backoff { base: Duration::from_secs(2), max: Duration::from_secs(20) };
+/// After a conflict. A watch event usually comes first, but not every conflict is with a change that we watch.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
@@ -124,7 +127,12 @@ impl Workflows {
             }
             match created {
                 Ok(Created::Done) => {}
-                Ok(Created::Refused(refusal)) => drop(known.refusals.insert(name, refusal)),
+                Ok(Created::Refused(refusal)) => {
+                    if matches!(refusal, Refusal::Unseen) {
+                        self.queue.add_after(owner.key(), LOOK_AGAIN);
+                    }
+                    known.refusals.insert(name, refusal);
+                }
                 Ok(Created::QuotaFull(message)) => full = Some(message),
                 Err(fault) => result = Err(fault),
             }
@@ -196,6 +204,11 @@ impl Workflows {
     pub(crate) async fn wind_up(&self, steps: Vec<WorkloadStep>) -> Result<bool, ApiError> {
         let writer = &self.context.writer;
         let steps = stream::iter(steps).map(|step| async move {
+            let stored = match &step {
+                WorkloadStep::Status(wanted, _) => self.workloads.get(&wanted.metadata.key()),
+                WorkloadStep::Change(change) => self.workloads.get(change.key()),
+            };
+            let workflow = stored.and_then(|workload| owner(&workload.metadata));
             let written = match step {
                 WorkloadStep::Status(wanted, priority) => {
                     berth_jobs::write_status(writer, &self.workloads, &wanted, priority).await.map(|()| true)
@@ -204,17 +217,25 @@ impl Workflows {
                     writer.send(&self.workloads, change, Priority::Urgent).await.map(|stored| stored.is_some())
                 }
             };
-            written.or_else(|error| if error.is_stale() { Ok(false) } else { Err(error) })
+            written.or_else(|error| self.put_off_if_stale(workflow, error).map(|()| false))
         });
         steps.buffer_unordered(AT_ONCE).try_fold(false, |any, changed| async move { Ok(any || changed) }).await
     }
 
     pub(crate) async fn change_pods(&self, changes: Vec<Change>) -> Result<(), ApiError> {
         let sends = stream::iter(changes).map(|change| async move {
+            let workflow = self.pods.get(change.key()).and_then(|pod| owner(&pod.metadata));
             let sent = self.context.writer.send(&self.pods, change, Priority::Urgent).await;
-            sent.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
+            sent.map(drop).or_else(|error| self.put_off_if_stale(workflow, error))
         });
         sends.buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    fn put_off_if_stale(&self, workflow: Option<Key>, error: ApiError) -> Result<(), ApiError> {
+        error
+            .is_stale()
+            .then(|| workflow.into_iter().for_each(|key| self.queue.add_after(key, LOOK_AGAIN)))
+            .ok_or(error)
     }
 }
 

@@ -27,7 +27,7 @@ use berth_api::{
 };
 use berth_jobs::Composer;
 use berth_runtime::{
-    Context, Controller, Health, Index, Source, Store,
+    Context, Controller, Health, Index, Source, Store, WorkQueue,
     flyteadmin::{Config as Endpoint, Connection},
 };
 use parking_lot::Mutex;
@@ -53,6 +53,7 @@ struct Workflows {
     workloads: Store<Workload>,
     local_queues: Store<LocalQueue>,
     composer: Composer,
+    queue: WorkQueue,
     /// A pass takes its workflow's out, and puts it back.
     memos: Mutex<HashMap<Key, Memo>>,
     reservations: Reservations,
@@ -87,6 +88,7 @@ pub fn start(
         admin: endpoint.is_set().then(connect),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
         composer: composer(),
+        queue: controller.queue(),
         memos: Mutex::default(),
         reservations: Reservations::new(controller.queue()),
         metrics: Metrics::new(&context.metrics, objects.clone()),

@@ -10,7 +10,7 @@ use std::{
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams},
@@ -112,6 +112,9 @@ impl Worker {
             if let Ok(Err(_gone)) = timeout(pause, self.deletion()).await {
                 return;
             }
+            if is_deleted(&self.latest.borrow()) {
+                sleep(pre_stop(spec)).await;
+            }
             age = clock.elapsed();
         }
 
@@ -146,6 +149,12 @@ impl Worker {
             sleep(RETRY).await;
         }
     }
+}
+
+/// How long the pod runs on after its deletion.
+fn pre_stop(spec: &PodSpec) -> Duration {
+    let hooks = spec.containers.iter().filter_map(|container| container.lifecycle.as_ref()?.pre_stop.as_ref());
+    Duration::from_secs(hooks.filter_map(|hook| hook.sleep.as_ref()?.seconds.try_into().ok()).max().unwrap_or(0))
 }
 
 fn is_deleted(pod: &Pod) -> bool {

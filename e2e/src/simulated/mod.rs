@@ -1,7 +1,7 @@
 //! Nodes without a kubelet, for scale and for users without root.
 //!
 //! Their pods act out their commands (see `script`), so one manifest behaves alike here and on a real node. The
-//! difference is that a deleted pod ends at once, whatever its grace period.
+//! difference is that a deleted pod ends at once or after its `preStop` sleep, whatever its grace period.
 
 mod kubelet;
 mod lifecycle;

@@ -6,6 +6,7 @@ mod commands;
 mod declared;
 mod demo;
 mod elastic;
+mod faults;
 mod harness;
 mod health;
 mod jobs;

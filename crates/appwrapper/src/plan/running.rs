@@ -1,7 +1,7 @@
 //! The health of a running wrapper.
 
 use berth_api::{
-    Truth,
+    Condition, Truth,
     appwrapper::{
         Phase, Role, infer,
         names::condition::{COMPLETED, MOVING, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
@@ -115,6 +115,10 @@ impl Draft<'_> {
             return None;
         }
         let mut start = self.since(RESOURCES_DEPLOYED).max(self.since(PODS_READY)).max(self.since(MOVING));
+        // If the manager was away, the components were created long after the attempt began.
+        let created =
+            self.plan.status.component_status.iter().filter_map(|it| it.conditions.if_true(RESOURCES_DEPLOYED));
+        start = created.map(Condition::since).fold(start, Timestamp::max);
         let mut grace = if is_missing_pods { tolerance.admission_grace } else { tolerance.warmup_grace };
         if is_batch(&member.part) && member.count(&[Failed]) > 0 {
             start = start.max(member.newest_pod().unwrap_or(start));

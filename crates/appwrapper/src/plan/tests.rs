@@ -187,6 +187,15 @@ impl Scene {
 }
 
 #[test]
+fn the_time_to_make_pods_counts_from_the_components_creation_however_long_the_manager_was_away() {
+    let mut scene = Scene::new(&[job()], &[("retryLimit", "0")]);
+    scene.refusal = Some(Refusal::Passing("no answer".into()));
+    assert_eq!(scene.settle(), "Suspended Resuming");
+    (scene.now, scene.refusal) = (300, None);
+    assert_eq!((scene.settle().as_str(), scene.wake), ("Running", Some(360)));
+}
+
+#[test]
 fn a_suspended_wrapper_has_no_conditions_and_no_finalizer_until_it_has_run() {
     let mut scene = Scene::new(&[job()], &[]);
     scene.seen.wrapper.spec.suspend = true;

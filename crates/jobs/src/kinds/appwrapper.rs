@@ -5,7 +5,10 @@ use berth_api::{
     Kind,
     appwrapper::{
         AppWrapper, Layout, Phase, PodSetInfo,
-        names::condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
+        names::{
+            condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
+            label::APP_WRAPPER,
+        },
     },
     json, kinds,
     kueue::{PodSet, PodSetUpdate},
@@ -60,6 +63,10 @@ impl Adapter for Wrapper {
             },
             priority_class: String::new(),
         })
+    }
+
+    fn pod_label(&self) -> Option<&'static str> {
+        Some(APP_WRAPPER)
     }
 
     fn suspend(&self, object: &mut Value) -> Result<(), String> {

@@ -56,6 +56,10 @@ impl Adapter for BatchJob {
         })
     }
 
+    fn pod_label(&self) -> Option<&'static str> {
+        Some("batch.kubernetes.io/job-name")
+    }
+
     fn suspend(&self, job: &mut Value) -> Result<(), String> {
         template::set(job, &["spec", "suspend"], true.into())
     }

@@ -43,6 +43,11 @@ pub(crate) trait Adapter: Send + Sync {
         None
     }
 
+    /// The label that gives the job's name on its pods, if the kind has one.
+    fn pod_label(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Sets the suspend flag and nothing else.
     fn suspend(&self, object: &mut Value) -> Result<(), String>;
 

@@ -98,7 +98,12 @@ impl<K: Watched> ListWatch<K> {
                 Some(410) => sleep(RETRY.jittered(failures)).await,
                 // The server says this for a moment after any change to a CRD, such as that of its `caBundle`.
                 Some(429) if failures <= 4 => sleep(RETRY.jittered(failures)).await,
-                _ => {
+                code => {
+                    // One controller's missing CRD must not keep the others from starting. Objects go before their
+                    // CRD does, so while any are left the answer has to last to be believed.
+                    if code == Some(404) && (self.store.len() == 0 || failures > 8) {
+                        self.note_absent(began);
+                    }
                     tracing::warn!(kind = %self.source.kind.name, %error, "cannot watch; trying again");
                     self.errors.inc(&[("kind", &self.source.kind.name)]);
                     sleep(RETRY.jittered(failures)).await;
@@ -107,12 +112,17 @@ impl<K: Watched> ListWatch<K> {
         }
     }
 
-    /// Treats a kind that is not installed as empty, and waits. Returns the count of failures to go on with.
-    async fn await_crd(&mut self, began: Instant, failures: u32) -> u32 {
+    /// A kind that is not installed reads as empty.
+    fn note_absent(&self, began: Instant) {
         self.store.end_list(&HashSet::new(), u64::MAX);
         self.store.advance(0);
         *self.progress.heard.lock() = None;
         self.progress.listed.send_replace(Some(began));
+    }
+
+    /// Waits for an optional kind. Returns the count of failures to go on with.
+    async fn await_crd(&mut self, began: Instant, failures: u32) -> u32 {
+        self.note_absent(began);
         let (name, crds) = (self.source.kind.crd_name(), &mut self.crds);
         let changed = async {
             let Some(crds) = crds else { return };

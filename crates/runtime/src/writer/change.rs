@@ -101,6 +101,10 @@ impl Change {
         Self { key: seen.key(), verb, status: false, body }
     }
 
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
     pub(super) fn is_delete(&self) -> bool {
         self.verb == Verb::Delete
     }

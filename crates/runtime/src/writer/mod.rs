@@ -3,17 +3,17 @@
 mod change;
 mod gate;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use berth_api::Kind;
+use berth_api::{Key, Kind};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use self::gate::Gate;
 pub use self::{change::Change, gate::Priority};
 use crate::{
-    Api, ApiError, Counters, Histograms, Metrics, Role, Store, TokenBucket, Watched, informer::News, leader::Term,
-    metrics::latency_buckets,
+    Api, ApiError, Backoff, Counters, Histograms, Metrics, Role, Store, TokenBucket, Watched, informer::News,
+    leader::Term, metrics::latency_buckets,
 };
 
 /// The `fieldValidation` of our writes. With our user name it exempts them from our own webhooks, and it tells them
@@ -22,6 +22,8 @@ pub const OWN_WRITE: &str = "Ignore";
 
 /// Enough to keep the API server busy. More would only wait there, where priorities do not apply.
 const IN_FLIGHT: usize = 16;
+
+const READ_BACK: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(10) };
 
 #[derive(Clone, Copy, Debug)]
 pub struct WriteLimits {
@@ -78,19 +80,39 @@ impl Writer {
         self.term.may_write()
     }
 
-    /// Makes a change and puts the result in the cache. Returns the object as it now is; nothing after a delete.
+    /// Makes a change and puts the result in the cache, even if the answer is lost. Returns the object as it now is;
+    /// nothing after a delete.
     pub async fn send<K: Watched>(
         &self,
         store: &Store<K>,
         change: Change,
         priority: Priority,
     ) -> Result<Option<Arc<K>>, ApiError> {
-        let is_delete = change.is_delete();
+        let (is_delete, key) = (change.is_delete(), change.key().clone());
         match self.send_uncached(store.kind(), change, priority).await {
             Ok(_) if is_delete => Ok(None),
             Ok(answer) => Ok(store.absorb(&answer, News::Written).and_then(|(_, object)| object)),
-            Err(error) if is_delete && error.is_stale() => Ok(None),
+            Err(error) if is_delete && error.code() == Some(404) => Ok(None),
+            // It may have started a pod or a job, whose quota a pass that did not see that would give away.
+            Err(error @ ApiError::Unanswered { .. }) if !is_delete => {
+                self.read_back(store, &key).await;
+                Err(error)
+            }
             Err(error) => Err(error),
+        }
+    }
+
+    /// Brings one object in the cache up to date without the watch, however long the server takes to answer.
+    pub(crate) async fn read_back<K: Watched>(&self, store: &Store<K>, key: &Key) {
+        for failures in 1.. {
+            match self.api.list_one(store.kind(), key).await {
+                Ok(found) => return found.iter().for_each(|json| drop(store.absorb(json.get(), News::Written))),
+                Err(error) if matches!(error.code(), None | Some(429)) && self.may_write() => {
+                    tracing::warn!(%error, "cannot tell whether a write was made; asking again");
+                    sleep(READ_BACK.jittered(failures)).await;
+                }
+                Err(_) => return,
+            }
         }
     }
 

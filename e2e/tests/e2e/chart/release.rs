@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{client_configs, helm};
 use crate::{
+    faults::under_load,
     kit::{Api, Team, With, await_eq, condition, job},
     manager::{store_old_versions, stored_versions},
 };
@@ -91,8 +92,10 @@ fn a_release_queues_real_jobs_and_loses_nothing_to_an_upgrade_or_a_reinstall() -
     assert_eq!(uids(&ready), old_replicas);
 
     let changed = values.with(json!({"config": {"queue": {"fairSharing": {}}}}));
-    helm(&cluster, "upgrade", &changed, &WAIT)?;
-    await_eq(false, || uids(&replicas(&api)).iter().any(|uid| old_replicas.contains(uid)));
+    under_load(&api, || {
+        helm(&cluster, "upgrade", &changed, &WAIT).unwrap();
+        await_eq(false, || uids(&api.list("Pod", chart::NAMESPACE)).iter().any(|uid| old_replicas.contains(uid)));
+    });
     assert_eq!((objects(), client_configs(&api)), (before.clone(), configs));
 
     uninstall(&cluster)?;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     chart::client_configs,
+    faults::under_load,
     kit::{Api, await_eq, manager},
 };
 
@@ -62,11 +63,12 @@ fn replicas_share_a_certificate_and_rotate_it_without_refusing_a_request() -> Re
     let replicas = [Manager::start(&cluster, options.clone())?, Manager::start(&cluster, options)?];
     let files = || api.get("Secret", SECRET)["data"].clone();
     let all_serve = |files: &Value| replicas.iter().all(|replica| serves(&cluster, replica, files));
-    await_eq(true, || {
+    let is_rotated = || {
         assert!(is_reviewed(&api), "a request failed during the rotation");
         let now = files();
         now["tls.key"] != aged["tls.key"] && all_serve(&now)
-    });
+    };
+    under_load(&api, || await_eq(true, is_rotated));
     assert!(!serves(&cluster, &replicas[0], &aged) && is_reviewed(&api));
 
     let rotated = files();

@@ -1,0 +1,111 @@
+//! The fault suite: scenarios that take turns on one cluster, with a proxy before each manager and a checker that
+//! watches from outside. docs/reliability.md says what each one proves.
+
+mod checker;
+mod crashes;
+mod facts;
+mod failover;
+mod history;
+mod kinds;
+mod load;
+mod outages;
+mod planted;
+mod proxy;
+mod replica;
+mod site;
+mod storms;
+mod user;
+mod watches;
+
+use std::{
+    env,
+    ops::Range,
+    panic::{self, AssertUnwindSafe},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use berth_e2e::{Cluster, Level};
+use serde_json::{Value, json};
+
+pub(crate) use self::load::under_load;
+use self::site::Site;
+
+#[derive(PartialEq)]
+enum When {
+    Always,
+    InSoak,
+}
+
+type Scenario = (&'static str, When, fn(&mut Site) -> Result<()>);
+
+/// The last two do lasting harm to the cluster.
+const SCENARIOS: [Scenario; 12] = [
+    ("every-write", When::Always, crashes::after_every_write),
+    ("unseen-pods", When::Always, watches::unseen_pods),
+    ("missed-deletions", When::Always, watches::missed_deletions),
+    ("blob-store", When::Always, outages::blob_store),
+    ("api-outage", When::Always, outages::api_server),
+    ("two-replicas", When::Always, failover::two_replicas),
+    ("storms", When::Always, storms::seeded),
+    ("endurance", When::InSoak, storms::endurance),
+    ("silence", When::InSoak, watches::silence),
+    ("nth-write", When::InSoak, crashes::after_the_nth_write),
+    ("removed-crd", When::Always, outages::removed_crd),
+    ("planted", When::Always, planted::violations),
+];
+
+struct Settings {
+    seeds: Range<u64>,
+    /// In a soak, how long `endurance` lasts.
+    soak: Option<Duration>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Settings {
+    fn from_environment() -> Result<Self> {
+        let seeds = variable("BERTH_SEEDS").unwrap_or("0..1".into());
+        let seeds = seeds.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+        let minutes = variable("BERTH_SOAK_MINUTES").map(|minutes| minutes.parse()).transpose();
+        Ok(Self {
+            seeds: seeds.context("BERTH_SEEDS is written A..B")?,
+            soak: minutes.context("BERTH_SOAK_MINUTES is a whole number")?.map(Duration::from_mins),
+        })
+    }
+
+    /// A soak has the default times.
+    fn election(&self) -> Value {
+        let [lease, deadline, retry] = if self.soak.is_some() { ["15s", "10s", "2s"] } else { ["7s", "6s", "500ms"] };
+        json!({"leaseDuration": lease, "renewDeadline": deadline, "retryPeriod": retry})
+    }
+
+    /// Longer than the Lease.
+    fn outage(&self) -> Duration {
+        Duration::from_secs(if self.soak.is_some() { 60 } else { 7 })
+    }
+}
+
+#[test]
+fn no_fault_breaks_an_invariant_or_loses_a_job() -> Result<()> {
+    let (settings, only) = (Settings::from_environment()?, variable("BERTH_SCENARIOS"));
+    let only: Vec<_> = only.iter().flat_map(|names| names.split(',')).collect();
+    let names = SCENARIOS.map(|(name, ..)| name);
+    ensure!(only.iter().all(|name| names.contains(name)), "BERTH_SCENARIOS takes some of {}", names.join(","));
+    let is_soak = settings.soak.is_some();
+
+    let cluster = Cluster::start(Level::Control)?;
+    let mut site = Site::start(&cluster, settings)?;
+    for (name, when, play) in SCENARIOS {
+        if only.contains(&name) || (only.is_empty() && (is_soak || when == When::Always)) {
+            let began = Instant::now();
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&mut site).and_then(|()| site.verdict())));
+            let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("an assertion failed")));
+            outcome.inspect_err(|_| site.save_history()).with_context(|| format!("in the scenario {name}"))?;
+            println!("{name} passed in {:.0?}", began.elapsed());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The checker is proved on the same cluster: with no manager leading, the test does each thing that Berth must not.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::{checker::Breach, history::text, kinds::pod, site::Site};
+use crate::kit::{Api, Team, With, await_eq, workload};
+
+/// A namespace with quota for two pods.
+struct Rogue<'a>(Team<'a>);
+
+impl Rogue<'_> {
+    /// A Workload for one pod. Returns its UID.
+    fn submit(&self, name: &str, priority: i32) -> String {
+        let spec = json!({"priority": priority, "podSets": [{"template": pod(name, None)}]});
+        text(&self.0.create(workload(name, "1").with(json!({"spec": spec})))["metadata"]["uid"]).to_owned()
+    }
+
+    fn set(&self, name: &str, holds_quota: bool, evicted_for: Option<&str>) {
+        let condition = |r#type, holds, message: &str| {
+            let (status, now) = (if holds { "True" } else { "False" }, jiff::Timestamp::now());
+            json!({"type": r#type, "status": status, "reason": "Preempted", "message": message, "lastTransitionTime": now})
+        };
+        let assignment =
+            json!({"name": "main", "count": 1, "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
+        let admission = holds_quota.then(|| json!({"clusterQueue": self.0.name, "podSetAssignments": [assignment]}));
+        let conditions = [
+            condition("QuotaReserved", holds_quota, ""),
+            condition("Evicted", evicted_for.is_some(), &format!("UID: {}", evicted_for.unwrap_or_default())),
+        ];
+        self.0.patch("Workload", name, json!({"status": {"admission": admission, "conditions": conditions}}));
+    }
+
+    fn start(&self, name: &str, workload: &str) {
+        let metadata = json!({"name": name, "annotations": {"kueue.x-k8s.io/workload": workload}});
+        // No scheduler has this name, so the pod changes only when the test changes it.
+        let fields = json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": "none"}});
+        self.0.create(pod(workload, None).with(fields));
+    }
+
+    fn run(&self, name: &str) {
+        self.submit(name, 0);
+        self.set(name, true, None);
+        self.start(name, name);
+    }
+
+    fn preempt(&self, victim: &str, preemptor: &str) {
+        self.set(victim, true, Some(preemptor));
+        self.0.delete("Pod", victim);
+        self.set(victim, false, Some(preemptor));
+    }
+
+    fn admit(&self, name: &str) {
+        self.set(name, true, None);
+        self.start(name, name);
+    }
+}
+
+type Plant = (&'static str, &'static [Breach], fn(&Rogue));
+
+const PLANTS: [Plant; 10] = [
+    ("faultless", &[], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.preempt("a", &it.submit("urgent", 1));
+        it.admit("urgent");
+    }),
+    ("over-quota", &[Breach::AdmittedOverQuota, Breach::PodsOverQuota], |it| {
+        ["a", "b", "c"].iter().for_each(|name| it.run(name));
+    }),
+    // Every status is in order here, and only the pods tell.
+    ("released-early", &[Breach::PodsOverQuota, Breach::PodsWithoutQuota], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.set("a", false, None);
+        it.run("c");
+    }),
+    ("held-too-long", &[Breach::QuotaWithoutPods], |it| {
+        it.run("a");
+        it.0.patch("Pod", "a", json!({"status": {"phase": "Succeeded"}}));
+    }),
+    ("needless", &[Breach::NeedlessEviction], |it| {
+        it.run("a");
+        it.preempt("a", &it.submit("urgent", 1));
+        ["urgent", "a"].iter().for_each(|name| it.admit(name));
+    }),
+    ("robbed", &[Breach::RoomWentElsewhere], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.preempt("a", &it.submit("urgent", 1));
+        it.admit("a");
+    }),
+    ("overlooked", &[Breach::LeftWaiting], |it| drop(it.submit("a", 0))),
+    ("twice", &[Breach::RunTwice], |it| {
+        it.run("a");
+        it.0.patch("Pod", "a", json!({"status": {"phase": "Succeeded"}}));
+        it.start("again", "a");
+    }),
+    ("restarted", &[Breach::StoppedWithoutCause], |it| {
+        it.run("a");
+        it.0.delete("Pod", "a");
+        it.start("again", "a");
+    }),
+    // The manager that starts afterwards has this queue's status to write.
+    ("restless", &[Breach::WriteAtRest], |_| {}),
+];
+
+fn rogue<'a>(api: &'a Api, name: &str) -> Rogue<'a> {
+    Rogue(Team { api, name: name.to_owned() })
+}
+
+/// It leaves the cluster unfit for any other scenario.
+pub(super) fn violations(site: &mut Site) -> Result<()> {
+    site.replicas[0].kill()?;
+    for (name, _, plant) in PLANTS {
+        site.add_team(name, json!(2), None);
+        await_eq(true, || site.history.view().get("ClusterQueue", "", name).is_some_and(Value::is_object));
+        plant(&rogue(&site.api, name));
+    }
+    site.settle()?;
+    let mut found = std::mem::take(&mut site.checker.breaches);
+    // On a busy machine the first write can take longer than the time for which rest is watched.
+    await_eq(true, || {
+        site.restart_at_rest().unwrap();
+        found.extend(site.checker.breaches.extract_if(.., |(name, _), _| name == "restless"));
+        found.keys().any(|(name, _)| name == "restless")
+    });
+    site.checker.breaches.clear();
+
+    let mut want: Vec<_> =
+        PLANTS.iter().flat_map(|(name, all, _)| all.iter().map(|it| ((*name).to_owned(), *it))).collect();
+    want.sort();
+    ensure!(found.keys().eq(&want), "the checker found {found:#?}");
+    Ok(())
+}

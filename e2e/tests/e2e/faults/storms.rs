@@ -1,0 +1,126 @@
+//! A random mix of work in a cohort that is too small for it, under random faults. A seed fixes the work and the
+//! faults, though not the timing of the cluster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    kinds::Kind,
+    proxy::{Ending, Fate, Proxy},
+    site::Site,
+    user::{Plot, User},
+};
+
+const TEAMS: [&str; 3] = ["north", "south", "west"];
+const JOBS: usize = 20;
+const LENGTH: Duration = Duration::from_secs(12);
+
+fn millis(rng: &mut Rng, most: u64) -> Duration {
+    Duration::from_millis(rng.u64(..most))
+}
+
+fn add_teams(site: &Site) {
+    let quotas =
+        [json!(3), json!({"nominalQuota": 3, "borrowingLimit": 1}), json!({"nominalQuota": 4, "lendingLimit": 2})];
+    for (name, cpu) in TEAMS.into_iter().zip(quotas).filter(|(name, _)| site.api.get("Namespace", name).is_null()) {
+        site.add_team(name, cpu, Some("compass"));
+    }
+}
+
+fn users(rng: &mut Rng) -> Vec<User> {
+    let user = |kind| {
+        let plot = rng.choice([Plot::Finish, Plot::Finish, Plot::Finish, Plot::Cancel, Plot::Resubmit]).unwrap();
+        let mut user = User::new(kind, rng.choice(TEAMS).unwrap(), rng.u32(1..=3), plot);
+        (user.is_urgent, user.work) = (rng.u8(..3) == 0, millis(rng, 2000));
+        user.due += LENGTH.mul_f64(rng.f64() * 0.6);
+        user
+    };
+    Kind::ALL.into_iter().cycle().take(JOBS).map(user).collect()
+}
+
+/// One write in five meets with a fault.
+fn spoil_writes(proxy: &Proxy, mut rng: Rng) {
+    proxy.on_write(move |_, _| match rng.u8(..30) {
+        0 => Fate::Refuse(409),
+        1 => Fate::Refuse(429),
+        2 => Fate::Refuse(500),
+        3 => Fate::Hang(millis(&mut rng, 2000)),
+        4 | 5 => Fate::LoseReply,
+        _ => Fate::Pass,
+    });
+}
+
+fn storm(site: &mut Site, seed: u64, kills: bool) -> Result<()> {
+    let mut rng = Rng::with_seed(seed);
+    add_teams(site);
+    let (mut users, began) = (users(&mut rng), Instant::now());
+    spoil_writes(&site.replicas[0].proxy, rng.fork());
+    let resources: Vec<_> =
+        Kind::ALL.map(|kind| kind.api().2).into_iter().chain(["pods", "workloads", "workloads"]).collect();
+    let (mut next, mut held) = (began, Vec::<(&str, Instant, Option<Ending>)>::new());
+    let mut meddle = |site: &mut Site, is_over: bool| {
+        let now = Instant::now();
+        for (resource, _, ending) in held.extract_if(.., |(_, until, _)| is_over || *until <= now) {
+            for proxy in [&site.replicas[0].proxy, &site.front.proxy] {
+                ending.map_or_else(|| proxy.hold_watches(resource, false), |it| proxy.end_watches(resource, it));
+            }
+        }
+        if is_over {
+            site.replicas[0].proxy.on_write(|_, _| Fate::Pass);
+        } else if next <= now {
+            next += millis(&mut rng, 1200);
+            let (resource, time) = (*rng.choice(&resources).unwrap(), millis(&mut rng, 4000));
+            let ending = rng.choice([None, Some(Ending::Cut), Some(Ending::Expire)]).unwrap();
+            if rng.u8(..8) == 0 && kills {
+                return site.replicas[0].start(false);
+            }
+            [&site.replicas[0], &site.front].iter().for_each(|replica| replica.proxy.hold_watches(resource, true));
+            held.push((resource, now + time, ending));
+        }
+        Ok(())
+    };
+    let outcome = site.drive(&mut users, |site, _| meddle(site, began.elapsed() > LENGTH));
+    let outcome = outcome.and_then(|()| meddle(site, true)).and_then(|()| site.settle()).and_then(|()| site.verdict());
+    outcome.with_context(|| format!("seed {seed}"))
+}
+
+pub(super) fn seeded(site: &mut Site) -> Result<()> {
+    for seed in site.settings.seeds.clone() {
+        let (began, admissions, evictions) = (Instant::now(), site.checker.admissions, site.checker.evictions);
+        storm(site, seed, true)?;
+        let (admissions, evictions) = (site.checker.admissions - admissions, site.checker.evictions - evictions);
+        println!("seed {seed}: {admissions} admissions and {evictions} evictions in {:.0?}", began.elapsed());
+    }
+    site.restart_at_rest()
+}
+
+/// Storms without kills, so that one leader and one standby live through them all.
+pub(super) fn endurance(site: &mut Site) -> Result<()> {
+    let (began, mut samples) = (Instant::now(), Vec::new());
+    println!("{:>8} {:>8} {:>12} {:>12}", "seconds", "jobs", "leader KiB", "standby KiB");
+    for (round, seed) in (site.settings.seeds.end..).enumerate() {
+        storm(site, seed, false)?;
+        let [leader, standby] = [site.replicas[0].resident_kib()?, site.front.resident_kib()?];
+        println!("{:>8} {:>8} {leader:>12} {standby:>12}", began.elapsed().as_secs(), (round + 1) * JOBS);
+        samples.push([leader, standby]);
+        if began.elapsed() >= site.settings.soak.unwrap_or_default() {
+            break;
+        }
+    }
+    // The first quarter is for the allocator to warm up.
+    let quarter = samples.len() / 4;
+    if quarter < 2 {
+        println!("That is too short to tell whether memory is flat.");
+        return Ok(());
+    }
+    for (i, role) in ["leader", "standby"].into_iter().enumerate() {
+        let mean = |samples: &[[u64; 2]]| samples.iter().map(|sample| sample[i]).sum::<u64>() / quarter as u64;
+        let (early, late) = (mean(&samples[quarter..2 * quarter]), mean(&samples[samples.len() - quarter..]));
+        println!("The {role} had {early} KiB in the second quarter, and {late} KiB in the last.");
+        ensure!(late <= early + early / 20, "the {role}'s memory has grown by more than 5%");
+    }
+    Ok(())
+}
