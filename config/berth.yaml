@@ -11,6 +11,11 @@ leaderElection:
   # A leader that cannot renew for this long stops writing and exits.
   renewDeadline: 10s
   retryPeriod: 2s
+  # The Leases, as NAMESPACE/NAME, of the controllers that `queue` and `appwrapper` replace. While one of them is live,
+  # Berth stands by. See docs/takeover.md.
+  rivals:
+    kueue: kueue-system/c1f6bfd2.kueue.x-k8s.io
+    appwrapper: appwrapper-system/f134c674.codeflare.dev
 
 webhook:
   # SelfSigned: the manager makes and rotates the certificate in the Secret berth-webhook-cert.

@@ -16,6 +16,7 @@ mod raw;
 mod schema;
 mod selector;
 pub mod syntax;
+pub mod text;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use duration::GoDuration;

@@ -264,6 +264,16 @@ mod tests {
         }
 
         #[test]
+        fn a_quantity_is_its_digits_times_its_suffix_rounded_up(
+            thousandths in 0..10_i128.pow(8),
+            (suffix, factor) in prop::sample::select(vec![("", 1), ("k", 1000), ("e6", 1_000_000), ("Mi", 1 << 20), ("Pi", 1_i128 << 50)]),
+            zeros in "0{0,30}",
+        ) {
+            let read = quantity(&format!("{zeros}{}.{:03}{zeros}{suffix}", thousandths / 1000, thousandths % 1000));
+            prop_assert_eq!((read.amount("cpu"), read.amount("memory")), (thousandths * factor, (thousandths * factor + 999) / 1000));
+        }
+
+        #[test]
         fn any_text_is_refused_or_within_bounds(text in r"[+-]?[0-9]{0,45}\.?[0-9]{0,45}(Ei|E|n|e-?[0-9]{1,11}|\PC)?") {
             if let Ok(quantity) = text.parse::<Quantity>() {
                 prop_assert!(quantity.nanos().abs() <= MAX_AMOUNT);

@@ -130,7 +130,7 @@ impl Config {
     }
 
     /// Why this cluster does not run a wrapper of these parts.
-    pub(crate) fn objections(&self, parts: &[Part]) -> Vec<String> {
+    pub fn objections(&self, parts: &[Part]) -> Vec<String> {
         let mut findings = Findings::default();
         for Part { field, api_version, kind, .. } in parts.iter().filter(|part| self.kind_of(part).is_none()) {
             let rule = "only namespaced kinds that Berth knows, or that appwrapper.wrappableKinds lists, can be";

@@ -48,7 +48,12 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Resources(resources::Command),
     /// Removes a stopped manager's webhooks. The CRDs and their objects stay, and can still be read.
-    Uninstall(ClusterOptions),
+    Uninstall(crate::install::UninstallOptions),
+    /// Checks whether a cluster is fit for Berth, and for a takeover from Kueue. It changes nothing.
+    Doctor(crate::doctor::Options),
+    /// The manager's configuration file.
+    #[command(subcommand)]
+    Config(crate::config::Command),
 }
 
 #[derive(Clone, Copy, ValueEnum)]

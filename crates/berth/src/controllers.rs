@@ -19,8 +19,10 @@ struct Entry {
     start: fn(&Context, &Config, &Health, &Selection) -> Vec<Webhook>,
 }
 
-const QUEUE: &str = "queue";
-const WORKFLOW: &str = "workflow";
+pub(crate) const QUEUE: &str = "queue";
+pub(crate) const APPWRAPPER: &str = "appwrapper";
+pub(crate) const ELASTIC_BATCH: &str = "elastic-batch";
+pub(crate) const WORKFLOW: &str = "workflow";
 
 /// In the order in which they start: `queue` watches whole kinds, which serves those that need only some of their
 /// objects, and the readers of the health table ask whether `node-health` keeps it.
@@ -39,7 +41,7 @@ const CONTROLLERS: &[Entry] = &[
         },
     },
     Entry {
-        name: "appwrapper",
+        name: APPWRAPPER,
         crds: appwrapper::crds,
         start: |context, config, health, _| berth_appwrapper::start(context, config.appwrapper.clone(), health),
     },
@@ -52,7 +54,7 @@ const CONTROLLERS: &[Entry] = &[
         },
     },
     Entry {
-        name: "elastic-batch",
+        name: ELASTIC_BATCH,
         crds: elastic::crds,
         start: |context, config, health, chosen| {
             let composer = Composer::watch(context, config.queue.copied_labels());
@@ -121,7 +123,7 @@ impl Selection {
         Self { all: true, ..Self::default() }
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.added.contains(name) || (self.all && !self.left_out.contains(name))
     }
 

@@ -8,14 +8,29 @@ use berth_runtime::{
     Change, Context, Priority, Role, WriteLimits,
     webhook::{Phase, Webhook},
 };
+use clap::Args;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     cli::ClusterOptions,
+    controllers::Selection,
     crds::{Crd, OLD_VERSION},
+    finalizers,
     webhooks::{Endpoint, REGISTRATION, registration},
 };
+
+#[derive(Args)]
+pub(crate) struct UninstallOptions {
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    /// Also take Berth's finalizers off every object, so that each can be deleted with no manager.
+    #[arg(long)]
+    remove_finalizers: bool,
+    /// Whose finalizers to remove, written as for `berth run`.
+    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true, requires = "remove_finalizers")]
+    controllers: Selection,
+}
 
 async fn write(context: &Context, kind: &Kind, change: Change) -> anyhow::Result<Value> {
     let answer = context.writer.unfenced().send_uncached(kind, change, Priority::Urgent).await?;
@@ -57,13 +72,30 @@ pub(crate) async fn register(context: &Context, hooks: &[Webhook], endpoint: &En
     Ok(())
 }
 
-/// Removes every webhook. Without conversion the old version would be served wrongly, so it is no longer served.
-pub(crate) async fn uninstall(cluster: ClusterOptions) -> anyhow::Result<()> {
-    let limits = WriteLimits { per_second: 50, burst: 50 };
-    let context = Context::new(cluster.connect().await?, "", "uninstall", Role::Standalone, limits);
+pub(crate) async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
+    let limits = WriteLimits { per_second: 200, burst: 200 };
+    let context = Context::new(options.cluster.connect().await?, "", "uninstall", Role::Standalone, limits);
+    if options.remove_finalizers {
+        finalizers::ensure_unattended(&context, &options.controllers).await?;
+    }
+    remove_webhooks(&context).await?;
+    println!("The webhooks are removed. The CRDs and their objects are kept.");
+    match options.remove_finalizers {
+        true => {
+            println!("Objects that lost a finalizer: {}.", finalizers::remove(&context, &options.controllers).await?)
+        }
+        false => {
+            println!("So are their finalizers. If no manager will follow, run berth uninstall --remove-finalizers.")
+        }
+    }
+    Ok(())
+}
+
+/// Without conversion the old version would be served wrongly, so it is no longer served.
+async fn remove_webhooks(context: &Context) -> anyhow::Result<()> {
     for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
         if let Some(Object { metadata, .. }) = context.api.get::<Object>(&kind, &Key::cluster(REGISTRATION)).await? {
-            write(&context, &kind, Change::delete(&metadata)).await?;
+            write(context, &kind, Change::delete(&metadata)).await?;
         }
     }
 
@@ -83,8 +115,8 @@ pub(crate) async fn uninstall(cluster: ClusterOptions) -> anyhow::Result<()> {
             version["served"] = false.into();
         }
         let retired = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}, "versions": versions}});
-        let stored = write(&context, &kinds::CRD, Change::merge(&crd.metadata, retired)).await?;
-        disown(&context, &stored).await?;
+        let stored = write(context, &kinds::CRD, Change::merge(&crd.metadata, retired)).await?;
+        disown(context, &stored).await?;
     }
     if !unmigrated.is_empty() {
         bail!(
@@ -92,7 +124,6 @@ pub(crate) async fn uninstall(cluster: ClusterOptions) -> anyhow::Result<()> {
             unmigrated.join(", ")
         );
     }
-    println!("The webhooks are removed. The CRDs and their objects are kept.");
     Ok(())
 }
 

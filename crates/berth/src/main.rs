@@ -5,12 +5,15 @@ mod commands;
 mod config;
 mod controllers;
 mod crds;
+mod doctor;
+mod finalizers;
 mod http;
 mod install;
 mod manager;
 mod overview;
 mod reader;
 mod resources;
+mod rivals;
 mod terminal;
 mod ui;
 mod webhooks;
@@ -47,7 +50,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Run(options) => block_on(manager::run(*options)),
         Command::Resources(command) => block_on(resources::run(command)),
         Command::Ui(options) => block_on(ui::run(options)),
-        Command::Uninstall(cluster) => block_on(install::uninstall(cluster)),
+        Command::Config(command) => config::run(command),
+        Command::Doctor(options) => block_on(doctor::run(options)),
+        Command::Uninstall(options) => block_on(install::uninstall(options)),
         Command::Workflow(options) => block_on(workflow::run(*options)),
         Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -16,6 +16,7 @@ use crate::{
     crds,
     http::{self, Probes},
     install,
+    rivals::{Rival, Rivals},
     webhooks::{self, Endpoint},
 };
 
@@ -35,9 +36,10 @@ pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace, identity, "starting");
 
     let election = options.leader_elect.then(|| Election::new(&context, &identity, config.lease_times()));
+    let rivals = Rivals::watch(&context, &config, &options.controllers);
     let work = async {
-        start(&context, &options, &config).await?;
-        lead(&context, election.as_ref(), options.controllers.converts()).await
+        start(&context, &options, &config, &rivals).await?;
+        lead(&context, election.as_ref(), &rivals, options.controllers.converts()).await
     };
     tokio::select! {
         result = work => return result,
@@ -57,7 +59,7 @@ pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
 }
 
 /// Everything that a standby does too: watches, webhooks and probes.
-async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyhow::Result<()> {
+async fn start(context: &Context, options: &RunOptions, config: &Config, rivals: &Rivals) -> anyhow::Result<()> {
     let (pending, awaited) = watch::channel(Some("starting".to_owned()));
     http::serve(
         http::listen(options.metrics_bind_address, "metrics")?,
@@ -93,6 +95,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
                 endpoint,
                 source: config.webhook.certificate,
                 converts: options.controllers.converts(),
+                kueue: rivals.kueue(),
                 probe: options.install,
             };
             webhooks::start(context, listener, hooks, settings, pending);
@@ -102,16 +105,26 @@ async fn start(context: &Context, options: &RunOptions, config: &Config) -> anyh
     Ok(())
 }
 
-/// Returns only when the lease is lost. The process then ends, since what it has assumed may no longer be so.
-async fn lead(context: &Context, election: Option<&Election>, converts: bool) -> anyhow::Result<()> {
-    let act = async {
-        context.lead().await;
+/// Returns only when the lease is lost or a rival is back. The process then ends, since what it has assumed may no
+/// longer be so.
+async fn lead(context: &Context, election: Option<&Election>, rivals: &Rivals, converts: bool) -> anyhow::Result<()> {
+    let control = async |has_waited| {
+        context.lead(has_waited).await;
         tracing::info!("the caches are current and the controllers are running");
         while converts && let Err(error) = crds::migrate_storage(context).await {
             tracing::warn!(%error, "cannot rewrite the objects that are stored in an old version; trying again");
             sleep(Duration::from_secs(10)).await;
         }
         std::future::pending().await
+    };
+    let act = async {
+        context.informers.single_objects_loaded().await;
+        let has_waited = rivals.outlast().await;
+        tokio::select! {
+            biased;
+            Rival { name, lease, .. } = rivals.first_to_appear() => Err(anyhow!("{name} has taken the Lease {lease}")),
+            result = control(has_waited) => result,
+        }
     };
     let Some(election) = election else { return act.await };
     // A replica that cannot load its caches must not keep the lease from one that can.

@@ -58,8 +58,7 @@ pub(crate) fn start(context: &Context, config: &Config) {
         let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
         // Each version is parsed once, so that its warnings are logged once.
         last.take_if(|(parsed, _)| *parsed != bytes);
-        let parse =
-            || Config::decode(path, bytes.clone()).map(Config::into_resources).map_err(|error| format!("{error:#}"));
+        let parse = || Config::decode(path, &bytes).map(Config::into_resources).map_err(|error| format!("{error:#}"));
         last.get_or_insert_with(|| (bytes.clone(), parse())).1.clone()
     });
 }

@@ -29,7 +29,7 @@ fn a_wrong_configuration_stops_start_up_with_the_file_and_the_closest_key() {
     assert_eq!(
         error,
         format!(
-            "berth: configuration {file}: queue.fairSharng: unknown key; the closest valid key is \"fairSharing\"\n"
+            "berth: configuration {file}: line 2: queue.fairSharng: unknown key; the closest valid key is \"fairSharing\"\n"
         )
     );
 }
@@ -121,4 +121,36 @@ fn the_committed_crds_are_the_generated_ones() {
 fn the_chart_has_the_version_of_the_binary() {
     let chart: serde_json::Value = serde_saphyr::from_str(include_str!("../../../charts/berth/Chart.yaml")).unwrap();
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+}
+
+#[test]
+fn a_configuration_and_its_templates_are_checked_with_no_cluster() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("check");
+    fs::create_dir_all(folder.join("templates")).unwrap();
+    let check = |config: &str, template: &[u8], flags: &[&str]| {
+        fs::write(folder.join("berth.yaml"), config).unwrap();
+        fs::write(folder.join("templates/a.yaml"), template).unwrap();
+        let output = berth().current_dir(&folder).args(["config", "check", "berth.yaml"]).args(flags).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stderr, output.stdout].concat()).unwrap())
+    };
+    let saved = "\u{feff}---\r\n# café\r\nwebhook:\r\nslackQueue: {name: slack}\r\n";
+    assert_eq!(check(saved, b"", &["--show"]), (true, "slackQueue:\n  name: slack\n".into()));
+
+    let tenants = "clusterResources: {templatePath: templates, domains: [a], projects: [{name: b}]}";
+    let cases: [(_, &[u8], _, _); 5] = [
+        (tenants, b"a: {{ b }}", true, "berth.yaml is valid"),
+        (&tenants.replace("templates", "absent"), b"", true, "so the templates were not checked"),
+        ("queue:\n  tls: {}", b"", true, "warning: berth.yaml: line 2: queue.tls: has no effect"),
+        (
+            "queue:\n  waitForPodsReady:\n    timeout: 5",
+            b"",
+            false,
+            "berth.yaml: line 3: queue.waitForPodsReady.timeout",
+        ),
+        (tenants, b"a: 1\nb: caf\xe9", false, "a.yaml: line 2 is not UTF-8"),
+    ];
+    for (config, template, is_valid, want) in cases {
+        let (passed, said) = check(config, template, &[]);
+        assert!(passed == is_valid && said.contains(want), "{want}: {said}");
+    }
 }

@@ -55,14 +55,15 @@ fn read_data(sources: &Merged<Source>) -> Data {
         let (origin, text) = if !value.0.is_empty() {
             return Ok(value.0.clone());
         } else if value_from.env.is_empty() {
-            let text = fs::read_to_string(&value_from.file_path).map_err(|error| error.to_string());
+            let bytes = fs::read(&value_from.file_path).map_err(|error| error.to_string());
+            let text = bytes.and_then(|bytes| berth_api::text::decode(&bytes));
             (format!("the file {}", value_from.file_path), text)
         } else {
             (format!("the variable {}", value_from.env), env::var(&value_from.env).map_err(|error| error.to_string()))
         };
         match text {
             Ok(text) if text.is_empty() => Err(format!("{origin} is empty")),
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+            Ok(text) => Ok(text),
             Err(cause) => Err(format!("cannot read {origin}: {cause}")),
         }
     };

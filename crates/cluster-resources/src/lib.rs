@@ -20,6 +20,7 @@ mod sync;
 mod target;
 mod template;
 
+use berth_api::Findings;
 use berth_runtime::Api;
 
 pub use self::{
@@ -28,7 +29,20 @@ pub use self::{
     report::Report,
     sync::Mode,
 };
-use self::{desired::Desired, inputs::Inputs, projects::Projects, sync::Syncer};
+use self::{desired::Desired, inputs::Inputs, projects::Projects, sync::Syncer, template::Template};
+
+/// Parses the templates. Their values and projects may exist only where the manager runs, and so may the folder.
+pub fn check_templates(settings: Settings) -> Findings {
+    let mut findings = Findings::default();
+    match Inputs::read(settings) {
+        Ok(inputs) => {
+            let parsed = inputs.files.into_iter().map(|(file, bytes)| Template::parse(&file, &bytes?));
+            findings.errors.extend(parsed.filter_map(Result::err));
+        }
+        Err(cause) => findings.warnings.push(format!("{cause}, so the templates were not checked")),
+    }
+    findings
+}
 
 /// Syncs every target once, and calls `done` as each ends. `own` is the cluster that Berth runs in, if there is one.
 pub async fn sync_once(

@@ -64,25 +64,9 @@ pub(crate) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, Strin
     replace(text, |_, key| if key == BRACES { Ok("{{".into()) } else { value_of(key) })
 }
 
-/// The text of a file, however an editor saved it.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok(),
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    // Files that were joined have a byte-order mark at the start of each.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    (!text.contains('\0')).then(|| text.trim_start_matches('\u{feff}').to_owned())
-}
-
 impl Template {
     pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Self, String> {
-        let text = decode(bytes).ok_or_else(|| format!("{file}: is not UTF-8; save it in that encoding"))?;
+        let text = berth_api::text::decode(bytes).map_err(|cause| format!("{file}: {cause}"))?;
         // More likely a failed copy than a wish to have its objects pruned.
         if text.trim().is_empty() {
             return Err(format!("{file}: is empty; remove it, or leave a comment in it"));
@@ -180,6 +164,7 @@ impl Template {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -256,11 +241,31 @@ mod tests {
             (b"a: {{ v }}\nb: c: d", "line 2"),
             (b"a: 1\na: 2", "line 2"),
             (b"x: 1\n{{ v }}: 2", "a second field named \"x\""),
-            (b"a: caf\xe9", "t.yaml: is not UTF-8"),
+            (b"a: caf\xe9", "t.yaml: line 1 is not UTF-8"),
         ];
         for (template, want) in cases {
             let error = render(template, "x").unwrap_err();
             assert!(error.contains(want), "{error}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn any_file_is_refused_by_name_or_rendered_with_no_mark_left(
+            template in r#"(\{\{ ?v ?\}\}|\{\{ "\{\{" \}\}|[a-c]: |\n *|- |---\n|[{}\[\],"'|>#é\\]|&a |\*a|!!str ){0,16}"#,
+        ) {
+            match render(&template, "x") {
+                Ok(documents) => prop_assert!(!json!(documents).to_string().contains(MARK)),
+                Err(error) => prop_assert!(error.starts_with("t.yaml:"), "{error}"),
+            }
+        }
+
+        #[test]
+        fn no_value_changes_the_shape_of_a_file(v in r#"([-:,"'#&*!|>{}\[\]\n \\]|\PC){0,12}"#) {
+            let rendered = render("a: '{{ v }}'\nb:\n- {{ v }}\n- \"{{ v }}\"\n", &v).unwrap();
+            let bare = &rendered[0]["b"][0];
+            prop_assert_eq!(bare.as_str().map_or_else(|| bare.to_string(), str::to_owned), v.trim());
+            prop_assert_eq!(&rendered, &[json!({"a": v, "b": [bare, v]})]);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What is wrong with a job. The controller asks too, since a job may have been stored with no webhook in place.
 
+use std::collections::BTreeSet;
+
 use berth_api::{
     Findings,
     elastic::{
@@ -24,9 +26,10 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
         findings.warn("spec.schedulingPolicy.minAvailable", NOT_ELASTIC);
     }
     let Some(old) = old else { return findings };
-    let known = review(old, None, is_elastic);
-    findings.errors.retain(|error| !known.errors.contains(error));
-    findings.warnings.retain(|warning| !known.warnings.contains(warning));
+    let Findings { errors, warnings } = review(old, None, is_elastic);
+    let known: BTreeSet<_> = errors.into_iter().chain(warnings).collect();
+    findings.errors.retain(|error| !known.contains(error));
+    findings.warnings.retain(|warning| !known.contains(warning));
     let is_running = old.status.start_time.is_some() && !old.spec.is_suspended() && !old.status.has_ended();
     if is_running && job.metadata.label(label::QUEUE_NAME) != old.metadata.label(label::QUEUE_NAME) {
         findings.refuse(format_args!("metadata.labels[{}]", label::QUEUE_NAME), "cannot change while the job runs");

@@ -42,6 +42,10 @@ impl Package {
         for entry in tar::Archive::new(&*unpacked).entries().map_err(damaged)? {
             let (mut entry, mut contents) = (entry.map_err(damaged)?, Vec::new());
             let name = entry.path().map_err(damaged)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            // A sparse file, which pyflyte never writes, can stand for any number of zeros.
+            if entry.header().entry_type().is_gnu_sparse() {
+                return Err(format!("{name} is a sparse file"));
+            }
             entry.read_to_end(&mut contents).map_err(damaged)?;
             package.add(&name, contents).map_err(|cause| format!("{name} is damaged: {cause}"))?;
         }
@@ -113,15 +117,74 @@ impl Package {
 #[cfg(test)]
 mod tests {
     use flate2::{Compression, write::GzEncoder};
+    use proptest::{prelude::*, sample::Index};
+    use serde_json::json;
 
     use super::*;
 
-    fn archive(name: &str, contents: &[u8]) -> Vec<u8> {
+    fn pack(files: &[(&str, Vec<u8>)], r#type: tar::EntryType) -> Vec<u8> {
         let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        let mut header = tar::Header::new_gnu();
-        header.set_size(contents.len() as u64);
-        builder.append_data(&mut header, name, contents).unwrap();
+        for (name, contents) in files {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(contents.len() as u64);
+            header.set_entry_type(r#type);
+            header.as_gnu_mut().unwrap().set_real_size(0);
+            builder.append_data(&mut header, name, &**contents).unwrap();
+        }
         builder.into_inner().unwrap().finish().unwrap()
+    }
+
+    fn archive(name: &str, contents: &[u8]) -> Vec<u8> {
+        pack(&[(name, contents.to_vec())], tar::EntryType::Regular)
+    }
+
+    /// A workflow `w` of a task and a branch.
+    static FILES: std::sync::LazyLock<[(&str, Vec<u8>); 3]> = std::sync::LazyLock::new(|| {
+        let integer = json!({"variables": {"x": {"type": {"simple": "INTEGER"}}}});
+        let interface = json!({"inputs": integer, "outputs": integer});
+        let from = |node: &str| json!([{"var": "x", "binding": {"promise": {"nodeId": node, "var": "x"}}}]);
+        let call =
+            |id: &str, after| json!({"id": id, "taskNode": {"referenceId": {"name": "t"}}, "inputs": from(after)});
+        let condition = json!({"comparison": {"leftValue": {"var": "x"}, "rightValue": {"primitive": {"integer": 1}}}});
+        let case = json!({"ifElse": {"case": {"condition": condition, "thenNode": call("c", "a")}}});
+        let nodes = json!([call("a", ""), {"id": "b", "inputs": from("a"), "branchNode": case}]);
+        let task = json!({"id": {"name": "t"}, "interface": interface, "container": {"args": ["run"]}, "metadata": {"timeout": "9s"}});
+        let workflow = json!({"id": {"name": "w"}, "interface": interface, "nodes": nodes, "outputs": from("b")});
+        let plan: LaunchPlan =
+            serde_json::from_value(json!({"id": {"name": "w"}, "spec": {"workflowId": {"name": "w"}}})).unwrap();
+        let task = TaskSpec { template: serde_json::from_value(task).unwrap() };
+        let workflow = WorkflowSpec { template: serde_json::from_value(workflow).unwrap(), ..WorkflowSpec::default() };
+        [("t_1.pb", task.encode_to_vec()), ("w_2.pb", workflow.encode_to_vec()), ("w_3.pb", plan.encode_to_vec())]
+    });
+
+    fn compile(archive: &[u8]) -> Result<serde_json::Value, String> {
+        let registration = Registration { project: "p".into(), domain: "d".into(), version: "v".into() };
+        let launch = Package::read(archive)?.compile("w", registration)?;
+        launch.object(&crate::proto::LiteralMap::default()).map_err(|error| error.to_string())
+    }
+
+    proptest! {
+        #[test]
+        fn damage_to_the_archive_is_noticed_or_harmless(place: Index, byte: u8) {
+            let mut bytes = pack(&*FILES, tar::EntryType::Regular);
+            let whole = compile(&bytes).unwrap();
+            *place.get_mut(&mut bytes) = byte;
+            prop_assert!(compile(&bytes).ok().is_none_or(|object| object == whole));
+        }
+
+        #[test]
+        fn a_damaged_file_is_refused_or_gives_a_graph_that_the_manager_accepts(
+            damage in prop::collection::vec(any::<(Index, Index, u8)>(), 1..3),
+        ) {
+            let mut files = FILES.clone();
+            for (file, place, byte) in damage {
+                *place.get_mut(&mut file.get_mut(&mut files).1) = byte % 128;
+            }
+            if let Ok(object) = compile(&pack(&files, tar::EntryType::Regular)) {
+                let definition: crate::graph::Definition = serde_json::from_value(object).unwrap();
+                prop_assert_eq!(definition.prepare().err(), None);
+            }
+        }
     }
 
     #[test]
@@ -131,6 +194,7 @@ mod tests {
             (b"text".to_vec(), "it is not a whole archive"),
             (whole[..whole.len() - 4].to_vec(), "it is not a whole archive"),
             (archive("0_t_1.pb", b"\xff\xff"), "0_t_1.pb is damaged"),
+            (pack(&[("0_t_1.pb", Vec::new())], tar::EntryType::GNUSparse), "0_t_1.pb is a sparse file"),
             (archive("notes.txt", b""), "it holds no workflow"),
         ];
         for (bytes, want) in cases {

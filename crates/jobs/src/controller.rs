@@ -141,7 +141,8 @@ impl JobKind {
                 Standing::Queued => self.drive(object, own.next()).await?,
                 Standing::Covered { kind, key } => self.hold_child(object, kind, key).await?,
                 Standing::TooDeep => {
-                    self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"))
+                    self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
+                    self.edit(object, &to_value(object), |job| self.adapter.suspend(job), None).await?
                 }
                 Standing::Unmanaged => None,
             });
@@ -174,6 +175,7 @@ impl JobKind {
             has_grants: job.state != State::Running
                 || grants.as_ref().is_ok_and(|grants| self.adapter.has_grants(&value, grants)),
             grants,
+            is_immutable: self.adapter.is_immutable(),
             pods: self.live_pods(&workload.map_or(&request.metadata, |workload| &workload.metadata).key()),
             keep_deactivated: jobs.config.keep_deactivated,
         };

@@ -10,6 +10,7 @@ mod scope;
 mod status;
 mod stores;
 mod submitter;
+mod takeover;
 mod webhook;
 
 use std::sync::Arc;

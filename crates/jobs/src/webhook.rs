@@ -1,6 +1,6 @@
 //! The webhooks of a kind of job: suspend it as it is created, and keep its labels sound.
 
-use std::{fmt::Display, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use berth_api::{
     Findings, Meta,
@@ -67,7 +67,15 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
     let names_queue = |meta: &Meta| meta.labels.contains_key(label::QUEUE_NAME);
     let was_queued = old.as_ref().is_some_and(|old| names_queue(&old.metadata));
-    match kind.standing(&object).await.map_err(cannot_tell)? {
+    let standing = kind.standing(&object).await.map_err(cannot_tell)?;
+    // A child has no Workload of its own, so a job that made itself one could then grow as it liked.
+    if let Some(old) = old.as_ref().filter(|old| old.metadata.controller() != meta.controller())
+        && matches!(standing, Standing::Covered { .. } | Standing::TooDeep)
+        && kind.standing(old).await.map_err(cannot_tell)? == Standing::Queued
+    {
+        return Err(refusal("metadata.ownerReferences: a queued job cannot become the child of another".into()));
+    }
+    match standing {
         Standing::Queued => {}
         Standing::Unmanaged if names_queue(meta) => {
             let why = kind.adapter.exemption(&object).unwrap_or(UNMANAGED_NAMESPACE);
@@ -106,10 +114,10 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
         Err(cause) if findings.errors.contains(&cause) => {}
         // The declaration may be what is wrong, and that is not the user's to mend.
         Err(cause) => findings.warnings.push(format!("{cause}, so the job stays suspended")),
+        Ok(job) if job.roles.len() > MAX_POD_SETS => {
+            findings.refuse("spec", format_args!("has {} pod sets; the most is {MAX_POD_SETS}", job.roles.len()));
+        }
         Ok(job) => {
-            if job.roles.len() > MAX_POD_SETS {
-                findings.refuse("spec", format_args!("has {} pod sets; the most is {MAX_POD_SETS}", job.roles.len()));
-            }
             for (i, role) in job.roles.iter().enumerate() {
                 if job.roles[..i].iter().any(|earlier| earlier.pod_set.name == role.pod_set.name) {
                     findings.refuse(&role.field, format_args!("another pod set is named {:?}", role.pod_set.name));
@@ -176,11 +184,11 @@ pub(crate) fn check_changes(
         _ => {}
     }
 
-    let gates = |meta: &'_ Meta| -> Vec<String> {
+    let gates = |meta: &'_ Meta| -> BTreeSet<String> {
         let list = meta.annotation(annotation::ADMISSION_GATED_BY).unwrap_or_default();
         list.split(',').map(|gate| gate.trim().to_owned()).filter(|gate| !gate.is_empty()).collect()
     };
-    if gates(job).iter().any(|gate| !gates(old).contains(gate)) {
+    if !gates(job).is_subset(&gates(old)) {
         let field = format!("metadata.annotations[{}]", annotation::ADMISSION_GATED_BY);
         findings.refuse(field, "gates can only be removed once the job exists");
     }

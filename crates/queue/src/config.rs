@@ -196,6 +196,10 @@ impl Config {
 
     const BOTH_STRATEGIES: [Strategy; 2] = [Strategy::LessThanOrEqualToFinalShare, Strategy::LessThanInitialShare];
 
+    pub fn integrations(&self) -> &Integrations {
+        &self.integrations
+    }
+
     /// The labels that a Workload takes from its job, whichever controller makes it.
     pub fn copied_labels(&self) -> &[String] {
         &self.integrations.label_keys_to_copy

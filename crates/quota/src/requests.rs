@@ -121,6 +121,8 @@ fn add_all(sum: &mut Millis, more: &Millis) {
     more.iter().for_each(|(name, &millis)| add(sum, name, millis));
 }
 
+const MAX_INIT_CONTAINERS: usize = 100;
+
 fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String> {
     let limits_of = |r#type| defaults.limits.iter().filter(|limit| limit.r#type == r#type).collect::<Vec<_>>();
     let container_limits = limits_of("Container");
@@ -129,6 +131,13 @@ fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String
             .map_err(|why| format!("Container {}: {why}", container.name))
     };
 
+    // Each is summed with every sidecar before it, and the scheduler waits meanwhile.
+    if spec.init_containers.len() > MAX_INIT_CONTAINERS {
+        return Err(format!(
+            "It has {} init containers; the most is {MAX_INIT_CONTAINERS}",
+            spec.init_containers.len()
+        ));
+    }
     // Init containers run one by one, each beside the sidecars declared before it.
     let (mut running, mut peak) = (Millis::new(), Millis::new());
     for container in &spec.init_containers {

@@ -89,6 +89,11 @@ impl Api {
         }
     }
 
+    /// Reads any JSON that the server has. `url` ends in a query, which may be empty.
+    pub async fn fetch<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
+        berth_api::decode(&self.read(url, JSON).await?).map_err(|cause| ApiError::unanswered(url, &cause))
+    }
+
     /// The metadata of every object of a kind, from the server itself.
     pub async fn list_metadata(&self, kind: &Kind) -> Result<Vec<Meta>, ApiError> {
         #[derive(serde::Deserialize)]

@@ -62,9 +62,11 @@ impl Context {
     }
 
     /// Lets the controllers act, once the caches hold all that an earlier leader wrote. Call it after they have
-    /// started their watches, and with an election, once that is won.
-    pub async fn lead(&self) {
-        self.informers.catch_up(if self.role() == Role::Standalone { self.created } else { Instant::now() }).await;
+    /// started their watches, and with an election, once that is won. `has_waited` is for a controller of
+    /// another project that was still writing as this process started.
+    pub async fn lead(&self, has_waited: bool) {
+        let was_alone = self.role() == Role::Standalone && !has_waited;
+        self.informers.catch_up(if was_alone { self.created } else { Instant::now() }).await;
         self.leading.send_replace(true);
     }
 

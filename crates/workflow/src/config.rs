@@ -225,6 +225,10 @@ impl Config {
         }
     }
 
+    pub fn has_store(&self) -> bool {
+        !self.storage.url.is_empty()
+    }
+
     pub(crate) fn max_output_bytes(&self) -> usize {
         self.max_output_size.amount("memory").try_into().unwrap_or(0)
     }

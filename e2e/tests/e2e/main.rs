@@ -18,5 +18,7 @@ mod pods;
 mod queues;
 mod resources;
 mod sharing;
+mod takeover;
+mod tenants;
 mod ui;
 mod workflow;

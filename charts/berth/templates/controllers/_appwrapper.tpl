@@ -28,6 +28,11 @@ rules:
 - {apiGroups: [workload.codeflare.dev], resources: [appwrappers/finalizers], verbs: [update]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+# It stands by while the controller that it replaces holds this.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ (((.Values.config).leaderElection).rivals).appwrapper | default "f134c674.codeflare.dev" | toString | base | quote }}]
+  verbs: [list, watch]
 {{- if ne (toString $config.userRBACAdmissionCheck) "false" }}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}

@@ -36,6 +36,11 @@ rules:
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+# It stands by while the controller that it replaces holds this.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ (((.Values.config).leaderElection).rivals).kueue | default "c1f6bfd2.kueue.x-k8s.io" | toString | base | quote }}]
+  verbs: [list, watch]
 # For the caBundle of their conversion webhook, and to record that no object is stored in the old version.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -6,10 +6,13 @@ use super::{
     AppWrapper, Component, PodSet,
     roles::{Role, add_implied_template, infer},
 };
-use crate::{Findings, kinds, pod::PodTemplate, syntax};
+use crate::{Findings, kinds, kueue::MAX_POD_SETS, pod::PodTemplate, syntax};
+
+/// Each component is compared with every other.
+const MAX_COMPONENTS: usize = 1000;
 
 pub struct Layout {
-    /// One for each component, however wrong it is.
+    /// One for each component, however wrong it is, up to the most that a wrapper may have.
     pub parts: Vec<Part>,
     /// Why the wrapper must not run.
     pub errors: Vec<String>,
@@ -34,7 +37,11 @@ impl Layout {
         // The name becomes the value of the tracking label.
         findings.check("metadata.name", syntax::label_value(&wrapper.metadata.name));
         let mut parts = Vec::<Part>::new();
-        for (i, component) in wrapper.spec.components.iter().enumerate() {
+        let count = wrapper.spec.components.len();
+        if count > MAX_COMPONENTS {
+            findings.refuse("spec.components", format_args!("has {count} entries; the most is {MAX_COMPONENTS}"));
+        }
+        for (i, component) in wrapper.spec.components.iter().take(MAX_COMPONENTS).enumerate() {
             let mut part = Part::new(format!("spec.components[{i}]"), component);
             part.check(&wrapper.metadata.namespace, &mut findings);
             if let Some(twin) = parts.iter().find(|earlier| earlier.is_same_object(&part)) {
@@ -109,6 +116,11 @@ impl Part {
     }
 
     fn find_roles(&self, declared: &[PodSet], findings: &mut Findings) -> Vec<Role> {
+        if declared.len() > MAX_POD_SETS {
+            let reason = format!("has {} entries; the most is {MAX_POD_SETS}", declared.len());
+            findings.refuse(format_args!("{}.podSets", self.field), reason);
+            return Vec::new();
+        }
         let mut inferred = infer(&self.api_version, &self.kind, &self.object).transpose().unwrap_or_else(|cause| {
             findings.errors.push(format!("{}.{cause}", self.field));
             None

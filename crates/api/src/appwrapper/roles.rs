@@ -186,6 +186,8 @@ impl Reader<'_> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -248,5 +250,25 @@ mod tests {
             assert_eq!(roles.iter().map(show).collect::<Vec<_>>().join(", "), want, "{kind}");
         }
         assert_eq!(infer("v1", "Service", &json!({})), None);
+    }
+
+    proptest! {
+        #[test]
+        fn a_path_leads_to_the_place_that_it_spells(steps in prop::collection::vec(("[a-b~/é0\\]]{1,3}", 0..6_usize), 0..6)) {
+            let (mut object, mut path) = (json!("here"), String::new());
+            for (field, index) in steps {
+                (object, path) = match index {
+                    0..3 => ((0..index).map(Value::from).chain([object]).collect(), format!("[{index}]{path}")),
+                    _ => (json!({&field: object}), format!(".{field}{path}")),
+                };
+            }
+            let reader = Reader(&object);
+            prop_assert_eq!(reader.at(&format!("template{path}")), "here");
+        }
+
+        #[test]
+        fn any_text_is_refused_or_gives_a_pointer_with_no_empty_step(text in r"(template)?(\PC|[.\[\]0-9]){0,10}") {
+            prop_assert!(pointer(&text).is_none_or(|pointer| pointer.split('/').skip(1).all(|step| !step.is_empty())));
+        }
     }
 }

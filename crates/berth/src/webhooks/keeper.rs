@@ -8,6 +8,7 @@ use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
 use berth_runtime::{
     ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched, webhook::Webhook,
 };
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
@@ -23,7 +24,7 @@ use super::{
     endpoint::path_of,
     probe::Probe,
 };
-use crate::{config::CertificateSource, crds::Crd};
+use crate::{config::CertificateSource, crds::Crd, rivals::Lookout};
 
 const SECRET: &str = "berth-webhook-cert";
 const RETRY: Backoff = Backoff { base: Duration::from_millis(25), max: Duration::from_secs(10) };
@@ -61,6 +62,8 @@ pub(super) struct Keeper {
     /// The bundle that was last seen everywhere, and since when. Until there is one, the webhooks are also pointed at
     /// this manager. Doing that only once keeps two managers with different URLs from fighting.
     trusted: Option<(ByteString, Timestamp)>,
+    /// Whether the CRDs were left to Kueue, and have not been pointed at this manager since.
+    has_yielded: bool,
 }
 
 impl Keeper {
@@ -92,6 +95,7 @@ impl Keeper {
             writer: context.writer.unfenced(),
             context: context.clone(),
             trusted: None,
+            has_yielded: false,
             settings,
             changed,
             serving,
@@ -121,7 +125,11 @@ impl Keeper {
                     RETRY.delay(failures)
                 }
             };
-            let _ = timeout(rest, self.changed.notified()).await;
+            let kueue = self.settings.kueue.as_ref().filter(|_| self.has_yielded && failures == 0);
+            tokio::select! {
+                _ = timeout(rest, self.changed.notified()) => {}
+                Some(()) = OptionFuture::from(kueue.map(Lookout::gone)) => {}
+            }
         }
     }
 
@@ -138,9 +146,11 @@ impl Keeper {
         self.serving.send_if_modified(|serving| serving.replace(identity.clone()) != Some(identity));
 
         // Conversion comes first, and does not wait for the rest, since the caches may depend on it.
-        for (key, store) in &self.crds {
+        let yields = self.settings.kueue.as_ref().is_some_and(Lookout::is_live);
+        for (key, store) in self.crds.iter().filter(|_| !yields) {
             self.trust_in_crd(key, store, bundle).await?;
         }
+        self.has_yielded = yields;
         for (key, store) in &self.registrations {
             self.trust_in_registration(key, store, bundle).await?;
         }
@@ -180,7 +190,7 @@ impl Keeper {
         let crd = store.get(key).with_context(|| format!("the CRD {key} is not installed"))?;
         let before = json!({"spec": {"conversion": crd.spec.conversion}});
         let mut after = before.clone();
-        if self.trusted.is_none() || crd.spec.conversion["strategy"] != "Webhook" {
+        if self.trusted.is_none() || self.has_yielded || crd.spec.conversion["strategy"] != "Webhook" {
             after["spec"]["conversion"] = self.settings.endpoint.conversion();
         } else if !Endpoint::is_ours(&crd.spec.conversion) {
             bail!("the CRD {key} now sends its conversions to something else");

@@ -3,6 +3,7 @@
 mod certificate;
 mod endpoint;
 mod keeper;
+mod limits;
 mod probe;
 mod registration;
 mod server;
@@ -16,13 +17,15 @@ pub(crate) use self::{
     endpoint::{Endpoint, WebhookUrl},
     registration::{REGISTRATION, registration},
 };
-use crate::config::CertificateSource;
+use crate::{config::CertificateSource, rivals::Lookout};
 
 pub(crate) struct Settings {
     pub(crate) endpoint: Endpoint,
     pub(crate) source: CertificateSource,
     /// Whether the conversion between versions of the queue kinds is ours to serve.
     pub(crate) converts: bool,
+    /// While it is live the conversion is left alone, since Kueue would undo each change to it.
+    pub(crate) kueue: Option<Lookout>,
     /// Whether to be ready only once the API server is seen to call us. Behind a Service it would never do so first.
     pub(crate) probe: bool,
 }

@@ -1,5 +1,8 @@
 //! Serves admission and conversion reviews over TLS.
 
+#[cfg(test)]
+mod tests;
+
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
@@ -9,7 +12,7 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use berth_api::{Findings, kueue::conversion::convert};
+use berth_api::{Findings, Object, kueue::conversion::convert};
 use berth_runtime::{
     Context, Counters,
     webhook::{Answer, Review, Webhook},
@@ -19,7 +22,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{certificate::Identity, endpoint::CONVERSION_PATH, probe};
+use super::{certificate::Identity, endpoint::CONVERSION_PATH, limits, probe};
 
 /// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
 const MAX_ADMISSION: usize = 8 << 20;
@@ -114,15 +117,21 @@ async fn admission(context: &Context, hook: &Webhook, reviews: &Counters, body: 
     context.informers.loaded().await;
     let Answer { findings, edited } = if probe::is_probe(hook, &review) {
         Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
+    } else if let Err(cause) = limits::check_nesting(object.get()) {
+        // One that was stored with no webhook in place must be able to lose its finalizers.
+        let is_leaving =
+            object.read::<Object>().is_ok_and(|it| it.metadata.is_deleting() && review.operation == "UPDATE");
+        Findings { errors: (!is_leaving).then_some(cause).into_iter().collect(), warnings: Vec::new() }.into()
     } else {
         hook.review(review).await
     };
 
     let allowed = findings.errors.is_empty();
     reviews.inc(&[("path", &hook.path()), ("result", if allowed { "allowed" } else { "refused" })]);
-    let mut response = json!({"uid": uid, "allowed": allowed, "warnings": findings.warnings});
+    let mut response = json!({"uid": uid, "allowed": allowed, "warnings": limits::abridge(&findings.warnings)});
     if !allowed {
-        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": findings.errors.join("; ")});
+        response["status"] =
+            json!({"code": 403, "reason": "Forbidden", "message": limits::abridge(&findings.errors).join("; ")});
     } else if let Some(patch) =
         edited.map(|edited| json_patch::diff(&object.to_value(), &edited)).filter(|patch| !patch.is_empty())
     {

@@ -92,10 +92,16 @@ fn label_value(text: &str) -> Result<String, String> {
 }
 
 fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {
-    let text = fs::read_to_string(path)?;
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let inputs =
-        serde_json::from_str::<Value>(&text).or_else(|_| serde_saphyr::from_str_with_options(&text, options))?;
+    parse_inputs(&fs::read(path)?)
+}
+
+fn parse_inputs(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
+    let text = berth_api::text::decode(bytes).map_err(anyhow::Error::msg)?;
+    // Only the YAML parser notices a key that is given twice, and only the JSON parser takes every escape.
+    let inputs = match crate::config::read_yaml(&text) {
+        Err(error) if error.to_string().contains("duplicate") => return Err(error),
+        yaml => serde_json::from_str::<Value>(&text).or(yaml)?,
+    };
     inputs.as_object().cloned().context("it must hold the inputs by name")
 }
 
@@ -222,6 +228,25 @@ impl Executions {
             _ if view.wait => self.wait(created, view.output).await,
             Format::Json | Format::Yaml => print(&view.output.encode(&Report::of(&created, Timestamp::now())?)?),
             Format::Text | Format::Wide => print(&format!("{}\n", created.metadata.name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inputs_read_the_same_however_they_were_saved() {
+        let utf16 = "\u{feff}n: 1\r\ns: é😀".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let saved =
+            ["\u{feff}{\r\n\t\"n\": 1, \"s\": \"\\u00e9\\ud83d\\ude00\"}", "# note\r---\rn: 1 # one\rs: é😀\r---\r"];
+        for bytes in saved.map(str::as_bytes).into_iter().chain([&*utf16]) {
+            assert_eq!(json!(parse_inputs(bytes).unwrap()), json!({"n": 1, "s": "é😀"}));
+        }
+        assert_eq!(parse_inputs(b"# none\n").unwrap(), Map::new());
+        for bytes in [&b"{\"n\": 1,\n\"n\": 2}"[..], b"n: 1\ns: caf\xe9", b"n: 1\n---\nn: 2"] {
+            assert!(parse_inputs(bytes).unwrap_err().to_string().contains("line 2"));
         }
     }
 }

@@ -69,6 +69,10 @@ impl Adapter for Wrapper {
         Some(APP_WRAPPER)
     }
 
+    fn is_immutable(&self) -> bool {
+        true
+    }
+
     fn suspend(&self, object: &mut Value) -> Result<(), String> {
         json::object(object, &["spec"])?.insert("suspend".into(), true.into());
         Ok(())
@@ -112,7 +116,33 @@ fn decode(object: &Value) -> Result<(AppWrapper, Layout), String> {
 /// A wrapped Pod is its own template, and has fields that a template may not.
 fn template(pods: &Value) -> Value {
     let kept = ["labels", "annotations"].into_iter().map(|field| (field, pods["metadata"][field].clone()));
-    json!({"metadata": kept.filter(|(_, value)| !value.is_null()).collect::<Value>(), "spec": pods["spec"]})
+    let mut spec = pods["spec"].clone();
+    for list in ["initContainers", "containers"] {
+        spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(abridge);
+    }
+    json!({"metadata": kept.filter(|(_, value)| !value.is_null()).collect::<Value>(), "spec": spec})
+}
+
+/// Writes a container as Kueue does, which on its return restarts a wrapper whose Workload has it any other way.
+/// `restartPolicy` stays all the same, since it makes a sidecar, which must be charged.
+fn abridge(container: &mut Value) {
+    const KEPT: [&str; 7] = ["name", "image", "command", "args", "resources", "securityContext", "restartPolicy"];
+    let image = container["image"].as_str().unwrap_or_default();
+    let (name, digest) = image.split_once('@').unwrap_or((image, ""));
+    let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
+    let is_latest = tag.map_or(digest.is_empty(), |tag| tag == "latest");
+    let defaults = [
+        ("imagePullPolicy", if is_latest { "Always" } else { "IfNotPresent" }),
+        ("terminationMessagePath", "/dev/termination-log"),
+        ("terminationMessagePolicy", "File"),
+    ];
+    let Some(fields) = container.as_object_mut() else { return };
+    fields.retain(|key, value| {
+        !value.is_null() && (KEPT.contains(&&**key) || defaults.iter().any(|(its, _)| its == key))
+    });
+    for (key, default) in defaults {
+        fields.entry(key).or_insert(default.into());
+    }
 }
 
 /// Kueue's name for it, wherever that is a DNS label.
@@ -161,6 +191,26 @@ mod tests {
             let mut object = wrapper();
             object["status"] = json!({"phase": "Failed", "conditions": [condition]});
             assert_eq!(Wrapper.read(&object).unwrap().ending.is_some(), has_ended);
+        }
+    }
+
+    #[test]
+    fn a_workload_has_each_container_as_kueue_would_write_it() {
+        let cases = [
+            ("a", "Always"),
+            ("host:5000/a", "Always"),
+            ("a:latest", "Always"),
+            ("a:1", "IfNotPresent"),
+            ("a@sha256:1", "IfNotPresent"),
+        ];
+        for (image, policy) in cases {
+            let mut container = json!({"name": "c", "image": image, "env": [], "terminationMessagePath": "/end"});
+            abridge(&mut container);
+            let want = json!({
+                "name": "c", "image": image, "imagePullPolicy": policy,
+                "terminationMessagePath": "/end", "terminationMessagePolicy": "File",
+            });
+            assert_eq!(container, want);
         }
     }
 }

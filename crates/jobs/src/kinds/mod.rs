@@ -48,6 +48,11 @@ pub(crate) trait Adapter: Send + Sync {
         None
     }
 
+    /// Whether its webhook refuses every edit to the pods.
+    fn is_immutable(&self) -> bool {
+        false
+    }
+
     /// Sets the suspend flag and nothing else.
     fn suspend(&self, object: &mut Value) -> Result<(), String>;
 

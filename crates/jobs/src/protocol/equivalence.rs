@@ -12,14 +12,20 @@ use super::{Job, Request, Role, State};
 /// What is different, if the job could use more than the Workload is charged for, or other nodes.
 pub(super) fn mismatch(job: &Job, request: &Request, workload: &Workload) -> Option<String> {
     let stored = &workload.spec;
-    if !job.roles.iter().map(|role| &role.pod_set.name).eq(stored.pod_sets.iter().map(|pod_set| &pod_set.name)) {
-        return Some("its pod sets differ".into());
-    }
     if !request.prebuilt && request.spec.queue_name != stored.queue_name {
         return Some("its queue differs".into());
     }
     if !request.prebuilt && request.spec.maximum_execution_time_seconds != stored.maximum_execution_time_seconds {
         return Some("its maximum execution time differs".into());
+    }
+    reshaped(job, workload)
+}
+
+/// The same, for the pods alone.
+pub(crate) fn reshaped(job: &Job, workload: &Workload) -> Option<String> {
+    let stored = &workload.spec;
+    if !job.roles.iter().map(|role| &role.pod_set.name).eq(stored.pod_sets.iter().map(|pod_set| &pod_set.name)) {
+        return Some("its pod sets differ".into());
     }
     job.roles.iter().zip(&stored.pod_sets).find_map(|(role, pod_set)| {
         let what = role_mismatch(role, job.state, pod_set, workload)?;

@@ -16,7 +16,7 @@ use berth_api::kueue::{PodSet, PodSetUpdate};
 pub use self::{compose::Composer, equivalence::same_footprint};
 pub(crate) use self::{
     compose::{Request, hex, max_execution_time, prebuilt_name, workload_name},
-    equivalence::{footprint, placement},
+    equivalence::{footprint, placement, reshaped},
     plan::{Observed, Step, WorkloadStep, plan, retire},
 };
 

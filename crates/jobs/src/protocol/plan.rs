@@ -21,6 +21,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) grants: Result<Vec<Grant>, String>,
     /// Whether the job still carries them, if it runs.
     pub(crate) has_grants: bool,
+    /// Whether the kind lets no edit change its pods.
+    pub(crate) is_immutable: bool,
     pub(crate) pods: LivePods,
     pub(crate) keep_deactivated: Option<GoDuration>,
 }
@@ -166,7 +168,9 @@ fn adopt(request: &Request, workload: &Workload) -> WorkloadStep {
 /// Brings the Workload into line with a job that was edited, or that needs fewer pods than it did.
 fn follow_job(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<Step> {
     let (job, request) = (seen.job, seen.request);
-    if (request.prebuilt || workload.holds_quota())
+    // Such a job can differ only from a Workload that Kueue made, which leaves some things out. It runs on under that.
+    let is_settled = seen.is_immutable && job.state == State::Running;
+    if (request.prebuilt || (workload.holds_quota() && !is_settled))
         && let Some(what) = mismatch(job, request, workload)
     {
         let why = format!("The job no longer matches its Workload: {what}");

@@ -108,6 +108,7 @@ impl Scene {
             workload: self.workload.as_ref(),
             grants: Ok(vec![Grant { update, count: 3 }]),
             has_grants: self.has_grants,
+            is_immutable: false,
             pods: self.pods,
             keep_deactivated: Some(GoDuration::from_secs(0)),
         };

@@ -76,10 +76,15 @@ fn path(kind: &str, key: &str) -> String {
 
 impl Api {
     pub(crate) fn new(cluster: &Cluster) -> Self {
+        Self::with(cluster, cluster.kubeconfig())
+    }
+
+    /// As the user of another of the cluster's kubeconfigs.
+    pub(crate) fn with(cluster: &Cluster, kubeconfig: &std::path::Path) -> Self {
         // The runtime's thread stays in the network that it was made in.
         let connect = || {
             let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-            Ok(Self { client: runtime.block_on(cluster.client()), runtime })
+            Ok(Self { client: runtime.block_on(cluster.client_from(kubeconfig))?, runtime })
         };
         cluster.in_network(connect).unwrap()
     }

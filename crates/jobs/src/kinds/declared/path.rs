@@ -178,6 +178,7 @@ impl fmt::Display for Path {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -208,6 +209,20 @@ mod tests {
     fn malformed_paths_are_refused() {
         for text in ["", ".spec", "spec.", "spec..a", "spec[", "spec[]", "spec[0]a", "spec.*", "spec[=x]", "data.a"] {
             assert!(Path::try_from(text.to_owned()).unwrap_err().contains(&format!("{text:?}")), "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_path_prints_as_it_reads_and_finds_what_was_put_there(
+            text in r"spec(\.[abé]|\[([01*]|a\.b|a=b|a=\$name)\]){0,5}(\PC|[.\[\]=]){0,2}",
+        ) {
+            let Ok(path) = Path::try_from(text) else { return Ok(()) };
+            prop_assert_eq!(Path::try_from(path.to_string()), Ok(path.clone()));
+            let mut job = json!({"spec": {"a": [{"a": "b"}, 1], "b": "text"}});
+            if path.place(&mut job).map(|place| *place = "here".into()).is_ok() {
+                prop_assert_eq!(path.all((&job).into()), ["here"]);
+            }
         }
     }
 }

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{
-    kueue::{Admission, ClusterQueueSpec, Eviction, Workload, names::{annotation, label}},
+    kueue::{
+        Admission, ClusterQueueSpec, Eviction, Workload,
+        names::{annotation, label},
+    },
     pod::Pod,
 };
 use berth_flyte::{

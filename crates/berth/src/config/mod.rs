@@ -1,22 +1,28 @@
 //! The configuration file: one YAML document, with a section for each controller and a few for the manager.
 
+mod check;
+mod lines;
+
 use std::{
     num::NonZeroU32,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, ensure};
-use berth_api::{Findings, GoDuration};
+use anyhow::{Context, anyhow, bail, ensure};
+use berth_api::{Findings, GoDuration, Key, syntax, text};
 use berth_cluster_resources::Settings;
 use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits, flyteadmin};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use self::check::{Command, run};
+use self::lines::Lines;
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Config {
     client_connection: ClientConnection,
-    leader_election: LeaderElection,
+    pub(crate) leader_election: LeaderElection,
     pub(crate) webhook: WebhookConfig,
     pub(crate) queue: berth_queue::Config,
     pub(crate) appwrapper: berth_appwrapper::Config,
@@ -40,16 +46,34 @@ struct ClientConnection {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct LeaderElection {
+pub(crate) struct LeaderElection {
     lease_duration: GoDuration,
     renew_deadline: GoDuration,
     retry_period: GoDuration,
+    pub(crate) rivals: RivalLeases,
 }
 
 impl Default for LeaderElection {
     fn default() -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(GoDuration::from_secs);
-        Self { lease_duration, renew_deadline, retry_period }
+        Self { lease_duration, renew_deadline, retry_period, rivals: RivalLeases::default() }
+    }
+}
+
+/// Each as `NAMESPACE/NAME`.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct RivalLeases {
+    pub(crate) kueue: String,
+    pub(crate) appwrapper: String,
+}
+
+impl Default for RivalLeases {
+    fn default() -> Self {
+        Self {
+            kueue: "kueue-system/c1f6bfd2.kueue.x-k8s.io".into(),
+            appwrapper: "appwrapper-system/f134c674.codeflare.dev".into(),
+        }
     }
 }
 
@@ -67,34 +91,62 @@ pub(crate) enum CertificateSource {
     External,
 }
 
+/// A file that has no error.
+struct Reading {
+    config: Config,
+    /// What the file itself sets.
+    document: Value,
+    warnings: Vec<String>,
+}
+
+impl Reading {
+    fn of(bytes: &[u8]) -> anyhow::Result<Self> {
+        let yaml = text::decode(bytes).map_err(anyhow::Error::msg)?;
+        let mut document = read_yaml(&yaml)?;
+        drop_empty_keys(&mut document);
+        ensure!(document.is_object(), "the file must hold keys and values, such as `queue: {{}}`");
+        let lines = Lines::of(&yaml);
+        let config: Config =
+            serde_path_to_error::deserialize(&document).map_err(|error| anyhow!(lines.place(&explain(&error))))?;
+        let Findings { errors, warnings } = config.check();
+        let [errors, warnings] = [errors, warnings].map(|all| all.iter().map(|it| lines.place(it)).collect::<Vec<_>>());
+        ensure!(errors.is_empty(), errors.join("; "));
+        Ok(Self { config, document, warnings })
+    }
+}
+
+/// The one document of a file that a person wrote. An empty file reads as an empty object.
+pub(crate) fn read_yaml(yaml: &str) -> anyhow::Result<Value> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(yaml, options)?;
+    documents.retain(|document| !document.is_null());
+    if documents.len() > 1 {
+        let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
+        let later = yaml.lines().zip(1..).filter(|(line, _)| is_content(line)).skip(1);
+        let line =
+            later.filter(|(line, _)| line.starts_with("---") || line.starts_with("...")).map(|(_, line)| line).next();
+        bail!("line {}: a second document starts here; the file must hold one", line.unwrap_or(1));
+    }
+    Ok(documents.pop().unwrap_or_else(|| Map::new().into()))
+}
+
+fn in_file(path: &Path) -> String {
+    format!("configuration {}", path.display())
+}
+
 impl Config {
     /// Reads the file, and logs what in it has no effect.
     pub(crate) fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        Self::decode(path, std::fs::read(path).with_context(|| format!("configuration {}", path.display()))?)
+        Self::decode(path, &std::fs::read(path).with_context(|| in_file(path))?)
     }
 
-    pub(crate) fn decode(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Self> {
-        let parsed = text_of(bytes).and_then(|text| Self::parse(&text));
-        let (config, warnings) = parsed.with_context(|| format!("configuration {}", path.display()))?;
+    pub(crate) fn decode(path: &Path, bytes: &[u8]) -> anyhow::Result<Self> {
+        let Reading { config, warnings, .. } = Reading::of(bytes).with_context(|| in_file(path))?;
         for warning in warnings {
             tracing::warn!("configuration: {warning}");
         }
         Ok(config)
-    }
-
-    fn parse(yaml: &str) -> anyhow::Result<(Self, Vec<String>)> {
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        let mut document: Value = serde_saphyr::from_str_with_options(yaml, options)?;
-        drop_empty_keys(&mut document);
-        if document.is_null() {
-            document = Map::new().into();
-        }
-        ensure!(document.is_object(), "the file must hold keys and values, such as `queue: {{}}`");
-        let config: Self = serde_path_to_error::deserialize(document).map_err(|error| anyhow!(explain(&error)))?;
-        let Findings { errors, warnings } = config.check();
-        ensure!(errors.is_empty(), errors.join("; "));
-        Ok((config, warnings))
     }
 
     fn check(&self) -> Findings {
@@ -115,6 +167,12 @@ impl Config {
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
+        let RivalLeases { kueue, appwrapper } = &self.leader_election.rivals;
+        for (rival, lease) in [("kueue", Key::cluster(kueue)), ("appwrapper", Key::cluster(appwrapper))] {
+            if syntax::dns_label(lease.namespace()).and(syntax::dns_subdomain(lease.name())).is_err() {
+                findings.refuse(format_args!("leaderElection.rivals.{rival}"), "must be a Lease's NAMESPACE/NAME");
+            }
+        }
         findings
     }
 
@@ -129,18 +187,13 @@ impl Config {
     }
 
     pub(crate) fn lease_times(&self) -> LeaseTimes {
-        let LeaderElection { lease_duration, renew_deadline, retry_period } = self.leader_election;
+        let LeaderElection { lease_duration, renew_deadline, retry_period, .. } = self.leader_election;
         LeaseTimes {
             lease: lease_duration.to_std(),
             renew_deadline: renew_deadline.to_std(),
             retry: retry_period.to_std(),
         }
     }
-}
-
-fn text_of(bytes: Vec<u8>) -> anyhow::Result<String> {
-    let text = String::from_utf8(bytes).map_err(|_| anyhow!("the file is not UTF-8; save it in that encoding"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// A key with nothing after it, as when its contents are commented out, reads as if it were not there.
@@ -180,13 +233,14 @@ mod tests {
     use super::*;
 
     fn parse(yaml: &str) -> Result<(String, Vec<String>), String> {
-        let parsed = text_of(yaml.into()).and_then(|text| Config::parse(&text));
-        parsed.map(|(config, warnings)| (format!("{config:?}"), warnings)).map_err(|error| error.to_string())
+        let read = Reading::of(yaml.as_bytes()).map_err(|error| error.to_string())?;
+        Ok((format!("{:?}", read.config), read.warnings))
     }
 
     #[test]
     fn the_documented_defaults_are_the_real_ones() {
-        let (documented, warnings) = Config::parse(include_str!("../../../config/berth.yaml")).unwrap();
+        let Reading { config: documented, warnings, .. } =
+            Reading::of(include_bytes!("../../../../config/berth.yaml")).unwrap();
         let settings = |config: Config| {
             let limits = config.write_limits();
             format!("{limits:?} {:?}", Config { client_connection: ClientConnection::default(), ..config })
@@ -200,6 +254,7 @@ mod tests {
         for yaml in [
             "\u{feff}---\r\n# café\r\nqueue:\r\n  waitForPodsReady:\r\n    timeout: \"300s\" # five\r\n",
             "workflow:\nwebhook:\nqueue:\n  resources:\n  waitForPodsReady: {timeout: 5m}\n...\n",
+            "---\r# nothing\r---\rqueue:\r  waitForPodsReady: {timeout: 5m}\r---\r",
         ] {
             assert_eq!(parse(yaml).unwrap(), clean, "{yaml}");
         }
@@ -235,9 +290,11 @@ mod tests {
             ("slackQueue: {name: Slack}", "slackQueue.name: \"Slack\" must be"),
             ("clientConnection: {qps: 0}", "clientConnection.qps: invalid value"),
             ("leaderElection: {leaseDuration: 5s}", "leaderElection: needs"),
+            ("leaderElection:\n  rivals:\n    kueue: name", "line 3: leaderElection.rivals.kueue: must be"),
+            ("webhook: {}\r\nqueue:\r\n  fairSharng: {}", "line 3: queue.fairSharng: unknown key"),
             ("- queue", "must hold keys and values"),
             ("queue: {}\nqueue: {}", "line 2"),
-            ("queue: {}\n---\nwebhook: {}", "document"),
+            ("queue: {}\n---\nwebhook: {}", "line 2: a second document"),
         ];
         for (yaml, want) in cases {
             let error = parse(yaml).unwrap_err();
@@ -251,7 +308,7 @@ mod tests {
             "workflow: {queue: {batchSize: 1}}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}",
         )
         .unwrap();
-        let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(": has no effect").next()).collect();
+        let fields: Vec<_> = warnings.iter().filter_map(|warning| warning.split(": ").nth(1)).collect();
         assert_eq!(
             fields,
             ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "workflow.queue.batchSize"]

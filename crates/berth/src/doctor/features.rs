@@ -1,0 +1,90 @@
+//! Work that would stop, restart or never start under Berth.
+
+use berth_api::{
+    Findings, Kind, Object, RawJson,
+    appwrapper::{Layout, Phase, names::CONTROLLER},
+    kueue::{Workload, validation::unsupported_annotations},
+    pod::PodTemplate,
+};
+
+use super::{Intent, report::Check, survey::Survey};
+
+const KEEP_KUEUE: &str = "Stop using it, or keep Kueue and switch Berth's queue controller off";
+const SEE: &str = "See docs/compatibility.md";
+
+pub(super) fn check(survey: &Survey, intent: &Intent) -> Check {
+    let mut check = Check::new("features", "Berth has every feature that is in use");
+    queues(survey, &mut check);
+    let jobs = check.read(&survey.jobs);
+    for workload in check.read(&survey.workloads) {
+        let place =
+            workload.metadata.controller().and_then(|it| jobs.binary_search_by_key(&&it.uid, |job| &job.0).ok());
+        queued(workload, place.map(|i| (&jobs[i].1, &jobs[i].2)), intent, &mut check);
+    }
+    for wrapper in check.read(&survey.wrappers) {
+        let is_ours = wrapper.spec.managed_by.as_ref().is_none_or(|name| name == CONTROLLER);
+        if is_ours && !matches!(wrapper.status.phase, Phase::Succeeded | Phase::Failed) {
+            let Layout { parts, errors } = Layout::of(wrapper);
+            if let Some(cause) = errors.into_iter().chain(intent.config.appwrapper.objections(&parts)).next() {
+                let remedy = "Let them end, or set appwrapper.wrappableKinds and maxPodSets to suit them";
+                check.fail(
+                    "Berth cannot run these AppWrappers",
+                    remedy,
+                    format!("{}: {cause}", wrapper.metadata.key()),
+                );
+            }
+        }
+    }
+    check
+}
+
+fn queues(survey: &Survey, check: &mut Check) {
+    let (queues, flavors, checks) =
+        (check.read(&survey.cluster_queues), check.read(&survey.flavors), check.read(&survey.checks));
+    // One that no queue names harms nothing yet.
+    let mut lacks = |feature: &str, effect: &str, is_used: bool, object: String| match is_used {
+        true => check.fail(format!("Berth does not do {feature}, and {effect}"), KEEP_KUEUE, object),
+        false => check.warn(format!("Berth does not do {feature}, but no ClusterQueue uses these"), SEE, object),
+    };
+    for flavor in flavors.iter().filter(|flavor| flavor.spec.topology_name.is_some()) {
+        let name = &flavor.metadata.name;
+        let is_used = queues.iter().any(|queue| queue.spec.flavors().any(|its| its == name));
+        lacks("topology-aware placement", "admits nothing to these", is_used, format!("ResourceFlavor {name}"));
+    }
+    for (name, feature) in checks.iter().filter_map(|it| Some((&it.metadata.name, it.unsupported_feature()?))) {
+        let is_used = queues.iter().any(|queue| queue.spec.check_rules().iter().any(|rule| rule.name == *name));
+        lacks(feature, "a queue that uses these admits nothing", is_used, format!("AdmissionCheck {name}"));
+    }
+    for queue in queues.iter().filter(|queue| queue.spec.concurrent_admission_policy.is_some()) {
+        check.warn(
+            "spec.concurrentAdmissionPolicy has no effect",
+            SEE,
+            format!("ClusterQueue {}", queue.metadata.name),
+        );
+    }
+}
+
+fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, intent: &Intent, check: &mut Check) {
+    let (meta, integrations) = (&workload.metadata, intent.config.queue.integrations());
+    let object = format!("Workload {}", meta.key());
+    for pod_set in &workload.spec.pod_sets {
+        if let Some(feature) = pod_set.unsupported_feature(&pod_set.template.read::<PodTemplate>().unwrap_or_default())
+        {
+            check.fail(format!("Berth does not do {feature}, and would not admit these"), KEEP_KUEUE, &object);
+        }
+    }
+    if let Some(owner) = meta.controller().or(meta.owner_references.first()).filter(|it| integrations.leaves_out(it)) {
+        let remedy = "Switch the kind on or declare it under queue.integrations, or let these end";
+        check.fail(format!("Nothing would start or stop a {}", owner.kind), remedy, &object);
+    }
+    let mut annotations = Findings::default();
+    unsupported_annotations(meta, &mut annotations);
+    if let Some((kind, job)) = job {
+        unsupported_annotations(&job.read::<Object>().unwrap_or_default().metadata, &mut annotations);
+        if let Some(cause) = integrations.would_stop(kind, &job.to_value(), workload) {
+            let problem = "Berth charges these jobs differently, and would stop them and queue them again";
+            check.fail(problem, "Let them end first", format!("{object}: {cause}"));
+        }
+    }
+    annotations.warnings.iter().for_each(|warning| check.warn(warning, SEE, &object));
+}

@@ -1,0 +1,124 @@
+//! What is left of the controllers that Berth replaces: their Leases, their webhooks and their hold on the CRDs.
+
+use berth_api::{Key, kueue};
+use serde_json::Value;
+
+use super::{Intent, OURS, report::Check, survey::Survey};
+use crate::{
+    controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
+    crds::OLD_VERSION,
+    rivals::Rival,
+};
+
+pub(super) const OWNED_GROUPS: [(&str, &str); 4] = [
+    (QUEUE, kueue::GROUP),
+    (APPWRAPPER, "workload.codeflare.dev"),
+    (ELASTIC_BATCH, "inference.kubedl.io"),
+    (WORKFLOW, "flyte.lyft.com"),
+];
+const KEEP: &str = "helm.sh/resource-policy";
+const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The Helm release that owns a CRD, unless that is Berth's.
+pub(super) fn foreign_release(crd: &Value, intent: &Intent) -> Option<Key> {
+    let annotations = &crd["metadata"]["annotations"];
+    let release = Key::new(
+        text(&annotations["meta.helm.sh/release-namespace"]),
+        annotations["meta.helm.sh/release-name"].as_str()?,
+    );
+    (release != Key::new(&intent.namespace, &intent.release)).then_some(release)
+}
+
+pub(super) fn crds(survey: &Survey, intent: &Intent) -> Check {
+    let mut check = Check::new("crds", "Berth's CRDs can be applied, and no other Helm release would delete them");
+    let ours = intent.controllers.crds();
+    let is_kueue_live = survey.rivals.iter().flatten().any(|rival| rival.controller == QUEUE);
+    for crd in check.read(&survey.crds) {
+        let (name, annotations) = (text(&crd["metadata"]["name"]), &crd["metadata"]["annotations"]);
+        let Some(wanted) = ours.iter().find(|wanted| wanted["metadata"]["name"] == name) else { continue };
+        if let Some(release) = foreign_release(crd, intent).filter(|_| annotations[KEEP] != "keep") {
+            let problem = format!("Removing the Helm release {release} would delete these CRDs, and all their objects");
+            check.fail(problem, format!("For each: kubectl annotate --overwrite crd NAME {KEEP}=keep"), name);
+        }
+        if !crd["metadata"]["deletionTimestamp"].is_null() {
+            check.fail("These CRDs are being deleted", "Save their objects, and wait until they are gone", name);
+        }
+        for version in items(&crd["status"]["storedVersions"]).map(text) {
+            if items(&wanted["spec"]["versions"]).all(|served| served["name"] != version) {
+                let remedy = "Rewrite their objects, and take that version out of status.storedVersions";
+                check.fail(format!("Objects may be stored as {version}, which Berth does not serve"), remedy, name);
+            } else if version == OLD_VERSION && is_kueue_live {
+                let problem =
+                    format!("Objects may be stored as {version}, which Berth cannot convert while Kueue runs");
+                check.warn(problem, "Remove Kueue before you install Berth, and not after", name);
+            }
+        }
+        if !annotations[INJECT_CA].is_null() {
+            let remedy = format!("Once Kueue is gone, for each: kubectl annotate crd NAME {INJECT_CA}-");
+            check.fail("cert-manager would overwrite Berth's caBundle in these CRDs", remedy, name);
+        }
+    }
+    for release in &survey.releases {
+        let problem = "`helm uninstall` of this release deletes the CRDs in it, whatever they are annotated with";
+        check.warn(problem, "Upgrade it to an empty chart first, as in docs/takeover.md", release);
+    }
+    check
+}
+
+pub(super) fn rivals(survey: &Survey, intent: &Intent) -> Check {
+    let mut check = Check::new("rivals", "No controller that Berth replaces holds its Lease");
+    let watched = Rival::all(&intent.config);
+    for Rival { name, controller, lease } in check.read(&survey.rivals).iter().filter(|it| intent.runs(it.controller)) {
+        let remedy = format!("Stop {name}, or switch Berth's {controller} controller off");
+        match watched.iter().find(|watched| watched.name == *name) {
+            Some(watched) if watched.lease == *lease => {
+                check.fail(format!("{name} holds its Lease, and Berth stands by while it does"), remedy, lease)
+            }
+            Some(_) => {
+                let problem = format!("{name} holds a Lease that Berth does not watch, so both would act");
+                check.fail(problem, format!("Set leaderElection.rivals.{} to it. {remedy}", name.to_lowercase()), lease)
+            }
+            None => check.fail(format!("{name} holds its Lease, so both would act"), remedy, lease),
+        }
+    }
+    check
+}
+
+pub(super) fn webhooks(survey: &Survey, intent: &Intent) -> Check {
+    let mut check = Check::new("webhooks", "No webhook or APIService of Kueue or AppWrapper is registered");
+    let configurations = check.read(&survey.webhooks).iter().filter(|each| each["metadata"]["name"] != OURS);
+    let configurations =
+        configurations.filter_map(|each| Some((owner_of(each)?, text(&each["kind"]), text(&each["metadata"]["name"]))));
+    let services = check.read(&survey.api_services).iter().filter(|it| it.name.ends_with(".visibility.kueue.x-k8s.io"));
+    let left = configurations.chain(services.map(|service| (("Kueue", QUEUE), "APIService", &*service.name)));
+    for ((owner, _), kind, name) in left.filter(|((_, controller), ..)| intent.runs(controller)) {
+        let problem = format!("These are {owner}'s, and requests fail if they outlive it");
+        check.fail(problem, format!("Delete them when you stop {owner}"), format!("{kind} {name}"));
+    }
+    check
+}
+
+/// By its webhooks, since a configuration's name depends on how it was installed.
+fn owner_of(configuration: &Value) -> Option<(&'static str, &'static str)> {
+    let mut hooks = items(&configuration["webhooks"]);
+    let reviews = |hook: &Value, kinds: &[&str]| {
+        let kind = text(&hook["name"]).strip_prefix(['m', 'v']).and_then(|name| name.strip_suffix(".kb.io"));
+        kind.is_some_and(|kind| kinds.contains(&kind))
+    };
+    let is_kueues = |hook: &Value| {
+        reviews(hook, &["clusterqueue", "resourceflavor"])
+            || text(&hook["clientConfig"]["service"]["name"]).ends_with("kueue-webhook-service")
+    };
+    if hooks.clone().any(is_kueues) {
+        return Some(("Kueue", QUEUE));
+    }
+    hooks.any(|hook| reviews(hook, &["appwrapper"])).then_some(("AppWrapper", APPWRAPPER))
+}
