@@ -1,7 +1,7 @@
 # End-to-end tests mostly wait for a cluster, so more run at once than there are cores.
 TEST_THREADS ?= 4
 
-.PHONY: demo test lint generate simulate bench
+.PHONY: demo test lint generate simulate soak bench
 
 demo:
 	cargo build --locked --workspace
@@ -14,14 +14,18 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 
-# Rewrites the CRDs in config/ and in the chart.
+# Rewrites the CRDs in config/ and in the chart, and the fixtures of the command line.
 generate:
-	BERTH_UPDATE=1 cargo test --locked --workspace --test cli
+	BERTH_UPDATE=1 cargo test --locked --workspace --test cli --bin berth
 
 # The long mode of the scheduler's simulation.
-SEEDS ?= 0..20000
 simulate:
-	BERTH_SEEDS=$(SEEDS) cargo test --locked --release --package berth-quota simulation
+	BERTH_SEEDS=$(or $(SEEDS),0..20000) cargo test --locked --release --package berth-quota simulation
+
+# The long mode of the fault suite.
+soak:
+	BERTH_SOAK_MINUTES=$(or $(MINUTES),20) BERTH_SEEDS=$(or $(SEEDS),0..10) BERTH_SCENARIOS=$(SCENARIOS) \
+		cargo test --locked --workspace --test e2e --test cli -- faults::no_fault --nocapture
 
 # BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
 bench:

@@ -189,7 +189,7 @@ mod tests {
                 Ok(None)
             }
         });
-        context.lead().await;
+        context.lead(false).await;
         ["bad", "good"].into_iter().for_each(|name| queue.add(Key::cluster(name)));
 
         assert_eq!([passed.recv().await.unwrap(), passed.recv().await.unwrap()], ["good", "bad"]);

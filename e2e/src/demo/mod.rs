@@ -6,6 +6,7 @@ mod appwrapper;
 mod elastic;
 mod health;
 mod quota;
+mod simulate;
 mod stage;
 mod tenants;
 mod workflow;
@@ -30,7 +31,7 @@ struct Scene {
 }
 
 const SCENES: &[Scene] =
-    &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE, tenants::SCENE];
+    &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE, tenants::SCENE, simulate::SCENE];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
     println!("Starting a local cluster.");

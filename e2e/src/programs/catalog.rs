@@ -94,6 +94,6 @@ pub(super) fn programs() -> impl Iterator<Item = &'static str> {
 
 pub(super) fn package_of(program: &str) -> Result<&'static Package> {
     PACKAGES.iter().find(|package| package.programs.contains(&program)).with_context(|| {
-        format!("{program} is not one of the harness's programs: {}", Vec::from_iter(programs()).join(", "))
+        format!("{program} is not one of the harness's programs: {}", programs().collect::<Vec<_>>().join(", "))
     })
 }

@@ -208,7 +208,7 @@ impl Reader {
         let text =
             manager["spec"]["template"]["metadata"]["annotations"]["berth.dev/config"].as_str().unwrap_or_default();
         // Its warnings are for whoever runs the manager. A newer manager's may have keys that we do not know.
-        let decode = || Config::decode(Path::new("of the manager"), text.into()).unwrap_or_default();
+        let decode = || Config::decode(Path::new("of the manager"), text.as_bytes()).unwrap_or_default();
         Ok(tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), decode))
     }
 

@@ -79,7 +79,7 @@ fn a_job_that_grows_is_charged_for_it_or_stopped() {
     let tenant = Tenant::new("grows", 4);
     let user = tenant.user();
     let jobs = [job("job", "1", 0), job_set("jobset", 1), elastic("elastic"), replicated("apps/v1/Deployment", "app")];
-    jobs.map(|object| user.create(object));
+    jobs.into_iter().for_each(|object| drop(user.create(object)));
     await_eq(3, || tenant.running().len());
     await_eq(false, || user.get(JOB_SET, "jobset")["spec"]["suspend"] == true);
 

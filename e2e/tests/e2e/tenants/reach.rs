@@ -85,7 +85,9 @@ fn an_object_in_the_way_is_neither_adopted_nor_deleted() {
     let master = json!({"spec": {"elasticBatchReplicaSpecs": {"AIMaster": {"template": pods("1", 0)}}}});
     user.create(every_kind()[1].clone().with(json!({"metadata": {"annotations": group}})));
     user.create(wrapped("wrapper", &[inner_job("taken")]));
-    [elastic("elastic"), elastic("led").with(master), workflow("workflow", "1")].map(|object| user.create(object));
+    [elastic("elastic"), elastic("led").with(master), workflow("workflow", "1")]
+        .into_iter()
+        .for_each(|object| drop(user.create(object)));
     admin.await_event("Pod", "pod", "WorkloadNameConflict");
     admin.await_event("ElasticBatchJob", "elastic", "FailedCreatePod");
     admin.await_event("ElasticBatchJob", "led", "FailedCreateService");
