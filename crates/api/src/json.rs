@@ -1,4 +1,6 @@
-//! Reaches into a tenant's JSON to change it. Unlike indexing, this cannot panic.
+//! Handles a tenant's JSON, whatever is in it. Unlike indexing, nothing here can panic.
+
+use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
@@ -25,6 +27,22 @@ fn reach<'a>(mut place: &'a mut Value, path: &[&str], empty: Value) -> Option<&'
     Some(place)
 }
 
+/// The body of a request. The API server reads an apply as YAML, which refuses some characters that JSON allows and
+/// takes others for line breaks.
+pub fn body(value: &Value) -> Vec<u8> {
+    let is_special =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let text = value.to_string();
+    if !text.contains(is_special) {
+        return text.into_bytes();
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        let _ = if is_special(c) { write!(escaped, "\\u{:04x}", u32::from(c)) } else { escaped.write_char(c) };
+    }
+    escaped.into_bytes()
+}
+
 fn misfit(path: &[&str], wanted: &str) -> String {
     format!("{}: must be {wanted}", path.join("."))
 }
@@ -34,6 +52,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_body_escapes_what_yaml_would_refuse_or_fold() {
+        let value = json!({"é\u{7f}": "\u{1b}\u{85}\u{9b}\u{2028}\u{ffff}😀"});
+        assert_eq!(body(&value), r#"{"é\u007f":"\u001b\u0085\u009b\u2028\uffff😀"}"#.as_bytes());
+    }
 
     #[test]
     fn what_is_missing_is_made_and_what_is_in_the_way_is_an_error() {

@@ -129,7 +129,10 @@ impl Target {
         if self.fence.as_ref().is_some_and(|writer| !writer.may_write()) {
             return Err(ApiError::NotLeader);
         }
-        parse(url, &self.api.call(method, url, (header::CONTENT_TYPE, content_type), body.to_string().into()).await?)
+        parse(
+            url,
+            &self.api.call(method, url, (header::CONTENT_TYPE, content_type), berth_api::json::body(body)).await?,
+        )
     }
 }
 

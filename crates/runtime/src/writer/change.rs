@@ -137,7 +137,7 @@ impl Change {
             }
             Verb::Delete => (Method::DELETE, format!("{path}?"), JSON),
         };
-        (method, url, content_type, self.body.to_string().into_bytes())
+        (method, url, content_type, berth_api::json::body(&self.body))
     }
 }
 
