@@ -161,6 +161,12 @@ impl Config {
         self.projects_from == ProjectsFrom::Flyteadmin
     }
 
+    /// Nothing if the template is wrong, which [`Self::check`] reports.
+    pub fn namespace_of(&self, project: &str, domain: &str) -> Option<String> {
+        let value = |key: &str| Ok(if key == PROJECT { project } else { domain }.to_owned());
+        template::expand(&self.namespace_mapping.template, value).ok()
+    }
+
     pub(crate) fn targets(&self) -> Vec<Cluster> {
         let own = [Cluster { name: "local".into(), ..Cluster::default() }];
         let user = self.service_account.split_once('/').map(|(at, name)| format!("system:serviceaccount:{at}:{name}"));

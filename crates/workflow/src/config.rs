@@ -181,6 +181,11 @@ impl Config {
         Ok(Some(storage))
     }
 
+    /// Where flyteadmin is taken to create a project's workflows.
+    pub fn namespace_of(&self, project: &str, domain: &str) -> Option<String> {
+        self.flyteadmin.namespace(project, domain).ok()
+    }
+
     pub fn check(&self, field: &str, endpoint: &Endpoint, findings: &mut Findings) {
         let at = |key: &str| format!("{field}.{key}");
         findings.errors.extend(self.open_storage().err().map(|cause| at(&cause)));

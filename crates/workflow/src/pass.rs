@@ -78,10 +78,14 @@ impl Memo {
             let status = object.status();
             (memo.text, memo.stored) = (object.status.clone(), status.clone().unwrap_or_default());
             (memo.working, memo.unreported) = (memo.stored.clone(), None);
-            status
-                .err()
-                .into_iter()
-                .for_each(|cause| abandon(&mut memo.working, Failure::user("BadStatus", cause), now));
+            let Status { berth, node_status, phase, .. } = &memo.stored;
+            if let Err(cause) = status {
+                abandon(&mut memo.working, Failure::user("BadStatus", cause), now);
+            } else if berth.version == 0 && !node_status.is_empty() && !phase.is_terminal() {
+                // The outputs of its finished nodes are not where ours would be.
+                let cause = "another controller started it; recover it as a new execution";
+                abandon(&mut memo.working, Failure::system("StartedElsewhere", cause), now);
+            }
         }
         memo
     }

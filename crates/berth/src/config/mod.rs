@@ -163,6 +163,15 @@ impl Config {
             let reason = "has no effect unless workflow.storage is set or clusterResources.projectsFrom is flyteadmin";
             findings.warn("flyteadmin", reason);
         }
+        if self.flyteadmin.is_set()
+            && !self.workflow.is_idle()
+            && self.cluster_resources.uses_flyteadmin()
+            && self.workflow.namespace_of("project", "domain")
+                != self.cluster_resources.namespace_of("project", "domain")
+        {
+            let reason = "differs from clusterResources.namespaceMapping.template, so workflows there go unreported";
+            findings.warn("workflow.flyteadmin.namespaceTemplate", reason);
+        }
         let LeaseTimes { lease, renew_deadline, retry } = self.lease_times();
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
@@ -299,6 +308,17 @@ mod tests {
         for (yaml, want) in cases {
             let error = parse(yaml).unwrap_err();
             assert!(error.contains(want), "{yaml}: {error}");
+        }
+    }
+
+    #[test]
+    fn namespace_templates_that_differ_draw_a_warning() {
+        for (template, want) in [("{{ project }}-{{ domain }}", 0), ("{{ project }}", 1)] {
+            let resources =
+                format!("{{templatePath: /t, projectsFrom: flyteadmin, namespaceMapping: {{template: '{template}'}}}}");
+            let rest = "flyteadmin: {endpoint: 'flyte:81'}\nworkflow: {storage: {url: 's3://b'}}";
+            let (_, warnings) = parse(&format!("{rest}\nclusterResources: {resources}")).unwrap();
+            assert_eq!(warnings.iter().filter(|warning| warning.contains("namespaceTemplate")).count(), want);
         }
     }
 

@@ -87,6 +87,12 @@ pub enum Error {
     Unanswered(String),
 }
 
+impl From<String> for Error {
+    fn from(cause: String) -> Self {
+        Self::Unanswered(cause)
+    }
+}
+
 impl Error {
     pub fn code(&self) -> Option<u32> {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }
@@ -166,7 +172,7 @@ impl Connection {
         request: &impl Message,
         token: Option<&Token>,
     ) -> Result<T, Error> {
-        let (headers, body) = self.exchange(method, request.encode_to_vec(), token).await.map_err(Error::Unanswered)?;
+        let (headers, body) = self.exchange(method, request.encode_to_vec(), token).await?;
         let message = headers.get("grpc-message").map(|text| percent_decode(text.as_bytes()).decode_utf8_lossy());
         match (headers.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok()), body.split_first_chunk()) {
             (Some(0), Some(([0, _, _, _, _], encoded))) => {
@@ -187,7 +193,7 @@ impl Connection {
         method: &str,
         message: Vec<u8>,
         token: Option<&Token>,
-    ) -> Result<(HeaderMap, Vec<u8>), String> {
+    ) -> Result<(HeaderMap, Vec<u8>), Error> {
         let origin = self.config.origin()?;
         let mut channel = {
             let mut held = self.channel.lock().await;

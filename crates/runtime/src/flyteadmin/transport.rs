@@ -2,8 +2,8 @@
 
 use std::{error::Error, path::Path, sync::Arc};
 
-use http::{HeaderMap, Request, Response, Uri};
-use http_body_util::{BodyExt, Full, Limited};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{
     body::{Bytes, Incoming},
     client::conn,
@@ -20,6 +20,8 @@ use tokio::{
     net::TcpStream,
 };
 use tokio_rustls::TlsConnector;
+
+use super::{Error as CallError, code};
 
 pub(super) type Body = Full<Bytes>;
 type Failure = Box<dyn Error + Send + Sync>;
@@ -42,19 +44,30 @@ pub(super) async fn http1(origin: &Uri, authority: Option<&Path>, request: Reque
     let stream = connect(origin, authority, "http/1.1").await?;
     let (mut sender, driver) = conn::http1::handshake(stream).await.map_err(|error| explain(&error))?;
     tokio::spawn(driver);
-    read(sender.send_request(request).await).await.map(|(_, body)| body)
+    read(sender.send_request(request).await).await.map(|(_, body)| body).map_err(|error| error.to_string())
 }
 
 /// The headers and trailers, and the body, of a successful answer.
-pub(super) async fn read(answer: hyper::Result<Response<Incoming>>) -> Result<(HeaderMap, Vec<u8>), String> {
+pub(super) async fn read(answer: hyper::Result<Response<Incoming>>) -> Result<(HeaderMap, Vec<u8>), CallError> {
+    // In the words of a gRPC server, since asking again would help no more than it does there.
+    let too_large = |what: &str| CallError::Refused {
+        code: code::RESOURCE_EXHAUSTED,
+        message: format!("the {what} is larger than max"),
+        details: Vec::new(),
+    };
     let (mut head, body) = answer.map_err(|error| explain(&error))?.into_parts();
-    let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| explain(&*error))?;
+    if head.status == StatusCode::PAYLOAD_TOO_LARGE {
+        return Err(too_large("request, says a proxy,"));
+    }
+    let body = Limited::new(body, LARGEST_ANSWER).collect().await;
+    let body = body
+        .map_err(|error| if error.is::<LengthLimitError>() { too_large("answer") } else { explain(&*error).into() })?;
     head.headers.extend(body.trailers().cloned().unwrap_or_default());
     let body = body.to_bytes();
     if head.status.is_success() {
         return Ok((head.headers, body.into()));
     }
-    Err(format!("HTTP {}: {:?}", head.status, String::from_utf8_lossy(&body[..body.len().min(200)])))
+    Err(format!("HTTP {}: {:?}", head.status, String::from_utf8_lossy(&body[..body.len().min(200)])).into())
 }
 
 async fn connect(origin: &Uri, authority: Option<&Path>, protocol: &str) -> Result<TokioIo<Box<dyn Stream>>, String> {

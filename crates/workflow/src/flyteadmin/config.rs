@@ -12,6 +12,7 @@ pub(crate) struct Config {
     pub(crate) cluster_id: String,
     namespace_template: String,
     pub(crate) store_prefixes: Vec<StorePrefix>,
+    pub(crate) launch_plan_projects: Vec<String>,
     pub(crate) poll_interval: GoDuration,
     log_links: BTreeMap<String, String>,
 }
@@ -22,6 +23,7 @@ impl Default for Config {
             cluster_id: "propeller".into(),
             namespace_template: "{{ project }}-{{ domain }}".into(),
             store_prefixes: Vec::new(),
+            launch_plan_projects: Vec::new(),
             poll_interval: GoDuration::from_secs(5),
             log_links: BTreeMap::new(),
         }
@@ -98,7 +100,7 @@ impl Config {
         *self != Self { store_prefixes: self.store_prefixes.clone(), ..Self::default() }
     }
 
-    fn namespace(&self, project: &str, domain: &str) -> Result<String, String> {
+    pub(crate) fn namespace(&self, project: &str, domain: &str) -> Result<String, String> {
         fill(&self.namespace_template, &[("project", project), ("domain", domain)])
     }
 

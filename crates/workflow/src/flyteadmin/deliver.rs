@@ -43,7 +43,13 @@ pub(crate) struct Unreported {
 impl Unreported {
     /// Gives up the round. The nodes that it has announced must still be brought to an end.
     pub(crate) fn discard(self, working: &mut Status) {
-        working.berth.flyteadmin.nodes.extend(self.status.berth.flyteadmin.nodes);
+        let mut announced = self.status.berth.flyteadmin.nodes;
+        for report in &self.reports {
+            if matches!(&report.topic, Topic::Node(event) if event.phase() == NodePhase::Queued) {
+                announced.remove(&report.node);
+            }
+        }
+        working.berth.flyteadmin.nodes.extend(announced);
     }
 }
 
@@ -117,7 +123,7 @@ impl Admin {
         reports: &mut Vec<Report>,
         judge: impl Fn(&Report, &Error) -> Meaning + Sync,
     ) -> Option<(String, Error, Meaning)> {
-        let (mut delivered, mut refusal) = (HashSet::new(), None);
+        let (mut delivered, mut refusal) = (HashSet::new(), None::<(String, Error, Meaning)>);
         let numbered: Vec<_> = reports.iter().enumerate().collect();
         // Neighbours of one depth do not depend on each other, so only each node's own events need wait their turn.
         let waves: Vec<_> = numbered.chunk_by(|(_, a), (_, b)| a.wave() == b.wave()).collect();
@@ -126,11 +132,12 @@ impl Admin {
             wave.iter().for_each(|&(number, report)| lanes.entry(&report.node).or_default().push((number, report)));
             let lanes: Vec<_> = lanes.into_values().map(|lane| self.send_lane(id, producer, lane, &judge)).collect();
             let mut lanes = stream::iter(lanes).buffer_unordered(AT_ONCE);
-            while refusal.is_none()
+            // A lane that is dropped forgets what it has delivered, which is worth it only if each would wait in vain.
+            while !refusal.as_ref().is_some_and(|(_, error, _)| reply::is_outage(error))
                 && let Some((done, refused)) = lanes.next().await
             {
                 delivered.extend(done);
-                refusal = refused;
+                refusal = refusal.or(refused);
             }
             if refusal.is_some() {
                 break;

@@ -28,7 +28,7 @@ use crate::{
 /// Asking stops for the round once the answers come to this many bytes.
 const ANSWER_BYTES: usize = 32 << 20;
 
-/// Each is about the workflow's own project and domain. Messages are encoded, since they have no order.
+/// Messages are encoded, since they have no order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Question {
     Signal {

@@ -21,6 +21,7 @@ use crate::{
 };
 
 const LAUNCHES_PER_ROUND: usize = 64;
+const NOT_LAUNCHED: &str = "LaunchPlanExecutionFailed";
 
 impl<'a> Round<'a> {
     /// Nothing if flyteadmin has no answer yet, and then the workflow is woken to ask again.
@@ -53,7 +54,22 @@ impl<'a> Round<'a> {
         ((&own.project, &own.domain) == (&earlier.project, &earlier.domain)).then_some(&earlier.name)
     }
 
+    /// The execution on whose behalf the plan is called. Berth's login can read every project's, and a tenant cannot.
+    fn caller(&self, plan: &Identifier) -> Result<&'a WorkflowExecutionIdentifier, Stop> {
+        let unconnected = || Failure::user(MALFORMED, format!("launch plan {} needs flyteadmin", plan.name));
+        let id = self.seen.reported_as.ok_or_else(|| Stop::Fail(unconnected()))?;
+        if plan.project == id.project || self.seen.config.flyteadmin.launch_plan_projects.contains(&plan.project) {
+            return Ok(id);
+        }
+        let Identifier { name, project, .. } = plan;
+        let message = format!(
+            "launch plan {name} is of project {project:?}, which is not in workflow.flyteadmin.launchPlanProjects"
+        );
+        Err(Stop::Fail(Failure::user(NOT_LAUNCHED, message)))
+    }
+
     pub(super) fn output_names(&mut self, plan: &Identifier) -> Result<Vec<&'a String>, Stop> {
+        self.caller(plan)?;
         Ok(match self.ask(Question::Interface(plan.encode_to_vec()))? {
             Some(Answer::Names(names)) => names.iter().collect(),
             _ => Vec::new(),
@@ -61,15 +77,14 @@ impl<'a> Round<'a> {
     }
 
     pub(super) fn launch_plan(&mut self, plan: &Identifier, place: &Place, status: &mut NodeStatus) -> Flow {
-        let unconnected = || Failure::user(MALFORMED, format!("launch plan {} needs flyteadmin", plan.name));
-        let id = self.seen.reported_as.ok_or_else(|| Stop::Fail(unconnected()))?;
+        let id = self.caller(plan)?;
         let name = child_execution(&id.name, &place.id, status.run());
         self.plan.in_use.children.insert(name.clone());
         self.reported.children.insert(name.clone());
         let refusal = self.seen.known.refusals.get(&name);
         if let Some(Refusal::Denied { message, .. }) = refusal {
             let message = format!("flyteadmin does not start launch plan {}: {message}", plan.name);
-            return Err(Stop::Fail(Failure::user("LaunchPlanExecutionFailed", message)));
+            return Err(Stop::Fail(Failure::user(NOT_LAUNCHED, message)));
         }
         let answer = self.ask(Question::Child(name.clone()))?;
         if let Some(Answer::Absent) = answer {
@@ -91,11 +106,21 @@ impl<'a> Round<'a> {
         status.workflow_node_status = Some(InnerStatus { phase: InnerPhase::Executing, execution_error: None });
         status.message = format!("Waiting for execution {name}");
         let flow = match answer {
-            Some(Answer::Outputs(outputs)) => {
-                let outputs = self.outputs_at(outputs)?.unwrap_or_default();
-                self.put(place.outputs(status), &outputs)?;
-                Ok(Progress::Ended)
-            }
+            Some(Answer::Outputs(outputs)) => match self.outputs_at(outputs)? {
+                Some(outputs) => {
+                    self.put(place.outputs(status), &outputs)?;
+                    Ok(Progress::Ended)
+                }
+                // An engine may name a file of outputs, and write none for a workflow that has none.
+                None if self.output_names(plan)?.is_empty() => {
+                    self.put(place.outputs(status), &LiteralMap::default())?;
+                    Ok(Progress::Ended)
+                }
+                None => {
+                    let message = format!("the outputs of execution {name} cannot be read at {}", outputs.uri);
+                    Err(Stop::Fail(Failure::system("OutputsNotFound", message)))
+                }
+            },
             Some(Answer::Failed(failure)) => Err(Stop::Fail(failure.clone())),
             _ => return Ok(Progress::Running),
         };

@@ -12,7 +12,7 @@ use berth_api::{
 };
 use berth_flyte::names::POD_FINALIZER;
 use berth_runtime::{Change, LivePods, Priority};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::InUse;
 use crate::observe::Children;
@@ -59,6 +59,12 @@ fn has_gone(pod: &Pod, now: Timestamp) -> bool {
     if pod.metadata.is_deleting() { lingers(pod, now).have_stopped() } else { pod.has_ended() }
 }
 
+/// Admitted so long ago that others should have the quota, at the cost of the task's place in line.
+fn lies_fallow(workload: &Workload, now: Timestamp) -> bool {
+    let admitted = workload.status.conditions.if_true(condition::ADMITTED).filter(|_| !workload.is_finished());
+    admitted.is_some_and(|admitted| now.duration_since(admitted.since()) >= SignedDuration::from_mins(1))
+}
+
 /// Whether the workflow can be left alone for good.
 pub(crate) fn is_clean(children: &Children, is_aborting: bool, now: Timestamp) -> bool {
     let is_wound_up =
@@ -98,7 +104,11 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         sweep.wake = sweep.wake.into_iter().chain(live.deadline()).min();
         sweep.workloads.extend(match stage {
             Stage::Unsettled if in_use.workloads.contains(name) => None,
-            Stage::Stalled if workload.eviction().is_some() => follow(workload, &pods, live, now),
+            Stage::Stalled if workload.eviction().is_some() || !live.have_stopped() => {
+                follow(workload, &pods, live, now)
+            }
+            // The next walk asks for the quota again.
+            Stage::Stalled if pods.is_empty() && lies_fallow(workload, now) => wind_up(workload, &pods, true, now),
             Stage::Unsettled | Stage::Stalled
                 if pods.is_empty() || pods.iter().any(|pod| pod.metadata.is_deleting()) =>
             {

@@ -84,6 +84,12 @@ impl Round<'_> {
         self.admit(task, name, status)
     }
 
+    /// Whether an earlier manager got as far as creating the pod of this name.
+    pub(super) fn may_have_run(&mut self, task: &Task, name: &str, status: &NodeStatus) -> Result<bool, Stop> {
+        let marker = task.place.run_folder(status).join(MARKER);
+        Ok(!self.seen.known.marked.contains(name) && self.blob(&marker)?.is_some())
+    }
+
     /// Creates the pod, unless it may have run already. `workload` has been admitted.
     pub(super) fn launch(
         &mut self,
@@ -93,10 +99,10 @@ impl Round<'_> {
         workload: Option<String>,
         status: &mut NodeStatus,
     ) -> Flow {
-        let marker = task.place.run_folder(status).join(MARKER);
-        if !self.seen.known.marked.contains(&name) && self.blob(&marker)?.is_some() {
+        if self.may_have_run(task, &name, status)? {
             return Ok(self.relaunch(status, String::new()));
         }
+        let marker = task.place.run_folder(status).join(MARKER);
         let template = task.place.folder.join("task.pb");
         if body.to_string().contains(template.as_str()) {
             self.put(template, task.template)?;

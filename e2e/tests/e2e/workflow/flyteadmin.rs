@@ -93,7 +93,7 @@ fn number(value: u8) -> Value {
 
 fn launch_plan() -> Value {
     let inputs = json!([{"var": "x", "binding": number(1)}]);
-    json!({"kind": "workflow", "workflow": {"launchPlanRefId": {"name": "plan"}}, "inputBindings": inputs})
+    json!({"kind": "workflow", "workflow": {"launchPlanRefId": {"project": "p", "name": "plan"}}, "inputBindings": inputs})
 }
 
 /// Its output is that of `n0`.
@@ -116,6 +116,7 @@ fn workflows_are_run_for_flyteadmin() -> Result<()> {
     let own = json!({
         "clusterId": "east",
         "pollInterval": "300ms",
+        "launchPlanProjects": ["library"],
         "storePrefixes": [prefix],
         "logLinks": {"Log": "https://logs.example.com/{{ .namespace }}/{{ .podName }}"},
     });
@@ -155,6 +156,13 @@ fn each_reply_has_its_effect(team: &Team, admin: &mut Admin) {
         ("large", "n0 SUCCEEDED", too_large, "Failed NodeFailed"),
         ("last", "end-node .*", code("INTERNAL"), "Success"),
         ("limited", "n0 RUNNING", once("RESOURCE_EXHAUSTED"), "Success"),
+        ("away", "n0 RUNNING", once("UNAVAILABLE"), "Success"),
+        ("slow", "n0#0 RUNNING", once("DEADLINE_EXCEEDED"), "Success"),
+        ("revoked", "n0 RUNNING", once("UNAUTHENTICATED"), "Success"),
+        ("denied", "n0#0 (SUCCEEDED|ABORTED)", code("PERMISSION_DENIED"), "Failed Workflow abort failed"),
+        ("odd-task", "n0#0 (SUCCEEDED|ABORTED)", code("INVALID_ARGUMENT"), "Failed Workflow abort failed"),
+        ("odd-end", "SUCCEEDING", once("INVALID_ARGUMENT"), "Success"),
+        ("aborting", "(SUCCEEDING|FAIL.*)", code("FAILED_PRECONDITION"), "Failed Workflow abort failed"),
         ("hiccup", "n0#0 SUCCEEDED", once("INTERNAL"), "Success"),
         ("broken", "n0#0 (SUCCEEDED|ABORTED)", code("INTERNAL"), "Failed Workflow abort failed"),
     ];
@@ -165,7 +173,7 @@ fn each_reply_has_its_effect(team: &Team, admin: &mut Admin) {
     for (name, _, _, ending) in cases {
         await_end(team, name, ending);
     }
-    for name in ["plain", "early", "limited", "hiccup"] {
+    for name in ["plain", "early", "limited", "away", "slow", "revoked", "odd-end", "hiccup"] {
         assert_eq!(admin.events(name), SUCCESS, "{name}");
     }
     assert!(admin.events("invalid").contains("n0 FAILED, FAILING") && admin.events("broken").ends_with("FAILED"));
@@ -181,9 +189,23 @@ fn launch_plans_run_as_children(team: &Team, admin: &mut Admin) {
     admin.answer("unknown-n0-0 n0 CreateExecution", json!({"code": "NOT_FOUND"}));
     let inherited =
         json!({"metadata": {"labels": {"team": "a", "shard-key": "3"}}, "executionConfig": {"MaxParallelism": 7}});
-    for name in ["good", "bad", "unknown"] {
+    admin.answer("malformed-n0-0 n0 CreateExecution", json!({"code": "INVALID_ARGUMENT"}));
+    admin.answer("again-later-n0-0 n0 CreateExecution", json!({"code": "UNAVAILABLE", "once": true}));
+    for name in ["good", "bad", "unknown", "malformed", "again-later", "unread"] {
         team.create(with_output(name, json!({"n0": launch_plan()})).with(inherited.clone()));
     }
+    for project in ["library", "private"] {
+        let node = launch_plan().with(json!({"workflow": {"launchPlanRefId": {"project": project}}}));
+        team.create(of_nodes(project, json!({"n0": node})));
+    }
+    for name in ["again-later", "library", "unread"] {
+        admin.request(&format!("{name}-n0-0 n0 CreateExecution"));
+    }
+    let elsewhere =
+        json!({"reply": {"closure": {"phase": "SUCCEEDED", "outputs": {"uri": "s3://elsewhere/outputs.pb"}}}});
+    admin.answer("plan GetLaunchPlan", json!({"reply": {"closure": {"expectedOutputs": {"variables": {"o0": {}}}}}}));
+    admin.answer("unread-n0-0 GetExecution", elsewhere);
+    admin.answer("(again-later|library)-n0-0 GetExecution", json!({"reply": {"closure": {"phase": "ABORTED"}}}));
     let request = admin.request("good-n0-0 n0 CreateExecution");
     assert_eq!(
         [&request["inputs"]["literals"]["x"], &request["spec"]["labels"]["values"]],
@@ -197,11 +219,18 @@ fn launch_plans_run_as_children(team: &Team, admin: &mut Admin) {
         .answer("bad-n0-0 GetExecution", json!({"reply": {"closure": {"phase": "FAILED", "error": {"code": "Boom"}}}}));
     await_outputs(team, "good", r#"{"o0":5}"#);
     await_end(team, "bad", "Failed Boom");
-    await_end(team, "unknown", "Failed LaunchPlanExecutionFailed");
+    await_end(team, "unread", "Failed OutputsNotFound");
+    for name in ["again-later", "library"] {
+        await_end(team, name, "Failed RemoteChildWorkflowExecutionFailed");
+    }
+    for name in ["unknown", "malformed", "private"] {
+        await_end(team, name, "Failed LaunchPlanExecutionFailed");
+    }
 }
 
 fn signals_and_earlier_outputs_come_from_it(team: &Team, admin: &mut Admin) {
     let signal = json!({"signalId": "amount", "type": {"simple": "INTEGER"}, "outputVariableName": "o0"});
+    admin.answer("gate GetOrCreateS.*", json!({"code": "INTERNAL", "once": true}));
     team.create(with_output("gate", json!({"n0": {"kind": "gate", "gate": {"kind": "signal", "signal": signal}}})));
     assert_eq!(admin.request("gate GetOrCreateSignal")["id"]["signalId"], "amount");
     admin.answer("gate GetOrCreateSignal", json!({"reply": {"value": number(41)}}));
@@ -240,6 +269,9 @@ fn its_store_and_executions_are_closed_to_others(team: &Team, admin: &Admin) -> 
     stranger.create(forged);
     team.create(alone.with(json!({"metadata": {"annotations": {"berth.dev/standalone": "true"}}})));
     await_outputs(team, "offloaded", r#"{"o0":"x"}"#);
+    let begun = json!({"status": {"phase": 1, "nodeStatus": {"start-node": {"phase": 5}}}});
+    team.create(of_nodes("begun", json!({"n0": task("true")})).with(begun));
+    await_end(team, "begun", "Failed StartedElsewhere");
     await_end(team, "alone", "Success");
     await_end(&stranger, "forged", "Failed StorageRefused");
     stranger.await_event("FlyteWorkflow", "forged", "NotReported");

@@ -5,7 +5,7 @@ use berth_flyte::{
     graph::{Definition, Node, Work},
     names::child_execution,
     proto::{
-        self, CatalogCacheStatus, CatalogMetadata, DynamicJobSpec, Identifier, ResourceType, TaskTemplate,
+        self, CatalogCacheStatus, CatalogMetadata, DynamicJobSpec, ResourceType, TaskTemplate,
         event::{
             DynamicWorkflowNodeMetadata, NodeExecutionEvent, ParentNodeExecutionMetadata, TaskNodeMetadata,
             WorkflowNodeMetadata,
@@ -151,7 +151,12 @@ impl Round<'_> {
         self.reported.nodes.insert(place.id.clone());
         self.report_running(subject, status);
         self.report_run(template, place, status, &Ok(Progress::Ended), status);
-        let id = Identifier { resource_type: ResourceType::Workflow.into(), ..template.id.clone().unwrap_or_default() };
+        let mut id = template.id.clone().unwrap_or_default();
+        id.set_resource_type(ResourceType::Workflow);
+        // flyteadmin makes a path in its store of these, and they are the tenant's.
+        for part in [&mut id.project, &mut id.domain, &mut id.name, &mut id.version] {
+            *part = part.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        }
         let dynamic_workflow = Some(DynamicWorkflowNodeMetadata {
             compiled_workflow: Some(compile::outline(job, id.clone(), definition)),
             id: Some(id),

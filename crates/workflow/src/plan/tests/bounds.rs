@@ -49,6 +49,28 @@ fn a_task_fails_when_the_queue_gives_up_on_it_and_waits_when_a_person_holds_it()
 }
 
 #[test]
+fn a_stalled_workflow_reports_ready_pods_and_gives_up_quota_that_it_cannot_use() {
+    let mut bench = flow(&json!({"n0": plain()}), &queued());
+    bench.settle();
+    bench.admit();
+    let steps = |bench: &super::Bench, seconds| {
+        let (pods, workloads) = (bench.pods.values().cloned(), bench.workloads.values().cloned());
+        let now = bench.now + jiff::SignedDuration::from_secs(seconds);
+        let children = Children::new(pods.map(Into::into).collect(), workloads.map(Into::into).collect(), now);
+        sweep(&children, &InUse::default(), Stage::Stalled, now).workloads
+    };
+    for pod in bench.pods.values_mut() {
+        pod.status =
+            serde_json::from_value(json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
+                .unwrap();
+    }
+    assert!(matches!(&steps(&bench, 60)[..], [WorkloadStep::Status(next, _)] if next.holds_quota()));
+    bench.pods.clear();
+    assert!(steps(&bench, 59).is_empty());
+    assert!(matches!(&steps(&bench, 60)[..], [WorkloadStep::Change(_)]));
+}
+
+#[test]
 fn a_workflow_that_is_stalled_or_marked_as_ended_still_gives_way() {
     for stage in [Stage::Stalled, Stage::Orphaned] {
         let (mut bench, now) = (flow(&json!({"n0": plain()}), &queued()), Timestamp::UNIX_EPOCH);
