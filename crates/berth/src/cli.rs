@@ -125,6 +125,10 @@ impl Cli {
 }
 
 impl ClusterOptions {
+    pub(crate) fn is_set(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     pub(crate) async fn connect(&self) -> anyhow::Result<Api> {
         Api::new(self.config().await?).context("cannot set up a client for the cluster")
     }

@@ -155,7 +155,7 @@ impl Selection {
         let hooks = self.chosen().flat_map(start).collect();
         let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
-        if self.has(WORKFLOW) && self.has(QUEUE) {
+        if self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle() {
             hooks.push(submitter_webhook(kinds::FLYTE_WORKFLOW, Owner::Other, true));
         }
         Webhook::merge(hooks)

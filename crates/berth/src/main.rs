@@ -71,7 +71,9 @@ fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 }
 
 fn start_logging(format: LogFormat, level: &str) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_new(level).with_context(|| format!("--log-level {level}"))?;
+    // kube logs each failed request, which its caller reports in better words.
+    let filter = EnvFilter::try_new(format!("kube_client::client::builder=off,{level}"))
+        .with_context(|| format!("--log-level {level}"))?;
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),

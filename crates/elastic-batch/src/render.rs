@@ -77,6 +77,7 @@ pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config
     let attempt = if role == Role::Worker { job.status.failures(index) } else { 0 };
     let annotations = json::object(&mut pod, &["metadata", "annotations"])?;
     annotations.remove(kueue::names::annotation::WORKLOAD);
+    annotations.remove(kueue::names::annotation::SUBMITTER);
     annotations.insert(annotation::ATTEMPT.into(), attempt.to_string().into());
     let is_protected = role == Role::Worker && meta.annotation(annotation::ERROR_MONITORING) == Some("true");
     pod["metadata"]["finalizers"] =

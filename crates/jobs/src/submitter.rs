@@ -16,6 +16,8 @@ use crate::webhook::refusal;
 /// Adds the recording to the webhooks of every kind of job. It comes last, so that it sees a default queue.
 /// `queues_all` says that jobs are queued even if they name no queue.
 pub fn record_submitters(hooks: Vec<Webhook>, queues_all: bool) -> Vec<Webhook> {
+    // A kind can have hooks from two controllers, whose recorders must agree.
+    let own: Vec<_> = hooks.iter().filter(|hook| hook.owner == Owner::Berth).map(|hook| hook.kind.clone()).collect();
     let extend = |hook: Webhook| match (hook.phase, hook.kind == kinds::POD) {
         _ if hook.kind.group() == kueue::GROUP => vec![hook],
         // Pods are updated too often to be mutated each time, and cannot be replaced from a manifest anyway.
@@ -25,7 +27,7 @@ pub fn record_submitters(hooks: Vec<Webhook>, queues_all: bool) -> Vec<Webhook> 
         (Phase::Validate, false) => vec![hook],
         (Phase::Mutate, true) => vec![hook, recorder(kinds::POD, Owner::Other, false)],
         (Phase::Mutate, false) => {
-            let recorder = recorder(hook.kind.clone(), hook.owner, queues_all || hook.owner == Owner::Berth);
+            let recorder = recorder(hook.kind.clone(), hook.owner, queues_all || own.contains(&hook.kind));
             vec![hook.on(recorder.operations), recorder]
         }
     };
@@ -44,13 +46,11 @@ fn field() -> String {
 /// What the annotation must be once `user` has written this job.
 fn submitter<'a>(job: &Meta, old: Option<&'a Meta>, user: &'a str, always: bool) -> Option<&'a str> {
     let is_queued = |meta: &Meta| [label::QUEUE_NAME, label::MANAGED].iter().any(|key| meta.label(key).is_some());
-    let owner = |meta: &Meta| meta.controller().map(|owner| owner.uid.clone());
+    let names_queue = |meta: &Meta| meta.label(label::QUEUE_NAME).is_some();
     match old {
         None => (always || is_queued(job)).then_some(user),
         // Outside a queue it may have been written unchecked, while the manager was down.
-        Some(old) if is_queued(job) && !is_queued(old) => Some(user),
-        // So may a job that Berth made from a tenant's template.
-        Some(old) if owner(old).is_some() && owner(old) != owner(job) => None,
+        Some(old) if (is_queued(job) && !is_queued(old)) || (names_queue(job) && !names_queue(old)) => Some(user),
         Some(old) => old.annotation(SUBMITTER),
     }
 }
@@ -103,7 +103,8 @@ mod tests {
             ..Meta::default()
         };
         let wrapped =
-            Meta { owner_references: vec![Meta::default().as_controller(&kinds::APP_WRAPPER)], ..job(true, "forged") };
+            Meta { owner_references: vec![Meta::default().as_controller(&kinds::APP_WRAPPER)], ..job(true, "first") };
+        let marked = Meta { labels: [(label::MANAGED.to_owned(), "true".to_owned())].into(), ..job(false, "forged") };
         let cases = [
             ("created", None, job(true, "forged"), Some("writer")),
             ("created outside any queue", None, job(false, "forged"), None),
@@ -111,7 +112,8 @@ mod tests {
             ("replaced from its manifest", Some(job(true, "first")), job(true, ""), Some("first")),
             ("older than the recording", Some(job(true, "")), job(true, "forged"), None),
             ("queued later", Some(job(false, "forged")), job(true, "forged"), Some("writer")),
-            ("taken out of its wrapper", Some(wrapped), job(true, "forged"), None),
+            ("marked unchecked, and queued later", Some(marked), job(true, "forged"), Some("writer")),
+            ("taken from its owner", Some(wrapped), job(true, ""), Some("first")),
         ];
         for (case, old, new, want) in cases {
             assert_eq!(submitter(&new, old.as_ref(), "writer", false), want, "{case}");

@@ -29,7 +29,7 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map_while(Result::ok);
     let told = lines.by_ref().take_while(|line| !line.contains("In another terminal")).collect::<Vec<_>>().join("\n");
     let advice = lines.by_ref().take(3).collect::<Vec<_>>().join("\n");
-    let workloads = Command::new("sh").args(["-ec", &format!("{advice}\nberth list -A")]).run();
+    let workloads = Command::new("sh").args(["-ec", &format!("{advice}\nberth list -A --finished")]).run();
     kill_process_group(Pid::from_child(&demo), Signal::INT)?;
     demo.wait()?;
 

@@ -80,7 +80,7 @@ fn a_flavor_is_injected_at_the_start_and_taken_out_at_the_stop() {
     team.await_states("a=waiting");
     let stopped = team.get("Job", "a");
     assert_eq!((&stopped["spec"]["template"], &stopped["spec"]["suspend"]), (&original, &json!(true)));
-    assert_eq!(stopped["metadata"]["annotations"], Value::Null);
+    assert_eq!(stopped["metadata"]["annotations"], json!({"berth.dev/submitter": "admin"}));
 
     team.patch_workload("a", json!({"spec": {"active": true}}));
     await_running(&team, 1);

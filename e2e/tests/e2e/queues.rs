@@ -94,7 +94,8 @@ fn a_queue_and_its_flavor_outlive_their_deletion_while_in_use() {
 
     team.finish("a");
     await_eq([Value::Null, Value::Null], || [team.cluster_queue(), api.get("ResourceFlavor", "queue-going")]);
-    assert!(!shared().manager.metrics().unwrap().contains("cluster_queue=\"queue-going\""));
+    // One more scrape has its last resource-seconds.
+    await_eq(false, || shared().manager.metrics().unwrap().contains("cluster_queue=\"queue-going\""));
 }
 
 #[test]

@@ -121,6 +121,11 @@ pub(super) async fn drain(DrainOptions { targets, wait, dry_run, place }: DrainO
     let model = Model::new(&snapshot, Timestamp::now());
     let targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
     ensure!(targets.iter().all(|(kind, _)| is_queue(kind)), "only a queue can be drained; berth hold stops a job");
+    let sees_work = |(kind, key): &Target| match *kind {
+        CLUSTER_QUEUE => snapshot.has_all(&["Workload"]),
+        _ => snapshot.sees("Workload", key.namespace()),
+    };
+    ensure!(!wait || targets.iter().all(sees_work), "--wait takes the right to list all of the queue's Workloads");
     let steps = targets.iter().map(|(kind, key)| for_queue(Action::Drain, kind, key, &snapshot));
     take(&reader, steps.collect(), dry_run).await?;
     if wait {

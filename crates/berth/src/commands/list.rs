@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     overview::{Model, Row, short_kind, span},
+    reader::Reach,
     terminal::{Page, Text, safe},
 };
 
@@ -37,6 +38,7 @@ pub(super) struct List<'a> {
 
 pub(super) async fn run(Options { selection, finished, output, place }: Options) -> anyhow::Result<()> {
     let (reader, reach) = place.connect().await?;
+    let reach = Reach { events: true, ..reach };
     let columns = Columns { namespace: reach.everywhere, wide: output.format == Format::Wide };
     let (mut shown, mut page) = (None::<Vec<Row>>, Page::default());
     let show = |snapshot: &_| {

@@ -31,7 +31,9 @@ pub(crate) struct Options {
 
 pub(super) async fn run(Options { target, output, place }: Options) -> anyhow::Result<()> {
     let (reader, reach) = place.connect().await?;
-    let (reach, mut shown) = (Reach { events: true, ..reach }, None::<Why>);
+    // What holds a job up is often in another namespace.
+    let widest = Reach { namespace: reach.namespace.clone(), everywhere: true, events: true };
+    let mut shown = None::<Why>;
     let show = |snapshot: &_| {
         let now = Timestamp::now();
         reach.check(snapshot)?;
@@ -56,7 +58,7 @@ pub(super) async fn run(Options { target, output, place }: Options) -> anyhow::R
         }
         Ok(!shown.insert(why).row.state.has_ended())
     };
-    output.each(&reader, &reach, show).await
+    output.each(&reader, &widest, show).await
 }
 
 fn sentence(text: &str) -> String {

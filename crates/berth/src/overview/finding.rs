@@ -178,10 +178,11 @@ fn own_word<'a>(work: &Work<'a>) -> Option<Finding<'a>> {
             let message = status.conditions.last().and_then(|last| last.message.as_deref()).unwrap_or_default();
             match (status.state(), spec["cronPolicy"]["schedule"].as_str()) {
                 (Some(state), _) if state.has_ended() => Some(ended(state == elastic::State::Succeeded, message)),
+                _ if spec["suspend"] == true || spec["cronPolicy"]["suspend"] == true => Some(held("It is suspended")),
                 (_, Some(when)) => {
                     Some(Finding::new(State::Running, None, format!("It starts a copy of itself at {when}")))
                 }
-                _ => (spec["suspend"] == true).then(|| held("It is suspended")),
+                _ => None,
             }
         }
         Job::Object(job) => {

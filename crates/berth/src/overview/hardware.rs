@@ -42,10 +42,19 @@ impl Model<'_> {
 
     /// Those with the flavor's labels. None if it does not exist.
     pub(super) fn nodes_of(&self, flavor: &str) -> impl Iterator<Item = &Node> {
+        self.snapshot.nodes.values().map(AsRef::as_ref).filter(self.is_of(flavor))
+    }
+
+    pub(super) fn sick_nodes_of(&self, flavor: &str) -> impl Iterator<Item = &Node> {
+        let nodes = self.sick.keys().filter_map(|name| self.snapshot.nodes.get(&Key::cluster(name)));
+        nodes.map(AsRef::as_ref).filter(self.is_of(flavor))
+    }
+
+    fn is_of(&self, flavor: &str) -> impl Fn(&&Node) -> bool {
         let labels = self.snapshot.flavors.get(&Key::cluster(flavor)).map(|flavor| &flavor.spec.node_labels);
-        self.snapshot.nodes.values().map(AsRef::as_ref).filter(move |node: &&Node| {
+        move |node| {
             labels.is_some_and(|labels| labels.iter().all(|(key, value)| node.metadata.label(key) == Some(value)))
-        })
+        }
     }
 
     /// What a node has of a resource that no new pod can have.
@@ -66,7 +75,12 @@ impl Model<'_> {
             }
         }
         let mut pods = Vec::new();
-        for pod in self.snapshot.pods.values().filter(|pod| !pod.has_ended() && LivePods::workload(pod).is_none()) {
+        // The annotation that names a pod's Workload can be stale, or copied.
+        let is_gone =
+            |key: Key| self.snapshot.sees("Workload", key.namespace()) && !self.snapshot.workloads.contains_key(&key);
+        for pod in
+            self.snapshot.pods.values().filter(|pod| !pod.has_ended() && LivePods::workload(pod).is_none_or(is_gone))
+        {
             let spec: PodSpec = pod.spec.read().unwrap_or_default();
             let Some(quota) = quota.get(spec.node_name.as_str()) else { continue };
             let held = requests(&spec).into_iter().filter(|(resource, _)| quota.contains_key(resource.as_str()));

@@ -50,6 +50,7 @@ pub(crate) struct Model<'a> {
     by_uid: HashMap<&'a str, &'a Key>,
     /// By the Workload that they were started under.
     pods: HashMap<Key, Vec<&'a Pod>>,
+    warnings: HashMap<&'a str, Vec<&'a snapshot::Warning>>,
 }
 
 impl<'a> Model<'a> {
@@ -59,9 +60,11 @@ impl<'a> Model<'a> {
         for (workload, pod) in snapshot.pods.values().filter_map(|pod| Some((LivePods::workload(pod)?, pod))) {
             pods.entry(workload).or_default().push(pod);
         }
+        let works = Works::of(snapshot);
         Self {
             replay: Replay::of(snapshot, now),
-            works: Works::of(snapshot),
+            warnings: Self::group_warnings(snapshot, &works),
+            works,
             sick: sick.collect(),
             by_uid: snapshot.workloads.iter().map(|(key, workload)| (workload.metadata.uid.as_str(), key)).collect(),
             snapshot,

@@ -1,5 +1,7 @@
 //! Follows work that has its quota, or needs none, on to its pods.
 
+use std::collections::HashMap;
+
 use berth_api::{
     Conditions, appwrapper,
     kueue::{Workload, names::condition},
@@ -11,9 +13,9 @@ use super::{
     Cause, Model, State,
     finding::Finding,
     hardware::requests,
-    snapshot::Warning,
+    snapshot::{Snapshot, Warning},
     words::{amount, clause, measure, number, some_of},
-    work::{Job, Work},
+    work::{Job, Work, Works},
 };
 
 const CANNOT_PULL: [&str; 4] = ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
@@ -67,20 +69,22 @@ impl<'a> Model<'a> {
 
     /// The warnings about a job and the jobs within it, oldest first.
     pub(super) fn warnings(&self, work: &Work<'a>) -> Vec<&'a Warning> {
-        let is_about = |warning: &&Warning| {
-            let about = &warning.involved_object;
-            let is_it = |meta: &berth_api::Meta| meta.uid == about.uid;
-            let inner = self
-                .snapshot
-                .jobs
-                .iter()
-                .filter(|(_, jobs)| jobs.get(&about.key()).is_some_and(|it| is_it(&it.metadata)));
-            let mut wholes = inner.filter_map(|(kind, _)| self.works.find(&(kind, about.key())));
-            is_it(work.meta) || wholes.any(|whole| std::ptr::eq(whole, work))
-        };
-        let mut warnings: Vec<&Warning> = self.snapshot.warnings.values().map(AsRef::as_ref).filter(is_about).collect();
+        let mut warnings = self.warnings.get(&*work.meta.uid).cloned().unwrap_or_default();
         warnings.sort_by_key(|warning| warning.metadata.version());
         warnings
+    }
+
+    /// By the UID of the work that each is about.
+    pub(super) fn group_warnings(snapshot: &'a Snapshot, works: &Works<'a>) -> HashMap<&'a str, Vec<&'a Warning>> {
+        let mut grouped = HashMap::<_, Vec<_>>::new();
+        for warning in snapshot.warnings.values().map(AsRef::as_ref) {
+            let Warning { involved_object: about, .. } = warning;
+            let mut kinds = snapshot.jobs.iter();
+            let kind = kinds.find(|(_, jobs)| jobs.get(&about.key()).is_some_and(|it| it.metadata.uid == about.uid));
+            let whole = kind.and_then(|(kind, _)| works.find(&(kind, about.key()))).map_or(about, |work| work.meta);
+            grouped.entry(whole.uid.as_str()).or_default().push(warning);
+        }
+        grouped
     }
 
     /// What the nodes say to a pod that the scheduler cannot place.

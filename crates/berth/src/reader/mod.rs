@@ -48,7 +48,7 @@ pub(crate) struct Reach {
     pub(crate) namespace: String,
     /// Whether the jobs and pods of all namespaces are wanted. Queues and Workloads always are.
     pub(crate) everywhere: bool,
-    /// Whether the namespace's warnings are.
+    /// Whether the warnings about those jobs are.
     pub(crate) events: bool,
 }
 
@@ -143,10 +143,11 @@ impl Reader {
         }
         let both = ["", reach.namespace.as_str()];
         let (all, one) = both.split_at(1);
+        let places = if reach.everywhere { &both[..] } else { one };
         let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, all)))
             .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, &both[..])))
-            .chain(jobs.into_iter().map(|kind| (kind, if reach.everywhere { &both[..] } else { one })))
-            .chain(reach.events.then_some((EVENT, one)));
+            .chain(jobs.into_iter().map(|kind| (kind, places)))
+            .chain(reach.events.then_some((EVENT, places)));
         let lists = futures::future::join_all(wanted.map(|(kind, places)| self.widest(kind, places))).await;
 
         let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);

@@ -61,10 +61,10 @@ pub(crate) async fn run(Options { cluster, namespace, port }: Options) -> anyhow
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot serve on port {}", address.1))?;
     let reader = Reader::connect(&cluster).await?;
     let home = namespace.clone().unwrap_or_else(|| reader.namespace.clone());
-    let reach = Reach { namespace: home, everywhere: namespace.is_none(), events: true };
+    let reach = Reach { namespace: home, everywhere: true, events: true };
     let live = reader.follow(&reach).await?;
     if namespace.is_some() {
-        reach.check(&live.snapshot())?;
+        Reach { everywhere: false, ..reach }.check(&live.snapshot())?;
     }
     let site = Site { guard: Guard::new()?, scenes: Scenes::new(live, namespace) };
     println!("Open http://{}{} and press Ctrl-C to stop.", listener.local_addr()?, site.guard.root());

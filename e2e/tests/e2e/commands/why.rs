@@ -154,7 +154,7 @@ fn it_follows_a_check_to_a_backoff_and_shows_its_message_as_text() {
     team.create(job("it", "1", 0));
     team.await_states("it=reserved");
     let report = |state: &str| {
-        let check = json!({"name": "why-check", "state": state, "message": "no\x1b[2J\u{9b} room", "lastTransitionTime": now, "requeueAfterSeconds": 7200});
+        let check = json!({"name": "why-check", "state": state, "message": "no\x1b[2J\u{9b} room", "lastTransitionTime": now, "requeueAfterSeconds": 7170});
         team.patch_workload("it", json!({"status": {"admissionChecks": [check]}}));
     };
 
@@ -186,7 +186,8 @@ fn it_sees_through_to_sick_nodes_and_upstream_tasks() -> anyhow::Result<()> {
     let store = cluster.scratch_path("store");
     std::fs::create_dir(&store)?;
     let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
-    let config = json!({"slackQueue": {"name": "slack"}, "workflow": {"storage": storage}});
+    let queue = json!({"resources": {"excludeResourcePrefixes": ["memory"]}});
+    let config = json!({"queue": queue, "slackQueue": {"name": "slack"}, "workflow": {"storage": storage}});
     let (api, _manager) = (Api::new(&cluster), manager(&cluster, &config.to_string()));
     let [team, _] =
         [("team", 1), ("slack", 4)].map(|(name, cpu)| Team::new(&api, name, cpu, json!({"cohortName": "all"})));

@@ -65,7 +65,7 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
             ensure!(!titles[..i].contains(title), "two columns give the {title}");
         } else if sheet.rows.iter().any(|(_, cells)| !cells[i].is_empty()) {
             let near = suggestion(title.split([' ', '(']).next().unwrap_or_default(), COLUMNS.map(|(own, _)| own));
-            ensure!(near.is_empty(), "there is no column {:?}{near}", sheet.head[i]);
+            ensure!(near.is_empty() || title == "submitter", "there is no column {:?}{near}", sheet.head[i]);
             unused.push(if title.is_empty() { format!("column {}", i + 1) } else { sheet.head[i].clone() });
         }
     }

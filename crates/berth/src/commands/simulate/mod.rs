@@ -59,6 +59,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn run(options: Options) -> anyhow::Result<()> {
+    ensure!(options.from_cluster || !options.cluster.is_set(), "--kubeconfig and --context need --from-cluster");
     let cluster = if options.from_cluster { load(&options).await? } else { Snapshot::default() };
     let mut site = cluster.clone();
     if options.config.is_some() {

@@ -38,7 +38,9 @@ impl Sheet {
                 let skipped =
                     text.as_bytes()[start..].iter().take_while(|byte| **byte == b'\n').fold(0, |lines, _| lines + 1);
                 let cells: Vec<_> = record.iter().map(|cell| cell.trim().trim_matches('"').trim().to_owned()).collect();
-                if cells.iter().any(|cell| !cell.is_empty()) && !cells[0].starts_with('#') {
+                if cells.iter().any(|cell| !cell.is_empty())
+                    && (cells[0] == "#" && is_head(&cells) || !cells[0].starts_with('#'))
+                {
                     rows.push((record.position().map_or(0, csv::Position::line) + skipped, cells));
                 }
             }
