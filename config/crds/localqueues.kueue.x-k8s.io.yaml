@@ -11,7 +11,7 @@ spec:
     webhook:
       clientConfig:
         service:
-          name: berth-conversion
+          name: berth-webhook
           namespace: berth-system
           path: /berth/convert
           port: 443

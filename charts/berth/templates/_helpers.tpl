@@ -53,7 +53,7 @@ with any of these keys, and every other template works from them:
 {{- define "berth.convertedCrds" -}}
 {{- $names := list }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
-{{- if contains "name: berth-conversion" ($.Files.Get $path) }}
+{{- if contains "name: berth-webhook" ($.Files.Get $path) }}
 {{- $names = append $names (base $path | trimSuffix ".yaml") }}
 {{- end }}
 {{- end }}

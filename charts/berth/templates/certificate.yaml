@@ -18,7 +18,6 @@ spec:
   secretName: berth-webhook-cert
   dnsNames:
   - berth-webhook.{{ .Release.Namespace }}.svc
-  - berth-conversion.{{ .Release.Namespace }}.svc
   issuerRef: {{ .Values.certManager.issuerRef | default (dict "kind" "Issuer" "name" "berth-ca") | toJson }}
 {{- if not .Values.certManager.issuerRef }}
 ---

@@ -12,23 +12,17 @@ spec:
   - {name: metrics, port: 8080, targetPort: metrics}
 
 {{- if include "berth.hasWebhooks" . }}
-{{- range list "berth-webhook" "berth-conversion" }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ . }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels: {{- include "berth.labels" $ | nindent 4 }}
+  name: berth-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
 spec:
-  selector: {{- include "berth.managerLabels" $ | nindent 4 }}
+  selector: {{- include "berth.managerLabels" . | nindent 4 }}
   ports:
   - {name: https, port: 443, targetPort: 9443}
-  {{- if eq . "berth-conversion" }}
-  # A replica is ready once its caches are loaded, and loading objects stored in an old version needs conversion.
-  publishNotReadyAddresses: true
-  {{- end }}
-{{- end }}
 {{- end }}
 
 {{- if (.Values.serviceMonitor).enabled }}

@@ -15,8 +15,10 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use berth_runtime::Context;
+use berth_runtime::{Context, Store};
 use tokio::sync::watch;
+
+use crate::crds::Crd;
 
 /// Several times the longest that a healthy watch is quiet.
 const STALLED: Duration = Duration::from_mins(5);
@@ -25,6 +27,8 @@ pub(crate) struct Probes {
     pub(crate) context: Context,
     /// What start-up still waits for, apart from the caches.
     pub(crate) pending: watch::Receiver<Option<String>>,
+    /// The CRDs whose conversion reaches this replica only once it is ready.
+    pub(crate) converted: Vec<Store<Crd>>,
 }
 
 /// Binds early, so that a port in use stops start-up. "Every address" falls back to IPv4 where there is no IPv6.
@@ -65,12 +69,14 @@ fn ailment(context: &Context) -> Option<String> {
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    let Probes { context, pending } = &*probes;
+    let Probes { context, pending, converted } = &*probes;
+    // The caches cannot load objects of an old version until the Service sends their conversion somewhere.
+    let must_convert = || converted.iter().flat_map(Store::all).any(|crd| crd.may_store_old_version());
     let stopping = context.tasks.is_stopping().then(|| "stopping".to_owned());
     verdict(
         stopping
             .or_else(|| pending.borrow().clone())
-            .or_else(|| listed("these caches are loading", &context.informers.loading())),
+            .or_else(|| listed("these caches are loading", &context.informers.loading()).filter(|_| !must_convert())),
     )
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use berth_runtime::{Context, Election, Role};
+use berth_api::{Key, kinds, kueue::conversion::CONVERTED};
+use berth_runtime::{Context, Election, Role, Source};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -55,15 +56,18 @@ pub(crate) async fn run(options: RunOptions) -> anyhow::Result<()> {
     } else if let Some(election) = election {
         election.resign().await;
     }
+    context.tasks.linger().await;
     Ok(())
 }
 
 /// Everything that a standby does too: watches, webhooks and probes.
 async fn start(context: &Context, options: &RunOptions, config: &Config, rivals: &Rivals) -> anyhow::Result<()> {
     let (pending, awaited) = watch::channel(Some("starting".to_owned()));
+    let converted = CONVERTED.into_iter().filter(|_| options.controllers.converts() && options.webhook_url.is_none());
+    let converted = converted.map(|kind| context.watch(Source::one(kinds::CRD, Key::cluster(&kind.crd_name()))));
     http::serve(
         http::listen(options.metrics_bind_address, "metrics")?,
-        Probes { context: context.clone(), pending: awaited },
+        Probes { context: context.clone(), pending: awaited, converted: converted.collect() },
     )?;
     let role = context.clone();
     context.metrics.gauges(move |gauges| {
@@ -77,7 +81,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
 
     let endpoint = match &options.webhook_url {
         Some(url) => Endpoint::Url(url.clone()),
-        None => Endpoint::Services { namespace: context.namespace.to_string() },
+        None => Endpoint::Service { namespace: context.namespace.to_string() },
     };
     let crds = crds::of(&options.controllers, &endpoint);
     let address = options.webhook_bind_address.unwrap_or_else(|| endpoint.bind_address());

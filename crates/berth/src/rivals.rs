@@ -100,6 +100,12 @@ impl Lookout {
         *self.live_until.borrow() > Instant::now()
     }
 
+    /// Whether `user` is the rival, while it is in charge: a ServiceAccount in the namespace of its Lease.
+    pub(crate) fn is_acting_as(&self, user: &str) -> bool {
+        let account = user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+        self.is_live() && account.is_some_and(|(namespace, _)| namespace == self.rival.lease.namespace())
+    }
+
     pub(crate) async fn gone(&self) {
         let mut live_until = self.live_until.clone();
         while self.is_live() {

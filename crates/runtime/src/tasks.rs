@@ -9,6 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub struct Tasks {
     stop: CancellationToken,
     draining: TaskTracker,
+    lingering: TaskTracker,
     failure: Arc<watch::Sender<Option<String>>>,
 }
 
@@ -28,6 +29,11 @@ impl Tasks {
     /// Runs a task that ends by itself after [`Self::stopping`]. [`Self::drain`] waits for it.
     pub fn spawn_draining(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
         self.spawn(name, self.draining.track_future(task));
+    }
+
+    /// The same for a task that makes no writes, and so need not end before the Lease is handed over.
+    pub fn spawn_lingering(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(name, self.lingering.track_future(task));
     }
 
     /// Reports a fault that the process cannot outlive. The first one is kept.
@@ -57,6 +63,12 @@ impl Tasks {
         self.stop.cancel();
         self.draining.close();
         self.draining.wait().await;
+    }
+
+    /// Waits for the lingering tasks, after [`Self::drain`].
+    pub async fn linger(&self) {
+        self.lingering.close();
+        self.lingering.wait().await;
     }
 }
 

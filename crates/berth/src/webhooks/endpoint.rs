@@ -9,14 +9,12 @@ use axum::http::Uri;
 use serde_json::{Value, json};
 
 const WEBHOOK_SERVICE: &str = "berth-webhook";
-/// It publishes unready pods too. Loading the caches can need conversion, so conversion cannot wait for readiness.
-const CONVERSION_SERVICE: &str = "berth-conversion";
 pub(super) const CONVERSION_PATH: &str = "/berth/convert";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Endpoint {
-    /// The chart's two Services.
-    Services {
+    /// The chart's Service.
+    Service {
         namespace: String,
     },
     Url(WebhookUrl),
@@ -49,9 +47,7 @@ impl Endpoint {
     /// The names that the certificate must have.
     pub(super) fn names(&self) -> Vec<String> {
         match self {
-            Self::Services { namespace } => {
-                [WEBHOOK_SERVICE, CONVERSION_SERVICE].map(|name| format!("{name}.{namespace}.svc")).into()
-            }
+            Self::Service { namespace } => vec![format!("{WEBHOOK_SERVICE}.{namespace}.svc")],
             Self::Url(url) => vec![url.host.trim_matches(['[', ']']).to_owned()],
         }
     }
@@ -68,10 +64,9 @@ impl Endpoint {
     }
 
     pub(super) fn client_config(&self, path: &str) -> Value {
-        let service = if path == CONVERSION_PATH { CONVERSION_SERVICE } else { WEBHOOK_SERVICE };
         match self {
-            Self::Services { namespace } => {
-                json!({"service": {"name": service, "namespace": namespace, "path": path, "port": 443}})
+            Self::Service { namespace } => {
+                json!({"service": {"name": WEBHOOK_SERVICE, "namespace": namespace, "path": path, "port": 443}})
             }
             Self::Url(WebhookUrl { host, port }) => json!({"url": format!("https://{host}:{port}{path}")}),
         }

@@ -39,6 +39,7 @@ pub(crate) fn start(
     pending: watch::Sender<Option<String>>,
 ) {
     let (serving, identity) = watch::channel(None);
+    let kueue = settings.kueue.clone();
     context.tasks.spawn("certificate keeper", keeper::Keeper::new(context, settings, &hooks, serving, pending).run());
-    context.tasks.spawn_draining("webhook server", server::serve(context.clone(), listener, hooks, identity));
+    context.tasks.spawn_lingering("webhook server", server::serve(context.clone(), listener, hooks, kueue, identity));
 }

@@ -3,10 +3,18 @@
 #[cfg(test)]
 mod tests;
 
-use std::{net::TcpListener, sync::Arc, time::Duration};
+use std::{future::ready, net::TcpListener, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use axum::{Json, Router, body::Bytes, extract::DefaultBodyLimit, http::StatusCode, routing::post};
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::DefaultBodyLimit,
+    http::{HeaderValue, StatusCode, header},
+    middleware::map_response,
+    response::Response,
+    routing::post,
+};
 use axum_server::{
     Handle,
     accept::NoDelayAcceptor,
@@ -20,14 +28,19 @@ use berth_runtime::{
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{certificate::Identity, endpoint::CONVERSION_PATH, limits, probe};
+use crate::rivals::Lookout;
 
 /// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
 const MAX_ADMISSION: usize = 8 << 20;
 /// A whole list is converted in one review.
 const MAX_CONVERSION: usize = 256 << 20;
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 struct Envelope<T> {
@@ -48,17 +61,29 @@ pub(super) async fn serve(
     context: Context,
     listener: TcpListener,
     hooks: Vec<Webhook>,
+    kueue: Option<Lookout>,
     identity: watch::Receiver<Option<Identity>>,
 ) {
-    let handle = Handle::new();
+    let (handle, tasks) = (Handle::new(), context.tasks.clone());
+    let routes = routes(&context, hooks, kueue.as_ref()).layer(map_response(move |mut response: Response| {
+        let closing = tasks.is_stopping().then_some((header::CONNECTION, HeaderValue::from_static("close")));
+        response.headers_mut().extend(closing);
+        ready(response)
+    }));
     let stop = async {
         context.tasks.stopping().await;
+        // The API server does not repeat a request that crosses with the closing of its connection. So each
+        // connection that is in use gets the time to be ended by an answer.
+        let deadline = Instant::now() + LAST_ANSWERS;
+        while handle.connection_count() > 0 && Instant::now() < deadline {
+            sleep(LAST_ANSWERS / 20).await;
+        }
         handle.graceful_shutdown(Some(Duration::from_secs(1)));
         // The server may still be waiting for its first certificate.
-        tokio::time::sleep(Duration::from_millis(if handle.connection_count() == 0 { 0 } else { 1100 })).await;
+        sleep(Duration::from_millis(if handle.connection_count() == 0 { 0 } else { 1100 })).await;
     };
     tokio::select! {
-        result = serve_tls(listener, routes(&context, hooks), identity, handle.clone()) => {
+        result = serve_tls(listener, routes, identity, handle.clone()) => {
             if let Err(error) = result {
                 context.tasks.fail(format!("the webhook server stopped: {error:#}"));
             }
@@ -93,12 +118,15 @@ async fn serve_tls(
     }
 }
 
-fn routes(context: &Context, hooks: Vec<Webhook>) -> Router {
+fn routes(context: &Context, hooks: Vec<Webhook>, kueue: Option<&Lookout>) -> Router {
     let reviews = context.metrics.counters("berth_webhook_reviews", "Admission reviews that were answered.");
     let conversion = post(async |body: Bytes| conversion(&body)).layer(DefaultBodyLimit::max(MAX_CONVERSION));
     hooks.into_iter().fold(Router::new().route(CONVERSION_PATH, conversion), |routes, hook| {
-        let (path, shared) = (hook.path(), Arc::new((context.clone(), hook, reviews.clone())));
-        let handler = move |body: Bytes| async move { admission(&shared.0, &shared.1, &shared.2, &body).await };
+        let (path, shared) = (hook.path(), Arc::new((context.clone(), hook, reviews.clone(), kueue.cloned())));
+        let handler = move |body: Bytes| async move {
+            let (context, hook, reviews, kueue) = &*shared;
+            admission(context, hook, reviews, kueue.as_ref(), &body).await
+        };
         routes.route(&path, post(handler).layer(DefaultBodyLimit::max(MAX_ADMISSION)))
     })
 }
@@ -110,13 +138,22 @@ fn open<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, (StatusCode, String
         .map_err(|error| (StatusCode::BAD_REQUEST, format!("not a review: {error}")))
 }
 
-async fn admission(context: &Context, hook: &Webhook, reviews: &Counters, body: &[u8]) -> Reply {
+async fn admission(
+    context: &Context,
+    hook: &Webhook,
+    reviews: &Counters,
+    kueue: Option<&Lookout>,
+    body: &[u8],
+) -> Reply {
     let review: Review = open(body)?;
     let (uid, object) = (review.uid.clone(), review.object.clone());
     // Answers depend on the caches. The API server gives up by itself if they take too long.
     context.informers.loaded().await;
     let Answer { findings, edited } = if probe::is_probe(hook, &review) {
         Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
+    } else if kueue.is_some_and(|kueue| kueue.is_acting_as(review.user_info.username.as_deref().unwrap_or_default())) {
+        // Berth stands by, and Kueue does what only the manager may, such as lifting a pod's gate.
+        Answer::default()
     } else if let Err(cause) = limits::check_nesting(object.get()) {
         // One that was stored with no webhook in place must be able to lose its finalizers.
         let is_leaving =

@@ -111,7 +111,7 @@ fn with_cert_manager_the_manager_only_reads_the_secret() -> Result<()> {
     let objects = render(&json!({"certManager": {"enabled": true}}))?;
     let certificate = &find(&objects, "Certificate", "berth-webhook")["spec"];
     assert_eq!(certificate["secretName"], "berth-webhook-cert");
-    assert_eq!(certificate["dnsNames"], json!(["berth-webhook.berth-system.svc", "berth-conversion.berth-system.svc"]));
+    assert_eq!(certificate["dnsNames"], json!(["berth-webhook.berth-system.svc"]));
     assert!(find(&objects, "Issuer", certificate["issuerRef"]["name"].as_str().unwrap()).is_object());
     assert!(find(&objects, "Secret", "berth-webhook-cert").is_null());
     assert_eq!(chart::config(&objects)?, "webhook:\n  certificate: External\n");
@@ -135,7 +135,9 @@ fn the_webhooks_are_those_that_the_manager_registers() -> Result<()> {
     let cluster = Cluster::start(Level::Api)?;
     let api = Api::new(&cluster);
     let few = json!({"frameworks": ["deployment"], "declarations": [declaration()]});
-    for values in [json!({}), few].map(integrations) {
+    let workflow = json!({"storage": {"url": "s3://bucket"}});
+    let more = json!({"controllers": {"workflow": {"enabled": true}}, "config": {"workflow": workflow}});
+    for values in [integrations(json!({})), integrations(few).with(more)] {
         let _manager = manager(&cluster, &values["config"].to_string());
         let objects = render(&values)?;
         for kind in CONFIGURATIONS {

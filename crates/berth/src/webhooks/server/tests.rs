@@ -120,7 +120,7 @@ proptest! {
         let operation = if old.is_some() { "UPDATE" } else { "CREATE" };
         let request = json!({"uid": "u", "namespace": "team", "operation": operation, "object": object, "oldObject": old});
         let body = json!({"request": request}).to_string();
-        let Json(review) = runtime.block_on(admission(context, hook, reviews, body.as_bytes())).unwrap();
+        let Json(review) = runtime.block_on(admission(context, hook, reviews, None, body.as_bytes())).unwrap();
 
         let response = &review["response"];
         prop_assert_eq!(response["allowed"] == false, response["status"]["message"].as_str().is_some_and(|it| !it.is_empty()));
@@ -150,7 +150,7 @@ proptest! {
         let (hook, object) = case.get(cases);
         let whole = json!({"request": {"object": object}}).to_string().into_bytes();
         let body = &whole[..end.index(whole.len())];
-        for reply in [runtime.block_on(admission(context, hook, reviews, body)), conversion(body)] {
+        for reply in [runtime.block_on(admission(context, hook, reviews, None, body)), conversion(body)] {
             prop_assert_eq!(reply.unwrap_err().0, StatusCode::BAD_REQUEST);
         }
     }
