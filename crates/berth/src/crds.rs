@@ -67,7 +67,7 @@ pub(crate) fn of(controllers: &Selection, endpoint: &Endpoint) -> Vec<Value> {
 }
 
 pub(crate) fn yaml(namespace: &str) -> anyhow::Result<String> {
-    let crds = of(&Selection::all(), &Endpoint::Services { namespace: namespace.to_owned() });
+    let crds = of(&Selection::all(), &Endpoint::Service { namespace: namespace.to_owned() });
     crds.iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }
 

@@ -41,9 +41,13 @@ pub(crate) async fn ensure_unattended(context: &Context, controllers: &Selection
     sought.push(Rival { name: "Berth", controller: "", lease: Key::cluster("berth") });
     match holders(&context.api, sought).await?.first() {
         None => Ok(()),
-        Some(Rival { controller: "", lease, .. }) => bail!("a manager holds the Lease {lease}; stop it first"),
+        Some(Rival { controller: "", lease, .. }) => {
+            bail!("a manager holds the Lease {lease}; stop it first, or delete the Lease if none runs there")
+        }
         Some(Rival { name, controller, lease }) => {
-            bail!("{name} holds the Lease {lease}, and needs its finalizers; add --controllers='*,-{controller}'")
+            bail!(
+                "{name} holds the Lease {lease}, and needs its finalizers; add --controllers='*,-{controller}', or delete the Lease if it does not run there"
+            )
         }
     }
 }

@@ -63,7 +63,8 @@ pub(super) fn crds(survey: &Survey, intent: &Intent) -> Check {
         }
         if !annotations[INJECT_CA].is_null() {
             let remedy = format!("Once Kueue is gone, for each: kubectl annotate crd NAME {INJECT_CA}-");
-            check.fail("cert-manager would overwrite Berth's caBundle in these CRDs", remedy, name);
+            let problem = "cert-manager would overwrite Berth's caBundle in these CRDs";
+            if is_kueue_live { check.warn(problem, remedy, name) } else { check.fail(problem, remedy, name) }
         }
     }
     for release in &survey.releases {
@@ -84,7 +85,12 @@ pub(super) fn rivals(survey: &Survey, intent: &Intent) -> Check {
             }
             Some(_) => {
                 let problem = format!("{name} holds a Lease that Berth does not watch, so both would act");
-                check.fail(problem, format!("Set leaderElection.rivals.{} to it. {remedy}", name.to_lowercase()), lease)
+                let setting = format!("leaderElection.rivals.{}", name.to_lowercase());
+                check.fail(
+                    problem,
+                    format!("If {name} runs in that namespace, set {setting}; if not, delete the Lease"),
+                    lease,
+                )
             }
             None => check.fail(format!("{name} holds its Lease, so both would act"), remedy, lease),
         }

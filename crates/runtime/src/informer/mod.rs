@@ -191,7 +191,7 @@ impl Informers {
                 let _ = listed.changed().await;
             }
         };
-        futures::future::join_all(self.progress(|source| source.only.is_none()).into_iter().map(refresh)).await;
+        futures::future::join_all(self.progress(|_| true).into_iter().map(refresh)).await;
     }
 
     fn progress(&self, chosen: impl Fn(&Source) -> bool) -> Vec<Arc<Progress>> {

@@ -59,6 +59,7 @@ pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
         Ok(())
     })?;
     site.replicas[0].proxy.on_write(|_, _| Fate::Pass);
+    site.await_leader(0)?;
     site.settle()?;
     println!("{kills} kills; writes for each of {:?}: {steps:?}", Kind::ALL);
     ensure!(site.checker.evictions - evictions >= Kind::ALL.len(), "not every kind was preempted");

@@ -78,13 +78,13 @@ impl Settings {
 
     /// A soak has the default times.
     fn election(&self) -> Value {
-        let [lease, deadline, retry] = if self.soak.is_some() { ["15s", "10s", "2s"] } else { ["7s", "6s", "500ms"] };
+        let [lease, deadline, retry] = if self.soak.is_some() { ["15s", "10s", "2s"] } else { ["10s", "9s", "500ms"] };
         json!({"leaseDuration": lease, "renewDeadline": deadline, "retryPeriod": retry})
     }
 
     /// Longer than the Lease.
     fn outage(&self) -> Duration {
-        Duration::from_secs(if self.soak.is_some() { 60 } else { 7 })
+        Duration::from_secs(if self.soak.is_some() { 60 } else { 11 })
     }
 }
 

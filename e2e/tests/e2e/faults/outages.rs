@@ -26,6 +26,7 @@ fn crowd(site: &Site, namespace: &str) -> Vec<User> {
 pub(super) fn api_server(site: &mut Site) -> Result<()> {
     site.replicas[0].start(true)?;
     site.await_leader(0)?;
+    let first = site.replicas[0].process().pid();
     let (mut users, length, mut began) = (crowd(site, "outage"), site.settings.outage(), None);
     site.drive(&mut users, |site, _| {
         let has_pods = || site.history.view().within("Pod", "outage").any(|pod| pod["spec"]["nodeName"].is_string());
@@ -34,6 +35,7 @@ pub(super) fn api_server(site: &mut Site) -> Result<()> {
         Ok(())
     })?;
     ensure!(began.is_some_and(|began| began.elapsed() > length), "the work was done before the outage was over");
+    ensure!(site.replicas[0].process().pid() != first, "the leader went on without its Lease");
     site.settle()?;
     site.replicas[0].process().terminate()?;
     site.replicas[0].start(false)

@@ -88,6 +88,13 @@ impl<'a> Replica<'a> {
         self.get("/metrics").is_ok_and(|metrics| metrics.lines().any(|line| line.starts_with("berth_leader 1")))
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        let Ok(metrics) = self.get("/metrics") else { return false };
+        let is_set =
+            |name| metrics.lines().any(|line| line.starts_with(name) && !line.trim_end_matches(".0").ends_with(" 0"));
+        is_set("berth_leader ") && is_set("berth_work_queue_depth")
+    }
+
     pub(super) fn resident_kib(&mut self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process().pid()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it has no memory")?;

@@ -135,8 +135,12 @@ impl<'a> Site<'a> {
 
     /// Waits until Berth has stopped writing, and checks all that has happened.
     pub(super) fn settle(&mut self) -> Result<()> {
-        self.checked =
-            until("Berth to stop writing", || self.ensure_quiet().and_then(|()| self.history.take(&self.api)))?;
+        let began = Instant::now();
+        self.checked = until("Berth to stop writing", || {
+            // A manager that has just started, or is short of CPU, is silent too.
+            ensure!(began.elapsed() >= QUIET && !self.replicas.iter().any(Replica::is_busy), "it has work to do");
+            self.ensure_quiet().and_then(|()| self.history.take(&self.api))
+        })?;
         self.checker.replay(&self.checked);
         self.checker.check_rest(&[]);
         self.replicas.iter().try_for_each(|replica| until("writes to land", || replica.proxy.forget_writes()))

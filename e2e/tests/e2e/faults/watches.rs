@@ -25,8 +25,9 @@ fn has_live_pods(site: &Site, namespace: &str) -> bool {
 fn act_until(site: &mut Site, users: &mut [User], more: Duration, is_so: impl Fn(&Site) -> bool) -> Result<()> {
     let mut since = None;
     until("the scene to be set", || {
-        site.turn(users).unwrap();
+        // Before the users' turn, in which they may undo it.
         since = since.or_else(|| is_so(site).then(Instant::now));
+        site.turn(users).unwrap();
         ensure!(since.is_some_and(|since| since.elapsed() >= more), "it is not: {users:#?}");
         Ok(())
     })

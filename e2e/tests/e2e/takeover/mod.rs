@@ -40,6 +40,17 @@ fn running(team: &Team) -> Vec<Value> {
         .collect()
 }
 
+/// Whether the webhooks let a ServiceAccount of this namespace start the waiting pod.
+fn may_ungate(cluster: &Cluster, namespace: &str) -> bool {
+    let line = format!(
+        "patch pod w3 --namespace=team --dry-run=server --type=merge --as=system:serviceaccount:{namespace}:manager \
+         --as-group=system:masters --patch={}",
+        json!({"spec": {"schedulingGates": null}})
+    );
+    let outcome = cluster.kubectl(&line.split(' ').collect::<Vec<_>>());
+    outcome.inspect_err(|error| assert!(error.to_string().contains("only admission lifts"), "{error}")).is_ok()
+}
+
 #[track_caller]
 fn await_usage(team: &Team, cpu: &str, waiting: u32) {
     await_eq(json!([cpu, waiting]), || {
@@ -72,11 +83,14 @@ fn berth_takes_over_running_work_gives_it_back_and_leaves_no_finalizer() -> Resu
     the_doctor_fails_until_the_crds_are_kept(&cluster, &api);
     let mut manager = Manager::under_chart(&cluster, &["queue", "appwrapper"], &json!({}))?;
     await_eq(true, || manager.log().contains(&format!("standing by: Kueue holds the Lease {KUEUE_LEASE}")));
+    assert_eq!(["kueue-system", "team"].map(|namespace| may_ungate(&cluster, namespace)), [true, false]);
     hold(&api, KUEUE_LEASE, "", 1);
     await_eq([0.0, 1.0], || ["Kueue", "AppWrapper"].map(|rival| metric(&manager, "berth_rival_live", &[rival])));
     assert!(
         metric(&manager, "berth_leader", &[]) == 0.0 && team.states() == states("w1=waiting w2=waiting w3=waiting")
     );
+
+    assert!(!may_ungate(&cluster, "kueue-system"));
 
     // This one dies with its Lease in hand. A tenant's Lease of the same name counts for nothing.
     hold(&api, &KUEUE_LEASE.replace("kueue-system", "team"), "tenant", 3600);
@@ -111,6 +125,8 @@ fn berth_takes_over_running_work_gives_it_back_and_leaves_no_finalizer() -> Resu
     hold(&api, KUEUE_LEASE, "manager", 3600);
     assert_eq!(manager.wait()?.code(), Some(1));
     assert!(manager.log().contains("Kueue has taken the Lease"));
+    // They are the first manager's, at its own port.
+    ["Mutating", "Validating"].iter().for_each(|phase| api.delete(&format!("{phase}WebhookConfiguration"), "berth"));
     let mut beside = Manager::under_chart(&cluster, &["appwrapper"], &json!({}))?;
     await_eq(1.0, || metric(&beside, "berth_leader", &[]));
     beside.terminate()?;

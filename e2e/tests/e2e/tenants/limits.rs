@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ELASTIC, Tenant, WORKFLOW, elastic, inner_job, job_set, site, workers, workflow, wrapped};
+use super::{ELASTIC, Tenant, elastic, inner_job, job_set, site, workers, workflow, wrapped};
 use crate::kit::{With, await_eq, job, metric};
 
 fn nested(depth: usize) -> Value {
@@ -28,6 +28,7 @@ fn an_object_past_a_limit_is_refused_in_a_few_words_and_one_within_it_runs() {
         (wrapped("a", &[inner_job("a").with(deep(500))]), too_deep),
         (job_set("a", 1).with(deep(500)), too_deep),
         (elastic("a").with(workers(deep(500)["spec"].take())), too_deep),
+        (workflow("a", "1").with(deep(110)), too_deep),
         (wrapped("a", &components), "has 1001 entries; the most is 1000"),
         (declaring(5000), "has 5000 entries; the most is 18"),
         (
@@ -41,13 +42,6 @@ fn an_object_past_a_limit_is_refused_in_a_few_words_and_one_within_it_runs() {
         let refusal = user.dry_run(object).refusal();
         assert!(refusal.contains(want) && refusal.len() < 10_000, "{want}: {refusal:.1000}");
     }
-
-    // A workflow has no webhook, and fails instead.
-    user.create(
-        workflow("deep", "1")
-            .with(json!({"spec": {"nodes": {"n0": {"inputBindings": [{"binding": {"x": nested(110)}}], "kind": 1}}}})),
-    );
-    await_eq("terminated", || user.get(WORKFLOW, "deep")["metadata"]["labels"]["termination-status"].clone());
 
     user.create(elastic("within").with(workers(deep(85)["spec"].take())));
     user.create(job("plain", "1", 0));

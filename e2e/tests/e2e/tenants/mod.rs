@@ -41,7 +41,8 @@ fn site() -> &'static Site {
         );
         let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
         let controllers = ["queue", "appwrapper", "elastic-batch", "workflow"];
-        let values = json!({"config": {"workflow": {"storage": storage}}});
+        let queue = json!({"resources": {"excludeResourcePrefixes": ["memory"]}});
+        let values = json!({"config": {"queue": queue, "workflow": {"storage": storage}}});
         Site {
             cluster: &CLUSTER,
             manager: Manager::under_chart(&CLUSTER, &controllers, &values).unwrap(),

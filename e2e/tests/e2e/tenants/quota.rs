@@ -78,7 +78,8 @@ fn an_edit_that_would_escape_the_charge_is_refused() {
 fn a_job_that_grows_is_charged_for_it_or_stopped() {
     let tenant = Tenant::new("grows", 4);
     let user = tenant.user();
-    let jobs = [job("job", "1", 0), job_set("jobset", 1), elastic("elastic"), replicated("apps/v1/Deployment", "app")];
+    let open_ended = job("job", "1", 0).with(json!({"spec": {"parallelism": 1, "completions": null}}));
+    let jobs = [open_ended, job_set("jobset", 1), elastic("elastic"), replicated("apps/v1/Deployment", "app")];
     jobs.into_iter().for_each(|object| drop(user.create(object)));
     await_eq(3, || tenant.running().len());
     await_eq(false, || user.get(JOB_SET, "jobset")["spec"]["suspend"] == true);
@@ -87,7 +88,7 @@ fn a_job_that_grows_is_charged_for_it_or_stopped() {
     user.create(workflow("workflow", "1"));
     await_eq(true, || tenant.admin.states().ends_with("workflow=waiting"));
     user.patch(WORKFLOW, "workflow", task("9"));
-    user.patch("Job", "job", json!({"spec": {"parallelism": 9, "completions": null}}));
+    user.patch("Job", "job", json!({"spec": {"parallelism": 9}}));
     user.patch(JOB_SET, "jobset", json!({"spec": job_set("jobset", 9)["spec"]}));
     user.patch(ELASTIC, "elastic", workers(json!({"template": pods("9", 0)})));
     await_eq(true, || tenant.admin.workload("workflow")["spec"].to_string().contains(r#""cpu":"9""#));

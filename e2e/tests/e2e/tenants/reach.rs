@@ -92,7 +92,7 @@ fn an_object_in_the_way_is_neither_adopted_nor_deleted() {
     admin.await_event("ElasticBatchJob", "elastic", "FailedCreatePod");
     admin.await_event("ElasticBatchJob", "led", "FailedCreateService");
     crate::appwrapper::await_summary(admin, "wrapper", "Failed CreateFailed");
-    await_eq(true, || user.get(WORKFLOW, "workflow")["status"].to_string().contains("workflow-n0-0"));
+    await_eq(true, || tenant.running().contains(&"workflow-n0-1".to_owned()));
 
     for (kind, name) in
         [("Pod", "pod"), (WRAPPER, "wrapper"), (ELASTIC, "elastic"), (ELASTIC, "led"), (WORKFLOW, "workflow")]
