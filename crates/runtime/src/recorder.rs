@@ -42,11 +42,49 @@ impl Event {
     }
 }
 
+/// An Event that waits to be sent. As JSON it would be ten times the size.
+struct Occurrence {
+    controller: &'static str,
+    kind: Kind,
+    about: Key,
+    uid: String,
+    event: Event,
+    at: Timestamp,
+}
+
+fn cut(text: &str, max: usize) -> String {
+    text[..text.floor_char_boundary(max)].to_owned()
+}
+
+impl Occurrence {
+    fn creation(&self, identity: &str) -> Change {
+        let Self { controller, kind, about, uid, event, at } = self;
+        let name = format!("{}.{:016x}", cut(about.name(), 230).trim_end_matches(['.', '-']), fastrand::u64(..));
+        let namespace = if about.namespace().is_empty() { "default" } else { about.namespace() };
+        let body = json!({
+            "eventTime": MicroTime(*at),
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "action": event.reason,
+            "note": event.note,
+            "reportingController": format!("berth.dev/{controller}"),
+            "reportingInstance": identity,
+            "regarding": {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "namespace": about.namespace(),
+                "name": about.name(),
+                "uid": uid,
+            },
+        });
+        Change::create(Key::new(namespace, &name), body)
+    }
+}
+
 #[derive(Clone)]
 pub struct Recorder {
     controller: &'static str,
-    identity: Arc<str>,
-    backlog: mpsc::Sender<(&'static str, Change)>,
+    backlog: mpsc::Sender<Box<Occurrence>>,
     warned: Arc<Mutex<HashMap<u64, Instant>>>,
     hasher: RandomState,
     dropped: Counters,
@@ -57,8 +95,9 @@ impl Recorder {
         let (backlog, mut receiver) = mpsc::channel(BACKLOG);
         let (controller, writer) = (writer.controller, writer.clone());
         let events = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
-        let send = move |(controller, event)| {
-            let writer = writer.for_controller(controller);
+        let identity = cut(identity, 128);
+        let send = move |occurrence: Box<Occurrence>| {
+            let (writer, event) = (writer.for_controller(occurrence.controller), occurrence.creation(&identity));
             async move {
                 if let Err(error) = writer.send_uncached(&kinds::EVENT, event, Priority::Event).await {
                     tracing::debug!(%error, "cannot record an Event");
@@ -68,7 +107,6 @@ impl Recorder {
         tasks.spawn("events", events.for_each_concurrent(IN_FLIGHT, send));
         Self {
             controller,
-            identity: identity.into(),
             backlog,
             warned: Arc::default(),
             hasher: RandomState::new(),
@@ -87,26 +125,9 @@ impl Recorder {
         let Ok(slot) = self.backlog.try_reserve() else {
             return self.dropped.inc(&[("controller", self.controller)]);
         };
-        let cut = |text: &str, max| text[..text.floor_char_boundary(max)].to_owned();
-        let name = format!("{}.{:016x}", cut(&about.name, 230).trim_end_matches(['.', '-']), fastrand::u64(..));
-        let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
-        let body = json!({
-            "eventTime": MicroTime(Timestamp::now()),
-            "type": if event.warning { "Warning" } else { "Normal" },
-            "reason": cut(&event.reason, 128),
-            "action": cut(&event.reason, 128),
-            "note": cut(&event.note, MAX_NOTE),
-            "reportingController": format!("berth.dev/{}", self.controller),
-            "reportingInstance": cut(&self.identity, 128),
-            "regarding": {
-                "apiVersion": kind.api_version,
-                "kind": kind.name,
-                "namespace": about.namespace,
-                "name": about.name,
-                "uid": about.uid,
-            },
-        });
-        slot.send((self.controller, Change::create(Key::new(namespace, &name), body)));
+        let event = Event { reason: cut(&event.reason, 128), note: cut(&event.note, MAX_NOTE), ..*event };
+        let (kind, about, uid) = (kind.clone(), about.key(), about.uid.clone());
+        slot.send(Box::new(Occurrence { controller: self.controller, kind, about, uid, event, at: Timestamp::now() }));
     }
 
     fn is_repeat(&self, uid: &str, event: &Event) -> bool {
