@@ -7,6 +7,7 @@ mod declared;
 mod demo;
 mod elastic;
 mod faults;
+mod flytekit;
 mod harness;
 mod health;
 mod jobs;

@@ -10,9 +10,14 @@ use crate::kit::{Api, Team, With, await_eq, workload};
 struct Rogue<'a>(Team<'a>);
 
 impl Rogue<'_> {
+    /// The checker knows a run by its name alone.
+    fn pod(&self, workload: &str) -> Value {
+        pod(&format!("{}-{workload}", self.0.name), None)
+    }
+
     /// A Workload for one pod. Returns its UID.
     fn submit(&self, name: &str, priority: i32) -> String {
-        let spec = json!({"priority": priority, "podSets": [{"template": pod(name, None)}]});
+        let spec = json!({"priority": priority, "podSets": [{"template": self.pod(name)}]});
         text(&self.0.create(workload(name, "1").with(json!({"spec": spec})))["metadata"]["uid"]).to_owned()
     }
 
@@ -35,7 +40,7 @@ impl Rogue<'_> {
         let metadata = json!({"name": name, "annotations": {"kueue.x-k8s.io/workload": workload}});
         // No scheduler has this name, so the pod changes only when the test changes it.
         let fields = json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": "none"}});
-        self.0.create(pod(workload, None).with(fields));
+        self.0.create(self.pod(workload).with(fields));
     }
 
     fn run(&self, name: &str) {

@@ -1,10 +1,11 @@
 //! The workflows of e2e/workflows, packaged by flytekit and run by it in real pods.
+//!
+//! Tests start in the order of their names, and this long one would run alone at the end if it were under `workflow`.
 
 use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
     time::Duration,
 };
@@ -13,8 +14,10 @@ use anyhow::{Result, ensure};
 use berth_e2e::{BUSYBOX, Cluster, Level, Manager, Run, programs, require_root, until};
 use serde_json::{Value, json};
 
-use super::{FLY, await_end, berth, config};
-use crate::kit::{Api, Team, With, await_eq, manager};
+use crate::{
+    kit::{Api, Team, With, await_eq, manager},
+    workflow::{FLY, await_end, berth, config},
+};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
 const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded retry";
@@ -36,22 +39,23 @@ fn package(sources: &Path, modules: &str, flags: &[&str], archive: &Path) -> Res
     Ok(archive.display().to_string())
 }
 
-/// One node for all of these tests. They take turns, since each has a manager of its own.
 struct Stage {
     cluster: Cluster,
     api: Api,
     store: PathBuf,
     archive: String,
-    turn: Mutex<()>,
 }
 
-fn stage() -> (&'static Stage, MutexGuard<'static, ()>) {
-    static STAGE: LazyLock<Stage> = LazyLock::new(|| {
-        let cluster = Cluster::start(Level::Node).unwrap();
-        let archive = package(SOURCES.as_ref(), MODULES, &[], &cluster.scratch_path("package.tgz")).unwrap();
-        Stage { api: Api::new(&cluster), store: cluster.scratch_path("store"), archive, turn: Mutex::new(()), cluster }
-    });
-    (&STAGE, STAGE.turn.lock().unwrap_or_else(PoisonError::into_inner))
+/// The scenarios take turns on one node, since each has a manager of its own.
+#[test]
+fn workflows_run_in_real_pods() -> Result<()> {
+    require_root!();
+    let cluster = Cluster::start(Level::Node)?;
+    let archive = package(SOURCES.as_ref(), MODULES, &[], &cluster.scratch_path("package.tgz"))?;
+    let stage = Stage { api: Api::new(&cluster), store: cluster.scratch_path("store"), archive, cluster };
+    every_case_gives_its_expected_result(&stage)?;
+    a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(&stage)?;
+    a_fast_package_runs_on_an_s3_server(&stage)
 }
 
 impl Stage {
@@ -118,10 +122,7 @@ fn the_schema_agrees_with_flyteidl() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn every_case_gives_its_expected_result() -> Result<()> {
-    require_root!();
-    let (stage, _turn) = stage();
+fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
     let _manager = stage.manager(json!({}));
     let team = stage.team("cases", Some(SOURCES))?;
     team.create(json!({"kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "hunter2"}}));
@@ -203,10 +204,7 @@ fn every_case_gives_its_expected_result() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_manager_that_is_killed_at_random_runs_no_attempt_twice_and_a_retry_reuses_what_finished() -> Result<()> {
-    require_root!();
-    let (stage, _turn) = stage();
+fn a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(stage: &Stage) -> Result<()> {
     let mut manager = stage.manager(json!({}));
     let team = stage.team("killed", Some(SOURCES))?;
     let tally = |name: &str| stage.store.join("killed").join(name).display().to_string();
@@ -236,10 +234,7 @@ fn a_manager_that_is_killed_at_random_runs_no_attempt_twice_and_a_retry_reuses_w
     Ok(())
 }
 
-#[test]
-fn a_fast_package_runs_on_an_s3_server() -> Result<()> {
-    require_root!();
-    let (stage, _turn) = stage();
+fn a_fast_package_runs_on_an_s3_server(stage: &Stage) -> Result<()> {
     let (cluster, data) = (&stage.cluster, stage.cluster.scratch_path("s3"));
     let host = stage.api.list("Node", "")[0]["status"]["addresses"][0]["address"].as_str().unwrap().to_owned();
     let endpoint = format!("http://{host}:8333");

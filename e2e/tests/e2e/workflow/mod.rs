@@ -2,7 +2,6 @@
 
 mod alone;
 mod flyteadmin;
-mod flytekit;
 mod quota;
 mod reports;
 
@@ -17,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::kit::{Api, Team, With, await_eq};
 
-const FLY: &str = "flyte.lyft.com/v1alpha1/FlyteWorkflow";
+pub(crate) const FLY: &str = "flyte.lyft.com/v1alpha1/FlyteWorkflow";
 const FOREVER: &str = "sleep infinity";
 
 /// A cluster whose manager has the chart's rights, puts finalizers on pods, and lets maps share the parallelism.
@@ -48,7 +47,7 @@ fn site() -> &'static Site {
 }
 
 /// The `workflow` section, for a store in a folder that this makes.
-fn config(store: &Path) -> Value {
+pub(crate) fn config(store: &Path) -> Value {
     fs::create_dir_all(store).unwrap();
     let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
     json!({"storage": storage, "pods": {"defaultResources": {"cpu": "10m"}}})
@@ -132,7 +131,7 @@ fn await_running(team: &Team, count: usize) -> Vec<Value> {
 
 /// Waits for the end, checks that nothing is left behind, and returns the object.
 #[track_caller]
-fn await_end(team: &Team, name: &str, want: &str) -> Value {
+pub(crate) fn await_end(team: &Team, name: &str, want: &str) -> Value {
     await_eq("terminated", || team.get(FLY, name)["metadata"]["labels"]["termination-status"].clone());
     let object = team.get(FLY, name);
     let status = &object["status"];
@@ -148,7 +147,7 @@ fn await_end(team: &Team, name: &str, want: &str) -> Value {
 }
 
 /// Runs `berth workflow`. Returns its standard output, or if it fails, its standard error.
-fn berth(cluster: &Cluster, team: &Team, args: &[&str]) -> Result<String, String> {
+pub(crate) fn berth(cluster: &Cluster, team: &Team, args: &[&str]) -> Result<String, String> {
     let mut command = cluster.command(berth_binary().unwrap());
     let output = command.args(["workflow", "--namespace", &team.name]).args(args).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
