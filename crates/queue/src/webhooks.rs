@@ -57,7 +57,9 @@ fn add_finalizer(review: &Review) -> Result<Answer, Answer> {
     let mut object = review.object.to_value();
     if !metadata.has_finalizer(RESOURCE_IN_USE) {
         metadata.finalizers.push(RESOURCE_IN_USE.to_owned());
-        object["metadata"]["finalizers"] = metadata.finalizers.into();
+        if let Ok(finalizers) = berth_api::json::list(&mut object, &["metadata", "finalizers"]) {
+            *finalizers = metadata.finalizers.into_iter().map(Into::into).collect();
+        }
     }
     Ok(Answer { edited: Some(object), ..Answer::default() })
 }

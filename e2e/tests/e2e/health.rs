@@ -79,7 +79,7 @@ fn a_sick_node_moves_its_wrapper_and_holds_back_a_borrower_until_it_heals() -> R
     borrower.patch(WRAPPER, "extra", tuned(&[("warmupGracePeriodDuration", "0s"), ("unknown", "")]));
     borrower.await_event("AppWrapper", "extra", "InvalidAnnotation");
     await_condition(&borrower, "extra", "berth.dev/Moving", "True AutopilotNoExecute");
-    assert_eq!(summary(&borrower, "extra"), "Running");
+    await_eq("Running", || summary(&borrower, "extra"));
     manager.ensure_within_rights()
 }
 

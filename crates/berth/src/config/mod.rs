@@ -316,7 +316,8 @@ mod tests {
         for (template, want) in [("{{ project }}-{{ domain }}", 0), ("{{ project }}", 1)] {
             let resources =
                 format!("{{templatePath: /t, projectsFrom: flyteadmin, namespaceMapping: {{template: '{template}'}}}}");
-            let rest = "flyteadmin: {endpoint: 'flyte:81'}\nworkflow: {storage: {url: 's3://b'}}";
+            let rest =
+                "flyteadmin: {endpoint: 'flyte:81'}\nworkflow: {storage: {url: 'file:///b', volume: {emptyDir: {}}}}";
             let (_, warnings) = parse(&format!("{rest}\nclusterResources: {resources}")).unwrap();
             assert_eq!(warnings.iter().filter(|warning| warning.contains("namespaceTemplate")).count(), want);
         }

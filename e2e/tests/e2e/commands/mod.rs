@@ -7,7 +7,10 @@ use std::{path::PathBuf, process::Command};
 use berth_e2e::{Cluster, berth_binary};
 use serde_json::{Value, json};
 
-use crate::kit::{Team, With, await_eq, job, pods, shared, workload};
+use crate::{
+    appwrapper::{self, in_queue, wrapper},
+    kit::{Team, With, await_eq, job, pods, shared, workload},
+};
 
 const SUBMITTER: &str = "berth.dev/submitter";
 
@@ -121,6 +124,34 @@ fn jobs_are_listed_held_and_resumed_by_their_submitter() {
     admin.berth("resume pod/lone").unwrap();
     team.await_states("hers=waiting lone=admitted");
     assert!(admin.berth("hold pod/lone").unwrap_err().contains("a pod that is stopped cannot start again"));
+}
+
+#[test]
+fn wrappers_and_elastic_jobs_are_explained_held_and_resumed() {
+    let (cluster, team) = (shared().cluster, Team::new(&shared().api, "cli-kinds", 1, json!({})));
+    let admin = User::admin(cluster, &team);
+    let workers = json!({"elasticBatchReplicaSpecs": {"Worker": {"template": pods("1", 0)}}});
+    let elastic = json!({"apiVersion": "inference.kubedl.io/v1alpha1", "kind": "ElasticBatchJob", "spec": workers});
+    let await_states = |want: [&str; 2]| {
+        await_eq(want, || ["aw/app", "elastic/shards"].map(|it| admin.json(&format!("why {it}"))["state"].take()));
+    };
+    team.create(wrapper("app", &[appwrapper::job("app", "sleep infinity")]).with(in_queue()));
+    team.await_states("app=admitted");
+    team.create(elastic.with(in_queue()).with(json!({"metadata": {"name": "shards"}})));
+    await_states(["Running", "Waiting"]);
+
+    let follow = |line| cluster.spawn("watch", &mut admin.command(line)).unwrap();
+    let (why, status) = (follow("why elastic/shards -w"), follow("status -w"));
+    await_eq(true, || why.log().contains("It needs 1 CPU") && status.log().contains("cli-kinds"));
+    admin.berth("hold aw/app").unwrap();
+    await_states(["Held", "Running"]);
+    await_eq(true, || why.log().contains("shards is running") && status.log().matches("cli-kinds").count() > 1);
+
+    admin.berth("hold elastic/shards").unwrap();
+    admin.berth("resume aw/app").unwrap();
+    await_states(["Running", "Held"]);
+    admin.berth("resume elastic/shards").unwrap();
+    await_states(["Running", "Waiting"]);
 }
 
 #[test]

@@ -107,6 +107,17 @@ fn damage() -> impl Strategy<Value = Vec<(Index, Value)>> {
     prop::collection::vec((any::<Index>(), junk()), 0..3)
 }
 
+#[test]
+fn metadata_that_is_a_list_panics_no_webhook() {
+    let Bench { runtime, context, reviews, cases } = &*BENCH;
+    for (hook, sample) in cases {
+        let mut object = sample.clone();
+        object["metadata"] = json!([]);
+        let body = json!({"request": {"uid": "u", "operation": "CREATE", "object": object}}).to_string();
+        assert!(runtime.block_on(admission(context, hook, reviews, None, body.as_bytes())).is_ok(), "{}", hook.path());
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(1500))]
 
