@@ -156,7 +156,13 @@ impl Scheduler {
                     self.irrevocable.extend(waiter.claimed_at.map(|_| key.clone()));
                     self.admit(&key, &queue, &assignment, now);
                 }
-                Some(node) => self.sentence(&key, opportunists_in_the_way(&self.ledger, node, &claim.assignment.usage)),
+                Some(node) => {
+                    let later = self.claims.values().filter(|other| other.since > since);
+                    let later =
+                        later.filter_map(|it| Some((self.ledger.queues.get(&it.queue)?.node, &it.assignment.usage)));
+                    let victims = opportunists_in_the_way(&self.ledger, (node, &claim.assignment.usage), later);
+                    self.sentence(&key, victims);
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use berth_api::kueue::{Workload, names::annotation};
 use serde_json::json;
 
-use super::site::{Site, fair};
+use super::site::{Site, fair, key};
 use crate::Policy;
 
 /// Workloads of 1 CPU, such as `ax1` to `ax4` for the job `ax`.
@@ -62,4 +62,12 @@ fn jobs_get_and_lose_idle_quota_evenly() {
     // What a worker frees goes to the job that has least, though the other's have waited longer.
     site.queue_up(&workers("az", 2)).settle();
     assert_eq!(site.finish("ax1").holders(), "a1 ax2 ay1 az1");
+}
+
+#[test]
+fn each_is_evicted_in_the_name_of_the_workload_that_needs_its_room() {
+    let mut site = Site::new(Policy::default());
+    site.queue("a", "4", &json!({})).submit(&workers("ax", 4)).submit("a1=1").submit("a2=1");
+    let preemptor = |victim: &String| site.workloads[&key(victim)].eviction().unwrap().message.clone();
+    assert_eq!(site.evictions.iter().map(preemptor).collect::<Vec<_>>(), ["a1", "a2"]);
 }

@@ -10,11 +10,17 @@ use crate::ledger::{Holder, Ledger, NodeId, Usage, View};
 /// Each with its queue, and the next to go last.
 type Workers<'a> = Vec<(&'a Arc<Holder>, NodeId)>;
 
-/// The fewest that must go before a claim, which the ledger has already promised, can be met.
-pub(crate) fn opportunists_in_the_way(ledger: &Ledger, claimant: NodeId, usage: &Usage) -> Vec<Victim> {
+/// The fewest that must go before a claim, which the ledger has already promised, can be met. The `later` claims
+/// are promised too, and answer for their own victims.
+pub(crate) fn opportunists_in_the_way<'a>(
+    ledger: &Ledger,
+    (claimant, usage): (NodeId, &Usage),
+    later: impl Iterator<Item = (NodeId, &'a Usage)>,
+) -> Vec<Victim> {
     let tree = &ledger.tree;
     let mut snapshot = tree.snapshot_of(View::Filled);
     snapshot.remove(claimant, usage);
+    later.for_each(|(node, usage)| snapshot.remove(node, usage));
     let short: Vec<_> =
         usage.iter().filter(|&(slot, amount)| !tree.has_room(claimant, slot, amount, View::Filled)).collect();
     if short.is_empty() {
