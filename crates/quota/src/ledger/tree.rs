@@ -11,8 +11,8 @@ use super::{Slot, Slots, Usage};
 
 pub(crate) type NodeId = usize;
 
-/// Usage is counted three times over. An admission must fit in what is held and in one other, so it can take neither
-/// what a victim still holds nor what is promised to a preemptor.
+/// Usage is counted three times over. An admission must fit in each, so it can take neither what a victim still
+/// holds nor what is promised to a preemptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum View {
     /// What is held at this moment.
@@ -24,7 +24,7 @@ pub(crate) enum View {
 }
 
 impl View {
-    pub(super) const ALL: [Self; 3] = [Self::Held, Self::Settled, Self::Filled];
+    pub(crate) const ALL: [Self; 3] = [Self::Held, Self::Settled, Self::Filled];
 }
 
 #[derive(Default)]

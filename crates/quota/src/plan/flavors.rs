@@ -228,7 +228,8 @@ impl Planner<'_> {
         let later = if self.demand.opportunist_of.is_some() { View::Filled } else { View::Settled };
         let mut fit = Fit::Now;
         for (slot, amount) in total.iter() {
-            let here = match [View::Held, later].map(|view| tree.has_room(node, slot, amount, view)) {
+            let has_room = |view| tree.has_room(node, slot, amount, view);
+            let here = match [has_room(View::Held) && has_room(View::Filled), has_room(later)] {
                 [true, true] if self.is_awaited(slot, amount) => {
                     let (flavor, resource, _) = describe(slot, amount);
                     misfits.push(Misfit::Awaited { flavor, resource });

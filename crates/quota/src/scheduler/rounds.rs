@@ -234,7 +234,7 @@ impl Scheduler {
                 if !round.overdue.is_empty() && round.committed {
                     self.gathered(contender, round).into_iter().for_each(|(node, usage)| snapshot.add(node, usage));
                 }
-                tree.fits(node, usage, View::Held) && tree.fits(node, usage, View::Settled)
+                View::ALL.into_iter().all(|view| tree.fits(node, usage, view))
             }
             Plan::Preempt(Assignment { usage, .. }, victims) => {
                 victims.iter().for_each(|victim| snapshot.remove(victim.node, &victim.holder.usage));

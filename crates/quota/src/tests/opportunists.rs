@@ -71,3 +71,12 @@ fn each_is_evicted_in_the_name_of_the_workload_that_needs_its_room() {
     let preemptor = |victim: &String| site.workloads[&key(victim)].eviction().unwrap().message.clone();
     assert_eq!(site.evictions.iter().map(preemptor).collect::<Vec<_>>(), ["a1", "a2"]);
 }
+
+#[test]
+fn a_newcomer_does_not_take_the_idle_quota_that_an_earlier_workload_counts_on() {
+    let mut site = Site::new(Policy::default());
+    site.queue("a", "4", &json!({})).submit(&workers("ax", 3)).submit("a1=2").submit("a2=1");
+    assert_eq!(site.holders(), "ax1 ax2!InClusterQueue ax3!InClusterQueue");
+    assert_eq!(site.change("ax3", Workload::release).holders(), "a1 ax1 ax2!InClusterQueue");
+    assert_eq!(site.release().holders(), "a1 a2 ax1");
+}
