@@ -41,6 +41,9 @@ struct Wait {
     /// Berth decides on what it last saw, so it is enough that there was once no room.
     has_lacked_room: bool,
     freed: i64,
+    /// Who was admitted into the room made for it. An eviction that is decided and not yet written may make up for
+    /// that, so it is a breach only if it then needs more victims of its own, or is left waiting.
+    overtaken_by: Option<String>,
 }
 
 #[derive(Default)]
@@ -93,9 +96,17 @@ impl Checker {
             if workload.charge() > self.live_under(queue, name) {
                 self.report(queue, Breach::QuotaWithoutPods, &format!("{name} holds more than its pods use"));
             }
+            self.check_not_overtaken(&workload.uid);
             if workload.waits() && self.has_room_for(&workload, Workload::holds_quota) {
                 self.report(queue, Breach::LeftWaiting, &format!("{name} fits"));
             }
+        }
+    }
+
+    fn check_not_overtaken(&mut self, uid: &str) {
+        let thief = self.waits.get(uid).and_then(|wait| wait.overtaken_by.clone());
+        if let Some((thief, Workload { queue, name, .. })) = thief.zip(self.workloads.get(uid).cloned()) {
+            self.report(&queue, Breach::RoomWentElsewhere, &format!("{thief} took the room of {name}"));
         }
     }
 
@@ -161,8 +172,8 @@ impl Checker {
             if new.holds_quota() && !old.holds_quota() {
                 self.admissions += 1;
                 let is_robbed = |owed: &Workload| owed.uid != uid && !self.has_room_for(owed, is_staying);
-                if let Some(Workload { queue, name, .. }) = owed.filter(is_robbed) {
-                    self.report(&queue, Breach::RoomWentElsewhere, &format!("{} took the room of {name}", new.name));
+                if let Some(wait) = owed.filter(is_robbed).and_then(|owed| self.waits.get_mut(&owed.uid)) {
+                    wait.overtaken_by = Some(new.name);
                 }
             }
         }
@@ -192,6 +203,7 @@ impl Checker {
         let Some(uid) = &victim.preemptor else {
             return self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
         };
+        self.check_not_overtaken(uid);
         // The write may have been on its way when the preemptor was deleted, or got room by other means.
         let Some((preemptor, wait)) = self.workloads.get(uid).zip(self.waits.get_mut(uid)) else { return };
         let outranks =
