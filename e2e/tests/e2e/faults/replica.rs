@@ -95,9 +95,10 @@ impl<'a> Replica<'a> {
         is_set("berth_leader ") && is_set("berth_work_queue_depth")
     }
 
-    pub(super) fn resident_kib(&mut self) -> Result<u64> {
+    /// Without the pages of its own code, which the kernel may drop and so hide a leak.
+    pub(super) fn heap_kib(&mut self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process().pid()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it has no memory")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("it has no memory")?;
         Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 }

@@ -103,7 +103,7 @@ pub(super) fn endurance(site: &mut Site) -> Result<()> {
     println!("{:>8} {:>8} {:>12} {:>12}", "seconds", "jobs", "leader KiB", "standby KiB");
     for (round, seed) in (site.settings.seeds.end..).enumerate() {
         storm(site, seed, false)?;
-        let [leader, standby] = [site.replicas[0].resident_kib()?, site.front.resident_kib()?];
+        let [leader, standby] = [site.replicas[0].heap_kib()?, site.front.heap_kib()?];
         println!("{:>8} {:>8} {leader:>12} {standby:>12}", began.elapsed().as_secs(), (round + 1) * JOBS);
         samples.push([leader, standby]);
         if began.elapsed() >= site.settings.soak.unwrap_or_default() {
