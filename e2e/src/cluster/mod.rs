@@ -11,7 +11,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs,
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -155,13 +155,18 @@ impl Cluster {
         let exchange = || {
             let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(3))?;
             stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-            // An HTTP/1.0 response is never chunked, and ends with the connection.
+            // An HTTP/1.0 response is never chunked.
             stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
-            let mut response = String::new();
-            stream.read_to_string(&mut response)?;
-            let (head, body) = response.split_once("\r\n\r\n").context("the response is cut short")?;
+            let (mut response, mut head, mut body) = (BufReader::new(stream), String::new(), String::new());
+            while !head.ends_with("\r\n\r\n") {
+                ensure!(response.read_line(&mut head)? > 0, "the response is cut short");
+            }
+            // Not every server closes the connection once it has sent that much.
+            let length =
+                head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            response.take(length.unwrap_or(u64::MAX)).read_to_string(&mut body)?;
             let status = head.split_whitespace().nth(1).context("the response has no status")?;
-            Ok((status.parse()?, body.to_owned()))
+            Ok((status.parse()?, body))
         };
         self.in_network(exchange).with_context(|| format!("GET http://{address}{path}"))
     }
