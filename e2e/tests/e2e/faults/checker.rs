@@ -203,6 +203,10 @@ impl Checker {
         let Some(uid) = &victim.preemptor else {
             return self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
         };
+        // An admission from before the claim can be written after it, and is then evicted like any other in the way.
+        if let Some(wait) = self.waits.get_mut(uid) {
+            wait.overtaken_by.take_if(|name| *name == victim.name);
+        }
         self.check_not_overtaken(uid);
         // The write may have been on its way when the preemptor was deleted, or got room by other means.
         let Some((preemptor, wait)) = self.workloads.get(uid).zip(self.waits.get_mut(uid)) else { return };
