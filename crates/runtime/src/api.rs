@@ -127,9 +127,7 @@ impl Api {
         struct List<T> {
             items: Option<Vec<T>>,
         }
-        let body = self.read(url, JSON).await?;
-        let list: List<T> = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(url, &cause))?;
-        Ok(list.items.unwrap_or_default())
+        Ok(self.fetch::<List<T>>(url).await?.items.unwrap_or_default())
     }
 
     /// Whether a kind's objects have a namespace; nothing if the server does not serve that kind.

@@ -76,12 +76,7 @@ impl<K: Watched> Store<K> {
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
-        self.each().collect()
-    }
-
-    /// Like [`Self::all`], but unpacks one object at a time.
-    pub fn each(&self) -> impl Iterator<Item = Arc<K>> + use<K> {
-        self.entries().into_iter().filter_map(Entry::object)
+        self.entries().into_iter().filter_map(Entry::object).collect()
     }
 
     fn entries(&self) -> Vec<Entry<K>> {

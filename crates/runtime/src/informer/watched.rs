@@ -31,8 +31,6 @@ pub enum Index {
     Flavor(String),
     AdmissionCheck(String),
     PriorityClass(String),
-    /// Workloads that have finished.
-    Finished,
     /// Pods by the Workload whose quota they use.
     Workload(Key),
     /// Jobs and lone pods by the prebuilt Workload that they name.
@@ -138,9 +136,7 @@ watched!(
         let meta = &self.metadata;
         let controller = meta.controller().map(|owner| (owner.kind.clone(), Key::new(&meta.namespace, &owner.name)));
         let mut indexes: Vec<_> = controller.map(|(kind, key)| Index::Controller(kind, key)).into_iter().collect();
-        if self.is_finished() {
-            indexes.push(Index::Finished);
-        } else {
+        if !self.is_finished() {
             let class = self.spec.priority_class_ref.as_ref().filter(|class| class.is_workload_class());
             indexes.push(Index::LocalQueue(self.local_queue()));
             indexes.extend(self.reservation().map(|admission| Index::ClusterQueue(admission.cluster_queue.clone())));
