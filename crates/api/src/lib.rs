@@ -4,6 +4,7 @@ pub mod appwrapper;
 mod condition;
 mod duration;
 pub mod elastic;
+mod fields;
 mod findings;
 pub mod json;
 mod key;
@@ -20,6 +21,7 @@ pub mod text;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use duration::GoDuration;
+pub use fields::Fields;
 pub use findings::Findings;
 pub use key::Key;
 pub use kinds::Kind;

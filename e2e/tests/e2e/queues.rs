@@ -120,6 +120,8 @@ fn the_same_queue_written_in_v1beta1_behaves_the_same() {
     let class = json!({"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "gold"});
     assert_eq!(team.workload("a")["spec"]["priorityClassRef"], class);
     assert_eq!(api.get("kueue.x-k8s.io/v1beta1/ClusterQueue", &team.name)["spec"]["cohort"], "queue-old");
+    // The conversion leaves these out of its answer, and counts on the API server to keep them.
+    assert!(api.get("kueue.x-k8s.io/v1beta1/ClusterQueue", &team.name)["metadata"]["managedFields"][0].is_object());
     let old_local = || team.get("kueue.x-k8s.io/v1beta1/LocalQueue", "main");
     await_eq("3", || old_local()["status"]["flavorUsage"][0]["resources"][0]["total"].clone());
 }

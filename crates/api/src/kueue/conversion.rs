@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{PriorityClassRef, topology};
-use crate::{Kind, kinds};
+use crate::{Fields, Kind, kinds};
 
 pub const V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 const V1BETA2: &str = "kueue.x-k8s.io/v1beta2";
@@ -32,84 +32,88 @@ pub(super) static PRIORITY_SOURCES: [(&str, Kind); 2] = [
 
 /// Rewrites an object in another version of its group.
 pub fn convert(object: &mut Value, to: &str) -> Result<(), String> {
-    let text = |field| object.get(field).and_then(Value::as_str).unwrap_or_default().to_owned();
-    let (kind, from) = (text("kind"), text("apiVersion"));
-    match (from.as_str(), to) {
-        (V1BETA1, V1BETA2) => up(&kind, object),
-        (V1BETA2, V1BETA1) => down(&kind, object),
-        (V1BETA1, V1BETA1) | (V1BETA2, V1BETA2) => {}
-        _ => return Err(format!("cannot convert a {kind} from {from:?} to {to:?}")),
+    if object["apiVersion"] != to {
+        *object = json!(convert_fields(crate::decode(&object.to_string())?, to)?);
     }
-    object["apiVersion"] = to.into();
     Ok(())
 }
 
-fn up(kind: &str, object: &mut Value) {
-    for (_, section, old, new) in RENAMED.iter().filter(|row| row.0 == kind) {
-        rename(object, section, old, new);
+/// Like [`convert`], but parses only the fields that differ. The API server keeps a cache of each served version, so
+/// it has every write converted, whether or not anyone reads the old one.
+pub fn convert_fields(mut object: Fields, to: &str) -> Result<Fields, String> {
+    let [kind, from] = ["kind", "apiVersion"].map(|name| object.read::<String>(name).unwrap_or_default());
+    let step = match (from.as_str(), to) {
+        (V1BETA1, V1BETA2) => up,
+        (V1BETA2, V1BETA1) => down,
+        (V1BETA1, V1BETA1) | (V1BETA2, V1BETA2) => return Ok(object),
+        _ => return Err(format!("cannot convert a {kind} from {from:?} to {to:?}")),
+    };
+    for section in ["spec", "status"] {
+        object.edit(section, |fields| step(&kind, section, fields));
     }
-    match kind {
-        "ClusterQueue" => {
-            let names = take(object, "spec", "admissionChecks");
-            let names = names.iter().filter_map(Value::as_array).flatten();
-            let rules: Vec<_> = names.map(|name| json!({"name": name})).collect();
+    object.put("apiVersion", &to);
+    Ok(object)
+}
+
+fn up(kind: &str, section: &str, fields: &mut Fields) {
+    for (.., old, new) in RENAMED.iter().filter(|row| (row.0, row.1) == (kind, section)) {
+        fields.rename(old, new);
+    }
+    match (kind, section) {
+        ("ClusterQueue", "spec") => {
+            let names: Vec<Value> = fields.take("admissionChecks").unwrap_or_default();
+            let rules: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
             if !rules.is_empty() {
-                object["spec"]["admissionChecksStrategy"] = json!({"admissionChecks": rules});
+                fields.put("admissionChecksStrategy", &json!({"admissionChecks": rules}));
             }
-            for (field, old) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
-                let policy = object.pointer_mut(&format!("/spec/flavorFungibility/{field}"));
-                if let Some(policy) = policy.filter(|policy| *policy == old) {
-                    *policy = "MayStopSearch".into();
+            fields.edit("flavorFungibility", |policies: &mut Fields| {
+                for (name, old) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
+                    if policies.read::<String>(name).is_some_and(|policy| policy == old) {
+                        policies.put(name, &"MayStopSearch");
+                    }
                 }
-            }
-            take(object, "status", "pendingWorkloadsStatus");
+            });
         }
-        "LocalQueue" => drop(take(object, "status", "flavors")),
-        "Workload" => {
-            let (name, source) =
-                (take(object, "spec", "priorityClassName"), take(object, "spec", "priorityClassSource"));
-            let class =
-                PRIORITY_SOURCES.iter().find(|(known, _)| source.as_ref().is_some_and(|source| source == known));
-            if let Some(((_, class), name)) = class.zip(name.as_ref().and_then(Value::as_str)) {
-                object["spec"]["priorityClassRef"] = json!(PriorityClassRef::new(class, name));
+        ("ClusterQueue", "status") => fields.remove("pendingWorkloadsStatus"),
+        ("LocalQueue", "status") => fields.remove("flavors"),
+        ("Workload", "spec") => {
+            let [name, source] = ["priorityClassName", "priorityClassSource"].map(|name| fields.take::<String>(name));
+            let class = PRIORITY_SOURCES.iter().find(|(known, _)| source.as_deref() == Some(known));
+            if let Some(((_, class), name)) = class.zip(name) {
+                fields.put("priorityClassRef", &PriorityClassRef::new(class, &name));
             }
-            each(object, "/status/admission/podSetAssignments", "topologyAssignment", topology::domains_to_slices);
         }
+        ("Workload", "status") => each_topology(fields, topology::domains_to_slices),
         _ => {}
     }
 }
 
-fn down(kind: &str, object: &mut Value) {
-    for (_, section, old, new) in RENAMED.iter().filter(|row| row.0 == kind) {
-        rename(object, section, new, old);
+fn down(kind: &str, section: &str, fields: &mut Fields) {
+    for (.., old, new) in RENAMED.iter().filter(|row| (row.0, row.1) == (kind, section)) {
+        fields.rename(new, old);
     }
-    for (_, section, name) in ADDED.iter().filter(|row| row.0 == kind) {
-        take(object, section, name);
+    for (.., name) in ADDED.iter().filter(|row| (row.0, row.1) == (kind, section)) {
+        fields.remove(name);
     }
-    if kind == "Workload" {
-        if let Some(class) = take(object, "spec", "priorityClassRef") {
-            let source = PRIORITY_SOURCES.iter().find(|(_, known)| class["kind"] == *known.name);
-            object["spec"]["priorityClassName"] = class["name"].clone();
-            object["spec"]["priorityClassSource"] = source.map_or("", |(source, _)| source).into();
+    match (kind, section) {
+        ("Workload", "spec") => {
+            if let Some(class) = fields.take::<Value>("priorityClassRef") {
+                let source = PRIORITY_SOURCES.iter().find(|(_, known)| class["kind"] == *known.name);
+                fields.put("priorityClassName", &class["name"]);
+                fields.put("priorityClassSource", &source.map_or("", |(source, _)| source));
+            }
         }
-        each(object, "/status/admission/podSetAssignments", "topologyAssignment", topology::slices_to_domains);
+        ("Workload", "status") => each_topology(fields, topology::slices_to_domains),
+        _ => {}
     }
 }
 
-fn take(object: &mut Value, section: &str, name: &str) -> Option<Value> {
-    object.get_mut(section)?.as_object_mut()?.remove(name)
-}
-
-fn rename(object: &mut Value, section: &str, from: &str, to: &str) {
-    if let Some(value) = take(object, section, from) {
-        object[section][to] = value;
-    }
-}
-
-/// Changes one field of every item of a list.
-fn each(object: &mut Value, list: &str, field: &str, change: fn(&mut Value)) {
-    let items = object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-    items.filter_map(|item| item.get_mut(field)).for_each(change);
+fn each_topology(status: &mut Fields, change: fn(&mut Value)) {
+    status.edit("admission", |admission: &mut Fields| {
+        admission.edit("podSetAssignments", |pod_sets: &mut Vec<Fields>| {
+            pod_sets.iter_mut().for_each(|pod_set| pod_set.edit("topologyAssignment", change));
+        });
+    });
 }
 
 #[cfg(test)]
@@ -182,6 +186,15 @@ mod tests {
         topology::slices_to_domains(&mut assignment);
         let want = json!([{"values": ["b", "n-1x"], "count": 4}, {"values": ["b", "n-2x"], "count": 4}]);
         assert_eq!(assignment["domains"], want);
+    }
+
+    #[test]
+    fn what_the_versions_share_keeps_its_text_however_deep_it_is() {
+        let deep = format!("{}1.50{}", "[".repeat(200), "]".repeat(200));
+        let workload =
+            |version| format!(r#"{{"apiVersion":"{version}","kind":"Workload","spec":{{"podSets":{deep}}}}}"#);
+        let converted = convert_fields(crate::decode(&workload(V1BETA2)).unwrap(), V1BETA1).unwrap();
+        assert_eq!(serde_json::to_string(&converted).unwrap(), workload(V1BETA1));
     }
 
     #[test]

@@ -20,13 +20,18 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use berth_api::{Findings, Object, kueue::conversion::convert};
+use berth_api::{Fields, Findings, Object, RawJson, kueue::conversion::convert_fields};
 use berth_runtime::{
     Context, Counters,
     webhook::{Answer, Review, Webhook},
 };
 use k8s_openapi::ByteString;
-use serde::Deserialize;
+use rustls::{
+    ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -52,10 +57,26 @@ struct Conversion {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired_api_version: String,
-    objects: Vec<Value>,
+    objects: Vec<RawJson>,
 }
 
-type Reply = Result<Json<Value>, (StatusCode, String)>;
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ConversionReview {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Converted,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Converted {
+    uid: String,
+    result: Value,
+    converted_objects: Vec<Fields>,
+}
+
+type Reply<T = Value> = Result<Json<T>, (StatusCode, String)>;
 
 pub(super) async fn serve(
     context: Context,
@@ -102,12 +123,13 @@ async fn serve_tls(
         identity.changed().await.ok()?;
         identity.borrow_and_update().clone()
     };
-    let Identity { certificate, key } = next_identity().await.context("no certificate came")?;
-    let tls = RustlsConfig::from_pem(certificate, key).await.context("cannot use the certificate")?;
+    let first = next_identity().await.context("no certificate came")?;
+    let tls = RustlsConfig::from_config(tls_config(&first).context("cannot use the certificate")?);
     let reload = async {
-        while let Some(Identity { certificate, key }) = next_identity().await {
-            if let Err(error) = tls.reload_from_pem(certificate, key).await {
-                tracing::error!(%error, "cannot use the new webhook certificate; keeping the old one");
+        while let Some(identity) = next_identity().await {
+            match tls_config(&identity) {
+                Ok(config) => tls.reload_from_config(config),
+                Err(error) => tracing::error!(%error, "cannot use the new webhook certificate; keeping the old one"),
             }
         }
     };
@@ -116,6 +138,14 @@ async fn serve_tls(
         result = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle).serve(routes.into_make_service()) => Ok(result?),
         () = reload => anyhow::bail!("the certificate is no longer kept"),
     }
+}
+
+/// It offers no HTTP/2. An API server would use that only on loopback, where it costs both sides more.
+fn tls_config(Identity { certificate, key }: &Identity) -> anyhow::Result<Arc<ServerConfig>> {
+    let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?;
+    let provider = CryptoProvider::get_default().context("TLS is not set up")?.clone();
+    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?))
 }
 
 fn routes(context: &Context, hooks: Vec<Webhook>, kueue: Option<&Lookout>) -> Router {
@@ -178,11 +208,18 @@ async fn admission(
     Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
 }
 
-fn conversion(body: &[u8]) -> Reply {
-    let Conversion { uid, desired_api_version, mut objects } = open(body)?;
-    let response = match objects.iter_mut().try_for_each(|object| convert(object, &desired_api_version)) {
-        Ok(()) => json!({"uid": uid, "result": {"status": "Success"}, "convertedObjects": objects}),
-        Err(message) => json!({"uid": uid, "result": {"status": "Failed", "message": message}}),
+fn conversion(body: &[u8]) -> Reply<ConversionReview> {
+    let Conversion { uid, desired_api_version, objects } = open(body)?;
+    let convert = |object: RawJson| {
+        let mut object = convert_fields(object.read()?, &desired_api_version)?;
+        // Half of the object, which the API server would parse and then replace with its own copy.
+        object.edit("metadata", |metadata: &mut Fields| metadata.remove("managedFields"));
+        Ok::<_, String>(object)
     };
-    Ok(Json(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response})))
+    let (result, converted_objects) = match objects.into_iter().map(convert).collect() {
+        Ok(objects) => (json!({"status": "Success"}), objects),
+        Err(message) => (json!({"status": "Failed", "message": message}), Vec::new()),
+    };
+    let response = Converted { uid, result, converted_objects };
+    Ok(Json(ConversionReview { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
 }

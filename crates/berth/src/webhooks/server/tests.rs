@@ -151,7 +151,7 @@ proptest! {
         object["apiVersion"] = from.into();
         let request = json!({"uid": "u", "desiredAPIVersion": to, "objects": [spoil(object, &damage)]});
         let Json(review) = conversion(json!({"request": request}).to_string().as_bytes()).unwrap();
-        let response = &review["response"];
+        let response = json!(review.response);
         prop_assert!(response["convertedObjects"][0]["apiVersion"] == to || response["result"]["message"].is_string());
     }
 
@@ -161,8 +161,9 @@ proptest! {
         let (hook, object) = case.get(cases);
         let whole = json!({"request": {"object": object}}).to_string().into_bytes();
         let body = &whole[..end.index(whole.len())];
-        for reply in [runtime.block_on(admission(context, hook, reviews, None, body)), conversion(body)] {
-            prop_assert_eq!(reply.unwrap_err().0, StatusCode::BAD_REQUEST);
+        let admitted = runtime.block_on(admission(context, hook, reviews, None, body));
+        for (code, _) in [admitted.unwrap_err(), conversion(body).unwrap_err()] {
+            prop_assert_eq!(code, StatusCode::BAD_REQUEST);
         }
     }
 }
