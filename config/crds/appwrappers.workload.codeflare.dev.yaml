@@ -180,6 +180,7 @@ spec:
                         - message
                         - lastTransitionTime
                         type: object
+                        x-kubernetes-map-type: atomic
                       maxItems: 16
                       type: array
                       x-kubernetes-list-map-keys:
@@ -250,6 +251,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:

@@ -215,6 +215,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 items:
                   properties:
@@ -336,6 +337,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -395,6 +397,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 18
                 type: array
                 x-kubernetes-list-map-keys:
@@ -658,6 +661,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 items:
                   properties:
@@ -779,6 +783,7 @@ spec:
                   - message
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -863,6 +868,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 18
                 type: array
                 x-kubernetes-list-map-keys:

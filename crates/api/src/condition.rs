@@ -18,6 +18,7 @@ pub enum Truth {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = crate::schema::atomic)]
 pub struct Condition {
     #[schemars(length(max = 316))]
     pub r#type: String,

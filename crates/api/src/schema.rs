@@ -90,6 +90,12 @@ pub(crate) fn keyed_by_name(schema: &mut Schema) {
     schema.insert("x-kubernetes-list-map-keys".into(), json!(["name"]));
 }
 
+/// An object that is written whole, so that the API server tracks one owner for it and not one for each field. Those
+/// records are much of what a write costs there.
+pub(crate) fn atomic(schema: &mut Schema) {
+    schema.insert("x-kubernetes-map-type".into(), json!("atomic"));
+}
+
 /// A struct whose own defaults apply even when it is left out.
 pub(crate) fn default_empty(schema: &mut Schema) {
     schema.insert("default".into(), json!({}));

@@ -8,7 +8,7 @@ use super::{MAX_POD_SETS, Named, PodSet};
 use crate::{
     Conditions, Labels, RawJson, ResourceList,
     pod::Toleration,
-    schema::{DateTime, DnsLabel, Reference, keyed_by_name},
+    schema::{DateTime, DnsLabel, Reference, atomic, keyed_by_name},
 };
 
 #[serde_with::apply(
@@ -47,6 +47,7 @@ pub struct WorkloadStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = atomic)]
 pub struct Admission {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(with = "Reference")]
@@ -151,6 +152,7 @@ pub struct PodSetUpdate {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = atomic)]
 pub struct PodSetRequest {
     #[schemars(with = "DnsLabel")]
     pub name: String,
