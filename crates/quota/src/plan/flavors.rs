@@ -106,11 +106,23 @@ impl Planner<'_> {
             }
             assignment.pod_sets.push((count, takes));
         }
+        let shortfall = cause.map(|cause| (cause, self.until(assignment.fit, contended)));
+        Ok((assignment, shortfall))
+    }
+
+    fn until(&self, fit: Fit, contended: &Takes) -> Until {
         // Where others' usage steers the outcome in more ways than by leaving room, any change may matter.
-        let indirect = self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1;
-        let until =
-            if indirect { Until::AnyChange } else { Until::Moved(contended.iter().map(|&(slot, _)| slot).collect()) };
-        Ok((assignment, cause.map(|cause| (cause, until))))
+        if self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1 {
+            return Until::AnyChange;
+        }
+        // What there is room for matters only to one that is about to go, or that could evict whoever borrows it.
+        let reclaims = self.queue.terms.spec.preemption.reclaim_within_cohort != ReclaimWithinCohort::Never;
+        let all_matter = fit > Fit::NoVictims || (fit == Fit::NoVictims && reclaims);
+        let is_short = |slot, amount| {
+            View::ALL.into_iter().any(|view| !self.ledger.tree.has_room(self.queue.node, slot, amount, view))
+        };
+        let awaited = contended.iter().filter(|&&(slot, amount)| all_matter || is_short(slot, amount));
+        Until::Moved(awaited.map(|&(slot, _)| slot).collect())
     }
 
     /// Nothing if the queue or the Workload has changed so that the admission no longer applies.
@@ -252,6 +264,7 @@ impl Planner<'_> {
         {
             victims.iter().for_each(|victim| snapshot.remove(victim.node, &victim.holder.usage));
             fit = if victims.iter().any(|victim| victim.node == node) { Fit::Preempt } else { Fit::Reclaim };
+            self.last_search.set(Some((total.clone(), victims)));
         }
         Some((fit, tree.borrow_level(node, total)))
     }

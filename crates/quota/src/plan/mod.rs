@@ -15,7 +15,7 @@ pub(crate) use self::{
 use crate::{
     Cause, Policy,
     demand::Demand,
-    ledger::{Ledger, NodeId, Queue, Slot, View},
+    ledger::{Ledger, NodeId, Queue, Slot, Usage, View},
 };
 
 pub(crate) struct Planner<'a> {
@@ -32,6 +32,8 @@ pub(crate) struct Planner<'a> {
     pub(crate) now: Timestamp,
     /// Set to when the first holder that was spared for its guaranteed run time loses that.
     pub(crate) alarm: &'a Cell<Option<Timestamp>>,
+    /// The last flavor's request, with the victims that would make room for it. That is often the whole request.
+    pub(crate) last_search: Cell<Option<(Usage, Vec<Victim>)>>,
 }
 
 /// Room that a waiting Workload of this queue could use.
@@ -107,7 +109,8 @@ impl Planner<'_> {
         let Some((cause, until)) = shortfall else { return Plan::Admit(assignment) };
         if matches!(assignment.fit, Fit::Preempt | Fit::Reclaim) {
             // Each flavor was tried alone; the victims must make room in all of them together.
-            match self.victims(&assignment.usage) {
+            let known = self.last_search.take().filter(|(usage, _)| *usage == assignment.usage);
+            match known.map(|(_, victims)| victims).or_else(|| self.victims(&assignment.usage)) {
                 Some(victims) => return Plan::Preempt(assignment, victims),
                 None => assignment.fit = Fit::NoVictims,
             }

@@ -1,6 +1,7 @@
 //! One pass: wakes the lines that a change concerns, and serves them tree by tree.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -169,6 +170,7 @@ impl Scheduler {
             recent_usage: Box::new(|local_queue| self.recent_usage(local_queue)),
             now,
             alarm: &self.spared_until,
+            last_search: Cell::default(),
         })
     }
 

@@ -212,6 +212,27 @@ fn a_backlog_that_does_not_fit_is_written_once_however_much_passes_it() {
 }
 
 #[test]
+fn a_waiter_is_tried_again_only_for_what_it_lacks_unless_it_could_reclaim() {
+    let cases = [
+        (json!({}), false),
+        (json!({"withinClusterQueue": "LowerPriority"}), false),
+        (json!({"reclaimWithinCohort": "Any"}), true),
+    ];
+    for (preemption, is_tried) in cases {
+        let (mut site, mut spec) = (site(), one_group(&[("cpu", "9"), ("gpu", "1")]));
+        spec["preemption"] = preemption.clone();
+        site.queue("a", "0", &spec).submit("a-cpu=1");
+        for name in ["a1", "a2"] {
+            site.submit_spec(name, &json!({"podSets": [pod_set("main", 1, &json!({"cpu": 1, "gpu": 1}))]}));
+        }
+        site.edit(&key("a-cpu"), |workload, now| workload.finish("Succeeded", "", now));
+        site.tell(&key("a-cpu"));
+        assert_eq!(site.scheduler.schedule(site.now).attempted, is_tried, "{preemption}");
+        assert_eq!(site.finish("a1").holders(), "a2", "{preemption}");
+    }
+}
+
+#[test]
 fn each_obstacle_is_named_and_its_removal_admits() {
     let mut site = site();
     assert_eq!(site.submit("a1=2").why("a1"), "LocalQueue a does not exist");
