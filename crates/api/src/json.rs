@@ -32,7 +32,7 @@ fn reach<'a>(mut place: &'a mut Value, path: &[&str], empty: Value) -> Option<&'
 pub fn body(value: &Value) -> Vec<u8> {
     let is_special =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    let text = value.to_string();
+    let text = serde_json::to_string(value).unwrap_or_default();
     if !text.contains(is_special) {
         return text.into_bytes();
     }

@@ -8,7 +8,6 @@ use berth_runtime::{Api, ApiError, Context, Source};
 use futures::future::{join_all, select_all};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::LeaseSpec;
-use serde::Deserialize;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -49,14 +48,10 @@ impl Rival {
 
 /// Looks once, in every namespace, for Leases of these names that have not run out by our clock.
 pub(crate) async fn holders(api: &Api, sought: Vec<Rival>) -> Result<Vec<Rival>, ApiError> {
-    #[derive(Deserialize)]
-    struct List {
-        items: Option<Vec<Lease>>,
-    }
     let mut found = Vec::new();
     for rival in sought {
         let url = format!("{}?fieldSelector=metadata.name%3D{}", kinds::LEASE.collection_path(""), rival.lease.name());
-        let leases = api.fetch::<List>(&url).await?.items.into_iter().flatten();
+        let leases = api.list::<Lease>(&url).await?.into_iter();
         let live = leases.filter(|lease| term(&lease.spec).is_some_and(|(end, _)| end > Timestamp::now()));
         found.extend(live.map(|lease| Rival { lease: lease.metadata.key(), ..rival }));
     }

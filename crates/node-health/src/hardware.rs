@@ -41,7 +41,7 @@ pub(crate) fn start(context: &Context, nodes: &Store<Node>) {
     context.metrics.gauges(move |gauges| {
         let mut pools = pools.lock();
         if is_outdated.swap(false, Relaxed) {
-            *pools = count(&flavors.all(), nodes.all());
+            *pools = count(&flavors.all(), nodes.each());
         }
         for Pool { flavor, nodes, offer } in &*pools {
             gauges.count(NODES, &[("flavor", flavor)], *nodes);

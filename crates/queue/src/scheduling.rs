@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use berth_api::{Key, pod::PodSpec};
+use berth_api::{Key, kueue::Workload, pod::PodSpec};
 use berth_quota::{Scheduler, Verdict};
 use berth_runtime::{Index, Store, Watched, WorkQueue};
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ pub(crate) fn feed(this: &Arc<Queueing>) {
     follow(this, &stores.namespaces, |_, scheduler, key, namespace| {
         scheduler.set_namespace(key.name(), namespace.map(|namespace| &namespace.metadata.labels));
     });
-    follow(this, &stores.workloads, |this, scheduler, key, _| this.tell_of_workload(scheduler, key));
+    follow(this, &stores.workloads, Queueing::tell_of_workload);
     // These two change what waiting Workloads will be charged. They change seldom, so a scan will do.
     follow(this, &stores.limit_ranges, |this, scheduler, key, _| this.recharge(scheduler, Some(key.namespace())));
     follow(this, &stores.runtime_classes, |this, scheduler, _, _| this.recharge(scheduler, None));
@@ -44,14 +44,14 @@ fn follow<K: Watched>(this: &Arc<Queueing>, store: &Store<K>, tell: fn(&Queueing
 }
 
 impl Queueing {
-    fn tell_of_workload(&self, scheduler: &mut Scheduler, key: &Key) {
+    fn tell_of_workload(&self, scheduler: &mut Scheduler, key: &Key, workload: Option<&Workload>) {
         let defaults = |spec: &PodSpec| self.stores.pod_defaults(key.namespace(), spec);
-        scheduler.set_workload(key, self.stores.workloads.get(key).as_deref(), &defaults);
+        scheduler.set_workload(key, workload, &defaults);
     }
 
     fn recharge(&self, scheduler: &mut Scheduler, namespace: Option<&str>) {
         for key in scheduler.waiters(namespace) {
-            self.tell_of_workload(scheduler, &key);
+            self.tell_of_workload(scheduler, &key, self.stores.workloads.get(&key).as_deref());
         }
     }
 

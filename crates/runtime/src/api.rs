@@ -122,7 +122,8 @@ impl Api {
         Ok(self.list(&url).await?.pop())
     }
 
-    async fn list<T: DeserializeOwned>(&self, url: &str) -> Result<Vec<T>, ApiError> {
+    /// The items of a list. `url` ends in a query, which may be empty.
+    pub async fn list<T: DeserializeOwned>(&self, url: &str) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
         struct List<T> {
             items: Option<Vec<T>>,
@@ -165,7 +166,13 @@ impl Api {
         let uri = format!("{url}&timeout={}s", DEADLINE.as_secs());
         let request = self.request(method, &uri).header(name, value).body(body);
         let request = request.map_err(|cause| malformed(&described, &cause))?;
-        within_deadline(described, self.client.request_text(request)).await
+        // The client's own way to read text holds three copies at once, and a page of a list can be megabytes.
+        let answer = async {
+            let (body, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
+            futures::io::copy_buf(body, &mut bytes).await.map_err(kube::Error::ReadEvents)?;
+            String::from_utf8(bytes).map_err(kube::Error::FromUtf8)
+        };
+        within_deadline(described, answer).await
     }
 
     pub async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {

@@ -76,7 +76,12 @@ impl<K: Watched> Store<K> {
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
-        self.entries().into_iter().filter_map(Entry::object).collect()
+        self.each().collect()
+    }
+
+    /// Like [`Self::all`], but unpacks one object at a time.
+    pub fn each(&self) -> impl Iterator<Item = Arc<K>> + use<K> {
+        self.entries().into_iter().filter_map(Entry::object)
     }
 
     fn entries(&self) -> Vec<Entry<K>> {
