@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, HashMap};
 use berth_api::{
     Amount, Condition, Key,
     kueue::{
-        PodSetAssignment, Workload,
+        Workload,
         names::{condition, label},
     },
     pod::Pod,
@@ -156,7 +156,7 @@ impl<'a> Model<'a> {
             if let Some(admission) = workload.reservation() {
                 for assignment in &admission.pod_set_assignments {
                     for resource in assignment.resource_usage.keys() {
-                        *sums.entry(resource).or_default() += still_held(workload, assignment, resource);
+                        *sums.entry(resource).or_default() += workload.still_held(assignment, resource);
                     }
                 }
             } else if workload.opportunist_of().is_none() {
@@ -169,11 +169,4 @@ impl<'a> Model<'a> {
         }
         sums.into_iter().map(|(resource, amount)| (resource.clone(), units(resource, amount))).collect()
     }
-}
-
-/// What an assignment holds of a resource, less that of the pods that are done.
-fn still_held(workload: &Workload, assignment: &PodSetAssignment, resource: &str) -> Amount {
-    let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource));
-    let (assigned, charged) = workload.charged(assignment);
-    if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total }
 }

@@ -91,7 +91,7 @@ impl<'a> Model<'a> {
         let held = |holder: &Workload| -> Amount {
             let assignments = holder.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
             let here = assignments.filter(|it| it.flavors.get(resource).is_some_and(|given| given == flavor));
-            here.map(|assignment| super::still_held(holder, assignment, resource)).sum()
+            here.map(|assignment| holder.still_held(assignment, resource)).sum()
         };
         let holders = self
             .snapshot

@@ -82,14 +82,17 @@ impl Workload {
     /// The flavor, resource and amount of all that its reservation is still charged for.
     pub fn charges(&self) -> impl Iterator<Item = (&str, &str, Amount)> {
         self.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments).flat_map(|assignment| {
-            let (assigned, charged) = self.charged(assignment);
-            assignment.flavors.iter().map(move |(resource, flavor)| {
-                let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource)).max(0);
-                let amount =
-                    if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total };
-                (flavor.as_str(), resource.as_str(), amount)
-            })
+            let flavors = assignment.flavors.iter();
+            flavors
+                .map(|(resource, flavor)| (flavor.as_str(), resource.as_str(), self.still_held(assignment, resource)))
         })
+    }
+
+    /// What an assignment holds of a resource, less that of the pods that are done.
+    pub fn still_held(&self, assignment: &PodSetAssignment, resource: &str) -> Amount {
+        let total = assignment.resource_usage.get(resource).map_or(0, |total| total.amount(resource)).max(0);
+        let (assigned, charged) = self.charged(assignment);
+        if charged < assigned { total * Amount::from(charged) / Amount::from(assigned) } else { total }
     }
 
     /// How many pods an assignment was made for, and how many of them are still charged.
