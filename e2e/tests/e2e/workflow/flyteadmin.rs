@@ -168,7 +168,9 @@ fn each_reply_has_its_effect(team: &Team, admin: &mut Admin) {
     ];
     for (name, when, rule, _) in &cases {
         admin.answer(&format!("{name} {when}"), rule.clone());
-        team.create(of_nodes(name, json!({"n0": task("true")})));
+        // A workflow is FAILING only while it has a pod to stop.
+        let script = if *name == "invalid" { "sleep 600" } else { "true" };
+        team.create(of_nodes(name, json!({"n0": task(script)})));
     }
     for (name, _, _, ending) in cases {
         await_end(team, name, ending);
@@ -176,7 +178,9 @@ fn each_reply_has_its_effect(team: &Team, admin: &mut Admin) {
     for name in ["plain", "early", "limited", "away", "slow", "revoked", "odd-end", "hiccup"] {
         assert_eq!(admin.events(name), SUCCESS, "{name}");
     }
-    assert!(admin.events("invalid").contains("n0 FAILED, FAILING") && admin.events("broken").ends_with("FAILED"));
+    let [invalid, broken] = ["invalid", "broken"].map(|name| admin.events(name));
+    assert!(invalid.contains("n0 FAILED, FAILING"), "{invalid}");
+    assert!(broken.ends_with("FAILED"), "{broken}");
     let running = &admin.request("plain n0#0 RUNNING")["event"];
     assert_eq!(
         [&running["producerId"], &running["logs"][0]["uri"]],
