@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
@@ -18,10 +18,9 @@ use super::{
 
 const BACKLOG: usize = 2000;
 
-/// Submits small Workloads, whose names begin with `batch`, and returns what that cost.
-async fn submit(stage: &Stage<'_>, batch: &str, queues: usize) -> Result<Figures> {
-    let workload =
-        |i| objects::workload(&stage.name, &format!("{batch}-{i}"), &stage.queue(i % queues), 0, &objects::small());
+/// Submits Workloads, whose names begin with `batch`, and returns what that cost.
+async fn submit(stage: &Stage<'_>, batch: &str, queues: usize, requests: &Value) -> Result<Figures> {
+    let workload = |i| objects::workload(&stage.name, &format!("{batch}-{i}"), &stage.queue(i % queues), 0, requests);
     let before = stage.reading().await?;
     stage.client.create_all((0..stage.size(BACKLOG)).map(workload)).await?;
     stage.cost(&before).await
@@ -38,7 +37,7 @@ async fn await_admissions(mut watch: Watch, count: usize, began: Instant) -> Res
 pub(super) async fn drain(stage: &Stage<'_>, queues: usize) -> Result<Figures> {
     let count = stage.size(BACKLOG);
     stage.make_queues(queues, |_| objects::quota(&stage.name, 0)).await?;
-    let arrival = submit(stage, "w", queues).await?;
+    let arrival = submit(stage, "w", queues, &objects::small()).await?;
     let watch = stage.client.watch(&stage.workloads()).await?;
     let open = async |began| {
         let opening = try_join_all((0..queues).map(|queue| stage.set_quota(queue, count)));
@@ -52,7 +51,7 @@ pub(super) async fn floor(stage: &mut Stage<'_>) -> Result<Figures> {
     stage.make_queues(1, |_| objects::quota(&stage.name, 1)).await?;
     // The one that fits shows what an admission looks like.
     stage.client.create(&objects::workload(&stage.name, "model", &stage.queue(0), 1, &objects::small())).await?;
-    submit(stage, "w", 1).await?;
+    submit(stage, "w", 1, &objects::small()).await?;
     let status = stage.client.get(&workloads, "model").await?["status"].take();
 
     stage.manager.berth()?.kill()?;
@@ -77,12 +76,13 @@ pub(super) async fn floor(stage: &mut Stage<'_>) -> Result<Figures> {
 
 pub(super) async fn blocked(stage: &Stage<'_>) -> Result<Figures> {
     let count = stage.size(BACKLOG);
-    stage.make_queues(1, |_| objects::quota(&stage.name, 0)).await?;
+    // One CPU keeps the batch back, and leaves the rest the same cause for waiting throughout.
+    stage.make_queues(1, |_| objects::quota(&stage.name, 1)).await?;
     let batch = async |name| {
-        submit(stage, name, 1).await?;
+        submit(stage, name, 1, &json!({"cpu": "2", "memory": "1Gi"})).await?;
         let watch = stage.client.watch(&stage.workloads()).await?;
         let run = async |_| {
-            stage.set_quota(0, 100).await?;
+            stage.set_quota(0, 200).await?;
             runner::run(stage, watch, count, |_| Duration::ZERO).await.map(|_| Figures::default())
         };
         stage.measure(run).await
@@ -94,7 +94,7 @@ pub(super) async fn blocked(stage: &Stage<'_>) -> Result<Figures> {
         let requests = json!({"cpu": i.min(1), "memory": format!("{}Mi", 1 + i % 1000), GPU: 1});
         objects::workload(&stage.name, &format!("gpu-{i}"), &stage.queue(0), 1, &requests)
     };
-    stage.set_quota(0, 0).await?;
+    stage.set_quota(0, 1).await?;
     let mut watch = stage.client.watch(&stage.workloads()).await?;
     stage.client.create(&hungry(0)).await?;
     watch.until(1, |workload| workload.is("Admitted")).await?;

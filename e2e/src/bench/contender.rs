@@ -47,7 +47,7 @@ impl Contender<'_> {
             let config = json!({"workflow": {"storage": storage}, "slackQueue": {"name": "slack"}});
             let options =
                 ManagerOptions { config: Some(config.to_string()), leader_elect: true, ..ManagerOptions::default() };
-            return Ok(Running::Berth(Box::new(Manager::start(cluster, options)?)));
+            return Ok(Running::Berth(Box::new(start_installed(cluster, options)?)));
         };
         let mut command = cluster.command("sh");
         command.args(["-c", &format!("exec {}", peer.command)]).env("SCRATCH", folder).env("SCENARIO", scenario);
@@ -55,6 +55,15 @@ impl Contender<'_> {
         command.env_remove("GOGC");
         Ok(Running::Peer(cluster.spawn("peer", &mut command)?))
     }
+}
+
+/// Leaves the installing to an earlier process, as the chart does, and as a peer's command does.
+fn start_installed(cluster: &Cluster, options: ManagerOptions) -> Result<Manager<'_>> {
+    let mut installer = Manager::start(cluster, options.clone())?;
+    installer.terminate()?;
+    let address = installer.webhook_address();
+    let args = vec![format!("--webhook-url=https://{address}")];
+    Manager::start(cluster, ManagerOptions { args, skip_install: true, webhook_port: Some(address.port()), ..options })
 }
 
 pub(super) enum Running<'c> {

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    client::{Collection, IN_FLIGHT, MERGE},
     meter::{cpu_seconds, peak_mib, resident_mib},
     objects,
     report::{Figures, real},
@@ -79,7 +81,15 @@ pub(super) async fn bystanders(stage: &mut Stage<'_>) -> Result<Figures> {
         spec["nodeName"] = format!("node-{}", i % nodes).into();
         objects::labelled(objects::object("v1", "Pod", &stage.name, &name, &spec), "app", "service")
     };
-    stage.client.create_all((0..nodes).map(node).chain((0..stage.size(20_000)).map(pod))).await?;
+    // The API server taints a new Node as not ready, and no controller runs here to take that off.
+    let join = async |node: Value| {
+        let (name, untainted) =
+            (node["metadata"]["name"].as_str().unwrap_or_default(), json!({"spec": {"taints": null}}));
+        stage.client.create(&node).await?;
+        stage.client.patch(&Collection::of(&node), name, MERGE, &untainted).await
+    };
+    stream::iter(0..nodes).map(node).map(Ok).try_for_each_concurrent(IN_FLIGHT, join).await?;
+    stage.client.create_all((0..stage.size(20_000)).map(pod)).await?;
     stage.settle().await?;
     let peak = scrape(stage)?.max(restart(stage).await?);
     let mut figures = Figures::default();

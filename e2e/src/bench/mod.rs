@@ -24,6 +24,7 @@ use self::{
     contender::{Contender, Peer, Running},
     report::{Figures, Record},
     stage::Stage,
+    workflows::Tasks,
 };
 
 #[derive(clap::Args)]
@@ -72,9 +73,11 @@ enum Scenario {
     Bystanders,
     /// 500 wrapped pods, from their creation to the phase Running.
     Wrappers,
-    /// A workflow of 100 tasks in a row.
+    /// A workflow of 100 tasks in a row, whose pods end at once.
     Chain,
-    /// The same, with each task waiting for quota.
+    /// The same, with pods that run for half a second.
+    SlowChain,
+    /// Like `chain`, with each task waiting for quota.
     QueuedChain,
     /// A workflow that maps a task over 5,000 items.
     Map,
@@ -88,7 +91,7 @@ impl Scenario {
     }
 
     fn runs_pods(self) -> bool {
-        matches!(self, Self::Chain | Self::QueuedChain | Self::Map | Self::Workflows)
+        matches!(self, Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows)
     }
 
     /// These stop or restart the manager, and have no peer.
@@ -108,8 +111,9 @@ impl Scenario {
             Self::Scale => footprint::scale(stage).await,
             Self::Bystanders => footprint::bystanders(stage).await,
             Self::Wrappers => jobs::wrappers(stage).await,
-            Self::Chain => workflows::chain(stage, false).await,
-            Self::QueuedChain => workflows::chain(stage, true).await,
+            Self::Chain => workflows::chain(stage, Tasks::Instant).await,
+            Self::SlowChain => workflows::chain(stage, Tasks::Slow).await,
+            Self::QueuedChain => workflows::chain(stage, Tasks::Queued).await,
             Self::Map => workflows::map(stage).await,
             Self::Workflows => workflows::many(stage).await,
         }

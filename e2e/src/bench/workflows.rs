@@ -1,4 +1,4 @@
-//! Workflows whose tasks end at once, so that all their time is overhead.
+//! Workflows whose tasks do nothing, so that all other time is overhead.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use super::{
     stage::Stage,
 };
 
-const SUCCEEDED: u8 = 4;
+const SUCCEEDED: u8 = 3;
 
 fn task(id: &str) -> Value {
     json!({"id": id, "kind": "task", "task": "step", "resources": {}})
@@ -81,12 +81,24 @@ async fn run(stage: &Stage<'_>, mut watch: Watch, workflows: Vec<Value>) -> Resu
     stage.measure(work).await
 }
 
-pub(super) async fn chain(stage: &Stage<'_>, is_queued: bool) -> Result<Figures> {
+#[derive(Clone, Copy)]
+pub(super) enum Tasks {
+    Instant,
+    /// An engine may look again just after it makes a pod. These outlast that, as real ones do.
+    Slow,
+    Queued,
+}
+
+pub(super) async fn chain(stage: &Stage<'_>, tasks: Tasks) -> Result<Figures> {
     let length = stage.size(100).max(2);
     let mut chain = in_a_row(stage, "chain", length);
-    if is_queued {
-        stage.make_queues(1, |_| objects::quota(&stage.name, 10)).await?;
-        chain = objects::labelled(chain, QUEUE_NAME, &stage.queue(0));
+    match tasks {
+        Tasks::Instant => {}
+        Tasks::Slow => chain["tasks"]["step"]["container"]["command"] = json!(["sleep", "0.5"]),
+        Tasks::Queued => {
+            stage.make_queues(1, |_| objects::quota(&stage.name, 10)).await?;
+            chain = objects::labelled(chain, QUEUE_NAME, &stage.queue(0));
+        }
     }
     let watch = warm_up(stage).await?;
     let mut pods = stage.client.watch(&Collection::new("v1", "Pod", &stage.name)).await?;
