@@ -42,7 +42,7 @@ struct Wait {
     has_lacked_room: bool,
     freed: i64,
     /// Who was admitted into the room made for it. An eviction that is decided and not yet written may make up for
-    /// that, so it is a breach only if it then needs more victims of its own, or is left waiting.
+    /// that, and looks just like one that is decided later. So it is a breach only if the wait never ends.
     overtaken_by: Option<String>,
 }
 
@@ -96,17 +96,12 @@ impl Checker {
             if workload.charge() > self.live_under(queue, name) {
                 self.report(queue, Breach::QuotaWithoutPods, &format!("{name} holds more than its pods use"));
             }
-            self.check_not_overtaken(&workload.uid);
+            if let Some(thief) = self.waits.get(&workload.uid).and_then(|wait| wait.overtaken_by.clone()) {
+                self.report(queue, Breach::RoomWentElsewhere, &format!("{thief} took the room of {name}"));
+            }
             if workload.waits() && self.has_room_for(&workload, Workload::holds_quota) {
                 self.report(queue, Breach::LeftWaiting, &format!("{name} fits"));
             }
-        }
-    }
-
-    fn check_not_overtaken(&mut self, uid: &str) {
-        let thief = self.waits.get(uid).and_then(|wait| wait.overtaken_by.clone());
-        if let Some((thief, Workload { queue, name, .. })) = thief.zip(self.workloads.get(uid).cloned()) {
-            self.report(&queue, Breach::RoomWentElsewhere, &format!("{thief} took the room of {name}"));
         }
     }
 
@@ -203,11 +198,6 @@ impl Checker {
         let Some(uid) = &victim.preemptor else {
             return self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
         };
-        // An admission from before the claim can be written after it, and is then evicted like any other in the way.
-        if let Some(wait) = self.waits.get_mut(uid) {
-            wait.overtaken_by.take_if(|name| *name == victim.name);
-        }
-        self.check_not_overtaken(uid);
         // The write may have been on its way when the preemptor was deleted, or got room by other means.
         let Some((preemptor, wait)) = self.workloads.get(uid).zip(self.waits.get_mut(uid)) else { return };
         let outranks =

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{checker::Breach, history::text, kinds::pod, site::Site};
-use crate::kit::{Api, Team, With, await_eq, workload};
+use crate::kit::{Api, Team, With, await_eq, cluster_queue, workload};
 
 /// A namespace with quota for two pods.
 struct Rogue<'a>(Team<'a>);
@@ -15,9 +15,13 @@ impl Rogue<'_> {
         pod(&format!("{}-{workload}", self.0.name), None)
     }
 
-    /// A Workload for one pod. Returns its UID.
     fn submit(&self, name: &str, priority: i32) -> String {
-        let spec = json!({"priority": priority, "podSets": [{"template": self.pod(name)}]});
+        self.submit_pods(name, priority, 1)
+    }
+
+    /// Returns the Workload's UID.
+    fn submit_pods(&self, name: &str, priority: i32, count: u32) -> String {
+        let spec = json!({"priority": priority, "podSets": [{"count": count, "template": self.pod(name)}]});
         text(&self.0.create(workload(name, "1").with(json!({"spec": spec})))["metadata"]["uid"]).to_owned()
     }
 
@@ -63,7 +67,7 @@ impl Rogue<'_> {
 
 type Plant = (&'static str, &'static [Breach], fn(&Rogue));
 
-const PLANTS: [Plant; 10] = [
+const PLANTS: [Plant; 12] = [
     ("faultless", &[], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
         it.preempt("a", &it.submit("urgent", 1));
@@ -91,6 +95,26 @@ const PLANTS: [Plant; 10] = [
         ["a", "b"].iter().for_each(|name| it.run(name));
         it.preempt("a", &it.submit("urgent", 1));
         it.admit("a");
+    }),
+    ("robbed-and-repaid", &[Breach::NeedlessEviction], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        let urgent = it.submit("urgent", 1);
+        it.preempt("a", &urgent);
+        it.admit("a");
+        it.preempt("b", &urgent);
+        it.admit("urgent");
+    }),
+    // Both victims are chosen at once, and a newcomer gets idle quota before the second eviction is written.
+    ("late-eviction", &[], |it| {
+        it.0.api.patch("ClusterQueue", &it.0.name, &json!({"spec": cluster_queue(&it.0.name, json!(3))["spec"]}));
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        let large = it.submit_pods("large", 1, 2);
+        it.submit("newcomer", 0);
+        it.preempt("a", &large);
+        it.admit("newcomer");
+        it.preempt("b", &large);
+        it.0.delete("Workload", "large");
+        ["a", "b"].iter().for_each(|name| it.admit(name));
     }),
     ("overlooked", &[Breach::LeftWaiting], |it| drop(it.submit("a", 0))),
     ("twice", &[Breach::RunTwice], |it| {
