@@ -127,6 +127,34 @@ fn a_job_that_does_not_recover_gives_up_its_quota_even_across_a_restart() {
     }
 }
 
+/// The test plays a Job controller that falls behind just as the Job starts.
+#[test]
+fn a_job_that_is_evicted_as_it_starts_keeps_its_quota_until_its_controller_has_seen_the_stop() {
+    let cluster = Cluster::start(Level::Api).unwrap();
+    let (api, _manager) = (Api::new(&cluster), manager(&cluster, ""));
+    let team = Team::new(&api, "team", 1, json!({}));
+    let answer =
+        || team.patch("Job", "a", json!({"status": {"conditions": [{"type": "Suspended", "status": "True"}]}}));
+    team.create(job("a", "1", 0));
+    answer();
+    await_eq(false, || team.get("Job", "a")["spec"]["suspend"].clone());
+
+    team.patch_workload("a", json!({"spec": {"active": false}}));
+    await_eq(json!([true, null, "False"]), || {
+        let job = team.get("Job", "a");
+        json!([
+            job["spec"]["suspend"],
+            job["spec"]["template"]["metadata"]["labels"]["kueue.x-k8s.io/podset"],
+            condition(&job, "Suspended")["status"]
+        ])
+    });
+    team.create(workload("b", "1"));
+    await_eq("Pending", || reason(&team, "b", "QuotaReserved"));
+    team.await_states("a=evicted b=waiting");
+    answer();
+    team.await_states("a=waiting b=admitted");
+}
+
 #[test]
 fn pods_that_never_start_try_the_next_flavor_then_run_out_of_retries_and_are_cleared_away() {
     let config = "

@@ -55,6 +55,7 @@ impl Adapter for Wrapper {
                 true => State::Stopping,
             },
             active: is(QUOTA_RESERVED),
+            stop_confirmed: true,
             ready: is(PODS_READY),
             ending: match status.phase {
                 Phase::Succeeded => Some(Ending { succeeded: true, message: "The AppWrapper has succeeded".into() }),

@@ -46,10 +46,13 @@ impl Adapter for BatchJob {
         let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
         let started = i64::from(number(&status["ready"])) + i64::from(number(&status["succeeded"]));
         let needed = remaining(job).min(count);
+        let seen_suspended = suspension(status).map(|condition| condition["status"] == "True");
+        let has_pods = number(&status["active"]) > 0 || number(&status["terminating"]) > 0;
         Ok(Job {
             roles: vec![Role { field: "spec.template".into(), pod_set, needed }],
             state,
-            active: number(&status["active"]) > 0 || number(&status["terminating"]) > 0,
+            active: has_pods || seen_suspended == Some(false),
+            stop_confirmed: seen_suspended == Some(true),
             ready: started.saturating_add_unsigned(uncounted as u64) >= i64::from(count),
             ending: ending(status),
             priority_class: String::new(),
@@ -77,6 +80,9 @@ impl Adapter for BatchJob {
 
     fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), String> {
         if job["spec"]["suspend"] != true {
+            if retract_suspension(job) {
+                return Ok(());
+            }
             job["metadata"]["annotations"][annotation::STOPPING] = "true".into();
             return self.suspend(job);
         }
@@ -183,6 +189,19 @@ fn ending(status: &Value) -> Option<Ending> {
     })
 }
 
+fn suspension(status: &Value) -> Option<&Value> {
+    status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Suspended")
+}
+
+/// The Job controller makes pods first, and then says that the Job is resumed. If it has yet to, that is said for it, so
+/// that its next `Suspended` shows that it has seen the stop. Returns whether anything has changed.
+fn retract_suspension(job: &mut Value) -> bool {
+    let mut conditions = job.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten();
+    let Some(stale) = conditions.find(|it| it["type"] == "Suspended" && it["status"] == "True") else { return false };
+    (stale["status"], stale["reason"], stale["message"]) = ("False".into(), "JobResumed".into(), "".into());
+    true
+}
+
 fn min_parallelism(job: &Value) -> Result<Option<i32>, String> {
     let key = annotation::JOB_MIN_PARALLELISM;
     let Some(text) = job["metadata"]["annotations"][key].as_str() else { return Ok(None) };
@@ -247,6 +266,20 @@ mod tests {
             let role = BatchJob.read(&json!({"spec": spec, "status": status})).unwrap().roles.remove(0);
             assert_eq!((role.pod_set.count, role.needed), (count, needed), "{spec} {status}");
         }
+    }
+
+    #[test]
+    fn a_job_that_is_stopped_as_it_starts_is_active_until_its_controller_answers() {
+        let answered = json!({"conditions": [{"type": "Suspended", "status": "True"}]});
+        let mut job = json!({"metadata": {}, "spec": {"suspend": false, "template": {}}, "status": answered});
+        let read = |job: &Value| BatchJob.read(job).map(|job| (job.state, job.active, job.stop_confirmed)).unwrap();
+        let steps = [(); 3].map(|()| {
+            BatchJob.stop(&mut job, &[]).unwrap();
+            read(&job)
+        });
+        assert_eq!(steps, [State::Running, State::Stopping, State::Suspended].map(|state| (state, true, false)));
+        job["status"] = answered;
+        assert_eq!(read(&job), (State::Suspended, false, true));
     }
 
     #[test]

@@ -25,8 +25,10 @@ pub(crate) use self::{
 pub(crate) struct Job {
     pub(crate) roles: Vec<Role>,
     pub(crate) state: State,
-    /// Whether its own status says that pods still run.
+    /// Whether its own status says that pods still run, or that its controller still means them to.
     pub(crate) active: bool,
+    /// Whether its controller is known to make no more pods once it is stopped.
+    pub(crate) stop_confirmed: bool,
     pub(crate) ready: bool,
     pub(crate) ending: Option<Ending>,
     /// A PriorityClass that goes before those of its templates; usually empty.

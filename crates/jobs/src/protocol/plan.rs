@@ -8,10 +8,13 @@ use berth_api::{
     },
 };
 use berth_runtime::{Event, LivePods, Priority};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{Grant, Job, Request, State, equivalence::mismatch, template};
+
+/// For how long after an admission a job's controller is taken to be acting on the start, unless it says otherwise.
+const START_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(5);
 
 pub(crate) struct Observed<'a> {
     pub(crate) job: &'a Job,
@@ -63,12 +66,12 @@ impl From<WorkloadStep> for Step {
 }
 
 pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
-    let Some(workload) = seen.workload else { return without_workload(seen) };
+    let Some(workload) = seen.workload else { return without_workload(seen, now) };
     let (job, request) = (seen.job, seen.request);
 
     if workload.is_finished() || workload.metadata.is_deleting() {
         let gone = if workload.is_finished() { "has finished" } else { "is being deleted" };
-        return seen.halt(&format!("Its Workload {gone}")).unwrap_or_else(|| drop_finalizer(workload).into());
+        return seen.halt(&format!("Its Workload {gone}"), now).unwrap_or_else(|| drop_finalizer(workload).into());
     }
     if let Some(ending) = &job.ending {
         let reason = if ending.succeeded { "Succeeded" } else { "Failed" };
@@ -79,7 +82,7 @@ pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
     }
     if let Some(eviction) = workload.eviction().filter(|_| workload.holds_quota()) {
         let release = || status(workload, Priority::Urgent, |workload| workload.release(now)).into();
-        return seen.halt(&eviction.message).unwrap_or_else(release);
+        return seen.halt(&eviction.message, now).unwrap_or_else(release);
     }
     if !workload.is_admitted()
         && let Some(stop) = seen.stop("Its Workload is not admitted")
@@ -134,18 +137,27 @@ impl Observed<'_> {
         (holding && (active || !self.pods.have_stopped())).then(|| WorkloadStep::Rest(self.pods.deadline()).into())
     }
 
+    /// A job that is stopped just after its start may have pods that are yet to appear.
+    fn await_controller(&self, now: Timestamp) -> Option<Step> {
+        let may_make_pods = !self.job.stop_confirmed && self.job.ending.is_none();
+        let workload =
+            self.workload.filter(|workload| may_make_pods && workload.is_admitted() && workload.holds_quota())?;
+        let until = workload.status.conditions.get(condition::ADMITTED)?.since().checked_add(START_IN_FLIGHT).ok()?;
+        (now < until).then(|| WorkloadStep::Rest(Some(until)).into())
+    }
+
     /// The next step until the job is stopped and its pods are gone.
-    fn halt(&self, why: &str) -> Option<Step> {
-        self.stop(why).or_else(|| self.await_pods())
+    fn halt(&self, why: &str, now: Timestamp) -> Option<Step> {
+        self.stop(why).or_else(|| self.await_pods()).or_else(|| self.await_controller(now))
     }
 }
 
-fn without_workload(seen: &Observed) -> Step {
+fn without_workload(seen: &Observed, now: Timestamp) -> Step {
     if seen.job.ending.is_some() {
         return WorkloadStep::Rest(None).into();
     }
     let blocked = |note: String| WorkloadStep::Blocked(Event::warning("ErrWorkloadCompose", note));
-    seen.halt("It has no Workload").unwrap_or_else(|| {
+    seen.halt("It has no Workload", now).unwrap_or_else(|| {
         Step::Workload(match &seen.request.obstacle {
             _ if seen.request.prebuilt => blocked(format!("Workload {} does not exist", seen.request.metadata.name)),
             Some(obstacle) => blocked(obstacle.clone()),
@@ -175,7 +187,7 @@ fn follow_job(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<St
     {
         let why = format!("The job no longer matches its Workload: {what}");
         return Some(if request.prebuilt {
-            seen.halt(&why).unwrap_or_else(|| finish(workload, "OutOfSync", &why, now).into())
+            seen.halt(&why, now).unwrap_or_else(|| finish(workload, "OutOfSync", &why, now).into())
         } else {
             WorkloadStep::Delete { why }.into()
         });

@@ -42,6 +42,7 @@ impl Scene {
             roles,
             state: State::Suspended,
             active: false,
+            stop_confirmed: true,
             ready: false,
             ending: None,
             priority_class: String::new(),
@@ -184,6 +185,11 @@ fn quota_is_held_until_the_pods_have_stopped() {
     let stopped = |scene: Scene| scene.job(|job| (job.state, job.active) = (State::Suspended, false));
     let deleted =
         || Scene::running().workload(|w| w.metadata.deletion_timestamp = serde_json::from_value(json!(NOW)).ok());
+    let unconfirmed = || Scene::admitted().evicted().job(|job| job.stop_confirmed = false);
+    let admitted_at_the_epoch = |workload: &mut Workload| {
+        workload.status.conditions.remove("Admitted");
+        workload.status.conditions.set(&workload.metadata, "Admitted", true, "Admitted", "", Timestamp::UNIX_EPOCH);
+    };
     let released = "QuotaReserved=False/Pending Admitted=False/NoReservation Requeued=True/Preempted";
     check([
         ("evicted", Scene::running().evicted(), "stop"),
@@ -196,6 +202,8 @@ fn quota_is_held_until_the_pods_have_stopped() {
             stopped(Scene::running().evicted()).job(|job| job.active = true).pods(LivePods::Lost),
             released,
         ),
+        ("its controller may yet make pods", unconfirmed(), "rest a while"),
+        ("that was long ago", unconfirmed().workload(admitted_at_the_epoch), released),
         ("all stopped", stopped(Scene::running().evicted()).pods(LivePods::None), released),
         ("Workload deleted", deleted(), "stop"),
         ("Workload deleted, pods left", stopped(deleted()), "rest"),

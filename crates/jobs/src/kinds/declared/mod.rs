@@ -131,6 +131,7 @@ impl Adapter for Declared {
             roles,
             state,
             active: holds(&declaration.active),
+            stop_confirmed: false,
             ready: declaration.ready.holds(view),
             ending,
             priority_class: class.unwrap_or_default().to_owned(),
