@@ -13,7 +13,7 @@ const PANELS: [(&str, &str, &str); 8] = [
     ("latency", "latency, p50 (ms)", "Starting one Job, median (ms)"),
     ("mixed", "time (s)", "15,000 mixed Workloads (s)"),
     ("wrappers", "time (s)", "Starting 500 AppWrappers (s)"),
-    ("chain", "pod's end to next pod, p50 (ms)", "Between two tasks of a workflow, median (ms)"),
+    ("slow-chain", "pod's end to next pod, p50 (ms)", "Between two tasks of a workflow, median (ms)"),
 ];
 const WIDTH: usize = 400;
 const HEIGHT: usize = 84;
