@@ -156,6 +156,20 @@ fn a_job_that_is_evicted_as_it_starts_keeps_its_quota_until_its_controller_has_s
 }
 
 #[test]
+fn a_job_whose_pod_succeeds_while_it_is_evicted_ends_without_being_admitted_again() {
+    let team = Team::new(&shared().api, "life-late-success", 0, json!({}));
+    team.create(job("a", "1", 0));
+    team.await_states("a=waiting");
+    // The Job controller counts the pod only after the eviction has taken the start time away.
+    let met = json!({
+        "type": "SuccessCriteriaMet", "status": "True", "reason": "CompletionsReached",
+        "lastTransitionTime": jiff::Timestamp::now(),
+    });
+    team.patch("Job", "a", json!({"status": {"succeeded": 1, "conditions": [met]}}));
+    await_eq("Succeeded", || reason(&team, "a", "Finished"));
+}
+
+#[test]
 fn pods_that_never_start_try_the_next_flavor_then_run_out_of_retries_and_are_cleared_away() {
     let config = "
         queue:

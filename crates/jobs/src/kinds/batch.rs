@@ -38,10 +38,16 @@ impl Adapter for BatchJob {
         let pod_set = PodSet { min_count, ..PodSet::new(PodSet::default_name(), (&pods).into(), count) };
 
         // The template cannot be changed while the Job has a start time, so it is not stopped until that is gone.
-        let state = match (spec["suspend"] == true, is_marked_stopping(job) || !status["startTime"].is_null()) {
+        // One whose end is decided will not run again, and needs its start time in order to end.
+        let has_start_time = !status["startTime"].is_null();
+        let is_stopped = match verdict(status) {
+            Some(_) => has_start_time,
+            None => !has_start_time && !is_marked_stopping(job) && !template::is_injected(&pods),
+        };
+        let state = match (spec["suspend"] == true, is_stopped) {
             (false, _) => State::Running,
-            (true, false) if !template::is_injected(&pods) => State::Suspended,
-            (true, _) => State::Stopping,
+            (true, false) => State::Stopping,
+            (true, true) => State::Suspended,
         };
         let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
         let started = i64::from(number(&status["ready"])) + i64::from(number(&status["succeeded"]));
@@ -85,6 +91,12 @@ impl Adapter for BatchJob {
             }
             job["metadata"]["annotations"][annotation::STOPPING] = "true".into();
             return self.suspend(job);
+        }
+        if let Some(decided_at) = verdict(&job["status"]).map(|verdict| verdict["lastTransitionTime"].clone()) {
+            if job["status"]["startTime"].is_null() {
+                job["status"]["startTime"] = decided_at;
+            }
+            return Ok(());
         }
         if job["status"].as_object_mut().and_then(|status| status.remove("startTime")).is_some() {
             return Ok(());
@@ -178,11 +190,18 @@ fn indexes_below(list: &Value, limit: i32) -> i32 {
     list.as_str().unwrap_or_default().split(',').filter_map(size).fold(0, i32::saturating_add)
 }
 
+fn true_condition<'a>(status: &'a Value, types: [&str; 2]) -> Option<&'a Value> {
+    let is_wanted = |it: &&Value| it["status"] == "True" && types.iter().any(|r#type| it["type"] == *r#type);
+    status["conditions"].as_array()?.iter().find(is_wanted)
+}
+
+/// The condition that says how the Job will end, once its pods have stopped.
+fn verdict(status: &Value) -> Option<&Value> {
+    true_condition(status, ["SuccessCriteriaMet", "FailureTarget"])
+}
+
 fn ending(status: &Value) -> Option<Ending> {
-    let is_end = |condition: &&Value| {
-        condition["status"] == "True" && matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
-    };
-    let end = status["conditions"].as_array()?.iter().find(is_end)?;
+    let end = true_condition(status, ["Complete", "Failed"])?;
     Some(Ending {
         succeeded: end["type"] == "Complete",
         message: end["message"].as_str().unwrap_or_default().to_owned(),
@@ -280,6 +299,21 @@ mod tests {
         assert_eq!(steps, [State::Running, State::Stopping, State::Suspended].map(|state| (state, true, false)));
         job["status"] = answered;
         assert_eq!(read(&job), (State::Suspended, false, true));
+    }
+
+    #[test]
+    fn a_job_that_ends_as_it_is_stopped_keeps_its_start_time_or_gets_one_back() {
+        for r#type in ["SuccessCriteriaMet", "FailureTarget"] {
+            for (start_time, want) in [(json!("started"), "started"), (Value::Null, "decided")] {
+                let conditions = json!([{"type": r#type, "status": "True", "lastTransitionTime": "decided"}]);
+                let status = json!({"startTime": start_time, "conditions": conditions});
+                let mut job = json!({"spec": {"suspend": true, "template": {}}, "status": status});
+                assert_eq!(BatchJob.read(&job).unwrap().state == State::Stopping, start_time.is_null());
+                BatchJob.stop(&mut job, &[]).unwrap();
+                assert_eq!(job["status"]["startTime"], want);
+                assert_eq!(BatchJob.read(&job).unwrap().state, State::Suspended);
+            }
+        }
     }
 
     #[test]
