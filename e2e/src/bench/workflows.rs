@@ -42,7 +42,8 @@ fn workflow(stage: &Stage, name: &str, nodes: Vec<Value>) -> Value {
     json!({
         "apiVersion": "flyte.lyft.com/v1alpha1",
         "kind": "FlyteWorkflow",
-        "metadata": {"name": name, "namespace": stage.name},
+        // FlytePropeller finds a pod's workflow by this label, and would otherwise have to poll.
+        "metadata": {"name": name, "namespace": stage.name, "labels": {"execution-id": name}},
         "executionId": {"project": "p", "domain": "d", "name": name},
         "inputs": {},
         "tasks": {"step": step},
