@@ -69,11 +69,11 @@ struct ConversionReview {
 }
 
 #[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
 struct Converted {
     uid: String,
     result: Value,
-    converted_objects: Vec<Fields>,
+    #[serde(rename = "convertedObjects")]
+    objects: Vec<Fields>,
 }
 
 type Reply<T = Value> = Result<Json<T>, (StatusCode, String)>;
@@ -216,10 +216,10 @@ fn conversion(body: &[u8]) -> Reply<ConversionReview> {
         object.edit("metadata", |metadata: &mut Fields| metadata.remove("managedFields"));
         Ok::<_, String>(object)
     };
-    let (result, converted_objects) = match objects.into_iter().map(convert).collect() {
+    let (result, objects) = match objects.into_iter().map(convert).collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
         Err(message) => (json!({"status": "Failed", "message": message}), Vec::new()),
     };
-    let response = Converted { uid, result, converted_objects };
+    let response = Converted { uid, result, objects };
     Ok(Json(ConversionReview { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))
 }
