@@ -81,6 +81,11 @@ impl Scheduler {
         }
     }
 
+    /// A victim that has left may come back, and must not then count as theirs.
+    pub(super) fn forget_victim(&mut self, key: &Key) {
+        self.claims.values_mut().for_each(|claim| claim.victims.retain(|victim| victim != key));
+    }
+
     pub(super) fn touch_victims(&mut self, claimant: &Key) {
         self.touched.extend(self.claims.get(claimant).into_iter().flat_map(|claim| claim.victims.iter().cloned()));
     }
@@ -150,7 +155,11 @@ impl Scheduler {
                     self.requeue(&key);
                     self.restore_claims(now);
                 }
-                Some(node) if self.has_come_free(claim, node) && !self.is_admission_blocked() => {
+                Some(node)
+                    if self.has_come_free(claim, node)
+                        && self.can_let_off(&key, claim, node)
+                        && !self.is_admission_blocked() =>
+                {
                     let (queue, assignment) = (claim.queue.clone(), claim.assignment.clone());
                     // Others were evicted for it, so it can lose its place only by an eviction of its own.
                     self.irrevocable.extend(waiter.claimed_at.map(|_| key.clone()));
@@ -178,6 +187,19 @@ impl Scheduler {
         without.remove(queue.node, usage);
         (now < claim.expires() && usage.slots().all(listed) && tree.fits(queue.node, usage, View::Settled))
             .then_some(queue.node)
+    }
+
+    /// Whether the other claims could still be met if its admission spared the victims that are yet to be evicted.
+    fn can_let_off(&self, claimant: &Key, claim: &Claim, node: NodeId) -> bool {
+        let is_sentenced = |victim: &&Key| self.sentences.get(*victim).is_some_and(|it| it.preemptor == *claimant);
+        let spared: Vec<_> =
+            claim.victims.iter().filter(is_sentenced).filter_map(|key| self.ledger.holder(key)).collect();
+        let mut snapshot = self.ledger.tree.snapshot_of(View::Filled);
+        snapshot.remove(node, &claim.assignment.usage);
+        for victim in &spared {
+            self.ledger.queues.get(&victim.queue).into_iter().for_each(|queue| snapshot.add(queue.node, &victim.usage));
+        }
+        spared.is_empty() || self.ledger.tree.fits(node, &claim.assignment.usage, View::Filled)
     }
 
     /// Whether it fits now, and without what earlier claims have freed for themselves.

@@ -255,6 +255,7 @@ impl Scheduler {
         self.drop_known(key);
         self.sentences.remove(key);
         if let Some(holder) = self.ledger.release(key) {
+            self.forget_victim(key);
             self.stir(&holder.queue, Some(&holder.usage));
         }
     }

@@ -110,3 +110,23 @@ fn a_victim_that_preempts_in_turn_waits_for_its_own_victim() {
     assert_eq!(site.change("b2", Workload::release).holders(), "a1 b1!InClusterQueue");
     assert_eq!(site.release().holders(), "a1 b3");
 }
+
+#[test]
+fn a_victim_that_has_come_back_does_not_let_its_next_preemptor_take_the_first_ones_room() {
+    let mut site = Site::new(Policy::default());
+    let rules = json!({"preemption": {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}});
+    site.queue("a", "4", &rules).queue("b", "2", &rules).submit("a0=1^9 a1=1 a2=1 a3=1 b1=1 b2=1").submit("a4=3^9");
+    site.finish("b2").change("a1", Workload::release).submit("b3=1");
+    assert_eq!(site.holders(), "a0 a1!InCohortReclamation a2!InClusterQueue a3!InClusterQueue b1");
+}
+
+#[test]
+fn a_preemptor_does_not_let_its_victim_off_at_the_cost_of_a_later_one() {
+    let mut site = Site::new(Policy::default());
+    site.queue("a", "2", &json!({"preemption": {"withinClusterQueue": "LowerPriority"}})).submit("a1=1^1 a2=1");
+    // Nothing that this pass decides is written yet, so `a2` is sentenced and runs on.
+    site.queue_up("a3=1^9");
+    site.scheduler.schedule(site.now);
+    assert_eq!(site.submit("a4=1^8").holders(), "a1!InClusterQueue a2");
+    assert_eq!(site.release().holders(), "a2 a4");
+}
