@@ -41,6 +41,8 @@ struct Wait {
     /// Berth decides on what it last saw, so it is enough that there was once no room.
     has_lacked_room: bool,
     freed: i64,
+    /// The part of that in its own queue. One that reclaims may not borrow, so it can need victims there as well.
+    freed_at_home: i64,
     /// Who was admitted into the room made for it. An eviction that is decided and not yet written may make up for
     /// that, and looks just like one that is decided later. So it is a breach only if the wait never ends.
     overtaken_by: Option<String>,
@@ -200,15 +202,17 @@ impl Checker {
         };
         // The write may have been on its way when the preemptor was deleted, or got room by other means.
         let Some((preemptor, wait)) = self.workloads.get(uid).zip(self.waits.get_mut(uid)) else { return };
-        let outranks =
-            victim.is_opportunistic || victim.queue != preemptor.queue || victim.priority < preemptor.priority;
+        let is_at_home = victim.queue == preemptor.queue;
+        let outranks = victim.is_opportunistic || !is_at_home || victim.priority < preemptor.priority;
+        let given = if is_at_home { wait.freed_at_home } else { wait.freed };
         let fault = match () {
             () if !outranks => Some("does not outrank it"),
             () if !wait.has_lacked_room => Some("had room"),
-            () if wait.freed >= preemptor.demand => Some("had been given all that it asks for"),
+            () if given >= preemptor.demand => Some("had been given all that it asks for"),
             () => None,
         };
         wait.freed += victim.demand;
+        wait.freed_at_home += if is_at_home { victim.demand } else { 0 };
         if let Some(fault) = fault {
             let what = format!("{} was evicted for {}, which {fault}", victim.name, preemptor.name);
             self.report(&victim.queue, Breach::NeedlessEviction, &what);

@@ -110,16 +110,15 @@ pub(super) fn endurance(site: &mut Site) -> Result<()> {
             break;
         }
     }
-    // The first quarter is for the allocator to warm up.
-    let quarter = samples.len() / 4;
-    if quarter < 2 {
+    if samples.len() < 8 {
         println!("That is too short to tell whether memory is flat.");
         return Ok(());
     }
+    // The allocator gives up to a quarter back now and then, so a mean wanders. A leak lifts the peaks.
+    let halves = <[_; 2]>::from(samples.split_at(samples.len() / 2));
     for (i, role) in ["leader", "standby"].into_iter().enumerate() {
-        let mean = |samples: &[[u64; 2]]| samples.iter().map(|sample| sample[i]).sum::<u64>() / quarter as u64;
-        let (early, late) = (mean(&samples[quarter..2 * quarter]), mean(&samples[samples.len() - quarter..]));
-        println!("The {role} had {early} KiB in the second quarter, and {late} KiB in the last.");
+        let [early, late] = halves.map(|half| half.iter().map(|sample| sample[i]).max().unwrap());
+        println!("The {role} had at most {early} KiB in the first half, and {late} KiB in the second.");
         ensure!(late <= early + early / 20, "the {role}'s memory has grown by more than 5%");
     }
     Ok(())
