@@ -24,15 +24,15 @@ impl Credentials {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "berth-e2e");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(params, key()?)?;
 
         let names = ["127.0.0.1", NODE_ADDRESS, "10.96.0.1", "kubernetes.default.svc"].map(String::from);
-        let serving_key = KeyPair::generate()?;
+        let serving_key = key()?;
         Ok(Self {
             authority: authority.pem(),
             serving_certificate: CertificateParams::new(names)?.signed_by(&serving_key, &authority)?.pem(),
             serving_key: serving_key.serialize_pem(),
-            token_key: KeyPair::generate()?,
+            token_key: key()?,
             admin_token: secret()?,
             authority_base64: json!(k8s_openapi::ByteString(authority.pem().into_bytes())),
         })
@@ -51,6 +51,11 @@ impl Credentials {
         });
         format!("{kubeconfig:#}\n")
     }
+}
+
+/// As cheap to verify as a real cluster's. The default, P-384, would show in a benchmark's CPU time.
+fn key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn secret() -> Result<String> {

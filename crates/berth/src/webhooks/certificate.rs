@@ -61,7 +61,8 @@ impl Identity {
         params.distinguished_name.push(rcgen::DnType::CommonName, format!("berth-{}", now.as_second()));
         params.not_before = SystemTime::from(now - BACKDATE).into();
         params.not_after = SystemTime::from(now + LIFE).into();
-        let key = rcgen::KeyPair::generate()?;
+        // A busy API server opens many connections, and a handshake with the default, P-384, costs both sides far more.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(Self { certificate: params.self_signed(&key)?.pem().into(), key: key.serialize_pem().into() })
     }
 
@@ -160,6 +161,13 @@ mod tests {
         assert_ne!(Identity::served(&second), Identity::served(&first));
         assert!(trusts(&staged, &second) && trusts(&second, &first));
         assert_eq!(plan(&second, &names, Some(due), later), Step::RestUntil(due + LIFE - RENEW_BEFORE));
+    }
+
+    #[test]
+    fn a_key_is_of_the_curve_with_the_cheapest_handshake() {
+        let files = apply(&Step::Replace, &Files::new(), &names(), START).unwrap();
+        let key = rcgen::KeyPair::from_pem(str::from_utf8(&files["tls.key"].0).unwrap()).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
     }
 
     #[test]
