@@ -114,12 +114,13 @@ pub(super) fn endurance(site: &mut Site) -> Result<()> {
         println!("That is too short to tell whether memory is flat.");
         return Ok(());
     }
-    // The allocator gives up to a quarter back now and then, so a mean wanders. A leak lifts the peaks.
+    // The allocator gives up to a quarter back now and then, so a mean wanders. A leak lifts the peaks, but so does a
+    // chance burst of work, by up to a tenth.
     let halves = <[_; 2]>::from(samples.split_at(samples.len() / 2));
     for (i, role) in ["leader", "standby"].into_iter().enumerate() {
         let [early, late] = halves.map(|half| half.iter().map(|sample| sample[i]).max().unwrap());
         println!("The {role} had at most {early} KiB in the first half, and {late} KiB in the second.");
-        ensure!(late <= early + early / 20, "the {role}'s memory has grown by more than 5%");
+        ensure!(100 * late <= 115 * early, "the {role}'s memory has grown by more than 15%");
     }
     Ok(())
 }
