@@ -1,5 +1,7 @@
 //! The checker is proved on the same cluster: with no manager leading, the test does each thing that Berth must not.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
@@ -145,9 +147,11 @@ pub(super) fn violations(site: &mut Site) -> Result<()> {
     }
     site.settle()?;
     let mut found = std::mem::take(&mut site.checker.breaches);
-    // On a busy machine the first write can take longer than the time for which rest is watched.
+    let start = Instant::now();
+    site.restart_at_rest()?;
+    // On a busy machine the write can come after the time for which rest is watched, and it comes only once.
     await_eq(true, || {
-        site.restart_at_rest().unwrap();
+        site.check_rest_since(start);
         found.extend(site.checker.breaches.extract_if(.., |(name, _), _| name == "restless"));
         found.keys().any(|(name, _)| name == "restless")
     });

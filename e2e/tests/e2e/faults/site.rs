@@ -153,8 +153,12 @@ impl<'a> Site<'a> {
         self.await_leader(0)?;
         // There is no condition to wait for when the point is that nothing happens.
         std::thread::sleep(QUIET);
-        self.checker.check_rest(&self.writes_since(start));
+        self.check_rest_since(start);
         Ok(())
+    }
+
+    pub(super) fn check_rest_since(&mut self, start: Instant) {
+        self.checker.check_rest(&self.writes_since(start));
     }
 
     pub(super) fn await_leader(&self, index: usize) -> Result<()> {
