@@ -76,7 +76,7 @@ grafanaDashboard:
 resources:
   requests:
     cpu: 100m
-    memory: 128Mi
+    memory: 192Mi
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
