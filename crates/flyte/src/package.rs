@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::Read};
 use prost::Message;
 
 use crate::{
-    compile::{Library, Registration},
+    compile::{Entities, Registration},
     execution::Launch,
     proto::{
         TaskTemplate, WorkflowTemplate,
@@ -106,11 +106,11 @@ impl Package {
         let plan = self.launch_plans.get(name).ok_or_else(unknown)?.spec.clone().unwrap_or_default();
         let workflow = self.workflows.iter().rfind(|workflow| workflow.id == plan.workflow_id).cloned();
         let workflow = workflow.ok_or_else(|| format!("the workflow of launch plan {name} is not in the package"))?;
-        let mut library = Library::new(registration.clone(), self.tasks, self.workflows);
+        let mut entities = Entities::new(registration.clone(), self.tasks, self.workflows);
         for other in self.launch_plans.into_values() {
-            library.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
+            entities.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
         }
-        Ok(Launch { definition: library.compile(&workflow)?, registration, plan, workflow })
+        Ok(Launch { definition: entities.compile(&workflow)?, registration, plan, workflow })
     }
 }
 

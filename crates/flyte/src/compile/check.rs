@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Library;
+use super::Entities;
 use crate::{
     binding::split_index,
     graph::{Definition, Graph, Node, Work},
@@ -28,10 +28,10 @@ fn output<'a>(outputs: &'a Types, name: &str) -> Option<&'a LiteralType> {
 }
 
 /// The definition has been prepared, so it has no cycle and is not too deep.
-pub(super) fn types(definition: &Definition, primary: &WorkflowTemplate, library: &Library) -> Result<(), String> {
-    let inner = definition.sub_workflows.iter().filter_map(|(key, graph)| Some((graph, library.workflows.get(key)?)));
+pub(super) fn types(definition: &Definition, primary: &WorkflowTemplate, entities: &Entities) -> Result<(), String> {
+    let inner = definition.sub_workflows.iter().filter_map(|(key, graph)| Some((graph, entities.workflows.get(key)?)));
     for (graph, template) in std::iter::once((&definition.spec, primary)).chain(inner) {
-        let checker = Checker { definition, library, graph, outputs: BTreeMap::new() };
+        let checker = Checker { definition, entities, graph, outputs: BTreeMap::new() };
         let name = template.id.as_ref().map_or("", |id| &id.name);
         checker.graph(template.interface.as_ref()).map_err(|cause| format!("workflow {name}: {cause}"))?;
     }
@@ -40,7 +40,7 @@ pub(super) fn types(definition: &Definition, primary: &WorkflowTemplate, library
 
 struct Checker<'a> {
     definition: &'a Definition,
-    library: &'a Library,
+    entities: &'a Entities,
     graph: &'a Graph,
     /// Of the nodes that have been checked.
     outputs: BTreeMap<&'a str, Types>,
@@ -93,7 +93,7 @@ impl<'a> Checker<'a> {
             Work::Task(_, task) => (Some(types_of(task.inputs())), types_of(task.outputs())),
             Work::SubWorkflow(graph) => {
                 let key = node.workflow.as_ref().and_then(|call| call.sub_workflow_ref.as_ref());
-                let interface = key.and_then(|key| self.library.workflows.get(key)?.interface.as_ref());
+                let interface = key.and_then(|key| self.entities.workflows.get(key)?.interface.as_ref());
                 (interface.map(|both| types_of(both.inputs())), types_of(&graph.outputs.variables))
             }
             Work::Signal(signal) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use super::Library;
+use super::Entities;
 use crate::{
     graph::{
         Array, Branch, Call, Case, Deadline, Definition, Gate, Graph, MAX_DEPTH, Node, RUN_TO_COMPLETION, Requirements,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(super) struct Lowering<'a> {
-    library: &'a Library,
+    entities: &'a Entities,
     /// Whether Flyte's own compiler has already added the start and the end, and named the branches' children.
     is_compiled: bool,
     definition: Definition,
@@ -29,8 +29,8 @@ pub(super) struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn new(library: &'a Library, is_compiled: bool) -> Self {
-        Self { library, is_compiled, definition: Definition::default(), depth: 0, task_bytes: 0 }
+    pub(super) fn new(entities: &'a Entities, is_compiled: bool) -> Self {
+        Self { entities, is_compiled, definition: Definition::default(), depth: 0, task_bytes: 0 }
     }
 
     pub(super) fn definition(mut self, workflow: &WorkflowTemplate) -> Result<Definition, String> {
@@ -39,7 +39,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn graph(&mut self, workflow: &WorkflowTemplate) -> Result<Graph, String> {
-        let id = self.library.filled(workflow.id.as_ref());
+        let id = self.entities.filled(workflow.id.as_ref());
         let mut graph = Graph {
             id: format!("{}:{}:{}", id.project, id.domain, id.name),
             output_bindings: workflow.outputs.iter().map(anchored).collect(),
@@ -109,14 +109,14 @@ impl<'a> Lowering<'a> {
 
     fn task(&mut self, node: &mut Node, source: &TaskNode, own: &NodeMetadata) -> Result<(), String> {
         let id = source.reference.as_ref().map(|task_node::Reference::ReferenceId(id)| id);
-        node.task = self.library.key("TASK", id);
-        let unknown = || format!("there is no task {}", self.library.filled(id).name);
-        let mut task = self.library.tasks.get(&node.task).ok_or_else(unknown)?.clone();
+        node.task = self.entities.key("TASK", id);
+        let unknown = || format!("there is no task {}", self.entities.filled(id).name);
+        let mut task = self.entities.tasks.get(&node.task).ok_or_else(unknown)?.clone();
         self.task_bytes += task.encoded_len();
         if self.task_bytes > 128 << 20 {
             return Err("the tasks of the nodes up to this one come to more than 128 MiB".to_owned());
         }
-        task.id = Some(self.library.filled(id));
+        task.id = Some(self.entities.filled(id));
         let interface = task.interface.get_or_insert_default();
         interface.inputs.iter_mut().chain(&mut interface.outputs).for_each(|map| strip(&mut map.variables));
         bind_optional(node, task.inputs());
@@ -154,15 +154,15 @@ impl<'a> Lowering<'a> {
 
     /// A launch plan that is at hand becomes a sub-workflow with the plan's inputs bound.
     fn call(&mut self, node: &mut Node, source: &WorkflowNode) -> Result<(), String> {
-        let library = self.library;
+        let entities = self.entities;
         let id = match source.reference.as_ref().ok_or("it refers to no workflow")? {
             Reference::SubWorkflowRef(id) => Some(id),
-            Reference::LaunchplanRef(id) if library.calls_out => {
+            Reference::LaunchplanRef(id) if entities.calls_out => {
                 node.workflow = Some(Call { launch_plan_ref_id: Some(id.clone()), ..Call::default() });
                 return Ok(());
             }
             Reference::LaunchplanRef(id) => {
-                let plan = library.launch_plans.get(&library.key("LAUNCH_PLAN", Some(id)));
+                let plan = entities.launch_plans.get(&entities.key("LAUNCH_PLAN", Some(id)));
                 let plan =
                     plan.ok_or_else(|| format!("launch plan {} is not among the definitions at hand", id.name))?;
                 for (var, fixed) in plan.fixed_inputs.iter().flat_map(|fixed| &fixed.literals) {
@@ -177,9 +177,9 @@ impl<'a> Lowering<'a> {
                 plan.workflow_id.as_ref()
             }
         };
-        let key = library.key("WORKFLOW", id);
-        let unknown = || format!("there is no workflow {}", library.filled(id).name);
-        let workflow = library.workflows.get(&key).ok_or_else(unknown)?;
+        let key = entities.key("WORKFLOW", id);
+        let unknown = || format!("there is no workflow {}", entities.filled(id).name);
+        let workflow = entities.workflows.get(&key).ok_or_else(unknown)?;
         workflow.interface.iter().for_each(|interface| bind_optional(node, interface.inputs()));
         if !self.definition.sub_workflows.contains_key(&key) {
             let graph = self.graph(workflow)?;

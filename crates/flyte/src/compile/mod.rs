@@ -28,7 +28,7 @@ pub struct Registration {
 
 /// Everything that a workflow may refer to.
 #[derive(Debug, Default)]
-pub(crate) struct Library {
+pub(crate) struct Entities {
     registration: Registration,
     tasks: BTreeMap<String, TaskTemplate>,
     workflows: BTreeMap<String, WorkflowTemplate>,
@@ -37,17 +37,17 @@ pub(crate) struct Library {
     calls_out: bool,
 }
 
-impl Library {
+impl Entities {
     pub(crate) fn new(
         registration: Registration,
         tasks: impl IntoIterator<Item = TaskTemplate>,
         workflows: impl IntoIterator<Item = WorkflowTemplate>,
     ) -> Self {
-        let mut library = Self { registration, ..Self::default() };
-        library.tasks = tasks.into_iter().map(|task| (library.key("TASK", task.id.as_ref()), task)).collect();
-        let keyed = |workflow: WorkflowTemplate| (library.key("WORKFLOW", workflow.id.as_ref()), workflow);
-        library.workflows = workflows.into_iter().map(keyed).collect();
-        library
+        let mut entities = Self { registration, ..Self::default() };
+        entities.tasks = tasks.into_iter().map(|task| (entities.key("TASK", task.id.as_ref()), task)).collect();
+        let keyed = |workflow: WorkflowTemplate| (entities.key("WORKFLOW", workflow.id.as_ref()), workflow);
+        entities.workflows = workflows.into_iter().map(keyed).collect();
+        entities
     }
 
     pub(crate) fn add_launch_plan(&mut self, id: Option<&Identifier>, spec: LaunchPlanSpec) {
@@ -84,7 +84,7 @@ pub fn dynamic(
 ) -> Result<Definition, String> {
     let DynamicJobSpec { nodes, outputs, tasks, subworkflows } = job;
     let workflow = WorkflowTemplate { id, interface, nodes, outputs, ..WorkflowTemplate::default() };
-    Library { calls_out: true, ..Library::new(Registration::default(), tasks, subworkflows) }.compile(&workflow)
+    Entities { calls_out: true, ..Entities::new(Registration::default(), tasks, subworkflows) }.compile(&workflow)
 }
 
 /// Rebuilds the definition that Flyte's control plane compiled, checked and offloaded.
@@ -92,6 +92,6 @@ pub fn closure(closure: CompiledWorkflowClosure) -> Result<Definition, String> {
     let primary = closure.primary.and_then(|primary| primary.template).ok_or("the closure has no workflow")?;
     let tasks = closure.tasks.into_iter().filter_map(|task| task.template);
     let workflows = closure.sub_workflows.into_iter().filter_map(|workflow| workflow.template);
-    let library = Library { calls_out: true, ..Library::new(Registration::default(), tasks, workflows) };
-    Lowering::new(&library, true).definition(&primary)?.prepare()
+    let entities = Entities { calls_out: true, ..Entities::new(Registration::default(), tasks, workflows) };
+    Lowering::new(&entities, true).definition(&primary)?.prepare()
 }

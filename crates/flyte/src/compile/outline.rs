@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Library;
+use super::Entities;
 use crate::{
     graph::{Definition, Graph},
     names::{END_NODE, START_NODE},
@@ -17,7 +17,7 @@ pub fn outline(job: DynamicJobSpec, id: Identifier, definition: &Definition) -> 
     let DynamicJobSpec { nodes, outputs, tasks, subworkflows } = job;
     let primary = WorkflowTemplate { id: Some(id), nodes, outputs, ..WorkflowTemplate::default() };
     let called = |template: WorkflowTemplate| {
-        let graph = definition.sub_workflows.get(&Library::default().key("WORKFLOW", template.id.as_ref()))?;
+        let graph = definition.sub_workflows.get(&Entities::default().key("WORKFLOW", template.id.as_ref()))?;
         Some(connect(template, graph))
     };
     CompiledWorkflowClosure {

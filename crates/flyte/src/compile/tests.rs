@@ -24,14 +24,14 @@ fn workflow(name: &str, nodes: Value) -> WorkflowTemplate {
     serde_json::from_value(template).unwrap()
 }
 
-fn library(workflows: impl IntoIterator<Item = WorkflowTemplate>) -> Library {
+fn entities(workflows: impl IntoIterator<Item = WorkflowTemplate>) -> Entities {
     let task = |(name, output)| {
         let interface = json!({"inputs": variables(&[("x", "INTEGER")]), "outputs": variables(&[("o0", output)])});
         let metadata = json!({"retries": {"retries": 2}, "timeout": "30s"});
         serde_json::from_value(json!({"id": {"name": name}, "interface": interface, "metadata": metadata})).unwrap()
     };
     let registration = Registration { project: "p".into(), domain: "d".into(), version: "v".into() };
-    Library::new(registration, [("double", "INTEGER"), ("show", "STRING")].map(task), workflows)
+    Entities::new(registration, [("double", "INTEGER"), ("show", "STRING")].map(task), workflows)
 }
 
 #[test]
@@ -39,7 +39,8 @@ fn a_branch_is_flattened_and_linked_as_flyte_does_it() {
     let condition = json!({"comparison": {"leftValue": {"var": "x"}, "rightValue": {"primitive": {"integer": 1}}}});
     let case = json!({"condition": condition, "thenNode": call("n0", "double", from("n1", "o0"))});
     let branch = json!({"id": "n0", "inputs": from("", "n"), "branchNode": {"ifElse": {"case": case}}});
-    let definition = library([]).compile(&workflow("w", json!([branch, call("n1", "double", from("", "n"))]))).unwrap();
+    let definition =
+        entities([]).compile(&workflow("w", json!([branch, call("n1", "double", from("", "n"))]))).unwrap();
     assert_eq!(definition.spec.order, ["n1", "n0"]);
 
     let written = json!(definition);
@@ -59,14 +60,14 @@ fn a_branch_is_flattened_and_linked_as_flyte_does_it() {
 
 #[test]
 fn a_launch_plan_becomes_a_sub_workflow_with_its_inputs_bound() {
-    let mut library = library([workflow("inner", json!([call("n0", "double", from("", "n"))]))]);
+    let mut entities = entities([workflow("inner", json!([call("n0", "double", from("", "n"))]))]);
     let fixed = json!({"literals": {"n": {"scalar": {"primitive": {"integer": "10"}}}}});
     let plan = json!({"id": {"name": "plan"}, "spec": {"workflowId": {"name": "inner"}, "fixedInputs": fixed}});
     let plan: crate::proto::admin::LaunchPlan = serde_json::from_value(plan).unwrap();
-    library.add_launch_plan(plan.id.as_ref(), plan.spec.unwrap());
+    entities.add_launch_plan(plan.id.as_ref(), plan.spec.unwrap());
     let alias = json!([{"var": "x", "alias": "o0"}]);
     let node = json!({"id": "n0", "outputAliases": alias, "workflowNode": {"launchplanRef": {"name": "plan"}}});
-    let definition = library.compile(&workflow("w", json!([node]))).unwrap();
+    let definition = entities.compile(&workflow("w", json!([node]))).unwrap();
     let bound = json!([{"var": "n", "binding": fixed["literals"]["n"]}]);
     assert_eq!((json!(definition.spec.nodes["n0"].input_bindings), definition.sub_workflows.len()), (bound, 1));
 }
@@ -96,7 +97,7 @@ fn a_fault_is_reported_with_its_node() {
     ];
     for (nodes, want) in cases {
         let workflow = workflow("w", nodes);
-        let error = library([workflow.clone()]).compile(&workflow).unwrap_err();
+        let error = entities([workflow.clone()]).compile(&workflow).unwrap_err();
         assert!(error.contains(want), "{error}");
     }
 }
