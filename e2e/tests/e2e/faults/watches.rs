@@ -85,8 +85,14 @@ pub(super) fn missed_deletions(site: &mut Site) -> Result<()> {
 /// Connections that stay open and carry nothing, as behind a load balancer that has forgotten them.
 pub(super) fn silence(site: &mut Site) -> Result<()> {
     site.add_team("silent", json!(5), None);
+    // The scenario before may have only just started the manager, which then has no watch to silence.
+    site.await_leader(0)?;
+    site.settle()?;
     let mut users = Kind::ALL.map(|kind| User::new(kind, "silent", 1, Plot::Finish));
+    let began = Instant::now();
     ["pods", "workloads"].iter().for_each(|resource| site.replicas[0].proxy.end_watches(resource, Ending::Silence));
     site.drive(&mut users, |_, _| Ok(()))?;
+    // A watch is given up 90 s after its last line, which is a bookmark about a minute old at most.
+    ensure!(began.elapsed() >= Duration::from_secs(25), "the jobs were not held up, so no watch was silenced");
     site.settle()
 }
