@@ -26,7 +26,8 @@ pub(crate) struct StatusQueues {
 }
 
 pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
-    let pace = Pace { sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 }, ..Pace::workers(4) };
+    // One write at a time, so these slow down with a busy API server and leave it to the Workloads.
+    let pace = Pace { sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 }, ..Pace::workers(1) };
     let controller = |name| Controller::new(&this.context, name, pace);
     let (stores, for_workloads, for_queues) = (&this.stores, this.clone(), this.clone());
 
