@@ -53,7 +53,8 @@ impl<'a> Lowering<'a> {
         for (id, kind, input_bindings) in
             [(START_NODE, "start", Vec::new()), (END_NODE, "end", graph.output_bindings.clone())]
         {
-            graph.nodes.insert(id.into(), Node { id: id.into(), kind: kind.into(), input_bindings, ..Node::default() });
+            let node = Node { id: id.into(), kind: kind.into(), input_bindings, ..Node::default() };
+            graph.nodes.insert(id.into(), node.into());
         }
 
         let within = |cause| format!("workflow {}: {cause}", id.name);
@@ -75,7 +76,7 @@ impl<'a> Lowering<'a> {
         let promised = node.input_bindings.iter().flat_map(Binding::promises).map(|promise| &promise.node_id);
         let upstream: BTreeSet<_> = source.upstream_node_ids.iter().chain(promised).cloned().collect();
         graph.edges.upstream.insert(id.clone(), upstream.into_iter().filter(|id| !id.is_empty()).collect());
-        graph.nodes.insert(id, node).map_or(Ok(()), |twin| Err(format!("two nodes have the id {}", twin.id)))
+        graph.nodes.insert(id, node.into()).map_or(Ok(()), |twin| Err(format!("two nodes have the id {}", twin.id)))
     }
 
     fn node(&mut self, graph: &mut Graph, source: &proto::Node, id: String) -> Result<Node, String> {
@@ -141,7 +142,7 @@ impl<'a> Lowering<'a> {
             let cache = (metadata.discoverable, metadata.cache_serializable, &metadata.discovery_version);
             node.task = format!("{} cache:{cache:?}", node.task);
         }
-        self.definition.tasks.insert(node.task.clone(), task);
+        self.definition.tasks.insert(node.task.clone(), task.into());
 
         let overrides = source.overrides.clone().unwrap_or_default();
         let Resources { requests, limits } = overrides.resources.unwrap_or_default();

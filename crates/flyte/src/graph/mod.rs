@@ -28,7 +28,8 @@ pub(crate) const RUN_TO_COMPLETION: &str = "FAIL_AFTER_EXECUTABLE_NODES_COMPLETE
 #[serde(default, rename_all = "camelCase")]
 pub struct Definition {
     pub spec: Graph,
-    pub tasks: BTreeMap<String, TaskTemplate>,
+    /// Boxed, as the nodes are, since even a map of one entry makes room for eleven.
+    pub tasks: BTreeMap<String, Box<TaskTemplate>>,
     pub sub_workflows: BTreeMap<String, Graph>,
 }
 
@@ -37,13 +38,13 @@ pub struct Definition {
 #[serde(default, rename_all = "camelCase")]
 pub struct Graph {
     pub id: String,
-    pub nodes: BTreeMap<String, Node>,
+    pub nodes: BTreeMap<String, Box<Node>>,
     pub(crate) edges: Edges,
     /// What older objects have in place of `edges.downstream`.
     pub(crate) connections: Links,
     pub outputs: VariableMap,
     pub output_bindings: Vec<Binding>,
-    pub on_failure: Option<Node>,
+    pub on_failure: Option<Box<Node>>,
     pub(crate) on_failure_policy: String,
     /// The nodes that no branch holds, each after those that it needs.
     #[serde(skip)]
@@ -58,7 +59,7 @@ impl Graph {
 
     /// With the failure node.
     pub fn node(&self, id: &str) -> Option<&Node> {
-        self.on_failure.as_ref().filter(|node| node.id == id).or_else(|| self.nodes.get(id))
+        self.on_failure.as_ref().filter(|node| node.id == id).or_else(|| self.nodes.get(id)).map(AsRef::as_ref)
     }
 }
 
@@ -144,7 +145,7 @@ impl Definition {
     /// Every node of every graph, with the nodes inside maps.
     pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         let graphs = std::iter::once(&self.spec).chain(self.sub_workflows.values());
-        let nodes = graphs.flat_map(|graph| graph.nodes.values().chain(&graph.on_failure));
+        let nodes = graphs.flat_map(|graph| graph.nodes.values().chain(&graph.on_failure)).map(AsRef::as_ref);
         nodes.flat_map(|node| std::iter::successors(Some(node), |node| node.array.as_ref().map(|array| &array.node)))
     }
 }
