@@ -7,6 +7,7 @@ mod limits;
 mod probe;
 mod registration;
 mod server;
+mod tls;
 
 use std::net::TcpListener;
 

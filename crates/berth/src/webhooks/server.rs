@@ -26,11 +26,6 @@ use berth_runtime::{
     webhook::{Answer, Review, Webhook},
 };
 use k8s_openapi::ByteString;
-use rustls::{
-    ServerConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
@@ -38,7 +33,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{certificate::Identity, endpoint::CONVERSION_PATH, limits, probe};
+use super::{certificate::Identity, endpoint::CONVERSION_PATH, limits, probe, tls};
 use crate::rivals::Lookout;
 
 /// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
@@ -124,28 +119,20 @@ async fn serve_tls(
         identity.borrow_and_update().clone()
     };
     let first = next_identity().await.context("no certificate came")?;
-    let tls = RustlsConfig::from_config(tls_config(&first).context("cannot use the certificate")?);
+    let served = RustlsConfig::from_config(tls::config(&first).context("cannot use the certificate")?);
     let reload = async {
         while let Some(identity) = next_identity().await {
-            match tls_config(&identity) {
-                Ok(config) => tls.reload_from_config(config),
+            match tls::config(&identity) {
+                Ok(config) => served.reload_from_config(config),
                 Err(error) => tracing::error!(%error, "cannot use the new webhook certificate; keeping the old one"),
             }
         }
     };
-    let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
+    let acceptor = RustlsAcceptor::new(served.clone()).acceptor(NoDelayAcceptor::new());
     tokio::select! {
         result = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle).serve(routes.into_make_service()) => Ok(result?),
         () = reload => anyhow::bail!("the certificate is no longer kept"),
     }
-}
-
-/// It offers no HTTP/2. An API server would use that only on loopback, where it costs both sides more.
-fn tls_config(Identity { certificate, key }: &Identity) -> anyhow::Result<Arc<ServerConfig>> {
-    let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?;
-    let provider = CryptoProvider::get_default().context("TLS is not set up")?.clone();
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?))
 }
 
 fn routes(context: &Context, hooks: Vec<Webhook>, kueue: Option<&Lookout>) -> Router {
