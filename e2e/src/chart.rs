@@ -82,7 +82,25 @@ pub fn await_webhooks(cluster: &Cluster, objects: &[Value]) -> Result<()> {
 /// Fails if a manager's log tells of a right that it lacks.
 pub fn ensure_nothing_denied(log: &str) -> Result<()> {
     let signs = ["forbidden: User ", "cannot set blockOwnerDeletion", "cannot set an ownerRef"];
-    let denials: Vec<_> = log.lines().filter(|line| signs.iter().any(|sign| line.contains(sign))).take(10).collect();
+    // For up to 30 s after a CRD is made, the API server may refuse it as an owner, whatever the caller's rights.
+    let is_denial = |line: &&str| signs.iter().any(|sign| line.contains(sign)) && !line.contains("find RESTMapping");
+    let denials: Vec<_> = log.lines().filter(is_denial).take(10).collect();
     ensure!(denials.is_empty(), "the chart does not give the manager a right that it needs:\n{}", denials.join("\n"));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_owner_of_a_kind_that_is_not_known_yet_is_no_missing_right() {
+        for (line, is_denial) in [
+            ("pods is forbidden: User \"berth\" cannot list", true),
+            ("is forbidden: cannot set blockOwnerDeletion if an ownerReference refers to", true),
+            ("is forbidden: cannot set blockOwnerDeletion in this case because cannot find RESTMapping for", false),
+        ] {
+            assert_eq!(ensure_nothing_denied(line).is_err(), is_denial, "{line}");
+        }
+    }
 }
