@@ -67,14 +67,15 @@ impl Round<'_> {
                 return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
             }
             let is_spent = workload.is_finished() || workload.metadata.is_deleting();
-            // The status may be behind a later run that has ended, and that needs no more quota.
-            if is_spent && self.may_have_run(task, &pod_name, status)? {
+            let is_occupied = !children.charged_to(workload).have_stopped();
+            // The status may be behind a later run, which has ended or is the very pod that uses the quota.
+            if (is_spent || (is_occupied && may_run(workload))) && self.may_have_run(task, &pod_name, status)? {
                 return Ok(self.relaunch(status, String::new()));
             }
             let in_use = &mut self.plan.in_use;
             (if is_spent { &mut in_use.outdated } else { &mut in_use.workloads }).insert(name.clone());
             // An earlier pod of this attempt uses the quota until it has stopped.
-            if is_spent || !may_run(workload) || !children.charged_to(workload).have_stopped() {
+            if is_spent || !may_run(workload) || is_occupied {
                 return waiting(status, &workload.spec.queue_name);
             }
         }

@@ -87,6 +87,16 @@ fn waiting_for_quota_and_lost_runs_count_against_no_deadline_at_any_level() {
 }
 
 #[test]
+fn a_status_that_is_behind_a_queued_tasks_running_pod_catches_up_with_it() {
+    let mut bench = flow(&json!({"n0": plain()}), &queued());
+    bench.settle();
+    let behind = bench.status.clone();
+    assert_eq!([bench.admit(), bench.preempt(), bench.admit()], ["w-n0-0", "", "w-n0-1"]);
+    bench.status = behind;
+    assert_eq!(bench.settle(), "w-n0-1");
+}
+
+#[test]
 fn a_task_that_grew_after_it_was_queued_is_queued_again() {
     let mut bench = flow(&json!({"n0": plain()}), &queued());
     bench.settle();
