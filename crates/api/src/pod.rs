@@ -18,6 +18,8 @@ pub mod names {
     pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
     /// Both are set and lifted together, since Berth does not place by topology.
     pub const GATES: [&str; 2] = [ADMISSION_GATE, "kueue.x-k8s.io/topology"];
+    /// On the pods of a queued job, until their pod set has a free place.
+    pub const QUOTA_GATE: &str = "berth.dev/quota";
     pub const FINALIZER: &str = "kueue.x-k8s.io/managed";
 
     /// A label, or an annotation, which wins.

@@ -29,6 +29,10 @@ pub mod annotation {
     pub const MAXIMUM_WAIT: &str = "berth.dev/maximum-wait";
     /// On a Workload: the flavors on which its pods last failed to start, separated by commas.
     pub const TIMED_OUT_FLAVORS: &str = "berth.dev/timed-out-flavors";
+    /// On a Workload: what its pods request beyond their templates. See [`crate::PodRequests`].
+    pub const POD_REQUESTS: &str = "berth.dev/pod-requests";
+    /// On a child job: Berth suspended it because its parent was not admitted, and will resume it.
+    pub const SUSPENDED_FOR_PARENT: &str = "berth.dev/suspended-for-parent";
     /// On a job: who created it. Only the webhooks set it.
     pub const SUBMITTER: &str = "berth.dev/submitter";
     /// On a job: `true` deactivates its Workload. On that Workload: the job did so, and may undo it.
@@ -62,6 +66,7 @@ pub mod reason {
     pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
     pub const DEACTIVATED: &str = "Deactivated";
     pub const NODE_FAILURES: &str = "NodeFailures";
+    pub const PODS_TOO_LARGE: &str = "PodsTooLarge";
     pub const WAIT_FOR_START: &str = "WaitForStart";
     pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
     pub const OWNER_NOT_FOUND: &str = "OwnerNotFound";
