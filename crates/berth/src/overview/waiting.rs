@@ -103,12 +103,13 @@ impl<'a> Model<'a> {
     /// The message has the preemptor's UID, and its name only within one namespace.
     pub(super) fn preemptor(&self, victim: &Workload, Condition { message, .. }: &Condition) -> String {
         let between = |start, end| Some(message.split_once(start)?.1.split_once(end)?.0);
-        let known = between("(UID: ", ")").and_then(|uid| self.by_uid.get(uid));
+        let known = between("(UID: ", ")").and_then(|uid| self.by_uid.get(uid.split(',').next()?));
         if let Some(work) = known.and_then(|key| self.works.find(&("Workload", (*key).clone()))) {
             let by = work.submitter().map_or(String::new(), |user| format!(" (submitted by {user})"));
             return work.title_from(&victim.metadata.namespace) + &by;
         }
-        match (between("for Workload ", " "), between("in ClusterQueue ", ":")) {
+        let queue = between("preemptor path: ", ";").and_then(|path| path.rsplit('/').next());
+        match (between("for Workload ", " "), queue.or(between("in ClusterQueue ", ":"))) {
             (Some(name), _) => format!("workload/{name}"),
             (None, Some(queue)) => format!("work of another namespace, in ClusterQueue {queue}"),
             (None, None) => "other work".to_owned(),

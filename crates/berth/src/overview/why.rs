@@ -17,6 +17,17 @@ use super::{
     work::{Job, Work},
 };
 
+/// The words for each reason in a `Preempted` message, in both forms that are stored, and what they mean.
+const PREEMPTION_REASONS: [([&str; 2], &str); 4] = [
+    (["prioritization in the ClusterQueue", ": InClusterQueue"], ", for work that goes before it in its own queue"),
+    (["while borrowing", ": InCohortReclaimWhileBorrowing"], ", because it ran on borrowed quota at a lower priority"),
+    (
+        ["reclamation within the cohort", ": InCohortReclamation"],
+        ", because it ran on borrowed quota and the owner wanted that back",
+    ),
+    (["Fair Sharing within", ": InCohortFairSharing"], ", because its queue had more than its fair share"),
+];
+
 impl<'a> Model<'a> {
     /// For a part of a job, such as a pod, it is the whole job's answer.
     pub(crate) fn why(&self, kind: &'a str, key: &Key) -> Option<Why> {
@@ -128,13 +139,9 @@ impl<'a> Model<'a> {
             times => format!(". It has been preempted {times} times in all"),
         };
         let ago = span(self.now.as_second() - preempted.since().as_second());
-        let why = match preempted.message.rsplit(": ").next() {
-            Some("InClusterQueue") => ", for work that goes before it in its own queue",
-            Some("InCohortReclamation") => ", because it ran on borrowed quota and the owner wanted that back",
-            Some("InCohortFairSharing") => ", because its queue had more than its fair share",
-            Some("InCohortReclaimWhileBorrowing") => ", because it ran on borrowed quota at a lower priority",
-            _ => "",
-        };
+        // The condition's reason is replaced at the next admission, so only the message still has it.
+        let is_for = |(words, _): &&([&str; 2], &str)| words.iter().any(|it| preempted.message.contains(it));
+        let why = PREEMPTION_REASONS.iter().find(is_for).map_or("", |(_, why)| why);
         let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);
         Some(match finding.cause {
             Some(Cause::Preempted) if is_latest => format!("It was preempted {ago} ago{why}{times}"),
