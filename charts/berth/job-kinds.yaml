@@ -4,7 +4,6 @@
 #   neededBy    other frameworks that switch it on
 #   builtIn     Kubernetes itself serves it. For any other kind the manager watches CRDs, to see it appear
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
-#   mutate      the operations that are mutated, if not CREATE and UPDATE
 - framework: batch/job
   apiVersion: batch/v1
   kind: Job
@@ -24,10 +23,9 @@
   kind: Pod
   plural: pods
   builtIn: true
-  # The status tells a pod why it is stopped. Pods are read in any case.
-  rights: {"": [patch, delete], status: [patch], finalizers: [update]}
-  mutate: [CREATE]
-- {framework: deployment, apiVersion: apps/v1, kind: Deployment, plural: deployments, builtIn: true, rights: {}}
+  # The pods of every kind of job are gated, so their other rights and their webhooks are always there.
+  rights: {finalizers: [update]}
+- {framework: deployment, apiVersion: apps/v1, kind: Deployment, plural: deployments, builtIn: true, rights: {"": [get, list, watch]}}
 - framework: statefulset
   apiVersion: apps/v1
   kind: StatefulSet

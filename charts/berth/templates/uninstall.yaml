@@ -29,6 +29,8 @@ rules:
   resources: [customresourcedefinitions]
   resourceNames: {{ include "berth.convertedCrds" . }}
   verbs: [get, patch]
+# To lift the scheduling gate that nothing else would.
+- {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,13 +7,33 @@
 {{- end }}
 {{- end }}
 
-{{- /* A foreign kind has a webhook for each of these, and no request matches two. */}}
-{{- $queued := dict "name" "queued" "label" "Exists" "operator" "NotIn" "namespaces" $exempt }}
-{{- $other := dict "name" "other" "label" "DoesNotExist" "operator" "NotIn" "namespaces" (concat $exempt $closed) "open" true }}
-{{- $foreign := list $queued $other }}
-{{- with $closed }}
-{{- $foreign = append $foreign (dict "name" "closed" "label" "DoesNotExist" "operator" "In" "namespaces" .) }}
+{{- /*
+Which requests each webhook of a foreign kind takes: by a label that they have, labels that they lack, and a file of
+conditions/. A later webhook may add the queue label. The API server then calls again only those that it called before
+and that still match, so the mutating `other` cannot select by that label.
+*/}}
+{{- define "berth.audiences" }}
+job:
+  mutate:
+  - {name: queued, with: queue-name}
+  - {name: other, condition: unreviewed}
+  validate:
+  - {name: queued, with: queue-name}
+  - {name: other, without: [queue-name]}
+pod:
+  mutate:
+  - {name: managed, with: managed}
+  - {name: covered, with: podset, without: [managed]}
+  - {name: queued, with: queue-name, without: [managed, podset]}
+  - {name: other, without: [podset], condition: unreviewed}
+  validate:
+  - {name: managed, with: managed}
+  - {name: covered, with: podset, without: [managed], condition: bears-on-quota}
+  - {name: queued, with: queue-name, without: [managed, podset]}
+  - {name: other, without: [managed, podset, queue-name]}
+  - {name: resize, condition: uses-quota}
 {{- end }}
+{{- $byKind := include "berth.audiences" . | fromYaml }}
 
 {{- if include "berth.hasWebhooks" . }}
 {{- $controllers := include "berth.controllers" . | fromYaml }}
@@ -36,12 +56,21 @@ webhooks:
 {{- range $hook := $hooks }}
 {{- if get $hook $phase }}
 {{- $group := include "berth.group" $hook.apiVersion }}
-{{- range $hook.foreign | default false | ternary $foreign (list (dict "name" "all")) }}
+{{- $audiences := list }}
+{{- range $hook.foreign | default false | ternary (get (eq $hook.apiVersion "v1" | ternary $byKind.pod $byKind.job) $phase) (list (dict "name" "all")) }}
+{{- $audiences = append $audiences . }}
+{{- if and $closed (eq .name "other") }}{{ $audiences = append $audiences (merge (dict "name" "closed") .) }}{{ end }}
+{{- end }}
+{{- range $audiences }}
+{{- $open := eq .name "other" }}
 - name: {{ list $hook.plural $group .name "berth.dev" | compact | join "." }}
   admissionReviewVersions: [v1]
   sideEffects: None
-  failurePolicy: {{ if .open }}Ignore{{ else }}Fail{{ end }}
-  timeoutSeconds: {{ if .open }}3{{ else }}10{{ end }}
+  failurePolicy: {{ if $open }}Ignore{{ else }}Fail{{ end }}
+  timeoutSeconds: {{ if $open }}3{{ else }}10{{ end }}
+  {{- if and (eq $phase "mutate") (ne $group "kueue.x-k8s.io") }}
+  reinvocationPolicy: IfNeeded
+  {{- end }}
   clientConfig:
     service:
       name: berth-webhook
@@ -53,19 +82,40 @@ webhooks:
     expression: >-
       !(request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:berth"
       && has(request.options.fieldValidation) && request.options.fieldValidation == "Ignore")
+  {{- with .condition }}
+  - {name: {{ . }}, expression: {{ $.Files.Get (printf "conditions/%s.cel" .) | trim | toJson }}}
+  {{- end }}
   rules:
   - apiGroups: [{{ quote $group }}]
     apiVersions: [{{ base $hook.apiVersion | quote }}]
+    {{- if eq .name "resize" }}
+    resources: [pods/resize]
+    operations: [UPDATE]
+    {{- else }}
     resources: [{{ quote $hook.plural }}{{ if $hook.status }}, {{ $hook.plural }}/status{{ end }}]
     operations: {{ get $hook $phase | toJson }}
+    {{- end }}
     scope: "*"
   {{- if $hook.foreign }}
   namespaceSelector:
     matchExpressions:
-    - {key: kubernetes.io/metadata.name, operator: {{ .operator }}, values: {{ toJson .namespaces }}}
+    {{- if eq .name "closed" }}
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $closed }}}
+    {{- else }}
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ $open | ternary (concat $exempt $closed) $exempt | toJson }}}
+    {{- end }}
+  {{- if or .with .without }}
   objectSelector:
     matchExpressions:
-    - {key: kueue.x-k8s.io/queue-name, operator: {{ .label }}}
+    {{- with .with }}
+    - {key: kueue.x-k8s.io/{{ . }}, operator: Exists}
+    {{- end }}
+    {{- range .without }}
+    - {key: kueue.x-k8s.io/{{ . }}, operator: DoesNotExist}
+    {{- end }}
+  {{- else }}
+  objectSelector: {}
+  {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

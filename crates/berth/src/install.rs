@@ -16,8 +16,8 @@ use crate::{
     cli::ClusterOptions,
     controllers::Selection,
     crds::{Crd, OLD_VERSION},
-    finalizers,
-    webhooks::{Endpoint, REGISTRATION, registration},
+    finalizers, gates,
+    webhooks::{Endpoint, REGISTRATION, Registrar},
 };
 
 #[derive(Args)]
@@ -65,8 +65,9 @@ pub(crate) async fn register(context: &Context, hooks: &[Webhook], endpoint: &En
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let me = context.api.ask("/apis/authentication.k8s.io/v1/selfsubjectreviews?", &review).await?;
     let user = me["status"]["userInfo"]["username"].as_str().unwrap_or_default();
+    let registrar = Registrar { endpoint, namespace: &context.namespace, user };
     for (kind, phase) in [(kinds::MUTATING_WEBHOOKS, Phase::Mutate), (kinds::VALIDATING_WEBHOOKS, Phase::Validate)] {
-        let body = registration(hooks, phase, endpoint, &context.namespace, user);
+        let body = registrar.configuration(hooks, phase);
         write(context, &kind, Change::install(body)).await.context("cannot register the webhooks")?;
     }
     Ok(())
@@ -79,6 +80,11 @@ pub(crate) async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
         finalizers::ensure_unattended(&context, &options.controllers).await?;
     }
     remove_webhooks(&context).await?;
+    let ungated = gates::lift_all(&context).await.context("cannot lift Berth's scheduling gate from the pods")?;
+    if ungated > 0 {
+        println!("Pods of running jobs that no longer wait for Berth: {ungated}.");
+    }
+    remove_conversion(&context).await?;
     println!("The webhooks are removed. The CRDs and their objects are kept.");
     match options.remove_finalizers {
         true => {
@@ -91,14 +97,17 @@ pub(crate) async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Without conversion the old version would be served wrongly, so it is no longer served.
 async fn remove_webhooks(context: &Context) -> anyhow::Result<()> {
     for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
         if let Some(Object { metadata, .. }) = context.api.get::<Object>(&kind, &Key::cluster(REGISTRATION)).await? {
             write(context, &kind, Change::delete(&metadata)).await?;
         }
     }
+    Ok(())
+}
 
+/// Without conversion the old version would be served wrongly, so it is no longer served.
+async fn remove_conversion(context: &Context) -> anyhow::Result<()> {
     let mut unmigrated = Vec::new();
     for name in CONVERTED.map(|kind| Key::cluster(&kind.crd_name())) {
         let Some(json) = context.api.get::<Value>(&kinds::CRD, &name).await? else { continue };

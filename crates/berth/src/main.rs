@@ -7,6 +7,7 @@ mod controllers;
 mod crds;
 mod doctor;
 mod finalizers;
+mod gates;
 mod http;
 mod install;
 mod manager;

@@ -14,7 +14,7 @@ use tokio::{
 use crate::{
     cli::{DEFAULT_NAMESPACE, RunOptions},
     config::Config,
-    crds,
+    crds, gates,
     http::{self, Probes},
     install,
     rivals::{Rival, Rivals},
@@ -123,7 +123,18 @@ async fn lead(context: &Context, election: Option<&Election>, rivals: &Rivals, c
     };
     let act = async {
         context.informers.single_objects_loaded().await;
-        let has_waited = rivals.outlast().await;
+        let hand_over = async {
+            if let Some(kueue) = rivals.kueue() {
+                kueue.appears().await;
+                gates::hand_over(context).await;
+            }
+            std::future::pending().await
+        };
+        let has_waited = tokio::select! {
+            biased;
+            has_waited = rivals.outlast() => has_waited,
+            never = hand_over => never,
+        };
         tokio::select! {
             biased;
             Rival { name, lease, .. } = rivals.first_to_appear() => Err(anyhow!("{name} has taken the Lease {lease}")),

@@ -109,7 +109,7 @@ impl Lookout {
         }
     }
 
-    async fn appears(&self) -> &Rival {
+    pub(crate) async fn appears(&self) -> &Rival {
         let _ = self.live_until.clone().wait_for(|deadline| *deadline > Instant::now()).await;
         &self.rival
     }

@@ -33,6 +33,11 @@ rules:
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [limitranges, namespaces, pods], verbs: [get, list, watch]}
+# It lifts a pod's gate, and stops one that its own controller does not. The status tells the pod why.
+- {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+# To follow a pod's chain of owners.
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -85,12 +90,13 @@ webhooks:
 - {apiVersion: {{ $v }}, kind: LocalQueue, plural: localqueues, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: ResourceFlavor, plural: resourceflavors, mutate: [CREATE], validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: Workload, plural: workloads, validate: [CREATE, UPDATE], status: true}
-{{- range $jobs }}
+- {apiVersion: v1, kind: Pod, plural: pods, foreign: true, mutate: [CREATE], validate: [CREATE, UPDATE]}
+{{- range omit $jobs "pods." }}
 - apiVersion: {{ quote .apiVersion }}
   kind: {{ quote .kind }}
   plural: {{ quote .plural }}
   foreign: true
-  mutate: {{ .mutate | default (list "CREATE" "UPDATE") | toJson }}
+  mutate: [CREATE, UPDATE]
   validate: [CREATE, UPDATE]
 {{- end }}
 {{- end }}

@@ -32,6 +32,9 @@ const MANAGER: [(&str, Rules); 8] = [
             ("create delete", KUEUE, "workloads"),
             ("list watch", KUEUE, "workloadpriorityclasses"),
             ("list watch", "", "limitranges namespaces pods"),
+            ("patch delete", "", "pods"),
+            ("patch", "", "pods/status"),
+            ("get", "apps", "deployments replicasets statefulsets"),
             ("list watch", "node.k8s.io", "runtimeclasses"),
             ("list watch", "scheduling.k8s.io", "priorityclasses"),
             ("create", "events.k8s.io", "events"),
@@ -98,9 +101,6 @@ fn needed(intent: &Intent, is_installed: bool) -> Vec<Right> {
             .suspendable_kinds()
             .iter()
             .for_each(|kind| need("list watch patch", kind.group(), &kind.plural, all()));
-        if integrations.queues_pods() {
-            need("patch delete", "", "pods", all());
-        }
     }
     need("list watch patch", "coordination.k8s.io", "leases", Key::new(&intent.namespace, OURS));
     for rival in Rival::all(&intent.config).into_iter().filter(|rival| intent.runs(rival.controller)) {

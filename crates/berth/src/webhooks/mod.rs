@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     endpoint::{Endpoint, WebhookUrl},
-    registration::{REGISTRATION, registration},
+    registration::{REGISTRATION, Registrar},
 };
 use crate::{config::CertificateSource, rivals::Lookout};
 

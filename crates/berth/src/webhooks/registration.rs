@@ -1,6 +1,12 @@
 //! The webhook configurations that `--install` applies. The chart renders the same ones, and a test compares them.
 
-use berth_api::kueue::names::label;
+use berth_api::{
+    kinds,
+    kueue::{
+        self,
+        names::label::{MANAGED, POD_SET, QUEUE_NAME},
+    },
+};
 use berth_runtime::{
     OWN_WRITE,
     webhook::{Owner, Phase, Webhook},
@@ -12,43 +18,131 @@ use super::Endpoint;
 /// The name of both the mutating and the validating configuration.
 pub(crate) const REGISTRATION: &str = "berth";
 
-/// `user` is who the manager is to the API server.
-pub(crate) fn registration(hooks: &[Webhook], phase: Phase, endpoint: &Endpoint, namespace: &str, user: &str) -> Value {
-    // The manager's own writes are valid already, and calling back would double their cost.
-    let is_own_write = format!(
-        "request.userInfo.username == {} && has(request.options.fieldValidation) && request.options.fieldValidation == \"{OWN_WRITE}\"",
-        json!(user)
-    );
-    let entries = hooks.iter().filter(|hook| hook.phase == phase).flat_map(|hook| {
-        let kind = &hook.kind;
-        let resources = [Some(kind.plural.to_string()), hook.status.then(|| format!("{}/status", kind.plural))];
-        let entry = |audience: &str, failure_policy: &str, timeout: u32| {
-            json!({
-                "name": format!("{}.{audience}.berth.dev", kind.crd_name().trim_end_matches('.')),
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "failurePolicy": failure_policy,
-                "timeoutSeconds": timeout,
-                "clientConfig": endpoint.client_config(&hook.path()),
-                "matchConditions": [{"name": "not-berths-own-write", "expression": format!("!({is_own_write})")}],
-                "rules": [{
-                    "apiGroups": [kind.group()],
-                    "apiVersions": [kind.version()],
-                    "resources": resources.iter().flatten().collect::<Vec<_>>(),
-                    "operations": hook.operations,
-                }],
-            })
-        };
-        let by_queue_label = |mut entry: Value, operator: &str| {
-            let exempt = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", namespace]});
-            entry["namespaceSelector"] = json!({"matchExpressions": [exempt]});
-            entry["objectSelector"] = json!({"matchExpressions": [{"key": label::QUEUE_NAME, "operator": operator}]});
-            entry
-        };
-        match hook.owner {
-            Owner::Berth => vec![entry("all", "Fail", 10)],
-            Owner::Other => vec![by_queue_label(entry("queued", "Fail", 10), "Exists"), by_queue_label(entry("other", "Ignore", 3), "DoesNotExist")],
+/// A match condition's name and expression.
+type Condition = (&'static str, &'static str);
+
+macro_rules! condition {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../../../charts/berth/conditions/", $name, ".cel")))
+    };
+}
+
+/// The object has not been queued by an earlier webhook of ours, which would have recorded its submitter.
+const UNREVIEWED: Condition = condition!("unreviewed");
+/// A pod is new, or changes in what ties it to its Workload.
+const BEARS_ON_QUOTA: Condition = condition!("bears-on-quota");
+const USES_QUOTA: Condition = condition!("uses-quota");
+
+/// Which requests for a kind one registered webhook takes.
+#[derive(Clone, Copy)]
+struct Audience {
+    name: &'static str,
+    with_label: Option<&'static str>,
+    without_labels: &'static [&'static str],
+    condition: Option<Condition>,
+    /// Requests pass while no replica answers.
+    fails_open: bool,
+}
+
+impl Audience {
+    const fn new(
+        name: &'static str,
+        with_label: Option<&'static str>,
+        without_labels: &'static [&'static str],
+    ) -> Self {
+        Self { name, with_label, without_labels, condition: None, fails_open: false }
+    }
+
+    fn all_of(hook: &Webhook) -> Vec<Self> {
+        if hook.owner == Owner::Berth {
+            return vec![Self::new("all", None, &[])];
         }
-    });
-    json!({"metadata": {"name": REGISTRATION}, "webhooks": entries.collect::<Vec<_>>()})
+        let managed = Self::new("managed", Some(MANAGED), &[]);
+        let covered = Self::new("covered", Some(POD_SET), &[MANAGED]);
+        let queued = Self::new("queued", Some(QUEUE_NAME), &[]);
+        let queued_pod = Self { without_labels: &[MANAGED, POD_SET], ..queued };
+        let other = |without_labels| Self { fails_open: true, ..Self::new("other", None, without_labels) };
+        // A later webhook may add the queue label. The API server then calls again only those that it called before
+        // and that still match, so the mutating `other` cannot select by that label.
+        let unreviewed = |without_labels| Self { condition: Some(UNREVIEWED), ..other(without_labels) };
+        match (hook.kind == kinds::POD, hook.phase) {
+            (false, Phase::Mutate) => vec![queued, unreviewed(&[])],
+            (false, Phase::Validate) => vec![queued, other(&[QUEUE_NAME])],
+            (true, Phase::Mutate) => vec![managed, covered, queued_pod, unreviewed(&[POD_SET])],
+            (true, Phase::Validate) => vec![
+                managed,
+                Self { condition: Some(BEARS_ON_QUOTA), ..covered },
+                queued_pod,
+                other(&[MANAGED, POD_SET, QUEUE_NAME]),
+                Self { condition: Some(USES_QUOTA), ..Self::new(RESIZE, None, &[]) },
+            ],
+        }
+    }
+}
+
+/// The pods' subresource, and the audience that takes it.
+const RESIZE: &str = "resize";
+
+/// What the registered webhooks of one manager have in common.
+pub(crate) struct Registrar<'a> {
+    pub(crate) endpoint: &'a Endpoint,
+    pub(crate) namespace: &'a str,
+    /// Who the manager is to the API server.
+    pub(crate) user: &'a str,
+}
+
+impl Registrar<'_> {
+    pub(crate) fn configuration(&self, hooks: &[Webhook], phase: Phase) -> Value {
+        let mut webhooks = Vec::new();
+        for hook in hooks.iter().filter(|hook| hook.phase == phase) {
+            webhooks.extend(Audience::all_of(hook).into_iter().map(|audience| self.webhook(hook, audience)));
+        }
+        json!({"metadata": {"name": REGISTRATION}, "webhooks": webhooks})
+    }
+
+    fn webhook(&self, hook: &Webhook, audience: Audience) -> Value {
+        let kind = &hook.kind;
+        let (resources, operations) = match (audience.name, hook.status) {
+            (RESIZE, _) => (json!([format!("{}/{RESIZE}", kind.plural)]), json!(["UPDATE"])),
+            (_, true) => (json!([kind.plural, format!("{}/status", kind.plural)]), json!(hook.operations)),
+            (_, false) => (json!([kind.plural]), json!(hook.operations)),
+        };
+        // The manager's own writes are valid already, and calling back would double their cost.
+        let not_own_write = format!(
+            "!(request.userInfo.username == {} && has(request.options.fieldValidation) && request.options.fieldValidation == \"{OWN_WRITE}\")",
+            json!(self.user)
+        );
+        let conditions = [("not-berths-own-write", not_own_write.as_str())].into_iter().chain(audience.condition);
+        let conditions = conditions.map(|(name, expression)| json!({"name": name, "expression": expression.trim()}));
+        let mut webhook = json!({
+            "name": format!("{}.{}.berth.dev", kind.crd_name().trim_end_matches('.'), audience.name),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": if audience.fails_open { "Ignore" } else { "Fail" },
+            "timeoutSeconds": if audience.fails_open { 3 } else { 10 },
+            "clientConfig": self.endpoint.client_config(&hook.path()),
+            "matchConditions": conditions.collect::<Vec<_>>(),
+            "rules": [{
+                "apiGroups": [kind.group()],
+                "apiVersions": [kind.version()],
+                "resources": resources,
+                "operations": operations,
+            }],
+        });
+        if hook.phase == Phase::Mutate && kind.group() != kueue::GROUP {
+            webhook["reinvocationPolicy"] = "IfNeeded".into();
+        }
+        if hook.owner == Owner::Other {
+            let present = audience.with_label.iter().map(|key| json!({"key": key, "operator": "Exists"}));
+            let absent = audience.without_labels.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
+            webhook["objectSelector"] = json!({"matchExpressions": present.chain(absent).collect::<Vec<_>>()});
+            webhook["namespaceSelector"] = json!({"matchExpressions": [self.not_exempt()]});
+        }
+        webhook
+    }
+
+    /// Berth needs these namespaces in order to start.
+    fn not_exempt(&self) -> Value {
+        json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", self.namespace]})
+    }
 }

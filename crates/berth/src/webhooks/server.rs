@@ -20,7 +20,10 @@ use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use berth_api::{Fields, Findings, Object, RawJson, kueue::conversion::convert_fields};
+use berth_api::{
+    Fields, Findings, Object, RawJson, kinds,
+    kueue::{conversion::convert_fields, names::label},
+};
 use berth_runtime::{
     Context, Counters,
     webhook::{Answer, Review, Webhook},
@@ -168,8 +171,7 @@ async fn admission(
     context.informers.loaded().await;
     let Answer { findings, edited } = if probe::is_probe(hook, &review) {
         Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
-    } else if kueue.is_some_and(|kueue| kueue.is_acting_as(review.user_info.username.as_deref().unwrap_or_default())) {
-        // Berth stands by, and Kueue does what only the manager may, such as lifting a pod's gate.
+    } else if kueue.is_some_and(|kueue| is_left_to_kueue(kueue, hook, &review)) {
         Answer::default()
     } else if let Err(cause) = limits::check_nesting(object.get()) {
         // One that was stored with no webhook in place must be able to lose its finalizers.
@@ -193,6 +195,17 @@ async fn admission(
             ("JSONPatch".into(), json!(ByteString(json!(patch).to_string().into())));
     }
     Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+/// While Berth stands by, Kueue does what only the manager may, such as lifting a pod's gate. And the pods of running
+/// jobs must not get a gate that Kueue would never lift.
+fn is_left_to_kueue(kueue: &Lookout, hook: &Webhook, review: &Review) -> bool {
+    let is_covered = |pod: Object| {
+        let has = |key| pod.metadata.labels.contains_key(key);
+        has(label::POD_SET) && !has(label::MANAGED)
+    };
+    kueue.is_acting_as(review.user_info.username.as_deref().unwrap_or_default())
+        || (kueue.is_live() && hook.kind == kinds::POD && review.object.read().is_ok_and(is_covered))
 }
 
 fn conversion(body: &[u8]) -> Reply<ConversionReview> {

@@ -1,5 +1,6 @@
 //! The Helm chart: what it renders, what that allows, and its life on a real node.
 
+mod outage;
 mod release;
 mod rendering;
 mod rights;

@@ -10,7 +10,7 @@ use crate::{
     kit::{Api, Team, With, cluster_queue, job, pods},
 };
 
-pub(super) const KUEUE_LEASE: &str = "kueue-system/c1f6bfd2.kueue.x-k8s.io";
+pub(crate) const KUEUE_LEASE: &str = "kueue-system/c1f6bfd2.kueue.x-k8s.io";
 pub(super) const WRAPPER_LEASE: &str = "appwrapper-system/f134c674.codeflare.dev";
 pub(super) const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 const MANAGED: &str = "kueue.x-k8s.io/managed";
@@ -39,7 +39,7 @@ pub(super) fn installation(cluster: &Cluster, api: &Api) -> Result<()> {
 }
 
 /// Takes a Lease, or with no holder, gives it up.
-pub(super) fn hold(api: &Api, lease: &str, holder: &str, seconds: u32) {
+pub(crate) fn hold(api: &Api, lease: &str, holder: &str, seconds: u32) {
     let (namespace, name) = lease.split_once('/').unwrap();
     let now = format!("{:.6}", jiff::Timestamp::now());
     let spec = json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": now}});

@@ -6,7 +6,8 @@ use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager, Run, berth_binary};
 use serde_json::{Value, json};
 
-use self::left::{IN_USE, KUEUE_LEASE, Site, WRAPPER_LEASE, hold};
+use self::left::{IN_USE, Site, WRAPPER_LEASE};
+pub(crate) use self::left::{KUEUE_LEASE, hold};
 use crate::{
     appwrapper::{WRAPPER, await_summary},
     kit::{Api, Team, await_eq, condition, metric},
