@@ -232,7 +232,7 @@ impl Config {
         }
     }
 
-    pub(crate) fn jobs(&self) -> berth_jobs::Config {
+    pub fn jobs(&self) -> berth_jobs::Config {
         berth_jobs::Config {
             integrations: self.integrations.clone(),
             manage_jobs_without_queue_name: self.manage_jobs_without_queue_name,

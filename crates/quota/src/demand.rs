@@ -1,7 +1,7 @@
 //! A waiting Workload, cut down to what the scheduler needs. Equal demands get equal answers, so one try serves all.
 
 use berth_api::{
-    Amount, Key, MAX_AMOUNT,
+    Amount, Key, MAX_AMOUNT, PodRequests,
     kueue::{
         CheckState, GatePosition, PodSet, Workload,
         names::{annotation, condition, reason},
@@ -70,8 +70,9 @@ impl Demand {
             || conditions.is_true(condition::DEACTIVATION_TARGET)
             || status.requeue_state.as_ref().is_some_and(|state| state.requeue_at.is_some())
             || workload.checks_in(CheckState::Retry).chain(workload.checks_in(CheckState::Rejected)).next().is_some();
+        let observed = PodRequests::of(&workload.metadata);
         let pod_sets = workload.spec.pod_sets.iter().map(|pod_set| {
-            let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), policy, defaults);
+            let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), &observed, policy, defaults);
             demand.map_err(|why| format!("Pod set {} cannot run. {why}", pod_set.name))
         });
         let (pod_sets, invalid) = match pod_sets.collect::<Result<Vec<_>, _>>() {
@@ -101,6 +102,7 @@ impl PodSetDemand {
     fn of(
         pod_set: &PodSet,
         count: i32,
+        observed: &PodRequests,
         policy: &ResourcePolicy,
         defaults: &dyn Fn(&PodSpec) -> PodDefaults,
     ) -> Result<Self, String> {
@@ -109,7 +111,8 @@ impl PodSetDemand {
         if let Some(feature) = pod_set.unsupported_feature(&template) {
             return Err(format!("It asks for {feature}, which Berth does not do"));
         }
-        let charge = policy.charge(&template.spec, &defaults(&template.spec))?;
+        let mut charge = policy.charge(&template.spec, &defaults(&template.spec))?;
+        observed.raise(&pod_set.name, &mut charge);
         Ok(Self {
             name: pod_set.name.clone(),
             count,

@@ -167,7 +167,8 @@ impl Workload {
     pub fn release(&mut self, now: Timestamp) {
         let Some(eviction) = self.eviction().cloned() else { return };
         // Every other eviction has a reason to stay out of the queue, and the queue controller ends that.
-        let requeue = [reason::PREEMPTED, reason::NODE_FAILURES].contains(&eviction.reason.as_str());
+        let requeue =
+            [reason::PREEMPTED, reason::NODE_FAILURES, reason::PODS_TOO_LARGE].contains(&eviction.reason.as_str());
         self.status.conditions.remove(condition::REQUEUED);
         self.set_condition(condition::REQUEUED, requeue, &eviction.reason, &eviction.message, now);
         self.wait(reason::PENDING, &eviction.message, now);
