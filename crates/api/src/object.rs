@@ -47,6 +47,7 @@ pub struct Meta {
     pub generation: Option<i64>,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
+    pub deletion_grace_period_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     #[serde(skip_serializing_if = "Labels::is_empty")]
