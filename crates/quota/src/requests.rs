@@ -154,10 +154,12 @@ fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String
     }
     raise(&mut peak, running);
 
-    if let Some(pod) = &spec.resources {
-        apply_pod_level(spec, pod, &mut peak);
-    }
-    within_bounds(&peak, &ResourceList::new(), &limits_of("Pod")).map_err(|why| format!("The pod: {why}"))?;
+    let pod = spec.resources.clone().unwrap_or_default();
+    raise(&mut peak, pod_level_requests(spec, &pod));
+    let own = pod.requests.iter().map(|(name, quantity)| (name.clone(), quantity.millis())).collect();
+    within_limits(&own, &pod.limits)
+        .and_then(|()| within_bounds(&peak, &pod.limits, &limits_of("Pod")))
+        .map_err(|why| format!("The pod: {why}"))?;
     let overhead = if spec.overhead.is_empty() { &defaults.overhead } else { &spec.overhead };
     overhead.iter().for_each(|(name, quantity)| add(&mut peak, name, quantity.millis()));
     Ok(peak)
@@ -183,10 +185,15 @@ fn container_requests<'a>(own: &'a Resources, ranges: &[&'a Limit]) -> Result<Mi
     let requests = first_of(&mut [&own.requests, &own.limits].into_iter().chain(defaults));
     let limits = first_of(&mut [&own.limits].into_iter().chain(ranges.iter().map(|range| &range.default)));
     let requests: Millis = requests.into_iter().map(|(name, quantity)| (name, quantity.millis())).collect();
-    if let Some((name, limit)) = limits.iter().find(|(name, limit)| requests.get(*name) > Some(&limit.millis())) {
-        return Err(format!("its request for {name} is above its limit of {limit}"));
-    }
+    within_limits(&requests, &limits)?;
     within_bounds(&requests, &limits, ranges).map(|()| requests)
+}
+
+fn within_limits(requests: &Millis, limits: &ResourceList) -> Result<(), String> {
+    match limits.iter().find(|(name, limit)| requests.get(*name) > Some(&limit.millis())) {
+        Some((name, limit)) => Err(format!("its request for {name} is above its limit of {limit}")),
+        None => Ok(()),
+    }
 }
 
 fn within_bounds(requests: &Millis, limits: &ResourceList, ranges: &[&Limit]) -> Result<(), String> {
@@ -204,20 +211,18 @@ fn within_bounds(requests: &Millis, limits: &ResourceList, ranges: &[&Limit]) ->
     Ok(())
 }
 
-/// A pod-level request replaces the containers' total. A pod-level limit does so only for huge pages, or where no
-/// container asks for that resource.
-fn apply_pod_level(spec: &PodSpec, pod: &Resources, total: &mut Millis) {
+/// These only ever raise the containers' total: an API server that does not know them drops them, and runs the pod.
+/// A limit stands in for a missing request only for huge pages, or where no container asks for that resource.
+fn pod_level_requests(spec: &PodSpec, pod: &Resources) -> Millis {
     let is_huge = |name: &str| name.starts_with("hugepages-");
     let asked = |name: &String| {
         let mut all = spec.containers.iter().chain(&spec.init_containers).map(|container| &container.resources);
         all.any(|own| own.requests.contains_key(name) || own.limits.contains_key(name))
     };
     let limits = pod.limits.iter().filter(|(name, _)| is_huge(name) || !asked(name));
-    for (name, quantity) in
-        limits.chain(&pod.requests).filter(|(name, _)| is_huge(name) || ["cpu", "memory"].contains(&name.as_str()))
-    {
-        total.insert(name.clone(), quantity.millis().max(0));
-    }
+    let known =
+        limits.chain(&pod.requests).filter(|(name, _)| is_huge(name) || ["cpu", "memory"].contains(&name.as_str()));
+    known.map(|(name, quantity)| (name.clone(), quantity.millis().clamp(0, MAX_AMOUNT))).collect()
 }
 
 #[cfg(test)]
@@ -261,6 +266,17 @@ mod tests {
                 json!({"containers": [cpu("1")], "resources": {"limits": {"cpu": 4, "memory": "1Gi"}}}),
                 "cpu=1 memory=1Gi",
             ),
+            (json!({"containers": [cpu("64")], "resources": {"requests": {"cpu": "1m"}}}), "cpu=64"),
+            (json!({"containers": [{}], "initContainers": [cpu("8")], "resources": {"requests": {"cpu": 1}}}), "cpu=8"),
+            (
+                json!({"containers": [{"resources": {"limits": {"hugepages-2Mi": "4Mi"}}}], "resources": {"limits": {"hugepages-2Mi": "2Mi"}}}),
+                "hugepages-2Mi=4Mi",
+            ),
+            (json!({"containers": [{}], "resources": {"requests": {"cpu": 1}, "limits": {"cpu": 4}}}), "cpu=1"),
+            (
+                json!({"containers": [{}], "resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}}),
+                "The pod: its request for cpu is above its limit of 1",
+            ),
             (json!({"containers": [most, most]}), "gpu=18446744073709551614"),
         ];
         for (spec, want) in cases {
@@ -286,6 +302,22 @@ mod tests {
         ];
         for (containers, want) in cases {
             assert_eq!(charged(json!({}), json!({"containers": containers}), ranges.clone()), want, "{containers}");
+        }
+    }
+
+    #[test]
+    fn pod_level_resources_hide_no_default_and_keep_within_a_limit_range() {
+        let ranges =
+            json!([{"type": "Container", "defaultRequest": {"cpu": "3"}}, {"type": "Pod", "max": {"cpu": "5"}}]);
+        let cases = [
+            (json!({"limits": {"cpu": "1m"}}), "cpu=3"),
+            (
+                json!({"requests": {"cpu": 4}, "limits": {"cpu": 6}}),
+                "The pod: its cpu is above the LimitRange maximum of 5",
+            ),
+        ];
+        for (resources, want) in cases {
+            assert_eq!(charged(json!({}), json!({"containers": [{}], "resources": resources}), ranges.clone()), want);
         }
     }
 
