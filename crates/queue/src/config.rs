@@ -8,10 +8,14 @@ use berth_quota::{Policy, ResourcePolicy, Strategy, UsageSharing};
 use serde::Deserialize;
 
 const DISABLE_WAIT: &str = "DisableWaitForPodsReady";
+const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
+const V1BETA2: &str = "config.kueue.x-k8s.io/v1beta2";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
+    /// In `v1beta1`, a section with no `enable: true` is off.
+    api_version: Option<String>,
     pub manage_jobs_without_queue_name: bool,
     managed_jobs_namespace_selector: LabelSelector,
     integrations: Integrations,
@@ -24,7 +28,6 @@ pub struct Config {
     feature_gates: BTreeMap<String, bool>,
 
     // Taken so that a Kueue file can be pasted in. `check` says where each one's setting lives in Berth.
-    api_version: Option<Unread>,
     kind: Option<Unread>,
     namespace: Option<Unread>,
     client_connection: Option<Unread>,
@@ -34,14 +37,16 @@ pub struct Config {
     leader_election: Option<Unread>,
     multi_kueue: Option<Unread>,
     pprof_bind_address: Option<Unread>,
+    queue_visibility: Option<Unread>,
     tls: Option<Unread>,
     visibility_server: Option<Unread>,
     webhook: Option<Unread>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WaitForPodsReadyAsWritten")]
 pub(crate) struct WaitForPodsReady {
+    enable: Option<bool>,
     pub(crate) timeout: GoDuration,
     /// The same as `timeout` if left out; 0 waits for ever.
     pub(crate) recovery_timeout: Option<GoDuration>,
@@ -49,18 +54,37 @@ pub(crate) struct WaitForPodsReady {
     pub(crate) requeuing_strategy: Requeuing,
 }
 
-impl Default for WaitForPodsReady {
-    fn default() -> Self {
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct WaitForPodsReadyAsWritten {
+    /// Only `v1beta1` has it, so it also chooses that version's defaults.
+    enable: Option<bool>,
+    timeout: Option<GoDuration>,
+    recovery_timeout: Option<GoDuration>,
+    block_admission: Option<bool>,
+    requeuing_strategy: Requeuing,
+}
+
+impl From<WaitForPodsReadyAsWritten> for WaitForPodsReady {
+    fn from(written: WaitForPodsReadyAsWritten) -> Self {
+        let is_v1beta1 = written.enable.is_some();
         Self {
-            timeout: GoDuration::from_secs(1800),
-            recovery_timeout: None,
-            block_admission: false,
-            requeuing_strategy: Requeuing::default(),
+            enable: written.enable,
+            timeout: written.timeout.unwrap_or(GoDuration::from_secs(if is_v1beta1 { 300 } else { 1800 })),
+            recovery_timeout: written.recovery_timeout,
+            block_admission: written.block_admission.unwrap_or(is_v1beta1),
+            requeuing_strategy: written.requeuing_strategy,
         }
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+impl Default for WaitForPodsReady {
+    fn default() -> Self {
+        WaitForPodsReadyAsWritten::default().into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Requeuing {
     timestamp: RequeuingTimestamp,
@@ -89,6 +113,7 @@ enum RequeuingTimestamp {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct FairSharing {
+    enable: Option<bool>,
     preemption_strategies: Vec<Strategy>,
 }
 
@@ -144,7 +169,8 @@ impl Config {
             .local_queue_metrics
             .local_queue_selector
             .check(&at("metrics.localQueueMetrics.localQueueSelector"), findings);
-        if self.wait_for_pods_ready.timeout.0.is_zero() {
+        self.check_version(field, findings);
+        if self.is_enabled(self.wait_for_pods_ready.enable) && self.wait_for_pods_ready.timeout.0.is_zero() {
             findings.refuse(
                 at("waitForPodsReady.timeout"),
                 format_args!("must be above 0; the gate {DISABLE_WAIT} turns it off"),
@@ -173,7 +199,6 @@ impl Config {
             );
         }
         let elsewhere = [
-            ("apiVersion", self.api_version, "the file has no version"),
             ("kind", self.kind, "the file has no kind"),
             ("namespace", self.namespace, "use --namespace"),
             ("clientConnection", self.client_connection, "use the top-level clientConnection"),
@@ -185,6 +210,7 @@ impl Config {
             ("metrics.customLabels", self.metrics.custom_labels, "Berth adds no labels to metrics"),
             ("multiKueue", self.multi_kueue, "Berth does not run MultiKueue"),
             ("pprofBindAddress", self.pprof_bind_address, "Berth has no profiling endpoint"),
+            ("queueVisibility", self.queue_visibility, "`berth list` shows the order of each queue"),
             ("tls", self.tls, "the webhooks always offer TLS 1.2 and 1.3"),
             ("visibilityServer", self.visibility_server, "Berth does not serve the visibility API"),
             ("webhook", self.webhook, "use --webhook-bind-address"),
@@ -192,6 +218,28 @@ impl Config {
         for (key, _, instead) in elsewhere.into_iter().filter(|(_, set, _)| set.is_some()) {
             findings.warn(at(key), format_args!("has no effect: {instead}"));
         }
+    }
+
+    fn check_version(&self, field: &str, findings: &mut Findings) {
+        if self.api_version.as_deref().is_some_and(|version| ![V1BETA1, V1BETA2].contains(&version)) {
+            findings.warn(
+                format_args!("{field}.apiVersion"),
+                format_args!("has no effect: it is not {V1BETA1} or {V1BETA2}"),
+            );
+        }
+        let wait = &self.wait_for_pods_ready;
+        let lack_enable = [
+            ("fairSharing", self.fair_sharing.as_ref().is_some_and(|sharing| sharing.enable.is_none())),
+            ("waitForPodsReady", wait.enable.is_none() && *wait != WaitForPodsReady::default()),
+        ];
+        for (section, _) in lack_enable.into_iter().filter(|(_, lacks)| *lacks && !self.is_enabled(None)) {
+            findings.warn(format_args!("{field}.{section}"), "has no effect: in v1beta1 it needs `enable: true`");
+        }
+    }
+
+    /// Whether a section with this `enable` is on.
+    fn is_enabled(&self, enable: Option<bool>) -> bool {
+        enable.unwrap_or(self.api_version.as_deref() != Some(V1BETA1))
     }
 
     const BOTH_STRATEGIES: [Strategy; 2] = [Strategy::LessThanOrEqualToFinalShare, Strategy::LessThanInitialShare];
@@ -206,7 +254,9 @@ impl Config {
     }
 
     pub(crate) fn wait_for_pods_ready(&self) -> Option<&WaitForPodsReady> {
-        (self.feature_gates.get(DISABLE_WAIT) != Some(&true)).then_some(&self.wait_for_pods_ready)
+        let is_on =
+            self.is_enabled(self.wait_for_pods_ready.enable) && self.feature_gates.get(DISABLE_WAIT) != Some(&true);
+        is_on.then_some(&self.wait_for_pods_ready)
     }
 
     pub(crate) fn keep_finished(&self) -> Option<GoDuration> {
@@ -225,7 +275,7 @@ impl Config {
         };
         Policy {
             resources: self.resources.clone(),
-            fair_sharing: self.fair_sharing.as_ref().map(strategies),
+            fair_sharing: self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable)).map(strategies),
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,
@@ -239,6 +289,54 @@ impl Config {
             namespace_selector: self.managed_jobs_namespace_selector.clone(),
             keep_deactivated: self.object_retention_policies.workloads.after_deactivated_by_kueue,
             resources: self.resources.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    /// What is on, and then the keys that draw a warning.
+    fn read(section: &Value) -> String {
+        let (config, mut findings) = (from_value::<Config>(section.clone()).unwrap(), Findings::default());
+        config.check("queue", &mut findings);
+        assert_eq!(findings.errors, [""; 0], "{section}");
+        let policy = config.policy();
+        let on = [
+            policy.fair_sharing.map(|strategies| format!("fair:{}", strategies.len())),
+            config.wait_for_pods_ready().map(|wait| format!("wait:{}", wait.timeout.0.as_secs())),
+            policy.block_admission.then(|| "block".to_owned()),
+        ];
+        let warned = findings.warnings.iter().filter_map(|warning| Some(warning.split_once(':')?.0.to_owned()));
+        on.into_iter().flatten().chain(warned).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_v1beta1_configuration_means_what_it_does_to_kueue() {
+        let cases = [
+            (json!({"apiVersion": V1BETA2, "fairSharing": {}}), "fair:2 wait:1800"),
+            (json!({"fairSharing": {"enable": true}}), "fair:2 wait:1800"),
+            (json!({"fairSharing": {"enable": false, "preemptionStrategies": ["LessThanInitialShare"]}}), "wait:1800"),
+            (json!({"waitForPodsReady": {"enable": true}}), "wait:300 block"),
+            (json!({"waitForPodsReady": {"enable": true, "timeout": "1m", "blockAdmission": false}}), "wait:60"),
+            (json!({"waitForPodsReady": {"enable": false, "timeout": "0s", "blockAdmission": true}}), ""),
+            (json!({"apiVersion": V1BETA1}), ""),
+            (
+                json!({"apiVersion": V1BETA1, "fairSharing": {"enable": true}, "waitForPodsReady": {"enable": true}}),
+                "fair:2 wait:300 block",
+            ),
+            (
+                json!({"apiVersion": V1BETA1, "fairSharing": {}, "waitForPodsReady": {"timeout": "1m"}}),
+                "queue.fairSharing queue.waitForPodsReady",
+            ),
+            (json!({"apiVersion": V1BETA1, "queueVisibility": {"updateIntervalSeconds": 5}}), "queue.queueVisibility"),
+            (json!({"apiVersion": "v1beta1"}), "wait:1800 queue.apiVersion"),
+        ];
+        for (section, want) in cases {
+            assert_eq!(read(&section), want, "{section}");
         }
     }
 }
