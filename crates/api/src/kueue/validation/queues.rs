@@ -14,6 +14,9 @@ use crate::{
 
 const MAX_NAMES: usize = 256;
 const MAX_QUOTAS_IN_A_GROUP: usize = 512;
+/// The annotations that the slack queue and the templates put on a ClusterQueue.
+const WRITTEN_BY_BERTH: [&str; 4] =
+    ["berth.dev/slack", "berth.dev/checksum", "berth.dev/project", "berth.dev/template"];
 const ONCE_SET: &str = "once it is set";
 
 pub fn cluster_queue(queue: &ClusterQueue, old: Option<&ClusterQueue>) -> Findings {
@@ -59,7 +62,7 @@ pub fn cluster_queue(queue: &ClusterQueue, old: Option<&ClusterQueue>) -> Findin
         let field = format!("metadata.annotations[{key}]");
         if known.contains(&key.as_str()) {
             findings.check(field, queue.duration(key));
-        } else {
+        } else if !WRITTEN_BY_BERTH.contains(&key.as_str()) {
             findings.warn(field, format_args!("has no effect: a ClusterQueue takes {}", known.join(" and ")));
         }
     }
