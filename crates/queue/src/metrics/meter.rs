@@ -1,6 +1,10 @@
 //! Resource-seconds. They are added up as quota changes hands, so a job that is shorter than a scrape counts too.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use berth_api::{Amount, Quantity, kueue::Workload};
 use berth_runtime::Gauges;
@@ -28,8 +32,9 @@ pub(super) fn start(this: &Arc<Queueing>) {
         context.leading().await;
         meter.lock().reset(Instant::now());
         context.metrics.totals(move |totals| {
+            let possible = this.possible_accounts();
             let mut meter = meter.lock();
-            meter.report(totals, Instant::now());
+            meter.report(totals, &possible, Instant::now());
             meter.close(|account| this.has_lost(account));
         });
         context.tasks.stopping().await;
@@ -37,6 +42,26 @@ pub(super) fn start(this: &Arc<Queueing>) {
 }
 
 impl Queueing {
+    /// Those that a LocalQueue could lead to. Each is reported from 0, or `increase` would miss its first use.
+    fn possible_accounts(&self) -> BTreeSet<Account> {
+        let mut accounts = BTreeSet::new();
+        for local in self.stores.local_queues.each() {
+            if !self.config.metrics.local_queue_metrics.cover(&local.metadata.labels) {
+                continue;
+            }
+            let Some(queue) = self.stores.cluster_queues.named(&local.spec.cluster_queue) else { continue };
+            for flavor in queue.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
+                accounts.extend(flavor.resources.iter().map(|quota| Account {
+                    queue: queue.metadata.name.clone(),
+                    namespace: local.metadata.namespace.clone(),
+                    flavor: flavor.name.clone(),
+                    resource: quota.name.clone(),
+                }));
+            }
+        }
+        accounts
+    }
+
     fn has_lost(&self, Account { queue, namespace, .. }: &Account) -> bool {
         self.stores.cluster_queues.named(queue).is_none() || self.stores.namespaces.named(namespace).is_none()
     }
@@ -95,11 +120,14 @@ impl Meter {
         self.accounts.values_mut().for_each(|reading| (reading.since, reading.before) = (now, 0.0));
     }
 
-    fn report(&self, totals: &mut Gauges, now: Instant) {
-        for (Account { queue, namespace, flavor, resource }, reading) in &self.accounts {
+    fn report(&self, totals: &mut Gauges, possible: &BTreeSet<Account>, now: Instant) {
+        let used = self.accounts.iter().map(|(account, reading)| (account, reading.at(&account.resource, now)));
+        let unused =
+            possible.iter().filter(|account| !self.accounts.contains_key(account)).map(|account| (account, 0.0));
+        for (Account { queue, namespace, flavor, resource }, total) in used.chain(unused) {
             let labels =
                 [("cluster_queue", &**queue), ("namespace", namespace), ("flavor", flavor), ("resource", resource)];
-            totals.set(SECONDS, &labels, reading.at(resource, now));
+            totals.set(SECONDS, &labels, total);
         }
     }
 
