@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, kinds,
+    Key, Meta, kinds,
     kueue::{
         Admission, Eviction, Workload,
-        names::{condition, reason},
+        names::{condition, label, reason},
     },
 };
 use berth_jobs::write_status;
@@ -15,7 +15,7 @@ use berth_quota::{Preemption, Verdict};
 use berth_runtime::{ApiError, Controller, Event, Outcome, Pace, Priority, WorkQueue};
 use jiff::Timestamp;
 
-use crate::Queueing;
+use crate::{Queueing, workload::sync_pods_ready};
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let controller = Controller::new(&this.context, "admission", Pace::workers(32));
@@ -33,6 +33,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
         Some(Verdict::Claim(claim)) => {
             workload.status.resource_requests = this.scheduler.lock().requests(&key);
             workload.record_claim(claim, now);
+            sync_pods_ready(&mut workload, &this.config, now);
             this.write(&workload).await?;
         }
         Some(Verdict::Evict(preemption)) => this.preempt(workload, &preemption, now).await?,
@@ -53,6 +54,7 @@ impl Queueing {
             return Ok(());
         };
         workload.reserve(admission, &queue.spec, now);
+        sync_pods_ready(&mut workload, &self.config, now);
         let written = self.write(&workload).await;
         match &written {
             Err(ApiError::Unanswered { .. }) => self.scheduler.lock().admission_unanswered(&workload.metadata),
@@ -68,23 +70,46 @@ impl Queueing {
     async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Result<(), ApiError> {
         let Preemption { preemptor, preemptor_queue, reason: why } = preemption;
         let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(()) };
-        // Names in one namespace are not shown to another's users; the UID is enough for an administrator.
-        let name = |of: &Workload, to: &Workload| match of.metadata.namespace == to.metadata.namespace {
-            true => format!("Workload {} (UID: {})", of.metadata.name, of.metadata.uid),
-            false => format!("a Workload of another namespace (UID: {})", of.metadata.uid),
-        };
-        let message = format!(
-            "Preempted to make room for {} in ClusterQueue {preemptor_queue}: {why}",
-            name(&preemptor, &victim)
-        );
+        let victim_queue = self.cluster_queue_of(&victim).unwrap_or_default();
+        let message = preemption_message(&preemptor, why, &self.path_of(preemptor_queue), &self.path_of(&victim_queue));
         victim.evict(&Eviction::new(reason::PREEMPTED, &message), now);
         victim.set_condition(condition::PREEMPTED, true, why, &message, now);
         self.write(&victim).await?;
 
         let record = |about: &Workload, event| self.context.recorder.record(&kinds::WORKLOAD, &about.metadata, &event);
         record(&victim, Event::normal("Preempted", message));
-        record(&preemptor, Event::normal("PreemptedWorkload", format!("Preempted {}", name(&victim, &preemptor))));
+        // Names in one namespace are not shown to another's users; the UID is enough for an administrator.
+        let Meta { name, namespace, uid, .. } = &victim.metadata;
+        let note = match *namespace == preemptor.metadata.namespace {
+            true => format!("Preempted Workload {name} (UID: {uid})"),
+            false => format!("Preempted a Workload of another namespace (UID: {uid})"),
+        };
+        record(&preemptor, Event::normal("PreemptedWorkload", note));
         self.totals.preemption(self.context.role(), preemptor_queue, why);
         Ok(())
     }
+
+    /// Such as `/root-cohort/cohort/queue`.
+    fn path_of(&self, cluster_queue: &str) -> String {
+        let mut names = self.scheduler.lock().cohorts_above(cluster_queue);
+        names.reverse();
+        names.push(cluster_queue.to_owned());
+        format!("/{}", names.join("/"))
+    }
+}
+
+/// Scripts pick the UIDs and the paths out of this, so it has Kueue's form.
+fn preemption_message(preemptor: &Workload, reason: &str, preemptor_path: &str, victim_path: &str) -> String {
+    let (uid, job_uid) = (&preemptor.metadata.uid, preemptor.metadata.label(label::JOB_UID).unwrap_or("UNKNOWN"));
+    let cause = match reason {
+        "InClusterQueue" => "prioritization in the ClusterQueue",
+        "InCohortReclamation" => "reclamation within the cohort",
+        "InCohortFairSharing" => "Fair Sharing within the cohort",
+        "InCohortReclaimWhileBorrowing" => "reclamation within the cohort while borrowing",
+        other => other,
+    };
+    format!(
+        "Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {cause}; \
+         preemptor path: {preemptor_path}; preemptee path: {victim_path}"
+    )
 }

@@ -4,41 +4,48 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Meta,
-    kueue::{ClusterQueue, names::RESOURCE_IN_USE},
+    kueue::{ClusterQueue, Workload, names::RESOURCE_IN_USE},
 };
 use berth_runtime::{Change, Controller, Index, Outcome, Pace, Priority, Store, Watched};
 
 use crate::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) {
-    let flavors = |queue: &ClusterQueue| queue.spec.flavors().map(Key::cluster).collect();
-    let checks = |queue: &ClusterQueue| queue.spec.check_rules().iter().map(|rule| Key::cluster(&rule.name)).collect();
-    guard_while_named(this, "resource-flavor", &this.stores.flavors, flavors, Index::Flavor);
-    guard_while_named(this, "admission-check", &this.checks, checks, Index::AdmissionCheck);
+    let flavors = |queue: &ClusterQueue| queue.spec.flavors().map(Key::cluster).collect::<Vec<_>>();
+    let store = this.stores.flavors.clone();
+    let being_deleted = move |_: &Workload| {
+        store.each().filter(|flavor| flavor.metadata.is_deleting()).map(|flavor| flavor.metadata.key())
+    };
+    Controller::new(&this.context, "resource-flavor", Pace::workers(2))
+        .of(&this.stores.flavors)
+        .related_when(&this.stores.cluster_queues, flavors, flavors)
+        .related(&this.stores.workloads, being_deleted)
+        .run(this.clone(), flavor_pass);
+
+    let checks =
+        |queue: &ClusterQueue| queue.spec.check_rules().iter().map(|rule| Key::cluster(&rule.name)).collect::<Vec<_>>();
+    Controller::new(&this.context, "admission-check", Pace::workers(2))
+        .of(&this.checks)
+        .related_when(&this.stores.cluster_queues, checks, checks)
+        .run(this.clone(), check_pass);
 }
 
-fn guard_while_named<K: Watched>(
-    this: &Arc<Queueing>,
-    name: &str,
-    store: &Store<K>,
-    named_by: fn(&ClusterQueue) -> Vec<Key>,
-    index: fn(String) -> Index,
-) {
-    let guarded = store.clone();
-    let pass = move |this: Arc<Queueing>, key: Key| {
-        let store = guarded.clone();
-        async move {
-            let in_use = !this.stores.cluster_queues.keys_by(&index(key.name().to_owned())).is_empty();
-            if let Some(change) = store.get(&key).and_then(|object| plan(object.meta(), in_use)) {
-                this.context.writer.send(&store, change, Priority::Routine).await?;
-            }
-            Outcome::Ok(None)
-        }
-    };
-    Controller::new(&this.context, name, Pace::workers(2))
-        .of(store)
-        .related_when(&this.stores.cluster_queues, named_by, named_by)
-        .run(this.clone(), pass);
+/// A job needs its flavor's labels and tolerations for every pod that it makes, also once no queue names the flavor.
+async fn flavor_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let in_use = this.scheduler.lock().uses_flavor(key.name());
+    guard(&this, &this.stores.flavors, &key, in_use).await
+}
+
+async fn check_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let in_use = !this.stores.cluster_queues.keys_by(&Index::AdmissionCheck(key.name().to_owned())).is_empty();
+    guard(&this, &this.checks, &key, in_use).await
+}
+
+async fn guard<K: Watched>(this: &Queueing, store: &Store<K>, key: &Key, in_use: bool) -> Outcome {
+    if let Some(change) = store.get(key).and_then(|object| plan(object.meta(), in_use)) {
+        this.context.writer.send(store, change, Priority::Routine).await?;
+    }
+    Ok(None)
 }
 
 pub(crate) fn plan(object: &Meta, in_use: bool) -> Option<Change> {

@@ -2,6 +2,7 @@
 
 mod config;
 mod decisions;
+mod fence;
 mod finalizers;
 mod metrics;
 mod priorities;
@@ -10,7 +11,7 @@ mod status;
 mod webhooks;
 mod workload;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use berth_api::{
     kinds,
@@ -19,6 +20,7 @@ use berth_api::{
 use berth_jobs::Stores;
 use berth_quota::Scheduler;
 use berth_runtime::{Context, Store, webhook::Webhook};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -35,6 +37,8 @@ struct Queueing {
     scheduler: Mutex<Scheduler>,
     /// Wakes the scheduling loop.
     changed: Notify,
+    /// When this replica first looked at a Workload as the leader.
+    leading_since: OnceLock<Timestamp>,
     totals: metrics::Totals,
 }
 
@@ -46,6 +50,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         checks: context.watch(kinds::ADMISSION_CHECK),
         scheduler: Mutex::new(Scheduler::new(config.policy())),
         changed: Notify::new(),
+        leading_since: OnceLock::new(),
         totals: metrics::Totals::new(&context.metrics),
         context: context.clone(),
         config,
@@ -55,6 +60,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
     metrics::start(&this);
     let loops = scheduling::Loops {
         decisions: decisions::start(&this),
+        fence: fence::start(&this),
         workloads: workload::start(&this),
         status: status::start(&this),
     };

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use berth_api::{Key, kueue::Workload, pod::PodSpec};
 use berth_quota::{Scheduler, Verdict};
-use berth_runtime::{Index, Store, Watched, WorkQueue};
+use berth_runtime::{Index, Role, Store, Watched, WorkQueue};
 use jiff::Timestamp;
 
 use crate::{Queueing, status::StatusQueues};
@@ -12,6 +12,7 @@ use crate::{Queueing, status::StatusQueues};
 /// The loops that write what a pass decided.
 pub(crate) struct Loops {
     pub(crate) decisions: WorkQueue,
+    pub(crate) fence: WorkQueue,
     pub(crate) workloads: WorkQueue,
     pub(crate) status: StatusQueues,
 }
@@ -66,6 +67,9 @@ impl Queueing {
     fn schedule(&self, loops: &Loops) -> Option<Timestamp> {
         let (began, mut scheduler) = (Instant::now(), self.scheduler.lock());
         let pass = scheduler.schedule(Timestamp::now());
+        for key in pass.to_fence {
+            loops.fence.add(key);
+        }
         for key in pass.touched {
             let Some(workload) = self.stores.workloads.get(&key) else { continue };
             match scheduler.verdict(&workload.metadata) {
@@ -90,6 +94,9 @@ pub(crate) fn start(this: &Arc<Queueing>, loops: Loops) {
     let this = this.clone();
     this.context.tasks.clone().spawn("scheduler", async move {
         this.context.leading().await;
+        if this.context.role() != Role::Standalone {
+            this.scheduler.lock().expect_late_admissions();
+        }
         loop {
             let changed = this.changed.notified();
             match this.schedule(&loops) {

@@ -131,15 +131,20 @@ async fn local_queue_pass(this: Arc<Queueing>, key: Key) -> Outcome {
 async fn cohort_pass(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(cohort) = this.cohorts.get(&key) else { return Ok(None) };
     let share = this.scheduler.lock().cohort(key.name()).and_then(|report| report.share);
-    let status = CohortStatus { fair_sharing: share.map(|weighted_share| FairSharingStatus { weighted_share }) };
+    let status = CohortStatus { fair_sharing: share.map(fair_sharing_status) };
     this.update_status(&this.cohorts, &cohort, &cohort.status, &status).await
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the cast saturates, as a borrower of weight 0 needs")]
+fn fair_sharing_status(share: f64) -> FairSharingStatus {
+    FairSharingStatus { weighted_share: share.ceil() as i64 }
 }
 
 fn cluster_queue_status(queue: &ClusterQueue, report: &QueueReport, now: Timestamp) -> ClusterQueueStatus {
     let in_cohort = queue.spec.cohort_name.is_some();
     let borrowed = |row: &QuotaRow, total: Amount| Some(if in_cohort { (total - row.nominal).max(0) } else { 0 });
     let mut status = queue_status(&queue.status, report.counts, &report.rows, borrowed);
-    status.fair_sharing = report.share.map(|weighted_share| FairSharingStatus { weighted_share });
+    status.fair_sharing = report.share.map(fair_sharing_status);
     let (reason, message) =
         report.inactive.as_ref().map_or(("Ready", "It admits Workloads".into()), |why| (why.reason(), why.to_string()));
     status.conditions.set(&queue.metadata, condition::ACTIVE, report.inactive.is_none(), reason, &message, now);

@@ -19,5 +19,5 @@ pub use cause::{Cause, Inactive, Misfit};
 pub use policy::{Policy, Strategy, UsageSharing};
 pub use requests::{PodDefaults, ResourcePolicy};
 pub use scheduler::{
-    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Room, Scheduler, Verdict,
+    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Room, Scheduler, Urgency, Verdict,
 };

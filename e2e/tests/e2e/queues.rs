@@ -3,7 +3,7 @@
 use berth_e2e::{Cluster, Level, check_metrics};
 use serde_json::{Value, json};
 
-use crate::kit::{Api, Team, With, await_eq, cluster_queue, condition, manager, metric, quota, shared, workload};
+use crate::kit::{Api, Team, With, await_eq, cluster_queue, condition, job, manager, metric, quota, shared, workload};
 
 fn usage(total: &str, borrowed: &str) -> Value {
     json!([{"name": "default", "resources": [{"name": "cpu", "total": total, "borrowed": borrowed}]}])
@@ -41,6 +41,8 @@ fn status_and_metrics_show_what_is_held_borrowed_and_waiting() {
         metric(&shared.manager, "kueue_local_queue_admitted_active_workloads", &["namespace=\"queue-borrower\""]),
     ];
     assert_eq!(seen.as_slice(), [1.0, 1.0, 1.0, 2.0, 2.5, 1.0]);
+    let is_unused = |line: &str| line.starts_with("berth_resource_seconds_total{cluster_queue=\"queue-lender\"");
+    assert!(shared.manager.metrics().unwrap().lines().any(is_unused), "a series must start before its first use");
     check_metrics(&shared.manager.metrics().unwrap()).unwrap();
 
     shared.api.patch(
@@ -96,6 +98,70 @@ fn a_queue_and_its_flavor_outlive_their_deletion_while_in_use() {
     await_eq([Value::Null, Value::Null], || [team.cluster_queue(), api.get("ResourceFlavor", "queue-going")]);
     // One more scrape has its last resource-seconds.
     await_eq(false, || shared().manager.metrics().unwrap().contains("cluster_queue=\"queue-going\""));
+}
+
+#[test]
+fn a_flavor_that_no_queue_names_stays_for_the_workloads_that_were_given_it() {
+    let api = &shared().api;
+    let flavors = ["queue-held", "queue-held-empty", "queue-unheld"];
+    for name in flavors {
+        api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": name}}));
+    }
+    let team = Team::new(api, "queue-held", 0, json!({}));
+    let offer = |flavor| {
+        api.patch("ClusterQueue", &team.name, &json!({"spec": {"resourceGroups": quota(&[(flavor, 1.into())])}}));
+        await_eq(flavor, || team.cluster_queue()["status"]["flavorsUsage"][0]["name"].clone());
+    };
+    offer(flavors[0]);
+    team.create(workload("a", "1"));
+    team.await_states("a=admitted");
+    offer(flavors[1]);
+    team.create(workload("b", "0"));
+    team.await_states("a=admitted b=admitted");
+    offer("default");
+
+    let left = || flavors.map(|name| api.get("ResourceFlavor", name).is_object());
+    flavors.into_iter().for_each(|name| api.delete("ResourceFlavor", name));
+    await_eq([true, true, false], left);
+    team.finish("a");
+    await_eq([false, true, false], left);
+    team.delete("Workload", "b");
+    await_eq([false; 3], left);
+}
+
+#[test]
+fn a_check_that_says_retry_after_the_eviction_only_delays_the_workload() {
+    let (api, checks) = (&shared().api, ["queue-check-a", "queue-check-b"]);
+    for name in checks {
+        api.create(
+            &json!({"kind": "AdmissionCheck", "metadata": {"name": name}, "spec": {"controllerName": "example.com/x"}}),
+        );
+        let now = jiff::Timestamp::now();
+        let active =
+            json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": now});
+        api.patch("AdmissionCheck", name, &json!({"status": {"conditions": [active]}}));
+    }
+    let rules = json!({"admissionChecks": checks.map(|name| json!({"name": name}))});
+    let team = Team::new(api, "queue-checks", 1, json!({"admissionChecksStrategy": rules}));
+    let retry = |name: &str| {
+        let now = jiff::Timestamp::now();
+        let check =
+            json!({"name": name, "state": "Retry", "message": "", "lastTransitionTime": now, "requeueAfterSeconds": 1});
+        api.apply_status("Workload", &team.key("w"), name, &json!({"admissionChecks": [check]})).ok();
+    };
+    team.create(workload("w", "1"));
+    team.await_states("w=reserved");
+    retry(checks[0]);
+    team.await_states("w=evicted");
+    retry(checks[1]);
+    team.release("w");
+    team.await_states("w=reserved");
+    for check in team.workload("w")["status"]["admissionChecks"].as_array().unwrap() {
+        assert_eq!(
+            json!([check["state"], check["retryCount"], check["requeueAfterSeconds"]]),
+            json!(["Pending", 1, 1])
+        );
+    }
 }
 
 #[test]
@@ -158,6 +224,10 @@ fn invalid_objects_are_refused_with_the_field_and_doubtful_ones_draw_a_warning()
         assert!(reply.code == 201 && reply.warnings.concat().contains(want), "{reply:?}");
     }
     assert_eq!(spec(json!({})).warnings, [""; 0]);
+    for (key, count) in [("slack", 0), ("checksum", 0), ("project", 0), ("template", 0), ("maximum-weight", 1)] {
+        let annotated = queue(1.into(), json!({"metadata": {"annotations": {format!("berth.dev/{key}"): "x"}}}));
+        assert_eq!(annotated.warnings.len(), count, "{key}");
+    }
 }
 
 #[test]
@@ -212,4 +282,19 @@ fn an_undecodable_object_is_counted_and_a_settled_cluster_gets_no_writes() {
     for kind in ["Workload", "ClusterQueue", "LocalQueue", "Cohort", "ResourceFlavor", "Event"] {
         assert!(metric(&manager, "berth_api_writes_total", &[&format!("kind=\"{kind}\"")]) < 1.0, "{kind} was written");
     }
+}
+
+#[test]
+fn a_v1beta1_configuration_without_wait_for_pods_ready_writes_no_pods_ready() {
+    let cluster = Cluster::start(Level::Api).unwrap();
+    let config = "queue: {apiVersion: config.kueue.x-k8s.io/v1beta1, fairSharing: {enable: true}}";
+    let (api, _manager) = (Api::new(&cluster), manager(&cluster, config));
+    let team = Team::new(&api, "team", 1, json!({}));
+    await_eq(0, || team.cluster_queue()["status"]["fairSharing"]["weightedShare"].clone());
+    team.create(job("a", "1", 0));
+    team.await_states("a=admitted");
+    await_eq(false, || team.get("Job", "a")["spec"]["suspend"].clone());
+    team.create(job("b", "1", 0));
+    team.await_states("a=admitted b=waiting");
+    assert_eq!(["a", "b"].map(|name| condition(&team.workload(name), "PodsReady")), [Value::Null, Value::Null]);
 }

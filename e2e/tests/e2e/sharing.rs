@@ -62,12 +62,19 @@ fn a_lender_reclaims_and_the_victims_controller_releases_the_quota() {
     let borrower = Team::new(&shared.api, "share-borrower", 0, cohort);
     borrower.create(ranked("a", "2", 9));
     borrower.await_states("a=admitted");
-    owner.create(workload("b", "1"));
+    let job = json!({"apiVersion": "example.com/v1", "kind": "Outside", "name": "b", "uid": "job-of-b"});
+    let metadata = json!({"labels": {"kueue.x-k8s.io/job-uid": "job-of-b"}, "ownerReferences": [job]});
+    owner.create(workload("b", "1").with(json!({"metadata": metadata})));
     borrower.await_states("a=evicted");
     owner.await_states("b=waiting");
     let preempted = condition(&borrower.workload("a"), "Preempted");
     assert_eq!(preempted["reason"], "InCohortReclamation");
-    assert!(preempted["message"].as_str().unwrap().contains("a Workload of another namespace"), "{preempted}");
+    let message = format!(
+        "Preempted to accommodate a workload (UID: {}, JobUID: job-of-b) due to reclamation within the cohort; \
+         preemptor path: /share-reclaim/share-owner; preemptee path: /share-reclaim/share-borrower",
+        owner.workload("b")["metadata"]["uid"].as_str().unwrap()
+    );
+    assert_eq!([&preempted["message"], &condition(&borrower.workload("a"), "Evicted")["message"]], [&message; 2]);
 
     borrower.release("a");
     owner.await_states("b=admitted");
@@ -146,6 +153,12 @@ fn fair_sharing_evens_out_and_its_claims_survive_a_restart() {
     let evictions =
         evicted.iter().filter_map(|each| each["status"]["schedulingStats"]["evictions"][0]["count"].as_u64());
     assert_eq!(evictions.sum::<u64>(), 4);
+
+    let share = || metric(&manager, "kueue_cluster_queue_weighted_share", &["\"second\""]).to_string();
+    assert_eq!(share(), "NaN");
+    api.patch("ClusterQueue", "second", &json!({"spec": {"fairSharing": {"weight": 16}}}));
+    await_eq("31.25", share);
+    await_eq(32, || api.get("ClusterQueue", "second")["status"]["fairSharing"]["weightedShare"].clone());
 }
 
 #[test]
@@ -161,6 +174,10 @@ fn resources_are_transformed_and_local_queues_are_served_by_their_usage() {
     let team =
         Team::new(&api, "team", 100, json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
     team.add_local_queue("modest");
+    let by_age = Team::new(&api, "by-age", 1, json!({}));
+    await_eq(true, || {
+        by_age.get("LocalQueue", "main")["status"]["fairSharing"]["admissionFairSharingStatus"].is_object()
+    });
     let mut first = workload("a", "98");
     let requests = json!({"cpu": 98, "example.com/slice": 4, "example.com/free": 1});
     first["spec"]["podSets"][0]["template"]["spec"]["containers"][0]["resources"]["requests"] = requests;
@@ -178,4 +195,19 @@ fn resources_are_transformed_and_local_queues_are_served_by_their_usage() {
     team.await_states("a=admitted b=waiting c=waiting");
     team.finish("a");
     team.await_states("a=finished b=waiting c=admitted");
+}
+
+#[test]
+fn a_cohorts_series_go_with_it_whether_it_was_declared_or_only_named() {
+    let (api, manager) = (&shared().api, &shared().manager);
+    api.create(
+        &json!({"kind": "Cohort", "metadata": {"name": "share-gone"}, "spec": {"parentName": "share-gone-root"}}),
+    );
+    let team = Team::new(api, "share-leaver", 1, json!({"cohortName": "share-gone"}));
+    await_eq(true, || manager.metrics().unwrap().contains("root_cohort=\"share-gone-root\""));
+    team.create(workload("a", "1"));
+    await_eq(2.0, || metric(manager, "kueue_cohort_subtree_admitted_workloads_total", &["\"share-gone"]));
+    api.patch("ClusterQueue", &team.name, &json!({"spec": {"cohortName": null}}));
+    api.delete("Cohort", "share-gone");
+    await_eq(false, || manager.metrics().unwrap().contains("cohort=\"share-gone"));
 }

@@ -37,10 +37,10 @@ impl Sheet<'_> {
         self.set(name, help, &labels, Quantity::of(&row.resource, amount).to_f64());
     }
 
-    #[expect(clippy::cast_precision_loss, reason = "a share is a rough figure")]
-    fn share(&mut self, name: &'static str, labels: &[Label], share: Option<i64>) {
+    fn share(&mut self, name: &'static str, labels: &[Label], share: Option<f64>) {
         if let Some(share) = share {
-            self.set(name, "Borrowed thousandths of the lendable quota, over the weight.", labels, share as f64);
+            let help = "Borrowed thousandths of the lendable quota, over the weight; NaN for a borrower of weight 0.";
+            self.set(name, help, labels, if share.is_finite() { share } else { f64::NAN });
         }
     }
 }

@@ -105,6 +105,10 @@ impl Totals {
         self.preempted.forget(&[("preempting_cluster_queue", name)]);
     }
 
+    pub(super) fn forget_cohort(&self, name: &str) {
+        self.cohort_admitted.forget(&[("cohort", name)]);
+    }
+
     pub(super) fn forget_local_queue(&self, key: &Key) {
         let labels = [("name", key.name()), ("namespace", key.namespace())];
         self.counters().for_each(|twins| twins.local.forget(&labels));

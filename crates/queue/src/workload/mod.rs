@@ -15,6 +15,7 @@ use berth_quota::Verdict;
 use berth_runtime::{Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, WorkQueue};
 use jiff::Timestamp;
 
+pub(crate) use self::plan::sync_pods_ready;
 use self::plan::{Observed, Step, plan};
 use crate::Queueing;
 
@@ -57,6 +58,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
         local_queue: local_queue.as_deref(),
         cluster_queue: cluster_queue.as_deref(),
         waiting,
+        leading_since: *this.leading_since.get_or_init(|| now),
         pods: if is_ownerless { LivePods::of(&stores.pods, &key, now) } else { LivePods::None },
     };
 

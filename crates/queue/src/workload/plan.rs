@@ -20,6 +20,9 @@ use crate::{Config, config::WaitForPodsReady};
 
 const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
+/// The most that a new leader gives the jobs' controllers to bring `PodsReady` up to date.
+const CATCH_UP: SignedDuration = SignedDuration::from_mins(1);
+
 pub(super) struct Observed<'a> {
     pub(super) workload: &'a Workload,
     pub(super) local_queue: Option<&'a LocalQueue>,
@@ -27,6 +30,7 @@ pub(super) struct Observed<'a> {
     pub(super) cluster_queue: Option<&'a ClusterQueue>,
     /// Why the scheduler has not admitted it, and what it would be charged.
     pub(super) waiting: Option<(Cause, Vec<PodSetRequest>)>,
+    pub(super) leading_since: Timestamp,
     /// Looked at only for a Workload that has no owner.
     pub(super) pods: LivePods,
 }
@@ -78,10 +82,23 @@ pub(super) fn plan(seen: &Observed, config: &Config, now: Timestamp) -> Step {
     {
         return Step::Patch(patch);
     }
+    // A new Workload gets the condition with its first status, which costs no write.
+    if draft.next.status.conditions.get(condition::QUOTA_RESERVED).is_some() {
+        sync_pods_ready(&mut draft.next, config, now);
+    }
     if draft.next.status == workload.status {
         Step::Rest(draft.wake)
     } else {
         Step::Status(Box::new(draft.next), draft.event)
+    }
+}
+
+/// A job's Workload has `PodsReady` just when `waitForPodsReady` is on. Its controller keeps the condition current.
+pub(crate) fn sync_pods_ready(workload: &mut Workload, config: &Config, now: Timestamp) {
+    if config.wait_for_pods_ready().is_some() {
+        workload.expect_pods(now);
+    } else if workload.metadata.labels.contains_key(label::JOB_UID) {
+        workload.status.conditions.remove(condition::PODS_READY);
     }
 }
 
@@ -126,6 +143,9 @@ impl Draft<'_> {
             if !next.holds_quota() {
                 next.wait(reason::PENDING, &eviction.message, self.now);
             }
+        } else if next.status.conditions.is_true(condition::DEACTIVATION_TARGET) {
+            // A check that stayed Rejected would undo every reactivation.
+            next.reset_checks("a deactivation", self.now);
         }
         next.status.conditions.remove(condition::DEACTIVATION_TARGET);
         next.status.conditions.remove(condition::QUOTA_CLAIMED);
@@ -134,11 +154,18 @@ impl Draft<'_> {
 
     /// For a Workload that has no quota: lets it back into its queue, and says why it waits there.
     fn wait(&mut self) {
+        // A check can say Retry after the eviction too, when there is nothing left to evict.
+        self.postpone_requeue();
         let backoff = self.next.status.requeue_state.as_ref().and_then(|state| state.requeue_at.clone());
         if backoff.is_none_or(|until| self.is_due(until.0)) {
             self.next.status.requeue_state.iter_mut().for_each(|state| state.requeue_at = None);
             self.next.status.requeue_state.take_if(|state| state.count.is_none());
             self.requeue();
+            if self.next.checks_in(CheckState::Retry).next().is_some()
+                && self.next.checks_in(CheckState::Rejected).next().is_none()
+            {
+                self.next.reset_checks("the end of its backoff", self.now);
+            }
         }
         if let Some(queue) = self.seen.cluster_queue {
             self.next.sync_checks(&queue.spec, self.now);
@@ -178,6 +205,9 @@ impl Draft<'_> {
         if held.reason.ends_with(OUT_OF_TIME) {
             self.next.status.accumulated_past_execution_time_seconds = None;
         }
+        if reason == "Reactivated" {
+            self.next.reset_checks("a reactivation", self.now);
+        }
         self.next.set_condition(condition::REQUEUED, true, reason, message, self.now);
     }
 
@@ -214,14 +244,20 @@ impl Draft<'_> {
 
     fn retry(&mut self) -> bool {
         let Some(message) = self.describe_checks(CheckState::Retry) else { return false };
+        self.postpone_requeue();
+        self.next.evict(&Eviction::new(reason::ADMISSION_CHECK, message), self.now);
+        true
+    }
+
+    /// Keeps it out of its queue for as long as any check that says Retry asks.
+    fn postpone_requeue(&mut self) {
         let ends = self.next.checks_in(CheckState::Retry).filter_map(|check| {
             Some(after(check.last_transition_time.0, SignedDuration::from_secs(check.requeue_after_seconds?.into())))
         });
         if let Some(latest) = ends.max() {
-            self.next.status.requeue_state.get_or_insert_default().requeue_at = Some(Time(latest));
+            let state = self.next.status.requeue_state.get_or_insert_default();
+            state.requeue_at = Some(Time(state.requeue_at.as_ref().map_or(latest, |set| set.0.max(latest))));
         }
-        self.next.evict(&Eviction::new(reason::ADMISSION_CHECK, message), self.now);
-        true
     }
 
     /// A queue that is stopped or going takes its quota back at once from a Workload that has not started.
@@ -280,7 +316,9 @@ impl Draft<'_> {
             Some(since) => (reason::WAIT_FOR_RECOVERY, since, rules.recovery_timeout.unwrap_or(rules.timeout).0),
             None => (reason::WAIT_FOR_START, admitted, rules.timeout.0),
         };
-        if timeout.is_zero() || !self.is_due(after(since, timeout)) {
+        // The pods may have become ready while no one led, or while `waitForPodsReady` was off.
+        let caught_up = after(self.seen.leading_since, CATCH_UP.min(timeout / 10));
+        if timeout.is_zero() || !self.is_due(after(since, timeout).max(caught_up)) {
             return None;
         }
 

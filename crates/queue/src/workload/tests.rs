@@ -8,6 +8,7 @@ use berth_api::{
 use berth_quota::Cause;
 use berth_runtime::LivePods;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, from_value, json};
 
 use super::plan::{Observed, Step, plan};
@@ -24,6 +25,7 @@ struct Scene {
     config: Value,
     cause: Option<Cause>,
     pods: LivePods,
+    leading_since: i64,
 }
 
 impl Scene {
@@ -33,7 +35,15 @@ impl Scene {
             "objectRetentionPolicies": {"workloads": {"afterFinished": "50s"}},
         });
         let (local_queue, cluster_queue) = Default::default();
-        Self { workload: Workload::default(), local_queue, cluster_queue, config, cause: None, pods: LivePods::None }
+        Self {
+            workload: Workload::default(),
+            local_queue,
+            cluster_queue,
+            config,
+            cause: None,
+            pods: LivePods::None,
+            leading_since: 0,
+        }
     }
 
     fn reserved(mut self) -> Self {
@@ -75,16 +85,35 @@ impl Scene {
         self.with(|scene| scene.workload.status.requeue_state = from_value(state).unwrap())
     }
 
-    /// The step at a given second, in a few words.
-    fn plan(&self, second: i64) -> String {
+    fn step(&self, second: i64) -> Step {
         let seen = Observed {
             workload: &self.workload,
             local_queue: Some(&self.local_queue),
             cluster_queue: Some(&self.cluster_queue),
             waiting: self.cause.clone().map(|cause| (cause, Vec::new())),
             pods: self.pods,
+            leading_since: at(self.leading_since),
         };
-        match plan(&seen, &from_value(self.config.clone()).unwrap(), at(second)) {
+        plan(&seen, &from_value(self.config.clone()).unwrap(), at(second))
+    }
+
+    /// Stores the status that is planned at a given second.
+    #[track_caller]
+    fn advanced(mut self, second: i64) -> Self {
+        let Step::Status(next, _) = self.step(second) else { panic!("no status is planned") };
+        self.workload = *next;
+        self
+    }
+
+    /// Each check's state, retry count and delay.
+    fn checks(&self) -> Value {
+        let checks = self.workload.status.admission_checks.iter();
+        checks.map(|check| json!([check.state, check.retry_count, check.requeue_after_seconds])).collect()
+    }
+
+    /// The step at a given second, in a few words.
+    fn plan(&self, second: i64) -> String {
+        match self.step(second) {
             Step::Rest(None) => "rest".into(),
             Step::Rest(Some(until)) => format!("rest until {}", until.as_second()),
             Step::Patch(patch) => patch.to_string(),
@@ -145,6 +174,12 @@ fn pods_that_are_not_ready_in_time_are_evicted_with_a_growing_backoff() {
             100,
             "rest",
         ),
+        (
+            "too slow, for all that a new leader knows",
+            Scene::admitted().with(|s| s.leading_since = 500),
+            500,
+            "rest until 510",
+        ),
         ("ready", Scene::ready(), 100, "rest"),
         ("recovering", failing(), 29, "rest until 30"),
         ("not recovered", failing(), 30, "Evicted=True/PodsReadyTimeout until 90"),
@@ -177,6 +212,59 @@ fn checks_admit_retry_or_deactivate() {
         ("retry later", delayed, 1, "Evicted=True/AdmissionCheck until 30"),
         ("rejected", Scene::checked(CheckState::Rejected), 1, "DeactivationTarget=True/AdmissionCheck"),
     ]);
+}
+
+/// Evicted and released, after its first check said Retry with a delay of 30 s. Its second check then says `state`.
+fn answered_late(state: CheckState, delay: Option<i32>) -> Scene {
+    let spec = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "a"}, {"name": "b"}]}});
+    let answer = |scene: Scene, i: usize, state, delay| {
+        scene.with(|scene| {
+            let check = &mut scene.workload.status.admission_checks[i];
+            (check.state, check.requeue_after_seconds) = (state, delay);
+        })
+    };
+    let reserved = Scene::waiting().with(|scene| scene.cluster_queue.spec = from_value(spec).unwrap()).reserved();
+    let released = answer(reserved, 0, CheckState::Retry, Some(30)).advanced(0).with(|s| s.workload.release(at(0)));
+    answer(released, 1, state, delay)
+}
+
+#[test]
+fn a_retry_after_the_eviction_is_waited_out_and_then_reset() {
+    let prompt = answered_late(CheckState::Retry, None);
+    assert_eq!(prompt.plan(29), "rest until 30");
+    assert_eq!(prompt.advanced(30).checks(), json!([["Pending", 1, 30], ["Pending", 1, null]]));
+
+    let slow = answered_late(CheckState::Retry, Some(90));
+    assert_eq!(slow.plan(1), "until 90");
+    let slow = slow.advanced(1);
+    assert_eq!([slow.plan(30), slow.plan(90)], ["rest until 90", "Requeued=True/BackoffFinished"]);
+    let requeued = slow.advanced(90);
+    assert_eq!(
+        (requeued.checks(), requeued.plan(91)),
+        (json!([["Pending", 1, 30], ["Pending", 1, 90]]), "rest".into())
+    );
+}
+
+#[test]
+fn a_rejection_after_the_eviction_does_not_outlast_a_reactivation() {
+    let targeted = answered_late(CheckState::Rejected, None).advanced(1);
+    let inactive = targeted.with(|scene| scene.workload.spec.active = false).advanced(2);
+    assert_eq!(inactive.with(|scene| scene.workload.spec.active = true).plan(3), "Requeued=True/BackoffFinished");
+}
+
+#[test]
+fn a_jobs_workload_has_pods_ready_just_while_the_feature_is_on() {
+    let of_job = |scene: Scene| {
+        scene.with(|scene| {
+            scene.workload.metadata.labels.insert(label::JOB_UID.into(), "u".into());
+            scene.workload.metadata.owner_references.push(OwnerReference::default());
+        })
+    };
+    assert_eq!(of_job(Scene::waiting()).plan(1), "rest");
+    assert_eq!(of_job(Scene::admitted()).plan(1), "PodsReady=False/WaitForStart");
+    let off = of_job(Scene::ready()).with(|s| s.config["featureGates"] = json!({"DisableWaitForPodsReady": true}));
+    let off = off.advanced(1);
+    assert_eq!((off.workload.status.conditions.get(condition::PODS_READY), off.plan(2)), (None, "rest".into()));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use berth_api::{
 };
 use jiff::Timestamp;
 
-use super::{Slots, Usage, View};
+use super::{Slot, Slots, Usage, View};
 
 /// A Workload that holds quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub(crate) struct Holder {
     pub(crate) queued_at: Timestamp,
     pub(crate) reserved_at: Timestamp,
     pub(crate) usage: Usage,
+    /// Assigned to it in no amount. Its job may yet add pods there.
+    pub(crate) unused: Vec<Slot>,
     pub(crate) opportunist_of: Option<Key>,
     pub(crate) admitted: bool,
     /// Always true of an opportunist, which is no gang and holds up no one.
@@ -36,8 +38,13 @@ impl Holder {
     /// Usage comes from the admission alone, so a later change of LimitRange or policy cannot unbalance the ledger.
     pub(crate) fn of(workload: &Workload, queued_at: Timestamp, slots: &mut Slots) -> Option<Self> {
         let admission = workload.reservation().filter(|_| !workload.is_finished())?;
-        let mut usage = Usage::default();
-        workload.charges().for_each(|(flavor, resource, amount)| usage.add(slots.slot(flavor, resource), amount));
+        let (mut usage, mut unused) = (Usage::default(), Vec::new());
+        for (flavor, resource, amount) in workload.charges() {
+            match amount {
+                0 => unused.push(slots.slot(flavor, resource)),
+                _ => usage.add(slots.slot(flavor, resource), amount),
+            }
+        }
         let (conditions, opportunist_of) = (&workload.status.conditions, workload.opportunist_of());
         Some(Self {
             key: workload.metadata.key(),
@@ -47,6 +54,7 @@ impl Holder {
             queued_at,
             reserved_at: conditions.get(condition::QUOTA_RESERVED)?.since(),
             usage,
+            unused,
             admitted: workload.is_admitted(),
             pods_ready: conditions.is_true(condition::PODS_READY) || opportunist_of.is_some(),
             opportunist_of,

@@ -147,6 +147,13 @@ impl Ledger {
         self.opportunistic.get(job).cloned().unwrap_or_default()
     }
 
+    /// Whether a queue names the flavor, or a holder was given it.
+    pub(crate) fn uses_flavor(&self, flavor: &str) -> bool {
+        let is_of_flavor = |slot| self.slots.names(slot).0 == flavor;
+        self.queues.values().any(|queue| queue.terms.spec.flavors().any(|named| named == flavor))
+            || self.holders.values().any(|it| it.usage.slots().chain(it.unused.iter().copied()).any(is_of_flavor))
+    }
+
     pub(crate) fn all_pods_ready(&self) -> bool {
         self.unready == 0
     }

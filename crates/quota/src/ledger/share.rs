@@ -19,10 +19,9 @@ impl Share {
         self.value == 0.0
     }
 
-    /// As status reports it.
-    #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, which is what is wanted")]
-    pub(crate) fn rounded(self) -> i64 {
-        if self.weightless { i64::MAX } else { self.value.ceil() as i64 }
+    /// Infinite for a borrower of weight 0.
+    pub(crate) fn value(self) -> f64 {
+        if self.weightless { f64::INFINITY } else { self.value }
     }
 }
 

@@ -80,6 +80,7 @@ impl Pair {
             queue: QUEUES[queue].into(),
             local_queue: Key::new("team", QUEUES[queue]),
             priority: 0,
+            unused: Vec::new(),
             queued_at: Timestamp::UNIX_EPOCH,
             reserved_at: Timestamp::UNIX_EPOCH,
             usage: self.slots().into_iter().zip(amounts.map(Amount::from)).collect(),

@@ -39,7 +39,7 @@ impl Slots {
 }
 
 /// Sorted by slot, with no zeros.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Usage(Vec<(Slot, Amount)>);
 
 impl Usage {

@@ -1,6 +1,6 @@
 //! Chooses a flavor for each pod set and resource group.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use berth_api::{
     Amount, Quantity,
@@ -11,7 +11,7 @@ use super::{Planner, Until};
 use crate::{
     Cause, Misfit,
     demand::{Demand, PodSetDemand, times},
-    ledger::{Group, Slot, Slots, Usage, View},
+    ledger::{Group, Ledger, Queue, Slot, Slots, Usage, View},
 };
 
 /// How well a request fits, from worst to best.
@@ -32,6 +32,9 @@ pub(crate) enum Fit {
 /// Unlike a usage, it keeps zeros: a resource that is asked for in no amount still gets a flavor.
 pub(super) type Takes = Vec<(Slot, Amount)>;
 
+/// A flavor for each pod set and resource group. All three are given by their positions.
+pub(super) type Combination = BTreeMap<(usize, usize), usize>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Assignment {
     /// For each pod set: its count, and what it takes.
@@ -43,6 +46,12 @@ pub(crate) struct Assignment {
 }
 
 impl Assignment {
+    /// What it is given in no amount.
+    pub(crate) fn unused(&self) -> Vec<Slot> {
+        let takes = self.pod_sets.iter().flat_map(|(_, takes)| takes);
+        takes.filter(|(_, amount)| *amount == 0).map(|&(slot, _)| slot).collect()
+    }
+
     pub(crate) fn to_admission(&self, queue: &str, demand: &Demand, slots: &Slots) -> Admission {
         let pod_set = |(pod_set, (count, takes)): (&PodSetDemand, &(i32, Takes))| {
             let mut assignment =
@@ -69,11 +78,13 @@ struct Choice {
 pub(super) type Shortfall = (Cause, Until);
 
 impl Planner<'_> {
-    /// The best assignment, with a shortfall unless it fits now. An error if there is none even on an idle tree.
-    /// `contended` gathers what it would take of each flavor that was looked at.
+    /// Gives each pod set in turn its best flavors, or those that are `chosen`. There is a shortfall unless that fits
+    /// now, and an error if it would not even on an idle tree. `contended` gathers what it would take of each flavor
+    /// that was looked at.
     pub(super) fn assign(
         &self,
         counts: &[i32],
+        chosen: &Combination,
         contended: &mut Takes,
     ) -> Result<(Assignment, Option<Shortfall>), Shortfall> {
         let mut assignment =
@@ -83,14 +94,19 @@ impl Planner<'_> {
             if let Some(resource) = self.uncovered(pod_set, count) {
                 return Err((Cause::Uncovered { pod_set: pod_set.name.clone(), resource }, Until::Redeclared));
             }
+        }
+        for (p, (pod_set, &count)) in self.demand.pod_sets.iter().zip(counts).enumerate() {
             let mut takes = Vec::new();
-            for group in &self.queue.groups {
+            for (g, group) in self.queue.groups.iter().enumerate() {
                 let wanted = wanted_of(group, pod_set, count);
                 if wanted.is_empty() {
                     continue;
                 }
                 let mut misfits = Vec::new();
-                let choice = self.choose(group, pod_set, &wanted, &assignment.usage, &mut misfits, contended);
+                let order =
+                    chosen.get(&(p, g)).map_or_else(|| self.flavor_order(group, pod_set, &wanted), |&f| vec![f]);
+                let flavors = order.into_iter().map(|f| &group.flavors[f]);
+                let choice = self.choose(flavors, pod_set, &wanted, &assignment.usage, &mut misfits, contended);
                 let no_flavor = || Cause::NoFlavor { pod_set: pod_set.name.clone(), misfits };
                 let Some(choice) = choice else {
                     // An earlier pod set may be in the way, and might go elsewhere another time.
@@ -150,7 +166,7 @@ impl Planner<'_> {
         Some(Assignment { pod_sets, usage, fit: Fit::Draining, borrow_level: 0 })
     }
 
-    fn misfit(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<Misfit> {
+    pub(super) fn misfit(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<Misfit> {
         pod_set.placement.misfit(flavor, self.ledger.flavors.get(flavor)?)
     }
 
@@ -162,10 +178,25 @@ impl Planner<'_> {
         uncovered.map(|(name, _)| name.clone())
     }
 
+    /// The positions of a group's flavors, in the order in which they are tried.
+    pub(super) fn flavor_order(&self, group: &Group, pod_set: &PodSetDemand, wanted: &[(usize, Amount)]) -> Vec<usize> {
+        let timed_out = group.flavors.iter().position(|(name, _)| self.demand.timed_out_on.contains(name));
+        let mut order: Vec<_> = (0..group.flavors.len()).collect();
+        order.rotate_left(timed_out.map_or(0, |i| i + 1));
+        // No pods fit anywhere, but the job may add some, and they will be tied to this flavor.
+        if wanted.iter().all(|(_, amount)| *amount == 0) {
+            let (tree, one_pod) = (&self.ledger.tree, wanted_of(group, pod_set, 1));
+            order.sort_by_key(|&f| {
+                one_pod.iter().any(|&(i, amount)| amount > tree.capacity(self.queue.node, group.flavors[f].1[i]))
+            });
+        }
+        order
+    }
+
     /// `so_far` is what earlier pod sets take.
-    fn choose(
+    fn choose<'f>(
         &self,
-        group: &Group,
+        flavors: impl Iterator<Item = &'f (String, Vec<Slot>)>,
         pod_set: &PodSetDemand,
         wanted: &[(usize, Amount)],
         so_far: &Usage,
@@ -173,18 +204,6 @@ impl Planner<'_> {
         contended: &mut Takes,
     ) -> Option<Choice> {
         let fungibility = self.queue.terms.spec.flavor_fungibility;
-        let timed_out = group.flavors.iter().position(|(name, _)| self.demand.timed_out_on.contains(name));
-        let (earlier, later) = group.flavors.split_at(timed_out.map_or(0, |i| i + 1));
-
-        let mut flavors: Vec<_> = later.iter().chain(earlier).collect();
-        // No pods fit anywhere, but the job may add some, and they will be tied to this flavor.
-        if wanted.iter().all(|(_, amount)| *amount == 0) {
-            let (tree, one_pod) = (&self.ledger.tree, wanted_of(group, pod_set, 1));
-            flavors.sort_by_key(|(_, slots)| {
-                one_pod.iter().any(|&(i, amount)| amount > tree.capacity(self.queue.node, slots[i]))
-            });
-        }
-
         let mut best: Option<Choice> = None;
         for (name, slots) in flavors {
             if let Some(misfit) = self.misfit(pod_set, name) {
@@ -237,7 +256,7 @@ impl Planner<'_> {
             return None;
         }
 
-        let later = if self.demand.opportunist_of.is_some() { View::Filled } else { View::Settled };
+        let later = self.view_after_draining();
         let mut fit = Fit::Now;
         for (slot, amount) in total.iter() {
             let has_room = |view| tree.has_room(node, slot, amount, view);
@@ -269,8 +288,13 @@ impl Planner<'_> {
         Some((fit, tree.borrow_level(node, total)))
     }
 
+    /// Opportunistic Workloads give way only to ordinary ones.
+    pub(super) fn view_after_draining(&self) -> View {
+        if self.demand.opportunist_of.is_some() { View::Filled } else { View::Settled }
+    }
+
     /// Whether taking this much would leave a waiting Workload short, or shorter than it is.
-    fn is_awaited(&self, slot: Slot, amount: Amount) -> bool {
+    pub(super) fn is_awaited(&self, slot: Slot, amount: Amount) -> bool {
         let tree = &self.ledger.tree;
         self.awaited.iter().filter(|awaited| awaited.1 == slot).any(|&(waiter, _, needed)| {
             let before = tree.free(waiter, slot, View::Filled);
@@ -282,7 +306,7 @@ impl Planner<'_> {
 
     /// Whether it may think of preempting for this much: it is within the quota of the queue or of a cohort below
     /// the root, or the queue may preempt while it borrows.
-    fn has_right_to(&self, slot: Slot, amount: Amount) -> bool {
+    pub(super) fn has_right_to(&self, slot: Slot, amount: Amount) -> bool {
         let (tree, node, rules) = (&self.ledger.tree, self.queue.node, self.queue.terms.spec.preemption);
         amount <= tree.quota(node, slot).nominal
             || tree.lowest_holder(node, slot, amount).is_some_and(|holder| tree.node(holder).parent.is_some())
@@ -291,8 +315,20 @@ impl Planner<'_> {
     }
 }
 
+/// Whether each pod set, by itself and at its smallest, has room now in some flavor. If not, nothing could admit it.
+pub(crate) fn could_fit(ledger: &Ledger, queue: &Queue, demand: &Demand) -> bool {
+    let fits = |pod_set: &PodSetDemand, group: &Group| {
+        let wanted = wanted_of(group, pod_set, pod_set.min_count.unwrap_or(pod_set.count));
+        let has_room = |slots: &[Slot]| {
+            wanted.iter().all(|&(i, amount)| ledger.tree.has_room(queue.node, slots[i], amount, View::Held))
+        };
+        wanted.is_empty() || group.flavors.iter().any(|(_, slots)| has_room(slots))
+    };
+    demand.pod_sets.iter().all(|pod_set| queue.groups.iter().all(|group| fits(pod_set, group)))
+}
+
 /// What a pod set wants of a group's resources, by their position in it.
-fn wanted_of(group: &Group, pod_set: &PodSetDemand, count: i32) -> Vec<(usize, Amount)> {
+pub(super) fn wanted_of(group: &Group, pod_set: &PodSetDemand, count: i32) -> Vec<(usize, Amount)> {
     let per_pod = |resource: &String| match resource.as_str() {
         "pods" => Some(1),
         _ => pod_set.per_pod.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount),

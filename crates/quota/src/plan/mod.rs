@@ -1,21 +1,26 @@
 //! What one waiting Workload could get, as things stand: flavors, and victims if it needs them. Nothing is changed.
 
+mod combinations;
 mod flavors;
 mod victims;
 
-use std::cell::Cell;
+use std::{cell::Cell, sync::Arc};
 
 use berth_api::{Amount, Key, kueue::Admission};
 use jiff::Timestamp;
 
+use self::{
+    combinations::Goal,
+    flavors::{Combination, Shortfall},
+};
 pub(crate) use self::{
-    flavors::{Assignment, Fit},
+    flavors::{Assignment, Fit, could_fit},
     victims::{OFTEN, Victim, opportunists_in_the_way, within_policy},
 };
 use crate::{
     Cause, Policy,
     demand::Demand,
-    ledger::{Ledger, NodeId, Queue, Slot, Usage, View},
+    ledger::{Holder, Ledger, NodeId, Queue, Slot, Usage, View},
 };
 
 pub(crate) struct Planner<'a> {
@@ -29,12 +34,16 @@ pub(crate) struct Planner<'a> {
     pub(crate) awaited: &'a [Awaited],
     /// How much a LocalQueue has used of late.
     pub(crate) recent_usage: Box<dyn Fn(&Key) -> f64 + 'a>,
+    /// The preemptors of a ClusterQueue whose claims it may take over, each as the holder that it would be.
+    pub(crate) open_claims: Box<ByQueue<'a>>,
     pub(crate) now: Timestamp,
     /// Set to when the first holder that was spared for its guaranteed run time loses that.
     pub(crate) alarm: &'a Cell<Option<Timestamp>>,
     /// The last flavor's request, with the victims that would make room for it. That is often the whole request.
     pub(crate) last_search: Cell<Option<(Usage, Vec<Victim>)>>,
 }
+
+type ByQueue<'a> = dyn Fn(&str) -> Vec<&'a Arc<Holder>> + 'a;
 
 /// Room that a waiting Workload of this queue could use.
 pub(crate) type Awaited = (NodeId, Slot, Amount);
@@ -95,14 +104,43 @@ impl Planner<'_> {
         let (most, fewest): (Vec<_>, Vec<_>) =
             pod_sets.map(|set| (set.count, set.min_count.unwrap_or(set.count))).unzip();
         let wanted = [most, fewest].into_iter().find_map(|counts| {
-            let mut wanted = Vec::new();
-            self.assign(&counts, &mut wanted).ok().map(|_| wanted)
+            let wanted_with = |chosen: &Combination| {
+                let mut wanted = Vec::new();
+                self.assign(&counts, chosen, &mut wanted).ok().map(|_| wanted)
+            };
+            wanted_with(&Combination::new()).or_else(|| wanted_with(&self.search(&counts, Goal::WhenIdle)?))
         });
         wanted.into_iter().flatten().map(|(slot, amount)| (self.queue.node, slot, amount)).collect()
     }
 
+    /// Chooses flavors in turn. Before it would wait or evict with those, it looks for a better combination.
     fn plan_for(&self, counts: &[i32]) -> Plan {
-        let (mut assignment, shortfall) = match self.assign(counts, &mut Vec::new()) {
+        let assigned = self.assign(counts, &Combination::new(), &mut Vec::new());
+        let each_has_victims = matches!(assigned, Ok((Assignment { fit: Fit::Preempt | Fit::Reclaim, .. }, _)));
+        let mut plan = self.plan_with(assigned);
+        let choices_interact = match &mut plan {
+            Plan::Admit(_) | Plan::Wait { until: Until::Redeclared, .. } => false,
+            Plan::Wait { until, .. } if each_has_victims => {
+                *until = Until::AnyChange;
+                true
+            }
+            Plan::Wait { .. } | Plan::Preempt(..) => counts.len() > 1,
+        };
+        if !choices_interact || self.queue.groups.iter().all(|group| group.flavors.len() < 2) {
+            return plan;
+        }
+        for goal in self.goals_above(&plan) {
+            let Some(chosen) = self.search(counts, goal) else { continue };
+            match self.plan_with(self.assign(counts, &chosen, &mut Vec::new())) {
+                Plan::Wait { .. } if goal == Goal::AfterPreemption => {}
+                better => return better,
+            }
+        }
+        plan
+    }
+
+    fn plan_with(&self, assigned: Result<(Assignment, Option<Shortfall>), Shortfall>) -> Plan {
+        let (mut assignment, shortfall) = match assigned {
             Ok(assigned) => assigned,
             Err((cause, until)) => return Plan::Wait { cause, until, hope: None },
         };

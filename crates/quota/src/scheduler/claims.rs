@@ -3,12 +3,12 @@
 //! A claim is written to the preemptor before any victim is evicted. After a restart it is taken up ahead of
 //! everything else, and finds the room that its victims are leaving.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::{Condition, Key, kueue::Workload};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Scheduler, Seat};
+use super::{Scheduler, Seat, Waiter};
 use crate::{
     demand::Demand,
     ledger::{Holder, NodeId, View},
@@ -22,7 +22,12 @@ pub(super) struct Claim {
     pub(super) queue: Arc<str>,
     pub(super) assignment: Assignment,
     pub(super) since: Timestamp,
+    /// Those that still hold quota.
     victims: Vec<Key>,
+    /// What the preemptor will be once it is admitted.
+    holder: Arc<Holder>,
+    /// Whether any quota has been released in its tree since it was made.
+    pub(super) has_seen_release: bool,
 }
 
 /// An eviction that has been decided and not yet seen.
@@ -55,17 +60,24 @@ impl Scheduler {
         victims: Vec<Victim>,
         since: Timestamp,
     ) {
+        let Some(holder) = self.as_holder(key, queue, &assignment, since).map(Arc::new) else { return };
         self.unseat(key);
         self.ledger.promise(queue, &assignment.usage, 1);
         self.stir(queue, Some(&assignment.usage));
         self.last_claim = self.last_claim.max(since);
-        self.claims.insert(key.clone(), Claim { queue: queue.clone(), assignment, since, victims: Vec::new() });
+        let claim =
+            Claim { queue: queue.clone(), assignment, since, victims: Vec::new(), holder, has_seen_release: false };
+        self.claims.insert(key.clone(), claim);
         self.seat(key, Seat::Claiming);
         self.sentence(key, victims);
     }
 
     fn sentence(&mut self, claimant: &Key, victims: Vec<Victim>) {
         for Victim { holder, reason, .. } in victims {
+            if self.claims.contains_key(&holder.key) {
+                self.take_over(claimant, &holder.key);
+                continue;
+            }
             // An admission of this very pass has not been sent, so it is taken back for nothing. Once is the limit,
             // which makes sure that the pass ends.
             if self.unsent.contains(&holder.key) && self.irrevocable.insert(holder.key.clone()) {
@@ -77,13 +89,48 @@ impl Scheduler {
             self.stir(&holder.queue, Some(&holder.usage));
             self.sentences.insert(holder.key.clone(), Sentence { preemptor: claimant.clone(), reason });
             self.claims.get_mut(claimant).into_iter().for_each(|claim| claim.victims.push(holder.key.clone()));
-            self.touched.push(holder.key.clone());
+            self.touched.extend([claimant.clone(), holder.key.clone()]);
         }
     }
 
+    /// The claims in a queue that a waiting Workload may take over under fair sharing. It must have come later than
+    /// their preemptors, and so had no part in deciding them. That order is fixed, so no claim changes hands for ever.
+    pub(super) fn open_claims(&self, queue: &str, demand: &Demand, arrived: (Timestamp, u64)) -> Vec<&Arc<Holder>> {
+        // A victim never takes its room back this way.
+        if demand.times_preempted > 0 {
+            return Vec::new();
+        }
+        let came_earlier = |other: &Waiter| (other.place.queued_at, other.place.arrival) < arrived;
+        let in_queue = self.claims.iter().filter(|(_, claim)| *claim.queue == *queue);
+        in_queue.filter(|(key, _)| self.waiter(key).is_some_and(came_earlier)).map(|(_, claim)| &claim.holder).collect()
+    }
+
+    /// Puts a preemptor back in line, and gives its victims to another.
+    fn take_over(&mut self, claimant: &Key, displaced: &Key) {
+        let victims = self.claims.get(displaced).map(|claim| claim.victims.clone()).unwrap_or_default();
+        self.requeue(displaced);
+        if let Some(claim) = self.claims.get_mut(claimant) {
+            claim.victims.extend(victims);
+        }
+    }
+
+    /// The victims of a claim whose evictions have not been seen yet.
+    pub(super) fn pending_victims<'a>(&'a self, claimant: &'a Key) -> impl Iterator<Item = &'a Key> {
+        let victims = self.claims.get(claimant).into_iter().flat_map(|claim| &claim.victims);
+        victims.filter(move |victim| self.sentences.get(*victim).is_some_and(|it| it.preemptor == *claimant))
+    }
+
+    pub(super) fn victim_uids(&self, claim: &Claim) -> BTreeSet<String> {
+        claim.victims.iter().filter_map(|victim| Some(self.workloads.get(victim)?.uid.to_string())).collect()
+    }
+
     /// A victim that has left may come back, and must not then count as theirs.
-    pub(super) fn forget_victim(&mut self, key: &Key) {
-        self.claims.values_mut().for_each(|claim| claim.victims.retain(|victim| victim != key));
+    pub(super) fn note_release(&mut self, holder: &Holder) {
+        let root_of = |queue: &str| self.ledger.queues.get(queue).map(|queue| self.ledger.tree.root(queue.node));
+        for claim in self.claims.values_mut() {
+            claim.victims.retain(|victim| *victim != holder.key);
+            claim.has_seen_release = claim.has_seen_release || root_of(&claim.queue) == root_of(&holder.queue);
+        }
     }
 
     pub(super) fn touch_victims(&mut self, claimant: &Key) {
@@ -130,7 +177,7 @@ impl Scheduler {
     pub(super) fn restore_claims(&mut self, now: Timestamp) {
         for ((since, key), admission) in std::mem::take(&mut self.recorded_claims) {
             let waiter =
-                self.waiter(&key).filter(|waiter| waiter.seat == Seat::InLine && waiter.claimed_at == Some(since));
+                self.waiter(&key).filter(|waiter| waiter.seat == Seat::InLine && waiter.claimed_at() == Some(since));
             // A clock may be a little ahead of ours, but a claim from the future would never expire.
             let Some(waiter) = waiter.filter(|_| now.duration_since(since).abs() < CLAIM_LIFE) else { continue };
             let queue = self.line_of(&waiter.demand.local_queue);
@@ -162,7 +209,7 @@ impl Scheduler {
                 {
                     let (queue, assignment) = (claim.queue.clone(), claim.assignment.clone());
                     // Others were evicted for it, so it can lose its place only by an eviction of its own.
-                    self.irrevocable.extend(waiter.claimed_at.map(|_| key.clone()));
+                    self.irrevocable.extend(waiter.claimed_at().map(|_| key.clone()));
                     self.admit(&key, &queue, &assignment, now);
                 }
                 Some(node) => {
@@ -191,9 +238,7 @@ impl Scheduler {
 
     /// Whether the other claims could still be met if its admission spared the victims that are yet to be evicted.
     fn can_let_off(&self, claimant: &Key, claim: &Claim, node: NodeId) -> bool {
-        let is_sentenced = |victim: &&Key| self.sentences.get(*victim).is_some_and(|it| it.preemptor == *claimant);
-        let spared: Vec<_> =
-            claim.victims.iter().filter(is_sentenced).filter_map(|key| self.ledger.holder(key)).collect();
+        let spared: Vec<_> = self.pending_victims(claimant).filter_map(|key| self.ledger.holder(key)).collect();
         let mut snapshot = self.ledger.tree.snapshot_of(View::Filled);
         snapshot.remove(node, &claim.assignment.usage);
         for victim in &spared {

@@ -46,6 +46,14 @@ struct Class {
     cause: Option<Cause>,
 }
 
+/// One class, as it is reported.
+pub(super) struct ClassView<'a> {
+    pub(super) demand: &'a Demand,
+    pub(super) members: &'a BTreeSet<Place>,
+    /// Nothing unless it is parked.
+    pub(super) parked_for: Option<&'a Cause>,
+}
+
 impl Line {
     /// Returns the line's own copy of the demand, so that a class shares one.
     pub(super) fn join(&mut self, demand: &Arc<Demand>, place: Place) -> Arc<Demand> {
@@ -135,9 +143,12 @@ impl Line {
         self.classes.get(demand)?.members.first()
     }
 
-    /// Each demand, with how many have it and whether they are parked.
-    pub(super) fn census(&self) -> impl Iterator<Item = (&Demand, usize, bool)> {
-        self.classes.iter().map(|(demand, class)| (&**demand, class.members.len(), class.parked.is_some()))
+    pub(super) fn census(&self) -> impl Iterator<Item = ClassView<'_>> {
+        self.classes.iter().map(|(demand, Class { members, parked, cause })| ClassView {
+            demand,
+            members,
+            parked_for: parked.as_ref().and(cause.as_ref()),
+        })
     }
 
     /// Nothing until a pass has looked.

@@ -4,6 +4,7 @@
 //! been observed, no earlier write can still land, and what the scheduler then sees is the truth.
 
 mod claims;
+mod fence;
 mod idle;
 mod line;
 mod local;
@@ -23,7 +24,7 @@ use std::{
 
 use berth_api::{
     Condition, Key, Labels,
-    kueue::{Admission, AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, Workload, names::reason},
+    kueue::{self, Admission, AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, Workload, names::reason},
     pod::PodSpec,
 };
 use jiff::Timestamp;
@@ -32,10 +33,12 @@ use jiff::Timestamp;
 pub(crate) use self::claims::CLAIM_LIFE;
 use self::{
     claims::{Claim, Sentence},
+    fence::Fence,
     line::{Line, Place},
     local::Local,
 };
 pub use self::{
+    fence::Urgency,
     outlook::Room,
     pass::Pass,
     report::{CohortReport, Counts, LocalQueueReport, QueueReport, QuotaRow},
@@ -68,6 +71,7 @@ pub struct Scheduler {
     benched: BTreeSet<(Timestamp, Key)>,
     /// Evicted holders, by when they should have left.
     departures: BTreeSet<(Timestamp, Key)>,
+    fence: Fence,
     arrivals: u64,
     has_scheduled: bool,
     last_sample: Option<Timestamp>,
@@ -99,9 +103,15 @@ struct Known {
 struct Waiter {
     demand: Arc<Demand>,
     place: Place,
-    /// When its claim was made, if one is in its status.
-    claimed_at: Option<Timestamp>,
+    /// The claim in its status, less the admission.
+    recorded: Option<Box<kueue::Claim>>,
     seat: Seat,
+}
+
+impl Waiter {
+    fn claimed_at(&self) -> Option<Timestamp> {
+        self.recorded.as_ref().map(|claim| claim.since)
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -145,6 +155,7 @@ impl Scheduler {
 
     /// `defaults` gives what the API server would add to a pod of this Workload.
     pub fn set_workload(&mut self, key: &Key, workload: Option<&Workload>, defaults: &dyn Fn(&PodSpec) -> PodDefaults) {
+        self.clear_suspect(key, workload);
         let is_same = |known: &Known| workload.is_some_and(|workload| workload.metadata.uid == *known.uid);
         if !self.workloads.get(key).is_none_or(is_same) {
             self.remove(key);
@@ -180,7 +191,10 @@ impl Scheduler {
             self.unseat(&key);
         }
         if holder.leaving {
-            self.sentences.remove(&key);
+            // Another Workload may be waiting to take over the claim that this eviction was for.
+            if self.sentences.remove(&key).is_some() && self.policy.fair_sharing.is_some() {
+                self.stir(&holder.queue, None);
+            }
             holder.overstaying = self.ledger.holder(&key).is_some_and(|known| known.overstaying);
         } else if self.sentences.contains_key(&key) {
             holder.leaving = true;
@@ -205,9 +219,10 @@ impl Scheduler {
 
     fn observe_waiter(&mut self, workload: &Workload, demand: Demand, queued_at: Timestamp) {
         let key = workload.metadata.key();
-        let claim = workload.claim();
-        let claimed_at = claim.as_ref().map(|claim| claim.since);
-        self.recorded_claims.extend(claim.and_then(|claim| Some(((claim.since, key.clone()), claim.admission?))));
+        let mut recorded = workload.claim().map(Box::new);
+        let to_restore =
+            recorded.as_mut().and_then(|claim| Some(((claim.since, key.clone()), claim.admission.take()?)));
+        self.recorded_claims.extend(to_restore);
 
         let known = self.workloads.get_mut(&key).and_then(|known| Some((&mut known.version, known.waiter.as_mut()?)));
         let arrival = match known {
@@ -221,7 +236,7 @@ impl Scheduler {
                 if let Seat::Assumed { in_doubt, .. } = &mut waiter.seat {
                     *in_doubt &= !is_newer;
                 }
-                waiter.claimed_at = claimed_at;
+                waiter.recorded = recorded;
                 self.touched.push(key.clone());
                 return self.touch_victims(&key);
             }
@@ -235,7 +250,7 @@ impl Scheduler {
         let uid = workload.metadata.uid.as_str().into();
         let place = Place { priority: Reverse(demand.priority), queued_at, arrival, uid, key };
         let demand = self.join_line(&Arc::new(demand), place.clone());
-        self.know(workload, Some(Waiter { demand, place, claimed_at, seat: Seat::InLine }));
+        self.know(workload, Some(Waiter { demand, place, recorded, seat: Seat::InLine }));
     }
 
     fn know(&mut self, Workload { metadata, .. }: &Workload, waiter: Option<Waiter>) {
@@ -255,7 +270,7 @@ impl Scheduler {
         self.drop_known(key);
         self.sentences.remove(key);
         if let Some(holder) = self.ledger.release(key) {
-            self.forget_victim(key);
+            self.note_release(&holder);
             self.stir(&holder.queue, Some(&holder.usage));
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use berth_api::{Key, LabelSelector};
 use jiff::Timestamp;
 
-use super::{Scheduler, Seat, claims::Claim, line::Place};
+use super::{Scheduler, Seat, Waiter, claims::Claim, line::Place};
 use crate::{
     Cause,
     demand::{Demand, Obstacle},
@@ -21,6 +21,8 @@ use crate::{
 pub struct Pass {
     /// The Workloads whose verdict may have changed, in the order of the decisions.
     pub touched: Vec<Key>,
+    /// The Workloads that must be written, in any way, so that an earlier leader's admission of them fails.
+    pub to_fence: Vec<Key>,
     /// Whether any Workload was tried.
     pub attempted: bool,
     pub admitted: usize,
@@ -53,6 +55,7 @@ impl Scheduler {
             }
         }
 
+        let to_fence = self.advance_fence();
         self.lines.retain(|_, line| {
             self.touched.append(&mut line.untold);
             !line.is_empty()
@@ -66,6 +69,7 @@ impl Scheduler {
         let expiries = self.claims.values().map(Claim::expires).chain(timers);
         Pass {
             touched: std::mem::take(&mut self.touched),
+            to_fence,
             attempted,
             admitted: std::mem::take(&mut self.unsent).len(),
             all_queues_changed: sampled || redeclared,
@@ -159,6 +163,7 @@ impl Scheduler {
         place: &Place,
         now: Timestamp,
     ) -> Result<Planner<'a>, Cause> {
+        let arrived = (place.queued_at, place.arrival);
         Ok(Planner {
             ledger: &self.ledger,
             policy: &self.policy,
@@ -168,6 +173,7 @@ impl Scheduler {
             may_preempt: demand.may_preempt,
             awaited: &[],
             recent_usage: Box::new(|local_queue| self.recent_usage(local_queue)),
+            open_claims: Box::new(move |queue| self.open_claims(queue, demand, arrived)),
             now,
             alarm: &self.spared_until,
             last_search: Cell::default(),
@@ -178,20 +184,24 @@ impl Scheduler {
         self.policy.block_admission && !self.ledger.all_pods_ready()
     }
 
-    pub(super) fn admit(&mut self, key: &Key, queue: &Arc<str>, assignment: &Assignment, now: Timestamp) {
-        self.unseat(key);
-        let Some((demand, queued_at)) = self.waiter(key).map(|waiter| (waiter.demand.clone(), waiter.place.queued_at))
-        else {
-            return;
-        };
-        self.ledger.assume(Holder {
+    /// What a waiter would be if it were admitted now.
+    pub(super) fn as_holder(
+        &self,
+        key: &Key,
+        queue: &Arc<str>,
+        assignment: &Assignment,
+        now: Timestamp,
+    ) -> Option<Holder> {
+        let Waiter { demand, place, .. } = self.waiter(key)?;
+        Some(Holder {
             key: key.clone(),
             queue: queue.clone(),
             local_queue: demand.local_queue.clone(),
             priority: demand.priority,
-            queued_at,
+            queued_at: place.queued_at,
             reserved_at: now,
             usage: assignment.usage.clone(),
+            unused: assignment.unused(),
             admitted: false,
             pods_ready: demand.opportunist_of.is_some(),
             opportunist_of: demand.opportunist_of.clone(),
@@ -199,8 +209,14 @@ impl Scheduler {
             overstaying: false,
             times_preempted: demand.times_preempted,
             assumed: true,
-        });
-        self.charge_entry(&demand.local_queue, &assignment.usage, 1.0);
+        })
+    }
+
+    pub(super) fn admit(&mut self, key: &Key, queue: &Arc<str>, assignment: &Assignment, now: Timestamp) {
+        self.unseat(key);
+        let Some(holder) = self.as_holder(key, queue, assignment, now) else { return };
+        self.charge_entry(&holder.local_queue, &assignment.usage, 1.0);
+        self.ledger.assume(holder);
         // A new holder is also a new candidate for preemption.
         self.stir(queue, Some(&assignment.usage));
         self.unsent.insert(key.clone());

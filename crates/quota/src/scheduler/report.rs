@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use berth_api::{Amount, Key};
 use jiff::Timestamp;
 
-use super::Scheduler;
+use super::{Scheduler, line::ClassView};
 use crate::{
-    Inactive,
-    demand::{Demand, times},
+    Cause, Inactive,
+    demand::{Demand, Obstacle, times},
     ledger::{NodeId, Slot, Tally, View},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// Waiting, and next to be tried or about to get what a preemption frees.
+    /// Waiting, and not set aside: next to be tried, preempting, or behind a preemptor or the head of a strict line.
     pub active: usize,
     /// Waiting, and known not to fit.
     pub inadmissible: usize,
@@ -36,7 +36,7 @@ pub struct QuotaRow {
     pub used: Amount,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct QueueReport {
     pub inactive: Option<Inactive>,
     pub counts: Counts,
@@ -44,8 +44,8 @@ pub struct QueueReport {
     pub rows: Vec<QuotaRow>,
     /// Its cohort, and each above that.
     pub cohorts: Vec<String>,
-    /// Only under fair sharing.
-    pub share: Option<i64>,
+    /// Only under fair sharing. Infinite for a borrower of weight 0.
+    pub share: Option<f64>,
     /// What the waiting Workloads ask for, of the resources that the queue covers.
     pub pending: BTreeMap<String, Amount>,
     /// Preemptions that had to be planned again, the last time that the queue was served.
@@ -61,11 +61,11 @@ pub struct LocalQueueReport {
     pub recent_usage: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CohortReport {
     /// Its parent, and each above that.
     pub cohorts: Vec<String>,
-    pub share: Option<i64>,
+    pub share: Option<f64>,
     pub rows: Vec<QuotaRow>,
     pub admitted: i32,
 }
@@ -96,10 +96,7 @@ impl Scheduler {
 
     pub fn local_queue(&self, key: &Key) -> Option<LocalQueueReport> {
         let (local, tally) = (self.locals.get(key)?, self.ledger.local_tally(key));
-        let by_usage =
-            self.ledger.queues.get(&local.cluster_queue).is_some_and(|queue| queue.terms.spec.orders_by_usage());
-        let sampled_at =
-            local.sampled_at.or(self.last_sample).filter(|_| by_usage && self.policy.usage_sharing.is_some());
+        let sampled_at = local.sampled_at.or(self.last_sample).filter(|_| self.policy.usage_sharing.is_some());
         Some(LocalQueueReport {
             counts: self.counts(&local.cluster_queue, &tally, |demand| demand.local_queue == *key),
             rows: self.rows(&local.cluster_queue, &tally),
@@ -125,6 +122,11 @@ impl Scheduler {
         Some(CohortReport { cohorts: self.ancestors(node), share: self.share(node), rows, admitted: below.admitted })
     }
 
+    /// Whether a ClusterQueue names the flavor, or a Workload holds it or is being given it.
+    pub fn uses_flavor(&self, flavor: &str) -> bool {
+        self.ledger.uses_flavor(flavor)
+    }
+
     /// A ClusterQueue's cohort, and each above that.
     pub fn cohorts_above(&self, cluster_queue: &str) -> Vec<String> {
         self.ledger.queues.get(cluster_queue).map(|queue| self.ancestors(queue.node)).unwrap_or_default()
@@ -136,12 +138,39 @@ impl Scheduler {
         waiters.filter(|key| namespace.is_none_or(|namespace| key.namespace() == namespace)).cloned().collect()
     }
 
-    fn waiting(&self, queue: &str) -> impl Iterator<Item = (&Demand, usize, bool)> {
+    /// Each demand, with how many have it and whether they are inadmissible.
+    fn waiting<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = (&'a Demand, usize, bool)> {
         let claimants = self.claims.keys().map(|key| (key, false));
         let apart = claimants.chain(self.benched.iter().map(|(_, key)| (key, true)));
         let apart = apart.filter_map(|(key, parked)| Some((&*self.waiter(key)?.demand, 1, parked)));
         let apart = apart.filter(move |(demand, ..)| *self.line_of(&demand.local_queue) == *queue);
-        self.lines.get(queue).into_iter().flat_map(super::Line::census).chain(apart)
+        let classes = self.lines.get(queue).into_iter().flat_map(super::Line::census);
+        let active_from = self.active_behind_preemptor(queue);
+        let counted = move |class: ClassView<'a>| {
+            (class.demand, class.members.len(), self.is_inadmissible(queue, &class, active_from))
+        };
+        classes.map(counted).chain(apart)
+    }
+
+    /// Kueue tries no one behind a preemptor, so whoever comes later stays active there, as does everyone once quota
+    /// is released. This is the first arrival for which that holds.
+    fn active_behind_preemptor(&self, queue: &str) -> Option<u64> {
+        let claims = self.claims.iter().filter(|(_, claim)| *claim.queue == *queue);
+        claims
+            .filter_map(
+                |(key, claim)| if claim.has_seen_release { Some(0) } else { Some(self.waiter(key)?.place.arrival) },
+            )
+            .min()
+    }
+
+    fn is_inadmissible(&self, queue: &str, class: &ClassView, active_from: Option<u64>) -> bool {
+        let came_behind = |from| class.members.iter().all(|place| place.arrival >= from);
+        match class.parked_for {
+            _ if class.demand.obstacle == Some(Obstacle::NotRequeued) => true,
+            None => false,
+            Some(Cause::ClusterQueueInactive(..) | Cause::NoClusterQueue(_) | Cause::NamespaceNotSelected(_)) => true,
+            Some(_) => !self.is_strict(queue) && !active_from.is_some_and(came_behind),
+        }
     }
 
     fn counts(&self, queue: &str, tally: &Tally, counted: impl Fn(&Demand) -> bool) -> Counts {
@@ -179,7 +208,7 @@ impl Scheduler {
         self.ledger.tree.path(node).skip(1).map(|above| self.ledger.tree.node(above).name.to_string()).collect()
     }
 
-    fn share(&self, node: NodeId) -> Option<i64> {
-        self.policy.fair_sharing.as_ref().map(|_| self.ledger.tree.share(node, View::Held).rounded())
+    fn share(&self, node: NodeId) -> Option<f64> {
+        self.policy.fair_sharing.as_ref().map(|_| self.ledger.tree.share(node, View::Held).value())
     }
 }

@@ -205,6 +205,12 @@ impl Scheduler {
                 self.admit(&place.key, &queue, &assignment, now);
                 round.committed = true;
             }
+            // A claim is taken over only once its evictions are seen, since they may land whatever becomes of it.
+            Plan::Preempt(_, victims)
+                if victims.iter().any(|it| self.pending_victims(&it.holder.key).next().is_some()) =>
+            {
+                self.hold_back(&queue, &place, &demand, (Cause::Yielding, Until::AnyChange), round);
+            }
             Plan::Preempt(assignment, victims) if still_fits && !round.committed => {
                 self.claim(&place.key, &queue, assignment, victims, self.claim_time(now));
                 self.settle_claims(now);
@@ -277,7 +283,7 @@ impl Scheduler {
         }
     }
 
-    fn is_strict(&self, queue: &str) -> bool {
+    pub(super) fn is_strict(&self, queue: &str) -> bool {
         self.ledger
             .queues
             .get(queue)

@@ -6,7 +6,7 @@ use berth_api::{
 };
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Scheduler, Seat};
+use super::{Scheduler, Seat, Waiter};
 use crate::{Cause, demand::times};
 
 /// How long a Workload stands aside after its admission was refused, so that it cannot keep quota from the rest.
@@ -15,7 +15,7 @@ const BENCH_TIME: SignedDuration = SignedDuration::from_secs(30);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Admit(Admission),
-    /// Record that it has a claim. Its victims get their verdicts once that has been observed.
+    /// Record that it has a claim. Each victim gets its verdict once a claim that names it has been observed.
     Claim(Claim),
     Evict(Preemption),
     Wait(Cause),
@@ -36,14 +36,18 @@ impl Scheduler {
         let known = self.workloads.get(&key).filter(|known| known.version == workload.version())?;
         let Some(waiter) = &known.waiter else { return self.eviction(&key).map(Verdict::Evict) };
         match &waiter.seat {
-            Seat::Assumed { assignment, .. } => {
-                let queue = &self.ledger.holder(&key)?.queue;
-                Some(Verdict::Admit(assignment.to_admission(queue, &waiter.demand, &self.ledger.slots)))
-            }
+            Seat::Assumed { .. } if self.fence.withholds_admissions() => None,
+            Seat::Assumed { .. } => self.assumed_admission(&key).map(Verdict::Admit),
             Seat::Claiming => {
-                let claim = self.claims.get(&key).filter(|claim| waiter.claimed_at != Some(claim.since))?;
+                let claim = self.claims.get(&key)?;
+                let is_recorded = waiter.claimed_at() == Some(claim.since)
+                    && self.pending_victims(&key).all(|victim| self.has_named(waiter, victim));
+                if is_recorded {
+                    return None;
+                }
                 let admission = claim.assignment.to_admission(&claim.queue, &waiter.demand, &self.ledger.slots);
-                Some(Verdict::Claim(Claim { since: claim.since, admission: Some(admission) }))
+                let (admission, victims) = (Some(admission), Some(self.victim_uids(claim)));
+                Some(Verdict::Claim(Claim { since: claim.since, admission, victims }))
             }
             Seat::Benched(why) => Some(Verdict::Wait(Cause::Refused(why.clone()))),
             Seat::InLine => {
@@ -53,10 +57,23 @@ impl Scheduler {
         }
     }
 
+    pub(super) fn assumed_admission(&self, key: &Key) -> Option<Admission> {
+        let waiter = self.waiter(key)?;
+        let Seat::Assumed { assignment, .. } = &waiter.seat else { return None };
+        Some(assignment.to_admission(&self.ledger.holder(key)?.queue, &waiter.demand, &self.ledger.slots))
+    }
+
+    /// Whether the claim in a preemptor's status covers a victim. One with no list covers all.
+    fn has_named(&self, preemptor: &Waiter, victim: &Key) -> bool {
+        let Some((claim, victim)) = preemptor.recorded.as_ref().zip(self.workloads.get(victim)) else { return false };
+        claim.victims.as_ref().is_none_or(|named| named.contains(&*victim.uid))
+    }
+
     fn eviction(&self, victim: &Key) -> Option<Preemption> {
         let sentence = self.sentences.get(victim)?;
         let claim = self.claims.get(&sentence.preemptor)?;
-        (self.waiter(&sentence.preemptor)?.claimed_at == Some(claim.since)).then(|| Preemption {
+        let preemptor = self.waiter(&sentence.preemptor)?;
+        (preemptor.claimed_at() == Some(claim.since) && self.has_named(preemptor, victim)).then(|| Preemption {
             preemptor: sentence.preemptor.clone(),
             preemptor_queue: claim.queue.to_string(),
             reason: sentence.reason,

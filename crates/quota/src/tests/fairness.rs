@@ -55,7 +55,8 @@ fn the_highest_share_loses_first_and_a_queue_within_its_quota_always_reclaims() 
     site.queue("a", "6", &weighted("1")).queue("b", "0", &weighted("100")).queue("c", "0", &weighted("1"));
     site.submit("c1=1 c2=1 b1=2 b2=2 a1=1");
     assert_eq!(site.holders(), "b1 b2 c1 c2!InCohortReclamation");
-    assert_eq!(["a", "b", "c"].map(|queue| site.scheduler.cluster_queue(queue).unwrap().share), [0, 7, 334].map(Some));
+    let share = |queue| format!("{:.2}", site.scheduler.cluster_queue(queue).unwrap().share.unwrap());
+    assert_eq!(["a", "b", "c"].map(share), ["0.00", "6.67", "333.33"]);
 }
 
 #[test]
@@ -97,4 +98,54 @@ fn admissions_count_at_once_so_local_queues_take_turns_between_samples() {
     site.queue("a", "4", &json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
     site.local_queue("b", &json!({"clusterQueue": "a"})).queue_up(&ones("a", 4)).queue_up(&ones("b", 4));
     assert_eq!(site.settle().holders(), "a0 a1 b0 b1");
+}
+
+/// The cohort `owner` has 2 reserved CPUs, and its queue `a` borrows much spot. `b` is outside it.
+fn with_reserved_cpus() -> Site {
+    let (mut site, mut in_owner) = (Site::new(fair()), weighted("1"));
+    in_owner["cohortName"] = "owner".into();
+    site.cohort("all", "spot:8", &json!({})).cohort("owner", "reserved:2", &json!({"parentName": "all"}));
+    site.queue("a", "spot:0 reserved:0", &in_owner).queue("b", "reserved:0", &weighted("1")).submit("a0=8^9");
+    site
+}
+
+#[test]
+fn a_cohort_reclaims_its_own_flavor_however_much_it_borrows_of_another() {
+    let mut site = with_reserved_cpus();
+    assert_eq!(site.submit("b1=2 a1=2").holders(), "a0@spot b1@reserved!InCohortReclamation");
+    assert_eq!((site.release().holders().as_str(), site.evictions.len()), ("a0@spot a1@reserved", 1));
+}
+
+#[test]
+fn a_lower_share_takes_nothing_that_a_cohort_owns() {
+    assert_eq!(with_reserved_cpus().submit("a1=2 b1=2").holders(), "a0@spot a1@reserved");
+}
+
+#[test]
+fn a_cohort_reclaims_what_it_still_lacks_after_evicting_its_own() {
+    let mut site = with_reserved_cpus();
+    let want = "a0@spot a1@reserved!InClusterQueue b1@reserved!InCohortReclamation";
+    assert_eq!(site.submit("a1=1 b1=1 a2=2^1").holders(), want);
+}
+
+#[test]
+fn preemptors_that_arrive_while_victims_stop_end_at_their_shares_with_no_eviction_to_spare() {
+    for reclaim in ["LowerPriority", "Any"] {
+        for turn in ["abhs", "bahs", "hsba", "sbha"] {
+            let spec = |cohort, weight| json!({"cohortName": cohort, "fairSharing": {"weight": weight}, "preemption": {"reclaimWithinCohort": reclaim}});
+            let mut site = Site::new(fair());
+            site.cohort("all", "12", &json!({})).cohort("lab", "0", &json!({"parentName": "all"}));
+            site.queue("a", "0", &spec("lab", "1")).queue("b", "0", &spec("lab", "1"));
+            site.queue("h", "0", &spec("lab", "2")).queue("s", "0", &spec("all", "0.5"));
+            site.submit(&ones("s", 6)).submit(&ones("b", 6));
+            for round in 0..6 {
+                for queue in turn.chars() {
+                    site.submit(&format!("{queue}-high-{round}=1^9"));
+                }
+            }
+            site.restart().settle().release();
+            let held = ["a", "b", "h", "s"].map(|queue| site.reserved(queue)).join(" ");
+            assert_eq!((held.as_str(), site.evictions.len()), ("2 2 4 4", 6), "{reclaim}, in the order {turn}");
+        }
+    }
 }

@@ -3,7 +3,10 @@
 mod admission;
 mod claims;
 mod fairness;
+mod fence;
+mod flavors;
 mod opportunists;
+mod pending;
 mod preemption;
 mod simulation;
 mod site;

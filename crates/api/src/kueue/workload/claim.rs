@@ -1,6 +1,8 @@
 //! A preemptor's claim on the quota that its victims free. Kueue's schema has no field for it, so it is kept as JSON
 //! at the end of a condition's message.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,9 @@ pub struct Claim {
     pub since: Timestamp,
     /// Counts and flavors, with no amounts. Left out if the message cannot hold it.
     pub admission: Option<Admission>,
+    /// The UIDs of those that must go for it. The first thing to be left out if the message is too long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub victims: Option<BTreeSet<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,8 +44,9 @@ impl Workload {
         pod_sets.for_each(|pod_set| pod_set.resource_usage.clear());
         let since = claim.since;
         let message = |claim| INTRODUCTION.to_owned() + &serde_json::to_string(&Stored::V1(claim)).unwrap_or_default();
-        let whole = Some(message(claim)).filter(|whole| whole.len() <= MAX_MESSAGE);
-        let message = whole.unwrap_or_else(|| message(Claim { since, admission: None }));
+        let forms = [claim.clone(), Claim { victims: None, ..claim }];
+        let longest = forms.into_iter().map(message).find(|form| form.len() <= MAX_MESSAGE);
+        let message = longest.unwrap_or_else(|| message(Claim { since, admission: None, victims: None }));
         self.status.conditions.remove(condition::QUOTA_CLAIMED);
         self.set_condition(condition::QUOTA_CLAIMED, true, "Preempting", &message, since);
         self.wait(reason::PENDING, "It waits for the Workloads that it preempted to stop", now);
@@ -67,7 +73,19 @@ mod tests {
     fn a_claim_too_long_for_a_message_keeps_its_time() {
         let admission = Some(Admission { cluster_queue: "a".repeat(MAX_MESSAGE), ..Admission::default() });
         let (mut workload, since) = (Workload::default(), Timestamp::UNIX_EPOCH);
-        workload.record_claim(Claim { since, admission }, since);
-        assert_eq!(workload.claim(), Some(Claim { since, admission: None }));
+        workload.record_claim(Claim { since, admission, victims: None }, since);
+        assert_eq!(workload.claim(), Some(Claim { since, admission: None, victims: None }));
+    }
+
+    #[test]
+    fn a_claim_names_its_victims_unless_they_are_too_many() {
+        for (count, is_kept) in [(2, true), (1000, false)] {
+            let victims: BTreeSet<_> = (0..count).map(|i| format!("{i:036}")).collect();
+            let claim =
+                |victims| Claim { since: Timestamp::UNIX_EPOCH, admission: Some(Admission::default()), victims };
+            let mut workload = Workload::default();
+            workload.record_claim(claim(Some(victims.clone())), Timestamp::UNIX_EPOCH);
+            assert_eq!(workload.claim(), Some(claim(is_kept.then_some(victims))));
+        }
     }
 }

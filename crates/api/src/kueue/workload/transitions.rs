@@ -52,7 +52,9 @@ impl Workload {
         self.status.admission = None;
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
         self.sync_admitted(now);
-        self.expect_pods(now);
+        if self.status.conditions.get(condition::PODS_READY).is_some() {
+            self.set_pods_ready(false, now);
+        }
     }
 
     /// Gives it quota, and admits it if no check is outstanding.
@@ -71,11 +73,10 @@ impl Workload {
         }
         self.sync_checks(queue, now);
         self.sync_admitted(now);
-        self.expect_pods(now);
     }
 
-    /// Starts a job's `PodsReady` off as false, in a write that is made anyway.
-    fn expect_pods(&mut self, now: Timestamp) {
+    /// Starts a job's `PodsReady` off as false, in a write that is made anyway. Only for `waitForPodsReady`.
+    pub fn expect_pods(&mut self, now: Timestamp) {
         if self.metadata.labels.contains_key(label::JOB_UID)
             && self.status.conditions.get(condition::PODS_READY).is_none()
         {
@@ -142,15 +143,7 @@ impl Workload {
         let reason = if eviction.reason == reason::DEACTIVATED { &eviction.full_reason() } else { eviction.reason };
         self.status.conditions.remove(condition::EVICTED);
         self.set_condition(condition::EVICTED, true, reason, &eviction.message, now);
-
-        for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
-            let retries = match check.state {
-                CheckState::Retry => Some(check.retry_count.unwrap_or(0).saturating_add(1)),
-                _ => check.retry_count,
-            };
-            let message = format!("Reset by an eviction; it was {:?}", check.state);
-            *check = pending_check(check.name.clone(), &message, retries, now);
-        }
+        self.reset_checks("an eviction", now);
 
         let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
         match counts.iter_mut().find(|seen| seen.reason == eviction.reason && seen.underlying_cause == eviction.cause) {
@@ -163,6 +156,22 @@ impl Workload {
         }
     }
 
+    /// Asks every check again. Each keeps its `requeueAfterSeconds`, as in Kueue.
+    pub fn reset_checks(&mut self, by: &str, now: Timestamp) {
+        for check in self.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending) {
+            let retries = match check.state {
+                CheckState::Retry => Some(check.retry_count.unwrap_or(0).saturating_add(1)),
+                _ => check.retry_count,
+            };
+            let message = format!("Reset by {by}; it was {:?}", check.state);
+            let requeue_after_seconds = check.requeue_after_seconds;
+            *check = AdmissionCheckState {
+                requeue_after_seconds,
+                ..pending_check(check.name.clone(), &message, retries, now)
+            };
+        }
+    }
+
     /// The second phase: gives the quota back, once the job's pods have stopped.
     pub fn release(&mut self, now: Timestamp) {
         let Some(eviction) = self.eviction().cloned() else { return };
@@ -172,9 +181,6 @@ impl Workload {
         self.status.conditions.remove(condition::REQUEUED);
         self.set_condition(condition::REQUEUED, requeue, &eviction.reason, &eviction.message, now);
         self.wait(reason::PENDING, &eviction.message, now);
-        if self.status.conditions.get(condition::PODS_READY).is_some() {
-            self.set_pods_ready(false, now);
-        }
     }
 
     pub fn finish(&mut self, reason: &str, message: &str, now: Timestamp) {

@@ -95,8 +95,12 @@ impl Planner<'_> {
             let may_evict_me = |queue: &Queue| {
                 within_policy(queue.terms.spec.preemption, false, (holder.priority, holder.queued_at), me)
             };
-            self.ledger.queues.get(&holder.queue).is_some_and(may_evict_me)
-                && !holder.usage.iter().any(|(slot, amount)| tree.borrows(*node, slot, amount))
+            let (_, their_side) = tree.fork(self.queue.node, *node);
+            let is_theirs = |(slot, amount)| {
+                let owner = tree.lowest_holder(*node, slot, amount);
+                owner.is_some_and(|owner| tree.path(owner).any(|above| above == their_side))
+            };
+            self.ledger.queues.get(&holder.queue).is_some_and(may_evict_me) && holder.usage.iter().all(is_theirs)
         };
         victims.iter().filter(|victim| [RECLAIM_WHILE_BORROWING, FAIR_SHARING].contains(&victim.reason)).any(reclaims)
     }

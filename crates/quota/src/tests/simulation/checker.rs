@@ -164,18 +164,26 @@ impl Checker<'_> {
                 format!("{name} is not told why it waits")
             })?;
             require(!conditions.is_true(condition::QUOTA_CLAIMED), || format!("{name} has a claim on nothing"))?;
-            // Flavors are chosen one pod set at a time, which can miss a way to place several.
-            let [pods] = waiter.spec.pod_sets.as_slice() else { continue };
             let rivals = self.workloads.iter().filter(is_waiting).filter(|other| other.opportunist_of().is_none());
             let held = match waiter.opportunist_of() {
                 Some(_) if rivals.clone().any(|rival| self.root(self.queue_of(rival)) == self.root(queue)) => continue,
                 Some(_) => &held,
                 None => &ordinary,
             };
-            for flavor in (0..FLAVORS.len()).filter(|_| !keeps_idle(self.root(queue)) && !self.is_overdrawn(held)) {
-                let mut grid = Grid::default();
-                grid[flavor] =
-                    per_pod(waiter, 0).map(|amount| amount * i64::from(pods.min_count.unwrap_or(pods.count)));
+            if keeps_idle(self.root(queue)) || self.is_overdrawn(held) {
+                continue;
+            }
+            // Each digit of a combination is the flavor of one pod set.
+            let combinations = waiter.spec.pod_sets.iter().map(|_| FLAVORS.len()).product();
+            for mut combination in 0..combinations {
+                let mut grid = Grid::<i64>::default();
+                for (i, pods) in waiter.spec.pod_sets.iter().enumerate() {
+                    for (resource, amount) in per_pod(waiter, i).into_iter().enumerate() {
+                        grid[combination % FLAVORS.len()][resource] +=
+                            amount * i64::from(pods.min_count.unwrap_or(pods.count));
+                    }
+                    combination /= FLAVORS.len();
+                }
                 require(!self.allows(held, (queue, grid)), || format!("{name} waits though it fits"))?;
             }
         }

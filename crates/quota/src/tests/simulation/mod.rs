@@ -1,6 +1,7 @@
 //! Random sites, driven through the real scheduler and held to the invariants by [`checker`].
 //!
-//! In a storm, writes are late, lost or refused, the scheduler's view lags, quota changes and the manager restarts.
+//! In a storm, writes are late, lost or refused, the scheduler's view lags, quota changes, the manager restarts,
+//! and the admissions of a deposed leader land late.
 //! In a calm, one Workload arrives at a time, so that each eviction can be traced to its cause.
 //! `BERTH_SEEDS=A..B` chooses the seeds.
 
@@ -29,6 +30,8 @@ struct Run {
     due: BTreeSet<Key>,
     /// Each is for one version of a Workload.
     in_flight: Vec<(Meta, Verdict)>,
+    /// The admissions of deposed leaders.
+    late: Vec<(Meta, Verdict)>,
     serial: usize,
     preemptions_traced: usize,
     log: Vec<String>,
@@ -57,8 +60,8 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let model = Model::random(&mut rng);
-        let (unseen, due, in_flight, log) = Default::default();
-        Self { site: model.site(), rng, model, unseen, due, in_flight, serial: 0, preemptions_traced: 0, log }
+        let (unseen, due, in_flight, late, log) = Default::default();
+        Self { site: model.site(), rng, model, unseen, due, in_flight, late, serial: 0, preemptions_traced: 0, log }
     }
 
     fn checker(&self) -> Checker<'_> {
@@ -102,13 +105,16 @@ impl Run {
                 13..20 => self.rng.choice(self.site.evicted()).into_iter().for_each(|victim| self.release(&victim)),
                 20..45 => self.rng.choice(self.unseen.clone()).into_iter().for_each(|key| self.see(&key)),
                 45..70 => self.pass(),
-                70..90 => self.deliver()?,
+                70..88 => self.deliver()?,
+                88 => self.depose(),
+                89 => self.deliver_late()?,
                 90..96 => self.fail_a_write(),
                 96..98 => self.site.now += SignedDuration::from_secs(self.rng.i64(1..20)),
                 98 => self.restart(),
                 _ => self.change_quota()?,
             }
         }
+        self.deliver_all_late()?;
         // Long enough for refused admissions to be tried again.
         self.site.now += SignedDuration::from_secs(60);
         self.come_to_rest()
@@ -148,7 +154,7 @@ impl Run {
         for _ in 0..5000 {
             std::mem::take(&mut self.unseen).iter().for_each(|key| self.see(key));
             self.pass();
-            if self.in_flight.is_empty() && self.due.is_empty() {
+            if self.in_flight.is_empty() && self.due.is_empty() && self.unseen.is_empty() {
                 return Ok(());
             }
             let decided =
@@ -203,7 +209,14 @@ impl Run {
 
     /// A pass, and a write for each verdict. A Workload that has changed unseen gets none until it is touched again.
     fn pass(&mut self) {
-        self.due.extend(self.site.scheduler.schedule(self.site.now).touched);
+        let pass = self.site.scheduler.schedule(self.site.now);
+        self.due.extend(pass.touched);
+        for key in pass.to_fence {
+            if self.site.workloads.get(&key).is_some_and(|it| self.site.scheduler.needs_fence(&it.metadata).is_some()) {
+                self.site.edit(&key, |_, _| {});
+                self.unseen.insert(key);
+            }
+        }
         for key in std::mem::take(&mut self.due) {
             let Some(Workload { metadata, .. }) = self.site.workloads.get(&key) else { continue };
             if self.in_flight.iter().any(|(sent, _)| sent.key() == key) {
@@ -220,18 +233,22 @@ impl Run {
 
     fn deliver(&mut self) -> Outcome {
         let Some((meta, verdict)) = self.take_write() else { return Ok(()) };
+        self.land(&meta, &verdict)
+    }
+
+    fn land(&mut self, meta: &Meta, verdict: &Verdict) -> Outcome {
         let key = meta.key();
-        let Some(stored) = self.site.workloads.get(&key).filter(|stored| stored.metadata == meta) else {
+        let Some(stored) = self.site.workloads.get(&key).filter(|stored| stored.metadata == *meta) else {
             return Ok(());
         };
-        let checked = match &verdict {
+        let checked = match verdict {
             Verdict::Admit(admission) => self.checker().admission(stored, admission),
             Verdict::Evict(by) => {
                 self.site.workloads.get(&by.preemptor).map_or(Ok(()), |by| self.checker().eviction(stored, by))
             }
             Verdict::Claim(_) | Verdict::Wait(_) => Ok(()),
         };
-        if self.site.write(&key, &verdict) {
+        if self.site.write(&key, verdict) {
             self.log.push(format!("{key} at {}: {verdict:?}", self.site.now));
             self.unseen.insert(key.clone());
         }
@@ -254,15 +271,37 @@ impl Run {
         }
     }
 
-    /// The lease sees to it that no write of the old leader lands after the new one has read.
     fn restart(&mut self) {
         self.log.push("restart".to_owned());
         (self.unseen, self.due, self.in_flight) = Default::default();
         self.site.restart();
+        if !self.late.is_empty() {
+            self.site.scheduler.expect_late_admissions();
+        }
+    }
+
+    /// A restart after which the old leader's admissions may still land, at any time.
+    fn depose(&mut self) {
+        let sent = std::mem::take(&mut self.in_flight).into_iter();
+        self.late.extend(sent.filter(|(_, verdict)| matches!(verdict, Verdict::Admit(_))));
+        self.restart();
+    }
+
+    fn deliver_all_late(&mut self) -> Outcome {
+        self.flush(false)?;
+        (0..self.late.len()).try_for_each(|_| self.deliver_late())
+    }
+
+    fn deliver_late(&mut self) -> Outcome {
+        let Some(i) = self.rng.choice(0..self.late.len()) else { return Ok(()) };
+        let (meta, verdict) = self.late.swap_remove(i);
+        self.log.push(format!("a late admission of {} arrives", meta.name));
+        self.land(&meta, &verdict)
     }
 
     /// An admission that was decided under the old quota may rightly land under the new, so those land first.
     fn change_quota(&mut self) -> Outcome {
+        self.deliver_all_late()?;
         self.flush(false)?;
         let i = self.rng.usize(..self.model.nodes.len());
         let node = &mut self.model.nodes[i];

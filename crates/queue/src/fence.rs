@@ -1,0 +1,38 @@
+//! Writes the Workloads that an earlier leader may be admitting, so that those admissions fail if they arrive late.
+
+use std::sync::Arc;
+
+use berth_api::Key;
+use berth_quota::Urgency;
+use berth_runtime::{Change, Controller, Outcome, Pace, Priority, WorkQueue};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::Queueing;
+
+/// Nothing reads it. A write must change something, or the Workload keeps its version.
+const FENCED_AT: &str = "berth.dev/fenced-at";
+
+pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
+    let controller = Controller::new(&this.context, "fence", Pace::workers(8));
+    let queue = controller.queue();
+    controller.run(this.clone(), pass);
+    queue
+}
+
+async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+    let Some(workload) = this.stores.workloads.get(&key) else { return Ok(None) };
+    let priority = match this.scheduler.lock().needs_fence(&workload.metadata) {
+        Some(Urgency::BeforeAnyAdmission) => Priority::Urgent,
+        Some(Urgency::Background) => Priority::Routine,
+        None => return Ok(None),
+    };
+    let change = Change::merge(&workload.metadata, json!({"metadata": {"annotations": {FENCED_AT: Timestamp::now()}}}));
+    let written = this.context.writer.send(&this.stores.workloads, change, priority).await;
+    // A webhook that is down shows as a 500, so that counts too.
+    if written.as_ref().is_err_and(|error| error.is_lasting() || error.code() == Some(500)) {
+        this.scheduler.lock().fence_refused(&key);
+        this.changed.notify_one();
+    }
+    written.map(|_| None)
+}
