@@ -1,5 +1,7 @@
 //! What the checker reads from an object. It counts CPU alone, in thousandths, and shares no code with Berth.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::history::{is_deleting, items, key, text};
@@ -38,6 +40,8 @@ pub(super) struct Workload {
     pub(super) is_evicted: bool,
     /// The UID of the Workload that it was evicted for.
     pub(super) preemptor: Option<String>,
+    /// The UIDs that its claim names.
+    pub(super) victims: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -67,6 +71,13 @@ fn cpu(pod_spec: &Value) -> i64 {
 /// Pods run the command `work RUN [PART]`. A run is one submission of a job.
 fn run_of(pod_spec: &Value) -> String {
     text(&pod_spec["containers"][0]["command"][1]).to_owned()
+}
+
+/// A claim's message ends with JSON.
+fn victims(claim: &Value) -> BTreeSet<String> {
+    let message = text(&claim["message"]);
+    let stored: Value = message.find('{').map_or(Value::Null, |start| serde_json::from_str(&message[start..]).unwrap());
+    items(&stored["victims"]).map(|uid| text(uid).to_owned()).collect()
 }
 
 impl Queue {
@@ -112,6 +123,7 @@ impl Workload {
             is_opportunistic: object["metadata"]["labels"].get("berth.dev/opportunistic").is_some(),
             is_evicted: eviction.is_some(),
             preemptor: eviction.as_ref().and_then(preemptor),
+            victims: victims(&condition(object, "berth.dev/QuotaClaimed")),
             queue,
             name,
         }

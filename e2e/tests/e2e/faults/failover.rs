@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::{
+    facts::{Standing, Workload},
     kinds::Kind,
     proxy::Fate,
     site::Site,
@@ -57,36 +58,44 @@ fn strike(site: &mut Site, signal: Signal) -> Result<Duration> {
     Ok(took.unwrap())
 }
 
-/// The leader freezes with an admission on its way, and wakes when the standby has long since taken over.
+/// The leader freezes with an admission on its way, and wakes when the standby has long since taken over. The Workload
+/// has said why it waits, and the standby has nothing else to tell it.
 fn freeze(site: &mut Site) -> Result<()> {
     site.add_team("frozen", json!(1), None);
     let (leader, release, (tell, parked)) = (await_pair(site)?, Arc::new(Notify::new()), mpsc::channel());
-    let gate = release.clone();
+    let mut users = [Kind::Job; 3].map(|kind| User::new(kind, "frozen", 1, Plot::Finish));
+    (users[0].work, users[2].work, users[2].is_urgent) = (Duration::MAX, Duration::MAX, true);
+    let await_standing = |site: &mut Site, users: &mut [User], standing: Standing| {
+        await_eq(true, || {
+            site.turn(users).unwrap();
+            let (view, run) = (site.history.view(), &users[users.len() - 1].name);
+            let mut told = view.within("Workload", "frozen").filter(|it| condition(it, "QuotaReserved").is_object());
+            told.any(|it| Workload::of(it).run == *run && Workload::of(it).standing == standing)
+        });
+    };
+    await_standing(site, &mut users[..1], Standing::Admitted);
+    await_standing(site, &mut users[..2], Standing::Waiting);
+
+    let (gate, second) = (release.clone(), format!("-{}-", users[1].name));
     site.replicas[leader].proxy.on_write(move |write, _| {
-        let is_admission = write.namespace == "frozen" && write.body["status"]["admission"].is_object();
+        let is_admission = write.name.contains(&second) && write.body["status"]["admission"].is_object();
         if is_admission && tell.send(write.name.clone()).is_ok() { Fate::Park(gate.clone()) } else { Fate::Pass }
     });
-    let mut users = [Kind::Job, Kind::Job].map(|kind| User::new(kind, "frozen", 1, Plot::Finish));
-    let first = until("an admission", || {
-        site.turn(&mut users[..1]).unwrap();
+    users[0].work = Duration::ZERO;
+    let late = until("an admission", || {
+        site.turn(&mut users[..2]).unwrap();
         Ok(parked.try_recv()?)
     })?;
+    await_standing(site, &mut users, Standing::Claiming);
     until("its other writes to end", || site.ensure_quiet())?;
     site.replicas[leader].signal(Signal::STOP)?;
 
-    // The standby gives the same quota to a job that the frozen leader never heard of.
-    (users[1].is_urgent, users[1].work) = (true, Duration::MAX);
-    await_eq("False", || {
-        site.turn(&mut users[1..]).unwrap();
-        let view = site.history.view();
-        let runs = view.within("Pod", "frozen").any(|pod| pod["metadata"]["labels"]["job-name"] == users[1].name);
-        let workload = view.get("Workload", "frozen", &first).filter(|_| runs);
-        workload.map(|workload| condition(workload, "QuotaReserved")["status"].clone()).unwrap_or_default()
-    });
+    // The standby gives the same quota to the urgent job.
+    await_standing(site, &mut users, Standing::Admitted);
     release.notify_one();
     await_eq(Some(409), || {
         let writes = site.replicas[leader].proxy.writes();
-        writes.iter().rfind(|write| write.name == first).and_then(|write| write.answer).map(|answer| answer.code)
+        writes.iter().rfind(|write| write.name == late).and_then(|write| write.answer).map(|answer| answer.code)
     });
 
     let (tell, sent) = mpsc::channel();
@@ -98,7 +107,7 @@ fn freeze(site: &mut Site) -> Result<()> {
     ensure!(site.replicas[leader].process().wait()?.code() == Some(1), "it did not end as a deposed leader does");
     let sent: Vec<_> = sent.try_iter().filter(|write| write.resource != "leases").collect();
     ensure!(sent.is_empty(), "the old leader went on writing: {sent:?}");
-    users[1].work = Duration::ZERO;
+    users[2].work = Duration::ZERO;
     site.drive(&mut users, |_, _| Ok(()))
 }
 

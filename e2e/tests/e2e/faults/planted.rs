@@ -11,27 +11,54 @@ use crate::kit::{Api, Team, With, await_eq, cluster_queue, workload};
 /// A namespace with quota for two pods.
 struct Rogue<'a>(Team<'a>);
 
+fn condition(r#type: &str, holds: bool, message: &str) -> Value {
+    let (status, now) = (if holds { "True" } else { "False" }, jiff::Timestamp::now());
+    json!({"type": r#type, "status": status, "reason": "Preempted", "message": message, "lastTransitionTime": now})
+}
+
 impl Rogue<'_> {
+    /// A namespace with no quota, which runs the Workload `borrower` on this one's.
+    fn lend(&self) -> Self {
+        let in_cohort = json!({"cohortName": self.0.name});
+        self.0.api.patch("ClusterQueue", &self.0.name, &json!({"spec": in_cohort}));
+        let other = Self(Team::without_queues(self.0.api, &format!("{}-other", self.0.name)));
+        self.0.api.create(&cluster_queue(&other.0.name, json!(0)).with(json!({"spec": in_cohort})));
+        other.run("borrower");
+        other
+    }
+
+    fn uid(&self, name: &str) -> String {
+        text(&self.0.get("Workload", name)["metadata"]["uid"]).to_owned()
+    }
+
+    /// Records a claim on the victims with these UIDs. Returns the preemptor's UID.
+    fn claim(&self, name: &str, victims: &[String]) -> String {
+        let claim = condition("berth.dev/QuotaClaimed", true, &json!({"victims": victims}).to_string());
+        self.0.patch("Workload", name, json!({"status": {"conditions": [claim]}}));
+        self.uid(name)
+    }
+
+    /// Submits `urgent`, with a claim on one victim of its own queue. Returns its UID.
+    fn submit_against(&self, victim: &str) -> String {
+        self.submit("urgent", 1);
+        self.claim("urgent", &[self.uid(victim)])
+    }
+
     /// The checker knows a run by its name alone.
     fn pod(&self, workload: &str) -> Value {
         pod(&format!("{}-{workload}", self.0.name), None)
     }
 
-    fn submit(&self, name: &str, priority: i32) -> String {
-        self.submit_pods(name, priority, 1)
+    fn submit(&self, name: &str, priority: i32) {
+        self.submit_pods(name, priority, 1);
     }
 
-    /// Returns the Workload's UID.
-    fn submit_pods(&self, name: &str, priority: i32, count: u32) -> String {
+    fn submit_pods(&self, name: &str, priority: i32, count: u32) {
         let spec = json!({"priority": priority, "podSets": [{"count": count, "template": self.pod(name)}]});
-        text(&self.0.create(workload(name, "1").with(json!({"spec": spec})))["metadata"]["uid"]).to_owned()
+        self.0.create(workload(name, "1").with(json!({"spec": spec})));
     }
 
     fn set(&self, name: &str, holds_quota: bool, evicted_for: Option<&str>) {
-        let condition = |r#type, holds, message: &str| {
-            let (status, now) = (if holds { "True" } else { "False" }, jiff::Timestamp::now());
-            json!({"type": r#type, "status": status, "reason": "Preempted", "message": message, "lastTransitionTime": now})
-        };
         let assignment =
             json!({"name": "main", "count": 1, "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
         let admission = holds_quota.then(|| json!({"clusterQueue": self.0.name, "podSetAssignments": [assignment]}));
@@ -69,10 +96,10 @@ impl Rogue<'_> {
 
 type Plant = (&'static str, &'static [Breach], fn(&Rogue));
 
-const PLANTS: [Plant; 12] = [
+const PLANTS: [Plant; 18] = [
     ("faultless", &[], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
-        it.preempt("a", &it.submit("urgent", 1));
+        it.preempt("a", &it.submit_against("a"));
         it.admit("urgent");
     }),
     ("over-quota", &[Breach::AdmittedOverQuota, Breach::PodsOverQuota], |it| {
@@ -90,35 +117,85 @@ const PLANTS: [Plant; 12] = [
     }),
     ("needless", &[Breach::NeedlessEviction], |it| {
         it.run("a");
-        it.preempt("a", &it.submit("urgent", 1));
+        it.preempt("a", &it.submit_against("a"));
         ["urgent", "a"].iter().for_each(|name| it.admit(name));
     }),
     ("robbed", &[Breach::RoomWentElsewhere], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
-        it.preempt("a", &it.submit("urgent", 1));
+        it.preempt("a", &it.submit_against("a"));
         it.admit("a");
     }),
-    ("robbed-and-repaid", &[Breach::NeedlessEviction], |it| {
+    ("robbed-and-repaid", &[Breach::NeedlessEviction, Breach::RoomWentElsewhere], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
-        let urgent = it.submit("urgent", 1);
-        it.preempt("a", &urgent);
+        it.preempt("a", &it.submit_against("a"));
         it.admit("a");
-        it.preempt("b", &urgent);
+        it.preempt("b", &it.claim("urgent", &[it.uid("b")]));
+        it.admit("urgent");
+    }),
+    ("robbed-until-another-ends", &[Breach::RoomWentElsewhere], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.preempt("a", &it.submit_against("a"));
+        it.admit("a");
+        it.0.patch("Pod", "b", json!({"status": {"phase": "Succeeded"}}));
+        it.0.delete("Workload", "b");
+        it.admit("urgent");
+    }),
+    ("unnamed", &[Breach::NeedlessEviction], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.preempt("b", &it.submit_against("a"));
+        it.admit("urgent");
+    }),
+    ("reclaimed-enough", &[Breach::NeedlessEviction], |it| {
+        let other = it.lend();
+        it.run("a");
+        it.submit("urgent", 1);
+        other.preempt("borrower", &it.claim("urgent", &[other.uid("borrower")]));
+        it.preempt("a", &it.claim("urgent", &[it.uid("a")]));
+        ["urgent", "a"].iter().for_each(|name| it.admit(name));
+    }),
+    ("claimed-too-much", &[Breach::NeedlessEviction], |it| {
+        let other = it.lend();
+        it.run("a");
+        it.submit("urgent", 1);
+        let urgent = it.claim("urgent", &[other.uid("borrower"), it.uid("a")]);
+        other.preempt("borrower", &urgent);
+        it.preempt("a", &urgent);
+        ["urgent", "a"].iter().for_each(|name| it.admit(name));
+    }),
+    ("claimed-what-it-needs", &[], |it| {
+        let other = it.lend();
+        it.run("a");
+        it.submit_pods("large", 1, 2);
+        let large = it.claim("large", &[other.uid("borrower"), it.uid("a")]);
+        other.preempt("borrower", &large);
+        it.preempt("a", &large);
+        it.0.delete("Workload", "large");
+        it.admit("a");
+        other.admit("borrower");
+    }),
+    ("robbed-by-a-borrower", &[Breach::NeedlessEviction, Breach::RoomWentElsewhere], |it| {
+        let other = it.lend();
+        it.run("a");
+        it.submit("urgent", 1);
+        other.preempt("borrower", &it.claim("urgent", &[other.uid("borrower")]));
+        other.admit("borrower");
+        it.preempt("a", &it.claim("urgent", &[it.uid("a")]));
         it.admit("urgent");
     }),
     // Both victims are chosen at once, and a newcomer gets idle quota before the second eviction is written.
     ("late-eviction", &[], |it| {
         it.0.api.patch("ClusterQueue", &it.0.name, &json!({"spec": cluster_queue(&it.0.name, json!(3))["spec"]}));
         ["a", "b"].iter().for_each(|name| it.run(name));
-        let large = it.submit_pods("large", 1, 2);
+        it.submit_pods("large", 1, 2);
         it.submit("newcomer", 0);
+        let large = it.claim("large", &[it.uid("a"), it.uid("b")]);
         it.preempt("a", &large);
         it.admit("newcomer");
         it.preempt("b", &large);
         it.0.delete("Workload", "large");
         ["a", "b"].iter().for_each(|name| it.admit(name));
     }),
-    ("overlooked", &[Breach::LeftWaiting], |it| drop(it.submit("a", 0))),
+    ("overlooked", &[Breach::LeftWaiting], |it| it.submit("a", 0)),
     ("twice", &[Breach::RunTwice], |it| {
         it.run("a");
         it.0.patch("Pod", "a", json!({"status": {"phase": "Succeeded"}}));

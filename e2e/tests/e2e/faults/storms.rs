@@ -16,6 +16,8 @@ use super::{
 
 const TEAMS: [&str; 3] = ["north", "south", "west"];
 const JOBS: usize = 20;
+/// With fewer, the peak of each half says nothing.
+const MIN_SAMPLES: usize = 8;
 const LENGTH: Duration = Duration::from_secs(12);
 
 fn millis(rng: &mut Rng, most: u64) -> Duration {
@@ -106,14 +108,16 @@ pub(super) fn endurance(site: &mut Site) -> Result<()> {
         let [leader, standby] = [site.replicas[0].heap_kib()?, site.front.heap_kib()?];
         println!("{:>8} {:>8} {leader:>12} {standby:>12}", began.elapsed().as_secs(), (round + 1) * JOBS);
         samples.push([leader, standby]);
-        if began.elapsed() >= site.settings.soak.unwrap_or_default() {
+        if samples.len() >= MIN_SAMPLES && began.elapsed() >= site.settings.soak.unwrap_or_default() {
             break;
         }
     }
-    if samples.len() < 8 {
-        println!("That is too short to tell whether memory is flat.");
-        return Ok(());
-    }
+    ensure_flat(&samples)
+}
+
+/// Each sample is the memory of the leader and of the standby.
+fn ensure_flat(samples: &[[u64; 2]]) -> Result<()> {
+    ensure!(samples.len() >= MIN_SAMPLES, "{} samples are too few to tell whether memory is flat", samples.len());
     // The allocator gives up to a quarter back now and then, so a mean wanders. A leak lifts the peaks, but so does a
     // chance burst of work, by up to a tenth.
     let halves = <[_; 2]>::from(samples.split_at(samples.len() / 2));
@@ -123,4 +127,11 @@ pub(super) fn endurance(site: &mut Site) -> Result<()> {
         ensure!(100 * late <= 115 * early, "the {role}'s memory has grown by more than 15%");
     }
     Ok(())
+}
+
+#[test]
+fn memory_is_called_flat_only_on_enough_samples_that_do_not_grow() {
+    let growing: Vec<_> = (0..8).map(|i| [100, 100 + 10 * i]).collect();
+    let verdicts = [&[[100, 100]; 8][..], &[[100, 100]; 7], &growing].map(|samples| ensure_flat(samples).is_ok());
+    assert_eq!(verdicts, [true, false, false]);
 }

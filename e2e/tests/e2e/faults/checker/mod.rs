@@ -1,9 +1,12 @@
 //! Replays the cluster's history, and holds each moment of it to the invariants in docs/architecture.md.
 
+mod preemptions;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use self::preemptions::Wait;
 use super::{
-    facts::{Pod, Queue, Standing, Workload},
+    facts::{Pod, Queue, Workload},
     history::{Event, key, text, version},
     proxy::Write,
 };
@@ -35,19 +38,6 @@ impl Breach {
     }
 }
 
-/// What has been done for a Workload since it began to wait.
-#[derive(Default)]
-struct Wait {
-    /// Berth decides on what it last saw, so it is enough that there was once no room.
-    has_lacked_room: bool,
-    freed: i64,
-    /// The part of that in its own queue. One that reclaims may not borrow, so it can need victims there as well.
-    freed_at_home: i64,
-    /// Who was admitted into the room made for it. An eviction that is decided and not yet written may make up for
-    /// that, and looks just like one that is decided later. So it is a breach only if the wait never ends.
-    overtaken_by: Option<String>,
-}
-
 #[derive(Default)]
 pub(super) struct Checker {
     queues: HashMap<String, Queue>,
@@ -56,6 +46,10 @@ pub(super) struct Checker {
     waits: HashMap<String, Wait>,
     /// Each with the version at which it appeared.
     pods: HashMap<String, (Pod, u64)>,
+    /// The UIDs of each preemptor and of each victim that a claim of it has named.
+    named_victims: HashSet<(String, String)>,
+    /// Deleted while they held quota, since the cluster was last at rest. A watch that lags still shows them.
+    vanished: Vec<Workload>,
     /// By run, the last version at which one of its Workloads was leaving.
     evicted_at: HashMap<String, u64>,
     /// By run and part, when the pod that did it appeared.
@@ -90,6 +84,7 @@ impl Checker {
 
     /// For a cluster that has come to rest. `writes` are those that Berth made after that.
     pub(super) fn check_rest(&mut self, writes: &[Write]) {
+        self.vanished.clear();
         for Write { method, namespace, resource, name, body, .. } in writes {
             self.report(namespace, Breach::WriteAtRest, &format!("{method} {resource} {name}: {body}"));
         }
@@ -162,61 +157,20 @@ impl Checker {
         if let Some(left) = old.iter().chain(&new).find(|each| each.is_evicted && each.holds_quota()) {
             self.evicted_at.insert(left.run.clone(), self.now);
         }
-        if let Some((old, new)) = old.zip(new) {
-            if new.is_evicted && !old.is_evicted {
-                self.on_eviction(&new);
-            }
-            if new.holds_quota() && !old.holds_quota() {
-                self.admissions += 1;
-                let is_robbed = |owed: &Workload| owed.uid != uid && !self.has_room_for(owed, is_staying);
-                if let Some(wait) = owed.filter(is_robbed).and_then(|owed| self.waits.get_mut(&owed.uid)) {
-                    wait.overtaken_by = Some(new.name);
+        match (old, new) {
+            (Some(old), Some(new)) => {
+                self.on_claim(&old, &new);
+                if new.is_evicted && !old.is_evicted {
+                    self.on_eviction(&new);
+                }
+                if new.holds_quota() && !old.holds_quota() {
+                    self.on_admission(&new, owed.as_ref());
                 }
             }
+            (Some(old), None) if old.holds_quota() => self.vanished.push(old),
+            _ => {}
         }
-
-        // An admission is assumed before it is written, so any Workload that waits may already be in the way.
-        let in_the_way = |each: &Workload| each.standing != Standing::Finished;
-        let waiters = self.workloads.values().filter(|each| each.waits());
-        let lacks: Vec<_> = waiters.map(|each| (each.uid.clone(), !self.has_room_for(each, in_the_way))).collect();
-        let mut earlier = std::mem::take(&mut self.waits);
-        for (uid, lacks_room) in lacks {
-            let mut wait = earlier.remove(&uid).unwrap_or_default();
-            wait.has_lacked_room |= lacks_room;
-            self.waits.insert(uid, wait);
-        }
-    }
-
-    /// The preemptor whose victims have made enough room. Among several, one may be given another's first.
-    fn owed_room(&self) -> Option<Workload> {
-        let has_victims = |each: &Workload| self.waits.get(&each.uid).is_some_and(|wait| wait.freed > 0);
-        let mut preemptors = self.workloads.values().filter(|it| it.standing == Standing::Claiming || has_victims(it));
-        let only = preemptors.next().filter(|_| preemptors.next().is_none())?;
-        (has_victims(only) && self.has_room_for(only, is_staying)).then(|| only.clone())
-    }
-
-    fn on_eviction(&mut self, victim: &Workload) {
-        self.evictions += 1;
-        let Some(uid) = &victim.preemptor else {
-            return self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
-        };
-        // The write may have been on its way when the preemptor was deleted, or got room by other means.
-        let Some((preemptor, wait)) = self.workloads.get(uid).zip(self.waits.get_mut(uid)) else { return };
-        let is_at_home = victim.queue == preemptor.queue;
-        let outranks = victim.is_opportunistic || !is_at_home || victim.priority < preemptor.priority;
-        let given = if is_at_home { wait.freed_at_home } else { wait.freed };
-        let fault = match () {
-            () if !outranks => Some("does not outrank it"),
-            () if !wait.has_lacked_room => Some("had room"),
-            () if given >= preemptor.demand => Some("had been given all that it asks for"),
-            () => None,
-        };
-        wait.freed += victim.demand;
-        wait.freed_at_home += if is_at_home { victim.demand } else { 0 };
-        if let Some(fault) = fault {
-            let what = format!("{} was evicted for {}, which {fault}", victim.name, preemptor.name);
-            self.report(&victim.queue, Breach::NeedlessEviction, &what);
-        }
+        self.update_waits();
     }
 
     fn on_pod(&mut self, uid: &str, new: Option<Pod>) {
@@ -249,8 +203,4 @@ impl Checker {
         self.evicted_at.get(run).is_some_and(|evicted| *evicted > version)
             || self.workloads.values().any(|each| each.run == run && each.is_evicted)
     }
-}
-
-fn is_staying(workload: &Workload) -> bool {
-    workload.standing == Standing::Admitted
 }
