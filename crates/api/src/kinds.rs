@@ -71,6 +71,7 @@ pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWr
 pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");
 
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
 pub const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
@@ -82,7 +83,9 @@ pub const NODE: Kind = Kind::new("v1", "Node", "nodes");
 pub const POD: Kind = Kind::new("v1", "Pod", "pods");
 pub const POD_TEMPLATE: Kind = Kind::new("v1", "PodTemplate", "podtemplates");
 pub const PRIORITY_CLASS: Kind = Kind::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+pub const REPLICA_SET: Kind = Kind::new("apps/v1", "ReplicaSet", "replicasets");
 pub const RUNTIME_CLASS: Kind = Kind::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
 pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
+pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 pub const VALIDATING_WEBHOOKS: Kind =
     Kind::new(ADMISSION_REGISTRATION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    Key, Labels, Meta, Object, Requirement, ResourceList, Unread, kueue::names::label, object::null_as_default,
+    Amount, Key, Labels, Meta, Object, Requirement, ResourceList, Unread, kueue::names::label, object::null_as_default,
 };
 
-/// The marks of pods that are queued by themselves.
+/// The marks of queued pods.
 pub mod names {
     pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
     /// Both are set and lifted together, since Berth does not place by topology.
@@ -85,6 +85,22 @@ impl PodSpec {
         self.scheduling_gates.iter().any(|gate| gate.name == names::ADMISSION_GATE)
     }
 
+    /// Whether it could have been made from the template.
+    pub fn has_containers_of(&self, template: &Self) -> bool {
+        template.containers.iter().all(|container| container.namesake(&self.containers).is_some())
+    }
+
+    /// Whether it asks for more of something that the template states. Pods gain sidecars and LimitRange defaults,
+    /// and those do not count.
+    pub fn raises_requests_of(&self, template: &Self) -> bool {
+        let raises = |now: &[Container], stated: &[Container]| {
+            stated.iter().any(|stated| stated.namesake(now).is_some_and(|now| now.resources.raises(&stated.resources)))
+        };
+        raises(&self.containers, &template.containers)
+            || raises(&self.init_containers, &template.init_containers)
+            || self.resources.as_ref().zip(template.resources.as_ref()).is_some_and(|(now, stated)| now.raises(stated))
+    }
+
     /// Whether the pod, or any of its containers, has a request or a limit for the resource that is not zero.
     pub fn asks_for(&self, resource: &str) -> bool {
         let all = self.containers.iter().chain(&self.init_containers).map(|container| &container.resources);
@@ -113,6 +129,10 @@ impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
+
+    pub fn namesake<'a>(&self, containers: &'a [Self]) -> Option<&'a Self> {
+        containers.iter().find(|container| container.name == self.name)
+    }
 }
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
@@ -121,6 +141,21 @@ impl Container {
 pub struct Resources {
     pub requests: ResourceList,
     pub limits: ResourceList,
+}
+
+impl Resources {
+    /// In thousandths. A limit stands in for a missing request.
+    pub fn request(&self, resource: &str) -> Option<Amount> {
+        Some(self.requests.get(resource).or(self.limits.get(resource))?.millis())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.requests.keys().chain(self.limits.keys())
+    }
+
+    fn raises(&self, stated: &Self) -> bool {
+        stated.names().any(|resource| self.request(resource) > stated.request(resource))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -195,6 +230,20 @@ impl Toleration {
                 _ => false,
             }
     }
+}
+
+/// The kind and key of the queued Deployment or StatefulSet that made a pod. They follow from the pod's name and labels,
+/// so they outlast an orphaning, and a copy under another name has none.
+pub fn parent_of(pod: &Meta) -> Option<(&'static str, Key)> {
+    let (kind, name) = match pod.annotation(names::SUSPENDING_PARENT)? {
+        "statefulset" => {
+            let name = pod.label("statefulset.kubernetes.io/pod-name").filter(|name| *name == pod.name)?;
+            ("StatefulSet", name.rsplit_once('-')?.0)
+        }
+        "deployment" => ("Deployment", pod.controller()?.name.rsplit_once('-')?.0),
+        _ => return None,
+    };
+    Some((kind, Key::new(&pod.namespace, name)))
 }
 
 pub type LimitRange = Object<LimitRangeSpec>;
@@ -303,6 +352,22 @@ pub struct PodCondition {
 impl Pod {
     pub fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn has_gate(&self, name: &str) -> bool {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Gates {
+            scheduling_gates: Vec<SchedulingGate>,
+        }
+        // Most pods have none, and are spared the decoding.
+        self.spec.get().contains(name)
+            && self.spec.read::<Gates>().is_ok_and(|spec| spec.scheduling_gates.iter().any(|gate| gate.name == name))
+    }
+
+    /// Whether it waits for its own admission, or for a place in its job's. It then uses no quota.
+    pub fn is_gated(&self) -> bool {
+        self.has_gate(names::ADMISSION_GATE) || self.has_gate(names::QUOTA_GATE)
     }
 
     /// Whether the condition of this type is true.

@@ -6,7 +6,7 @@ use berth_api::{
     Key, Kind, Meta,
     appwrapper::{
         AppWrapper, AppWrapperSpec, Phase,
-        names::{CONTROLLER, FINALIZER, condition::QUOTA_RESERVED},
+        names::{CONTROLLER, FINALIZER, FIRST_UID, condition::QUOTA_RESERVED},
     },
     kinds,
 };
@@ -48,7 +48,7 @@ impl Wrappers {
 
         let meta = &raw.metadata;
         match next.action.take() {
-            Some(Action::AddFinalizer) => return self.update(Change::add_finalizer(meta, FINALIZER)).await,
+            Some(Action::AddFinalizer) => return self.update(claim(meta)).await,
             Some(Action::DropFinalizer) => return self.update(Change::remove_finalizer(meta, FINALIZER)).await,
             Some(Action::Create(indexes)) => {
                 for i in indexes {
@@ -120,8 +120,9 @@ impl Wrappers {
             Some(404) => Err(Refusal::Fatal(not_served(&kind))),
             Some(400 | 413 | 422) => Err(Refusal::Fatal(error.to_string())),
             Some(409) => match self.context.api.get::<Raw>(&kind, &key).await {
-                Ok(Some(other)) => match found(&wrapper.metadata, index, Some(&other)) {
+                Ok(Some(other)) => match found(wrapper, index, &member.part, Some(&other)) {
                     Found::Own { .. } if !other.metadata.is_deleting() => Ok(()),
+                    Found::Restored(_) => Err(Refusal::Passing("its copy from a backup is yet to be deleted".into())),
                     _ if other.metadata.is_deleting() => {
                         Err(Refusal::Passing("its namesake is still being deleted".into()))
                     }
@@ -141,7 +142,7 @@ impl Wrappers {
         by_force: bool,
     ) -> Result<(), ApiError> {
         let components = components.iter().map(|&i| &seen.members[i]);
-        let components = components.filter_map(|member| self.config.kind_of(&member.part).zip(member.own()));
+        let components = components.filter_map(|member| self.config.kind_of(&member.part).zip(member.deletable()));
         let all_pods = seen.members.iter().flat_map(|member| &member.pods);
         let pods = all_pods.filter(|pod| pods.contains(&pod.metadata.name)).map(|pod| (kinds::POD, &pod.metadata));
         let change = if by_force { Change::force_delete } else { Change::delete };
@@ -162,6 +163,14 @@ impl Wrappers {
             None => writer.send(&self.pods, change, Priority::Urgent).await.map(drop),
         }
     }
+}
+
+/// Adds the finalizer and the first UID, where they are missing.
+fn claim(wrapper: &Meta) -> Change {
+    let mut finalizers = wrapper.finalizers.clone();
+    finalizers.extend((!wrapper.has_finalizer(FINALIZER)).then(|| FINALIZER.to_owned()));
+    let first = wrapper.annotation(FIRST_UID).unwrap_or(&wrapper.uid);
+    Change::merge(wrapper, json!({"metadata": {"finalizers": finalizers, "annotations": {FIRST_UID: first}}}))
 }
 
 /// A wrapper may have been stored with no spec at all.

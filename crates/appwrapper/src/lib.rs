@@ -63,8 +63,10 @@ fn tracker(pod: &Pod) -> Option<Key> {
 }
 
 fn owner(component: &Meta) -> Option<Key> {
-    let owner = component.controller().filter(|owner| kinds::APP_WRAPPER.is(&owner.api_version, &owner.kind))?;
-    Some(Key::new(&component.namespace, &owner.name))
+    let owner = component.controller().filter(|owner| kinds::APP_WRAPPER.is(&owner.api_version, &owner.kind));
+    // A restore from a backup may drop the owner.
+    let name = owner.map(|owner| owner.name.as_str()).or(component.label(label::APP_WRAPPER))?;
+    Some(Key::new(&component.namespace, name))
 }
 
 impl Wrappers {

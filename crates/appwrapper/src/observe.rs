@@ -5,8 +5,12 @@ use std::sync::Arc;
 use berth_api::{
     Key, Kind, Meta, Truth,
     appwrapper::{
-        AppWrapper, Layout,
-        names::{condition::QUOTA_RESERVED, label},
+        AppWrapper, Layout, Part,
+        names::{
+            FIRST_UID,
+            condition::{QUOTA_RESERVED, RESOURCES_DEPLOYED},
+            label,
+        },
     },
     kinds, pod, syntax,
 };
@@ -31,7 +35,7 @@ impl Wrappers {
             let name = name(&wrapper, i, &part);
             let mut member = Member { part, name, found: Found::Hidden, pods: Vec::new(), creation: None };
             if let Some((kind, key)) = self.address(meta, &member) {
-                member.found = found(meta, i, self.cached(&kind, &key).as_deref());
+                member.found = found(&wrapper, i, &member.part, self.cached(&kind, &key).as_deref());
             }
             member
         };
@@ -47,7 +51,7 @@ impl Wrappers {
         let meta = &seen.wrapper.metadata;
         for (i, member) in seen.members.iter_mut().enumerate() {
             if let Some((kind, key)) = self.address(meta, member) {
-                member.found = found(meta, i, self.context.api.get(&kind, &key).await?.as_ref());
+                member.found = found(&seen.wrapper, i, &member.part, self.context.api.get(&kind, &key).await?.as_ref());
             }
         }
         let pods =
@@ -101,16 +105,31 @@ impl Wrappers {
 }
 
 /// A name proves nothing: only the owner's UID does.
-pub(crate) fn found(wrapper: &Meta, index: usize, object: Option<&Raw>) -> Found {
+pub(crate) fn found(wrapper: &AppWrapper, index: usize, part: &Part, object: Option<&Raw>) -> Found {
     let Some(Raw { metadata, spec, status }) = object else { return Found::Absent };
+    let own = || {
+        let object = json!({"spec": spec.to_value(), "status": status.to_value()});
+        Found::Own { metadata: Box::new(metadata.clone()), object }
+    };
     match metadata.controller() {
-        Some(owner) if owner.uid == wrapper.uid => {
-            let object = json!({"spec": spec.to_value(), "status": status.to_value()});
-            Found::Own { metadata: Box::new(metadata.clone()), object }
-        }
-        None if metadata.label(label::COMPONENT) == Some(&mark(wrapper, index)) => Found::Orphan,
+        Some(owner) if owner.uid == wrapper.metadata.uid => own(),
+        None if metadata.label(label::COMPONENT) == Some(&mark(&wrapper.metadata, index)) => Found::Orphan,
+        _ if !is_restored(&wrapper.metadata, index, metadata) => Found::Absent,
+        _ if !part.roles.is_empty() => Found::Restored(Box::new(metadata.clone())),
+        // A volume or a ConfigMap holds what the backup was made for, so it stays until the wrapper has run with it.
+        _ if wrapper.status.conditions.is_true(RESOURCES_DEPLOYED) => own(),
         _ => Found::Absent,
     }
+}
+
+/// Whether an object is this component of the wrapper that was backed up.
+fn is_restored(wrapper: &Meta, index: usize, object: &Meta) -> bool {
+    wrapper.annotation(FIRST_UID).is_some_and(|first| first != wrapper.uid)
+        && object.label(label::APP_WRAPPER) == Some(&wrapper.name)
+        && object.label(label::COMPONENT).is_some_and(|mark| mark.ends_with(&format!(".{index}")))
+        && object
+            .controller()
+            .is_none_or(|owner| kinds::APP_WRAPPER.is(&owner.api_version, &owner.kind) && owner.name == wrapper.name)
 }
 
 /// Which component made a pod that carries the wrapper's name. It may be left over from a namesake.

@@ -2,7 +2,10 @@
 
 use berth_api::{
     Labels, Meta,
-    appwrapper::{AppWrapper, Part, PodSetInfo, names::label},
+    appwrapper::{
+        AppWrapper, Part, PodSetInfo,
+        names::{FIRST_UID, label},
+    },
     json, kinds, syntax,
 };
 use berth_runtime::HealthPolicy;
@@ -11,7 +14,8 @@ use sha2::{Digest, Sha256};
 
 use crate::signal::{TTL, ttl, ttl_holder};
 
-/// A `generateName` gets a suffix that depends only on the wrapper, so a repeated create cannot make a twin.
+/// A `generateName` gets a suffix that depends only on the wrapper, so neither a repeated create nor a restore from a
+/// backup can make a twin.
 pub(crate) fn name(wrapper: &AppWrapper, index: usize, part: &Part) -> String {
     if !part.metadata("name").is_empty() {
         return part.metadata("name").to_owned();
@@ -22,7 +26,8 @@ pub(crate) fn name(wrapper: &AppWrapper, index: usize, part: &Part) -> String {
     let recorded = wrapper.status.component_status.get(index).map(|status| &status.name);
     recorded.filter(|name| name.starts_with(prefix) && syntax::dns_subdomain(name).is_ok()).cloned().unwrap_or_else(
         || {
-            let digest = Sha256::digest(mark(&wrapper.metadata, index));
+            let first = wrapper.metadata.annotation(FIRST_UID).unwrap_or(&wrapper.metadata.uid);
+            let digest = Sha256::digest(format!("{first}.{index}"));
             let suffix = digest.iter().take(5).filter_map(|byte| char::from_digit(u32::from(byte % 36), 36));
             prefix.chars().chain(suffix).collect()
         },

@@ -18,15 +18,22 @@ podSets:
       product:
         - status.replicatedJobsStatus[name=$name].succeeded
         - *podsPerJob
+    ready:
+      any:
+        - atLeast:
+            - sum:
+                - status.replicatedJobsStatus[name=$name].ready
+                - status.replicatedJobsStatus[name=$name].succeeded
+            - firstOf: [item.replicas, 1]
+        # A stage has no Jobs until those that it depends on are ready or complete.
+        - all:
+            - isSet: item.dependsOn
+            - not:
+                isSet: status.replicatedJobsStatus[name=$name].active
 # A restart runs the Jobs that had succeeded again.
 reruns: {isSet: spec.failurePolicy}
 active:
   isSet: status.replicatedJobsStatus[*].active
-ready:
-  atLeast:
-    - sum:
-        - status.replicatedJobsStatus[*].ready
-        - status.replicatedJobsStatus[*].succeeded
-    - spec.replicatedJobs[*].replicas
+ready: {isSet: status.replicatedJobsStatus}
 succeeded: {condition: Completed}
 failed: {condition: Failed}

@@ -42,6 +42,7 @@ succeeded:
     - equals: {path: status.jobStatus, anyOf: [SUCCEEDED]}
 failed: {equals: {path: status.jobDeploymentStatus, anyOf: [Complete, Failed, ValidationFailed]}}
 message: status.message
+keepPodsSeconds: {firstOf: [spec.ttlSecondsAfterFinished, 0]}
 exempt:
   - when: {all: [{isSet: spec.clusterSelector}, {not: {isSet: spec.rayClusterSpec}}]}
     message: it runs on an existing RayCluster, which is queued by itself

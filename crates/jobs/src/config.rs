@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use berth_api::{Findings, GoDuration, Kind, LabelSelector, syntax};
+use berth_api::{Findings, GoDuration, Kind, LabelSelector, Unread, syntax};
 use berth_quota::ResourcePolicy;
 use serde::Deserialize;
 
@@ -27,6 +27,7 @@ pub struct Integrations {
     pub label_keys_to_copy: Vec<String>,
     /// More kinds to queue, whatever `frameworks` lists.
     pub(crate) declarations: Vec<Declaration>,
+    pod_options: Option<Unread>,
 }
 
 impl Integrations {
@@ -61,6 +62,9 @@ impl Integrations {
         for name in self.external_frameworks.iter().filter(|name| split_external(name).is_none()) {
             findings
                 .refuse(format_args!("{field}.externalFrameworks"), format_args!("{name:?} is not Kind.version.group"));
+        }
+        if self.pod_options.is_some() {
+            findings.warn(format_args!("{field}.podOptions"), "has no effect: use managedJobsNamespaceSelector");
         }
         for key in &self.label_keys_to_copy {
             findings.check(format_args!("{field}.labelKeysToCopy"), syntax::qualified_name(key));

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Meta, kinds,
-    kueue::{Workload, names::label},
-    pod::Pod,
-    syntax,
+    Key, Meta, json,
+    kueue::{
+        Workload,
+        names::{annotation, condition, label},
+    },
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
 use jiff::{SignedDuration, Timestamp};
@@ -14,10 +15,14 @@ use serde_json::Value;
 
 use crate::{
     Jobs,
+    gate::{JobState, Report, in_use},
     kinds::{Adapter, JobObject, check_manager, to_value},
     protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, retire},
     scope::Standing,
 };
+
+/// How long after an admission a parent's own controller has to resume its children.
+const RESUME_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
@@ -31,18 +36,9 @@ pub(crate) fn start(this: &Arc<JobKind>) {
     Controller::new(&this.jobs.context, this.adapter.name(), Pace::workers(16))
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
-        .related_when(
-            &stores.pods,
-            |pod| (pod.has_ended(), pod.metadata.is_deleting()),
-            move |pod| {
-                by_pod
-                    .jobs
-                    .stores
-                    .workloads
-                    .get(&LivePods::workload(pod)?)
-                    .and_then(|workload| by_pod.owner_of(&workload))
-            },
-        )
+        .related_when(&stores.pods, LivePods::stage, move |pod| {
+            by_pod.jobs.stores.workloads.get(&LivePods::workload(pod)?).and_then(|workload| by_pod.owner_of(&workload))
+        })
         .related_when(
             &stores.namespaces,
             |namespace| namespace.metadata.labels.clone(),
@@ -51,11 +47,6 @@ pub(crate) fn start(this: &Arc<JobKind>) {
         .related(&stores.workload_classes, move |class| by_workload_class.naming_class(&class.metadata.name))
         .related(&stores.pod_classes, move |_| by_pod_class.without_workload())
         .run(this.clone(), JobKind::pass);
-}
-
-/// For when the server has pods that the cache lacks, in case the watch never tells of them.
-fn look_again() -> Option<Timestamp> {
-    Timestamp::now().checked_add(SignedDuration::from_secs(1)).ok()
 }
 
 impl JobKind {
@@ -146,8 +137,9 @@ impl JobKind {
                 }
                 Standing::Unmanaged => None,
             });
+            let state = if standing == Standing::Unmanaged { JobState::Unqueued } else { JobState::Gone };
             for surplus in own {
-                wakes.extend(self.discard(surplus).await?);
+                wakes.extend(self.discard(surplus, state).await?);
             }
         }
         Ok(wakes.into_iter().min())
@@ -168,6 +160,13 @@ impl JobKind {
             self.tell(object, &Event::warning("WorkloadNameConflict", note));
         }
         let grants = workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload));
+        let state = job.ending.as_ref().map_or(JobState::Active, |ending| JobState::Ended { keep: ending.keep });
+        let gate = match owned {
+            Some(workload) => jobs.gate_pods(workload, state).await,
+            None => Report::default(),
+        };
+        let key = workload.map_or(&request.metadata, |workload| &workload.metadata).key();
+        let (pods, now) = (jobs.stores.pods.by(&Index::Workload(key)), Timestamp::now());
         let seen = Observed {
             job: &job,
             request: &request,
@@ -176,16 +175,14 @@ impl JobKind {
                 || grants.as_ref().is_ok_and(|grants| self.adapter.has_grants(&value, grants)),
             grants,
             is_immutable: self.adapter.is_immutable(),
-            pods: self.live_pods(&workload.map_or(&request.metadata, |workload| &workload.metadata).key()),
+            pods: LivePods::among(&pods, now),
+            in_use: workload.map(|workload| in_use(workload, &pods, now)).unwrap_or_default(),
+            at_gate: gate.found,
             keep_deactivated: jobs.config.keep_deactivated,
         };
 
-        match plan(&seen, Timestamp::now()) {
-            // A job that has ended speaks for its pods.
-            Step::Workload(step) => match workload.filter(|_| job.ending.is_none()) {
-                Some(workload) if self.would_strand_pods(&step, workload).await? => Ok(look_again()),
-                _ => jobs.apply(step, Some((kind, meta, &request)), workload).await,
-            },
+        let wake = match plan(&seen, now) {
+            Step::Workload(step) => jobs.apply(step, Some((kind, meta, &request)), workload).await,
             Step::Start(grants) => {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
                 let event = (job.state != State::Running)
@@ -201,22 +198,45 @@ impl JobKind {
                 Ok(self
                     .tell(object, &Event::normal("Deleted", "Its Workload was deactivated, and its retention is over")))
             }
-        }
+        };
+        gate.outcome(wake?)
     }
 
-    /// A child runs only while its ancestor is admitted. The parent's own controller resumes it.
+    /// A child runs only while its ancestor is admitted.
     async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
         let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
         let value = to_value(object);
         let runs = self.adapter.read(&value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
         // A finished ancestor may still run a job that cleans up. That names no queue, and its pods queue by themselves.
         let names_queue = object.metadata.labels.contains_key(label::QUEUE_NAME);
-        if !runs || workloads.iter().any(|workload| workload.is_admitted() && !(workload.is_finished() && names_queue))
-        {
-            return Ok(None);
+        let admitted =
+            workloads.iter().find(|workload| workload.is_admitted() && !(workload.is_finished() && names_queue));
+        let set_suspend = |job: &mut Value, suspend: bool| {
+            let marks = json::object(job, &["metadata", "annotations"])?;
+            match suspend {
+                true => marks.insert(annotation::SUSPENDED_FOR_PARENT.into(), "true".into()),
+                false => marks.remove(annotation::SUSPENDED_FOR_PARENT),
+            };
+            self.adapter.set_suspend(job, suspend)
+        };
+        let Some(workload) = admitted else {
+            let event = Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()));
+            return if runs {
+                self.edit(object, &value, |job| set_suspend(job, true), Some(event)).await
+            } else {
+                Ok(None)
+            };
+        };
+
+        // The parent's controller goes first, since it may have new templates to pass on. One that never suspended
+        // the child will not resume it.
+        let is_held = object.metadata.annotations.contains_key(annotation::SUSPENDED_FOR_PARENT);
+        let since = workload.status.conditions.get(condition::ADMITTED).map(berth_api::Condition::since);
+        match since.and_then(|since| since.checked_add(RESUME_GRACE).ok()) {
+            _ if !is_held || workload.eviction().is_some() || workload.is_finished() => Ok(None),
+            Some(due) if !runs && Timestamp::now() < due => Ok(Some(due)),
+            _ => self.edit(object, &value, |job| set_suspend(job, false), None).await,
         }
-        let event = Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()));
-        self.edit(object, &value, |job| self.adapter.suspend(job), Some(event)).await
     }
 
     /// A job whose size cannot be told must not run, and gives its quota back.
@@ -239,12 +259,13 @@ impl JobKind {
         }
         self.edit(object, value, |job| self.adapter.suspend(job), None).await?;
         match owned {
-            Some(workload) => self.discard(workload).await,
+            Some(workload) => self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await,
             None => Ok(None),
         }
     }
 
     async fn retire(&self, key: &Key, workload: &Workload) -> Outcome {
+        let gate = self.jobs.gate_pods(workload, JobState::Gone).await;
         let step = retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now());
         if matches!(step, WorkloadStep::Status(..)) {
             // Finishing cannot be undone, and the job may be missing only from a cache that lags.
@@ -254,47 +275,17 @@ impl JobKind {
                 return Ok(None);
             }
         }
-        self.wind_up(step, workload).await
+        gate.outcome(self.jobs.apply(step, None, Some(workload)).await?)
     }
 
     /// Removes a Workload that its job no longer needs: a second one, or that of a job that has left its queue.
-    async fn discard(&self, workload: &Workload) -> Outcome {
+    async fn discard(&self, workload: &Workload, job: JobState) -> Outcome {
+        let gate = self.jobs.gate_pods(workload, job).await;
         let step = match retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now()) {
             WorkloadStep::Status(..) => WorkloadStep::Delete { why: String::new() },
             step => step,
         };
-        self.wind_up(step, workload).await
-    }
-
-    async fn wind_up(&self, step: WorkloadStep, workload: &Workload) -> Outcome {
-        if self.would_strand_pods(&step, workload).await? {
-            return Ok(look_again());
-        }
-        self.jobs.apply(step, None, Some(workload)).await
-    }
-
-    /// Whether the step gives back quota that pods still use. Another controller makes them, so the cache may not have
-    /// heard of them yet, and the server is asked.
-    async fn would_strand_pods(&self, step: &WorkloadStep, workload: &Workload) -> Result<bool, ApiError> {
-        let gives_back = match step {
-            WorkloadStep::Status(wanted, _) => !wanted.holds_quota(),
-            step => *step == WorkloadStep::DropFinalizer,
-        };
-        if !gives_back || !workload.holds_quota() {
-            return Ok(false);
-        }
-        let (key, job) = (workload.metadata.key(), workload.metadata.controller().map(|owner| owner.name.as_str()));
-        let by_pod_set = || workload.spec.pod_sets.iter().map(|set| (label::POD_SET, set.name.as_str())).collect();
-        let by_name = self.adapter.pod_label().zip(job).filter(|(_, name)| syntax::label_value(name).is_ok());
-        let is_live = |pod: &Pod| {
-            LivePods::workload(pod).as_ref() == Some(&key) && !LivePods::one(pod, Timestamp::now()).have_stopped()
-        };
-        for label in by_name.map_or_else(by_pod_set, |label| vec![label]) {
-            if self.jobs.context.api.list_labelled(&kinds::POD, key.namespace(), label).await?.iter().any(is_live) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        gate.outcome(self.jobs.apply(step, None, Some(workload)).await?)
     }
 
     async fn edit(

@@ -3,6 +3,7 @@
 mod advice;
 mod config;
 mod controller;
+mod gate;
 mod kinds;
 mod pods;
 mod protocol;
@@ -24,7 +25,7 @@ pub use self::{
     stores::Stores,
     submitter::{record_submitters, recorder as submitter_webhook},
 };
-use self::{kinds::Adapter, scope::Scope};
+use self::{gate::Gate, kinds::Adapter, scope::Scope};
 
 /// What the controllers and webhooks of every kind of job share.
 struct Jobs {
@@ -33,6 +34,7 @@ struct Jobs {
     stores: Stores,
     scope: Scope,
     composer: Composer,
+    gate: Gate,
     creation_latency: Histograms,
 }
 
@@ -45,6 +47,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
     let jobs = Arc::new(Jobs {
         scope: Scope::new(context, &config, &stores, parents),
         composer: Composer::watch(context, &config.integrations.label_keys_to_copy),
+        gate: Gate::new(&stores.workloads),
         creation_latency: context.metrics.histograms(
             "kueue_workload_creation_latency_seconds",
             "Time from a job's creation to that of its Workload.",
@@ -54,6 +57,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         config,
         stores,
     });
+    gate::start(&jobs);
     let start = |adapter| {
         let kind = Arc::new(controller::JobKind { objects: watched(&adapter), jobs: jobs.clone(), adapter });
         controller::start(&kind);

@@ -17,7 +17,7 @@ use crate::{
     kinds::{Adapter, JobObject},
 };
 
-const MAX_DEPTH: usize = 10;
+pub(crate) const MAX_DEPTH: usize = 10;
 
 type Parent = (Arc<dyn Adapter>, Store<JobObject>);
 
@@ -69,13 +69,17 @@ impl Scope {
         for _ in 0..MAX_DEPTH {
             let Some(reference) = owner.take() else { return Ok(standing) };
             let key = Key::new(&meta.namespace, &reference.name);
-            let covered = Standing::Covered { kind: reference.kind.clone(), key: key.clone() };
-            let Some((adapter, store)) = self.parent_kind(&reference.api_version, &reference.kind) else {
+            let covered = Standing::Covered { kind: reference.kind.clone(), key };
+            let Some((adapter, store)) = self.parent_kind(&reference) else {
                 // We cannot read that kind, so its Workload is the only sign that it is queued.
                 let must_ask = self.manage_all && self.is_external(&reference.api_version, &reference.kind);
-                return Ok(if must_ask || self.has_workload(&reference, key) { covered } else { standing });
+                return Ok(if must_ask || !self.workloads_of(&meta.namespace, &reference).is_empty() {
+                    covered
+                } else {
+                    standing
+                });
             };
-            if let Some(parent) = self.fresh(store, &key).await?.filter(|parent| parent.metadata.uid == reference.uid) {
+            if let Some(parent) = self.owner(store, &meta.namespace, &reference).await? {
                 if self.standing_alone(&parent.metadata) == Standing::Queued && adapter.exemption(&parent).is_none() {
                     standing = covered;
                 }
@@ -112,8 +116,8 @@ impl Scope {
     /// The child of another job does not: it runs under its parent's queue, or under none.
     pub(crate) async fn takes_default_queue(&self, meta: &Meta) -> Result<bool, ApiError> {
         let is_child = meta.controller().is_some_and(|owner| {
-            self.has_workload(owner, Key::new(&meta.namespace, &owner.name))
-                || self.parent_kind(&owner.api_version, &owner.kind).is_some()
+            !self.workloads_of(&meta.namespace, owner).is_empty()
+                || self.parent_kind(owner).is_some()
                 || self.is_external(&owner.api_version, &owner.kind)
         });
         Ok(!is_child
@@ -146,15 +150,32 @@ impl Scope {
         }
     }
 
-    /// A pod's Workload is for that pod alone, and covers nothing that the pod goes on to make.
-    fn has_workload(&self, owner: &OwnerReference, key: Key) -> bool {
-        let workloads = self.stores.workloads.by(&Index::Controller(owner.kind.clone(), key));
-        let is_its = |workload: &Arc<Workload>| workload.metadata.controller().is_some_and(|its| its.uid == owner.uid);
-        owner.kind != "Pod" && workloads.iter().any(is_its)
+    /// The very object that a reference means. The cache may still hold an earlier one of that name.
+    pub(crate) async fn owner<K: Watched>(
+        &self,
+        store: &Store<K>,
+        namespace: &str,
+        reference: &OwnerReference,
+    ) -> Result<Option<Arc<K>>, ApiError> {
+        let (key, is_it) = (Key::new(namespace, &reference.name), |it: &Arc<K>| it.meta().uid == reference.uid);
+        match store.get(&key) {
+            Some(namesake) if !is_it(&namesake) => {
+                Ok(self.api.get(store.kind(), &key).await?.map(Arc::new).filter(is_it))
+            }
+            _ => Ok(self.fresh(store, &key).await?.filter(is_it)),
+        }
     }
 
-    fn parent_kind(&self, api_version: &str, kind: &str) -> Option<&Parent> {
-        self.parents.iter().find(|(adapter, _)| adapter.kind().is(api_version, kind))
+    /// Those that an owner controls. A pod's Workload is for that pod alone, and covers nothing that it goes on to make.
+    pub(crate) fn workloads_of(&self, namespace: &str, owner: &OwnerReference) -> Vec<Arc<Workload>> {
+        let index = Index::Controller(owner.kind.clone(), Key::new(namespace, &owner.name));
+        let mut workloads = if owner.kind == "Pod" { Vec::new() } else { self.stores.workloads.by(&index) };
+        workloads.retain(|workload| workload.metadata.controller().is_some_and(|its| its.uid == owner.uid));
+        workloads
+    }
+
+    pub(crate) fn parent_kind(&self, owner: &OwnerReference) -> Option<&Parent> {
+        self.parents.iter().find(|(adapter, _)| adapter.kind().is(&owner.api_version, &owner.kind))
     }
 
     fn is_external(&self, api_version: &str, kind: &str) -> bool {

@@ -39,6 +39,11 @@ impl Stores {
         }
     }
 
+    /// Where a Workload holds quota.
+    pub(crate) fn cluster_queue_of(&self, workload: &Workload) -> Option<Arc<ClusterQueue>> {
+        self.cluster_queues.named(&workload.reservation()?.cluster_queue)
+    }
+
     /// What the API server will add to a pod of this namespace when it is created.
     pub fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
         let mut limit_ranges = self.limit_ranges.by(&Index::Namespace(namespace.to_owned()));

@@ -95,9 +95,13 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     if old_value.as_ref().is_none_or(|old| joins || check_manager(old).is_ok()) {
         findings.errors.extend(check_manager(&value).err());
     }
+    let runs = |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
+    if review.operation == "CREATE" && runs(&value) {
+        let causes =
+            "Another webhook has resumed it, or the kind's schema lacks the suspend flag that is declared for it";
+        findings.refuse("spec", format_args!("a queued job must be created suspended. {causes}"));
+    }
     if let Some(old) = &old {
-        let runs =
-            |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
         let running = [old_value.as_ref().is_some_and(runs), runs(&value)];
         check_changes(meta, &old.metadata, running, jobs.scope.has_default_queue(&meta.namespace), &mut findings);
     }

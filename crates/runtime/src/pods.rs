@@ -1,6 +1,12 @@
 //! Whether pods still use a Workload's quota.
 
-use berth_api::{Key, kueue::names::annotation, pod::Pod};
+use std::sync::Arc;
+
+use berth_api::{
+    Key,
+    kueue::names::{annotation, label},
+    pod::Pod,
+};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{Index, Store};
@@ -23,23 +29,33 @@ pub enum LivePods {
 impl LivePods {
     /// The pods that were started under a Workload. They carry its name, whatever kind of job made them.
     pub fn of(pods: &Store<Pod>, workload: &Key, now: Timestamp) -> Self {
-        let pods = pods.by(&Index::Workload(workload.clone()));
+        Self::among(&pods.by(&Index::Workload(workload.clone())), now)
+    }
+
+    pub fn among(pods: &[Arc<Pod>], now: Timestamp) -> Self {
         pods.iter().map(|pod| Self::one(pod, now)).max().unwrap_or_default()
     }
 
     pub fn one(pod: &Pod, now: Timestamp) -> Self {
         // A deletion timestamp is the end of the grace period.
         match pod.metadata.deletion_timestamp.as_ref().and_then(|end| end.0.checked_add(GIVE_UP).ok()) {
-            _ if pod.has_ended() => Self::None,
+            _ if pod.has_ended() || pod.is_gated() => Self::None,
             Some(give_up) if give_up <= now => Self::Lost,
             Some(give_up) => Self::Until(give_up),
             None => Self::Some,
         }
     }
 
-    /// The Workload that a pod was started under.
+    /// What a change to a pod must alter in order to matter to its Workload.
+    pub fn stage(pod: &Pod) -> (String, [bool; 3]) {
+        (pod.metadata.uid.clone(), [pod.is_gated(), pod.has_ended(), pod.metadata.is_deleting()])
+    }
+
+    /// The Workload that a pod belongs to. A copy for debugging has neither an owner nor labels, and belongs to none.
     pub fn workload(pod: &Pod) -> Option<Key> {
-        pod.metadata.annotation(annotation::WORKLOAD).map(|name| Key::new(&pod.metadata.namespace, name))
+        let meta = &pod.metadata;
+        let is_copy = meta.controller().is_none() && !meta.labels.contains_key(label::POD_SET);
+        meta.annotation(annotation::WORKLOAD).filter(|_| !is_copy).map(|name| Key::new(&meta.namespace, name))
     }
 
     pub fn have_stopped(self) -> bool {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::kit::{Api, Team, With, await_eq, condition, job, manager, pods, quota, shared, workload};
 
 pub(crate) const JOB_SET: &str = "jobset.x-k8s.io/v1alpha2/JobSet";
-const RAY_JOB: &str = "ray.io/v1/RayJob";
-const RAY_CLUSTER: &str = "ray.io/v1/RayCluster";
+pub(crate) const RAY_JOB: &str = "ray.io/v1/RayJob";
+pub(crate) const RAY_CLUSTER: &str = "ray.io/v1/RayCluster";
 
 /// A kind, a job of it with several roles, and what its controller would report.
 struct Example {
@@ -281,6 +281,6 @@ fn an_administrator_declares_a_kind_and_hears_of_paths_that_lead_nowhere() {
 
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     install(&api, STRICT, Some(json!({"type": "object", "properties": {"pods": open, "size": {"type": "integer"}}})));
-    team.create(object(STRICT, "c", &spec));
-    team.await_event("Strict", "c", "FailedUpdate");
+    let refusal = team.dry_run(object(STRICT, "c", &spec)).refusal();
+    assert!(refusal.contains("the kind's schema lacks the suspend flag"), "{refusal}");
 }

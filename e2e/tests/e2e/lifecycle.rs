@@ -3,7 +3,10 @@
 use berth_e2e::{Cluster, Level};
 use serde_json::{Value, json};
 
-use crate::kit::{Api, Team, With, await_eq, condition, job, manager, quota, shared, workload};
+use crate::{
+    declared::child_of,
+    kit::{Api, Team, With, await_eq, condition, job, manager, quota, shared, workload},
+};
 
 fn reason(team: &Team, name: &str, r#type: &str) -> Value {
     condition(&team.workload(name), r#type)["reason"].clone()
@@ -129,30 +132,25 @@ fn a_job_that_does_not_recover_gives_up_its_quota_even_across_a_restart() {
 
 /// The test plays a Job controller that falls behind just as the Job starts.
 #[test]
-fn a_job_that_is_evicted_as_it_starts_keeps_its_quota_until_its_controller_has_seen_the_stop() {
+fn a_pod_that_is_made_after_its_job_was_evicted_waits_for_the_next_admission() {
     let cluster = Cluster::start(Level::Api).unwrap();
     let (api, _manager) = (Api::new(&cluster), manager(&cluster, ""));
     let team = Team::new(&api, "team", 1, json!({}));
-    let answer =
-        || team.patch("Job", "a", json!({"status": {"conditions": [{"type": "Suspended", "status": "True"}]}}));
     team.create(job("a", "1", 0));
-    answer();
     await_eq(false, || team.get("Job", "a")["spec"]["suspend"].clone());
-
+    let started = team.get("Job", "a");
     team.patch_workload("a", json!({"spec": {"active": false}}));
-    await_eq(json!([true, null, "False"]), || {
-        let job = team.get("Job", "a");
-        json!([
-            job["spec"]["suspend"],
-            job["spec"]["template"]["metadata"]["labels"]["kueue.x-k8s.io/podset"],
-            condition(&job, "Suspended")["status"]
-        ])
-    });
     team.create(workload("b", "1"));
-    await_eq("Pending", || reason(&team, "b", "QuotaReserved"));
-    team.await_states("a=evicted b=waiting");
-    answer();
     team.await_states("a=waiting b=admitted");
+
+    let late = started["spec"]["template"].clone().with(json!({"kind": "Pod", "metadata": {"name": "late"}}));
+    let gates = || team.get("Pod", "late")["spec"]["schedulingGates"].clone();
+    team.create(child_of(&started, late));
+    team.patch_workload("a", json!({"spec": {"active": true}}));
+    await_eq("Reactivated", || reason(&team, "a", "Requeued"));
+    assert_eq!(gates(), json!([{"name": "berth.dev/quota"}]));
+    team.finish("b");
+    await_eq(Value::Null, gates);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod demo;
 mod elastic;
 mod faults;
 mod flytekit;
+mod gate;
 mod harness;
 mod health;
 mod jobs;

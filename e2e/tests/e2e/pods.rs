@@ -29,7 +29,7 @@ fn member(name: &str, cpu: &str, total: u32) -> Value {
     pod(name, cpu).with(group).with(annotated("pod-group-total-count", &total.to_string()))
 }
 
-fn parent(kind: &str, name: &str, replicas: u32) -> Value {
+pub(crate) fn parent(kind: &str, name: &str, replicas: u32) -> Value {
     let template =
         pods("1", 0).with(json!({"metadata": {"labels": {"app": name}}, "spec": {"restartPolicy": "Always"}}));
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
@@ -62,11 +62,6 @@ fn urgent(cpu: &str) -> Value {
     workload("urgent", cpu).with(json!({"spec": {"priority": 9}}))
 }
 
-#[track_caller]
-fn await_usage(team: &Team, cpu: &str) {
-    await_eq(cpu, || team.cluster_queue()["status"]["flavorsReservation"][0]["resources"][0]["total"].clone());
-}
-
 #[test]
 fn a_pod_is_gated_until_it_is_admitted_and_starts_on_its_flavor() {
     let api = &shared().api;
@@ -97,16 +92,15 @@ fn a_pod_is_gated_until_it_is_admitted_and_starts_on_its_flavor() {
 }
 
 #[test]
-fn a_pod_that_is_resized_past_its_charge_is_stopped() {
-    let team = team("pod-resized", 9);
-    // Simulated nodes do not offer resizing, but a pod that is on no node can be resized.
-    team.create(pod("a", "1").with(json!({"spec": {"nodeSelector": {"pool": "none"}}})));
-    await_pods(&team, "a=pending");
-    let patch = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}});
-    let url = "/api/v1/namespaces/pod-resized/pods/a/resize";
-    team.api.request(Method::PATCH, url, "application/strategic-merge-patch+json", &patch).ok();
-    await_pods(&team, "");
-    await_usage(&team, "0");
+fn a_groups_workload_copies_the_labels_of_all_its_pods() {
+    let team = team("pod-labels", 2);
+    let copied = |value: &str| json!({"metadata": {"labels": {"copied": value}}});
+    team.create(member("a", "1", 3));
+    team.create(member("b", "1", 3).with(copied("one")));
+    team.create(member("c", "1", 3).with(copied("another")));
+    await_eq(true, || json!(team.list("Event")).to_string().contains("Pods b and c differ in the label copied"));
+    team.patch("Pod", "c", copied("one"));
+    await_eq("one", || team.workload("g")["metadata"]["labels"]["copied"].clone());
 }
 
 #[test]
@@ -139,7 +133,7 @@ fn a_group_starts_together_replaces_a_failed_pod_and_gives_back_the_quota_of_fin
     await_pods(&team, "driver=running w1=failed w2=running w4=running");
 
     ["w2", "w4"].into_iter().for_each(|pod| end(&team, pod, "Succeeded"));
-    await_usage(&team, "2");
+    team.await_usage("2");
     end(&team, "driver", "Succeeded");
     await_eq("Pods succeeded: 3/3", || condition(&team.workload("g"), "Finished")["message"].clone());
     for pod in team.list("Pod") {
@@ -216,7 +210,7 @@ fn a_deployment_runs_as_many_pods_as_fit() {
     await_counts([2, 1]);
     team.delete("Deployment", "web");
     await_pods(&team, "");
-    await_usage(&team, "0");
+    team.await_usage("0");
 }
 
 #[test]
@@ -232,19 +226,19 @@ fn a_stateful_set_is_admitted_whole_and_keeps_its_workload_through_an_eviction()
 
     team.patch("Workload", name(&first), json!({"spec": {"active": false}}));
     await_pods(&team, "db-0=gated");
-    await_usage(&team, "0");
+    team.await_usage("0");
     team.patch("Workload", name(&first), json!({"spec": {"active": true}}));
     await_pods(&team, "db-0=running db-1=running");
     assert_eq!(team.list("Workload")[0]["metadata"]["uid"], first["metadata"]["uid"]);
 
     scale(1).ok();
-    await_usage(&team, "1");
+    team.await_usage("1");
     scale(0).ok();
     team.await_states("");
     scale(3).ok();
     await_pods(&team, "db-0=running db-1=running db-2=running");
     team.delete("StatefulSet", "db");
-    await_usage(&team, "0");
+    team.await_usage("0");
 }
 
 #[test]
@@ -329,7 +323,7 @@ fn a_pod_that_never_gets_ready_leaves_no_workload_to_be_admitted_again() {
         await_pods(&team, "");
     }
     team.await_states(["a=finished"; 5].join(" ").as_str());
-    await_usage(&team, "0");
+    team.await_usage("0");
 }
 
 #[test]
@@ -388,7 +382,7 @@ fn churning_pods_never_exceed_the_quota_and_leave_nothing_behind() {
         finish_those_started();
         live("").len()
     });
-    await_usage(&team, "0");
+    team.await_usage("0");
     for kind in ["Pod", "Workload"] {
         await_eq(0, || team.list(kind).iter().filter(|each| !each["metadata"]["finalizers"].is_null()).count());
     }
@@ -423,6 +417,6 @@ fn the_charts_rights_are_enough_for_pods_and_declared_kinds() {
 
     ["d", "e"].into_iter().for_each(|pod| end(&team, pod, "Succeeded"));
     team.patch(JOB_SET, "set", json!({"status": {"conditions": [{"type": "Completed", "status": "True"}]}}));
-    await_usage(&team, "2");
+    team.await_usage("2");
     manager.ensure_within_rights().unwrap();
 }

@@ -237,6 +237,27 @@ mod tests {
     }
 
     #[test]
+    fn a_ray_head_is_charged_for_its_autoscaler() {
+        let larger = json!({"resources": {"limits": {"cpu": "2"}}});
+        let default = json!({"cpu": "500m", "memory": "512Mi"});
+        let cases = [
+            (false, Value::Null, Value::Null),
+            (true, Value::Null, json!({"requests": default, "limits": default})),
+            (true, larger.clone(), larger["resources"].clone()),
+        ];
+        for (scales, options, want) in cases {
+            let head = json!({"template": pods()});
+            let cluster =
+                json!({"enableInTreeAutoscaling": scales, "autoscalerOptions": options, "headGroupSpec": head});
+            for (kind, spec) in [("RayCluster", cluster.clone()), ("RayJob", json!({"rayClusterSpec": cluster}))] {
+                let ray = json!({"apiVersion": "ray.io/v1", "kind": kind, "metadata": {"name": "ray"}, "spec": spec});
+                let part = layout(&json!([{"template": ray}])).parts.remove(0);
+                assert_eq!(part.charged_template(&part.roles[0])["spec"]["containers"][1]["resources"], want, "{kind}");
+            }
+        }
+    }
+
+    #[test]
     fn a_ray_job_is_charged_for_every_host_and_its_submitter_whatever_it_declares() {
         let workers = json!([{"replicas": 2, "numOfHosts": 3, "template": pods()}]);
         let spec = json!({"rayClusterSpec": {"headGroupSpec": {"template": pods()}, "workerGroupSpecs": workers}});

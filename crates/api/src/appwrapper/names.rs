@@ -4,6 +4,8 @@ pub const CONTROLLER: &str = "workload.codeflare.dev/appwrapper-controller";
 pub const FINALIZER: &str = "workload.codeflare.dev/finalizer";
 /// The prefix of the annotations of a wrapper and of its pod sets.
 pub const ANNOTATION_PREFIX: &str = "workload.codeflare.dev.appwrapper/";
+/// On a wrapper: the UID that it had when it first ran. Another than its own shows that it was restored from a backup.
+pub const FIRST_UID: &str = "berth.dev/first-uid";
 
 pub mod label {
     /// On components and their pods: the wrapper's name.

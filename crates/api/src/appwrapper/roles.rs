@@ -20,13 +20,20 @@ pub struct Role {
     /// What the object's own count says, which a declaration may repeat. Nothing for a pod that a declaration may
     /// leave out.
     pub(super) nominal: Option<i32>,
-    /// A container that the object's controller adds to each pod.
-    pub(super) added: Option<Value>,
+    /// The containers that the object's controller adds to each pod.
+    pub(super) added: Vec<Value>,
 }
 
 impl Role {
     pub(super) fn new(path: impl Into<String>, count: i32) -> Self {
-        Self { path: path.into(), count, least: count, annotations: Labels::new(), nominal: Some(count), added: None }
+        Self {
+            path: path.into(),
+            count,
+            least: count,
+            annotations: Labels::new(),
+            nominal: Some(count),
+            added: Vec::new(),
+        }
     }
 
     fn annotated(mut self, key: &str, value: &str) -> Self {
@@ -91,6 +98,13 @@ pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut V
 fn submitter() -> Value {
     let resources = json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
     json!({"name": "ray-job-submitter", "resources": resources})
+}
+
+/// The container that scales a Ray cluster, with the resources that the cluster gives it, if any.
+fn autoscaler(resources: &Value) -> Value {
+    let size = json!({"cpu": "500m", "memory": "512Mi"});
+    let resources = if resources.is_object() { resources.clone() } else { json!({"requests": size, "limits": size}) };
+    json!({"name": "autoscaler", "resources": resources})
 }
 
 struct Reader<'a>(&'a Value);
@@ -163,14 +177,15 @@ impl Reader<'_> {
             Ok(Role { count: most.saturating_mul(hosts), least: least.min(most).saturating_mul(hosts), ..role })
         };
         let head = Some(format!("{spec}.headGroupSpec.template")).filter(|head| self.has(head));
-        let head = head.map(|path| Ok(Role::new(path, 1)));
+        let added = Vec::from_iter(scales.then(|| autoscaler(&self.at(spec)["autoscalerOptions"]["resources"])));
+        let head = head.map(|path| Ok(Role { added, ..Role::new(path, 1) }));
         head.into_iter().chain(self.items(format!("{spec}.workerGroupSpecs")).map(workers)).collect()
     }
 
     fn ray_job(&self) -> Result<Vec<Role>, String> {
         let mut roles = self.ray_cluster("template.spec.rayClusterSpec")?;
         if let Some(head) = roles.iter_mut().find(|role| role.path.ends_with(".headGroupSpec.template")) {
-            head.added = (self.at("template.spec.submissionMode") == "SidecarMode").then(submitter);
+            head.added.extend((self.at("template.spec.submissionMode") == "SidecarMode").then(submitter));
         }
         if self.has_submitter() && self.has(SUBMITTER) {
             // It starts only once the cluster is up.

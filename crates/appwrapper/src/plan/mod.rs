@@ -13,7 +13,7 @@ use berth_api::{
     appwrapper::{
         AppWrapperStatus, ComponentStatus, Phase,
         names::{
-            FINALIZER,
+            FINALIZER, FIRST_UID,
             condition::{
                 COMPLETED, DELETING_RESOURCES, MOVING, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY,
             },
@@ -75,8 +75,12 @@ impl Draft<'_> {
         self.list_components();
         let phase = self.plan.status.phase;
         let is_about_to_run = phase == Phase::Suspended && !suspend;
-        if (is_about_to_run || self.is(RESOURCES_DEPLOYED)) && !meta.has_finalizer(FINALIZER) {
+        let is_claimed = meta.has_finalizer(FINALIZER) && meta.annotations.contains_key(FIRST_UID);
+        if (is_about_to_run || self.is(RESOURCES_DEPLOYED)) && !is_claimed {
             return self.act(Action::AddFinalizer);
+        }
+        if self.delete_restored() {
+            return;
         }
         let is_invalid = !self.seen.errors.is_empty();
         match phase {

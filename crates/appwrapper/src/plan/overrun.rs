@@ -77,48 +77,25 @@ fn template_exceeds(now: &PodSpec, admitted: &PodSpec) -> bool {
     let none = Resources::default();
     let list_exceeds = |now: &[Container], admitted: &[Container]| {
         now.iter().any(|container| {
-            let before = namesake(admitted, container).filter(|before| before.is_sidecar() == container.is_sidecar());
-            exceeds(&container.resources, before.map_or(&none, |before| &before.resources), true)
+            let before = container.namesake(admitted).filter(|before| before.is_sidecar() == container.is_sidecar());
+            exceeds(&container.resources, before.map_or(&none, |before| &before.resources))
         })
     };
     list_exceeds(&now.containers, &admitted.containers)
         || list_exceeds(&now.init_containers, &admitted.init_containers)
-        || now.resources.as_ref().is_some_and(|now| exceeds(now, admitted.resources.as_ref().unwrap_or(&none), true))
+        || now.resources.as_ref().is_some_and(|now| exceeds(now, admitted.resources.as_ref().unwrap_or(&none)))
         || now.runtime_class_name != admitted.runtime_class_name
 }
 
-/// Whether a pod is too large for each template that it could come from. Pods gain sidecars and LimitRange defaults,
-/// so only what a template states is compared.
+/// Whether a pod is too large for each template that it could come from.
 fn pod_exceeds(pod: &PodSpec, templates: &[PodSpec]) -> bool {
-    let list_exceeds = |now: &[Container], admitted: &[Container]| {
-        admitted
-            .iter()
-            .any(|before| namesake(now, before).is_some_and(|now| exceeds(&now.resources, &before.resources, false)))
-    };
-    let is_outgrown = |template: &PodSpec| {
-        list_exceeds(&pod.containers, &template.containers)
-            || list_exceeds(&pod.init_containers, &template.init_containers)
-            || pod
-                .resources
-                .as_ref()
-                .zip(template.resources.as_ref())
-                .is_some_and(|(now, before)| exceeds(now, before, false))
-    };
-    let is_source =
-        |template: &&PodSpec| template.containers.iter().all(|each| namesake(&pod.containers, each).is_some());
-    templates.iter().filter(is_source).map(is_outgrown).min() == Some(true)
+    let sources = templates.iter().filter(|template| pod.has_containers_of(template));
+    sources.map(|template| pod.raises_requests_of(template)).min() == Some(true)
 }
 
-fn namesake<'a>(containers: &'a [Container], of: &Container) -> Option<&'a Container> {
-    containers.iter().find(|container| container.name == of.name)
-}
-
-/// A limit stands in for a missing request. `new_counts` says whether a resource that was not stated is growth.
-fn exceeds(now: &Resources, admitted: &Resources, new_counts: bool) -> bool {
-    let amount = |of: &Resources, name: &String| Some(of.requests.get(name).or(of.limits.get(name))?.millis());
-    now.requests.keys().chain(now.limits.keys()).any(|name| {
-        amount(admitted, name).or(new_counts.then_some(0)).is_some_and(|before| amount(now, name) > Some(before))
-    })
+/// A resource that was not stated is growth too.
+fn exceeds(now: &Resources, admitted: &Resources) -> bool {
+    now.names().any(|name| now.request(name) > admitted.request(name).or(Some(0)))
 }
 
 #[cfg(test)]

@@ -6,8 +6,11 @@ use berth_api::{
         Phase, Role, infer,
         names::condition::{COMPLETED, MOVING, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
     },
+    elastic::Indexes,
 };
 use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Draft, Found, Member, Pod,
@@ -205,13 +208,16 @@ impl Member {
         least(&self.part.roles).min(self.current_roles().map_or(i64::MAX, |roles| least(&roles)))
     }
 
-    /// The pods that are in one of these states or have succeeded. A Job counts those that are gone by now, too.
+    /// The pods that are in one of these states or have succeeded. A Job counts those that are gone by now, too, and
+    /// the indexes that it has given up.
     fn present(&self, states: &[PodState]) -> i64 {
-        let counted = match &self.found {
-            Found::Own { object, .. } if is_batch(&self.part) => object["status"]["succeeded"].as_i64().unwrap_or(0),
-            _ => 0,
+        let status = match &self.found {
+            Found::Own { object, .. } if is_batch(&self.part) => &object["status"],
+            _ => &Value::Null,
         };
-        self.count(states).saturating_add(self.count(&[Succeeded]).max(counted))
+        let succeeded = self.count(&[Succeeded]).max(status["succeeded"].as_i64().unwrap_or(0));
+        let given_up = Indexes::deserialize(&status["failedIndexes"]).unwrap_or_default().count_below(u32::MAX);
+        self.count(states).saturating_add(succeeded).saturating_add(given_up.into())
     }
 
     fn lacks(&self, states: &[PodState]) -> bool {

@@ -36,6 +36,8 @@ pub(crate) enum Found {
     Absent,
     /// It was the wrapper's, and has lost its owner reference.
     Orphan,
+    /// It has pods, and was restored from a backup with the wrapper. They would run under a Workload that is gone.
+    Restored(Box<Meta>),
     /// Its kind has stopped being wrappable, so only its pods can be seen.
     Hidden,
     Own {
@@ -86,6 +88,14 @@ impl Observed {
 impl Member {
     pub(crate) fn title(&self) -> String {
         format!("{} {}", self.part.kind, self.name)
+    }
+
+    /// The object, if it is the wrapper's to delete.
+    pub(crate) fn deletable(&self) -> Option<&Meta> {
+        match &self.found {
+            Found::Own { metadata, .. } | Found::Restored(metadata) => Some(metadata),
+            _ => None,
+        }
     }
 
     pub(crate) fn own(&self) -> Option<&Meta> {

@@ -6,7 +6,7 @@ use berth_api::{
 };
 use berth_runtime::{Event, LivePods};
 
-use super::{Action, Draft, Member, Pod, later};
+use super::{Action, Draft, Found, Member, Pod, later};
 use crate::signal::ttl;
 
 /// As the condition's message, it records that the forced deletes were sent.
@@ -71,6 +71,13 @@ impl Draft<'_> {
     fn remains(&self) -> Vec<String> {
         let components = self.seen.members.iter().filter(|member| member.own().is_some()).map(Member::title);
         components.chain(self.seen.pods().map(|pod| format!("pod {}", pod.metadata.name))).collect()
+    }
+
+    /// Deletes the components with pods that a restore has brought back. Returns whether there are any.
+    pub(super) fn delete_restored(&mut self) -> bool {
+        let is_restored = |member: &Member| matches!(&member.found, Found::Restored(copy) if !copy.is_deleting());
+        self.delete(|_, member| is_restored(member), |_| false, false);
+        self.plan.action.is_some()
     }
 
     /// A create whose answer was lost can take effect after the teardown.

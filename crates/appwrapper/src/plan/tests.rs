@@ -157,7 +157,10 @@ impl Scene {
     fn act(&mut self, action: Action) {
         let deleting: Meta = serde_json::from_value(json!({"deletionTimestamp": at(self.now)})).unwrap();
         match action {
-            Action::AddFinalizer => self.seen.wrapper.metadata.finalizers.push(FINALIZER.into()),
+            Action::AddFinalizer => {
+                self.seen.wrapper.metadata.finalizers.push(FINALIZER.into());
+                self.seen.wrapper.metadata.annotations.insert(FIRST_UID.into(), String::new());
+            }
             Action::DropFinalizer => self.seen.wrapper.metadata.finalizers.retain(|name| name != FINALIZER),
             Action::Create(_) => panic!("it creates twice"),
             Action::Delete { components, pods, by_force } => {
@@ -193,6 +196,13 @@ fn the_time_to_make_pods_counts_from_the_components_creation_however_long_the_ma
     assert_eq!(scene.settle(), "Suspended Resuming");
     (scene.now, scene.refusal) = (300, None);
     assert_eq!((scene.settle().as_str(), scene.wake), ("Running", Some(360)));
+}
+
+#[test]
+fn an_index_that_its_job_has_given_up_is_no_missing_pod() {
+    let mut scene = Scene::running(job(), &[]);
+    scene.edit("/status", json!({"failedIndexes": "1"})).pods(&[Ready, Failed]).settle();
+    assert_eq!((scene.condition(PODS_READY).as_str(), scene.wake), ("True SufficientPodsReady", None));
 }
 
 #[test]

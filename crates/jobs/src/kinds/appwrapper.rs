@@ -5,10 +5,7 @@ use berth_api::{
     Kind,
     appwrapper::{
         AppWrapper, Layout, Phase, PodSetInfo,
-        names::{
-            condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
-            label::APP_WRAPPER,
-        },
+        names::condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
     },
     json, kinds,
     kueue::{PodSet, PodSetUpdate},
@@ -55,27 +52,22 @@ impl Adapter for Wrapper {
                 true => State::Stopping,
             },
             active: is(QUOTA_RESERVED),
-            stop_confirmed: true,
             ready: is(PODS_READY),
             ending: match status.phase {
-                Phase::Succeeded => Some(Ending { succeeded: true, message: "The AppWrapper has succeeded".into() }),
-                Phase::Failed if !is(RESOURCES_DEPLOYED) => Some(Ending { succeeded: false, message: cause() }),
+                Phase::Succeeded => Some(Ending::new(true, "The AppWrapper has succeeded")),
+                Phase::Failed if !is(RESOURCES_DEPLOYED) => Some(Ending::new(false, &cause())),
                 _ => None,
             },
             priority_class: String::new(),
         })
     }
 
-    fn pod_label(&self) -> Option<&'static str> {
-        Some(APP_WRAPPER)
-    }
-
     fn is_immutable(&self) -> bool {
         true
     }
 
-    fn suspend(&self, object: &mut Value) -> Result<(), String> {
-        json::object(object, &["spec"])?.insert("suspend".into(), true.into());
+    fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), String> {
+        json::object(object, &["spec"])?.insert("suspend".into(), suspend.into());
         Ok(())
     }
 

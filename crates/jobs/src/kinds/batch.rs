@@ -49,28 +49,19 @@ impl Adapter for BatchJob {
             (true, false) => State::Stopping,
             (true, true) => State::Suspended,
         };
-        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
-        let started = i64::from(number(&status["ready"])) + i64::from(number(&status["succeeded"]));
         let needed = remaining(job).min(count);
-        let seen_suspended = suspension(status).map(|condition| condition["status"] == "True");
-        let has_pods = number(&status["active"]) > 0 || number(&status["terminating"]) > 0;
         Ok(Job {
             roles: vec![Role { field: "spec.template".into(), pod_set, needed }],
             state,
-            active: has_pods || seen_suspended == Some(false),
-            stop_confirmed: seen_suspended == Some(true),
-            ready: started.saturating_add_unsigned(uncounted as u64) >= i64::from(count),
+            active: number(&status["active"]) > 0 || number(&status["terminating"]) > 0,
+            ready: is_ready(job),
             ending: ending(status),
             priority_class: String::new(),
         })
     }
 
-    fn pod_label(&self) -> Option<&'static str> {
-        Some("batch.kubernetes.io/job-name")
-    }
-
-    fn suspend(&self, job: &mut Value) -> Result<(), String> {
-        template::set(job, &["spec", "suspend"], true.into())
+    fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), String> {
+        template::set(job, &["spec", "suspend"], suspend.into())
     }
 
     fn start(&self, job: &mut Value, grants: &[Grant]) -> Result<(), String> {
@@ -78,7 +69,10 @@ impl Adapter for BatchJob {
             return Err(format!("a Job has one pod set, and its Workload has {}", grants.len()));
         };
         template::inject(&mut job["spec"]["template"], &grant.update)?;
-        resize(job, grant.count);
+        // A grant is smaller than the Job also when some of its pods are done, and that is no partial admission.
+        if grant.count < remaining(job).min(pod_count(job)) {
+            resize(job, grant.count);
+        }
         unmark_stopping(job);
         job["spec"]["suspend"] = false.into();
         Ok(())
@@ -86,9 +80,6 @@ impl Adapter for BatchJob {
 
     fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), String> {
         if job["spec"]["suspend"] != true {
-            if retract_suspension(job) {
-                return Ok(());
-            }
             job["metadata"]["annotations"][annotation::STOPPING] = "true".into();
             return self.suspend(job);
         }
@@ -131,7 +122,7 @@ impl Adapter for BatchJob {
             Ok(true) if job["spec"]["completionMode"] != "Indexed" => {
                 findings.refuse(field(equal_key), "needs an Indexed Job")
             }
-            Ok(true) if job["spec"]["completions"] != job["spec"]["parallelism"] => {
+            Ok(true) if job["spec"]["completions"] != job["spec"]["parallelism"] && !has_progress(job) => {
                 findings.refuse("spec.completions", format_args!("must equal parallelism under {equal_key}"));
             }
             Ok(_) => {}
@@ -180,6 +171,25 @@ fn remaining(job: &Value) -> i32 {
     completions.saturating_sub(done).max(1)
 }
 
+/// The pods that have succeeded, whether or not the Job controller has added them up yet.
+fn succeeded(status: &Value) -> i32 {
+    let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
+    number(&status["succeeded"]).saturating_add(uncounted.try_into().unwrap_or(i32::MAX))
+}
+
+fn has_progress(job: &Value) -> bool {
+    succeeded(&job["status"]) > 0 || indexes_below(&job["status"]["failedIndexes"], i32::MAX) > 0
+}
+
+/// Whether every pod that the Job means to run is ready. It makes none for an index that has failed for good, and
+/// without `completions`, none at all once one has succeeded.
+fn is_ready(job: &Value) -> bool {
+    let status = &job["status"];
+    let done = succeeded(status).saturating_add(indexes_below(&status["failedIndexes"], i32::MAX));
+    let is_draining = job["spec"]["completions"].is_null() && done > 0;
+    is_draining || number(&status["ready"]).saturating_add(done) >= pod_count(job)
+}
+
 /// Counts the members of a list such as `1,3-5` that are below `limit`.
 fn indexes_below(list: &Value, limit: i32) -> i32 {
     let size = |range: &str| {
@@ -202,23 +212,7 @@ fn verdict(status: &Value) -> Option<&Value> {
 
 fn ending(status: &Value) -> Option<Ending> {
     let end = true_condition(status, ["Complete", "Failed"])?;
-    Some(Ending {
-        succeeded: end["type"] == "Complete",
-        message: end["message"].as_str().unwrap_or_default().to_owned(),
-    })
-}
-
-fn suspension(status: &Value) -> Option<&Value> {
-    status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Suspended")
-}
-
-/// The Job controller makes pods first, and then says that the Job is resumed. If it has yet to, that is said for it, so
-/// that its next `Suspended` shows that it has seen the stop. Returns whether anything has changed.
-fn retract_suspension(job: &mut Value) -> bool {
-    let mut conditions = job.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten();
-    let Some(stale) = conditions.find(|it| it["type"] == "Suspended" && it["status"] == "True") else { return false };
-    (stale["status"], stale["reason"], stale["message"]) = ("False".into(), "JobResumed".into(), "".into());
-    true
+    Some(Ending::new(end["type"] == "Complete", end["message"].as_str().unwrap_or_default()))
 }
 
 fn min_parallelism(job: &Value) -> Result<Option<i32>, String> {
@@ -239,12 +233,19 @@ fn completions_follow(job: &Value) -> Result<bool, String> {
 
 /// Sets the parallelism of a Job that allows partial admission, or did until its annotation was spoilt.
 fn resize(job: &mut Value, count: i32) {
-    if min_parallelism(job) != Ok(None) && count != pod_count(job) {
-        job["spec"]["parallelism"] = count.into();
-        if completions_follow(job) == Ok(true) {
+    if min_parallelism(job) == Ok(None) || count == pod_count(job) {
+        return;
+    }
+    let mut parallelism = count;
+    if completions_follow(job) == Ok(true) {
+        // An index that has finished did its share of that many, so their number stays from then on.
+        if has_progress(job) {
+            parallelism = count.min(number(&job["spec"]["completions"]));
+        } else {
             job["spec"]["completions"] = count.into();
         }
     }
+    job["spec"]["parallelism"] = parallelism.into();
 }
 
 fn is_marked_stopping(job: &Value) -> bool {
@@ -288,17 +289,46 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_is_stopped_as_it_starts_is_active_until_its_controller_answers() {
-        let answered = json!({"conditions": [{"type": "Suspended", "status": "True"}]});
-        let mut job = json!({"metadata": {}, "spec": {"suspend": false, "template": {}}, "status": answered});
-        let read = |job: &Value| BatchJob.read(job).map(|job| (job.state, job.active, job.stop_confirmed)).unwrap();
-        let steps = [(); 3].map(|()| {
-            BatchJob.stop(&mut job, &[]).unwrap();
-            read(&job)
-        });
-        assert_eq!(steps, [State::Running, State::Stopping, State::Suspended].map(|state| (state, true, false)));
-        job["status"] = answered;
-        assert_eq!(read(&job), (State::Suspended, false, true));
+    fn a_job_is_ready_once_all_the_pods_that_it_still_means_to_run_are() {
+        let indexed = json!({"parallelism": 3, "completions": 3, "completionMode": "Indexed"});
+        let cases = [
+            (&indexed, json!({"ready": 2}), false),
+            (&indexed, json!({"ready": 2, "uncountedTerminatedPods": {"succeeded": ["uid"]}}), true),
+            (&indexed, json!({"ready": 2, "failed": 1}), false),
+            (&indexed, json!({"ready": 2, "failed": 1, "failedIndexes": "1"}), true),
+            (&indexed, json!({"ready": 0, "failedIndexes": "0-1"}), false),
+            (&json!({"parallelism": 3}), json!({"ready": 2, "failed": 1}), false),
+            (&json!({"parallelism": 3}), json!({"ready": 1, "failed": 1, "succeeded": 1}), true),
+        ];
+        for (spec, status, want) in cases {
+            assert_eq!(is_ready(&json!({"spec": spec, "status": status})), want, "{spec} {status}");
+        }
+    }
+
+    #[test]
+    fn completions_follow_a_partial_admission_only_until_an_index_has_finished() {
+        let done = |list: &str, count: i32| json!({"completedIndexes": list, "succeeded": count});
+        let cases = [
+            // (size, status, pods granted, parallelism and completions as it runs, and once it is stopped)
+            (4, json!({}), 4, [4, 4], [4, 4]),
+            (4, json!({}), 2, [2, 2], [4, 4]),
+            (4, done("0-1", 2), 2, [4, 4], [4, 4]),
+            (4, done("3", 1), 2, [2, 4], [4, 4]),
+            (4, json!({"failedIndexes": "0"}), 2, [2, 4], [4, 4]),
+            (2, done("0", 1), 1, [2, 2], [2, 2]),
+        ];
+        for (size, status, count, running, stopped) in cases {
+            let annotations =
+                json!({annotation::JOB_MIN_PARALLELISM: "1", annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM: "true"});
+            let spec = json!({"parallelism": size, "completions": size, "completionMode": "Indexed", "template": {}});
+            let mut job = json!({"metadata": {"annotations": annotations}, "spec": spec, "status": status});
+            let sizes = |job: &Value| ["parallelism", "completions"].map(|field| number(&job["spec"][field]));
+            BatchJob.start(&mut job, &[Grant { update: PodSetUpdate::default(), count }]).unwrap();
+            assert_eq!(sizes(&job), running, "{status}");
+            let original = [PodSet::new(PodSet::default_name(), (&json!({})).into(), 4)];
+            (0..2).for_each(|_| BatchJob.stop(&mut job, &original).unwrap());
+            assert_eq!(sizes(&job), stopped, "{status}");
+        }
     }
 
     #[test]

@@ -43,18 +43,17 @@ pub(crate) trait Adapter: Send + Sync {
         None
     }
 
-    /// The label that gives the job's name on its pods, if the kind has one.
-    fn pod_label(&self) -> Option<&'static str> {
-        None
-    }
-
     /// Whether its webhook refuses every edit to the pods.
     fn is_immutable(&self) -> bool {
         false
     }
 
     /// Sets the suspend flag and nothing else.
-    fn suspend(&self, object: &mut Value) -> Result<(), String>;
+    fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), String>;
+
+    fn suspend(&self, object: &mut Value) -> Result<(), String> {
+        self.set_suspend(object, true)
+    }
 
     /// Adds each grant to its pod set, and clears the suspend flag.
     fn start(&self, object: &mut Value, grants: &[Grant]) -> Result<(), String>;

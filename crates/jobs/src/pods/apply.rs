@@ -4,7 +4,7 @@ use berth_api::{
     Kind, Meta, kinds,
     kueue::{
         Workload,
-        names::{RESOURCE_IN_USE, condition},
+        names::{RESOURCE_IN_USE, condition, label},
     },
     pod::names,
 };
@@ -63,12 +63,15 @@ impl Pods {
                 Ok(None)
             }
             (Step::Own(owners), Some(Workload { metadata, .. })) => {
-                let change = Change::merge(metadata, json!({"metadata": {"ownerReferences": owners}}));
+                let job = metadata.label(label::JOB_UID).unwrap_or(&speaker.uid);
+                let patch = json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job}}});
+                let change = Change::merge(metadata, patch);
                 writer.send(workloads, change, Priority::Urgent).await?;
                 let event = Event::normal("OwnerReferencesAdded", format!("It has {} owners", owners.len()));
                 self.jobs.context.recorder.record(&kinds::WORKLOAD, metadata, &event);
                 Ok(None)
             }
+            (Step::Recharge(recharge), Some(workload)) => self.jobs.recharge(workload, recharge).await.map(|()| None),
             (Step::AwaitReplacements(wanted), _) => {
                 let condition = wanted.status.conditions.get(condition::WAITING_FOR_REPLACEMENT_PODS);
                 let change = Change::apply(&wanted.metadata, MANAGER, json!({"status": {"conditions": [condition]}}));
@@ -81,7 +84,7 @@ impl Pods {
                 self.jobs.context.recorder.record(kind, speaker, &Event::normal("DeletedWorkload", note));
                 Ok(None)
             }
-            (Step::Start(_) | Step::Refuse(_) | Step::Own(_) | Step::Withdraw, None) => Ok(None),
+            (Step::Start(_) | Step::Refuse(_) | Step::Recharge(_) | Step::Own(_) | Step::Withdraw, None) => Ok(None),
         }
     }
 
@@ -126,12 +129,7 @@ impl Pods {
     }
 
     async fn write(&self, member: &Member, change: Option<Change>, priority: Priority) -> Result<(), ApiError> {
-        let Some(change) = change else { return Ok(()) };
-        let written = self.jobs.context.writer.send(&self.jobs.stores.pods, change, priority).await;
-        if let Some(refusal) = written.as_ref().err().filter(|error| error.is_lasting()) {
-            self.tell(member, &Event::warning("FailedUpdate", refusal.to_string()));
-        }
-        written.map(drop)
+        self.jobs.write_pod(&member.pod, change, priority).await
     }
 
     fn tell(&self, member: &Member, event: &Event) {

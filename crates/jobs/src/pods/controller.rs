@@ -4,22 +4,27 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Kind, Meta, kinds,
-    kueue::{Workload, names::annotation},
+    kueue::{
+        Workload,
+        names::{annotation, label},
+    },
     pod::{Pod, PodTemplate, names},
 };
 use berth_quota::PodDefaults;
-use berth_runtime::{ApiError, Controller, Event, Index, LivePods, Outcome, Pace};
+use berth_runtime::{Controller, Event, Index, LivePods, Outcome, Pace};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     Pods,
     group::{Form, Group, Member},
-    parents::{Parent, StatefulSet},
+    parents::Parent,
     plan::{Observed, plan},
+    sets::Set,
 };
 use crate::{
-    protocol::{Request, prebuilt_name, retire, workload_name},
+    gate::{Places, Recharge},
+    protocol::{Request, prebuilt_name, retire},
     scope::Standing,
 };
 
@@ -32,7 +37,14 @@ pub(super) fn start(this: &Arc<Pods>) {
         pods.keys_by(&Index::Prebuilt(workload.metadata.key())).into_iter().chain(owner)
     };
     let lone = |pod: &Pod| (pod.is_managed() && pod.group_name().is_none()).then(|| pod.metadata.key());
-    this.on_pods("pod", lone).related(&stores.workloads, by_workload).run(this.clone(), Pods::pass_lone);
+    let mut lone = this.on_pods("pod", lone).related(&stores.workloads, by_workload);
+    if let Some(deployments) = &this.deployments {
+        let (pods, kind) = (stores.pods.clone(), Parent::Deployment.kind().name);
+        let priority = |set: &Set| set.metadata.label(label::PRIORITY_CLASS).map(str::to_owned);
+        let its_pods = move |set: &Set| pods.keys_by(&Index::Controller(kind.to_string(), set.metadata.key()));
+        lone = lone.related_when(deployments, priority, its_pods);
+    }
+    lone.run(this.clone(), Pods::pass_lone);
 
     let pods = stores.pods.clone();
     let by_workload = move |workload: &Workload| {
@@ -41,7 +53,8 @@ pub(super) fn start(this: &Arc<Pods>) {
     };
     let mut groups = this.on_pods("pod-group", Pod::group).related(&stores.workloads, by_workload);
     if let Some(sets) = &this.sets {
-        groups = groups.related(sets, |set| [set.group()]);
+        let this = this.clone();
+        groups = groups.related(sets, move |set| [this.group_of(set)]);
     }
     groups.run(this.clone(), Pods::pass_group);
 }
@@ -89,21 +102,9 @@ impl Pods {
         };
         let workload = self.jobs.stores.workloads.get(&key).filter(|found| is_for_group(found) || is_prebuilt(found));
         let owners = workload.iter().flat_map(|workload| &workload.metadata.owner_references);
-        let set =
-            self.stateful_set(&key, owners.chain(pods.iter().filter_map(|pod| pod.metadata.controller()))).await?;
+        let owners = owners.chain(pods.iter().filter_map(|pod| pod.metadata.controller())).collect();
+        let set = self.stateful_set(&key, owners).await?;
         self.drive(pods, workload.as_deref(), set.as_deref()).await
-    }
-
-    /// The StatefulSet whose pods make up a group.
-    async fn stateful_set(
-        &self,
-        group: &Key,
-        mut owners: impl Iterator<Item = &OwnerReference>,
-    ) -> Result<Option<Arc<StatefulSet>>, ApiError> {
-        let found = self.sets.as_ref().zip(owners.find(|owner| Parent::StatefulSet.is(owner)));
-        let Some((sets, owner)) = found else { return Ok(None) };
-        let set = self.jobs.scope.fresh(sets, &Key::new(group.namespace(), &owner.name)).await?;
-        Ok(set.filter(|set| set.group() == *group && !set.metadata.is_deleting()))
     }
 
     async fn retire(&self, workload: &Workload) -> Outcome {
@@ -112,11 +113,14 @@ impl Pods {
         self.jobs.apply(retire(workload, pods, now), None, Some(workload)).await
     }
 
-    async fn drive(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&StatefulSet>) -> Outcome {
+    async fn drive(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&Set>) -> Outcome {
         let (jobs, now) = (&self.jobs, Timestamp::now());
         let members = pods.into_iter().map(|pod| Member::new(pod, now)).collect();
         let mut group = Group::new(members, workload, set.map(|set| set.spec.replicas));
-        workload.inspect(|workload| self.size_up(&mut group, workload));
+        let queue = workload.and_then(|workload| jobs.stores.cluster_queue_of(workload));
+        let (policy, queue) = (&*jobs.config.resources, queue.as_ref().map(|queue| &queue.spec));
+        let places = workload.map(|workload| Places { workload, policy, queue });
+        places.iter().for_each(|places| self.size_up(&mut group, places));
         let (kind, speaker) = match (set, group.leader(), workload) {
             (Some(set), ..) => (Parent::StatefulSet.kind(), &set.metadata),
             (None, Some(leader), _) => (kinds::POD, leader.meta()),
@@ -124,7 +128,10 @@ impl Pods {
             (None, None, _) => return Ok(None),
         };
 
-        let mut request = self.request(&kind, speaker, &group, workload);
+        let mut request = self.request(&kind, &self.with_current_priority(speaker), &group, workload);
+        if let Some(set) = set {
+            self.group_of(set).name().clone_into(&mut request.metadata.name);
+        }
         if workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             if group.members.iter().any(Member::is_waiting) {
@@ -137,15 +144,18 @@ impl Pods {
             request: &request,
             workload,
             grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
-            is_queued: workload.is_some() || self.standing(&mut speaker.clone()).await? == Standing::Queued,
+            is_queued: workload.is_some()
+                || (jobs.scope.standing_alone(speaker) == Standing::Queued
+                    && jobs.scope.manages_namespace(&speaker.namespace).await?),
             keep_deactivated: jobs.config.keep_deactivated,
         };
         self.apply(plan(&seen, now), &seen, &kind, speaker).await
     }
 
-    /// A role is only the pod's own claim, and a running pod can be resized, so each is held to its pod set.
-    fn size_up(&self, group: &mut Group, workload: &Workload) {
-        let policy = &self.jobs.config.resources;
+    /// A role is only the pod's own claim, so each is held to its pod set: to the admission as it starts, and
+    /// otherwise to the template, which a change to the rules of charging affects as it does the pod.
+    fn size_up(&self, group: &mut Group, places: &Places) {
+        let Places { workload, policy, .. } = places;
         for pod_set in &workload.spec.pod_sets {
             let Ok(PodTemplate { spec, .. }) = pod_set.template.read() else { continue };
             let defaults = self.jobs.stores.pod_defaults(&workload.metadata.namespace, &spec);
@@ -156,7 +166,12 @@ impl Pods {
                 if group.form == Form::Lone {
                     member.role.clone_from(&pod_set.name);
                 }
-                if member.role == pod_set.name && !member.is_over() {
+                if member.role == pod_set.name && member.is_waiting() && workload.holds_quota() {
+                    let excess = places.excess(&pod_set.name, &member.spec).unwrap_or_default();
+                    member.is_oversized = !excess.is_empty();
+                    member.recharge =
+                        member.is_oversized.then(|| Recharge::new(places, &member.pod, &pod_set.name, excess));
+                } else if member.role == pod_set.name && !member.is_over() {
                     let wanted = policy.charge(&member.spec, &PodDefaults::default()).unwrap_or_default();
                     member.is_oversized = wanted.iter().any(|(name, amount)| amount > charged.get(name).unwrap_or(&0));
                 }
@@ -181,14 +196,17 @@ impl Pods {
             ..OwnerReference::default()
         };
         if group.form == Form::StatefulSet {
-            (meta.name, meta.owner_references, request.prebuilt) =
-                (workload_name(kind, speaker), vec![owner(speaker)], false);
+            (meta.owner_references, request.prebuilt) = (vec![owner(speaker)], false);
         } else {
             meta.name = group.leader().and_then(|leader| leader.pod.group_name()).unwrap_or_default().into();
             meta.owner_references = group.members.iter().map(|member| owner(member.meta())).collect();
             let gates =
                 group.seated().find_map(|each| each.meta().annotations.get_key_value(annotation::ADMISSION_GATED_BY));
             meta.annotations.extend(gates.map(|(key, gates)| (key.clone(), gates.clone())));
+            match group.shared_labels(&self.jobs.config.integrations.label_keys_to_copy) {
+                Ok(labels) => meta.labels.extend(labels),
+                Err(conflict) => request.obstacle = request.obstacle.or(Some(conflict)),
+            }
         }
         meta.annotations.insert(names::IS_GROUP_WORKLOAD.into(), "true".into());
         request

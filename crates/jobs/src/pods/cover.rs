@@ -1,72 +1,91 @@
-//! Whether a pod runs under the Workload of a job above it.
-
-use std::sync::Arc;
+//! How a new pod is charged: to the Workload of a job above it, to one of its own, or not at all.
 
 use berth_api::{
-    Key, Meta, kinds,
-    kueue::{
-        Workload,
-        names::{DEFAULT_LOCAL_QUEUE, annotation, label},
-    },
+    Key, Meta,
+    kueue::names::{DEFAULT_LOCAL_QUEUE, annotation, label},
 };
-use berth_runtime::{ApiError, Index};
+use berth_runtime::webhook::Answer;
 
-use super::Pods;
-use crate::scope::Standing;
+use super::{POD, Pods, parents::Parent};
+use crate::{
+    gate::Membership,
+    protocol::template::MARKS,
+    scope::Standing,
+    webhook::{cannot_tell, refusal},
+};
+
+/// Marks the API server's copy of a pod that a kubelet runs from a file.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Cover {
+    /// By the Workload of this name.
+    Job(String),
+    /// By a Workload of its own or of its group.
+    Own,
+    /// It would have its own, if plain pods were queued.
+    Unsupported,
+    None,
+}
 
 impl Pods {
-    /// Like that of a job, but a pod cannot be suspended, so it is covered only while the Workload is admitted.
-    /// Otherwise it stands alone, and `pod` gets the marks for that.
-    pub(super) async fn standing(&self, pod: &mut Meta) -> Result<Standing, ApiError> {
-        let (scope, workloads) = (&self.jobs.scope, &self.jobs.stores.workloads);
-        if !scope.manages_namespace(&pod.namespace).await? {
-            return Ok(Standing::Unmanaged);
-        }
-        // A pod whose owners cannot be followed, such as one of a Deployment in an AppWrapper, is known by the
-        // Workload that its template was given.
-        let named = match pod.controller().and(pod.annotation(annotation::WORKLOAD)) {
-            Some(name) => scope.fresh(workloads, &Key::new(&pod.namespace, name)).await?,
-            None => None,
-        };
-        let job = named.as_ref().and_then(|workload| workload.metadata.controller()).filter(|job| job.kind != "Pod");
-        if let Some(job) = job
-            && self.any_admitted(named.as_slice()).await?
+    /// A pod that belongs to no job loses the marks that it copied from one, and gets the label of its queue.
+    pub(super) async fn cover(&self, pod: &mut Meta) -> Result<Cover, Answer> {
+        let (jobs, scope) = (&self.jobs, &self.jobs.scope);
+        if pod.annotations.contains_key(MIRROR)
+            || !scope.manages_namespace(&pod.namespace).await.map_err(cannot_tell)?
         {
-            return Ok(Standing::Covered { kind: job.kind.clone(), key: Key::new(&pod.namespace, &job.name) });
+            return Ok(Cover::None);
         }
-        let standing = scope.standing(pod).await?;
-        let stands = match &standing {
-            Standing::Covered { kind, key } => {
-                self.any_admitted(&workloads.by(&Index::Controller(kind.clone(), key.clone()))).await?
+        let has_lapsed = match jobs.membership(pod).await.map_err(cannot_tell)? {
+            Membership::Of(workload) => return Ok(Cover::Job(workload)),
+            Membership::OwnerGone(owner) => {
+                return Err(refusal(format!("metadata.ownerReferences: {owner} no longer exists")));
             }
-            Standing::TooDeep => true,
-            Standing::Queued | Standing::Unmanaged => job.is_none(),
+            Membership::TooDeep => {
+                return Err(refusal("metadata.ownerReferences: its chain of owners is too long".into()));
+            }
+            Membership::Lapsed => true,
+            Membership::None => false,
         };
-        if stands {
-            return Ok(standing);
-        }
 
-        // With the annotation, the job would wait for this pod to stop.
-        pod.annotations.remove(annotation::WORKLOAD);
-        let inherited = named.as_ref().map(|workload| workload.spec.queue_name.as_str()).filter(|it| !it.is_empty());
-        if let Some(queue) = scope.has_default_queue(&pod.namespace).then_some(DEFAULT_LOCAL_QUEUE).or(inherited) {
-            pod.labels.entry(label::QUEUE_NAME.into()).or_insert_with(|| queue.into());
+        let is_copy = pod.annotations.contains_key(annotation::WORKLOAD);
+        let inherited = self.inherited_queue(pod);
+        let [labels, annotations] = MARKS.map(|(_, keys)| keys);
+        if is_copy {
+            pod.labels.retain(|key, _| !labels.contains(&key.as_str()));
+            pod.annotations.retain(|key, _| !annotations.contains(&key.as_str()));
         }
-        Ok(scope.standing_alone(pod))
+        let parent = self.follow_parent(pod).await.map_err(cannot_tell)?;
+        let takes_default = match has_lapsed || is_copy {
+            true => scope.has_default_queue(&pod.namespace),
+            false => scope.takes_default_queue(pod).await.map_err(cannot_tell)?,
+        };
+        let queue = if takes_default { Some(DEFAULT_LOCAL_QUEUE.to_owned()) } else { inherited.clone() };
+
+        let integrations = &jobs.config.integrations;
+        if !integrations.enables(parent.map_or(POD, Parent::framework)) && !integrations.enables(POD) {
+            if let Some(queue) = inherited.filter(|_| pod.controller().is_none()) {
+                let why = "Berth is not set to queue plain pods";
+                return Err(refusal(format!("it is a copy of a pod from LocalQueue {queue}, and {why}")));
+            }
+            return Ok(if pod.labels.contains_key(label::QUEUE_NAME) { Cover::Unsupported } else { Cover::None });
+        }
+        if let Some(queue) = queue {
+            pod.labels.entry(label::QUEUE_NAME.into()).or_insert(queue);
+        }
+        Ok(if scope.standing_alone(pod) == Standing::Queued { Cover::Own } else { Cover::None })
     }
 
-    /// A job's first pods can come before the cache has heard of its admission, so a no is checked with the server.
-    async fn any_admitted(&self, cached: &[Arc<Workload>]) -> Result<bool, ApiError> {
-        let covers = |workload: &Workload| workload.is_admitted() && !workload.is_finished();
-        if cached.iter().any(|workload| covers(workload)) {
-            return Ok(true);
-        }
-        for workload in cached.iter().filter(|workload| !workload.is_finished()) {
-            let stored = self.jobs.context.api.get(&kinds::WORKLOAD, &workload.metadata.key()).await?;
-            if stored.as_ref().is_some_and(covers) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// The queue of the job whose marks the pod carries.
+    fn inherited_queue(&self, pod: &Meta) -> Option<String> {
+        let (stores, workload) = (&self.jobs.stores, pod.annotation(annotation::WORKLOAD)?);
+        let of_workload = || {
+            let workload =
+                stores.workloads.get(&Key::new(&pod.namespace, workload)).filter(|_| pod.controller().is_some());
+            workload.map(|workload| workload.spec.queue_name.clone())
+        };
+        let queue = pod.label(label::LOCAL_QUEUE_NAME).map(str::to_owned).or_else(of_workload)?;
+        stores.local_queues.get(&Key::new(&pod.namespace, &queue)).map(|_| queue)
     }
 }

@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
-    Meta,
+    Labels, Meta,
     kueue::{MAX_POD_SETS, PodSet, Workload, names::label},
     pod::{Pod, PodSpec, names},
 };
 use berth_runtime::LivePods;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+
+use crate::gate::{Recharge, without_gate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
@@ -41,6 +43,8 @@ pub(super) struct Member {
     pub(super) live: LivePods,
     /// Whether it requests more than its pod set is charged for.
     pub(super) is_oversized: bool,
+    /// What would make room for it, if it waits and is too large for the admission.
+    pub(super) recharge: Option<Recharge>,
 }
 
 impl Member {
@@ -53,6 +57,7 @@ impl Member {
             role: role.map_or_else(PodSet::default_name, str::to_owned),
             live: if is_idle { LivePods::None } else { LivePods::one(&pod, now) },
             is_oversized: false,
+            recharge: None,
             spec,
             pod,
         }
@@ -89,11 +94,7 @@ impl Member {
 
     /// Its JSON without our gates. Those of others stay.
     pub(super) fn ungated(&self) -> Value {
-        let mut pod = self.to_value();
-        if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
-            gates.retain(|gate| !names::GATES.iter().any(|ours| gate["name"] == *ours));
-        }
-        pod
+        without_gate(&self.pod, &names::GATES)
     }
 
     pub(super) fn template(&self, count: usize) -> PodSet {
@@ -153,6 +154,20 @@ impl Group {
 
     pub(super) fn live(&self) -> LivePods {
         self.members.iter().map(|member| member.live).max().unwrap_or_default()
+    }
+
+    /// The labels with these keys that any of its pods has, or which two pods disagree about one.
+    pub(super) fn shared_labels(&self, keys: &[String]) -> Result<Labels, String> {
+        let mut labels = Labels::new();
+        for key in keys {
+            let mut values = self.seated().filter_map(|each| Some((&each.meta().name, each.meta().label(key)?)));
+            let Some((first, value)) = values.next() else { continue };
+            if let Some((other, _)) = values.find(|(_, other)| *other != value) {
+                return Err(format!("Pods {first} and {other} differ in the label {key}, which their Workload copies"));
+            }
+            labels.insert(key.clone(), value.to_owned());
+        }
+        Ok(labels)
     }
 
     /// One pod set for each role, or why the group cannot ask for quota yet. A role none of whose pods is waiting

@@ -10,6 +10,7 @@ mod group;
 mod parents;
 mod plan;
 mod role;
+mod sets;
 #[cfg(test)]
 mod tests;
 mod webhook;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 use berth_runtime::{Histograms, Store, webhook::Webhook};
 
-use self::parents::{Parent, StatefulSet};
+use self::{parents::Parent, sets::Set};
 use crate::Jobs;
 
 const POD: &str = "pod";
@@ -28,16 +29,14 @@ pub(crate) const FRAMEWORKS: [&str; 3] = [POD, Parent::Deployment.framework(), P
 struct Pods {
     jobs: Arc<Jobs>,
     /// Those that are queued, if the framework is on.
-    sets: Option<Store<StatefulSet>>,
+    sets: Option<Store<Set>>,
+    deployments: Option<Store<Set>>,
     gate_removal: Histograms,
 }
 
-/// Starts the controllers if any of [`FRAMEWORKS`] is on, and returns their webhooks.
+/// Starts the controllers if any of [`FRAMEWORKS`] is on. The webhooks of pods serve every kind of job.
 pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
     let (context, integrations) = (&jobs.context, &jobs.config.integrations);
-    if !FRAMEWORKS.iter().any(|framework| integrations.enables(framework)) {
-        return Vec::new();
-    }
     let gate_removal = context.metrics.histograms(
         "kueue_pod_scheduling_gate_removal_seconds",
         "Time from a Workload's admission to the removal of a pod's scheduling gate.",
@@ -49,9 +48,12 @@ pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
             series.forget(&[("cluster_queue", &gone.metadata.name)]);
         }
     });
-    let sets = integrations.enables(Parent::StatefulSet.framework()).then(|| context.watch(Parent::StatefulSet.kind()));
-    let this = Arc::new(Pods { jobs: jobs.clone(), sets, gate_removal });
-    controller::start(&this);
+    let [deployments, sets] =
+        Parent::ALL.map(|parent| integrations.enables(parent.framework()).then(|| context.watch(parent.kind())));
+    let this = Arc::new(Pods { jobs: jobs.clone(), sets, deployments, gate_removal });
+    if integrations.queues_pods() {
+        controller::start(&this);
+    }
     let parents = Parent::ALL.into_iter().filter(|parent| integrations.enables(parent.framework()));
     webhook::for_pods(&this).into_iter().chain(parents.flat_map(|parent| parent.webhooks(jobs))).collect()
 }

@@ -4,30 +4,24 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Key, Kind, Meta, Object, RawJson, json,
+    Findings, Kind, Meta, Object, RawJson, json, kinds,
     kueue::{
         PodSet,
         names::{DEFAULT_LOCAL_QUEUE, annotation, label},
         validation,
     },
-    pod::{PodTemplate, TemplateMeta, names},
+    pod::{PodTemplate, names},
 };
-use berth_runtime::{
-    watched,
-    webhook::{Answer, Owner, Phase, Review, Webhook},
-};
+use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 
 use crate::{
     Jobs,
-    protocol::{footprint, placement, workload_name},
+    protocol::{footprint, placement},
     scope::Standing,
     webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
 };
-
-/// The labels that pods take from their parent.
-const INHERITED: [&str; 2] = [label::QUEUE_NAME, label::PRIORITY_CLASS];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Parent {
@@ -39,7 +33,7 @@ pub(super) enum Parent {
 #[serde(default)]
 pub(super) struct Spec<Template> {
     pub(super) replicas: usize,
-    template: Template,
+    pub(super) template: Template,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,47 +52,6 @@ impl Spec<RawJson> {
     }
 }
 
-/// A StatefulSet, as it is cached.
-#[derive(Deserialize)]
-pub(super) struct StatefulSet {
-    pub(super) metadata: Meta,
-    pub(super) spec: Spec<Marks>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Marks {
-    metadata: TemplateMeta,
-}
-
-watched!(
-    StatefulSet,
-    fn trim(&mut self) -> bool {
-        std::mem::take(&mut self.spec.template).metadata.annotations.contains_key(names::SUSPENDING_PARENT)
-    }
-);
-
-impl StatefulSet {
-    /// Its pods' group, which is also the key of its Workload.
-    pub(super) fn group(&self) -> Key {
-        Key::new(&self.metadata.namespace, &workload_name(&Parent::StatefulSet.kind(), &self.metadata))
-    }
-
-    /// Puts a new pod into its group.
-    pub(super) fn enroll(&self, pod: &mut Meta) {
-        let inherited = INHERITED.into_iter().filter_map(|key| self.metadata.labels.get_key_value(key));
-        pod.labels.extend(inherited.map(|(key, value)| (key.clone(), value.clone())));
-        let marks = [
-            (names::GROUP_NAME, self.group().name().to_owned()),
-            (names::GROUP_TOTAL_COUNT, self.spec.replicas.max(1).to_string()),
-            (names::GROUP_FAST_ADMISSION, "true".into()),
-            (names::GROUP_SERVING, "true".into()),
-            (names::ROLE_HASH, PodSet::default_name()),
-        ];
-        pod.annotations.extend(marks.map(|(key, value)| (key.to_owned(), value)));
-    }
-}
-
 impl Parent {
     pub(super) const ALL: [Self; 2] = [Self::Deployment, Self::StatefulSet];
 
@@ -111,8 +64,8 @@ impl Parent {
 
     pub(super) fn kind(self) -> Kind {
         match self {
-            Self::Deployment => Kind::new("apps/v1", "Deployment", "deployments"),
-            Self::StatefulSet => Kind::new("apps/v1", "StatefulSet", "statefulsets"),
+            Self::Deployment => kinds::DEPLOYMENT,
+            Self::StatefulSet => kinds::STATEFUL_SET,
         }
     }
 
@@ -140,7 +93,7 @@ impl Parent {
         meta.namespace.clone_from(&review.namespace);
         // A new mark restarts the pods, so an update that has no bearing on the marks adds none.
         let is_as_before = |old: &Reviewed| {
-            INHERITED.iter().all(|key| old.metadata.label(key) == meta.label(key))
+            old.metadata.label(label::QUEUE_NAME) == meta.label(label::QUEUE_NAME)
                 && old.spec.pods().metadata == spec.pods().metadata
         };
         if old.as_ref().is_some_and(is_as_before) {
@@ -160,7 +113,13 @@ impl Parent {
             json::object(&mut object, &["spec", "template", "metadata", "annotations"]).map_err(refusal)?;
         annotations.insert(names::SUSPENDING_PARENT.into(), self.framework().into());
         // The queue's label also makes the pod webhook fail closed for these pods.
-        let inherited = INHERITED.into_iter().filter_map(|key| Some((key, meta.label(key)?)));
+        let queue = (label::QUEUE_NAME, meta.label(label::QUEUE_NAME));
+        // Pods go by their parent's priority class, so the template keeps its first and a change restarts none.
+        let marked =
+            old.map(|old| old.spec.pods().metadata).filter(|it| it.annotations.contains_key(names::SUSPENDING_PARENT));
+        let priority = marked.as_ref().map_or(&meta.labels, |template| &template.labels).get(label::PRIORITY_CLASS);
+        let inherited = [queue, (label::PRIORITY_CLASS, priority.map(String::as_str))];
+        let inherited = inherited.into_iter().filter_map(|(key, value)| Some((key, value?)));
         let labels = json::object(&mut object, &["spec", "template", "metadata", "labels"]).map_err(refusal)?;
         labels.extend(inherited.chain([(label::MANAGED, "true")]).map(|(key, value)| (key.to_owned(), value.into())));
         Ok(Answer { edited: Some(object), ..Answer::default() })

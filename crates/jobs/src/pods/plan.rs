@@ -4,7 +4,7 @@ use berth_api::{
     GoDuration,
     kueue::{
         PodSet, Workload,
-        names::{condition, reason},
+        names::{condition, label, reason},
     },
     pod::names,
 };
@@ -14,10 +14,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use super::group::{Form, Group, Member};
-use crate::protocol::{
-    Grant, Request, WorkloadStep,
-    plan::{drop_finalizer, edits, finish, reclaim, retention_end, status},
-    template,
+use crate::{
+    gate::Recharge,
+    protocol::{
+        Grant, Request, WorkloadStep,
+        plan::{drop_finalizer, edits, finish, pods_ready, reclaim, retention_end, status},
+        same_footprint, template,
+    },
 };
 
 pub(super) struct Observed<'a> {
@@ -47,7 +50,8 @@ pub(super) enum Step<'a> {
     LetGo(Vec<&'a Member>),
     /// These pods stay gated, and are told why.
     Refuse(Vec<&'a Member>),
-    /// Sets the Workload's owners.
+    Recharge(Recharge),
+    /// Sets the Workload's owners, and marks it as a job's.
     Own(Vec<OwnerReference>),
     /// Sets `WaitingForReplacementPods`.
     AwaitReplacements(Box<Workload>),
@@ -88,7 +92,7 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
 
     if let Some(eviction) = workload.eviction().filter(|_| workload.holds_quota()) {
         return stop(group, Member::is_running, &format!("WorkloadEvictedDueTo{}", eviction.reason), &eviction.message)
-            .or_else(|| await_pods(group))
+            .or_else(|| await_pods(group).map(|wait| pods_ready(workload, false, now).map_or(wait, Step::Workload)))
             .unwrap_or_else(|| status(workload, Priority::Urgent, |workload| workload.release(now)).into());
     }
     let halt = if workload.is_admitted() {
@@ -157,7 +161,8 @@ fn after_finish<'a>(seen: &Observed<'a>, workload: &Workload) -> Step<'a> {
 /// Makes every pod an owner before it starts, so that the Workload lasts as long as any of them.
 fn own<'a>(seen: &Observed, workload: &Workload) -> Option<Step<'a>> {
     let (wanted, stored) = (&seen.request.metadata.owner_references, &workload.metadata.owner_references);
-    if wanted.iter().all(|owner| stored.iter().any(|stored| stored.uid == owner.uid)) {
+    let is_marked = workload.metadata.labels.contains_key(label::JOB_UID) || !seen.request.prebuilt;
+    if is_marked && wanted.iter().all(|owner| stored.iter().any(|stored| stored.uid == owner.uid)) {
         return None;
     }
     let others = stored.iter().filter(|owner| owner.kind != "Pod" && wanted.iter().all(|ours| ours.uid != owner.uid));
@@ -231,7 +236,7 @@ fn note_absences<'a>(group: &Group, workload: &Workload, now: Timestamp) -> Opti
 }
 
 /// Brings the Workload into line with pods that were edited, exchanged, scaled or have succeeded.
-fn follow_pods<'a>(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<Step<'a>> {
+fn follow_pods<'a>(seen: &Observed<'a>, workload: &Workload, now: Timestamp) -> Option<Step<'a>> {
     let (group, request, stored) = (seen.group, seen.request, &workload.spec);
     let is_whole = !request.spec.pod_sets.is_empty() && !request.prebuilt;
     if is_whole && workload.holds_quota() {
@@ -239,6 +244,9 @@ fn follow_pods<'a>(seen: &Observed, workload: &Workload, now: Timestamp) -> Opti
         let is_outdated = request.spec.queue_name != stored.queue_name
             || request.spec.maximum_execution_time_seconds != stored.maximum_execution_time_seconds
             || (group.form == Form::StatefulSet && group.size > total);
+        if is_outdated && group.form == Form::StatefulSet {
+            return Some(requeue(group));
+        }
         if is_outdated && group.members.iter().all(|each| each.spec.is_gated()) {
             return Some(Step::Withdraw);
         }
@@ -263,6 +271,13 @@ fn follow_pods<'a>(seen: &Observed, workload: &Workload, now: Timestamp) -> Opti
     edit.or_else(|| reclaim(workload, stored.pod_sets.iter().map(freed))).map(Step::Workload)
 }
 
+/// An admission can neither grow nor move, so a StatefulSet that has done so stops and asks anew.
+fn requeue(group: &Group) -> Step<'_> {
+    stop(group, Member::is_running, "NoMatchingWorkload", "Its StatefulSet no longer matches its Workload")
+        .or_else(|| await_pods(group))
+        .unwrap_or(Step::Withdraw)
+}
+
 /// For an admitted Workload: starts the pods that it has room for, and reports whether all are ready.
 fn run<'a>(seen: &Observed<'a>, workload: &Workload, now: Timestamp) -> Step<'a> {
     let (group, mut starting, mut fault) = (seen.group, Vec::new(), None);
@@ -273,6 +288,13 @@ fn run<'a>(seen: &Observed<'a>, workload: &Workload, now: Timestamp) -> Step<'a>
         // A replacement waits for the pod that it replaces to stop.
         let room = usize::try_from(charged).unwrap_or(0).saturating_sub(in_use(group, pod_set));
         let waiting = group.members.iter().filter(|each| each.is_waiting() && each.role == pod_set.name);
+        // A StatefulSet's next pods will be as large.
+        if let Some(recharge) = waiting.clone().find_map(|each| each.recharge.clone())
+            && group.form == Form::StatefulSet
+            && room > 0
+        {
+            return Step::Recharge(recharge);
+        }
         for member in waiting.filter(|each| !each.is_oversized).take(room) {
             match grant.map_err(Clone::clone).and_then(|grant| started(member, grant)) {
                 Ok(pod) => starting.push((member, pod)),
@@ -280,7 +302,13 @@ fn run<'a>(seen: &Observed<'a>, workload: &Workload, now: Timestamp) -> Step<'a>
             }
         }
     }
+    let mut templates = seen.request.spec.pod_sets.iter().zip(&workload.spec.pod_sets);
     match fault {
+        Some(_)
+            if group.form == Form::StatefulSet && templates.any(|(a, b)| !same_footprint(&a.template, &b.template)) =>
+        {
+            return requeue(group);
+        }
         Some(fault) if group.live().have_stopped() => return finish(workload, "FailedToStart", &fault, now).into(),
         _ if !starting.is_empty() => return Step::Start(starting),
         _ => {}
@@ -292,8 +320,8 @@ fn run<'a>(seen: &Observed<'a>, workload: &Workload, now: Timestamp) -> Step<'a>
     let ready = workload.spec.pod_sets.iter().all(is_full);
     // A lone pod that is stopping is about to finish the Workload, which makes the write needless.
     let is_ending = group.form == Form::Lone && group.members.iter().all(Member::is_over);
-    if ready != workload.status.conditions.is_true(condition::PODS_READY) && !is_ending {
-        return status(workload, Priority::Routine, |workload| workload.set_pods_ready(ready, now)).into();
+    if let Some(step) = pods_ready(workload, ready, now).filter(|_| !is_ending) {
+        return step.into();
     }
     let deadline = group.members.iter().filter_map(|each| each.live.deadline()).min();
     match some(group.members.iter().filter(|each| each.is_waiting())) {

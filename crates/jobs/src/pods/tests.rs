@@ -16,7 +16,10 @@ use super::{
     group::{Form, Group, Member},
     plan::{Observed, Step, plan},
 };
-use crate::protocol::{Grant, Request, WorkloadStep};
+use crate::{
+    gate::Recharge,
+    protocol::{Grant, Request, WorkloadStep},
+};
 
 const NOW: Timestamp = Timestamp::constant(1000, 0);
 
@@ -121,6 +124,7 @@ impl Scene {
         });
         Member {
             is_oversized: has("large"),
+            recharge: has("large").then(|| Recharge { pod_set: "w".into(), excess: [].into(), message: String::new() }),
             ..Member::new(Arc::new(berth_api::decode(&pod.to_string()).unwrap()), NOW)
         }
     }
@@ -172,6 +176,7 @@ impl Scene {
             Step::AwaitReplacements(wanted) => {
                 self.describe(WorkloadStep::Status(wanted, berth_runtime::Priority::Urgent))
             }
+            Step::Recharge(_) => "recharge".into(),
             Step::Withdraw => "withdraw".into(),
             Step::Workload(WorkloadStep::Create) => format!("create {}", sizes(&request.spec.pod_sets)),
             Step::Workload(WorkloadStep::Update(patch)) => {
@@ -216,7 +221,8 @@ fn a_lone_pod_runs_once_and_its_workload_ends_with_it() {
         (admitted(Lone, "w1:gated"), "start w1"),
         (admitted(Lone, "w1:gated").with(|workload| workload.spec.queue_name = "old".into()), "withdraw"),
         (admitted(Lone, "w1:gated+pinned"), "Finished=True/FailedToStart"),
-        (admitted(Lone, "w1:ready"), "PodsReady=True/Started"),
+        (admitted(Lone, "w1:ready").with(|workload| workload.set_pods_ready(false, NOW)), "PodsReady=True/Started"),
+        (admitted(Lone, "w1:ready"), "rest"),
         (admitted(Lone, "w1:large"), "NoMatchingWorkload w1"),
         (admitted(Lone, "w1:deleting"), "rest a while"),
         (admitted(Lone, "w1:deleting+unbound"), "Finished=True/OwnerNotFound"),
@@ -257,6 +263,8 @@ fn a_group_asks_once_it_is_whole_and_keeps_to_its_size() {
         (admitted(Batch, "w1: w2:gated+pinned"), "refuse w2"),
         (admitted(Batch, "w1: w2: d1:gated"), "refuse d1"),
         (admitted(Batch, "w1: w2: d1:"), "NoMatchingWorkload d1"),
+    ]);
+    check([
         (admitted(Batch, "w1:ready w2:"), "rest"),
         (admitted(Batch, "w1:ready w2:succeeded"), "reclaim 1"),
         (admitted(Batch, "w1:succeeded w2:succeeded"), "Finished=True/Succeeded"),
@@ -299,7 +307,14 @@ fn serving_pods_make_way_for_their_namesakes_and_a_stateful_set_keeps_its_worklo
         (evicted(StatefulSet, "").lacking("Preempted"), RELEASED),
         (waiting(StatefulSet, "w1:gated").sized(3), "update w=3"),
         (admitted(StatefulSet, "w1:gated").sized(3), "withdraw"),
-        (admitted(StatefulSet, "w1: w2: w3:gated").sized(3), "refuse w3"),
+        (admitted(StatefulSet, "w1: w2: w3:gated").sized(3), "NoMatchingWorkload w1 w2"),
+        (admitted(StatefulSet, "w1:gated w2:deleting+free").sized(3), "rest a while"),
+        (
+            admitted(StatefulSet, "w1:").with(|workload| workload.spec.queue_name = "old".into()),
+            "NoMatchingWorkload w1",
+        ),
+        (admitted(StatefulSet, "w1: w2:gated+large"), "recharge"),
+        (admitted(StatefulSet, "w1: w2:gated+pinned"), "NoMatchingWorkload w1"),
         (admitted(StatefulSet, "w1: w2: w3:").sized(3), "excess w3"),
         (admitted(StatefulSet, "w1: w2:deleting+free").sized(1), "rest a while"),
         (admitted(StatefulSet, "w1:").sized(1), "update w=1"),

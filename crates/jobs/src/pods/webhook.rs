@@ -3,32 +3,27 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Key, Meta, json, kinds,
-    kueue::{
-        names::{DEFAULT_LOCAL_QUEUE, label},
-        validation,
-    },
+    Findings, Meta, json, kinds,
+    kueue::{names::label, validation},
     pod::{Pod, PodSpec, names},
     syntax,
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    POD, Pods,
+    Pods,
+    cover::Cover,
     group::{Member, total_count},
     parents::Parent,
     role,
 };
 use crate::{
+    gate::webhook::{add_gates, enroll},
     protocol::prebuilt_name,
-    scope::Standing,
     webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
 };
-
-/// Marks the API server's copy of a pod that a kubelet runs from a file.
-const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub(super) fn for_pods(pods: &Arc<Pods>) -> [Webhook; 2] {
     [
@@ -40,51 +35,66 @@ pub(super) fn for_pods(pods: &Arc<Pods>) -> [Webhook; 2] {
 async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     let (Pod { metadata: mut meta, spec, .. }, _) = review.objects()?;
     meta.namespace.clone_from(&review.namespace);
-    let (scope, integrations) = (&this.jobs.scope, &this.jobs.config.integrations);
-    let parent = Parent::of(&meta).filter(|parent| integrations.enables(parent.framework()));
-    if (parent.is_none() && !integrations.enables(POD)) || meta.annotations.contains_key(MIRROR) {
+    let written = meta.clone();
+    let cover = this.cover(&mut meta).await?;
+    let has_copied_gate = spec.get().contains(names::QUOTA_GATE);
+    if matches!(cover, Cover::None | Cover::Unsupported) && meta == written && !has_copied_gate {
         return Ok(Answer::default());
     }
-    let owner = meta.controller().filter(|owner| parent == Some(Parent::StatefulSet) && Parent::StatefulSet.is(owner));
-    if let Some((sets, owner)) = this.sets.as_ref().zip(owner)
-        && let Some(set) = scope.fresh(sets, &Key::new(&meta.namespace, &owner.name)).await.map_err(cannot_tell)?
-    {
-        set.enroll(&mut meta);
-    }
-    if scope.takes_default_queue(&meta).await.map_err(cannot_tell)? {
-        meta.labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
-    }
-    match this.standing(&mut meta).await.map_err(cannot_tell)? {
-        Standing::Queued => {}
-        Standing::TooDeep => return Err(refusal("metadata.ownerReferences: its chain of owners is too long".into())),
-        Standing::Covered { .. } | Standing::Unmanaged => return Ok(Answer::default()),
-    }
-    if !spec.read::<PodSpec>().map_err(refusal)?.node_name.is_empty() {
-        return Err(refusal("spec.nodeName: a pod that is bound to a node cannot wait for quota".into()));
-    }
 
-    meta.labels.insert(label::MANAGED.into(), "true".into());
-    if !meta.annotations.contains_key(names::ROLE_HASH) {
-        meta.annotations.insert(names::ROLE_HASH.into(), role::hash(&spec).map_err(refusal)?);
-    }
-    // A parent's pods never finish, so there is no outcome to wait for.
-    if parent.is_none() && !meta.has_finalizer(names::FINALIZER) {
-        meta.finalizers.push(names::FINALIZER.into());
-    }
     let mut pod = review.object.to_value();
+    if let Cover::Job(workload) = &cover {
+        enroll(&mut pod, workload).map_err(refusal)?;
+        return Ok(Answer { edited: Some(pod), ..Answer::default() });
+    }
+    if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
+        gates.retain(|gate| gate["name"] != names::QUOTA_GATE);
+    }
+    if cover == Cover::Own {
+        if !spec.read::<PodSpec>().map_err(refusal)?.node_name.is_empty() {
+            return Err(refusal("spec.nodeName: a pod that is bound to a node cannot wait for quota".into()));
+        }
+        meta.labels.insert(label::MANAGED.into(), "true".into());
+        if !meta.annotations.contains_key(names::ROLE_HASH) {
+            meta.annotations.insert(names::ROLE_HASH.into(), role::hash(&spec).map_err(refusal)?);
+        }
+        // A parent's pods never finish, so there is no outcome to wait for.
+        if Parent::of(&meta).is_none() && !meta.has_finalizer(names::FINALIZER) {
+            meta.finalizers.push(names::FINALIZER.into());
+        }
+        add_gates(&mut pod, &names::GATES).map_err(refusal)?;
+    }
     let marks = [
         ("labels", json!(meta.labels)),
         ("annotations", json!(meta.annotations)),
         ("finalizers", json!(meta.finalizers)),
     ];
     json::object(&mut pod, &["metadata"]).map_err(refusal)?.extend(marks.map(|(key, value)| (key.to_owned(), value)));
-    let gates = json::list(&mut pod, &["spec", "schedulingGates"]).map_err(refusal)?;
-    for gate in names::GATES.map(|name| json!({"name": name})) {
-        if !gates.contains(&gate) {
-            gates.push(gate);
-        }
-    }
     Ok(Answer { edited: Some(pod), ..Answer::default() })
+}
+
+/// For a pod that is not queued by itself: one that should have a gate, or whose queue label has no effect.
+async fn check_unmanaged(this: &Pods, pod: &Pod, old: Option<&Pod>, findings: &mut Findings) -> Result<(), Answer> {
+    let (meta, names_queue) = (&pod.metadata, |meta: &Meta| meta.labels.contains_key(label::QUEUE_NAME));
+    let gains_queue = names_queue(meta) && !old.is_some_and(|old| names_queue(&old.metadata));
+    if pod.has_gate(names::QUOTA_GATE) || (old.is_some() && !gains_queue) {
+        return Ok(());
+    }
+    match (this.cover(&mut meta.clone()).await?, old) {
+        (Cover::Job(_) | Cover::Own, None) => {
+            let why = "a queued pod must be created with its gate, and another webhook has changed this one";
+            findings.refuse("spec.schedulingGates", why);
+        }
+        (Cover::Own, Some(_)) => findings.refuse(queue_field(), "a pod can be queued only as it is created"),
+        (Cover::Unsupported, _) => findings.refuse(queue_field(), "Berth is not set to queue plain pods"),
+        (Cover::None, _)
+            if gains_queue && !this.jobs.scope.manages_namespace(&meta.namespace).await.map_err(cannot_tell)? =>
+        {
+            findings.warn(queue_field(), format_args!("has no effect: {UNMANAGED_NAMESPACE}"));
+        }
+        (Cover::Job(_) | Cover::None, _) => {}
+    }
+    Ok(())
 }
 
 async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
@@ -92,28 +102,25 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     pod.metadata.namespace.clone_from(&review.namespace);
     let (member, mut findings) = (Member::new(Arc::new(pod), Timestamp::now()), Findings::default());
     let (jobs, meta) = (&this.jobs, member.meta());
-    let names_queue = |meta: &Meta| meta.labels.contains_key(label::QUEUE_NAME);
+    // These hold for a pod that is being deleted too, which may run on for long.
+    if let Some(old) = &old {
+        jobs.check_pod_update(&member.pod, old, &mut findings);
+        if old.is_managed() {
+            check_frozen(&member.pod, old, &mut findings);
+        }
+    }
     // Finalizers must be able to come off, whatever else is wrong.
     if meta.is_deleting() {
         return Ok(findings.into());
     }
     if !old.as_ref().map_or(member.spec.is_gated() && member.pod.is_managed(), Pod::is_managed) {
-        if names_queue(meta) && !old.as_ref().is_some_and(|old| names_queue(&old.metadata)) {
-            let why = match this.standing(&mut meta.clone()).await.map_err(cannot_tell)? {
-                Standing::Queued if old.is_some() => Some("a pod can be queued only as it is created"),
-                Standing::Queued => Some("Berth is not set to queue plain pods"),
-                Standing::Unmanaged => Some(UNMANAGED_NAMESPACE),
-                Standing::Covered { .. } | Standing::TooDeep => None,
-            };
-            why.inspect(|why| findings.warn(queue_field(), format_args!("has no effect: {why}")));
-        }
+        check_unmanaged(&this, &member.pod, old.as_ref(), &mut findings).await?;
         return Ok(findings.into());
     }
 
     if let Some(old) = old {
         let runs = !member.spec.is_gated() && !member.pod.has_ended();
         check_changes(meta, &old.metadata, [runs; 2], jobs.scope.has_default_queue(&meta.namespace), &mut findings);
-        check_frozen(&member.pod, &old, &mut findings);
         if !member.spec.is_gated() && old.spec.read::<PodSpec>().is_ok_and(|spec| spec.is_gated()) {
             findings.refuse("spec.schedulingGates", format_args!("only admission lifts {}", names::ADMISSION_GATE));
         }

@@ -40,7 +40,8 @@ fn role_mismatch(role: &Role, state: State, stored: &PodSet, workload: &Workload
     // Partial admission shrinks a job as it starts, so until then it may be larger than what it is charged for.
     let will_shrink = stored.min_count.is_some() && state == State::Suspended;
     let has_shrunk = stored.min_count.is_some() && charge.is_some_and(|(assigned, _)| assigned == role.pod_set.count);
-    if role.pod_set.count != stored.count && !has_shrunk {
+    let is_scaled_down = state == State::Running && stored.min_count.is_none() && role.pod_set.count < stored.count;
+    if role.pod_set.count != stored.count && !has_shrunk && !is_scaled_down {
         return Some("its count");
     }
     if !will_shrink && charge.is_some_and(|(_, charged)| role.needed > charged) {

@@ -12,12 +12,13 @@ pub(crate) mod template;
 pub(crate) mod tests;
 
 use berth_api::kueue::{PodSet, PodSetUpdate};
+use jiff::SignedDuration;
 
 pub use self::{compose::Composer, equivalence::same_footprint};
 pub(crate) use self::{
     compose::{Request, hex, max_execution_time, prebuilt_name, workload_name},
     equivalence::{footprint, placement, reshaped},
-    plan::{Observed, Step, WorkloadStep, plan, retire},
+    plan::{AtGate, Observed, Step, WorkloadStep, plan, retire},
 };
 
 /// What the protocol needs to know of a job, whatever its kind.
@@ -27,8 +28,6 @@ pub(crate) struct Job {
     pub(crate) state: State,
     /// Whether its own status says that pods still run, or that its controller still means them to.
     pub(crate) active: bool,
-    /// Whether its controller is known to make no more pods once it is stopped.
-    pub(crate) stop_confirmed: bool,
     pub(crate) ready: bool,
     pub(crate) ending: Option<Ending>,
     /// A PriorityClass that goes before those of its templates; usually empty.
@@ -57,6 +56,14 @@ pub(crate) enum State {
 pub(crate) struct Ending {
     pub(crate) succeeded: bool,
     pub(crate) message: String,
+    /// For how long its owner has asked for its pods to stay.
+    pub(crate) keep: SignedDuration,
+}
+
+impl Ending {
+    pub(crate) fn new(succeeded: bool, message: &str) -> Self {
+        Self { succeeded, message: message.to_owned(), keep: SignedDuration::ZERO }
+    }
 }
 
 /// What an admission gives one pod set.

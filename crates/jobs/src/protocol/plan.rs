@@ -1,5 +1,7 @@
 //! The next step for a job and its Workload.
 
+use std::collections::HashMap;
+
 use berth_api::{
     Condition, GoDuration,
     kueue::{
@@ -8,13 +10,10 @@ use berth_api::{
     },
 };
 use berth_runtime::{Event, LivePods, Priority};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Grant, Job, Request, State, equivalence::mismatch, template};
-
-/// For how long after an admission a job's controller is taken to be acting on the start, unless it says otherwise.
-const START_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(5);
+use super::{Grant, Job, Request, Role, State, equivalence::mismatch, same_footprint, template};
 
 pub(crate) struct Observed<'a> {
     pub(crate) job: &'a Job,
@@ -27,7 +26,21 @@ pub(crate) struct Observed<'a> {
     /// Whether the kind lets no edit change its pods.
     pub(crate) is_immutable: bool,
     pub(crate) pods: LivePods,
+    /// How many pods of each pod set have started and not stopped.
+    pub(crate) in_use: HashMap<&'a str, usize>,
+    pub(crate) at_gate: AtGate,
     pub(crate) keep_deactivated: Option<GoDuration>,
+}
+
+/// What the gate has found among the job's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum AtGate {
+    #[default]
+    Nothing,
+    /// A pod stays gated because it contradicts the grants.
+    Conflict,
+    /// The job's controller has had its time to stop, so only the pods count, and not the job's status.
+    Overdue,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,12 +79,12 @@ impl From<WorkloadStep> for Step {
 }
 
 pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
-    let Some(workload) = seen.workload else { return without_workload(seen, now) };
+    let Some(workload) = seen.workload else { return without_workload(seen) };
     let (job, request) = (seen.job, seen.request);
 
     if workload.is_finished() || workload.metadata.is_deleting() {
         let gone = if workload.is_finished() { "has finished" } else { "is being deleted" };
-        return seen.halt(&format!("Its Workload {gone}"), now).unwrap_or_else(|| drop_finalizer(workload).into());
+        return seen.halt(&format!("Its Workload {gone}")).unwrap_or_else(|| drop_finalizer(workload).into());
     }
     if let Some(ending) = &job.ending {
         let reason = if ending.succeeded { "Succeeded" } else { "Failed" };
@@ -82,7 +95,9 @@ pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
     }
     if let Some(eviction) = workload.eviction().filter(|_| workload.holds_quota()) {
         let release = || status(workload, Priority::Urgent, |workload| workload.release(now)).into();
-        return seen.halt(&eviction.message, now).unwrap_or_else(release);
+        let unready = || pods_ready(workload, false, now).filter(|_| !job.ready && !seen.pods.have_stopped());
+        let stop = seen.stop(&eviction.message).or_else(|| unready().map(Step::Workload));
+        return stop.or_else(|| seen.await_pods()).unwrap_or_else(release);
     }
     if !workload.is_admitted()
         && let Some(stop) = seen.stop("Its Workload is not admitted")
@@ -99,13 +114,25 @@ pub(crate) fn plan(seen: &Observed, now: Timestamp) -> Step {
     if job.state != State::Running {
         return start(seen, workload, now);
     }
-    if job.ready != workload.status.conditions.is_true(condition::PODS_READY) {
-        return status(workload, Priority::Routine, |workload| workload.set_pods_ready(job.ready, now)).into();
+    if let Some(step) = pods_ready(workload, job.ready, now) {
+        return step.into();
+    }
+    if let Some(cause) =
+        seen.grants.as_ref().ok().filter(|_| seen.at_gate == AtGate::Conflict).and_then(|it| conflict(job, it))
+    {
+        return WorkloadStep::Delete { why: format!("The job no longer matches its flavors: {cause}") }.into();
     }
     match &seen.grants {
         Ok(grants) if !seen.has_grants => Step::Start(grants.clone()),
         _ => WorkloadStep::Rest(None).into(),
     }
+}
+
+/// The queue puts the condition on a Workload only while it waits for pods to be ready.
+pub(crate) fn pods_ready(workload: &Workload, ready: bool, now: Timestamp) -> Option<WorkloadStep> {
+    let conditions = &workload.status.conditions;
+    let is_news = conditions.get(condition::PODS_READY).is_some() && ready != conditions.is_true(condition::PODS_READY);
+    is_news.then(|| status(workload, Priority::Routine, |workload| workload.set_pods_ready(ready, now)))
 }
 
 /// Winds up a Workload whose job is gone. The job's pods can outlive it, and the quota stays held until they stop.
@@ -130,34 +157,28 @@ impl Observed<'_> {
         Some(Step::Stop { original: self.job.pod_sets().into_iter().map(original).collect(), why: why.to_owned() })
     }
 
-    /// The job's status can lag behind its pods, and the pod cache behind the job, so both are asked.
+    /// A controller that is still stopping its job is waited for too, since it may not take a new start meanwhile.
     fn await_pods(&self) -> Option<Step> {
-        let active = self.job.active && self.job.ending.is_none() && self.pods != LivePods::Lost;
+        let active = self.job.active
+            && self.job.ending.is_none()
+            && self.pods != LivePods::Lost
+            && self.at_gate != AtGate::Overdue;
         let holding = self.workload.is_none_or(Workload::holds_quota);
         (holding && (active || !self.pods.have_stopped())).then(|| WorkloadStep::Rest(self.pods.deadline()).into())
     }
 
-    /// A job that is stopped just after its start may have pods that are yet to appear.
-    fn await_controller(&self, now: Timestamp) -> Option<Step> {
-        let may_make_pods = !self.job.stop_confirmed && self.job.ending.is_none();
-        let workload =
-            self.workload.filter(|workload| may_make_pods && workload.is_admitted() && workload.holds_quota())?;
-        let until = workload.status.conditions.get(condition::ADMITTED)?.since().checked_add(START_IN_FLIGHT).ok()?;
-        (now < until).then(|| WorkloadStep::Rest(Some(until)).into())
-    }
-
     /// The next step until the job is stopped and its pods are gone.
-    fn halt(&self, why: &str, now: Timestamp) -> Option<Step> {
-        self.stop(why).or_else(|| self.await_pods()).or_else(|| self.await_controller(now))
+    fn halt(&self, why: &str) -> Option<Step> {
+        self.stop(why).or_else(|| self.await_pods())
     }
 }
 
-fn without_workload(seen: &Observed, now: Timestamp) -> Step {
+fn without_workload(seen: &Observed) -> Step {
     if seen.job.ending.is_some() {
         return WorkloadStep::Rest(None).into();
     }
     let blocked = |note: String| WorkloadStep::Blocked(Event::warning("ErrWorkloadCompose", note));
-    seen.halt("It has no Workload", now).unwrap_or_else(|| {
+    seen.halt("It has no Workload").unwrap_or_else(|| {
         Step::Workload(match &seen.request.obstacle {
             _ if seen.request.prebuilt => blocked(format!("Workload {} does not exist", seen.request.metadata.name)),
             Some(obstacle) => blocked(obstacle.clone()),
@@ -187,17 +208,33 @@ fn follow_job(seen: &Observed, workload: &Workload, now: Timestamp) -> Option<St
     {
         let why = format!("The job no longer matches its Workload: {what}");
         return Some(if request.prebuilt {
-            seen.halt(&why, now).unwrap_or_else(|| finish(workload, "OutOfSync", &why, now).into())
+            seen.halt(&why).unwrap_or_else(|| finish(workload, "OutOfSync", &why, now).into())
         } else {
             WorkloadStep::Delete { why }.into()
         });
     }
+    let in_use =
+        |stored: &PodSet| seen.in_use.get(stored.name.as_str()).map_or(0, |&n| n.try_into().unwrap_or(i32::MAX));
     // A job that was admitted in part is smaller than its Workload, and that alone frees nothing.
-    let freed = job.roles.iter().zip(&workload.spec.pod_sets);
-    let freed =
-        freed.map(|(role, stored)| if role.needed < role.pod_set.count { stored.count - role.needed } else { 0 });
-    let step = edits(request, workload).map(WorkloadStep::Update).or_else(|| reclaim(workload, freed));
-    step.map(Step::Workload)
+    let freed = job.roles.iter().zip(&workload.spec.pod_sets).map(|(role, stored)| {
+        if role.needed < role.pod_set.count { stored.count - role.needed.max(in_use(stored)) } else { 0 }
+    });
+    let update = edits(request, workload).or_else(|| shrink(job, workload, in_use));
+    update.map(WorkloadStep::Update).or_else(|| reclaim(workload, freed)).map(Step::Workload)
+}
+
+/// Lowers the counts of a running job that was scaled down, as its pods stop.
+fn shrink(job: &Job, workload: &Workload, in_use: impl Fn(&PodSet) -> i32) -> Option<Value> {
+    let smaller = |(role, stored): (&Role, &PodSet)| {
+        let least = role.needed.max(in_use(stored)).saturating_add(workload.reclaimable(&stored.name));
+        let count = if stored.min_count.is_some() { stored.count } else { role.pod_set.count.max(least) };
+        PodSet { count: count.min(stored.count), ..stored.clone() }
+    };
+    let stored = &workload.spec.pod_sets;
+    let pod_sets: Vec<_> = job.roles.iter().zip(stored).map(smaller).collect();
+    let is_smaller = pod_sets.iter().zip(stored).any(|(now, stored)| now.count < stored.count);
+    (workload.holds_quota() && is_smaller && pod_sets.len() == stored.len())
+        .then(|| json!({"spec": {"podSets": pod_sets}}))
 }
 
 pub(crate) fn edits(request: &Request, workload: &Workload) -> Option<Value> {
@@ -215,6 +252,13 @@ pub(crate) fn edits(request: &Request, workload: &Workload) -> Option<Value> {
     if !workload.holds_quota() {
         if wanted.pod_sets != stored.pod_sets {
             patch["spec"]["podSets"] = json!(wanted.pod_sets);
+            // What pods of the old templates requested says nothing of the new ones.
+            let mut pairs = wanted.pod_sets.iter().zip(&stored.pod_sets);
+            if workload.metadata.annotations.contains_key(annotation::POD_REQUESTS)
+                && pairs.any(|(new, old)| !same_footprint(&new.template, &old.template))
+            {
+                patch["metadata"]["annotations"][annotation::POD_REQUESTS] = Value::Null;
+            }
         }
         if wanted.queue_name != stored.queue_name {
             patch["spec"]["queueName"] = json!(Some(&wanted.queue_name).filter(|name| !name.is_empty()));
@@ -247,13 +291,14 @@ pub(crate) fn reclaim(workload: &Workload, freed: impl Iterator<Item = i32>) -> 
     changed.then(|| WorkloadStep::Reclaim(counts.into_iter().filter(|pods| pods.count > 0).collect()))
 }
 
+/// Why the job's templates cannot take the grants.
+fn conflict(job: &Job, grants: &[Grant]) -> Option<String> {
+    let mut pairs = job.roles.iter().zip(grants);
+    pairs.find_map(|(role, grant)| template::inject(&mut role.pod_set.template.to_value(), &grant.update).err())
+}
+
 fn start(seen: &Observed, workload: &Workload, now: Timestamp) -> Step {
-    let fits = |grants: Vec<Grant>| {
-        let mut pairs = seen.job.roles.iter().zip(&grants);
-        pairs.try_for_each(|(role, grant)| template::inject(&mut role.pod_set.template.to_value(), &grant.update))?;
-        Ok(grants)
-    };
-    match seen.grants.clone().and_then(fits) {
+    match seen.grants.clone().and_then(|grants| conflict(seen.job, &grants).map_or(Ok(grants), Err)) {
         Ok(grants) => Step::Start(grants),
         Err(cause) => finish(workload, "FailedToStart", &format!("The job cannot start: {cause}"), now).into(),
     }

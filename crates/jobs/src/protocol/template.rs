@@ -16,6 +16,12 @@ const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 const NODE_SELECTOR: [&str; 2] = ["spec", "nodeSelector"];
 const TOLERATIONS: [&str; 2] = ["spec", "tolerations"];
 
+/// The keys that tie a pod to its Workload and queues.
+pub(crate) const MARKS: [(&str, &[&str]); 2] = [
+    ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME]),
+    ("annotations", &[annotation::WORKLOAD]),
+];
+
 /// Sets a nested field, making the objects on the way. Unlike indexing, it cannot panic on a tenant's JSON.
 pub(crate) fn set(mut place: &mut Value, path: &[&str], value: Value) -> Result<(), String> {
     for field in path {
@@ -74,12 +80,8 @@ pub(crate) fn restore(template: &mut Value, original: &Value) -> Result<(), Stri
 
 /// Removes the marks of an earlier start, which a copy of a running job carries too.
 pub(crate) fn unmark(template: &mut Value) {
-    let marks: [(_, &[_]); 2] = [
-        ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME]),
-        ("annotations", &[annotation::WORKLOAD]),
-    ];
     let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) else { return };
-    for (field, keys) in marks {
+    for (field, keys) in MARKS {
         if let Some(entries) = metadata.get_mut(field).and_then(Value::as_object_mut) {
             entries.retain(|key, _| !keys.contains(&key.as_str()));
             if entries.is_empty() {

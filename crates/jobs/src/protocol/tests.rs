@@ -22,6 +22,8 @@ struct Scene {
     prebuilt: bool,
     flavor_zone: &'static str,
     has_grants: bool,
+    in_use: usize,
+    at_gate: AtGate,
 }
 
 fn pods(cpu: &str, zone: Option<&str>) -> Value {
@@ -42,7 +44,6 @@ impl Scene {
             roles,
             state: State::Suspended,
             active: false,
-            stop_confirmed: true,
             ready: false,
             ending: None,
             priority_class: String::new(),
@@ -55,6 +56,8 @@ impl Scene {
             prebuilt: false,
             flavor_zone: "a",
             has_grants: true,
+            in_use: 0,
+            at_gate: AtGate::Nothing,
         }
     }
 
@@ -111,6 +114,8 @@ impl Scene {
             has_grants: self.has_grants,
             is_immutable: false,
             pods: self.pods,
+            in_use: [("main", self.in_use)].into(),
+            at_gate: self.at_gate,
             keep_deactivated: Some(GoDuration::from_secs(0)),
         };
         match plan(&seen, NOW) {
@@ -157,8 +162,9 @@ fn check<const N: usize>(cases: [(&str, Scene, &str); N]) {
 #[test]
 fn a_job_asks_waits_runs_and_finishes() {
     let alone = || Scene { workload: None, ..Scene::waiting() };
-    let ended = |scene: Scene| scene.job(|job| job.ending = Some(Ending { succeeded: true, message: String::new() }));
+    let ended = |scene: Scene| scene.job(|job| job.ending = Some(Ending::new(true, "")));
     let finished = |scene: Scene| scene.workload(|workload| workload.finish("Succeeded", "", NOW));
+    let awaited = || Scene::running().workload(|workload| workload.set_pods_ready(false, NOW));
     check([
         ("new", alone(), "create"),
         ("no priority class", Scene { obstacle: Some("no class".into()), ..alone() }, "blocked: no class"),
@@ -169,9 +175,12 @@ fn a_job_asks_waits_runs_and_finishes() {
         ("admitted", Scene::admitted(), "start"),
         ("suspended by its user", Scene::running().job(|job| job.state = State::Stopping), "start"),
         ("starting", Scene::running(), "rest"),
-        ("ready", Scene::running().job(|job| job.ready = true), "PodsReady=True/Started"),
+        ("ready", awaited().job(|job| job.ready = true), "PodsReady=True/Started"),
+        ("ready, and nothing waits for that", Scene::running().job(|job| job.ready = true), "rest"),
         ("a pod failed", Scene::running().workload(|w| w.set_pods_ready(true, NOW)), "PodsReady=False/WaitForRecovery"),
         ("one pod is done", Scene::running().job(|job| job.roles[0].needed = 2), "reclaim 1"),
+    ]);
+    check([
         ("ended, with a pod left", ended(Scene::running()), "rest"),
         ("ended", ended(Scene::running()).pods(LivePods::None), "Finished=True/Succeeded"),
         ("finished", finished(ended(Scene::running())), "drop finalizer"),
@@ -185,25 +194,26 @@ fn quota_is_held_until_the_pods_have_stopped() {
     let stopped = |scene: Scene| scene.job(|job| (job.state, job.active) = (State::Suspended, false));
     let deleted =
         || Scene::running().workload(|w| w.metadata.deletion_timestamp = serde_json::from_value(json!(NOW)).ok());
-    let unconfirmed = || Scene::admitted().evicted().job(|job| job.stop_confirmed = false);
-    let admitted_at_the_epoch = |workload: &mut Workload| {
-        workload.status.conditions.remove("Admitted");
-        workload.status.conditions.set(&workload.metadata, "Admitted", true, "Admitted", "", Timestamp::UNIX_EPOCH);
-    };
+    let ignored = || stopped(Scene::admitted().evicted()).job(|job| job.active = true);
     let released = "QuotaReserved=False/Pending Admitted=False/NoReservation Requeued=True/Preempted";
     check([
         ("evicted", Scene::running().evicted(), "stop"),
         ("not yet restored", Scene::running().evicted().job(|job| job.state = State::Stopping), "stop"),
         ("its status lags", stopped(Scene::running().evicted()), "rest"),
-        ("the pod cache lags", stopped(Scene::admitted().evicted()).job(|job| job.active = true), "rest"),
         ("a pod is terminating", stopped(Scene::running().evicted()).pods(LivePods::Until(NOW)), "rest a while"),
         (
             "its node is lost",
             stopped(Scene::running().evicted()).job(|job| job.active = true).pods(LivePods::Lost),
             released,
         ),
-        ("its controller may yet make pods", unconfirmed(), "rest a while"),
-        ("that was long ago", unconfirmed().workload(admitted_at_the_epoch), released),
+        ("its controller ignores the stop", ignored(), "rest"),
+        ("and has had its time", Scene { at_gate: AtGate::Overdue, ..ignored() }, released),
+        ("but a pod still runs", Scene { at_gate: AtGate::Overdue, ..ignored() }.pods(LivePods::Some), "rest"),
+        (
+            "it was ready",
+            stopped(Scene::running().workload(|w| w.set_pods_ready(true, NOW)).evicted()),
+            "PodsReady=False/WaitForRecovery",
+        ),
         ("all stopped", stopped(Scene::running().evicted()).pods(LivePods::None), released),
         ("Workload deleted", deleted(), "stop"),
         ("Workload deleted, pods left", stopped(deleted()), "rest"),
@@ -234,6 +244,33 @@ fn edits_follow_a_waiting_job_and_requeue_one_that_holds_quota() {
         ("the same, while waiting", reclaimed(Scene::waiting()), "reclaim 0"),
         ("admitted in part", in_part(), "start"),
         ("running in part", in_part().job(shrunk), "rest"),
+    ]);
+}
+
+#[test]
+fn a_running_job_that_is_scaled_down_gives_quota_back_as_its_pods_stop() {
+    let scaled = |in_use| Scene {
+        in_use,
+        ..Scene::running().job(|job| (job.roles[0].pod_set.count, job.roles[0].needed) = (2, 2))
+    };
+    let one_done = |scene: Scene| scene.job(|job| job.roles[0].needed = 2);
+    let reclaimed =
+        |w: &mut Workload| w.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 1 }];
+    check([
+        ("the third pod still runs", scaled(3), "rest"),
+        ("it has stopped", scaled(2), "update podSets"),
+        ("and its quota has gone back", scaled(2).workload(|w| w.spec.pod_sets[0].count = 2), "rest"),
+        ("its quota had gone back already", scaled(2).workload(reclaimed), "rest"),
+        ("a pod that is not needed still runs", Scene { in_use: 3, ..one_done(Scene::running()) }, "rest"),
+    ]);
+}
+
+#[test]
+fn a_job_whose_pods_cannot_start_on_its_flavor_any_more_is_queued_again() {
+    let refused = |zone| Scene { at_gate: AtGate::Conflict, ..Scene::running().template(&pods("1", Some(zone))) };
+    check([
+        ("the flavor was edited", refused("b"), "delete"),
+        ("the pod is not from its template", refused("a"), "rest"),
     ]);
 }
 

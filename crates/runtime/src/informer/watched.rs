@@ -5,13 +5,9 @@ use berth_api::{
     elastic::{self, ElasticBatchJob},
     kinds,
     kueue::{
-        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass,
-        names::{annotation, label},
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass, names::label,
     },
-    pod::{
-        LimitRange, Pod, PriorityClass, RuntimeClass,
-        names::{ADMISSION_GATE, WORKFLOW},
-    },
+    pod::{LimitRange, Pod, PriorityClass, RuntimeClass, names::WORKFLOW, parent_of},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -136,6 +132,8 @@ watched!(
         let meta = &self.metadata;
         let controller = meta.controller().map(|owner| (owner.kind.clone(), Key::new(&meta.namespace, &owner.name)));
         let mut indexes: Vec<_> = controller.map(|(kind, key)| Index::Controller(kind, key)).into_iter().collect();
+        let sets = meta.owner_references.iter().filter(|owner| kinds::STATEFUL_SET.is(&owner.api_version, &owner.kind));
+        indexes.extend(sets.map(|set| Index::Owner(set.uid.clone())));
         if !self.is_finished() {
             let class = self.spec.priority_class_ref.as_ref().filter(|class| class.is_workload_class());
             indexes.push(Index::LocalQueue(self.local_queue()));
@@ -175,7 +173,8 @@ watched!(
         let prebuilt = prebuilt(&self.metadata).filter(|_| self.is_managed() && self.group_name().is_none());
         let node = trackers(&self.metadata).next().map(|_| self.node_name()).filter(|node| !node.is_empty());
         let (workload, group) = (LivePods::workload(self).map(Index::Workload), self.group().map(Index::PodGroup));
-        [workload, group, prebuilt, node.map(Index::Node)]
+        let parent = parent_of(&self.metadata).map(|(kind, key)| Index::Controller(kind.to_owned(), key));
+        [workload, group, prebuilt, parent, node.map(Index::Node)]
             .into_iter()
             .flatten()
             .chain(trackers(&self.metadata))
@@ -187,13 +186,14 @@ watched!(
         if !is_tracked {
             (self.status.container_statuses, self.status.init_container_statuses) = (Vec::new(), Vec::new());
         }
-        if !is_tracked && !self.is_managed() {
-            self.spec = RawJson::default();
-            return self.metadata.annotations.contains_key(annotation::WORKLOAD);
+        let is_read = is_tracked || self.is_managed();
+        if !is_read && LivePods::workload(self).is_none() {
+            return false;
         }
-        // A pod's whole spec goes into its Workload. Once it has started, only what it is charged for matters.
-        if let Some(size) = self.spec.read::<PodSize>().ok().filter(|size| !size.is_gated()) {
-            self.spec = (&json!(size)).into();
+        // A gated pod's spec goes into its Workload, or is edited as it starts. After that only its size can matter.
+        if !self.is_gated() {
+            let size = is_read.then(|| self.spec.read::<PodSize>().ok()).flatten();
+            self.spec = size.map_or_else(RawJson::default, |size| (&json!(size)).into());
         }
         true
     }
@@ -216,10 +216,4 @@ struct ContainerSize {
     name: String,
     resources: RawJson,
     restart_policy: String,
-}
-
-impl PodSize {
-    fn is_gated(&self) -> bool {
-        self.scheduling_gates.iter().any(|gate| gate["name"] == ADMISSION_GATE)
-    }
 }

@@ -84,6 +84,12 @@ impl<'a> Team<'a> {
         self.api.get("ClusterQueue", &self.name)
     }
 
+    /// Waits until this much CPU is reserved in the ClusterQueue's first flavor.
+    #[track_caller]
+    pub(crate) fn await_usage(&self, cpu: &str) {
+        await_eq(cpu, || self.cluster_queue()["status"]["flavorsReservation"][0]["resources"][0]["total"].clone());
+    }
+
     /// The Workload of a job, or the one of that name. `Null` if there is none.
     pub(crate) fn workload(&self, name: &str) -> Value {
         self.list("Workload").into_iter().find(|workload| short_name(workload) == name).unwrap_or_default()

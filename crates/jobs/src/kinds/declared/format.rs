@@ -29,6 +29,8 @@ pub(crate) struct Declaration {
     pub(super) failed: Option<Test>,
     /// Why it ended, where no condition says so.
     pub(super) message: Option<Path>,
+    /// For how long the job keeps its pods after its end, on purpose.
+    pub(super) keep_pods_seconds: Option<Number>,
     /// Finished pods may run again, so their quota is kept.
     pub(super) reruns: Option<Test>,
     /// Jobs that are left alone.
@@ -51,6 +53,8 @@ pub(super) struct PodSets {
     pub(super) count: Number,
     /// How many of the pods have finished for good.
     pub(super) finished: Option<Number>,
+    /// Must hold too for the job to be ready.
+    pub(super) ready: Option<Test>,
     pub(super) default_template: Option<DefaultTemplate>,
     #[serde(default)]
     pub(super) added_containers: Vec<AddedContainer>,
@@ -107,6 +111,7 @@ impl Declaration {
             findings.check(at(key), path.iter().try_for_each(|path| check_path(path, false)));
         }
         findings.check(at("ready"), self.ready.check(false));
+        findings.check(at("keepPodsSeconds"), self.keep_pods_seconds.iter().try_for_each(|number| number.check(false)));
         let signals = [
             ("active", &self.active),
             ("succeeded", &self.succeeded),
@@ -148,6 +153,7 @@ impl PodSets {
         }
         findings.check(at("count"), self.count.check(has_item));
         findings.check(at("finished"), self.finished.iter().try_for_each(|number| number.check(has_item)));
+        findings.check(at("ready"), self.ready.iter().try_for_each(|test| test.check(has_item)));
         if let Some(DefaultTemplate { spec, image_from }) = &self.default_template {
             let image = image_from.iter().try_for_each(|path| check_path(path, has_item));
             findings.check(at("defaultTemplate"), check_pod_spec(spec).and(image));

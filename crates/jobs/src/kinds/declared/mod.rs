@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use berth_api::{Findings, Kind, kueue::PodSet};
 use berth_runtime::Source;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 pub(crate) use self::format::Declaration;
@@ -82,18 +83,16 @@ impl Declared {
     }
 
     fn ending(&self, job: &Value) -> Option<Ending> {
-        let Declaration { succeeded, failed, message, .. } = &self.declaration;
+        let Declaration { succeeded, failed, message, keep_pods_seconds, .. } = &self.declaration;
         let ended = |(test, succeeded): (&Option<Test>, bool)| {
             let test = test.as_ref().filter(|test| test.holds(job.into()))?;
             let message = message.as_ref().and_then(|path| path.find(job.into()));
             let message = message.or_else(|| test.condition(job)?.get("message")).and_then(Value::as_str);
-            Some(Ending { succeeded, message: message.unwrap_or_default().to_owned() })
+            let keep = keep_pods_seconds.as_ref().and_then(|seconds| seconds.compute(job.into()).ok());
+            let keep = SignedDuration::from_secs(keep.unwrap_or(0).try_into().unwrap_or(i64::MAX));
+            Some(Ending { keep, ..Ending::new(succeeded, message.unwrap_or_default()) })
         };
         [(succeeded, true), (failed, false)].into_iter().find_map(ended)
-    }
-
-    fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), String> {
-        self.declaration.suspend.place(job).map(|flag| *flag = suspend.into())
     }
 }
 
@@ -118,7 +117,9 @@ impl Adapter for Declared {
         }
         let holds = |test: &Option<Test>| test.as_ref().is_some_and(|test| test.holds(view));
         let reruns = holds(&declaration.reruns);
-        let roles = self.slots(job)?.iter().map(|slot| slot.role(job, reruns)).collect::<Result<Vec<_>, _>>()?;
+        let slots = self.slots(job)?;
+        let is_ready = |slot: &Slot| applies(slot.declared.ready.as_ref(), slot.view(job));
+        let roles = slots.iter().map(|slot| slot.role(job, reruns)).collect::<Result<Vec<_>, _>>()?;
         let state = if declaration.suspend.find(view).is_none_or(|flag| *flag != true) {
             State::Running
         } else if roles.iter().any(|role| template::is_injected(&role.pod_set.template.to_value())) {
@@ -131,8 +132,7 @@ impl Adapter for Declared {
             roles,
             state,
             active: holds(&declaration.active),
-            stop_confirmed: false,
-            ready: declaration.ready.holds(view),
+            ready: declaration.ready.holds(view) && slots.iter().all(is_ready),
             ending,
             priority_class: class.unwrap_or_default().to_owned(),
         })
@@ -144,8 +144,8 @@ impl Adapter for Declared {
         matching(rules, &job).next().map(|rule| rule.message.as_str())
     }
 
-    fn suspend(&self, job: &mut Value) -> Result<(), String> {
-        self.set_suspend(job, true)
+    fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), String> {
+        self.declaration.suspend.place(job).map(|flag| *flag = suspend.into())
     }
 
     fn start(&self, job: &mut Value, grants: &[Grant]) -> Result<(), String> {

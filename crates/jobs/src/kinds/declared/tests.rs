@@ -100,14 +100,47 @@ fn a_job_that_cannot_be_sized_says_which_field_is_at_fault() {
     }
 }
 
+/// The status of the example JobSet.
+fn stages(mut z: Value, mut a: Value) -> Value {
+    (z["name"], a["name"]) = ("z".into(), "a".into());
+    json!({"replicatedJobsStatus": [z, a]})
+}
+
+#[test]
+fn a_job_set_is_ready_without_the_stages_whose_turn_has_not_come() {
+    let staged =
+        with(example("JobSet"), "spec.replicatedJobs[1].dependsOn", json!([{"name": "z", "status": "Complete"}]));
+    let cases = [
+        (stages(json!({"active": 2, "ready": 1}), json!({"active": 0})), false),
+        (stages(json!({"active": 2, "ready": 2}), json!({"active": 0})), true),
+        (stages(json!({"succeeded": 2}), json!({"active": 3, "ready": 2})), false),
+        (stages(json!({"succeeded": 2}), json!({"active": 3, "ready": 3})), true),
+    ];
+    for (status, want) in cases {
+        assert_eq!(
+            adapter("JobSet").read(&with(staged.clone(), "status", status.clone())).unwrap().ready,
+            want,
+            "{status}"
+        );
+    }
+}
+
+#[test]
+fn a_ray_job_keeps_its_pods_for_its_time_to_live() {
+    let ended = with(example("RayJob"), "status.jobDeploymentStatus", "Complete");
+    let keep = |job: &Value| adapter("RayJob").read(job).unwrap().ending.unwrap().keep.as_secs();
+    assert_eq!([keep(&ended), keep(&with(ended.clone(), "spec.ttlSecondsAfterFinished", 600))], [0, 600]);
+}
+
 #[test]
 fn signals_come_from_the_status() {
     let condition = |r#type, status| json!({"conditions": [{"type": r#type, "status": status, "message": "m"}]});
     let ray = |deployment, job| json!({"jobDeploymentStatus": deployment, "jobStatus": job, "message": "m"});
     let cases = [
         ("JobSet", json!({}), ""),
-        ("JobSet", json!({"replicatedJobsStatus": [{"active": 0, "ready": 2}, {"active": 3, "ready": 2}]}), "active"),
-        ("JobSet", json!({"replicatedJobsStatus": [{"ready": 2}, {"ready": 2, "succeeded": 1}]}), "ready"),
+        ("JobSet", stages(json!({"ready": 2}), json!({"active": 3, "ready": 2})), "active"),
+        ("JobSet", stages(json!({"ready": 2}), json!({"ready": 2, "succeeded": 1})), "ready"),
+        ("JobSet", stages(json!({"ready": 2}), json!({})), ""),
         ("JobSet", condition("Completed", "False"), ""),
         ("JobSet", condition("Failed", "True"), "failed m"),
         ("RayJob", ray("", ""), ""),

@@ -1,0 +1,247 @@
+//! Which of a Workload's pods start, which wait, and which are deleted.
+
+use std::{collections::HashMap, sync::Arc};
+
+use berth_api::{
+    kueue::{PodSet, Workload, names::label},
+    pod::{Pod, PodSpec, PodTemplate, names},
+};
+use berth_runtime::LivePods;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{Charge, Places};
+use crate::protocol::{Grant, template};
+
+/// How long a job's own controller has to stop its pods.
+pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
+
+/// What the job behind a Workload means for its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobState {
+    /// They start while the Workload is admitted.
+    Active,
+    /// It is deleted. No more start, and those that it has orphaned run on.
+    Gone,
+    /// They must stop. It may keep them for this long, unless the Workload is evicted.
+    Ended { keep: SignedDuration },
+    /// It has left its queue, so nothing holds them back.
+    Unqueued,
+    /// The manager creates and deletes them itself, with no gate. Only their size is checked.
+    RunByBerth,
+}
+
+pub(super) struct Observed<'a> {
+    pub(super) places: Places<'a>,
+    pub(super) job: JobState,
+    pub(super) pods: &'a [Arc<Pod>],
+    /// Empty if they cannot be worked out. A pod then starts with what its template was given.
+    pub(super) grants: Vec<Grant>,
+    /// When the pods were first seen to have to stop.
+    pub(super) stopping_since: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step<'a> {
+    Start(Starts<'a>),
+    Recharge(Recharge),
+    /// The job's controller has until then to stop its pods.
+    AwaitStop(Timestamp),
+    /// Its time is up.
+    Stop {
+        pods: Vec<&'a Pod>,
+        why: &'static str,
+    },
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Starts<'a> {
+    /// Each pod, and its JSON as it should be.
+    pub(super) pods: Vec<(&'a Pod, Value)>,
+    /// The pods that stay gated, and why.
+    pub(super) refused: Vec<(&'a Pod, String)>,
+    /// Whether a pod contradicts its flavors or checks.
+    pub(super) has_conflict: bool,
+    pub(super) wake: Option<Timestamp>,
+}
+
+/// A pod set's pods are larger than its template showed, so the Workload must be admitted again at their size.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Recharge {
+    pub(crate) pod_set: String,
+    pub(crate) excess: Charge,
+    pub(crate) message: String,
+}
+
+impl Recharge {
+    pub(crate) fn new(places: &Places, pod: &Pod, pod_set: &str, excess: Charge) -> Self {
+        let message = format!("Pod {} {}", pod.metadata.name, places.describe(pod_set, &excess));
+        Self { pod_set: pod_set.to_owned(), excess, message }
+    }
+}
+
+/// Why a gated pod cannot have a place in a pod set.
+enum Obstacle {
+    Full,
+    TooLarge(Charge),
+    Invalid(String),
+    Conflict(String),
+}
+
+pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
+    let (workload, nothing) = (seen.places.workload, Step::Start(Starts::default()));
+    match (seen.job, stop_reason(workload, seen.job)) {
+        (JobState::Unqueued, _) => {
+            let pods = gated(seen.pods).into_iter().map(|pod| (pod, without_gate(pod, &[names::QUOTA_GATE])));
+            Step::Start(Starts { pods: pods.collect(), ..Starts::default() })
+        }
+        (JobState::RunByBerth, None) => outgrown(seen).map_or(nothing, Step::Recharge),
+        (JobState::RunByBerth, Some(_)) | (JobState::Gone, None) => nothing,
+        (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
+        (_, None) => start(seen, now),
+    }
+}
+
+fn stop_reason(workload: &Workload, job: JobState) -> Option<&'static str> {
+    match job {
+        JobState::Ended { .. } => Some("Its job has ended"),
+        _ if workload.is_finished() => Some("Its Workload has finished"),
+        _ if workload.metadata.is_deleting() => Some("Its Workload is being deleted"),
+        _ if workload.eviction().is_some() => Some("Its Workload is evicted"),
+        _ if !workload.is_admitted() => Some("Its Workload is not admitted"),
+        _ => None,
+    }
+}
+
+fn stop<'a>(seen: &Observed<'a>, why: &'static str, now: Timestamp) -> Option<Step<'a>> {
+    let workload = seen.places.workload;
+    // A gated pod uses nothing, and can wait for the next admission if there is to be one.
+    let must_go = |pod: &&Pod| LivePods::one(pod, now) == LivePods::Some || (workload.is_finished() && is_waiting(pod));
+    let pods: Vec<_> = seen.pods.iter().map(Arc::as_ref).filter(must_go).collect();
+    if pods.is_empty() && !workload.holds_quota() {
+        return None;
+    }
+    let keep = match seen.job {
+        JobState::Ended { keep } if workload.eviction().is_none() && !workload.metadata.is_deleting() => keep,
+        _ => SignedDuration::ZERO,
+    };
+    let since = seen.stopping_since.unwrap_or(now);
+    let deadline = since.checked_add(STOP_GRACE.saturating_add(keep)).unwrap_or(Timestamp::MAX);
+    Some(if now < deadline { Step::AwaitStop(deadline) } else { Step::Stop { pods, why } })
+}
+
+fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
+    let (places, waiting, mut starts) = (&seen.places, gated(seen.pods), Starts::default());
+    if waiting.is_empty() {
+        return Step::Start(starts);
+    }
+    let pod_sets = &places.workload.spec.pod_sets;
+    let mut used = in_use(places.workload, seen.pods, now);
+    starts.wake = seen.pods.iter().filter_map(|pod| LivePods::one(pod, now).deadline()).min();
+
+    // A pod that names no pod set takes any place that those which do have left.
+    let (named, unnamed): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| own_set(pod_sets, pod).is_some());
+    for pod in named.into_iter().chain(unnamed) {
+        let own = own_set(pod_sets, pod);
+        let mut obstacles = Vec::new();
+        let placed = own.map_or(pod_sets.as_slice(), std::slice::from_ref).iter().find_map(|pod_set| {
+            let used = used.entry(&pod_set.name).or_default();
+            let started = take_place(seen, pod, pod_set, *used).map_err(|why| obstacles.push((pod_set, why))).ok()?;
+            *used += 1;
+            Some(started)
+        });
+        if let Some(started) = placed {
+            starts.pods.push((pod, started));
+            continue;
+        }
+        let Some((pod_set, obstacle)) = obstacles.into_iter().next() else { continue };
+        let why = match obstacle {
+            Obstacle::TooLarge(excess) if own.is_some() && only_adds(pod, pod_set) => {
+                return Step::Recharge(Recharge::new(places, pod, &pod_set.name, excess));
+            }
+            Obstacle::TooLarge(excess) => format!("It {}", places.describe(&pod_set.name, &excess)),
+            Obstacle::Full => {
+                let (name, count) = (&pod_set.name, places.count(&pod_set.name));
+                format!("Pod set {name} is charged for {count} pods, and that many have started and not stopped")
+            }
+            Obstacle::Invalid(cause) => cause,
+            Obstacle::Conflict(cause) => {
+                starts.has_conflict = true;
+                format!("It contradicts its admission: {cause}")
+            }
+        };
+        starts.refused.push((pod, why));
+    }
+    Step::Start(starts)
+}
+
+/// The pod's JSON once it has a place in the set, of which `used` are taken.
+fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize) -> Result<Value, Obstacle> {
+    if used >= seen.places.count(&pod_set.name) {
+        return Err(Obstacle::Full);
+    }
+    let excess =
+        pod.spec.read().and_then(|spec| seen.places.excess(&pod_set.name, &spec)).map_err(Obstacle::Invalid)?;
+    if !excess.is_empty() {
+        return Err(Obstacle::TooLarge(excess));
+    }
+    let mut started = without_gate(pod, &[names::QUOTA_GATE]);
+    match seen.grants.iter().find(|grant| grant.update.name == pod_set.name) {
+        Some(grant) => template::inject(&mut started, &grant.update),
+        None => template::set(&mut started, &["metadata", "labels", label::POD_SET], pod_set.name.clone().into()),
+    }
+    .map_err(Obstacle::Conflict)?;
+    Ok(started)
+}
+
+/// Whether a pod is its template plus what was added as it was created, such as a sidecar or a LimitRange's default.
+/// The job's next pods will then be as large. One with requests of its own says nothing about them.
+fn only_adds(pod: &Pod, pod_set: &PodSet) -> bool {
+    let both = pod.spec.read::<PodSpec>().ok().zip(pod_set.template.read::<PodTemplate>().ok());
+    both.is_some_and(|(pod, template)| pod.has_containers_of(&template.spec) && !pod.raises_requests_of(&template.spec))
+}
+
+/// Pods that have started are left alone: they were charged by the rules of their time.
+fn outgrown(seen: &Observed) -> Option<Recharge> {
+    let mut new = seen.pods.iter().filter(|pod| pod.status.phase == "Pending" && !pod.metadata.is_deleting());
+    new.find_map(|pod| {
+        let pod_set = &own_set(&seen.places.workload.spec.pod_sets, pod)?.name;
+        let excess = seen.places.excess(pod_set, &pod.spec.read().ok()?).ok()?;
+        (!excess.is_empty()).then(|| Recharge::new(&seen.places, pod, pod_set, excess))
+    })
+}
+
+fn own_set<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Option<&'a PodSet> {
+    pod_sets.iter().find(|pod_set| pod.metadata.label(label::POD_SET) == Some(&pod_set.name))
+}
+
+/// How many places are taken in each pod set.
+pub(crate) fn in_use<'a>(workload: &'a Workload, pods: &[Arc<Pod>], now: Timestamp) -> HashMap<&'a str, usize> {
+    let (pod_sets, mut used) = (&workload.spec.pod_sets, HashMap::new());
+    for pod in pods.iter().filter(|pod| !LivePods::one(pod, now).have_stopped()) {
+        if let Some(pod_set) = own_set(pod_sets, pod).or(pod_sets.first()) {
+            *used.entry(pod_set.name.as_str()).or_default() += 1;
+        }
+    }
+    used
+}
+
+fn is_waiting(pod: &Pod) -> bool {
+    pod.has_gate(names::QUOTA_GATE) && !pod.metadata.is_deleting() && !pod.has_ended()
+}
+
+/// Oldest first.
+fn gated(pods: &[Arc<Pod>]) -> Vec<&Pod> {
+    let mut gated: Vec<_> = pods.iter().map(Arc::as_ref).filter(|pod| is_waiting(pod)).collect();
+    gated.sort_by_key(|pod| (pod.metadata.created(), pod.metadata.version()));
+    gated
+}
+
+/// A pod's JSON without these gates. Those of others stay.
+pub(crate) fn without_gate(pod: &Pod, names: &[&str]) -> Value {
+    let mut pod = json!({"metadata": pod.metadata, "spec": pod.spec});
+    if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
+        gates.retain(|gate| !names.iter().any(|name| gate["name"] == *name));
+    }
+    pod
+}

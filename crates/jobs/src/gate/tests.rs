@@ -1,0 +1,217 @@
+use std::sync::Arc;
+
+use berth_api::{
+    kueue::{
+        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetUpdate, ReclaimablePods, Workload, WorkloadSpec,
+        names::{label, reason},
+    },
+    pod::{Pod, names},
+};
+use berth_quota::ResourcePolicy;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, from_value, json};
+
+use super::{
+    JobState, Places,
+    plan::{Observed, STOP_GRACE, Step, plan},
+    webhook::enroll,
+};
+use crate::protocol::Grant;
+
+const NOW: Timestamp = Timestamp::constant(1000, 0);
+const ENDED: JobState = JobState::Ended { keep: SignedDuration::ZERO };
+
+/// An admitted Workload with one place of 2 CPUs in pod set `h`, and two of 1 CPU in `w`, in a queue that has quota
+/// for CPU alone. Pods are written `name:trait+trait`, oldest first, and a name's first letter is the pod's set.
+struct Scene {
+    workload: Workload,
+    job: JobState,
+    pods: &'static str,
+    stopping_since: Option<Timestamp>,
+}
+
+fn container(name: &str, resource: &str, amount: u32) -> Value {
+    json!({"name": name, "resources": {"requests": {resource: amount}}})
+}
+
+fn admitted(pods: &'static str) -> Scene {
+    let sets = [("h", 1, 2), ("w", 2, 1)];
+    let pod_sets = sets.map(|(name, count, cpu)| {
+        PodSet::new(name.into(), (&json!({"spec": {"containers": [container("main", "cpu", cpu)]}})).into(), count)
+    });
+    let assignments = sets.map(|(name, count, _)| json!({"name": name, "count": count, "resourceUsage": {"cpu": "2"}}));
+    let admission: Admission = from_value(json!({"podSetAssignments": assignments})).unwrap();
+    let spec = WorkloadSpec { pod_sets: pod_sets.into(), ..WorkloadSpec::default() };
+    let mut workload = Workload { spec, ..Workload::default() };
+    workload.reserve(admission, &ClusterQueueSpec::default(), NOW);
+    Scene { workload, job: JobState::Active, pods, stopping_since: None }
+}
+
+fn evicted(pods: &'static str) -> Scene {
+    admitted(pods).with(|workload| workload.evict(&Eviction::new(reason::PREEMPTED, ""), NOW))
+}
+
+fn pod(age: i64, text: &str) -> Arc<Pod> {
+    let (name, traits) = text.split_once(':').unwrap();
+    let has = |wanted| traits.split('+').any(|each| each == wanted);
+    let mut containers = vec![container("main", "cpu", if has("large") { 2 } else { 1 })];
+    for (word, resource) in [("sidecar", "cpu"), ("memory", "memory"), ("gpu", "example.com/gpu")] {
+        containers.extend(has(word).then(|| container("added", resource, 1)));
+    }
+    let phase = [("ended", "Failed"), ("pending", "Pending")].into_iter().find(|(word, _)| has(word));
+    let pod = json!({
+        "metadata": {
+            "name": name, "creationTimestamp": Timestamp::from_second(age).unwrap(), "labels": {label::POD_SET: &name[..1]},
+            "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then_some(Timestamp::UNIX_EPOCH)),
+        },
+        "spec": {
+            "containers": containers, "nodeSelector": has("pinned").then(|| json!({"zone": "b"})),
+            "schedulingGates": if has("gated") { json!([{"name": names::QUOTA_GATE}]) } else { json!([]) },
+        },
+        "status": {"phase": phase.map_or("Running", |(_, phase)| phase)},
+    });
+    Arc::new(berth_api::decode(&pod.to_string()).unwrap())
+}
+
+impl Scene {
+    fn with(mut self, change: impl FnOnce(&mut Workload)) -> Self {
+        change(&mut self.workload);
+        self
+    }
+
+    fn job(self, job: JobState) -> Self {
+        Self { job, ..self }
+    }
+
+    fn overdue(self) -> Self {
+        Self { stopping_since: Some(NOW - STOP_GRACE), ..self }
+    }
+
+    /// The step, in a few words.
+    fn plan(&self) -> String {
+        let pods: Vec<_> = self.pods.split_whitespace().zip(0..).map(|(text, age)| pod(age, text)).collect();
+        let queue = from_value(json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": []}]})).unwrap();
+        let grant = |name: &str| {
+            let (labels, node_selector) =
+                ([(label::POD_SET.into(), name.into())].into(), [("zone".into(), "a".into())].into());
+            Grant {
+                update: PodSetUpdate { name: name.into(), labels, node_selector, ..PodSetUpdate::default() },
+                count: 0,
+            }
+        };
+        let seen = Observed {
+            places: Places { workload: &self.workload, policy: &ResourcePolicy::default(), queue: Some(&queue) },
+            job: self.job,
+            pods: &pods,
+            grants: vec![grant("h"), grant("w")],
+            stopping_since: self.stopping_since,
+        };
+        match plan(&seen, NOW) {
+            Step::Start(starts) => {
+                let started = starts.pods.iter().map(|(pod, started)| {
+                    assert_eq!(started["spec"]["schedulingGates"], json!([]));
+                    format!(
+                        "{} in {}",
+                        pod.metadata.name,
+                        started["metadata"]["labels"][label::POD_SET].as_str().unwrap()
+                    )
+                });
+                let refused = starts.refused.iter().map(|(pod, why)| format!("{}: {why}", pod.metadata.name));
+                started.chain(refused).collect::<Vec<_>>().join("; ")
+            }
+            Step::Recharge(recharge) => format!("recharge: {}", recharge.message),
+            Step::AwaitStop(deadline) => format!("wait {}s", deadline.duration_since(NOW).as_secs()),
+            Step::Stop { pods, .. } => {
+                pods.iter().fold("delete".to_owned(), |text, pod| text + " " + &pod.metadata.name)
+            }
+        }
+    }
+}
+
+#[track_caller]
+fn check<const N: usize>(cases: [(Scene, &str); N]) {
+    for (i, (scene, want)) in cases.into_iter().enumerate() {
+        assert_eq!(scene.plan(), want, "case {i}: {:?} {}", scene.job, scene.pods);
+    }
+}
+
+#[test]
+fn a_pod_starts_only_in_a_free_place() {
+    let full = "w3: Pod set w is charged for 2 pods, and that many have started and not stopped";
+    let one_done =
+        |it: &mut Workload| it.status.reclaimable_pods = vec![ReclaimablePods { name: "w".into(), count: 1 }];
+    check([
+        (admitted("w1:gated h1:gated w2:gated"), "w1 in w; h1 in h; w2 in w"),
+        (admitted("w1: w2:gated w3:gated"), &format!("w2 in w; {full}")),
+        (admitted("w1: w2:deleting w3:gated"), full),
+        (admitted("w1: w2:lost w3:gated"), "w3 in w"),
+        (admitted("w1: w2:ended w3:gated"), "w3 in w"),
+        (admitted("w1: w2:gated+deleting w3:gated"), "w3 in w"),
+        (admitted("w1: w3:gated").with(one_done), &full.replace('2', "1")),
+        (admitted("x1:gated h1:gated"), "h1 in h; x1 in w"),
+        (
+            admitted("w1:gated+pinned"),
+            r#"w1: It contradicts its admission: spec.nodeSelector[zone] is "b", and must be "a""#,
+        ),
+        (admitted("w1:gated").job(JobState::Gone), ""),
+        (admitted("w1: w2: w3:gated").job(JobState::Unqueued), "w3 in w"),
+    ]);
+}
+
+#[test]
+fn a_pod_is_no_larger_than_its_place_and_what_is_added_to_all_pods_is_charged() {
+    let too_large = "requests 2 cpu, and pod set w is charged 1 for each pod";
+    check([
+        (admitted("h1:gated+large"), "h1 in h"),
+        (admitted("w1:gated+large w2:gated"), &format!("w2 in w; w1: It {too_large}")),
+        (admitted("w1:gated+sidecar"), &format!("recharge: Pod w1 {too_large}")),
+        (admitted("w1:gated+memory"), "w1 in w"),
+        (
+            admitted("w1:gated+gpu"),
+            "recharge: Pod w1 requests 1 example.com/gpu, and pod set w is charged 0 for each pod",
+        ),
+        (
+            admitted("h1: h2:gated+sidecar+large"),
+            "h2: Pod set h is charged for 1 pods, and that many have started and not stopped",
+        ),
+        (admitted("w1:pending+sidecar").job(JobState::RunByBerth), &format!("recharge: Pod w1 {too_large}")),
+        (admitted("w1:sidecar w2:pending").job(JobState::RunByBerth), ""),
+    ]);
+}
+
+#[test]
+fn pods_that_their_controller_does_not_stop_in_time_are_deleted() {
+    let finished = |pods| admitted(pods).with(|workload| workload.finish("Succeeded", "", NOW));
+    let kept = JobState::Ended { keep: SignedDuration::from_secs(600) };
+    check([
+        (evicted("w1: w2:gated"), "wait 30s"),
+        (evicted("h1:deleting w1: w2:gated w3:ended").overdue(), "delete w1"),
+        (evicted("").overdue(), "delete"),
+        (evicted("w1:").job(JobState::Gone).overdue(), "delete w1"),
+        (evicted("w1:").job(JobState::RunByBerth).overdue(), ""),
+        (evicted("w1:gated").with(|workload| workload.release(NOW)), ""),
+        (admitted("w1:").job(JobState::Gone).overdue(), ""),
+        (admitted("w1: w2:gated").job(ENDED), "wait 30s"),
+        (admitted("w1: w2:gated").job(ENDED).overdue(), "delete w1"),
+        (admitted("w1:").job(kept).overdue(), "wait 600s"),
+        (evicted("w1:").job(kept).overdue(), "delete w1"),
+        (finished("w1: w2:gated").overdue(), "delete w1 w2"),
+        (finished("w1:ended"), ""),
+    ]);
+}
+
+#[test]
+fn a_pod_that_names_its_node_is_gated_and_still_goes_there() {
+    let mut pod = json!({"metadata": {"labels": {label::MANAGED: "true"}}, "spec": {"nodeName": "n"}});
+    enroll(&mut pod, "w").unwrap();
+    let once = pod.clone();
+    enroll(&mut pod, "w").unwrap();
+    assert_eq!(pod, once);
+    let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}]);
+    let want = json!({
+        "schedulingGates": [{"name": names::QUOTA_GATE}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+        "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
+    });
+    assert_eq!((&pod["spec"], &pod["metadata"]["labels"]), (&want, &json!({label::POD_SET: ""})));
+}

@@ -1,0 +1,95 @@
+//! The gate's part in the pod webhooks.
+
+use berth_api::{
+    Findings, Meta, json,
+    kueue::names::{annotation, label},
+    pod::{Pod, PodSpec, names},
+};
+use berth_runtime::LivePods;
+use serde_json::{Value, json};
+
+use super::Places;
+use crate::Jobs;
+
+/// Ties a new pod to its Workload, and gates it.
+pub(crate) fn enroll(pod: &mut Value, workload: &str) -> Result<(), String> {
+    json::object(pod, &["metadata", "annotations"])?.insert(annotation::WORKLOAD.into(), workload.into());
+    let labels = json::object(pod, &["metadata", "labels"])?;
+    labels.remove(label::MANAGED);
+    // With this label, its gate cannot be lifted while the manager is down.
+    labels.entry(label::POD_SET).or_insert("".into());
+    add_gates(pod, &[names::QUOTA_GATE])?;
+    unbind(pod)
+}
+
+pub(crate) fn add_gates(pod: &mut Value, names: &[&str]) -> Result<(), String> {
+    let gates = json::list(pod, &["spec", "schedulingGates"])?;
+    for gate in names.iter().map(|name| json!({"name": name})) {
+        if !gates.contains(&gate) {
+            gates.push(gate);
+        }
+    }
+    Ok(())
+}
+
+/// A gated pod cannot have a `nodeName`, so it is sent to that node as a DaemonSet's pods are.
+fn unbind(pod: &mut Value) -> Result<(), String> {
+    let node = json::object(pod, &["spec"])?.remove("nodeName");
+    let Some(node) = node.filter(|node| node.as_str().is_some_and(|name| !name.is_empty())) else { return Ok(()) };
+    let required = "requiredDuringSchedulingIgnoredDuringExecution";
+    let terms = json::list(pod, &["spec", "affinity", "nodeAffinity", required, "nodeSelectorTerms"])?;
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
+    for term in terms {
+        json::list(term, &["matchFields"])?.push(json!({"key": "metadata.name", "operator": "In", "values": [node]}));
+    }
+    // A pod with a `nodeName` is not kept off its node by these.
+    json::list(pod, &["spec", "tolerations"])?.push(json!({"operator": "Exists", "effect": "NoSchedule"}));
+    Ok(())
+}
+
+fn marks(pod: &Meta) -> [Option<&str>; 2] {
+    [pod.annotation(annotation::WORKLOAD), pod.label(label::POD_SET)]
+}
+
+impl Jobs {
+    /// Refuses the edits by which a pod would leave its Workload, join another, or outgrow its place.
+    pub(crate) fn check_pod_update(&self, pod: &Pod, old: &Pod, findings: &mut Findings) {
+        let workload = LivePods::workload(old);
+        if workload.is_none() && LivePods::workload(pod).is_none() {
+            return;
+        }
+        // A job's pod that passed for one that is queued by itself would be left to nobody.
+        if pod.is_managed() && !old.is_managed() {
+            findings.refuse(format_args!("metadata.labels[{}]", label::MANAGED), "cannot change");
+        }
+        if marks(&pod.metadata) != marks(&old.metadata) {
+            let (workload, pod_set) = (annotation::WORKLOAD, label::POD_SET);
+            findings
+                .refuse("metadata", format_args!("the annotation {workload} and the label {pod_set} cannot change"));
+        }
+        if old.has_gate(names::QUOTA_GATE) && !pod.has_gate(names::QUOTA_GATE) {
+            findings.refuse("spec.schedulingGates", format_args!("only Berth lifts {}", names::QUOTA_GATE));
+        }
+
+        let (Ok(spec), Ok(was)) = (pod.spec.read::<PodSpec>(), old.spec.read::<PodSpec>()) else { return };
+        let is_resized = (&spec.containers, &spec.init_containers, &spec.resources)
+            != (&was.containers, &was.init_containers, &was.resources);
+        // One that waits is measured when it starts.
+        let Some(workload) = workload.filter(|_| is_resized && !old.is_gated()) else { return };
+        let Some(workload) = self.stores.workloads.get(&workload) else { return };
+        let queue = self.stores.cluster_queue_of(&workload);
+        let places =
+            Places { workload: &workload, policy: &self.config.resources, queue: queue.as_ref().map(|it| &it.spec) };
+        let pod_set = old.metadata.label(label::POD_SET).unwrap_or("main");
+        let before = places.excess(pod_set, &was).unwrap_or_default();
+        match places.excess(pod_set, &spec) {
+            Ok(excess) if excess.iter().all(|(resource, amount)| before.get(resource) >= Some(amount)) => {}
+            Ok(excess) => {
+                findings.refuse("spec", format_args!("the resized pod {}", places.describe(pod_set, &excess)))
+            }
+            Err(cause) => findings.refuse("spec", cause),
+        }
+    }
+}

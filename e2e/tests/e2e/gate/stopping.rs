@@ -1,0 +1,60 @@
+//! Quota comes back even if a job's own controller never stops its pods.
+
+use serde_json::json;
+
+use super::{MPI_JOB, await_counts, pod_of, run_workers, started, team};
+use crate::{
+    declared::{RAY_CLUSTER, RAY_JOB, child_of, install, object},
+    kit::{With, await_eq, condition, job, pods, workload},
+};
+
+/// One test, since each of these takes the whole grace period.
+#[test]
+fn pods_that_nothing_else_stops_are_deleted_after_a_grace_period() {
+    let urgent = || workload("urgent", "2").with(json!({"spec": {"priority": 9}}));
+
+    let (left_alone, orphaned) = (team("gate-left-alone", 2), team("gate-orphaned", 2));
+    for team in [&left_alone, &orphaned] {
+        team.create(job("a", "2", 0));
+        await_counts(team, [1, 0]);
+        team.api.try_delete("Job", &team.key("a"), "propagationPolicy=Orphan").ok();
+        await_eq(true, || team.list("Workload")[0]["metadata"]["ownerReferences"].is_null());
+    }
+    orphaned.create(urgent());
+
+    let ended = team("gate-ended", 2);
+    run_workers(&ended, MPI_JOB, 2);
+    ended.patch(MPI_JOB, "job", json!({"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}}));
+
+    // KubeRay ignores the suspend flag of a RayJob that waits for its submission.
+    let deaf = team("gate-deaf", 2);
+    [RAY_JOB, RAY_CLUSTER].into_iter().for_each(|kind| install(deaf.api, kind, None));
+    let spec =
+        json!({"rayClusterSpec": {"headGroupSpec": {"template": pods("1", 0)}}, "shutdownAfterJobFinishes": true});
+    deaf.create(object(RAY_JOB, "ray", &spec));
+    await_eq(false, || deaf.get(RAY_JOB, "ray")["spec"]["suspend"].clone());
+    let parent = deaf.patch(RAY_JOB, "ray", json!({"status": {"jobDeploymentStatus": "Waiting"}}));
+    let cluster = deaf.create(child_of(&parent, object(RAY_CLUSTER, "child", &parent["spec"]["rayClusterSpec"])));
+    let head = || pod_of(&cluster, &cluster["spec"]["headGroupSpec"]["template"], "head");
+    deaf.create(head());
+    await_counts(&deaf, [1, 0]);
+    deaf.create(urgent());
+    deaf.await_states("ray=evicted urgent=waiting");
+    assert_eq!([&deaf, &ended].map(|team| started(team).len()), [1, 2]);
+
+    ended.await_states("job=finished");
+    assert_eq!(condition(&ended.workload("job"), "Finished")["reason"], "Succeeded");
+    ended.await_event("Pod", "w0", "Stopped");
+    await_eq(true, || orphaned.states().ends_with("=finished urgent=admitted"));
+    deaf.await_states("ray=waiting urgent=admitted");
+    assert_eq!([&ended, &orphaned, &deaf, &left_alone].map(|team| started(team).len()), [0, 0, 0, 1]);
+
+    await_eq(true, || deaf.get(RAY_CLUSTER, "child")["spec"]["suspend"].clone());
+    await_eq(0, || deaf.list("Pod").len());
+    deaf.create(head());
+    deaf.await_states("ray=waiting urgent=admitted");
+    await_counts(&deaf, [0, 1]);
+    deaf.delete("Workload", "urgent");
+    await_eq(false, || deaf.get(RAY_CLUSTER, "child")["spec"]["suspend"].clone());
+    await_counts(&deaf, [1, 0]);
+}
