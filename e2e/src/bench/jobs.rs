@@ -32,6 +32,31 @@ pub(super) async fn latency(stage: &Stage<'_>) -> Result<Figures> {
     stage.measure(work).await
 }
 
+pub(super) async fn start(stage: &Stage<'_>) -> Result<Figures> {
+    let sizes = [(1, stage.size(200)), (100, stage.size(10))];
+    stage.make_queues(1, |_| objects::quota(&stage.name, sizes.iter().map(|(pods, jobs)| pods * jobs).sum())).await?;
+    let mut watch = stage.client.watch(&Collection::new("v1", "Pod", &stage.name)).await?;
+    let work = async |_| {
+        let mut figures = Figures::default();
+        for (pods, jobs) in sizes {
+            let mut latencies = Vec::new();
+            for name in (0..jobs).map(|i| format!("job-{pods}-{i}")) {
+                let template = json!({"spec": objects::pod_spec(&name, &objects::small())});
+                let spec = json!({"suspend": true, "parallelism": pods, "template": template});
+                let job = objects::object("batch/v1", "Job", &stage.name, &name, &spec);
+                let sent = Instant::now();
+                stage.client.create(&objects::labelled(job, QUEUE_NAME, &stage.queue(0))).await?;
+                let runs =
+                    |pod: &Seen| pod.metadata.labels.get("job-name") == Some(&name) && pod.status.phase == "Running";
+                latencies.extend(watch.until(pods, runs).await?.values().map(|at| *at - sent).max());
+            }
+            figures.set_percentiles(&format!("start of {pods}"), latencies);
+        }
+        Ok(figures)
+    };
+    stage.measure(work).await
+}
+
 pub(super) async fn wrappers(stage: &Stage<'_>) -> Result<Figures> {
     let count = stage.size(500);
     let wrapper = |i| {

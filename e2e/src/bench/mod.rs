@@ -63,6 +63,8 @@ enum Scenario {
     Floor,
     /// One Job at a time, from its creation until it is unsuspended.
     Latency,
+    /// One Job at a time, of 1 pod and then of 100, from its creation until all its pods run.
+    Start,
     /// 15,000 Workloads of three sizes borrow and preempt in 5 cohorts of 6 queues.
     Mixed,
     /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
@@ -91,7 +93,7 @@ impl Scenario {
     }
 
     fn runs_pods(self) -> bool {
-        matches!(self, Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows)
+        matches!(self, Self::Start | Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows)
     }
 
     /// These stop or restart the manager, and have no peer.
@@ -106,6 +108,7 @@ impl Scenario {
             Self::DrainMany => backlog::drain(stage, 30).await,
             Self::Floor => backlog::floor(stage).await,
             Self::Latency => jobs::latency(stage).await,
+            Self::Start => jobs::start(stage).await,
             Self::Mixed => mixed::play(stage).await,
             Self::Blocked => backlog::blocked(stage).await,
             Self::Scale => footprint::scale(stage).await,
