@@ -97,9 +97,7 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
     let runs = |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
     if review.operation == "CREATE" && runs(&value) {
-        let causes =
-            "Another webhook has resumed it, or the kind's schema lacks the suspend flag that is declared for it";
-        findings.refuse("spec", format_args!("a queued job must be created suspended. {causes}"));
+        findings.refuse("spec", "a queued job must be created suspended, and another webhook has changed this one");
     }
     if let Some(old) = &old {
         let running = [old_value.as_ref().is_some_and(runs), runs(&value)];

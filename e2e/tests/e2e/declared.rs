@@ -281,6 +281,9 @@ fn an_administrator_declares_a_kind_and_hears_of_paths_that_lead_nowhere() {
 
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     install(&api, STRICT, Some(json!({"type": "object", "properties": {"pods": open, "size": {"type": "integer"}}})));
-    let refusal = team.dry_run(object(STRICT, "c", &spec)).refusal();
-    assert!(refusal.contains("the kind's schema lacks the suspend flag"), "{refusal}");
+    let unheld = team.create(object(STRICT, "c", &spec));
+    team.await_event("Strict", "c", "FailedUpdate");
+    let pod =
+        team.dry_run(child_of(&unheld, pods("1", 0).with(json!({"kind": "Pod", "metadata": {"name": "p"}})))).ok();
+    assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "berth.dev/quota"}]));
 }
