@@ -1,5 +1,6 @@
 //! Attribute paths into dataclasses, which travel as msgpack or, from older tasks, as a protobuf `Struct`.
 
+use prost_types::value::Kind;
 use rmpv::Value as Pack;
 use serde_json::{Value as Json, json};
 
@@ -43,7 +44,8 @@ pub(crate) fn to_json(value: &Pack) -> Json {
         Pack::Nil => Json::Null,
         Pack::Boolean(truth) => json!(truth),
         Pack::Integer(number) => number.as_i64().map_or_else(|| json!(number.as_u64()), Json::from),
-        Pack::F32(_) | Pack::F64(_) => json!(value.as_f64()),
+        Pack::F32(number) => proto::float_to_json((*number).into()),
+        Pack::F64(number) => proto::float_to_json(*number),
         Pack::String(text) => json!(String::from_utf8_lossy(text.as_bytes())),
         Pack::Binary(bytes) | Pack::Ext(_, bytes) => json!(bytes),
         Pack::Array(items) => items.iter().map(to_json).collect(),
@@ -70,12 +72,15 @@ pub(crate) fn missing(step: &PromiseAttribute) -> String {
 
 /// Follows a path that is not empty into a scalar.
 pub(crate) fn follow(scalar: Option<&scalar::Value>, path: &[PromiseAttribute]) -> Result<Literal, String> {
-    let (root, is_struct) = match scalar {
-        Some(scalar::Value::Binary(binary)) => (unpack(binary)?, false),
-        Some(scalar::Value::Generic(fields)) => (from_json(&proto::struct_to_json(fields)), true),
-        _ => return Err(path.first().map(missing).unwrap_or_default()),
-    };
-    let mut value = &root;
+    match scalar {
+        Some(scalar::Value::Binary(binary)) => follow_msgpack(&unpack(binary)?, path),
+        Some(scalar::Value::Generic(fields)) => follow_struct(fields, path),
+        _ => Err(path.first().map(missing).unwrap_or_default()),
+    }
+}
+
+fn follow_msgpack(root: &Pack, path: &[PromiseAttribute]) -> Result<Literal, String> {
+    let mut value = root;
     for step in path {
         let next = match (value, &step.value) {
             (Pack::Array(items), Some(Step::IntValue(index))) => item(items, *index),
@@ -91,7 +96,6 @@ pub(crate) fn follow(scalar: Option<&scalar::Value>, path: &[PromiseAttribute]) 
         value = next.ok_or_else(|| missing(step))?;
     }
     Ok(match value {
-        _ if is_struct => from_struct(value),
         Pack::Array(items) => Literal::list(items.iter().map(pack).collect()),
         _ => as_primitive(value).unwrap_or_else(|| pack(value)),
     })
@@ -108,11 +112,52 @@ fn as_primitive(value: &Pack) -> Option<Literal> {
     Some(primitive.into())
 }
 
+fn follow_struct(root: &prost_types::Struct, path: &[PromiseAttribute]) -> Result<Literal, String> {
+    let root = Kind::StructValue(root.clone());
+    let mut value = Some(&root);
+    for step in path {
+        let next = match (value, &step.value) {
+            (Some(Kind::ListValue(list)), Some(Step::IntValue(index))) => item(&list.values, *index),
+            (Some(Kind::StructValue(inner)), Some(Step::StringValue(key))) => inner.fields.get(key),
+            _ => None,
+        };
+        value = next.ok_or_else(|| missing(step))?.kind.as_ref();
+    }
+    Ok(from_struct(value))
+}
+
 /// The task that wrote a `Struct` may not read msgpack, so its parts stay as they were.
-fn from_struct(value: &Pack) -> Literal {
+fn from_struct(value: Option<&Kind>) -> Literal {
     match value {
-        Pack::Array(items) => Literal::list(items.iter().map(from_struct).collect()),
-        Pack::Map(_) => serde_json::from_value(json!({"scalar": {"generic": to_json(value)}})).unwrap_or_default(),
-        _ => as_primitive(value).unwrap_or_else(Literal::none),
+        None | Some(Kind::NullValue(_)) => Literal::none(),
+        Some(Kind::BoolValue(truth)) => primitive::Value::Boolean(*truth).into(),
+        Some(Kind::StringValue(text)) => primitive::Value::StringValue(text.clone()).into(),
+        Some(Kind::NumberValue(number)) => {
+            number.to_string().parse().map_or(primitive::Value::FloatValue(*number), primitive::Value::Integer).into()
+        }
+        Some(Kind::ListValue(list)) => {
+            Literal::list(list.values.iter().map(|each| from_struct(each.kind.as_ref())).collect())
+        }
+        Some(Kind::StructValue(inner)) => scalar::Value::Generic(inner.clone()).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nan_and_infinity_are_shown_and_passed_on_as_such() {
+        for (number, shown) in [(f64::NAN, "NaN"), (f64::INFINITY, "inf"), (f64::NEG_INFINITY, "-inf")] {
+            let fields = [("loss".to_owned(), Kind::NumberValue(number).into())].into();
+            let in_struct = scalar::Value::Generic(prost_types::Struct { fields }).into();
+            for outer in [pack(&Pack::Map(vec![("loss".into(), number.into())])), in_struct] {
+                assert_eq!(outer.to_json(), json!({"loss": shown}));
+                let step = PromiseAttribute { value: Some(Step::StringValue("loss".into())) };
+                let inner = follow(outer.scalar(), &[step]).unwrap();
+                assert!(proto::LiteralType::from(proto::SimpleType::Float).holds(&inner), "{inner:?}");
+                assert_eq!(inner.to_json(), shown);
+            }
+        }
     }
 }

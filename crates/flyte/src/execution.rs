@@ -8,12 +8,15 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     compile::Registration,
+    dataclass,
     graph::Definition,
-    is_default, literal,
+    is_default,
+    launch_plan::PlanSettings,
+    literal,
     names::{self, FINALIZER, label},
     null_as_default,
     proto::{
-        Identity, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
+        Binding, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
         parameter::Behavior,
     },
 };
@@ -32,6 +35,22 @@ pub struct Settings {
     pub security_context: SecurityContext,
     pub raw_output_data_config: RawOutput,
     pub service_account_name: String,
+}
+
+impl Settings {
+    /// The part that a launch plan within the execution can add to.
+    pub fn as_plan(&self) -> PlanSettings {
+        let identity = self.security_context.run_as.as_ref().map(|it| &it.k8s_service_account);
+        let account = identity.filter(|name| !name.is_empty()).unwrap_or(&self.service_account_name);
+        PlanSettings {
+            environment: self.execution_config.environment_variables.clone(),
+            service_account: account.clone(),
+            raw_output_prefix: self.raw_output_data_config.output_location_prefix.clone(),
+            interruptible: self.execution_config.interruptible,
+            overwrite_cache: self.execution_config.overwrite_cache,
+            ..PlanSettings::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +166,7 @@ impl Launch {
             let parameter = self.plan.default_inputs.as_ref().and_then(|defaults| defaults.parameters.get(name));
             let value = match (given.get(name), parameter.and_then(|parameter| parameter.behavior.as_ref())) {
                 (Some(json), _) => {
-                    literal::from_json(json, &r#type).map_err(|cause| format!("input {name}: {cause}"))?
+                    self.read_input(name, json, &r#type).map_err(|cause| format!("input {name}: {cause}"))?
                 }
                 (None, Some(Behavior::Default(value))) => value.clone(),
                 (None, _) if r#type.is_optional() => Literal::none(),
@@ -158,34 +177,46 @@ impl Launch {
         Ok(inputs)
     }
 
+    fn read_input(&self, name: &str, json: &Value, r#type: &LiteralType) -> Result<Literal, String> {
+        let (value, graph) = (literal::from_json(json, r#type)?, &self.definition.spec);
+        let bindings = graph.nodes.values().chain(&graph.on_failure).flat_map(|node| &node.input_bindings);
+        for promise in bindings.flat_map(Binding::promises) {
+            if promise.node_id == names::START_NODE
+                && promise.var == name
+                && !promise.attr_path.is_empty()
+                && let Some(field) = dataclass::absent_field(&value, r#type, &promise.attr_path)
+            {
+                return Err(format!(
+                    "give the field {field}: the workflow reads it, and its default is not in the package"
+                ));
+            }
+        }
+        Ok(value)
+    }
+
     /// The FlyteWorkflow, with no name: [`rename`] gives it one.
     pub fn object(&self, inputs: &LiteralMap) -> Result<Value, serde_json::Error> {
-        let (plan, Registration { project, domain, .. }) = (self.plan.clone(), &self.registration);
-        let mut labels = plan.labels.unwrap_or_default().values;
+        let (plan, Registration { project, domain, .. }) = (PlanSettings::of(&self.plan), &self.registration);
+        let mut labels = plan.labels;
         let workflow = self.workflow.id.as_ref().map_or("", |id| &id.name);
         let own = [("project", &**project), ("domain", domain), (label::WORKFLOW_NAME, workflow)];
         labels.extend(own.map(|(key, value)| (key.to_owned(), names::sanitize(value))));
         let config = ExecutionConfig {
-            max_parallelism: plan.max_parallelism.try_into().unwrap_or(0),
+            max_parallelism: plan.max_parallelism,
             interruptible: plan.interruptible,
             overwrite_cache: plan.overwrite_cache,
-            environment_variables: plan.envs.into_iter().flat_map(|all| all.values).map(|v| (v.key, v.value)).collect(),
+            environment_variables: plan.environment,
             ..ExecutionConfig::default()
         };
-        let older = plan.auth_role.unwrap_or_default().kubernetes_service_account;
-        let identity = plan.security_context.and_then(|context| context.run_as);
-        let identity = identity.unwrap_or(Identity { k8s_service_account: older, ..Identity::default() });
         let rest = json!({
-            "metadata": {"labels": labels, "annotations": plan.annotations.unwrap_or_default().values},
+            "metadata": {"labels": labels, "annotations": plan.annotations},
             "inputs": serde_json::to_value(inputs)?,
             "executionId": {"project": project, "domain": domain},
             "workflowMeta": {"eventVersion": 2},
             "executionConfig": config,
             "node-defaults": {"interruptible": self.workflow.metadata_defaults.unwrap_or_default().interruptible},
-            "securityContext": {"run_as": {"k8s_service_account": identity.k8s_service_account}},
-            "rawOutputDataConfig": {
-                "output_location_prefix": plan.raw_output_data_config.unwrap_or_default().output_location_prefix,
-            },
+            "securityContext": {"run_as": {"k8s_service_account": plan.service_account}},
+            "rawOutputDataConfig": {"output_location_prefix": plan.raw_output_prefix},
         });
         let parts = [serde_json::to_value(&self.definition)?, rest];
         Ok(parts

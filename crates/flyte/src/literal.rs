@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, civil, tz::Offset};
 use serde_json::{Value as Json, json};
 
 use crate::{
     attribute,
+    dataclass::{self, Budget},
     proto::{
         self, Blob, BlobMetadata, Literal, LiteralCollection, LiteralMap, LiteralType, Primitive, Scalar, Schema,
         SimpleType, StructuredDataset, StructuredDatasetMetadata, TypeStructure, Union, Void, literal::Value,
@@ -118,8 +119,7 @@ impl LiteralMap {
 fn primitive_json(value: &primitive::Value) -> Json {
     match value {
         primitive::Value::Integer(number) => json!(number),
-        primitive::Value::FloatValue(number) if number.is_finite() => json!(number),
-        primitive::Value::FloatValue(number) => json!(number.to_string()),
+        primitive::Value::FloatValue(number) => proto::float_to_json(*number),
         primitive::Value::StringValue(text) => json!(text),
         primitive::Value::Boolean(truth) => json!(truth),
         primitive::Value::Datetime(time) => {
@@ -140,19 +140,32 @@ pub fn typed(text: &str, r#type: &LiteralType) -> Json {
 }
 
 pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, String> {
-    let misfit = || {
-        let text = json.to_string();
-        let end = text.floor_char_boundary(80);
-        format!("{}{} is not of type {type}", &text[..end], if end < text.len() { "..." } else { "" })
-    };
-    let uri = || match json.as_str() {
-        Some(uri) if uri.starts_with('/') || uri.contains("://") => Ok(uri.to_owned()),
-        _ => Err(format!("{}: give a URI or an absolute path that the task's pod can read", misfit())),
-    };
+    read(json, r#type, &mut Budget::new())
+}
+
+/// The start of a value, for a message.
+pub(crate) fn brief(json: &Json) -> String {
+    let text = json.to_string();
+    let end = text.floor_char_boundary(80);
+    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
+}
+
+pub(crate) fn check_uri(json: &Json) -> Result<&str, String> {
+    let uri = json.as_str().filter(|uri| uri.starts_with('/') || uri.contains("://"));
+    uri.ok_or_else(|| format!("{} is not a URI or an absolute path that the task's pod can read", brief(json)))
+}
+
+fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, String> {
+    let misfit = || format!("{} is not of type {type}", brief(json));
+    let uri = || check_uri(json).map(str::to_owned);
     match r#type.r#type.as_ref().ok_or_else(misfit)? {
-        Type::Simple(_) => r#type.simple().and_then(|simple| simple_from_json(json, simple)).ok_or_else(misfit),
+        Type::Simple(_) => match (r#type.simple(), json) {
+            (Some(SimpleType::Struct), Json::Object(_)) => dataclass::from_json(json, r#type, budget),
+            (Some(SimpleType::Datetime), Json::String(text)) => read_time(text, r#type),
+            (simple, _) => simple.and_then(|simple| simple_from_json(json, simple)).ok_or_else(misfit),
+        },
         Type::CollectionType(item) => {
-            let each = |(index, json)| from_json(json, item).map_err(|cause| format!("item {index}: {cause}"));
+            let each = |(index, json)| read(json, item, budget).map_err(|cause| format!("item {index}: {cause}"));
             json.as_array()
                 .ok_or_else(misfit)?
                 .iter()
@@ -163,7 +176,8 @@ pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, String> {
         }
         Type::MapValueType(item) => {
             let each = |(key, json): (&String, _)| {
-                from_json(json, item).map(|value| (key.clone(), value)).map_err(|cause| format!("key {key}: {cause}"))
+                let value = read(json, item, budget).map_err(|cause| format!("key {key}: {cause}"))?;
+                Ok((key.clone(), value))
             };
             json.as_object().ok_or_else(misfit)?.iter().map(each).collect::<Result<_, _>>().map(Literal::map)
         }
@@ -172,11 +186,21 @@ pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, String> {
             Ok(primitive::Value::StringValue(chosen.clone()).into())
         }
         Type::UnionType(union) => {
-            // A whole number is an integer, wherever a float stands in the union.
+            // A whole number is an integer, and a time of day is a datetime, wherever a float or a date stands.
+            let has_time = json.as_str().is_some_and(|text| text.contains(':'));
             let mut variants: Vec<_> = union.variants.iter().collect();
-            variants.sort_by_key(|variant| variant.simple() == Some(SimpleType::Float));
-            let fit = |variant: &LiteralType| Some(from_json(json, variant).ok()?.in_union(variant.clone()));
-            variants.into_iter().find_map(fit).ok_or_else(misfit)
+            variants.sort_by_key(|it| it.simple() == Some(SimpleType::Float) || (has_time && it.tag() == "date"));
+            let mut causes = Vec::new();
+            for variant in variants {
+                match read(json, variant, budget) {
+                    Ok(literal) => return Ok(literal.in_union(variant.clone())),
+                    Err(cause) if variant.simple() != Some(SimpleType::None) => causes.push(cause),
+                    Err(_) => {}
+                }
+            }
+            // With one type besides None, or an object, the cause says more than the type's name.
+            let is_telling = causes.len() == 1 || json.is_object();
+            Err(if is_telling { crate::status::shorten(&causes.join(", and "), 512) } else { misfit() })
         }
         Type::Blob(blob) => {
             let metadata = Some(BlobMetadata { r#type: Some(blob.clone()) });
@@ -190,21 +214,36 @@ pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, String> {
     }
 }
 
+/// A `date` travels as a time, of which the task takes the day in UTC. Only within a union does its type say so.
+fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, String> {
+    let misfit =
+        || format!("{} is not a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z", brief(&json!(text)));
+    let written = text.strip_suffix(['Z', 'z']).unwrap_or(text).parse::<civil::DateTime>().map_err(|_| misfit())?;
+    let day = written.date();
+    let time = if r#type.tag() == "date" || day.to_string() == text {
+        Offset::UTC.to_timestamp(day.into()).map_err(|_| misfit())?
+    } else {
+        text.parse::<Timestamp>().map_err(|_| misfit())?
+    };
+    let is_another_day = Offset::UTC.to_datetime(time).date() != day;
+    if is_another_day && written.time() == civil::Time::midnight() && r#type.tag() != "datetime" {
+        return Err(format!(
+            "{text} is the day before in UTC, and flytekit does not record whether a date or a datetime is wanted; \
+             write {day} for the date, or {time} for the datetime"
+        ));
+    }
+    Ok(primitive::Value::Datetime(proto::timestamp(time).normalized()).into())
+}
+
 fn simple_from_json(json: &Json, simple: SimpleType) -> Option<Literal> {
     let primitive = match simple {
         SimpleType::None => return json.is_null().then(Literal::none),
-        SimpleType::Struct => return json.is_object().then(|| attribute::pack(&attribute::from_json(json))),
         SimpleType::Binary => return serde_json::from_value(json!({"scalar": {"binary": json.as_object()?}})).ok(),
-        SimpleType::Error => return None,
+        SimpleType::Error | SimpleType::Struct | SimpleType::Datetime => return None,
         SimpleType::Integer => primitive::Value::Integer(json.as_i64()?),
-        SimpleType::Float => primitive::Value::FloatValue(json.as_f64()?),
+        SimpleType::Float => primitive::Value::FloatValue(proto::float_from_json(json)?),
         SimpleType::String => primitive::Value::StringValue(json.as_str()?.to_owned()),
         SimpleType::Boolean => primitive::Value::Boolean(json.as_bool()?),
-        SimpleType::Datetime => {
-            let time: Timestamp = json.as_str()?.parse().ok()?;
-            let exact = prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() };
-            primitive::Value::Datetime(exact.normalized())
-        }
         SimpleType::Duration => {
             let length: SignedDuration = json.as_str()?.parse().ok()?;
             primitive::Value::Duration(prost_types::Duration {
@@ -241,12 +280,38 @@ mod tests {
             ("word", either, Ok(json!("word"))),
             ("c", json!({"enumType": {"values": ["a", "b"]}}), Err("\"c\" is not of type enum[a, b]")),
             ("s3://b/k", json!({"blob": {}}), Ok(json!("s3://b/k"))),
+            ("nan", simple("FLOAT"), Ok(json!("NaN"))),
         ];
         for (text, r#type, want) in cases {
             let r#type: LiteralType = serde_json::from_value(r#type).unwrap();
             let literal = from_json(&typed(text, &r#type), &r#type);
             assert!(literal.iter().all(|literal| r#type.holds(literal)), "{text} as {type}");
             assert_eq!(literal.map(|literal| literal.to_json()), want.map_err(str::to_owned), "{text} as {type}");
+        }
+    }
+
+    #[test]
+    fn a_date_is_never_taken_for_the_day_before() {
+        let tagged = |tags: &[&str]| {
+            let variant = |tag| json!({"simple": "DATETIME", "structure": {"tag": tag}});
+            json!({"unionType": {"variants": tags.iter().map(variant).collect::<Json>()}})
+        };
+        let (either, midnight) = (json!({"simple": "DATETIME"}), "2026-01-31T00:00:00+01:00");
+        let cases = [
+            ("2026-01-31", either.clone(), Ok("2026-01-31T00:00:00Z")),
+            ("2026-01-31T00:00:00-05:00", either.clone(), Ok("2026-01-31T05:00:00Z")),
+            ("2026-01-31T20:00:00-05:00", either.clone(), Ok("2026-02-01T01:00:00Z")),
+            ("2026-01-31T12:00:00", either.clone(), Err("is not a date such as")),
+            (midnight, either, Err("write 2026-01-31 for the date, or 2026-01-30T23:00:00Z for the datetime")),
+            (midnight, tagged(&["date"]), Ok("2026-01-31T00:00:00Z")),
+            (midnight, tagged(&["date", "datetime"]), Ok("2026-01-30T23:00:00Z")),
+        ];
+        for (text, r#type, want) in cases {
+            match (from_json(&json!(text), &serde_json::from_value(r#type).unwrap()), want) {
+                (Ok(literal), Ok(want)) => assert_eq!(literal.to_json(), want, "{text}"),
+                (Err(cause), Err(want)) => assert!(cause.contains(want), "{text}: {cause}"),
+                (got, _) => panic!("{text}: {got:?}"),
+            }
         }
     }
 }

@@ -8,8 +8,9 @@ use crate::{
     compile::{Entities, Registration},
     execution::Launch,
     proto::{
-        TaskTemplate, WorkflowTemplate,
+        K8sPod, Node, TaskTemplate, WorkflowTemplate,
         admin::{LaunchPlan, TaskSpec, WorkflowSpec},
+        if_else_block, node,
         task_template::Target,
     },
 };
@@ -74,28 +75,16 @@ impl Package {
 
     /// Tells the tasks where [`Self::code`] is kept.
     pub fn locate_code(&mut self, uri: &str) {
-        use prost_types::value::Kind;
-        fn within(value: &mut prost_types::Value, fill: &impl Fn(&mut String)) {
-            match &mut value.kind {
-                Some(Kind::StringValue(text)) => fill(text),
-                Some(Kind::ListValue(list)) => list.values.iter_mut().for_each(|each| within(each, fill)),
-                Some(Kind::StructValue(inner)) => inner.fields.values_mut().for_each(|each| within(each, fill)),
-                _ => {}
-            }
-        }
-        let fill = |text: &mut String| {
-            *text = text.replace("{{ .remote_package_path }}", uri).replace("{{ .dest_dir }}", CODE_FOLDER);
-        };
         for target in self.tasks.iter_mut().filter_map(|task| task.target.as_mut()) {
             match target {
-                Target::Container(container) => container.args.iter_mut().for_each(fill),
-                Target::K8sPod(pod) => {
-                    pod.pod_spec
-                        .iter_mut()
-                        .flat_map(|spec| spec.fields.values_mut())
-                        .for_each(|each| within(each, &fill));
+                Target::Container(container) => {
+                    container.command.iter_mut().chain(&mut container.args).for_each(|word| fill_text(word, uri));
                 }
+                Target::K8sPod(pod) => fill_pod(pod, uri),
             }
+        }
+        for workflow in &mut self.workflows {
+            workflow.nodes.iter_mut().chain(&mut workflow.failure_node).for_each(|node| fill_node(node, uri));
         }
     }
 
@@ -111,6 +100,45 @@ impl Package {
             entities.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
         }
         Ok(Launch { definition: entities.compile(&workflow)?, registration, plan, workflow })
+    }
+}
+
+fn fill_text(text: &mut String, uri: &str) {
+    *text = text.replace("{{ .remote_package_path }}", uri).replace("{{ .dest_dir }}", CODE_FOLDER);
+}
+
+fn fill_pod(pod: &mut K8sPod, uri: &str) {
+    use prost_types::value::Kind;
+    let mut open: Vec<_> = pod.pod_spec.iter_mut().flat_map(|spec| spec.fields.values_mut()).collect();
+    while let Some(value) = open.pop() {
+        match &mut value.kind {
+            Some(Kind::StringValue(text)) => fill_text(text, uri),
+            Some(Kind::ListValue(list)) => open.extend(&mut list.values),
+            Some(Kind::StructValue(inner)) => open.extend(inner.fields.values_mut()),
+            _ => {}
+        }
+    }
+}
+
+/// A node that overrides its task's pod has a command line of its own.
+fn fill_node(node: &mut Node, uri: &str) {
+    match &mut node.target {
+        Some(node::Target::TaskNode(task)) => {
+            if let Some(pod) = task.overrides.as_mut().and_then(|overrides| overrides.pod_template.as_mut()) {
+                fill_pod(pod, uri);
+            }
+        }
+        Some(node::Target::ArrayNode(array)) => array.node.iter_mut().for_each(|inner| fill_node(inner, uri)),
+        Some(node::Target::BranchNode(branch)) => {
+            let Some(block) = &mut branch.if_else else { return };
+            for case in block.case.as_deref_mut().into_iter().chain(&mut block.other) {
+                case.then_node.iter_mut().for_each(|inner| fill_node(inner, uri));
+            }
+            if let Some(if_else_block::Default::ElseNode(inner)) = &mut block.default {
+                fill_node(inner, uri);
+            }
+        }
+        Some(node::Target::WorkflowNode(_) | node::Target::GateNode(_)) | None => {}
     }
 }
 
@@ -185,6 +213,18 @@ mod tests {
                 prop_assert_eq!(definition.prepare().err(), None);
             }
         }
+    }
+
+    #[test]
+    fn the_code_is_located_in_every_pod_that_a_node_overrides() {
+        let pod = json!({"podSpec": {"containers": [{"args": ["{{ .remote_package_path }}", "{{ .dest_dir }}"]}]}});
+        let task = json!({"taskNode": {"overrides": {"podTemplate": pod}}});
+        let case = json!({"thenNode": task});
+        let branch = json!({"branchNode": {"ifElse": {"case": case, "other": [case], "elseNode": task}}});
+        let workflow = json!({"nodes": [task, branch, {"arrayNode": {"node": task}}], "failureNode": task});
+        let mut package = Package { workflows: vec![serde_json::from_value(workflow).unwrap()], ..Package::default() };
+        package.locate_code("s3://b/code");
+        assert_eq!(json!(package.workflows).to_string().matches(r#"["s3://b/code","/root"]"#).count(), 6);
     }
 
     #[test]

@@ -59,13 +59,26 @@ as_json!(Alias, ApproveCondition, Binding, BooleanExpression, DynamicJobSpec, Er
 as_json!(Identifier, K8sPod, Literal, LiteralMap, LiteralType, SecurityContext, SignalCondition, SleepCondition);
 as_json!(TaskTemplate, VariableMap, WorkflowTemplate, admin::LaunchPlan, admin::WorkflowClosure);
 
+/// JSON has no number for NaN or infinity, so those are the strings `NaN`, `inf` and `-inf`.
+pub(crate) fn float_to_json(number: f64) -> Value {
+    if number.is_finite() { number.into() } else { number.to_string().into() }
+}
+
+/// A number, or one of the usual spellings of NaN or infinity.
+pub(crate) fn float_from_json(json: &Value) -> Option<f64> {
+    let is_word = |text: &&str| !text.contains(|c: char| c.is_ascii_digit());
+    json.as_f64().or_else(|| json.as_str().filter(is_word)?.parse().ok())
+}
+
 /// A `Struct` has only floats. Whole ones become integers, which a pod's ports and ids must be.
 pub fn struct_to_json(fields: &prost_types::Struct) -> Value {
     use prost_types::value::Kind;
     fn convert(value: &prost_types::Value) -> Value {
         match &value.kind {
             None | Some(Kind::NullValue(_)) => Value::Null,
-            Some(Kind::NumberValue(number)) => number.to_string().parse::<i64>().map_or((*number).into(), Value::from),
+            Some(Kind::NumberValue(number)) => {
+                number.to_string().parse::<i64>().map_or_else(|_| float_to_json(*number), Value::from)
+            }
             Some(Kind::StringValue(text)) => text.as_str().into(),
             Some(Kind::BoolValue(truth)) => (*truth).into(),
             Some(Kind::StructValue(fields)) => struct_to_json(fields),

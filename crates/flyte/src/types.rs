@@ -28,6 +28,11 @@ impl LiteralType {
         }
     }
 
+    /// The name of its Python type, which only a union's members have.
+    pub(crate) fn tag(&self) -> &str {
+        self.structure.as_ref().map_or("", |structure| &structure.tag)
+    }
+
     /// A union's members, or else the type itself.
     pub(crate) fn variants(&self) -> &[Self] {
         match &self.r#type {

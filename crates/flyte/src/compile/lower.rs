@@ -9,6 +9,7 @@ use crate::{
     graph::{
         Array, Branch, Call, Case, Deadline, Definition, Gate, Graph, MAX_DEPTH, Node, RUN_TO_COMPLETION, Requirements,
     },
+    launch_plan::PlanSettings,
     names::{END_NODE, START_NODE},
     proto::{
         self, ArrayNode, Binding, BindingData, IfElseBlock, Literal, NodeMetadata, Resources, TaskNode, Variables,
@@ -155,7 +156,7 @@ impl<'a> Lowering<'a> {
 
     /// A launch plan that is at hand becomes a sub-workflow with the plan's inputs bound.
     fn call(&mut self, node: &mut Node, source: &WorkflowNode) -> Result<(), String> {
-        let entities = self.entities;
+        let (entities, mut settings) = (self.entities, None);
         let id = match source.reference.as_ref().ok_or("it refers to no workflow")? {
             Reference::SubWorkflowRef(id) => Some(id),
             Reference::LaunchplanRef(id) if entities.calls_out => {
@@ -175,6 +176,7 @@ impl<'a> Lowering<'a> {
                         bind(node, var, value);
                     }
                 }
+                settings = Some(PlanSettings::of(plan));
                 plan.workflow_id.as_ref()
             }
         };
@@ -186,7 +188,13 @@ impl<'a> Lowering<'a> {
             let graph = self.graph(workflow)?;
             self.definition.sub_workflows.insert(key.clone(), graph);
         }
-        node.workflow = Some(Call { sub_workflow_ref: Some(key), ..Call::default() });
+        if let Some(settings) = &mut settings
+            && workflow.metadata_defaults.unwrap_or_default().interruptible
+        {
+            settings.interruptible.get_or_insert(true);
+        }
+        let plan = settings.filter(|settings| *settings != PlanSettings::default()).map(Box::new);
+        node.workflow = Some(Call { sub_workflow_ref: Some(key), plan, ..Call::default() });
         Ok(())
     }
 

@@ -8,7 +8,9 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
-    is_default, null_as_default,
+    is_default,
+    launch_plan::PlanSettings,
+    null_as_default,
     proto::{
         Alias, ApproveCondition, Binding, BooleanExpression, ExtendedResources, Identifier, K8sPod, SignalCondition,
         SleepCondition, TaskTemplate, VariableMap,
@@ -100,6 +102,13 @@ pub struct Node {
     /// The nodes that must have succeeded before it starts, other than the start node.
     #[serde(skip)]
     pub needs: Vec<String>,
+}
+
+impl Node {
+    /// If it calls a launch plan of the package, what that plan sets.
+    pub fn plan_settings(&self) -> Option<&PlanSettings> {
+        self.workflow.as_ref()?.plan.as_deref()
+    }
 }
 
 /// What a node does.
@@ -212,6 +221,9 @@ pub struct Case {
 pub(crate) struct Call {
     pub(crate) sub_workflow_ref: Option<String>,
     pub(crate) launch_plan_ref_id: Option<Identifier>,
+    /// Of the launch plan that the sub-workflow stands for.
+    #[serde(rename = "berth")]
+    pub(crate) plan: Option<Box<PlanSettings>>,
 }
 
 #[serde_with::skip_serializing_none]
