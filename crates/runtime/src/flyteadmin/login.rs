@@ -62,10 +62,11 @@ pub(super) async fn log_in(admin: &Connection) -> Result<Token, String> {
 
     // Servers take the credentials in a header or in the form, and do not say which.
     let secret = secret(config)?;
-    let answer = match request_token(config, &url, &scopes, &secret, true).await {
+    let answer = match request_token(admin, &url, &scopes, &secret, true).await {
         Ok(answer) => answer,
+        Err(first) if !admin.retry_after.remaining().is_zero() => return Err(format!("{url}: {first}")),
         Err(first) => {
-            request_token(config, &url, &scopes, &secret, false).await.map_err(|_| format!("{url}: {first}"))?
+            request_token(admin, &url, &scopes, &secret, false).await.map_err(|_| format!("{url}: {first}"))?
         }
     };
     let token = answer["access_token"].as_str().ok_or_else(|| format!("{url} gave no access_token"))?;
@@ -84,7 +85,7 @@ fn secret(config: &Config) -> Result<String, String> {
 }
 
 async fn request_token(
-    config: &Config,
+    Connection { config, retry_after, .. }: &Connection,
     url: &Uri,
     scopes: &[String],
     secret: &str,
@@ -105,6 +106,6 @@ async fn request_token(
     form.retain(|(_, value)| !value.is_empty());
     let form = Serializer::new(String::new()).extend_pairs(form).finish();
     let request = request.body(form.into()).map_err(|cause| cause.to_string())?;
-    let answer = transport::http1(url, config.ca_cert_file_path.as_deref(), request).await?;
+    let answer = transport::http1(url, config.ca_cert_file_path.as_deref(), request, retry_after).await?;
     serde_json::from_slice(&answer).map_err(|cause| format!("the answer is not JSON: {cause}"))
 }

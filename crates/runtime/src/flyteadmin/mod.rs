@@ -3,6 +3,7 @@
 //! The messages are the callers' own.
 
 mod login;
+mod retry_after;
 mod transport;
 
 use std::{path::PathBuf, time::Duration};
@@ -17,6 +18,7 @@ use prost::{Message, Name};
 use serde::Deserialize;
 use tokio::{sync::Mutex, time::timeout};
 
+pub use self::retry_after::RetryAfter;
 use self::{login::Token, transport::Body};
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -129,15 +131,20 @@ pub struct Connection {
     config: Config,
     channel: Mutex<Option<SendRequest<Body>>>,
     token: Mutex<Option<Token>>,
+    /// As a proxy in front of it, or the login's server, has asked.
+    retry_after: RetryAfter,
 }
 
 impl Connection {
     pub fn new(config: Config) -> Self {
-        Self { config, channel: Mutex::default(), token: Mutex::default() }
+        Self { config, channel: Mutex::default(), token: Mutex::default(), retry_after: RetryAfter::default() }
     }
 
     /// `method` is `Service/Method`, in the package `flyteidl.service`.
     pub async fn call<T: Message + Default>(&self, method: &str, request: &impl Message) -> Result<T, Error> {
+        if let seconds @ 1.. = self.retry_after.remaining().as_millis().div_ceil(1000) {
+            return Err(Error::Unanswered(format!("it has asked for no calls in the next {seconds} s")));
+        }
         let attempts = async {
             let token = self.token(None).await?;
             match self.send(method, request, token.as_ref()).await {
@@ -212,6 +219,6 @@ impl Connection {
         let length = u32::try_from(message.len()).map_err(|cause| cause.to_string())?;
         let frame = [&[0][..], &length.to_be_bytes(), &message].concat();
         let request = request.body(Full::from(frame)).map_err(|cause| cause.to_string())?;
-        transport::read(channel.send_request(request).await).await
+        transport::read(channel.send_request(request).await, &self.retry_after).await
     }
 }

@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Error as CallError, code};
+use super::{Error as CallError, RetryAfter, code};
 
 pub(super) type Body = Full<Bytes>;
 type Failure = Box<dyn Error + Send + Sync>;
@@ -40,15 +40,23 @@ pub(super) async fn http2(origin: &Uri, authority: Option<&Path>) -> Result<conn
 }
 
 /// One request on a connection of its own. `request` names only the path.
-pub(super) async fn http1(origin: &Uri, authority: Option<&Path>, request: Request<Body>) -> Result<Vec<u8>, String> {
+pub(super) async fn http1(
+    origin: &Uri,
+    authority: Option<&Path>,
+    request: Request<Body>,
+    retry_after: &RetryAfter,
+) -> Result<Vec<u8>, String> {
     let stream = connect(origin, authority, "http/1.1").await?;
     let (mut sender, driver) = conn::http1::handshake(stream).await.map_err(|error| explain(&error))?;
     tokio::spawn(driver);
-    read(sender.send_request(request).await).await.map(|(_, body)| body).map_err(|error| error.to_string())
+    read(sender.send_request(request).await, retry_after).await.map(|(_, body)| body).map_err(|error| error.to_string())
 }
 
 /// The headers and trailers, and the body, of a successful answer.
-pub(super) async fn read(answer: hyper::Result<Response<Incoming>>) -> Result<(HeaderMap, Vec<u8>), CallError> {
+pub(super) async fn read(
+    answer: hyper::Result<Response<Incoming>>,
+    retry_after: &RetryAfter,
+) -> Result<(HeaderMap, Vec<u8>), CallError> {
     // In the words of a gRPC server, since asking again would help no more than it does there.
     let too_large = |what: &str| CallError::Refused {
         code: code::RESOURCE_EXHAUSTED,
@@ -56,6 +64,7 @@ pub(super) async fn read(answer: hyper::Result<Response<Incoming>>) -> Result<(H
         details: Vec::new(),
     };
     let (mut head, body) = answer.map_err(|error| explain(&error))?.into_parts();
+    retry_after.observe(head.status, &head.headers);
     if head.status == StatusCode::PAYLOAD_TOO_LARGE {
         return Err(too_large("request, says a proxy,"));
     }
