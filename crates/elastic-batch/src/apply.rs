@@ -87,7 +87,6 @@ impl Elastic {
                 job.into_iter().for_each(|job| self.tell(job, &event));
                 Ok(())
             }
-            (Step::ForceDeletePod(pod), _) => to_pod(Change::force_delete(pod), Priority::Routine).await,
             (Step::LetGo(pod), _) => {
                 let others: Vec<_> =
                     pod.finalizers.iter().filter(|held| !FINALIZERS.contains(&held.as_str())).collect();

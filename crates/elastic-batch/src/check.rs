@@ -22,6 +22,10 @@ pub(crate) const NOT_ELASTIC: &str =
 /// An edit that brings no new fault goes through, so that even a bad job can be labelled or deleted.
 pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_elastic: bool) -> Findings {
     let mut findings = check(job);
+    // Not a fault of `check`'s, which would fail a job that was stored with one. That job waits to be mended.
+    if let Ok(Some(git)) = GitSync::of(&job.metadata) {
+        findings.check(format_args!("metadata.annotations[{}]", annotation::GIT_SYNC), git.check_credentials());
+    }
     if !is_elastic && job.metadata.labels.contains_key(label::QUEUE_NAME) && job.spec.min_available().is_some() {
         findings.warn("spec.schedulingPolicy.minAvailable", NOT_ELASTIC);
     }

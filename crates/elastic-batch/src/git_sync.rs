@@ -21,7 +21,23 @@ pub(crate) struct GitSync {
     ssh: Option<bool>,
     ssh_file: Option<String>,
     user: Option<String>,
+    /// KubeDL's, which is refused.
     password: Option<String>,
+    password_secret: Option<SecretKey>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SecretKey {
+    name: String,
+    key: String,
+}
+
+/// In an HTTP URL a lone user name is often a token, but Azure DevOps and Bitbucket put a plain one there.
+fn holds_password(url: &str) -> bool {
+    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    let login = authority.and_then(|authority| authority.rsplit_once('@')).map_or("", |(login, _)| login);
+    login.contains(':') || ["ghp_", "gho_", "ghs_", "github_pat_", "glpat-"].iter().any(|sign| login.starts_with(sign))
 }
 
 fn given(text: Option<&String>) -> Option<&str> {
@@ -31,6 +47,29 @@ fn given(text: Option<&String>) -> Option<&str> {
 impl GitSync {
     pub(crate) fn of(job: &Meta) -> Result<Option<Self>, String> {
         job.annotation(annotation::GIT_SYNC).map(berth_api::decode).transpose()
+    }
+
+    /// Fails if it would put a password where anyone who can see pods or Workloads reads it.
+    pub(crate) fn check_credentials(&self) -> Result<(), String> {
+        let is_password = |variable: &Value| {
+            let (name, value) = (variable["name"].as_str(), variable["value"].as_str().unwrap_or_default());
+            (name.is_some_and(|name| name.ends_with("PASSWORD")) && !value.is_empty()) || holds_password(value)
+        };
+        let field = match () {
+            () if given(self.password.as_ref()).is_some() => "password",
+            () if holds_password(&self.source) => "source",
+            () if self.envs.iter().flatten().any(is_password) => "envs",
+            () => return Ok(()),
+        };
+        Err(format!(
+            r#"{field} holds a password; put it in a Secret, and set "passwordSecret": {{"name": NAME, "key": KEY}}"#
+        ))
+    }
+
+    /// Why no pod can be made for a job that was stored with a password.
+    pub(crate) fn obstacle(job: &Meta) -> Option<String> {
+        let cause = Self::of(job).ok()??.check_credentials().err()?;
+        Some(format!("The annotation {}: {cause}", annotation::GIT_SYNC))
     }
 
     /// Every container finds the code in a folder of its working directory, named after the repository by default.
@@ -73,9 +112,11 @@ impl GitSync {
             ("GIT_SYNC_SSH", ssh.then_some("true")),
             ("GIT_SSH_KEY_FILE", given(self.ssh_file.as_ref()).filter(|_| ssh)),
             ("GIT_SYNC_USERNAME", given(self.user.as_ref())),
-            ("GIT_SYNC_PASSWORD", given(self.password.as_ref())),
         ];
         let set = variables.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?})));
-        self.envs.iter().flatten().cloned().chain(set).collect()
+        let password = self.password_secret.as_ref().map(|SecretKey { name, key }| {
+            json!({"name": "GIT_SYNC_PASSWORD", "valueFrom": {"secretKeyRef": {"name": name, "key": key}}})
+        });
+        self.envs.iter().flatten().cloned().chain(set).chain(password).collect()
     }
 }

@@ -21,7 +21,7 @@ use berth_api::{
     Key, Kind, Meta, Object,
     elastic::{ElasticBatchJob, KIND, job_of, names::label},
     kinds,
-    kueue::{LocalQueue, Workload},
+    kueue::{LocalQueue, ResourceFlavor, Workload},
     pod::Pod,
 };
 use berth_jobs::Composer;
@@ -43,6 +43,7 @@ struct Elastic {
     pods: Store<Pod>,
     services: Store<Object>,
     local_queues: Store<LocalQueue>,
+    flavors: Store<ResourceFlavor>,
     queue: WorkQueue,
     metrics: metrics::Metrics,
 }
@@ -56,6 +57,7 @@ pub fn start(context: &Context, config: Config, health: &Health, composer: Compo
         services: context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)),
         metrics: metrics::Metrics::new(context, &jobs),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
+        flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
         queue: controller.queue(),
         context: context.clone(),
         health: health.clone(),

@@ -80,6 +80,11 @@ impl<'a> Member<'a> {
         !self.life.have_stopped()
     }
 
+    /// Deleted on a node that does not answer. It is no longer charged, but may still run, so its index stays taken.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.life == LivePods::Lost
+    }
+
     pub(crate) fn is_pending(&self) -> bool {
         matches!(self.phase, Phase::Unscheduled | Phase::Starting)
     }

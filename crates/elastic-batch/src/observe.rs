@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Key,
     elastic::{ElasticBatchJob, KIND, Role, State, names::label::JOB_NAME},
-    kueue::{PodSet, names::label},
+    kueue::{Admission, PodSet, Workload, names::label},
 };
 use berth_runtime::{Index, Outcome};
 use jiff::Timestamp;
@@ -13,7 +13,9 @@ use jiff::Timestamp;
 use crate::{
     Elastic,
     check::check,
-    cron, is_owned_by,
+    cron,
+    git_sync::GitSync,
+    is_owned_by,
     member::Member,
     plan::{Observed, Request, plan, retire},
     render,
@@ -43,7 +45,16 @@ impl Elastic {
         let request = job.metadata.labels.contains_key(label::QUEUE_NAME).then(|| self.request(job, &mut fault));
         let service = self.services.get(&Key::new(key.namespace(), &render::service_name(&job.metadata)));
         let has_service = service.is_some_and(|service| is_owned_by(&service.metadata, &job.metadata));
-        let seen = Observed { job, fault, request, pods, workloads, has_service, is_elastic: self.with_queue };
+        let lacks_flavor = |workload: &&Workload| {
+            workload
+                .reservation()
+                .into_iter()
+                .flat_map(Admission::flavors)
+                .any(|name| self.flavors.named(name).is_none())
+        };
+        let flavorless = workloads.iter().copied().filter(lacks_flavor).map(|it| it.metadata.name.as_str()).collect();
+        let seen =
+            Observed { job, fault, request, pods, workloads, flavorless, has_service, is_elastic: self.with_queue };
         self.apply(job, plan(&seen, now)).await
     }
 
@@ -57,6 +68,6 @@ impl Elastic {
         }
         let class = job.spec.scheduling_policy.as_ref().and_then(|policy| policy.priority_class_name.as_deref());
         let (gang, obstacle) = self.composer.workload(&KIND, &job.metadata, pod_sets, class.unwrap_or_default());
-        Request { gang, obstacle }
+        Request { gang, obstacle: GitSync::obstacle(&job.metadata).or(obstacle) }
     }
 }

@@ -58,6 +58,9 @@ pub(crate) fn template(job: &ElasticBatchJob, role: Role, config: &Config) -> Re
 }
 
 pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config) -> Result<Value, String> {
+    if let Some(obstacle) = GitSync::obstacle(&job.metadata) {
+        return Err(obstacle);
+    }
     let (mut pod, meta) = (template(job, role, config)?, &job.metadata);
     let spot = job.spec.replica(role).and_then(|spec| spec.spot_replica_spec.as_ref());
     let from_end = i64::from(job.spec.replicas(role)) - i64::from(index);
@@ -255,6 +258,14 @@ mod tests {
             spec["containers"][0]["volumeMounts"],
             json!([{"name": "git-sync", "mountPath": "model", "subPath": "model"}])
         );
+    }
+
+    #[test]
+    fn a_job_that_was_stored_with_a_password_does_not_fail_and_gets_no_pod() {
+        let git = r#"{"source": "https://example.com/model.git", "password": "hunter2"}"#;
+        let job = job(&json!({"metadata": {"annotations": {annotation::GIT_SYNC: git}}}));
+        assert!(crate::check::check(&job).errors.is_empty());
+        assert!(pod(&job, Role::Worker, 0, &Config::default()).unwrap_err().contains("passwordSecret"));
     }
 
     #[test]

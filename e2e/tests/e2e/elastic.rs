@@ -300,3 +300,48 @@ fn many_shards_finish_with_a_small_status_and_few_waiting_workloads() {
     assert!(most_waiting <= 32 && largest < 10_000, "{most_waiting} waited; {largest} bytes");
     assert_eq!(team.list("Pod").len().to_string(), shards.to_string());
 }
+
+#[test]
+fn a_shard_on_a_node_that_is_cut_off_gives_back_its_quota_and_waits_for_its_pod() {
+    let (api, team) = (&shared().api, Team::new(&shared().api, "elastic-cut-off", "200m", json!({})));
+    api.create(&json!({"kind": "Node", "metadata": {"name": "elastic-cut-off"}, "spec": {"unschedulable": true}}));
+    let mut job = elastic(2, "sleep infinity").with(queued(1));
+    let spec = &mut job["spec"]["elasticBatchReplicaSpecs"]["Worker"]["template"]["spec"];
+    (spec["nodeName"], spec["terminationGracePeriodSeconds"]) = (json!("elastic-cut-off"), json!(1));
+    team.create(job);
+    await_eq(2, || team.list("Pod").len());
+    let uid = || team.get("Pod", "j-worker-1")["metadata"]["uid"].clone();
+    let first = uid();
+    team.delete("Pod", "j-worker-1");
+    await_eq(true, || status(&team).to_string().contains("Pod j-worker-1 may still run"));
+    team.await_states("j=admitted");
+    assert_eq!(uid(), first);
+
+    api.try_delete("Pod", &team.key("j-worker-1"), "gracePeriodSeconds=0").ok();
+    await_eq(true, || ![Value::Null, first.clone()].contains(&uid()));
+}
+
+#[test]
+fn the_password_of_git_sync_comes_from_a_secret() {
+    let team = Team::without_queues(&shared().api, "elastic-git");
+    let syncing = |config: Value| {
+        let config = json!({"source": "https://example.com/model.git"}).with(config).to_string();
+        elastic(1, "true").with(json!({"metadata": {"annotations": {"kubedl.io/git-sync-config": config}}}))
+    };
+    let in_the_clear = [
+        json!({"password": "hunter2"}),
+        json!({"source": "https://me:hunter2@example.com/model.git"}),
+        json!({"envs": [{"name": "GIT_SYNC_PASSWORD", "value": "hunter2"}]}),
+    ];
+    for config in in_the_clear {
+        let refusal = team.dry_run(syncing(config)).refusal();
+        assert!(refusal.contains("passwordSecret") && !refusal.contains("hunter2"), "{refusal}");
+    }
+    let secret = json!({"name": "git", "key": "token"});
+    team.create(syncing(json!({"user": "me", "passwordSecret": secret})));
+    await_eq(1, || team.list("Pod").len());
+    let env = team.get("Pod", "j-worker-0")["spec"]["initContainers"][0]["env"].take();
+    let want = json!({"name": "GIT_SYNC_PASSWORD", "valueFrom": {"secretKeyRef": secret}});
+    assert!(env.as_array().unwrap().contains(&want), "{env}");
+    team.delete(KIND, "j");
+}

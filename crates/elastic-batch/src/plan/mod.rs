@@ -30,6 +30,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) request: Option<Request>,
     pub(crate) pods: Vec<Member<'a>>,
     pub(crate) workloads: Vec<&'a Workload>,
+    /// Those that were admitted on a flavor that no longer exists, so that no pod can be made under them.
+    pub(crate) flavorless: HashSet<&'a str>,
     pub(crate) has_service: bool,
     pub(crate) is_elastic: bool,
 }
@@ -60,8 +62,6 @@ pub(crate) enum Step<'a> {
         under: Option<&'a Workload>,
     },
     DeletePod(&'a Meta),
-    /// For a pod that is being deleted on a node that no longer answers.
-    ForceDeletePod(&'a Meta),
     /// Removes the finalizers.
     LetGo(&'a Meta),
     Adopt(&'a Meta),

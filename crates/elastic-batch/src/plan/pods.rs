@@ -7,7 +7,6 @@ use berth_api::{
     elastic::{Indexes, Role, names::annotation},
     kueue::{Admission, Workload},
 };
-use berth_runtime::LivePods;
 
 use super::{
     Draft, Step, count,
@@ -72,15 +71,15 @@ impl<'a> Draft<'a> {
 
     /// Keeps a pod's finalizer until nothing more can be learnt from it.
     fn track(&mut self, pod: &Member<'a>) {
-        let is_gone = pod.meta.is_deleting() && !pod.is_live();
+        // One on a node that is cut off may yet report that its shard is done, unless it was deleted by force.
+        let may_report = pod.is_lost() && pod.meta.deletion_grace_period_seconds != Some(0);
+        let is_gone = pod.meta.is_deleting() && !pod.is_live() && !may_report;
         let has_told_all = is_gone || pod.phase == Phase::Succeeded || pod.place.is_none() || self.has_ended();
         if let Some(deadline) = pod.life.deadline() {
             self.wake_at(deadline);
         }
         if pod.is_tracked() && has_told_all {
             self.plan.steps.push(Step::LetGo(pod.meta));
-        } else if pod.life == LivePods::Lost {
-            self.plan.steps.push(Step::ForceDeletePod(pod.meta));
         } else if pod.place.is_some() && pod.meta.controller().is_none() && !pod.meta.is_deleting() {
             self.plan.steps.push(Step::Adopt(pod.meta));
         }
@@ -128,7 +127,8 @@ impl<'a> Draft<'a> {
 
         let extras: BTreeMap<_, _> =
             seen.workloads.iter().filter_map(|&each| Some((extra_index(each, self.job)?, each))).collect();
-        let will_be_free = |index| pod_of(index).is_none_or(|pod| pod.meta.is_deleting() && !pod.is_live());
+        let will_be_free =
+            |index| pod_of(index).is_none_or(|pod| pod.meta.is_deleting() && !pod.is_live() && !pod.is_lost());
         let mut idle: Vec<_> = extras.iter().map(|(&index, &workload)| (index, workload)).collect();
         idle.retain(|&(index, workload)| is_due(index) && will_be_free(index) && self.is_reusable(workload));
         idle.sort_by_key(|&(index, workload)| (!covers(workload), index));

@@ -150,9 +150,16 @@ impl Draft<'_> {
         let is_retry =
             |pod: &&Member| !pod.has_failed() && pod.place.is_some_and(|(_, index)| status.failing(index).is_some());
         let has_run = Role::ALL.iter().any(|&role| status.of(role).active + status.of(role).succeeded > 0);
+        let lost = pods.iter().filter(|pod| pod.place.is_some() && pod.is_lost()).map(|pod| &pod.meta.name).min();
+        let lost = lost.map(|name| {
+            format!(
+                "Pod {name} may still run, so it is not replaced yet; if its node is down for good, delete that node"
+            )
+        });
         let (state, message) = match leave {
             Leave::Suspended => (State::Suspended, "The job is suspended"),
             Leave::Wait(why) => (State::Queuing, why.as_str()),
+            _ if let Some(message) = &lost => (State::Running, message.as_str()),
             _ if failing > count(live(Role::Worker).filter(is_retry)) => match is_monitored {
                 true => (State::Restarting, "A worker has failed, and waits for the AIMaster to restart it"),
                 false => (State::Restarting, "A worker has failed, and will be tried again"),

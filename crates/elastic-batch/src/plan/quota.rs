@@ -129,12 +129,17 @@ impl<'a> Draft<'a> {
 
     /// One that was deactivated is kept too. A new one would be rejected as it was, without end.
     pub(super) fn is_reusable(&self, extra: &Workload) -> bool {
-        !is_over(extra) && self.describes_job(extra)
+        !is_over(extra) && self.describes_job(extra) && !self.seen.flavorless.contains(extra.metadata.name.as_str())
     }
 
-    /// An admitted gang cannot grow. It is given up if it lacks a pod that no opportunist can stand in for.
+    /// An admitted gang cannot grow. It is given up if it lacks a pod that no opportunist can stand in for,
+    /// or one that cannot be made since its flavor is gone.
     fn is_outgrown(&self, gang: &Workload) -> bool {
-        let lacks = |role| charged(gang, role) == 0 && self.gang_size(role) > 0;
+        let is_flavorless = self.seen.flavorless.contains(gang.metadata.name.as_str());
+        let lacks = |role| {
+            (charged(gang, role) == 0 && self.gang_size(role) > 0)
+                || (is_flavorless && self.free_slots(Some(gang), role) > 0)
+        };
         lacks(Role::Master) || lacks(Role::Worker)
     }
 
@@ -296,6 +301,8 @@ impl<'a> Draft<'a> {
 
     fn say_ready(&self, workload: &Workload, is_ready: bool) -> Option<Step<'a>> {
         let is_news = is_ready != workload.status.conditions.is_true(condition::PODS_READY);
-        is_news.then(|| self.edited(workload, |workload, now| workload.set_pods_ready(is_ready, now)))
+        // Berth's own queue puts the condition on the Workloads that need it.
+        let is_wanted = !self.seen.is_elastic || workload.status.conditions.get(condition::PODS_READY).is_some();
+        (is_news && is_wanted).then(|| self.edited(workload, |workload, now| workload.set_pods_ready(is_ready, now)))
     }
 }

@@ -40,6 +40,7 @@ fn queued(replicas: u32, minimum: Option<u32>) -> Value {
 
 /// A job with its objects, on which plans are carried out. Pods are named without the job's prefix, the gang's
 /// Workload is `g`, and that of worker 3 is `g-3`.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 struct World {
     job: ElasticBatchJob,
     pods: BTreeMap<String, Pod>,
@@ -49,6 +50,7 @@ struct World {
     sick: &'static str,
     is_elastic: bool,
     has_service: bool,
+    has_lost_flavor: bool,
     is_deleted: bool,
 }
 
@@ -63,6 +65,7 @@ impl World {
             wake,
             sick,
             is_elastic: true,
+            has_lost_flavor: false,
             has_service,
             is_deleted,
         };
@@ -89,9 +92,20 @@ impl World {
             let (job, pods, workloads) = (self.job.clone(), self.pods.clone(), self.workloads.clone());
             let pods =
                 pods.iter().map(|(name, pod)| Member::of(pod, Some(&job), name == self.sick, self.now)).collect();
+            let admitted = workloads.iter().filter(|(_, workload)| workload.is_admitted() && self.has_lost_flavor);
+            let flavorless = admitted.map(|(name, _)| name.as_str()).collect();
             let (fault, workloads) = (check(&job).errors.pop(), workloads.values().collect());
             let (has_service, is_elastic) = (self.has_service, self.is_elastic);
-            let seen = Observed { job: &job, fault, request: self.request(), pods, workloads, has_service, is_elastic };
+            let seen = Observed {
+                job: &job,
+                fault,
+                request: self.request(),
+                pods,
+                workloads,
+                flavorless,
+                has_service,
+                is_elastic,
+            };
             let Plan { status, steps, annotations, wake, .. } = plan(&seen, self.now);
             (self.job.status, self.wake) = (status, wake);
             if self.is_deleted || (steps.is_empty() && annotations.is_empty() && self.job == job) {
@@ -130,7 +144,6 @@ impl World {
             Step::DeletePod(pod) => {
                 self.pod(&pod.name[2..]).metadata.deletion_timestamp = serde_json::from_value(json!(now)).ok()
             }
-            Step::ForceDeletePod(pod) => drop(self.pods.remove(&pod.name[2..])),
             Step::LetGo(pod) => self.pod(&pod.name[2..]).metadata.finalizers.clear(),
             Step::Adopt(pod) => {
                 self.pod(&pod.name[2..]).metadata.owner_references = vec![self.job.metadata.as_controller(&KIND)]

@@ -69,8 +69,19 @@ fn a_move_or_a_lost_node_spends_no_retry() {
     world.sick = "worker-2";
     assert_eq!(world.exit("worker-1", 143).live(), "0 1 2! 3");
     world.sick = "";
-    assert_eq!((world.sleep(30).live().as_str(), world.state()), ("0 1 2 3", State::Running));
+    assert_eq!((world.sleep(30).sleep(9999).live().as_str(), world.state()), ("0 1 2! 3", State::Running));
+    world.pod("worker-2").metadata.deletion_grace_period_seconds = Some(0);
+    assert!(world.settle().pods.remove("worker-2").unwrap().metadata.finalizers.is_empty());
+    assert_eq!(world.settle().live(), "0 1 2 3");
     assert_eq!((world.job.status.retries, world.job.status.of(Role::Worker).failed), (None, 0));
+}
+
+#[test]
+fn a_shard_that_was_finished_on_a_node_that_was_cut_off_does_not_run_again() {
+    let mut world = World::new(&json!({}));
+    world.pod("worker-0").metadata.deletion_timestamp = serde_json::from_value(json!(START)).ok();
+    assert!(!world.settle().sleep(9999).pod("worker-0").metadata.finalizers.is_empty());
+    assert_eq!(world.exit("worker-0", 0).live(), "1 2 3");
 }
 
 #[test]

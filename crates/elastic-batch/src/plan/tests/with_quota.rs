@@ -87,3 +87,12 @@ fn beside_another_scheduler_only_the_minimum_runs_and_the_job_says_so() {
         (Some("QueueControllerOff"), State::Running)
     );
 }
+
+#[test]
+fn a_gang_whose_flavor_is_gone_runs_on_until_it_needs_a_pod_and_is_then_queued_again() {
+    let mut world = World::new(&queued(3, Some(2)));
+    world.admit("g").has_lost_flavor = true;
+    assert_eq!(world.settle().live(), "0 1");
+    assert_eq!(world.exit("worker-0", 0).live(), "1!");
+    assert_eq!((world.exit("worker-1", 143).quota(), world.state()), ((0, 2), State::Queuing));
+}
