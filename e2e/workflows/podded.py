@@ -21,6 +21,7 @@ with_sidecar = PodTemplate(
 
 @task(pod_template=with_sidecar, secret_requests=[Secret(group="login", key="password")])
 def greet() -> str:
+    print("greeting")
     return f"{os.environ['GREETING']} {current_context().secrets.get('login', 'password')}"
 
 

@@ -2,20 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{Key, Meta, Object, kinds, kueue::PodSet, syntax};
+use berth_api::{Key, Meta, Object, kinds, kueue::PodSet, pod::Pod, syntax};
 use berth_runtime::{ApiError, Backoff, Change, Priority};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    StorageError, Workflows,
-    observe::{Hold, Known, Refusal},
+    Path, StorageError, Workflows,
+    object::STOP_REQUESTED,
+    observe::{Blob, Hold, Known, Refusal},
     owner,
     plan::{Creation, Need, Plan, sweep::WorkloadStep, verdict::fits_quota},
 };
 
-pub(crate) const WAITING_FOR_ADMIN: &str = "Waiting for flyteadmin";
 const AT_ONCE: usize = 16;
 /// Reading stops for the round once it has brought in this many blobs or bytes.
 const READS: (usize, usize) = (1024, 32 << 20);
@@ -31,10 +31,24 @@ pub(crate) enum Fault {
     Api(#[from] ApiError),
     #[error("flyteadmin: {0}")]
     Admin(String),
-    /// An outage, which is waited out.
-    #[error("{WAITING_FOR_ADMIN}: {0}")]
+    #[error("{0}")]
     AdminAway(String),
 }
+
+impl Fault {
+    /// What is down, if this is an outage. That is waited out, however long it lasts.
+    pub(crate) fn outage(&self) -> Option<&'static str> {
+        match self {
+            Self::AdminAway(_) => Some("flyteadmin"),
+            Self::Storage(StorageError::Unavailable(_)) => Some("the store"),
+            Self::Storage(StorageError::Denied { .. }) => Some("access to the store"),
+            Self::Api(error) if !error.is_lasting() => Some("the API server"),
+            Self::Storage(_) | Self::Api(_) | Self::Admin(_) => None,
+        }
+    }
+}
+
+type Read = Result<Option<Arc<Blob>>, StorageError>;
 
 enum Created {
     Done,
@@ -81,20 +95,42 @@ impl Workflows {
             }
         }
         paths.truncate(READS.0);
+        let (absent, found): (Vec<_>, Vec<_>) =
+            self.read_blobs(namespace, paths).await?.into_iter().partition(|(_, read)| matches!(read, Ok(None)));
+        known.blobs.extend(found);
+        if !absent.is_empty() {
+            // A store that is down may answer 404 to everything, and a task with no error.pb has succeeded. So a blob
+            // is absent only if it still is after the store has shown one that must be there.
+            self.confirm_store(namespace, plan.known_blob.as_ref()).await?;
+            known.blobs.extend(self.read_blobs(namespace, absent.into_iter().map(|(path, _)| path).collect()).await?);
+        }
+        Ok(())
+    }
+
+    async fn confirm_store(&self, namespace: &str, known_blob: Option<&Path>) -> Result<(), StorageError> {
+        let probe = Path::top(".probe");
+        if known_blob.is_none() {
+            self.storage.write(namespace, &probe, b"berth".into()).await?;
+        }
+        self.storage.confirm(namespace, known_blob.unwrap_or(&probe)).await
+    }
+
+    /// Leaves out the rest once it has read enough for a round.
+    async fn read_blobs(&self, namespace: &str, paths: Vec<Path>) -> Result<Vec<(Path, Read)>, StorageError> {
         let limit = self.config.max_output_bytes();
         let reads =
             stream::iter(paths).map(|path| async move { (self.storage.read(namespace, &path, limit).await, path) });
-        let (mut reads, mut bytes) = (reads.buffer_unordered(AT_ONCE), 0);
+        let (mut reads, mut bytes, mut blobs) = (reads.buffer_unordered(AT_ONCE), 0, Vec::new());
         while bytes < READS.1
             && let Some((read, path)) = reads.next().await
         {
-            if let Err(error @ StorageError::Unavailable(_)) = read {
-                return Err(error.into());
+            if let Err(error @ (StorageError::Unavailable(_) | StorageError::Denied { .. })) = read {
+                return Err(error);
             }
             bytes += read.iter().flatten().map(Vec::len).sum::<usize>();
-            known.blobs.insert(path, read.map(|found| found.map(|bytes| Arc::new(bytes.into()))));
+            blobs.push((path, read.map(|found| found.map(|bytes| Arc::new(bytes.into())))));
         }
-        Ok(())
+        Ok(blobs)
     }
 
     pub(crate) async fn create(&self, owner: &Meta, creations: Vec<Creation>, known: &mut Known) -> Result<(), Fault> {
@@ -103,8 +139,12 @@ impl Workflows {
                 Creation::Workload { metadata, template } => {
                     (metadata.name.clone(), None, self.create_workload(metadata, &template).await)
                 }
-                Creation::Pod { name, body, marker, workload } => {
-                    let created = match self.storage.write(&owner.namespace, &marker, Vec::new()).await {
+                Creation::Pod { name, body, marker, folders, workload } => {
+                    let prepare = async {
+                        self.storage.make_folders(&owner.namespace, &folders).await?;
+                        self.storage.write(&owner.namespace, &marker, Vec::new()).await
+                    };
+                    let created = match prepare.await {
                         Ok(()) => self.create_pod(owner, &name, body, workload).await,
                         Err(error) => Err(error.into()),
                     };
@@ -227,6 +267,24 @@ impl Workflows {
             let workflow = self.pods.get(change.key()).and_then(|pod| owner(&pod.metadata));
             let sent = self.context.writer.send(&self.pods, change, Priority::Urgent).await;
             sent.map(drop).or_else(|error| self.put_off_if_stale(workflow, error))
+        });
+        sends.buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    /// Has the kubelet stop what still runs in these pods. Unlike a deletion, that keeps their logs.
+    pub(crate) async fn stop_sidecars(&self, pods: Vec<Arc<Pod>>) -> Result<(), ApiError> {
+        let sends = stream::iter(pods).map(|pod| async move {
+            let (meta, writer) = (&pod.metadata, &self.context.writer);
+            let annotations = json!({STOP_REQUESTED: Timestamp::now()});
+            let patch = json!({"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": 1}});
+            let sent = match writer.send(&self.pods, Change::merge(meta, patch), Priority::Urgent).await {
+                // A policy may forbid the deadline, and the quota must still go back.
+                Err(error) if error.is_lasting() => {
+                    writer.send(&self.pods, Change::delete(meta), Priority::Urgent).await
+                }
+                sent => sent,
+            };
+            sent.map(drop).or_else(|error| self.put_off_if_stale(owner(meta), error))
         });
         sends.buffer_unordered(AT_ONCE).try_collect().await
     }

@@ -11,7 +11,11 @@ use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket, flyteadmin::Config as 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Storage, flyteadmin};
+use crate::{
+    Storage,
+    credentials::{holds_password, is_credential},
+    flyteadmin,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -30,6 +34,8 @@ pub struct Config {
     queue: QueueConfig,
     pub(crate) gc_interval: GoDuration,
     pub(crate) max_ttl_hours: u16,
+    #[serde(skip)]
+    pub(crate) has_own_queue: bool,
 }
 
 impl Default for Config {
@@ -49,6 +55,7 @@ impl Default for Config {
             queue: QueueConfig::default(),
             gc_interval: GoDuration::from_secs(30 * 60),
             max_ttl_hours: 23,
+            has_own_queue: false,
         }
     }
 }
@@ -64,7 +71,6 @@ pub(crate) struct StorageConfig {
 impl StorageConfig {
     /// The options apply to every store of the same kind as this one.
     fn open(&self, url: &str) -> Result<Storage, String> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let options = self.options.iter().filter(|_| url.split(':').next() == self.url.split(':').next());
         Storage::open(url, &options.map(|(key, value)| (key.clone(), text(value))).collect())
     }
@@ -73,6 +79,10 @@ impl StorageConfig {
     pub(crate) fn folder(&self) -> Option<&str> {
         self.url.strip_prefix("file://").map(|folder| folder.trim_end_matches('/'))
     }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -86,6 +96,7 @@ pub(crate) struct PodConfig {
     pub(crate) accelerator_label: String,
     pub(crate) partition_size_label: String,
     pub(crate) pending_timeout: Option<GoDuration>,
+    /// Has no effect, since every pod has the finalizer.
     pub(crate) inject_finalizer: bool,
     pub(crate) delete_finished: bool,
 }
@@ -163,6 +174,11 @@ enum LimiterType {
 }
 
 impl Config {
+    /// Says whether the `queue` controller runs too, rather than Kueue.
+    pub fn with_queue(self, has_own_queue: bool) -> Self {
+        Self { has_own_queue, ..self }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.storage.url.is_empty()
     }
@@ -188,6 +204,10 @@ impl Config {
 
     pub fn check(&self, field: &str, endpoint: &Endpoint, findings: &mut Findings) {
         let at = |key: &str| format!("{field}.{key}");
+        // The other messages quote what they object to.
+        if self.refuse_credentials(field, findings) {
+            return;
+        }
         findings.errors.extend(self.open_storage().err().map(|cause| at(&cause)));
         self.flyteadmin.check(&at("flyteadmin"), &self.storage.url, findings);
         if !endpoint.is_set() && self.flyteadmin.has_settings_for_a_connection() {
@@ -230,6 +250,30 @@ impl Config {
         }
     }
 
+    /// Returns whether there are any.
+    fn refuse_credentials(&self, field: &str, findings: &mut Findings) -> bool {
+        const FOR_MANAGER: &str = "holds a credential; put it in a Secret as the cloud's variable, such as \
+                                   AWS_SECRET_ACCESS_KEY, and name that Secret in the chart's envFrom";
+        const FOR_TASKS: &str = "holds a credential; put it in a Secret in each team's namespace, and refer to that \
+                                 from the PodTemplate of pods.defaultPodTemplateName";
+        let before = findings.errors.len();
+        if holds_password(&self.storage.url) {
+            findings.refuse(format_args!("{field}.storage.url"), FOR_MANAGER);
+        }
+        for (index, prefix) in self.flyteadmin.store_prefixes.iter().enumerate() {
+            if holds_password(prefix.url()) {
+                findings.refuse(format_args!("{field}.flyteadmin.storePrefixes[{index}].url"), FOR_MANAGER);
+            }
+        }
+        for (name, _) in self.storage.options.iter().filter(|(name, value)| is_credential(name, &text(value))) {
+            findings.refuse(format_args!("{field}.storage.options.{name}"), FOR_MANAGER);
+        }
+        for (name, _) in self.pods.default_env.iter().filter(|(name, value)| is_credential(name, value)) {
+            findings.refuse(format_args!("{field}.pods.defaultEnv.{name}"), FOR_TASKS);
+        }
+        findings.errors.len() > before
+    }
+
     pub fn has_store(&self) -> bool {
         !self.storage.url.is_empty()
     }
@@ -238,8 +282,8 @@ impl Config {
         self.max_output_size.amount("memory").try_into().unwrap_or(0)
     }
 
-    /// The wait after a system error. It applies under every type of limiter, or an outage of a second would use up
-    /// a workflow's retries.
+    /// The wait after a system error. It applies under every type of limiter, or a second's refusals would use up a
+    /// workflow's retries.
     pub(crate) fn backoff(&self) -> Backoff {
         let limiter = Some(&self.queue.rate_limiter).filter(|limiter| limiter.r#type != LimiterType::Bucket);
         let or = |delay: Option<GoDuration>, seconds| delay.map_or(Duration::from_secs(seconds), GoDuration::to_std);

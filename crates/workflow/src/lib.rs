@@ -7,7 +7,9 @@
 mod apply;
 mod collector;
 mod config;
+mod credentials;
 mod flyteadmin;
+mod memo;
 mod metrics;
 mod object;
 mod observe;
@@ -18,12 +20,15 @@ mod pod;
 mod reservations;
 mod storage;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Once},
+};
 
 use berth_api::{
     Key, Meta, kinds,
-    kueue::{LocalQueue, Workload},
-    pod::Pod,
+    kueue::{LocalQueue, ResourceFlavor, Workload},
+    pod::{Pod, names::WORKFLOW},
 };
 use berth_jobs::Composer;
 use berth_runtime::{
@@ -37,7 +42,7 @@ pub use self::{
     object::{FlyteWorkflow, NODE_ANNOTATION, PRIMARY_CONTAINER, crds},
     storage::{Path, Storage, StorageError},
 };
-use self::{flyteadmin::Admin, metrics::Metrics, pass::Memo, reservations::Reservations};
+use self::{flyteadmin::Admin, memo::Memo, metrics::Metrics, reservations::Reservations};
 
 /// Leaves completed workflows out of the cache.
 const UNFINISHED: &str = "termination-status%21%3Dterminated";
@@ -52,11 +57,14 @@ struct Workflows {
     pods: Store<Pod>,
     workloads: Store<Workload>,
     local_queues: Store<LocalQueue>,
+    flavors: Store<ResourceFlavor>,
     composer: Composer,
     queue: WorkQueue,
     /// A pass takes its workflow's out, and puts it back.
     memos: Mutex<HashMap<Key, Memo>>,
     reservations: Reservations,
+    /// Whether the reservations have been worked out from the work that an earlier manager began.
+    restored: Once,
     metrics: Metrics,
 }
 
@@ -77,7 +85,7 @@ pub fn start(
     let (pods, workloads) = (context.watch(kinds::POD), context.watch(Source::optional(kinds::WORKLOAD)));
     let controller = Controller::new(context, "workflow", config.pace())
         .of(&objects)
-        .related(&pods, |pod: &Pod| owner(&pod.metadata))
+        .related(&pods, |pod: &Pod| workflow_of(&pod.metadata))
         .related(&workloads, |workload: &Workload| owner(&workload.metadata));
     let on_nodes = pods.clone();
     health.wake(context, controller.queue(), move |node| {
@@ -87,10 +95,12 @@ pub fn start(
     let workflows = Arc::new(Workflows {
         admin: endpoint.is_set().then(connect),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
+        flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
         composer: composer(),
         queue: controller.queue(),
         memos: Mutex::default(),
         reservations: Reservations::new(controller.queue()),
+        restored: Once::new(),
         metrics: Metrics::new(&context.metrics, objects.clone()),
         context: context.clone(),
         health: health.clone(),
@@ -107,4 +117,10 @@ pub fn start(
 fn owner(child: &Meta) -> Option<Key> {
     let owner = child.controller().filter(|owner| kinds::FLYTE_WORKFLOW.is(&owner.api_version, &owner.kind))?;
     Some(Key::new(&child.namespace, &owner.name))
+}
+
+/// A pod that was orphaned still has its finalizer, and is known by its label.
+fn workflow_of(pod: &Meta) -> Option<Key> {
+    let labelled = pod.label(WORKFLOW).filter(|_| pod.controller().is_none());
+    owner(pod).or_else(|| labelled.map(|name| Key::new(&pod.namespace, name)))
 }

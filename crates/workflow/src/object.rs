@@ -16,6 +16,12 @@ use serde_json::{Value, json};
 pub const NODE_ANNOTATION: &str = "berth.dev/node";
 /// The annotation that names the container whose end is the task's.
 pub const PRIMARY_CONTAINER: &str = "primary_container_name";
+/// On a pod whose primary container has ended: when its sidecars were told to stop.
+pub(crate) const STOP_REQUESTED: &str = "berth.dev/stop-requested";
+/// On a pod that has a grace period of its own, since the cache does not keep that part of a spec.
+pub(crate) const GRACE_SECONDS: &str = "berth.dev/grace-seconds";
+/// On the pods and Workloads of a task whose runs with equal inputs take turns: the cache key that it has the turn for.
+pub(crate) const CACHE_KEY: &str = "berth.dev/cache-key";
 
 /// The API server checks nothing but the metadata, so the rest is kept as text and any object can be cached.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use std::{
 
 use berth_api::{
     Key, Meta, kinds,
-    kueue::{Workload, names::DEFAULT_LOCAL_QUEUE},
+    kueue::{Admission, Workload, names::DEFAULT_LOCAL_QUEUE},
     pod::{Pod, names::WORKFLOW},
 };
 use berth_flyte::{
@@ -22,6 +22,7 @@ use serde_json::Value;
 use crate::{
     Config, FlyteWorkflow, NODE_ANNOTATION, StorageError, Workflows,
     flyteadmin::{Answer, Question},
+    plan::verdict::may_run,
     storage::{Path, Root},
 };
 
@@ -64,10 +65,15 @@ pub(crate) struct Children {
     pub(crate) workloads: BTreeMap<String, Arc<Workload>>,
     /// The pods that must leave their node, with the resource that is bad there.
     pub(crate) sick: HashMap<String, String>,
+    /// The Workloads that were admitted on a flavor that no longer exists, so that no pod can be made under them.
+    pub(crate) flavorless: HashSet<String>,
     pub(crate) has_default_queue: bool,
-    /// The paths of the nodes that have a pod or a Workload, and of those with a pod that has not stopped.
+    /// Whether `PodsReady` is only kept up where it is. Berth's own queue puts it on the Workloads that need it.
+    pub(crate) has_own_queue: bool,
+    /// The paths of the nodes that have a pod or a Workload.
     begun: BTreeSet<String>,
-    busy: BTreeSet<String>,
+    /// By a node's path, a pod that may still be doing its work.
+    busy: BTreeMap<String, Arc<Pod>>,
     /// The state of the pods under each Workload.
     charged: HashMap<Key, LivePods>,
 }
@@ -78,8 +84,8 @@ impl Children {
         let path = |meta: &Meta| meta.annotation(NODE_ANNOTATION).unwrap_or_default().to_owned();
         for pod in pods {
             let live = LivePods::one(&pod, now);
-            if !live.have_stopped() {
-                children.busy.insert(path(&pod.metadata));
+            if may_run(&pod) {
+                children.busy.insert(path(&pod.metadata), pod.clone());
             }
             if let Some(workload) = LivePods::workload(&pod) {
                 children.charged.entry(workload).and_modify(|all| *all = live.max(*all)).or_insert(live);
@@ -96,12 +102,20 @@ impl Children {
 
     /// Whether a node, or one within it, was started by a manager that died before it wrote that down.
     pub(crate) fn has_begun(&self, path: &str) -> bool {
-        covers(&self.begun, path)
+        let within = inside(path);
+        self.begun.contains(path) || self.begun.range(within.clone()..).next().is_some_and(|it| it.starts_with(&within))
     }
 
     /// The empty path means the whole workflow.
     pub(crate) fn is_busy(&self, path: &str) -> bool {
-        covers(&self.busy, path)
+        self.busy_pod(path).is_some()
+    }
+
+    /// A pod of this node, or of one within it, that may still be doing its work.
+    pub(crate) fn busy_pod(&self, path: &str) -> Option<&Arc<Pod>> {
+        let within = inside(path);
+        let next = self.busy.range(within.clone()..).next().filter(|(inner, _)| inner.starts_with(&within));
+        self.busy.get(path).or(next.map(|(_, pod)| pod))
     }
 
     pub(crate) fn charged_to(&self, workload: &Workload) -> LivePods {
@@ -109,9 +123,9 @@ impl Children {
     }
 }
 
-fn covers(paths: &BTreeSet<String>, path: &str) -> bool {
-    let within = if path.is_empty() { String::new() } else { format!("{path}/") };
-    paths.contains(path) || paths.range(within.clone()..).next().is_some_and(|next| next.starts_with(&within))
+/// How the paths of the nodes within this one start.
+fn inside(path: &str) -> String {
+    if path.is_empty() { String::new() } else { format!("{path}/") }
 }
 
 /// What has been found out for the planner, and what became of its earlier plans.
@@ -196,7 +210,7 @@ impl Workflows {
         let is_own = |meta: &Meta| meta.controller().is_some_and(|owner| owner.uid == uid);
         let mut pods = self.pods.by(&Index::Tracked(WORKFLOW, key.clone()));
         let mut workloads = self.workloads.by(&Index::Controller(kinds::FLYTE_WORKFLOW.name.into(), key.clone()));
-        pods.retain(|pod| crate::owner(&pod.metadata).as_ref() == Some(key));
+        pods.retain(|pod| crate::workflow_of(&pod.metadata).as_ref() == Some(key));
         workloads.retain(|workload| crate::owner(&workload.metadata).is_some());
         let (pods, stray_pods) = pods.into_iter().partition(|pod| is_own(&pod.metadata));
         let (workloads, strays) = workloads.into_iter().partition(|workload| is_own(&workload.metadata));
@@ -211,6 +225,11 @@ impl Workflows {
         }
         let at_risk = own.pods.iter().filter(|(_, pod)| pod.status.phase != "Succeeded");
         own.sick = at_risk.filter_map(|(name, pod)| Some((name.clone(), self.health.must_move(pod)?))).collect();
+        for (name, workload) in &own.workloads {
+            let mut flavors = workload.reservation().into_iter().flat_map(Admission::flavors);
+            own.flavorless.extend(flavors.any(|flavor| self.flavors.named(flavor).is_none()).then(|| name.clone()));
+        }
+        own.has_own_queue = self.config.has_own_queue;
         own.has_default_queue = self.local_queues.get(&Key::new(key.namespace(), DEFAULT_LOCAL_QUEUE)).is_some();
         (own, strays)
     }

@@ -1,12 +1,12 @@
 //! One pass over a workflow: a streak of rounds, the sweep, and perhaps a write of the status.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use berth_api::{Key, Object, RawJson, kinds};
+use berth_api::{Key, Object, kinds};
 use berth_flyte::{
     names::{FINALIZER, STANDALONE, label},
     proto::WorkflowExecutionIdentifier,
-    status::{Failure, Status, shorten},
+    status::{Failure, Phase, shorten},
 };
 use berth_runtime::{ApiError, Backoff, Event, Outcome};
 use jiff::Timestamp;
@@ -14,9 +14,10 @@ use tokio::task::block_in_place;
 
 use crate::{
     FlyteWorkflow, StorageError, Workflows,
-    apply::{Fault, WAITING_FOR_ADMIN},
+    apply::Fault,
     flyteadmin::{Admin, Question, Unreported},
-    observe::{Children, Execution, Known, Observed},
+    memo::{Memo, WAITING},
+    observe::{Children, Known, Observed},
     persist::patience,
     plan::{
         self, InUse, Need, Plan, abandon, pause,
@@ -27,87 +28,6 @@ use crate::{
 /// The blobs that a pass holds before it makes way for a new one, and the most that they may come to once decoded.
 const HELD_BYTES: (usize, usize) = (64 << 20, 512 << 20);
 const OUTAGE: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(10) };
-
-/// What is remembered of a workflow between passes. Losing it costs time and nothing else.
-pub(crate) struct Memo {
-    uid: String,
-    body: BTreeMap<String, RawJson>,
-    execution: Arc<Result<Execution, String>>,
-    /// The status of the object, as text and as read.
-    text: RawJson,
-    pub(crate) stored: Status,
-    /// The status as far as the rounds have got, and since when it has been ahead.
-    pub(crate) working: Status,
-    ahead_since: Option<Timestamp>,
-    /// The execution that flyteadmin knows it as, and the round that waits for flyteadmin to take its events.
-    reported_as: Option<WorkflowExecutionIdentifier>,
-    pub(crate) unreported: Option<Unreported>,
-    /// Passes in a row that have found flyteadmin down.
-    holds: u32,
-    pub(crate) known: Known,
-    /// The version that a failed write was meant to replace. The cache may be behind it.
-    pub(crate) doubted_version: Option<u64>,
-    resting_until: Option<Timestamp>,
-    pub(crate) is_shedding: bool,
-}
-
-impl Memo {
-    fn of(object: &FlyteWorkflow, earlier: Option<Self>, now: Timestamp) -> Self {
-        let earlier = earlier.filter(|memo| memo.uid == object.metadata.uid);
-        let is_new = earlier.is_none();
-        let mut memo = earlier.unwrap_or_else(|| Self {
-            uid: object.metadata.uid.clone(),
-            body: object.rest.clone(),
-            execution: Execution::of(object).into(),
-            text: RawJson::default(),
-            stored: Status::default(),
-            working: Status::default(),
-            ahead_since: None,
-            reported_as: None,
-            unreported: None,
-            holds: 0,
-            known: Known::default(),
-            doubted_version: None,
-            resting_until: None,
-            is_shedding: false,
-        });
-        if memo.body != object.rest {
-            (memo.body, memo.execution) = (object.rest.clone(), Execution::of(object).into());
-        }
-        if is_new || memo.text.get() != object.status.get() {
-            let status = object.status();
-            (memo.text, memo.stored) = (object.status.clone(), status.clone().unwrap_or_default());
-            (memo.working, memo.unreported) = (memo.stored.clone(), None);
-            let Status { berth, node_status, phase, .. } = &memo.stored;
-            if let Err(cause) = status {
-                abandon(&mut memo.working, Failure::user("BadStatus", cause), now);
-            } else if berth.version == 0 && !node_status.is_empty() && !phase.is_terminal() {
-                // The outputs of its finished nodes are not where ours would be.
-                let cause = "another controller started it; recover it as a new execution";
-                abandon(&mut memo.working, Failure::system("StartedElsewhere", cause), now);
-            }
-        }
-        memo
-    }
-
-    pub(crate) fn discard_unreported(&mut self) {
-        self.unreported.take().into_iter().for_each(|round| round.discard(&mut self.working));
-    }
-
-    /// A streak has ended with no fault.
-    fn note_progress(&mut self) {
-        let status = &mut self.working;
-        self.holds = 0;
-        if (status.failed_attempts > 0 || status.message.starts_with(WAITING_FOR_ADMIN)) && status.error.is_none() {
-            (status.failed_attempts, status.message) = (0, String::new());
-        }
-    }
-
-    pub(crate) fn note_written(&mut self, object: Option<&FlyteWorkflow>) {
-        self.text = object.map(|object| object.status.clone()).unwrap_or_default();
-        (self.stored, self.ahead_since, self.doubted_version) = (self.working.clone(), None, None);
-    }
-}
 
 /// How a streak ended.
 #[derive(Default)]
@@ -132,15 +52,15 @@ fn clock() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
 }
 
-/// Has the workflow wait for flyteadmin, which counts against no retries and no deadline.
-fn hold(memo: &mut Memo, fault: &Fault) -> Streak {
-    let now = clock();
+/// Has the workflow wait for what is down, which counts against no retries and no deadline.
+fn hold(memo: &mut Memo, down: &str, fault: &Fault) -> Streak {
+    let (now, heading) = (clock(), format!("{WAITING}{down}: "));
     if memo.holds == 0 {
         tracing::info!(%fault, "the workflow is held up");
     }
     // The cause may differ from one try to the next, and each change would be a write.
-    if memo.working.error.is_none() && !memo.working.message.starts_with(WAITING_FOR_ADMIN) {
-        memo.working.message = shorten(&fault.to_string(), 1024);
+    if memo.working.error.is_none() && !memo.working.message.starts_with(&heading) {
+        memo.working.message = shorten(&format!("{heading}{fault}"), 1024);
     }
     pause(&mut memo.working.node_status, now);
     memo.unreported.iter_mut().for_each(|round| pause(&mut round.status.node_status, now));
@@ -151,6 +71,7 @@ fn hold(memo: &mut Memo, fault: &Fault) -> Streak {
 
 impl Workflows {
     pub(crate) async fn pass(&self, key: Key) -> Outcome {
+        self.restored.call_once(|| self.restore_reservations());
         let earlier = self.memos.lock().remove(&key);
         let ended = self.admin.as_ref().map(|admin| admin.take_ended_children(&key)).unwrap_or_default();
         let is_live = |it: &Arc<FlyteWorkflow>| it.metadata.label(label::TERMINATION_STATUS) != Some(label::TERMINATED);
@@ -210,7 +131,13 @@ impl Workflows {
                 Err(Fault::Api(error)) if error.is_stale() || matches!(error, ApiError::NotLeader) => {
                     return Err(error);
                 }
-                Err(fault @ Fault::AdminAway(_)) => hold(memo, &fault),
+                Err(fault) if let Some(down) = fault.outage() => {
+                    // flyteadmin's outages have a metric of their own.
+                    if !matches!(fault, Fault::AdminAway(_)) {
+                        self.report_fault(object, &fault, memo.holds == 0);
+                    }
+                    hold(memo, down, &fault)
+                }
                 Err(fault) => self.note_fault(object, memo, &fault),
             },
         };
@@ -232,8 +159,10 @@ impl Workflows {
         let (now, is_ahead) = (clock(), memo.working != memo.stored);
         // An object that is being deleted goes with its finalizer, so its status is written first and by itself.
         let completes = memo.working.phase.is_terminal() && streak.is_clean && !(meta.is_deleting() && is_ahead);
+        // The pods' finalizers are then all that the workflow's end waits for.
+        let is_ending = memo.working.phase == Phase::Succeeding && !streak.sweep.pods.is_empty();
         let is_urgent = completes
-            || ((streak.sweep.is_urgent || streak.must_store) && is_ahead)
+            || ((streak.sweep.is_urgent || streak.must_store || is_ending) && is_ahead)
             || (!meta.has_finalizer(FINALIZER) && !meta.is_deleting());
         memo.ahead_since = is_ahead.then(|| memo.ahead_since.unwrap_or(now));
         let mut due = memo.ahead_since.and_then(|since| since.checked_add(patience(&memo.stored, &memo.working)).ok());
@@ -242,6 +171,7 @@ impl Workflows {
         }
         if due.is_none() {
             self.change_pods(streak.sweep.pods).await?;
+            self.stop_sidecars(streak.sweep.with_sidecars).await?;
         }
         Ok([due, streak.wake, streak.sweep.wake].into_iter().flatten().min())
     }
@@ -292,8 +222,11 @@ impl Workflows {
             } else {
                 memo.working = status;
             }
-            // A child that is not on record could not be stopped by the next manager.
-            if plan.launches.iter().any(|launch| !memo.stored.berth.flyteadmin.children.contains(&launch.request.name))
+            // A child that is not on record could not be stopped by the next manager, nor a pod by any if the object
+            // can go at once.
+            let recorded = &memo.stored.berth.flyteadmin.children;
+            if plan.launches.iter().any(|launch| !recorded.contains(&launch.request.name))
+                || (plan.starts_work() && !meta.has_finalizer(FINALIZER))
             {
                 return Ok(Streak::store_first(now));
             }
@@ -360,16 +293,19 @@ impl Workflows {
         admin.find_out(id, questions.collect(), self.config.flyteadmin.poll_interval.0, known).await
     }
 
+    fn report_fault(&self, object: &FlyteWorkflow, fault: &Fault, with_event: bool) {
+        self.metrics.system_errors.inc(&[]);
+        if with_event {
+            let event = Event::warning("SystemError", fault.to_string());
+            self.context.recorder.record(&kinds::FLYTE_WORKFLOW, &object.metadata, &event);
+        }
+    }
+
     /// Records a system error on the workflow, which fails once there have been too many in a row.
     fn note_fault(&self, object: &FlyteWorkflow, memo: &mut Memo, fault: &Fault) -> Streak {
         let (now, status) = (clock(), &mut memo.working);
         tracing::warn!(%fault, "a system error");
-        self.metrics.system_errors.inc(&[]);
-        self.context.recorder.record(
-            &kinds::FLYTE_WORKFLOW,
-            &object.metadata,
-            &Event::warning("SystemError", fault.to_string()),
-        );
+        self.report_fault(object, fault, true);
         // Counted from what is stored, so that an outage of the API server uses up no retries.
         status.failed_attempts = memo.stored.failed_attempts.saturating_add(1);
         let failure = match fault {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     FlyteWorkflow, Workflows,
     collector::{COMPLETED_TIME, foreign_finalizers},
-    pass::Memo,
+    memo::Memo,
     plan::abandon,
 };
 

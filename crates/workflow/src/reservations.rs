@@ -1,13 +1,18 @@
 //! Who may fill a cache entry, for tasks whose runs with equal inputs take turns.
 //!
-//! It is kept in memory. After a restart the running tasks claim their entries again, and if one that waited is
-//! quicker, the work is done twice and no harm is done.
+//! It is kept in memory. A new manager works it out from the annotations of pods and Workloads before its first pass.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
 use berth_api::Key;
 use berth_runtime::WorkQueue;
+use jiff::Timestamp;
 use parking_lot::Mutex;
+
+use crate::{NODE_ANNOTATION, Workflows, object::CACHE_KEY};
 
 pub(crate) struct Reservations {
     queue: WorkQueue,
@@ -43,5 +48,27 @@ impl Reservations {
         };
         let freed: Vec<_> = self.entries.lock().extract_if(is_free).collect();
         freed.into_iter().flat_map(|(_, entry)| entry.waiting).for_each(|key| self.queue.add(key));
+    }
+}
+
+impl Workflows {
+    /// The newest pod or Workload of a cache key has the turn. If it is done with it, its workflow's pass frees it.
+    pub(crate) fn restore_reservations(&self) {
+        let mut claims = Vec::new();
+        for object in self.objects.all() {
+            let workflow = object.metadata.key();
+            let children = self.children(&workflow, &object.metadata.uid, Timestamp::now()).0;
+            let pods = children.pods.values().map(|pod| &pod.metadata);
+            for child in pods.chain(children.workloads.values().map(|workload| &workload.metadata)) {
+                if let Some((key, node)) = child.annotation(CACHE_KEY).zip(child.annotation(NODE_ANNOTATION)) {
+                    let rank = Reverse((children.is_busy(node), child.created()));
+                    claims.push((rank, workflow.clone(), key.to_owned(), node.to_owned()));
+                }
+            }
+        }
+        claims.sort_by_key(|(rank, ..)| *rank);
+        for (_, workflow, key, node) in claims {
+            self.reservations.claim(&workflow, &key, &node);
+        }
     }
 }

@@ -38,10 +38,35 @@ webhooks:
 
 {{/* The store's settings, if it is a volume that the manager must mount. */}}
 {{- define "berth.storeVolume" -}}
+{{- include "berth.refuseCredentials" . }}
 {{- $storage := ((.Values.config).workflow).storage | default dict }}
 {{- if .Values.controllers.workflow.enabled }}
 {{- if $storage.volume }}{{ toYaml $storage }}{{ end }}
 {{- else if $storage.url }}
 {{- fail "config.workflow.storage: has no effect without controllers.workflow.enabled" }}
+{{- end }}
+{{- end }}
+
+{{/* The configuration goes into an annotation of the manager's pods. The manager refuses the same things. */}}
+{{- define "berth.refuseCredentials" -}}
+{{- $workflow := (.Values.config).workflow | default dict }}
+{{- $forManager := "put it in a Secret as the cloud's variable, such as AWS_SECRET_ACCESS_KEY, and name that Secret in envFrom" }}
+{{- $forTasks := "put it in a Secret in each team's namespace, and refer to that from the PodTemplate of pods.defaultPodTemplateName" }}
+{{- $places := list
+  (list "workflow.storage" (pick ($workflow.storage | default dict) "url") $forManager)
+  (list "workflow.storage.options" ($workflow.storage).options $forManager)
+  (list "workflow.pods.defaultEnv" ($workflow.pods).defaultEnv $forTasks)
+  (list "flyteadmin" (.Values.config).flyteadmin "put it in the Secret berth-flyteadmin, and set clientSecretLocation") }}
+{{- range $index, $prefix := ($workflow.flyteadmin).storePrefixes }}
+{{- $places = append $places (list (printf "workflow.flyteadmin.storePrefixes[%d]" $index) $prefix $forManager) }}
+{{- end }}
+{{- $names := "(^|_)((ACCESS|ACCOUNT|API|ENCRYPTION|MASTER|PRIVATE|SAS|SECRET)_KEY|ACCESS_KEY_ID|CONNECTION_STRING|CUSTOMER_KEY_BASE64|PASSWORD|(CLIENT)?SECRET|TOKEN)$" }}
+{{- range $place := $places }}
+{{- range $name, $value := index $place 1 }}
+{{- $isNamed := and (regexMatch $names (upper $name)) (not (has (toString $value) (list "" "0" "1" "true" "false"))) }}
+{{- if or $isNamed (regexMatch "://([^/]*:[^/]*@|.*[?&]sig=)" (toString $value)) }}
+{{- fail (printf "config.%s.%s: holds a credential; %s" (index $place 0) $name (index $place 2)) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -30,6 +30,9 @@ impl<'a> Model<'a> {
         } else if status.phase == Phase::Ready && status.message.is_empty() {
             Finding::new(State::Waiting, Cause::NotYetTried, "The workflow controller has yet to start it")
                 .remedy("If this lasts, check that Berth's manager runs, with workflow.storage.url set".to_owned())
+        } else if status.error.is_none() && !status.message.is_empty() {
+            // An outage holds up the whole workflow, whatever its nodes last waited for.
+            Finding::new(State::Waiting, Cause::Other, &status.message)
         } else {
             noted().unwrap_or_else(|| Finding::new(State::Running, None, &status.message))
         }

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     Config,
     apply::Fault,
-    pass::Memo,
+    memo::Memo,
     plan::{Report, Topic, abandon},
 };
 

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use super::{
     Creation, Flow, Progress, Round, Stop,
     place::digest,
-    task::{Task, wait},
+    task::{Task, wait, waiting_for},
 };
-use crate::NODE_ANNOTATION;
+use crate::{NODE_ANNOTATION, object::CACHE_KEY};
 
 /// On a Workload: a digest of what it was asked for, so that a task edited since cannot start a larger pod under it.
 const SHAPE: &str = "berth.dev/pod-shape";
@@ -59,14 +59,28 @@ impl Round<'_> {
         };
 
         let workload = children.workloads.get(&name);
-        if let Some(workload) = workload {
-            // The queue has given up on it. One that a person has deactivated is only on hold.
-            if let Some(eviction) =
-                workload.eviction().filter(|it| !workload.spec.active && it.reason.starts_with("DeactivatedDueTo"))
-            {
-                return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
+        // The queue has given up on it. One that a person has deactivated is only on hold.
+        if let Some(eviction) = workload.filter(|it| !it.spec.active).and_then(|it| it.eviction())
+            && eviction.reason.starts_with("DeactivatedDueTo")
+        {
+            return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
+        }
+        if let Some(earlier) = children.busy_pod(&task.place.path) {
+            // The status may be behind the run whose pod that is.
+            if self.may_have_run(task, &pod_name, status)? {
+                return Ok(self.relaunch(status, String::new()));
             }
-            let is_spent = workload.is_finished() || workload.metadata.is_deleting();
+            if let Some(workload) = workload.filter(|workload| !children.charged_to(workload).have_stopped()) {
+                self.plan.in_use.workloads.insert(name);
+                return waiting(status, &workload.spec.queue_name);
+            }
+            // The wait may now be long, and quota that came meanwhile would go unused.
+            self.plan.in_use.outdated.insert(name);
+            return Ok(wait(status, TaskPhase::WaitingForResources, &waiting_for(earlier)));
+        }
+        if let Some(workload) = workload {
+            let is_spent =
+                workload.is_finished() || workload.metadata.is_deleting() || children.flavorless.contains(&name);
             let is_occupied = !children.charged_to(workload).have_stopped();
             // The status may be behind a later run, which has ended or is the very pod that uses the quota.
             if (is_spent || (is_occupied && may_run(workload))) && self.may_have_run(task, &pod_name, status)? {
@@ -87,6 +101,10 @@ impl Round<'_> {
 
         self.has_room()?;
         let mut pod = self.pod_body(task, &pod_name, status)?;
+        let turn = self.serial_key(task)?;
+        if let Some(key) = &turn {
+            pod["metadata"]["annotations"][CACHE_KEY] = json!(key);
+        }
         let mut labels = take_queue_labels(&mut pod);
         if children.has_default_queue {
             labels.entry(label::QUEUE_NAME.into()).or_insert(DEFAULT_LOCAL_QUEUE.into());
@@ -107,7 +125,9 @@ impl Round<'_> {
             }
             (None, Some(queue)) => {
                 labels.extend([(label::JOB_UID.into(), meta.uid.clone()), (WORKFLOW.into(), meta.name.clone())]);
-                let annotations = [(NODE_ANNOTATION.into(), task.place.path.clone()), (SHAPE.into(), shape)].into();
+                let mut annotations =
+                    Labels::from([(NODE_ANNOTATION.into(), task.place.path.clone()), (SHAPE.into(), shape)]);
+                annotations.extend(turn.map(|key| (CACHE_KEY.into(), key)));
                 let metadata = Meta {
                     name,
                     namespace: meta.namespace.clone(),

@@ -181,6 +181,7 @@ impl Round<'_> {
         // A task reads its file even if it is empty, and so does flyteadmin.
         let is_read = self.seen.reported_as.is_some() || !matches!(work, Ok(Work::Sleep(_) | Work::Signal(_)));
         if is_read || !inputs.literals.is_empty() {
+            self.copy_input_files(scope.definition, node, place, &mut inputs);
             self.put(place.inputs.clone(), &inputs)?;
         }
         if let Some(outputs) = recovered {
@@ -198,7 +199,9 @@ impl Round<'_> {
         let paths: Vec<_> = promises.filter_map(|promise| scope.outputs_of(&promise.node_id, nodes)).collect();
         self.prefetch(&paths)?;
         let limit = self.seen.config.max_output_bytes();
-        binding::resolve(bindings, &mut Siblings { round: self, scope, nodes }, limit)
+        let mut values = binding::resolve(bindings, &mut Siblings { round: self, scope, nodes }, limit)?;
+        values.restore_paths();
+        Ok(values)
     }
 }
 

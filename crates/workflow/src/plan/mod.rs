@@ -7,6 +7,7 @@ mod admission;
 mod array;
 mod blobs;
 mod branch;
+mod files;
 mod gate;
 mod graph;
 mod launch;
@@ -60,6 +61,8 @@ pub(crate) struct Plan {
     pub(crate) reports: Vec<Report>,
     pub(crate) creations: Vec<Creation>,
     pub(crate) launches: Vec<Launch>,
+    /// A blob that the store must have, once the workflow has begun.
+    pub(crate) known_blob: Option<Path>,
     pub(crate) wake: Option<Timestamp>,
     pub(crate) in_use: InUse,
 }
@@ -101,6 +104,8 @@ pub(crate) enum Creation {
         name: String,
         body: Value,
         marker: Path,
+        /// Those of the store that it mounts.
+        folders: Vec<Path>,
         workload: Option<String>,
     },
 }
@@ -149,6 +154,8 @@ struct Round<'a> {
     yielded: BTreeSet<String>,
     /// How much of the workflow's parallelism is taken.
     slots: u32,
+    /// How far `slots` may rise within the launch plans that the walk is in.
+    slot_limit: u32,
     /// Nodes and bytes, in this round.
     started: usize,
     written: usize,
@@ -170,7 +177,7 @@ impl Round<'_> {
 
     fn has_free_slot(&self) -> bool {
         let limit = self.settings.execution_config.max_parallelism;
-        limit == 0 || self.slots < limit
+        (limit == 0 || self.slots < limit) && self.slots < self.slot_limit
     }
 
     /// Once a round has this much to do, further starts wait for the next.

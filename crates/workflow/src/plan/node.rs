@@ -108,7 +108,7 @@ impl Round<'_> {
                 self.task(&Task { key, template, node, workflow: &scope.graph.id, place }, status)
             }
             Ok(Work::Branch(branch)) => self.branch(scope, node, branch, place, status, siblings),
-            Ok(Work::SubWorkflow(graph)) => self.sub_workflow(scope, graph, place, status),
+            Ok(Work::SubWorkflow(graph)) => self.sub_workflow(scope, node, graph, place, status),
             Ok(Work::Array(array)) => self.array(scope, array, place, status),
             Ok(Work::Sleep(sleep)) => Ok(self.sleep(sleep, status)),
             Ok(Work::Approve(gate)) => self.approve(gate, place, status),
@@ -137,11 +137,27 @@ impl Round<'_> {
         status.started_at.get_or_insert(self.seen.now);
     }
 
-    fn sub_workflow(&mut self, outer: &Scope, graph: &Graph, place: &Place, status: &mut NodeStatus) -> Flow {
-        let (parent, inputs, outputs) = (place.within(status), place.inputs.clone(), place.outputs(status));
+    fn sub_workflow(
+        &mut self,
+        outer: &Scope,
+        node: &Node,
+        graph: &Graph,
+        place: &Place,
+        status: &mut NodeStatus,
+    ) -> Flow {
+        let (mut parent, inputs, outputs) = (place.within(status), place.inputs.clone(), place.outputs(status));
+        let outer_limit = self.slot_limit;
+        if let Some(plan) = node.plan_settings() {
+            parent = parent.under(plan);
+            if plan.max_parallelism > 0 {
+                let taken_outside = self.slots.saturating_sub(slots_of(&status.sub_node_status));
+                self.slot_limit = outer_limit.min(taken_outside.saturating_add(plan.max_parallelism));
+            }
+        }
         let scope = Scope { definition: outer.definition, graph, parent, inputs, outputs };
         let inner = status.workflow_node_status.get_or_insert_default();
         let flow = self.graph(&scope, &mut status.sub_node_status, &mut inner.execution_error);
+        self.slot_limit = outer_limit;
         inner.phase = if inner.execution_error.is_some() { InnerPhase::Failing } else { InnerPhase::Executing };
         flow
     }

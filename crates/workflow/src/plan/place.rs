@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use berth_flyte::{execution::ExecutionId, names::fit, status::NodeStatus};
+use berth_flyte::{execution::ExecutionId, launch_plan::PlanSettings, names::fit, status::NodeStatus};
 use sha2::{Digest, Sha256};
 
 use crate::storage::Path;
@@ -41,6 +41,8 @@ pub(crate) struct Place {
     /// Whether it is somewhere within a map, whose own parallelism then rules.
     pub(super) is_mapped: bool,
     pub(super) depth: usize,
+    /// The execution's, with those of the launch plans that it is within.
+    pub(crate) settings: Arc<PlanSettings>,
 }
 
 /// The items of a mapped task share one file of inputs, and each picks its own from the lists in it.
@@ -74,6 +76,7 @@ impl Place {
             run: status.run().to_string(),
             is_mapped: self.is_mapped,
             depth: self.depth + 1,
+            settings: self.settings.clone(),
         }
     }
 }
@@ -85,11 +88,17 @@ pub(super) struct Parent {
     run: String,
     is_mapped: bool,
     depth: usize,
+    settings: Arc<PlanSettings>,
 }
 
 impl Parent {
     pub(super) fn top(folder: Path) -> Self {
-        Self { folder, path: String::new(), id: String::new(), run: String::new(), is_mapped: false, depth: 0 }
+        let (path, id, run, settings) = Default::default();
+        Self { folder, path, id, run, is_mapped: false, depth: 0, settings }
+    }
+
+    pub(super) fn under(self, plan: &PlanSettings) -> Self {
+        Self { settings: self.settings.calling(plan).into(), ..self }
     }
 
     pub(super) fn path_of(&self, id: &str) -> String {
@@ -115,6 +124,7 @@ impl Parent {
             parent_run: self.run.clone(),
             is_mapped: self.is_mapped,
             depth: self.depth,
+            settings: self.settings.clone(),
             folder,
         }
     }

@@ -52,7 +52,7 @@ fn reduce(literal: &mut Literal) {
 }
 
 /// An entry that is damaged, or that a tenant has replaced with a link, is as good as none.
-fn or_miss<T>(found: Result<Option<T>, Stop>) -> Result<Option<T>, Stop> {
+pub(super) fn or_miss<T>(found: Result<Option<T>, Stop>) -> Result<Option<T>, Stop> {
     found.or_else(|stop| if stop == Stop::Unread { Err(stop) } else { Ok(None) })
 }
 
@@ -101,6 +101,8 @@ impl Round<'_> {
         let question = Question::Earlier { execution: execution.to_owned(), node: place.id.clone() };
         let Some(Answer::Finished { inputs, outputs }) = self.ask(question)? else { return Ok(None) };
         // A dynamic task that has run again may give the same ids to other work.
+        let mut inputs = inputs.clone();
+        inputs.restore_paths();
         if inputs.literals.iter().any(|(name, value)| given.literals.get(name) != Some(value)) {
             return Ok(None);
         }
@@ -123,6 +125,7 @@ impl Round<'_> {
         for (name, literal) in all.literals.iter().filter(|(name, _)| !ignored.contains(name)) {
             let own = task.place.item.as_ref().filter(|item| !item.bound.contains(name));
             let mut literal = own.and_then(|item| literal.items()?.get(item.index)).unwrap_or(literal).clone();
+            literal.restore_paths();
             reduce(&mut literal);
             inputs.literals.insert(name.clone(), literal);
         }
@@ -133,10 +136,15 @@ impl Round<'_> {
         Ok(Some(digest(&[project, domain, name, version, &interface, &inputs.encode_to_vec()])))
     }
 
-    /// Whether this node is the one to fill the entry, for a task whose runs with equal inputs take turns.
-    pub(super) fn reserve(&mut self, task: &Task) -> Result<bool, Stop> {
+    /// The cache key of a task whose runs with equal inputs take turns.
+    pub(super) fn serial_key(&mut self, task: &Task) -> Result<Option<String>, Stop> {
         let is_serial = task.template.metadata.as_ref().is_some_and(|metadata| metadata.cache_serializable);
-        let Some(key) = (if is_serial { self.cache_key(task)? } else { None }) else { return Ok(true) };
+        if is_serial { self.cache_key(task) } else { Ok(None) }
+    }
+
+    /// Whether this node is the one to fill the entry, if its runs take turns.
+    pub(super) fn reserve(&mut self, task: &Task) -> Result<bool, Stop> {
+        let Some(key) = self.serial_key(task)? else { return Ok(true) };
         let claim = (key, task.place.path.clone());
         let Some(&is_held) = self.seen.known.reservations.get(&claim) else {
             self.plan.needs.insert(Need::Reservation(claim.0, claim.1));
@@ -147,7 +155,7 @@ impl Round<'_> {
     }
 
     pub(super) fn take_from_cache(&mut self, task: &Task, status: &mut NodeStatus) -> Result<bool, Stop> {
-        let key = self.cache_key(task)?.filter(|_| !self.settings.execution_config.overwrite_cache);
+        let key = self.cache_key(task)?.filter(|_| !task.place.settings.overwrite_cache);
         let Some(key) = key else { return Ok(false) };
         let is_whole =
             |found: &LiteralMap| task.template.outputs().keys().all(|name| found.literals.contains_key(name));

@@ -14,14 +14,19 @@ use berth_flyte::names::POD_FINALIZER;
 use berth_runtime::{Change, LivePods, Priority};
 use jiff::{SignedDuration, Timestamp};
 
-use super::InUse;
-use crate::observe::Children;
+use super::{InUse, verdict::primary_end};
+use crate::{
+    object::{GRACE_SECONDS, STOP_REQUESTED},
+    observe::Children,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Sweep {
     pub(crate) workloads: Vec<WorkloadStep>,
     /// These destroy what the status is worked out from, so they wait until it is stored.
     pub(crate) pods: Vec<Change>,
+    /// Pods whose task has ended and whose sidecars run on. They wait likewise.
+    pub(crate) with_sidecars: Vec<Arc<Pod>>,
     /// Whether one of them stops a pod that is running.
     pub(crate) is_urgent: bool,
     /// The pods that are stopped for an eviction with no walk to relaunch their tasks.
@@ -59,6 +64,13 @@ fn has_gone(pod: &Pod, now: Timestamp) -> bool {
     if pod.metadata.is_deleting() { lingers(pod, now).have_stopped() } else { pod.has_ended() }
 }
 
+/// When a pod whose sidecars were told to stop is deleted after all, for a kubelet that has not done it.
+fn stop_deadline(pod: &Pod) -> Option<Timestamp> {
+    let requested: Timestamp = pod.metadata.annotation(STOP_REQUESTED)?.parse().ok()?;
+    let grace = pod.metadata.annotation(GRACE_SECONDS).and_then(|text| text.parse::<u32>().ok()).unwrap_or(30);
+    requested.checked_add(SignedDuration::from_secs(i64::from(grace) + 30)).ok()
+}
+
 /// Admitted so long ago that others should have the quota, at the cost of the task's place in line.
 fn lies_fallow(workload: &Workload, now: Timestamp) -> bool {
     let admitted = workload.status.conditions.if_true(condition::ADMITTED).filter(|_| !workload.is_finished());
@@ -71,6 +83,8 @@ pub(crate) fn is_clean(children: &Children, is_aborting: bool, now: Timestamp) -
         |it: &Arc<Workload>| !is_aborting && it.is_finished() && !it.metadata.has_finalizer(RESOURCE_IN_USE);
     children.pods.values().all(|pod| has_gone(pod, now) && !pod.metadata.has_finalizer(POD_FINALIZER))
         && children.workloads.values().all(is_wound_up)
+        // A workflow that has failed can be retried.
+        && (is_aborting || !children.is_busy(""))
 }
 
 pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Timestamp) -> Sweep {
@@ -91,6 +105,21 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         if matches!(stage, Stage::Unsettled | Stage::Stalled) || in_use.pods.contains(&meta.name) {
             continue;
         }
+        let keeps_log = stage == Stage::Settled { delete_finished: false } && primary_end(pod).is_some();
+        if keeps_log && !pod.has_ended() && !meta.is_deleting() {
+            match stop_deadline(pod) {
+                None => {
+                    sweep.with_sidecars.push(pod.clone());
+                    sweep.is_urgent = true;
+                    continue;
+                }
+                Some(deadline) if deadline > now => {
+                    sweep.wake = sweep.wake.into_iter().chain([deadline]).min();
+                    continue;
+                }
+                Some(_) => {}
+            }
+        }
         let is_spare = !pod.has_ended() || stage == Stage::Settled { delete_finished: true };
         if is_spare && !meta.is_deleting() && stage != Stage::Orphaned {
             sweep.pods.push(Change::delete(meta));
@@ -105,7 +134,7 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
         sweep.workloads.extend(match stage {
             Stage::Unsettled if in_use.workloads.contains(name) => None,
             Stage::Stalled if workload.eviction().is_some() || !live.have_stopped() => {
-                follow(workload, &pods, live, now)
+                follow(workload, &pods, children, now)
             }
             // The next walk asks for the quota again.
             Stage::Stalled if pods.is_empty() && lies_fallow(workload, now) => wind_up(workload, &pods, true, now),
@@ -114,7 +143,7 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
             {
                 None
             }
-            _ if in_use.workloads.contains(name) => follow(workload, &pods, live, now),
+            _ if in_use.workloads.contains(name) => follow(workload, &pods, children, now),
             _ if !live.have_stopped() => None,
             _ => wind_up(workload, &pods, stage == Stage::Aborting || in_use.outdated.contains(name), now),
         });
@@ -128,14 +157,15 @@ fn status(workload: &Workload, priority: Priority, change: impl FnOnce(&mut Work
     WorkloadStep::Status(Box::new(changed), priority)
 }
 
-fn follow(workload: &Workload, pods: &[&Pod], live: LivePods, now: Timestamp) -> Option<WorkloadStep> {
+fn follow(workload: &Workload, pods: &[&Pod], children: &Children, now: Timestamp) -> Option<WorkloadStep> {
     if workload.eviction().is_some() {
-        let is_free = workload.holds_quota() && live.have_stopped();
+        let is_free = workload.holds_quota() && children.charged_to(workload).have_stopped();
         return is_free.then(|| status(workload, Priority::Urgent, |workload| workload.release(now)));
     }
     let is_ready = pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down()));
     let is_news = is_ready != workload.status.conditions.is_true(condition::PODS_READY);
-    (workload.is_admitted() && is_news)
+    let is_wanted = !children.has_own_queue || workload.status.conditions.get(condition::PODS_READY).is_some();
+    (workload.is_admitted() && is_news && is_wanted)
         .then(|| status(workload, Priority::Routine, |it| it.set_pods_ready(is_ready, now)))
 }
 
@@ -143,8 +173,9 @@ fn follow(workload: &Workload, pods: &[&Pod], live: LivePods, now: Timestamp) ->
 fn wind_up(workload: &Workload, pods: &[&Pod], must_go: bool, now: Timestamp) -> Option<WorkloadStep> {
     let meta = &workload.metadata;
     if !must_go && !workload.is_finished() && !meta.is_deleting() {
-        let (reason, message) = match pods.iter().max_by_key(|pod| pod.metadata.created()).map(|pod| &*pod.status.phase)
-        {
+        let last = pods.iter().max_by_key(|pod| pod.metadata.created());
+        let has_succeeded = last.and_then(|pod| primary_end(pod)).is_some_and(|end| end.exit_code == 0);
+        let (reason, message) = match last.map(|pod| if has_succeeded { "Succeeded" } else { &pod.status.phase }) {
             Some("Succeeded") => ("Succeeded", "The task's pod has ended"),
             Some("Failed") => ("Failed", "The task's pod has failed"),
             _ => ("Failed", "The task's attempt is over"),

@@ -7,7 +7,9 @@ use berth_flyte::{
     compile,
     graph::{Definition, Node},
     names::DYNAMIC_NODE,
-    proto::{ErrorDocument, TaskTemplate, container_error::Kind, execution_error::ErrorKind},
+    proto::{
+        DynamicJobSpec, ErrorDocument, LiteralMap, TaskTemplate, container_error::Kind, execution_error::ErrorKind,
+    },
     status::{DynamicStatus, Failure, InnerPhase, NodePhase, NodeStatus, TaskPhase, TaskStatus, shorten},
 };
 use jiff::SignedDuration;
@@ -16,9 +18,14 @@ use serde_json::Value;
 use super::{
     Creation, Flow, Need, Place, Progress, Round, Stop,
     graph::Scope,
+    reuse::or_miss,
     verdict::{self, Verdict},
 };
-use crate::{NODE_ANNOTATION, observe::Refusal, pod::Attempt};
+use crate::{
+    NODE_ANNOTATION,
+    observe::Refusal,
+    pod::{Attempt, mounted_folders},
+};
 
 const ERROR: &str = "error.pb";
 const FUTURES: &str = "futures.pb";
@@ -41,6 +48,13 @@ pub(super) fn wait(status: &mut NodeStatus, phase: TaskPhase, message: &str) -> 
     (status.phase, status.task, status.message) =
         (NodePhase::Queued, Some(TaskStatus { phase }), shorten(message, 256));
     Progress::Waiting
+}
+
+pub(super) fn waiting_for(pod: &Pod) -> String {
+    match (&pod.metadata.name, pod.node_name()) {
+        (name, node) if node.is_empty() => format!("Waiting for pod {name} to stop"),
+        (name, node) => format!("Waiting for pod {name} to stop; if node {node} is down for good, delete that node"),
+    }
 }
 
 impl Round<'_> {
@@ -68,8 +82,10 @@ impl Round<'_> {
         }
         match status.task.unwrap_or_default().phase {
             TaskPhase::Queued | TaskPhase::Initializing | TaskPhase::Running => {
-                return Err(Stop::Retry(Failure::system("ResourceDeletedExternally", format!("pod {name} is gone"))));
+                let failure = Failure::system("ResourceDeletedExternally", format!("pod {name} is gone"));
+                return self.judge_by_files(task, status, failure);
             }
+            TaskPhase::Aborted => return self.judge_by_files(task, status, verdict::deleted(&name)),
             TaskPhase::Undefined | TaskPhase::WaitingForCache if status.run() == 0 => {
                 if self.recover(task.key, task.place, status)? || self.take_from_cache(task, status)? {
                     return Ok(Progress::Ended);
@@ -107,7 +123,8 @@ impl Round<'_> {
         if body.to_string().contains(template.as_str()) {
             self.put(template, task.template)?;
         }
-        self.plan.creations.push(Creation::Pod { name, body, marker, workload });
+        let folders = mounted_folders(&body);
+        self.plan.creations.push(Creation::Pod { name, body, marker, folders, workload });
         Ok(Progress::Unknown)
     }
 
@@ -145,6 +162,10 @@ impl Round<'_> {
 
     fn follow(&mut self, task: &Task, pod: &Pod, status: &mut NodeStatus) -> Flow {
         let (seen, name) = (self.seen, &pod.metadata.name);
+        let was_interrupted = status.task.is_some_and(|task| task.phase == TaskPhase::Aborted);
+        if pod.metadata.is_deleting() && (was_interrupted || verdict::may_run(pod)) {
+            return self.follow_deleted(task, pod, status);
+        }
         let workload = pod.metadata.annotation(annotation::WORKLOAD);
         self.plan.in_use.pods.insert(name.clone());
         self.plan.in_use.workloads.extend(workload.map(str::to_owned));
@@ -160,7 +181,7 @@ impl Round<'_> {
             return self.collect(task, status);
         }
         if let Some(resource) = seen.children.sick.get(name) {
-            return Ok(self.relaunch(status, format!("Moved off node {}, where {resource} is bad", pod.node_name())));
+            return Ok(self.move_off(pod, resource, status));
         }
         match verdict {
             Verdict::Live { note, deadline } => {
@@ -173,6 +194,42 @@ impl Round<'_> {
             }
             Verdict::Failed(stop) => Err(self.reported_error(task, status)?.unwrap_or(stop)),
             Verdict::Succeeded => Ok(Progress::Ended),
+        }
+    }
+
+    /// A pod that was deleted as it ran may yet finish its work, such as on a node that is cut off. Neither it nor its
+    /// Workload is in use any more, so the sweep lets them go.
+    fn follow_deleted(&mut self, task: &Task, pod: &Pod, status: &mut NodeStatus) -> Flow {
+        if let Some(resource) = self.seen.children.sick.get(&pod.metadata.name) {
+            return Ok(self.move_off(pod, resource, status));
+        }
+        if !verdict::may_run(pod) {
+            return self.judge_by_files(task, status, verdict::deleted(&pod.metadata.name));
+        }
+        self.mark_running(status);
+        (status.task, status.message) = (Some(TaskStatus { phase: TaskPhase::Aborted }), waiting_for(pod));
+        Ok(Progress::Waiting)
+    }
+
+    fn move_off(&self, pod: &Pod, resource: &str, status: &mut NodeStatus) -> Progress {
+        self.relaunch(status, format!("Moved off node {}, where {resource} is bad", pod.node_name()))
+    }
+
+    /// For a pod that is gone, or whose exit code says nothing since it was told to stop.
+    fn judge_by_files(&mut self, task: &Task, status: &mut NodeStatus, otherwise: Failure) -> Flow {
+        let (folder, outputs) = (task.place.run_folder(status), task.place.outputs(status));
+        self.prefetch([&folder.join(ERROR), &folder.join(FUTURES), &outputs])?;
+        // It may have been cut short while it wrote any of them.
+        if let Some(stop) = or_miss(self.reported_error(task, status))? {
+            return Err(stop);
+        }
+        let graph = or_miss(self.message::<DynamicJobSpec>(&folder.join(FUTURES)))?;
+        let written = or_miss(self.message::<LiteralMap>(&outputs))?;
+        let is_whole = |found: LiteralMap| task.template.outputs().keys().all(|name| found.literals.contains_key(name));
+        if graph.is_some_and(|graph| !graph.nodes.is_empty()) || written.is_some_and(is_whole) {
+            self.collect(task, status)
+        } else {
+            Err(Stop::Retry(otherwise))
         }
     }
 

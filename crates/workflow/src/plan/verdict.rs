@@ -8,7 +8,7 @@ use berth_flyte::status::Failure;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Stop;
-use crate::{PRIMARY_CONTAINER, config::PodConfig};
+use crate::{PRIMARY_CONTAINER, config::PodConfig, object::STOP_REQUESTED};
 
 /// For an image that may yet be pushed, or a runtime that may recover.
 const GRACE: SignedDuration = SignedDuration::from_mins(3);
@@ -46,24 +46,36 @@ fn describe(pod: &Pod) -> String {
     format!("pod {}: {}", pod.metadata.name, parts.join(" ").trim_end())
 }
 
+pub(super) fn primary_end(pod: &Pod) -> Option<&Termination> {
+    let name = pod.metadata.annotation(PRIMARY_CONTAINER)?;
+    pod.status.container_statuses.iter().find(|container| container.name == name)?.state.terminated.as_ref()
+}
+
+/// Whether the task's work may still go on there. No length of time rules that out, since a node may only be cut off.
+pub(crate) fn may_run(pod: &Pod) -> bool {
+    let never_starts = pod.metadata.is_deleting() && pod.status.phase == "Pending" && pod.node_name().is_empty();
+    !pod.has_ended() && primary_end(pod).is_none() && !never_starts
+}
+
+pub(super) fn deleted(pod: &str) -> Failure {
+    Failure::system("UnexpectedObjectDeletion", format!("pod {pod} was deleted"))
+}
+
 pub(super) fn of(pod: &Pod, config: &PodConfig, now: Timestamp) -> Verdict {
-    let name = pod.metadata.annotation(PRIMARY_CONTAINER);
-    let primary = pod.status.container_statuses.iter().find(|container| Some(&*container.name) == name);
     // A pod with nothing left running ends by itself a moment later. To stop it now would lose its log.
     let is_held_up = pod.status.container_statuses.iter().any(|container| container.state.terminated.is_none());
-    let end = primary.and_then(|primary| primary.state.terminated.as_ref()).filter(|_| pod.has_ended() || is_held_up);
+    let end = primary_end(pod).filter(|_| pod.has_ended() || is_held_up || pod.metadata.is_deleting());
     let is_oom = |end: &Termination| end.reason == "OOMKilled";
     let any_oom = containers(pod).filter_map(|container| container.state.terminated.as_ref()).any(is_oom);
     let was_killed = end.is_some_and(|end| [137, 247].contains(&end.exit_code));
-    let (phase, reason) = (pod.status.phase.as_str(), pod.status.reason.as_str());
+    let is_stopped = pod.metadata.annotation(STOP_REQUESTED).is_some();
+    let (phase, reason) = (pod.status.phase.as_str(), if is_stopped { "" } else { pod.status.reason.as_str() });
     match phase {
         _ if (pod.has_ended() && any_oom) || end.is_some_and(is_oom) => user("OOMKilled", describe(pod)),
         "Succeeded" => Verdict::Succeeded,
-        _ if pod.metadata.is_deleting() => {
-            system("UnexpectedObjectDeletion", format!("pod {} was deleted", pod.metadata.name))
-        }
         // What becomes of its sidecars does not matter.
         _ if end.is_some_and(|end| end.exit_code == 0) && reason.is_empty() => Verdict::Succeeded,
+        _ if pod.metadata.is_deleting() => Verdict::Failed(Stop::Retry(deleted(&pod.metadata.name))),
         "Failed" if ["", "Shutdown", "Terminated", "NodeShutdown", "NodeAffinity"].contains(&reason) => {
             system("Interrupted", describe(pod))
         }

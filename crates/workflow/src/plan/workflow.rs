@@ -46,6 +46,7 @@ pub(crate) fn plan(seen: &Observed, status: &mut Status) -> Plan {
                 reported: std::mem::take(&mut status.berth.flyteadmin),
                 yielded: std::mem::take(&mut status.berth.yielded),
                 slots: slots_of(&status.node_status),
+                slot_limit: u32::MAX,
                 started: 0,
                 written: 0,
             };
@@ -79,9 +80,10 @@ fn blame(status: &mut Status, failure: Failure) {
 impl Round<'_> {
     /// Returns the failure that the workflow ends with, once there is nothing left to run.
     fn workflow(&mut self, execution: &Execution, status: &mut Status) -> Option<Failure> {
-        let (parent, now) = (Parent::top(self.data_dir.clone()), self.seen.now);
+        let (parent, now) = (Parent::top(self.data_dir.clone()).under(&self.settings.as_plan()), self.seen.now);
         let [inputs, outputs] = [START_NODE, END_NODE].map(|id| parent.child(id).outputs(&NodeStatus::default()));
         let passed = || NodeStatus { phase: NodePhase::Succeeded, stopped_at: Some(now), ..NodeStatus::default() };
+        self.plan.known_blob = status.node_status.contains_key(START_NODE).then(|| inputs.clone());
         let begun = self.definition(execution).and_then(|definition| {
             if status.phase == Phase::Ready {
                 self.check_runnable(&definition)?;
@@ -89,6 +91,7 @@ impl Round<'_> {
                 self.put(inputs.clone(), &given)?;
                 (status.phase, status.data_dir) = (Phase::Running, self.seen.root.uri(&self.data_dir));
                 status.node_status.insert(START_NODE.into(), passed());
+                self.plan.known_blob = Some(inputs.clone());
                 self.report_terminus(&parent.child(START_NODE), &inputs);
             }
             Ok(definition)

@@ -62,9 +62,9 @@ impl Attempt<'_> {
     }
 
     /// Only the task reads and writes there, so it may be anywhere that the task's own credentials reach.
-    fn raw_data(&self, run: u32) -> String {
+    pub(super) fn raw_data(&self, run: u32) -> String {
         let name = self.task.place.pod_name(&self.seen.meta.name, run);
-        let prefix = match self.settings.raw_output_data_config.output_location_prefix.trim_end_matches('/') {
+        let prefix = match self.task.place.settings.raw_output_prefix.trim_end_matches('/') {
             "" => self.seen.root.uri(&Path::top("raw")),
             given => given.to_owned(),
         };
@@ -91,7 +91,9 @@ impl Attempt<'_> {
             lower if lower.starts_with("inputs.") => {
                 let name = &name["inputs.".len()..];
                 let literal = self.inputs.literals.get(name).ok_or_else(|| format!("there is no input {name:?}"))?;
-                as_text(literal).ok_or_else(|| format!("input {name} cannot be written on a command line"))?
+                let mut literal = literal.clone();
+                literal.restore_paths();
+                as_text(&literal).ok_or_else(|| format!("input {name} cannot be written on a command line"))?
             }
             _ => return Ok(None),
         }))

@@ -4,6 +4,7 @@ mod arguments;
 mod base;
 mod resources;
 mod secrets;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -16,9 +17,14 @@ use berth_flyte::{
 };
 use serde_json::{Value, json};
 
-use crate::{NODE_ANNOTATION, PRIMARY_CONTAINER, observe::Observed, plan::Task};
+pub(crate) use self::store::mounted_folders;
+use crate::{
+    NODE_ANNOTATION, PRIMARY_CONTAINER,
+    object::{CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED},
+    observe::Observed,
+    plan::Task,
+};
 
-const STORE_VOLUME: &str = "berth-store";
 // Arguments, variables and secrets are repeated, so a small task can make a pod that is far too large to store.
 const MAX_CONTAINERS: usize = 64;
 const MAX_BYTES: usize = 1 << 20;
@@ -77,6 +83,9 @@ impl Attempt<'_> {
         self.mount_store(&mut pod)?;
         self.place(&mut pod)?;
         pod["metadata"] = json!(self.metadata(&pod["metadata"], primary)?);
+        if let Some(seconds) = pod["spec"]["terminationGracePeriodSeconds"].as_u64() {
+            pod["metadata"]["annotations"][GRACE_SECONDS] = seconds.to_string().into();
+        }
         self.seen.health.avoid_sick_nodes(&mut pod)?;
         Ok(pod)
     }
@@ -84,7 +93,7 @@ impl Attempt<'_> {
     /// The last attempts after system failures go to nodes that are not taken away.
     fn is_interruptible(&self) -> bool {
         let (config, settings) = (self.seen.config, self.settings);
-        let asked = self.task.node.interruptible.or(settings.execution_config.interruptible);
+        let asked = self.task.node.interruptible.or(self.task.place.settings.interruptible);
         let threshold = match i64::from(config.interruptible_failure_threshold) {
             from_end @ ..0 => i64::from(config.max_node_retries_system_failures) + 1 + from_end,
             count => count,
@@ -111,7 +120,7 @@ impl Attempt<'_> {
             ("FLYTE_INTERNAL_TASK_NAME", &task.name),
             ("FLYTE_INTERNAL_TASK_VERSION", &task.version),
         ];
-        let given = self.settings.execution_config.environment_variables.iter();
+        let given = self.task.place.settings.environment.iter();
         for (name, value) in own.into_iter().chain(given.map(|(name, value)| (&**name, &**value))) {
             add_env(container, name, value)?;
         }
@@ -122,32 +131,11 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Only the namespace's part, at the path that it has in the manager.
-    fn mount_store(&self, pod: &mut Value) -> Result<(), String> {
-        let (storage, namespace) = (&self.seen.config.storage, &self.seen.meta.namespace);
-        let Some(folder) = storage.folder() else { return Ok(()) };
-        let mount = json!({"name": STORE_VOLUME, "mountPath": format!("{folder}/{namespace}"), "subPath": namespace});
-        for list in ["initContainers", "containers", "ephemeralContainers"] {
-            for container in containers(pod, list)? {
-                let mounts = edit::list(container, &["volumeMounts"])?;
-                if mounts.iter().any(|mount| mount["name"] == STORE_VOLUME) {
-                    return Err(format!("a task may not mount the volume {STORE_VOLUME} itself"));
-                }
-                mounts.push(mount.clone());
-            }
-        }
-        let mut volume = storage.volume.clone();
-        volume.insert("name".into(), STORE_VOLUME.into());
-        edit::list(pod, &["spec", "volumes"])?.push(volume.into());
-        Ok(())
-    }
-
     fn place(&self, pod: &mut Value) -> Result<(), String> {
-        let identity = self.settings.security_context.run_as.as_ref().map(|it| &it.k8s_service_account);
-        let account = identity.into_iter().chain([&self.settings.service_account_name]).find(|name| !name.is_empty());
+        let account = &self.task.place.settings.service_account;
         let spec = edit::object(pod, &["spec"])?;
         spec.insert("restartPolicy".into(), "Never".into());
-        if let Some(account) = account {
+        if !account.is_empty() {
             spec.entry("serviceAccountName").or_insert(json!(account));
         }
         if self.is_interruptible() {
@@ -158,7 +146,7 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// From lowest to highest: the pod template, the task, the execution, and what Berth needs.
+    /// From lowest to highest: the pod template, the task, its launch plans, the execution, and what Berth needs.
     fn metadata(&self, of_template: &Value, primary: String) -> Result<Meta, String> {
         let (workflow, task) = (self.seen.meta, self.task);
         let read = |field: &str| {
@@ -170,14 +158,17 @@ impl Attempt<'_> {
         annotations.entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into()).or_insert("false".into());
         let of_task = task.template.metadata.as_ref().and_then(|it| it.metadata.clone());
         let K8sObjectMetadata { labels: own_labels, annotations: own_annotations } = of_task.unwrap_or_default();
-        labels.extend(own_labels.into_iter().chain(workflow.labels.clone()));
-        annotations.extend(own_annotations.into_iter().chain(workflow.annotations.clone()));
+        let plans = &task.place.settings;
+        labels.extend(own_labels.into_iter().chain(plans.labels.clone()).chain(workflow.labels.clone()));
+        annotations
+            .extend(own_annotations.into_iter().chain(plans.annotations.clone()).chain(workflow.annotations.clone()));
 
         // No tenant's label may pass the pod off as admitted, or as another controller's.
         let asks_for_queue =
             |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
         labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
-        annotations.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") && key != Signals::ANNOTATION);
+        let reserved = [Signals::ANNOTATION, CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED];
+        annotations.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") && !reserved.contains(&key.as_str()));
 
         let identity = self.settings.security_context.run_as.as_ref().map(|it| sanitize(&it.execution_identity));
         labels.extend(identity.filter(|name| !name.is_empty()).map(|name| ("execution-identity".into(), name)));
@@ -195,7 +186,7 @@ impl Attempt<'_> {
             namespace: workflow.namespace.clone(),
             labels,
             annotations,
-            finalizers: self.seen.config.pods.inject_finalizer.then(|| POD_FINALIZER.into()).into_iter().collect(),
+            finalizers: vec![POD_FINALIZER.into()],
             owner_references: vec![workflow.as_controller(&kinds::FLYTE_WORKFLOW)],
             ..Meta::default()
         })

@@ -1,5 +1,6 @@
 //! The blob store. Each namespace has a part of it, and every access names the namespace.
 
+mod http;
 mod path;
 mod volume;
 
@@ -26,6 +27,9 @@ pub enum StorageError {
     Refused(String),
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
+    /// An administrator can grant what is missing, so workflows wait for this too.
+    #[error("the store denies access; Berth needs {rights}: {cause}")]
+    Denied { rights: &'static str, cause: String },
 }
 
 pub struct Storage {
@@ -37,8 +41,47 @@ pub struct Storage {
 
 enum Backend {
     Volume(PathBuf),
-    /// With the prefix within the bucket.
-    Bucket(Arc<dyn ObjectStore>, String),
+    Bucket(Bucket),
+}
+
+struct Bucket {
+    store: Arc<dyn ObjectStore>,
+    prefix: String,
+    /// What the manager must be allowed there.
+    rights: &'static str,
+}
+
+const S3_RIGHTS: &str = "s3:GetObject and s3:PutObject, and s3:ListBucket on the bucket, without which S3 answers 403 \
+                         for a key that does not exist";
+const OTHER_RIGHTS: &str = "the rights to read, write and list objects";
+
+impl Bucket {
+    async fn read(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
+        match self.store.get(&self.key(path)?).await {
+            Ok(found) if found.meta.size > limit as u64 => Err(StorageError::TooLarge),
+            Ok(found) => Ok(Some(found.bytes().await.map_err(unavailable)?.into())),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    async fn write(&self, path: &str, contents: Vec<u8>) -> Result<(), StorageError> {
+        self.store.put(&self.key(path)?, contents.into()).await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    fn key(&self, path: &str) -> Result<object_store::path::Path, StorageError> {
+        object_store::path::Path::parse(format!("{}/{path}", self.prefix))
+            .map_err(|cause| StorageError::Refused(cause.to_string()))
+    }
+
+    fn explain(&self, error: object_store::Error) -> StorageError {
+        match error {
+            object_store::Error::PermissionDenied { source, .. } => {
+                StorageError::Denied { rights: self.rights, cause: source.to_string() }
+            }
+            other => unavailable(other),
+        }
+    }
 }
 
 /// The cloud's usual variables apply, and `options` win over them.
@@ -46,7 +89,7 @@ macro_rules! bucket {
     ($builder:ty, $url:expr, $options:expr) => {{
         // The controller has its own, longer retries, which show on the workflow.
         let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-        let mut builder = <$builder>::from_env().with_url($url).with_retry(retry);
+        let mut builder = <$builder>::from_env().with_url($url).with_retry(retry).with_http_connector(http::Connector);
         for (key, value) in $options {
             let key = FromStr::from_str(key).map_err(|_| format!("{key:?} is not an option of this kind of store"))?;
             builder = builder.with_config(key, value);
@@ -73,7 +116,12 @@ impl Storage {
             "abfs" => bucket!(MicrosoftAzureBuilder, bucket, options),
             _ => return Err(format!("{url:?} does not start with file:///, s3://, gs:// or abfs://")),
         };
-        Ok(Self { backend: Backend::Bucket(store, prefix.to_owned()), url, shared: Vec::new() })
+        let rights = if scheme == "s3" { S3_RIGHTS } else { OTHER_RIGHTS };
+        Ok(Self {
+            backend: Backend::Bucket(Bucket { store, prefix: prefix.to_owned(), rights }),
+            url,
+            shared: Vec::new(),
+        })
     }
 
     pub(crate) fn share(&mut self, prefix: StorePrefix, store: Self) {
@@ -103,7 +151,7 @@ impl Storage {
         self.root(namespace).uri(path)
     }
 
-    /// Nothing if there is no such blob.
+    /// Nothing if the store says that there is no such blob, which a store that is down may say of any.
     pub(crate) async fn read(
         &self,
         namespace: &str,
@@ -117,12 +165,7 @@ impl Storage {
                     let base = base.clone();
                     tokio::task::spawn_blocking(move || volume::read(&base, &path, limit)).await.map_err(unavailable)?
                 }
-                Backend::Bucket(store, prefix) => match store.get(&key(prefix, &path)?).await {
-                    Ok(found) if found.meta.size > limit as u64 => Err(StorageError::TooLarge),
-                    Ok(found) => Ok(Some(found.bytes().await.map_err(unavailable)?.into())),
-                    Err(object_store::Error::NotFound { .. }) => Ok(None),
-                    Err(error) => Err(unavailable(error)),
-                },
+                Backend::Bucket(bucket) => bucket.read(&path, limit).await,
             }
         })
         .await
@@ -137,18 +180,29 @@ impl Storage {
                     let write = move || volume::write(&base, &path, &contents);
                     tokio::task::spawn_blocking(write).await.map_err(unavailable)?
                 }
-                Backend::Bucket(store, prefix) => {
-                    store.put(&key(prefix, &path)?, contents.into()).await.map(drop).map_err(unavailable)
-                }
+                Backend::Bucket(bucket) => bucket.write(&path, contents).await,
             }
         })
         .await
     }
-}
 
-fn key(prefix: &str, path: &str) -> Result<object_store::path::Path, StorageError> {
-    object_store::path::Path::parse(format!("{prefix}/{path}"))
-        .map_err(|cause| StorageError::Refused(cause.to_string()))
+    /// Fails unless the store has this blob, which was written earlier.
+    pub(crate) async fn confirm(&self, namespace: &str, path: &Path) -> Result<(), StorageError> {
+        match self.read(namespace, path, 64 << 10).await {
+            Ok(Some(_)) | Err(StorageError::TooLarge) => Ok(()),
+            Ok(None) => Err(unavailable(format!("it does not show {}, which was written", self.uri(namespace, path)))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A folder that the kubelet made for a mount would be root's, and closed to the manager and to other users' tasks.
+    pub(crate) async fn make_folders(&self, namespace: &str, folders: &[Path]) -> Result<(), StorageError> {
+        let Backend::Volume(base) = &self.backend else { return Ok(()) };
+        let paths: Vec<_> = folders.iter().map(|path| format!("{namespace}/{}", path.as_str())).collect();
+        let base = base.clone();
+        let make = move || paths.iter().try_for_each(|path| volume::make_folder(&base, path));
+        within_deadline(async { tokio::task::spawn_blocking(make).await.map_err(unavailable)? }).await
+    }
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "for map_err")]

@@ -4,12 +4,12 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
 };
 
 use rustix::{
-    fs::{AtFlags, Mode, OFlags, fchmod, mkdirat, open, openat, renameat, unlinkat},
+    fs::{AtFlags, Mode, OFlags, fchmod, fsync, mkdirat, open, openat, renameat, unlinkat},
     io::Errno,
 };
 
@@ -17,14 +17,28 @@ use super::StorageError;
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// The folder that holds the file, and the file's name.
-fn parent(base: OwnedFd, path: &str, create: bool) -> io::Result<(OwnedFd, &str)> {
-    let (folders, name) = path.rsplit_once('/').unwrap_or((".", path));
+/// Puts a file or a folder's entries on the disk.
+type Flush<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<()>;
+
+fn flush(file: BorrowedFd) -> io::Result<()> {
+    match fsync(file) {
+        // Some network file systems have no such call for a folder.
+        Ok(()) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or((".", path))
+}
+
+/// With `create`, it makes the folders that are missing.
+fn open_folder(base: OwnedFd, folders: &str, create: Option<Flush>) -> io::Result<OwnedFd> {
     let mut folder = base;
     for step in folders.split('/') {
         let enter = |folder: &OwnedFd| openat(folder, step, FOLDER | OFlags::NOFOLLOW, Mode::empty());
         folder = match enter(&folder) {
-            Err(Errno::NOENT) if create => {
+            Err(Errno::NOENT) if let Some(flush) = create => {
                 // Tasks run as any user, and only their own namespace's part is mounted for them.
                 let (anyone, made) = (Mode::from_raw_mode(0o777), mkdirat(&folder, step, Mode::from_raw_mode(0o777)));
                 let inner = made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) });
@@ -32,12 +46,13 @@ fn parent(base: OwnedFd, path: &str, create: bool) -> io::Result<(OwnedFd, &str)
                 if made.is_ok() {
                     fchmod(&inner, anyone)?;
                 }
+                flush(folder.as_fd())?;
                 inner
             }
             inner => inner?,
         };
     }
-    Ok((folder, name))
+    Ok(folder)
 }
 
 /// A store that is not mounted must not look like an empty one.
@@ -57,7 +72,8 @@ fn explain(path: &str, error: &io::Error) -> StorageError {
 pub(super) fn read(base: &Path, path: &str, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
     let base = enter_base(base)?;
     let attempt = || {
-        let (folder, name) = parent(base, path, false)?;
+        let (folders, name) = split(path);
+        let folder = open_folder(base, folders, None)?;
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(openat(folder, name, flags, Mode::empty())?);
         if !file.metadata()?.is_file() {
@@ -75,18 +91,29 @@ pub(super) fn read(base: &Path, path: &str, limit: usize) -> Result<Option<Vec<u
     }
 }
 
-/// The file appears whole, and takes the place of a link rather than writing through it.
+pub(super) fn make_folder(base: &Path, path: &str) -> Result<(), StorageError> {
+    open_folder(enter_base(base)?, path, Some(&flush)).map(drop).map_err(|error| explain(path, &error))
+}
+
+/// The file appears whole, outlasts a power cut, and takes the place of a link rather than writing through it.
 pub(super) fn write(base: &Path, path: &str, contents: &[u8]) -> Result<(), StorageError> {
+    write_with(base, path, contents, &flush)
+}
+
+fn write_with(base: &Path, path: &str, contents: &[u8], flush: Flush) -> Result<(), StorageError> {
     let base = enter_base(base)?;
     let attempt = || {
-        let (folder, name) = parent(base, path, true)?;
+        let (folders, name) = split(path);
+        let folder = open_folder(base, folders, Some(flush))?;
         let (draft, readable) = (format!(".{:016x}", fastrand::u64(..)), Mode::from_raw_mode(0o644));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(openat(&folder, &draft, flags, readable)?);
         let written = file.write_all(contents).and_then(|()| {
             fchmod(&file, readable)?;
+            flush(file.as_fd())?;
             drop(file);
-            Ok(renameat(&folder, &draft, &folder, name)?)
+            renameat(&folder, &draft, &folder, name)?;
+            flush(folder.as_fd())
         });
         written.inspect_err(|_| {
             let _ = unlinkat(&folder, &draft, AtFlags::empty());
@@ -100,6 +127,23 @@ mod tests {
     use std::{fs, os::unix::fs::symlink};
 
     use super::*;
+
+    #[test]
+    fn a_blob_is_on_the_disk_before_it_has_its_name_and_its_name_before_the_write_returns() {
+        let (store, flushed) = (tempfile::tempdir().unwrap(), std::cell::RefCell::new(Vec::new()));
+        let blob = store.path().join("a/blob");
+        let record = |file: BorrowedFd| {
+            flushed.borrow_mut().push((rustix::fs::fstat(file)?.st_ino, blob.exists()));
+            Ok(())
+        };
+        write_with(store.path(), "a/blob", b"x", &record).unwrap();
+        let inode = |path: &str| rustix::fs::stat(store.path().join(path)).unwrap().st_ino;
+        assert_eq!(flushed.take(), [(inode("."), false), (inode("a/blob"), false), (inode("a"), true)]);
+
+        let lost = write_with(store.path(), "a/other", b"x", &|_| Err(Errno::IO.into()));
+        assert!(matches!(lost, Err(StorageError::Unavailable(_))));
+        assert_eq!(fs::read_dir(store.path().join("a")).unwrap().count(), 1);
+    }
 
     #[test]
     fn no_link_is_followed_and_no_pipe_is_waited_for() {

@@ -4,6 +4,7 @@
 
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -11,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use berth_e2e::{BUSYBOX, Cluster, Level, Manager, Run, programs, require_root, until};
+use berth_e2e::{BUSYBOX, Cluster, Level, Manager, ManagerOptions, Run, programs, require_root, until};
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 };
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
-const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded retry";
+const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded retry typed";
 
 /// The folder of flytekit and all that it needs.
 fn packages() -> Result<PathBuf> {
@@ -59,10 +60,14 @@ fn workflows_run_in_real_pods() -> Result<()> {
 }
 
 impl Stage {
-    fn manager(&self, changes: Value) -> Manager<'_> {
+    fn config(&self, changes: Value) -> String {
         let pods = json!({"defaultResources": {"cpu": "250m", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
         let workflow = config(&self.store).with(json!({"pods": pods})).with(changes);
-        manager(&self.cluster, &json!({"workflow": workflow}).to_string())
+        json!({"workflow": workflow}).to_string()
+    }
+
+    fn manager(&self) -> Manager<'_> {
+        manager(&self.cluster, &self.config(json!({})))
     }
 
     /// Its quota is four tasks, whose pods get Python from this machine, and `sources` if there are any.
@@ -92,6 +97,7 @@ impl Stage {
             "name": "default",
             "image": BUSYBOX,
             "env": env.map(|(name, value)| json!({"name": name, "value": value})),
+            "envFrom": [{"secretRef": {"name": "store", "optional": true}}],
             "volumeMounts": each(|name, folder| json!({"name": name, "mountPath": folder, "readOnly": true})),
         });
         let volumes = each(|name, folder| json!({"name": name, "hostPath": {"path": folder}}));
@@ -123,7 +129,7 @@ fn the_schema_agrees_with_flyteidl() -> Result<()> {
 }
 
 fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
-    let _manager = stage.manager(json!({}));
+    let _manager = stage.manager();
     let team = stage.team("cases", Some(SOURCES))?;
     team.create(json!({"kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "hunter2"}}));
 
@@ -152,6 +158,13 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         ("retry.wf", "need=2", one(json!(2))),
         ("extras.mapped", "xs=[1]", one(json!([12]))),
         ("podded.wf", "", one(json!("hello hunter2"))),
+        ("files.grown", "", json!({"o0": [2, 2, 2], "o1": false})),
+        ("typed.afresh", "x=8", one(json!(false))),
+        (
+            "typed.wf",
+            r#"c={"epochs":3};day=2026-01-31"#,
+            json!({"o0": "3 0.01 False [] 2026-01-31", "o1": {"loss": "NaN", "best": "inf"}}),
+        ),
         ("extras.raw", "", json!("of type \"raw-container\"")),
     ];
     let start = |(workflow, inputs, _): &(&str, &str, Value)| {
@@ -180,7 +193,8 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         assert!(is_right, "{workflow} {inputs}: {got}");
     }
     assert!(cli(&["logs", named("failure.wf"), "fn0"]).contains("cleanup db saw_cause=True"));
-    assert_eq!(count("Pod", "startTime") + 1, team.list("Workload").len(), "only the pod with a sidecar is deleted");
+    assert!(cli(&["logs", named("podded.wf")]).contains("greeting"));
+    assert_eq!(count("Pod", "startTime"), team.list("Workload").len(), "no pod is deleted");
     assert_eq!(team.get(FLY, named("failure.wf"))["status"]["nodeStatus"]["n1"]["attempts"], Value::Null);
     assert!(cli(&["get", named("cached.wf")]).contains("  cached\n"));
     let pod = team.get("Pod", &format!("{}-n0-0", named("dag.wf")));
@@ -189,7 +203,13 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
 
     let damaged = stage.cluster.scratch_path("damaged.tgz");
     fs::write(&damaged, &fs::read(&stage.archive)?[..2000])?;
+    let typed =
+        |c: &str, day: &str| stage.run(&team, "typed.wf", &["-i", &format!("c={c}"), "-i", &format!("day={day}")]);
     let refusals = [
+        (typed(r#"{"epochs":3,"amp":"false"}"#, "2026-01-31"), "input c: field amp: \"false\" is not of type boolean"),
+        (typed(r#"{"epochs":3,"rl":1}"#, "2026-01-31"), "input c: there is no field rl"),
+        (typed(r#"{"epochs":3}"#, "2026-01-31T00:00:00+01:00"), "write 2026-01-31 for the date"),
+        (stage.run(&team, "typed.tagged", &["-i", r#"c={"epochs":3}"#]), "input c: give the field tags"),
         (stage.run(&team, "dyn.wf", &[]), "input n (integer) is missing"),
         (stage.run(&team, "dyn.wf", &["-i", "n=x"]), "input n: \"x\" is not of type integer"),
         (stage.run(&team, "dyn.wf", &["-i", "m=1"]), "there is no input m; the workflow takes n (integer)"),
@@ -201,11 +221,13 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         assert!(outcome.as_ref().is_err_and(|error| error.contains(want)), "{outcome:?}");
     }
     assert_eq!(team.list(FLY).len(), cases.len());
+
+    assert_eq!(stage.run(&team, "files.grown", &["--wait"]), Ok("o0 = [2,2,2]\no1 = false\n".into()));
     Ok(())
 }
 
 fn a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(stage: &Stage) -> Result<()> {
-    let mut manager = stage.manager(json!({}));
+    let mut manager = stage.manager();
     let team = stage.team("killed", Some(SOURCES))?;
     let tally = |name: &str| stage.store.join("killed").join(name).display().to_string();
     stage.run(&team, "extras.tallied", &["--name=w", "-i", &format!("tally={}", tally("w"))]).unwrap();
@@ -250,19 +272,24 @@ fn a_fast_package_runs_on_an_s3_server(stage: &Stage) -> Result<()> {
     );
     until("a bucket", || with_flytekit(cluster.command("python3"))?.args(["-c", &script]).envs(keys).run())?;
 
-    let [(_, id), (_, secret), _] = keys;
-    let options = json!({"endpoint": endpoint, "allow_http": true, "access_key_id": id, "secret_access_key": secret});
-    let env =
-        json!({"FLYTE_AWS_ENDPOINT": endpoint, "FLYTE_AWS_ACCESS_KEY_ID": id, "FLYTE_AWS_SECRET_ACCESS_KEY": secret});
-    let storage = json!({"url": "s3://berth/flows", "volume": null, "options": options});
-    let _manager = stage.manager(json!({"storage": storage, "pods": {"defaultEnv": env}}));
+    // As the chart's envFrom would.
+    let variables = keys.map(|(name, value)| format!("{name}={value}")).join(" ");
+    let script = format!("#!/bin/sh\n{variables} exec '{}' \"$@\"", berth_e2e::berth_binary()?.display());
+    let with_keys = cluster.write_file("berth", &script)?;
+    fs::set_permissions(&with_keys, fs::Permissions::from_mode(0o755))?;
+    let storage =
+        json!({"url": "s3://berth/flows", "volume": null, "options": {"endpoint": endpoint, "allow_http": true}});
+    let config = stage.config(json!({"storage": storage, "pods": {"defaultEnv": {"FLYTE_AWS_ENDPOINT": endpoint}}}));
+    let options = ManagerOptions { config: Some(config), binary: Some(with_keys), ..ManagerOptions::default() };
+    let _manager = Manager::start(cluster, options)?;
     let team = stage.team("bucket", None)?;
+    team.create(json!({"kind": "Secret", "metadata": {"name": "store"}, "stringData": Value::from_iter(keys)}));
 
     let sources = cluster.scratch_path("sources");
     fs::create_dir(&sources)?;
     fs::copy(format!("{SOURCES}/files.py"), sources.join("files.py"))?;
     let archive = package(&sources, "files", &["--fast"], &cluster.scratch_path("fast.tgz"))?;
-    let args = ["run", &archive, "files.wf", "--name=w", "-i", "text=one two three"];
+    let args = ["run", &archive, "files.in_pod", "--name=w", "-i", "text=one two three"];
     assert!(berth(cluster, &team, &args).unwrap_err().contains("made with --fast, so its code must be uploaded"));
     let mut run = cluster.command(berth_e2e::berth_binary()?);
     run.args(["workflow", "-n", "bucket"]).args(args).arg("--store=s3://berth/flows");

@@ -41,7 +41,7 @@ fn the_chart_makes_the_administrator_choose_a_store_and_mounts_it() -> Result<()
 }
 
 #[test]
-fn alone_it_aborts_after_a_restart_records_system_errors_and_collects_garbage() -> Result<()> {
+fn alone_it_aborts_after_a_restart_waits_out_outages_and_collects_garbage() -> Result<()> {
     let cluster = Cluster::start(Level::Control)?;
     let _nodes = SimulatedNodes::start(&cluster, [SimulatedNode::new("a")])?;
     let store = cluster.scratch_path("store");
@@ -86,13 +86,27 @@ fn alone_it_aborts_after_a_restart_records_system_errors_and_collects_garbage() 
 
     let away = cluster.scratch_path("away");
     fs::rename(&store, &away)?;
-    team.create(one("doomed", "true"));
-    let status = await_end(&team, "doomed", "Failed Workflow abort failed")["status"].take();
-    assert_eq!((&status["failedAttempts"], &status["error"]["kind"]), (&json!(4), &json!("SYSTEM")));
     team.create(one("patient", "true"));
     await_eq(true, || team.get(FLY, "patient")["status"]["message"].to_string().contains("the store is unavailable"));
+    await_eq(true, || metric(&manager, "berth_workflow_system_errors_total", &[]) > 4.0);
     fs::rename(&away, &store)?;
     assert_eq!(await_end(&team, "patient", "Success")["status"]["failedAttempts"], Value::Null);
+
+    // A webhook that does not answer makes the API server fail every pod.
+    let rule = json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
+    let webhook = json!({
+        "name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+        "clientConfig": {"url": format!("https://127.0.0.1:{}", berth_e2e::free_port()?)},
+    });
+    api.create(&json!({"kind": "ValidatingWebhookConfiguration", "metadata": {"name": "down"}, "webhooks": [webhook]}));
+    let probe =
+        json!({"kind": "Pod", "metadata": {"name": "probe"}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    await_eq(500, || team.dry_run(probe.clone()).code);
+    let errors = metric(&manager, "berth_workflow_system_errors_total", &[]);
+    team.create(one("hooked", "true"));
+    await_eq(true, || metric(&manager, "berth_workflow_system_errors_total", &[]) > errors + 4.0);
+    api.delete("ValidatingWebhookConfiguration", "down");
+    await_end(&team, "hooked", "Success");
 
     await_eq(true, || metric(&manager, "berth_cached_objects", &["FlyteWorkflow"]) == 0.0);
     check_metrics(&manager.metrics()?)?;

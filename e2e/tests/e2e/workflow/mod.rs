@@ -1,7 +1,10 @@
 //! Workflows. Most of these are written as Flyte's control plane writes them, and run on simulated nodes.
 
 mod alone;
+mod bucket;
+mod credentials;
 mod flyteadmin;
+mod pods;
 mod quota;
 mod reports;
 
@@ -19,7 +22,7 @@ use crate::kit::{Api, Team, With, await_eq};
 pub(crate) const FLY: &str = "flyte.lyft.com/v1alpha1/FlyteWorkflow";
 const FOREVER: &str = "sleep infinity";
 
-/// A cluster whose manager has the chart's rights, puts finalizers on pods, and lets maps share the parallelism.
+/// A cluster whose manager has the chart's rights, and lets maps share the parallelism.
 struct Site {
     cluster: &'static Cluster,
     api: Api,
@@ -32,7 +35,7 @@ fn site() -> &'static Site {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(Level::Control).unwrap());
     static SITE: LazyLock<Site> = LazyLock::new(|| {
         let store = CLUSTER.scratch_path("store");
-        let config = config(&store).with(json!({"arrayParallelism": "hybrid", "pods": {"injectFinalizer": true}}));
+        let config = config(&store).with(json!({"arrayParallelism": "hybrid"}));
         let values = json!({"config": {"workflow": config}});
         let gpu_node = |name| SimulatedNode::new(name).allocatable("nvidia.com/gpu", "8").allocatable("pods", "500");
         Site {

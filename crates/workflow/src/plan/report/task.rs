@@ -20,7 +20,7 @@ fn live_phase(status: &NodeStatus) -> Option<Told> {
     match status.task?.phase {
         TaskPhase::NotReady => Some(Told::Queued),
         TaskPhase::WaitingForResources => Some(Told::WaitingForResources),
-        TaskPhase::Running => Some(Told::Running),
+        TaskPhase::Running | TaskPhase::Aborted => Some(Told::Running),
         _ => None,
     }
 }

@@ -38,6 +38,7 @@ pub(crate) struct Bench {
     pub(crate) created: Vec<Value>,
     pub(crate) pods: BTreeMap<String, Pod>,
     pub(crate) workloads: BTreeMap<String, Workload>,
+    pub(crate) has_lost_flavor: bool,
     pub(crate) wake: Option<Timestamp>,
     /// With this, it is reported to a flyteadmin that never has an answer.
     pub(crate) reported_as: Option<WorkflowExecutionIdentifier>,
@@ -79,6 +80,7 @@ impl Bench {
             created: Vec::new(),
             pods: BTreeMap::new(),
             workloads: BTreeMap::new(),
+            has_lost_flavor: false,
             wake: None,
             reported_as: None,
             reports: Vec::new(),
@@ -94,7 +96,11 @@ impl Bench {
         let mut known = Known::default();
         loop {
             let pods = self.pods.values().cloned().map(Into::into).collect();
-            let children = Children::new(pods, self.workloads.values().cloned().map(Into::into).collect(), self.now);
+            let mut children =
+                Children::new(pods, self.workloads.values().cloned().map(Into::into).collect(), self.now);
+            let admitted = self.workloads.iter().filter(|(_, workload)| workload.is_admitted());
+            children.flavorless = admitted.filter(|_| self.has_lost_flavor).map(|(name, _)| name.clone()).collect();
+            children.has_own_queue = self.config.has_own_queue;
             let (meta, config, before) = (&self.object.metadata, &self.config, self.status.clone());
             let seen = Observed {
                 meta,
@@ -137,9 +143,14 @@ impl Bench {
                     .collect::<Vec<_>>()
                     .join(" ");
             }
-            self.pods.retain(|_, pod| {
-                swept.pods.iter().all(|change| change.body()["preconditions"]["uid"] != pod.metadata.uid)
-            });
+            for change in swept.pods {
+                let name = change.key().name();
+                if change.body()["preconditions"].is_object() {
+                    self.pods.remove(name);
+                } else {
+                    self.pods.get_mut(name).unwrap().metadata.finalizers.clear();
+                }
+            }
             swept.workloads.into_iter().for_each(|step| self.change(step));
         }
     }
@@ -167,7 +178,7 @@ impl Bench {
                 workload.spec.queue_name.clone_from(&workload.metadata.labels[label::QUEUE_NAME]);
                 self.workloads.insert(workload.metadata.name.clone(), workload);
             }
-            Creation::Pod { name, mut body, marker, workload } => {
+            Creation::Pod { name, mut body, marker, workload, .. } => {
                 assert!(self.created.iter().all(|pod| pod["metadata"]["name"] != name), "{name} is created twice");
                 known.blobs.remove(&marker);
                 self.store.insert(marker, Vec::new());

@@ -1,5 +1,7 @@
 pub(crate) mod bench;
 mod bounds;
+mod deleted;
+mod launch_plans;
 mod reports;
 
 use berth_flyte::{
@@ -102,6 +104,39 @@ fn a_task_that_grew_after_it_was_queued_is_queued_again() {
     bench.settle();
     bench.object = flow(&json!({"n0": task(&json!({"resources": {"requests": {"cpu": "64"}}}))}), &queued()).object;
     assert_eq!([bench.admit(), bench.admit()], ["", "w-n0-0"]);
+}
+
+#[test]
+fn a_task_whose_flavor_is_gone_is_queued_again() {
+    let mut bench = flow(&json!({"n0": plain()}), &queued());
+    bench.settle();
+    bench.has_lost_flavor = true;
+    assert_eq!(
+        (bench.admit(), bench.workloads.values().any(berth_api::kueue::Workload::holds_quota)),
+        (String::new(), false)
+    );
+    bench.has_lost_flavor = false;
+    assert_eq!(bench.admit(), "w-n0-0");
+}
+
+#[test]
+fn pods_ready_is_written_for_kueue_and_where_berths_queue_has_asked_for_it() {
+    for (has_own_queue, is_asked, want) in [(true, false, false), (true, true, true), (false, false, true)] {
+        let mut bench = flow(&json!({"n0": plain()}), &queued());
+        bench.config.has_own_queue = has_own_queue;
+        bench.settle();
+        bench.admit();
+        for workload in bench.workloads.values_mut() {
+            workload.set_pods_ready(false, bench.now);
+            if !is_asked {
+                workload.status.conditions.remove("PodsReady");
+            }
+        }
+        let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        bench.pods.get_mut("w-n0-0").unwrap().status = serde_json::from_value(ready).unwrap();
+        bench.settle();
+        assert_eq!(bench.workloads.values().any(|it| it.status.conditions.is_true("PodsReady")), want);
+    }
 }
 
 #[test]
