@@ -17,12 +17,13 @@ use serde_json::{Value, json};
 
 use super::{
     Place,
+    losses::{self, Consent},
     selection::Selection,
     target::{CLUSTER_QUEUE, Finder, Target, is_queue},
 };
 use crate::{
     overview::{Model, POD_GROUP, Snapshot, State, Work, count, short_kind},
-    reader::Reader,
+    reader::{Reach, Reader},
     terminal::{Page, safe},
 };
 
@@ -36,6 +37,9 @@ pub(crate) struct Options {
     targets: Vec<String>,
     #[command(flatten)]
     selection: Selection,
+    /// Do not ask before a hold deletes what cannot be brought back, such as an AppWrapper's volume.
+    #[arg(long, short)]
+    yes: bool,
     /// Ask the API server, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -51,6 +55,9 @@ pub(crate) struct DrainOptions {
     /// Return only when their work has stopped.
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
+    /// Do not ask before deleting what cannot be brought back, such as a pod that has no controller.
+    #[arg(long, short)]
+    yes: bool,
     /// Ask the API server, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -87,7 +94,10 @@ fn patch(kind: &Kind, meta: &Meta, mut body: Value) -> Patch {
     Patch { kind: kind.clone(), key: meta.key(), body }
 }
 
-pub(super) async fn run(action: Action, Options { targets, selection, dry_run, place }: Options) -> anyhow::Result<()> {
+pub(super) async fn run(
+    action: Action,
+    Options { targets, selection, yes, dry_run, place }: Options,
+) -> anyhow::Result<()> {
     let (reader, reach) = place.connect().await?;
     let snapshot = reader.load(&reach).await?;
     reach.check(&snapshot)?;
@@ -104,6 +114,12 @@ pub(super) async fn run(action: Action, Options { targets, selection, dry_run, p
             selection.near(&snapshot, model.works())
         );
     }
+    if action == Action::Hold {
+        // A pod that has started is refused below.
+        let works = targets.iter().filter_map(|(kind, key)| model.work(kind, key));
+        let works = works.filter(|work| !matches!(work.kind, "Pod" | POD_GROUP));
+        losses::confirm(&lost(works, |_| true, &snapshot, &reach), Consent { yes, dry_run })?;
+    }
     let steps = targets.iter().map(|(kind, key)| match model.work(kind, key) {
         Some(work) if reach.everywhere => {
             (work.title_from(""), for_job(action, work, model.row(work).state, &snapshot))
@@ -114,18 +130,28 @@ pub(super) async fn run(action: Action, Options { targets, selection, dry_run, p
     take(&reader, steps.collect(), dry_run).await
 }
 
-pub(super) async fn drain(DrainOptions { targets, wait, dry_run, place }: DrainOptions) -> anyhow::Result<()> {
+pub(super) async fn drain(DrainOptions { targets, wait, yes, dry_run, place }: DrainOptions) -> anyhow::Result<()> {
     let (reader, reach) = place.connect().await?;
-    let mut live = reader.follow(&reach).await?;
+    // A ClusterQueue's work is in any namespace.
+    let mut live =
+        reader.follow(&Reach { namespace: reach.namespace.clone(), everywhere: true, events: false }).await?;
     let snapshot = live.snapshot();
     let model = Model::new(&snapshot, Timestamp::now());
     let targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
     ensure!(targets.iter().all(|(kind, _)| is_queue(kind)), "only a queue can be drained; berth hold stops a job");
-    let sees_work = |(kind, key): &Target| match *kind {
-        CLUSTER_QUEUE => snapshot.has_all(&["Workload"]),
-        _ => snapshot.sees("Workload", key.namespace()),
-    };
-    ensure!(!wait || targets.iter().all(sees_work), "--wait takes the right to list all of the queue's Workloads");
+    let sees_work = targets.iter().all(|target| sees_work(target, &snapshot));
+    ensure!(!wait || sees_work, "--wait takes the right to list all of the queue's Workloads");
+    // More may be admitted while the user thinks.
+    let mut accepted = Vec::new();
+    loop {
+        let mut losses = lost_by_drain(&targets, &live.snapshot(), &reach);
+        losses.retain(|loss| !accepted.contains(loss));
+        losses::confirm(&losses, Consent { yes, dry_run })?;
+        if losses.is_empty() || yes || dry_run {
+            break;
+        }
+        accepted.extend(losses);
+    }
     let steps = targets.iter().map(|(kind, key)| for_queue(Action::Drain, kind, key, &snapshot));
     take(&reader, steps.collect(), dry_run).await?;
     if wait {
@@ -139,12 +165,50 @@ pub(super) async fn drain(DrainOptions { targets, wait, dry_run, place }: DrainO
     Ok(())
 }
 
-fn holders((kind, key): &Target, snapshot: &Snapshot) -> usize {
-    let is_in = |workload: &Workload| match *kind {
+fn sees_work((kind, key): &Target, snapshot: &Snapshot) -> bool {
+    match *kind {
+        CLUSTER_QUEUE => snapshot.has_all(&["Workload"]),
+        _ => snapshot.sees("Workload", key.namespace()),
+    }
+}
+
+fn is_in(workload: &Workload, (kind, key): &Target, snapshot: &Snapshot) -> bool {
+    match *kind {
         CLUSTER_QUEUE => snapshot.cluster_queue_of(workload) == key.name(),
         _ => workload.local_queue() == *key,
+    }
+}
+
+fn holders(queue: &Target, snapshot: &Snapshot) -> usize {
+    snapshot.workloads.values().filter(|workload| workload.holds_quota() && is_in(workload, queue, snapshot)).count()
+}
+
+/// A line for each of these jobs that would lose something if the chosen Workloads were evicted.
+fn lost<'a>(
+    works: impl Iterator<Item = &'a Work<'a>>,
+    is_chosen: impl Fn(&Workload) -> bool,
+    snapshot: &Snapshot,
+    reach: &Reach,
+) -> Vec<String> {
+    let line = |work: &Work| {
+        let loss = work.unfinished().filter(|it| is_chosen(it)).find_map(|it| losses::of(work, it, snapshot))?;
+        Some(format!("{}: {loss}", work.title_from(&reach.namespace)))
     };
-    snapshot.workloads.values().filter(|workload| workload.holds_quota() && is_in(workload)).count()
+    works.filter_map(line).collect()
+}
+
+fn lost_by_drain(queues: &[Target], snapshot: &Snapshot, reach: &Reach) -> Vec<String> {
+    let model = Model::new(snapshot, Timestamp::now());
+    let is_drained = |workload: &Workload| queues.iter().any(|queue| is_in(workload, queue, snapshot));
+    let mut lines = lost(model.works(), is_drained, snapshot, reach);
+    for (kind, key) in queues.iter().filter(|queue| !sees_work(queue, snapshot)) {
+        lines.push(format!(
+            "{}/{}: any bare pods in the namespaces that you may not read",
+            short_kind(kind),
+            key.name()
+        ));
+    }
+    lines
 }
 
 fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (String, anyhow::Result<Step>) {

@@ -2,6 +2,7 @@
 
 mod hold;
 mod list;
+mod losses;
 mod output;
 mod selection;
 mod simulate;
@@ -38,7 +39,7 @@ pub(crate) enum Command {
     Hold(hold::Options),
     /// Undoes hold and drain.
     Resume(hold::Options),
-    /// Holds a queue, and stops its running work, which then waits for it to be resumed.
+    /// Holds a queue, and stops its running work. Jobs wait for it to be resumed; it asks before deleting any for good.
     Drain(hold::DrainOptions),
     /// Tries a list of jobs on a set of quotas, or on two, in virtual time.
     Simulate(simulate::Options),

@@ -1,0 +1,89 @@
+//! What stopping a job would destroy for good, and asking the user before that.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{bail, ensure};
+use berth_api::{Object, appwrapper::AppWrapperSpec, kueue::Workload, pod::Pod};
+use serde::Deserialize;
+
+use crate::{
+    overview::{POD_GROUP, Snapshot, Work, some_of},
+    terminal::{Page, safe},
+};
+
+/// The owners that make a pod again whenever it is deleted.
+const REPLACERS: [&str; 4] = ["DaemonSet", "ReplicaSet", "ReplicationController", "StatefulSet"];
+
+/// What goes for good if this Workload of the job is evicted, as a clause.
+pub(super) fn of(work: &Work, workload: &Workload, snapshot: &Snapshot) -> Option<String> {
+    if !workload.is_admitted() || workload.is_finished() {
+        return None;
+    }
+    match work.kind {
+        "Pod" | POD_GROUP if !work.is_read() => Some("its pods would be deleted, and may never be made again".into()),
+        "Pod" | POD_GROUP => {
+            let is_lost = |pod: &&&Pod| !pod.has_ended() && !pod.metadata.is_deleting() && !is_replaced(pod, snapshot);
+            let count = work.pods.iter().filter(is_lost).count();
+            match work.kind {
+                _ if count == 0 => None,
+                "Pod" => Some("it would be deleted, and nothing is known to make it again".into()),
+                _ => Some(format!("{count} of its pods would be deleted, and nothing is known to make them again")),
+            }
+        }
+        "AppWrapper" if !work.is_read() => Some("any PersistentVolumeClaim in it would be deleted".into()),
+        "AppWrapper" => {
+            let components = AppWrapperSpec::deserialize(work.spec()).unwrap_or_default().components;
+            let claims = components.iter().filter(|it| it.template.to_value()["kind"] == "PersistentVolumeClaim");
+            let names: Vec<_> =
+                claims.map(|it| it.template.read::<Object>().unwrap_or_default().metadata.name).collect();
+            (!names.is_empty())
+                .then(|| format!("the data in its PersistentVolumeClaim {} would be deleted", some_of(names)))
+        }
+        _ => None,
+    }
+}
+
+fn is_replaced(pod: &Pod, snapshot: &Snapshot) -> bool {
+    let Some(owner) = pod.metadata.controller() else { return false };
+    if owner.kind != "Job" {
+        return REPLACERS.contains(&owner.kind.as_str());
+    }
+    // A Job that is not queued itself counts a deleted pod as failed.
+    let key = berth_api::Key::new(&pod.metadata.namespace, &owner.name);
+    snapshot.jobs.get("Job").and_then(|jobs| jobs.get(&key)).is_some_and(|job| {
+        let (spec, status) = (job.spec.to_value(), job.status.to_value());
+        let number = |value: &serde_json::Value| value.as_i64().unwrap_or(0);
+        number(&status["failed"]) + number(&status["active"]).max(1) <= number(&spec["backoffLimit"])
+    })
+}
+
+/// How the user has answered in advance.
+#[derive(Clone, Copy)]
+pub(super) struct Consent {
+    pub(super) yes: bool,
+    pub(super) dry_run: bool,
+}
+
+/// Names the losses, and fails unless the user accepts them.
+pub(super) fn confirm(losses: &[String], consent: Consent) -> anyhow::Result<()> {
+    if losses.is_empty() {
+        return Ok(());
+    }
+    let heading = "This work would be lost, and resuming would not bring it back:";
+    if consent.yes || consent.dry_run {
+        let mut page = Page::default();
+        page.line(heading);
+        losses.iter().for_each(|loss| page.line(format!("  {loss}")));
+        return Ok(page.print()?);
+    }
+    eprintln!("{heading}");
+    losses.iter().for_each(|loss| eprintln!("  {}", safe(loss)));
+    if !io::stdin().is_terminal() {
+        bail!("nothing was changed; add --yes to lose that work, or hold its queue and let it end");
+    }
+    eprint!("Go on? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    Ok(())
+}
