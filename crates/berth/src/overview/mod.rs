@@ -4,6 +4,7 @@
 //! scheduler is run on them. With one namespace, what the manager has written to each Workload is read back.
 
 mod finding;
+mod gated;
 mod hardware;
 mod replay;
 mod shortage;
@@ -34,7 +35,7 @@ use jiff::Timestamp;
 
 use self::{finding::Finding, replay::Replay, work::Works};
 pub(crate) use self::{
-    snapshot::Snapshot,
+    snapshot::{Settings, Snapshot},
     views::*,
     words::{count, figure, is_bytes, measure, some_of, span, suggestion, units},
     work::{POD_GROUP, Work, short_kind},

@@ -47,9 +47,12 @@ impl Replay {
     pub(super) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
         let (mut scheduler, mut replay) = (snapshot.scheduler(), Self::default());
         let has_workloads = snapshot.has_all(&["Workload", "LocalQueue"]);
+        let has_policy = snapshot.settings.problem().is_none();
         if has_workloads {
             snapshot.workloads.values().for_each(|workload| snapshot.tell(&mut scheduler, workload));
-            replay.lines = scheduler.order();
+            if has_policy {
+                replay.lines = scheduler.order();
+            }
         } else {
             snapshot.cluster_queues.values().for_each(|queue| snapshot.tell(&mut scheduler, &all_holders(queue, now)));
         }
@@ -57,6 +60,7 @@ impl Replay {
             replay.queues = queues(snapshot, &mut scheduler);
         }
         if has_workloads
+            && has_policy
             && snapshot.has_all(&["ClusterQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Namespace"])
         {
             scheduler.schedule(now);

@@ -16,8 +16,30 @@ use serde::Deserialize;
 pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;
 pub(crate) type JobObject = Object<RawJson, RawJson>;
 
+/// Where a snapshot's policies come from.
+#[derive(Clone, Default)]
+pub(crate) enum Settings {
+    /// The manager's own.
+    #[default]
+    Read,
+    /// The defaults, since the manager is not the chart's, or the caller may not read its Deployment.
+    Assumed,
+    /// The defaults, although the manager is known to have others. With the decoder's error.
+    Undecodable(String),
+}
+
+impl Settings {
+    pub(crate) fn problem(&self) -> Option<String> {
+        let Self::Undecodable(cause) = self else { return None };
+        Some(format!(
+            "The manager's configuration cannot be decoded ({cause}). Places in line are left out, causes are as the manager recorded them, and node health and requests are worked out with the default settings"
+        ))
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
+    pub(crate) settings: Settings,
     /// The manager's settings, or the defaults if those cannot be read.
     pub(crate) policy: Policy,
     pub(crate) health: HealthPolicy,

@@ -46,13 +46,18 @@ impl<'a> Model<'a> {
             return finding;
         }
         let running = live.iter().filter(|pod| pod.status.phase == "Running").count();
+        if let Some(finding) = workload.and_then(|workload| self.at_the_gate(pods, workload)) {
+            return finding;
+        }
+        // With waitForPodsReady off, no Workload has the condition.
+        let readiness = workload.and_then(|workload| workload.status.conditions.get(condition::PODS_READY));
         let is_ready = workload.is_some_and(|workload| workload.status.conditions.is_true(condition::PODS_READY));
         let has_no_job = work.kind == "Workload";
         let refusal = || self.warnings(work).into_iter().rfind(|warning| warning.reason.starts_with("FailedCreate"));
         match (running, live.len()) {
             (_, 0) if has_no_job => Finding::new(State::Running, None, "It holds quota, and belongs to no job"),
             (_, 0) if is_ready => Finding::new(State::Running, None, ""),
-            (_, 0) if !self.snapshot.sees("Pod", work.key.namespace()) => match workload {
+            (_, 0) if !self.snapshot.sees("Pod", work.key.namespace()) => match readiness {
                 Some(_) => Finding::new(State::Starting, None, "It has its quota, and its pods are not all ready"),
                 None => Finding::new(State::Running, None, "You may not read its pods"),
             },

@@ -258,3 +258,31 @@ fn owners_and_cohorts_that_go_round_in_a_circle_are_still_shown() {
     let model = Model::new(&site.0, now());
     assert_eq!((model.status().quota[0].children.len(), model.rows(|_| true).len()), (1, 1));
 }
+
+#[test]
+fn a_pod_behind_the_quota_gate_is_explained() {
+    let of_job = json!({"metadata": {
+        "labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": "job"},
+    }});
+    let running = with(of_job.clone(), &json!({"status": {"phase": "Running"}}));
+    let stopping = with(running.clone(), &json!({"metadata": {"deletionTimestamp": now()}}));
+    let gated = with(of_job, &json!({"spec": {"schedulingGates": [{"name": "berth.dev/quota"}]}}));
+    let cases = [
+        (
+            vec![(2, &running), (2, &gated), (2, &gated)],
+            State::Running,
+            "2 pods wait behind the gate berth.dev/quota: pod set main is full",
+        ),
+        (vec![(2, &stopping), (2, &gated)], State::Starting, "the pod that is being deleted"),
+        (vec![(8, &gated)], State::Starting, "pod p0 asks for 8 GPUs, and pod set main has 2 GPUs for each"),
+        (vec![(2, &gated)], State::Starting, "0 of 1 pods have started"),
+    ];
+    for (pods, state, words) in cases {
+        let mut site = Site::new().gpus("a", 16).running("a/job", 2);
+        for (i, (gpus, pod)) in pods.into_iter().enumerate() {
+            site = site.pod(&format!("a/p{i}"), gpus, pod);
+        }
+        let why = site.why("a/job");
+        assert!(why.row.state == state && json!(why).to_string().contains(words), "{}", json!(why));
+    }
+}

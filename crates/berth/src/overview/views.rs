@@ -151,6 +151,7 @@ pub(crate) enum Cause {
     Deactivated,
     NotYetTried,
     NoPods,
+    NoQuotaForPod,
     Unschedulable,
     ImagePull,
     ContainerError,

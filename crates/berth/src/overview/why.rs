@@ -9,7 +9,7 @@ use berth_api::{
 };
 
 use super::{
-    Cause, Model, State,
+    Cause, Model, Settings, State,
     finding::Finding,
     replay::is_strict,
     views::Why,
@@ -47,6 +47,7 @@ impl<'a> Model<'a> {
         if finding.cause == Some(Cause::Unschedulable) {
             details.extend(self.obstacles(work));
         }
+        details.extend(self.snapshot.settings.problem());
         let parts = if let Some(Job::Workflow(workflow)) = work.job { self.tasks(work, workflow) } else { Vec::new() };
         let execution = format!("signal {} -n {}", work.key.name(), work.key.namespace());
         let remedies = finding.remedies.iter().map(|it| it.replace("signal EXECUTION", &execution)).collect();
@@ -87,6 +88,11 @@ impl<'a> Model<'a> {
             said.push(format!("The line is held up by {name}: {}", clause(&why)));
         } else if ahead.is_empty() && behind > 0 && is_strict(self.snapshot.cluster_queue(queue)) {
             said.push(format!("The queue admits strictly in order, so it holds up {}", count(behind, "other")));
+        }
+        if matches!(self.snapshot.settings, Settings::Assumed) && line.len() > 1 {
+            said.push(
+                "That order assumes the default settings, since the manager's configuration cannot be read".into(),
+            );
         }
         said
     }

@@ -15,7 +15,8 @@ pub(crate) use self::live::Live;
 use crate::{
     cli::{ClusterOptions, DEFAULT_NAMESPACE},
     config::Config,
-    overview::Snapshot,
+    overview::{Settings, Snapshot},
+    terminal::safe,
 };
 
 const JSON: &str = "application/json";
@@ -134,7 +135,7 @@ impl Reader {
 
     /// Also returns what was read, each with the version to watch it from.
     async fn read(&self, reach: &Reach) -> anyhow::Result<(Snapshot, Vec<(Collection, String)>)> {
-        let config = self.settings().await?;
+        let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, DEPLOYMENT, STATEFUL_SET];
         for kind in OWN_KINDS.into_iter().skip(1).chain(config.queue.job_kinds()) {
             if jobs.iter().all(|known| known.name != kind.name) {
@@ -151,6 +152,7 @@ impl Reader {
         let lists = futures::future::join_all(wanted.map(|(kind, places)| self.widest(kind, places))).await;
 
         let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);
+        snapshot.settings = settings;
         let (mut versions, mut has_own, mut is_refused) = (Vec::new(), false, false);
         for (collection @ Collection { kind, namespace }, listed) in &lists {
             let is_own = OWN_KINDS.contains(kind);
@@ -196,7 +198,7 @@ impl Reader {
     }
 
     /// The configuration that the chart gave the manager, or the defaults if there is none to be read.
-    pub(crate) async fn settings(&self) -> anyhow::Result<Config> {
+    async fn settings(&self) -> anyhow::Result<(Config, Settings)> {
         let get = async |kind: Kind, key: Key| match self.api.get::<Value>(&kind, &key).await {
             Err(error) if error.code() != Some(403) => Err(self.explain(&error)),
             found => Ok(found.ok().flatten().unwrap_or_default()),
@@ -206,11 +208,19 @@ impl Reader {
         let namespace =
             hooks["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
         let manager = get(DEPLOYMENT, Key::new(namespace, "berth")).await?;
-        let text =
-            manager["spec"]["template"]["metadata"]["annotations"]["berth.dev/config"].as_str().unwrap_or_default();
+        let Some(text) = manager["spec"]["template"]["metadata"]["annotations"]["berth.dev/config"].as_str() else {
+            return Ok((Config::default(), Settings::Assumed));
+        };
         // Its warnings are for whoever runs the manager. A newer manager's may have keys that we do not know.
-        let decode = || Config::decode(Path::new("of the manager"), text.as_bytes()).unwrap_or_default();
-        Ok(tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), decode))
+        let decode = || Config::decode(Path::new("of the manager"), text.as_bytes());
+        match tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), decode) {
+            Ok(config) => Ok((config, Settings::Read)),
+            Err(error) => {
+                let settings = Settings::Undecodable(error.root_cause().to_string());
+                settings.problem().inspect(|problem| eprintln!("berth: warning: {}", safe(problem)));
+                Ok((Config::default(), settings))
+            }
+        }
     }
 
     pub(crate) fn explain(&self, error: &ApiError) -> anyhow::Error {

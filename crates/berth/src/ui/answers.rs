@@ -61,6 +61,7 @@ fn summary(scene: &Scene) -> Value {
         "sickNodes": scene.status.sick_nodes.len(),
         "hidden": scene.status.hidden,
         "namespace": scene.namespace,
+        "settings": scene.snapshot.settings.problem(),
         "stale": scene.snapshot.stale,
     })
 }

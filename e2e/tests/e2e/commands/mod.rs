@@ -198,3 +198,56 @@ fn a_queue_is_shown_simulated_held_drained_and_resumed() {
         assert!(error.starts_with(&format!("berth: {want}")) && error.lines().count() == 1, "{line}: {error}");
     }
 }
+
+#[test]
+fn a_drain_names_what_would_be_lost_and_asks() {
+    let (cluster, team) = (shared().cluster, Team::new(&shared().api, "cli-losses", 4, json!({})));
+    let admin = User { namespace: "default".into(), ..User::admin(cluster, &team) };
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim =
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim});
+    team.create(job("job", "1", 0));
+    team.create(pods("1", 0).with(json!({"kind": "Pod", "metadata": {"name": "bare"}})).with(in_queue()));
+    team.create(wrapper("app", &[appwrapper::job("app", "sleep infinity"), claim]).with(in_queue()));
+    team.await_states("app=admitted bare=admitted job=admitted");
+    team.create(pods("4", 0).with(json!({"kind": "Pod", "metadata": {"name": "gated"}})).with(in_queue()));
+    let before = "app=admitted bare=admitted gated=waiting job=admitted";
+    team.await_states(before);
+
+    let named =
+        |text: &str| ["pod/bare", "PersistentVolumeClaim data", "job/job", "pod/gated"].map(|it| text.contains(it));
+    assert_eq!(named(&admin.berth("drain cq/cli-losses --dry-run").unwrap()), [true, true, false, false]);
+    let refusal = admin.berth("drain cq/cli-losses").unwrap_err();
+    assert!(named(&refusal) == [true, true, false, false] && refusal.contains("--yes"), "{refusal}");
+    let refusal = admin.berth("hold aw/app -n cli-losses").unwrap_err();
+    assert_eq!(named(&refusal), [false, true, false, false]);
+    assert_eq!((&team.cluster_queue()["spec"]["stopPolicy"], team.states().as_str()), (&json!("None"), before));
+
+    admin.berth("drain cq/cli-losses --yes --wait").unwrap();
+    await_eq(Value::Null, || team.get("Pod", "bare"));
+    assert!(team.get("Pod", "gated").is_object());
+}
+
+#[test]
+fn every_reader_says_so_when_the_managers_configuration_cannot_be_decoded() {
+    let cluster = Cluster::start(berth_e2e::Level::Api).unwrap();
+    let (api, _manager) = (crate::kit::Api::new(&cluster), crate::kit::manager(&cluster, ""));
+    let team = Team::new(&api, "team", 1, json!({}));
+    let admin = User::admin(&cluster, &team);
+    team.create(workload("a", "1"));
+    team.await_states("a=admitted");
+    team.create(workload("b", "1"));
+    team.await_states("a=admitted b=waiting");
+    assert_eq!(admin.json("why b")["position"], 1);
+
+    let mut deployment = berth_e2e::chart::render(&json!({"config": {"queue": {"newerKey": true}}})).unwrap();
+    deployment.retain(|object| object["kind"] == "Deployment");
+    api.create(&deployment[0]);
+    let why = admin.json("why b");
+    assert_eq!(json!([why["cause"], why["position"]]), json!(["QuotaFull", null]));
+    assert!(why["details"].to_string().contains("queue.newerKey: unknown key"), "{why}");
+    for line in ["why b", "list", "status", "hold b --dry-run", "drain cq/team --dry-run", "simulate --from-cluster"] {
+        let errors = String::from_utf8(admin.command(line).output().unwrap().stderr).unwrap();
+        assert!(errors.contains("configuration cannot be decoded"), "{line}: {errors}");
+    }
+}

@@ -32,9 +32,10 @@ const VIEWS = new Map([
   ["nodes", { title: "Nodes", draw: nodes }],
 ]);
 
-function notices({ stale, hidden, namespace }) {
+function notices({ stale, settings, hidden, namespace }) {
   return [
     stale && h("p.bad", `This may be out of date: ${stale}`),
+    settings && h("p.bad", `${settings}.`),
     namespace && h("p.idle", `Only the jobs of the namespace ${namespace} are shown.`),
     hidden.length > 0 && h("p.idle", `You may not list these across the cluster: ${hidden.join(", ")}.`),
   ];
