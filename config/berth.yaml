@@ -11,11 +11,12 @@ leaderElection:
   # A leader that cannot renew for this long stops writing and exits.
   renewDeadline: 10s
   retryPeriod: 2s
-  # The Leases, as NAMESPACE/NAME, of the controllers that `queue` and `appwrapper` replace. While one of them is live,
-  # Berth stands by. See docs/takeover.md.
+  # The Leases, as NAMESPACE/NAME, of the controllers that `queue`, `appwrapper` and `workflow` replace. While one of
+  # them is live, Berth stands by. It also finds them in other namespaces. See docs/takeover.md.
   rivals:
     kueue: kueue-system/c1f6bfd2.kueue.x-k8s.io
     appwrapper: appwrapper-system/f134c674.codeflare.dev
+    flytepropeller: flyte/propeller-leader
 
 webhook:
   # SelfSigned: the manager makes and rotates the certificate in the Secret berth-webhook-cert.
@@ -150,13 +151,14 @@ workflow:
     url: ""
     # For file://, the volume source that holds the folder, such as {persistentVolumeClaim: {claimName: berth}}.
     volume: {}
-    # For a bucket: endpoint, region, allow_http and so on. The cloud's usual environment variables apply too.
+    # For a bucket: endpoint, region, allow_http and so on. Credentials are refused here: set the cloud's usual variables.
     options: {}
   pods:
     # The types of task that are run, each as a pod. A workflow with any other fails at once.
     taskTypes: [container, python-task, sidecar]
     # For a primary container that has neither a request nor a limit.
     defaultResources: {cpu: "1", memory: 1Gi}
+    # For every container. Credentials are refused here: refer to a Secret from the PodTemplate below.
     defaultEnv: {}
     # The PodTemplate of tasks that name none, in the namespaces that have one of this name.
     defaultPodTemplateName: ""
@@ -167,8 +169,6 @@ workflow:
     partitionSizeLabel: k8s.amazonaws.com/gpu-partition-size
     # Fail an attempt whose pod is pending for this long.
     # pendingTimeout: 1h
-    # Keep a deleted pod until its end is on record.
-    injectFinalizer: false
     # Delete a pod, and so its log, once it has ended.
     deleteFinished: false
   # What flyteadmin is told, once the flyteadmin section has an endpoint.
@@ -194,7 +194,7 @@ workflow:
   arrayParallelism: unlimited
   # Of one node's inputs or outputs, a dynamic task's graph or an offloaded value. At most 64Mi.
   maxOutputSize: 10Mi
-  # A workflow fails after this many errors in a row from the store or the API server.
+  # A workflow fails after this many refusals in a row from the API server or flyteadmin. Outages do not count.
   maxWorkflowRetries: 30
   # Rounds of progress that one workflow gets before the next has its turn.
   maxStreakLength: 8

@@ -2,13 +2,11 @@
 #
 #   framework   its name in config.queue.integrations.frameworks
 #   neededBy    other frameworks that switch it on
-#   builtIn     Kubernetes itself serves it. For any other kind the manager watches CRDs, to see it appear
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
 - framework: batch/job
   apiVersion: batch/v1
   kind: Job
   plural: jobs
-  builtIn: true
   # Stopping a Job clears its start time.
   rights: {"": [get, list, watch, patch, delete], status: [patch], finalizers: [update]}
 - {framework: workload.codeflare.dev/appwrapper, apiVersion: workload.codeflare.dev/v1beta2, kind: AppWrapper, plural: appwrappers}
@@ -22,13 +20,11 @@
   apiVersion: v1
   kind: Pod
   plural: pods
-  builtIn: true
   # The pods of every kind of job are gated, so their other rights and their webhooks are always there.
   rights: {finalizers: [update]}
-- {framework: deployment, apiVersion: apps/v1, kind: Deployment, plural: deployments, builtIn: true, rights: {"": [get, list, watch]}}
+- {framework: deployment, apiVersion: apps/v1, kind: Deployment, plural: deployments, rights: {"": [get, list, watch]}}
 - framework: statefulset
   apiVersion: apps/v1
   kind: StatefulSet
   plural: statefulsets
-  builtIn: true
   rights: {"": [get, list, watch]}

@@ -47,8 +47,8 @@ log:
   level: info
 
 webhooks:
-  # While no replica answers, jobs that name a queue are refused and the rest are let through.
-  # In these namespaces all are refused. List those that rely on a default queue or on manageJobsWithoutQueueName.
+  # While no replica answers, jobs that would be queued are refused and the rest are let through.
+  # In these namespaces all are refused.
   closedNamespaces: []
 
 # Has cert-manager issue the webhook certificate, in place of the manager.
@@ -57,7 +57,11 @@ certManager:
   # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}. If empty, the chart makes one.
   issuerRef: {}
 
-# For the Prometheus Operator.
+metrics:
+  # A scrape from outside the pod needs a bearer token that is bound to the ClusterRole berth-metrics-reader.
+  authentication: true
+
+# For the Prometheus Operator. It comes with such a token.
 serviceMonitor:
   enabled: false
   interval: 30s

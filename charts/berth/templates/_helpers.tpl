@@ -27,6 +27,11 @@ with any of these keys, and every other template works from them:
 {{- range include "berth.controllers" . | fromYaml }}{{ if .webhooks }}true{{ end }}{{ end }}
 {{- end }}
 
+{{/* Not empty unless it is switched off. An upgrade that reuses an older release's values has no such key. */}}
+{{- define "berth.authenticatesScrapes" -}}
+{{- if ne (toString (.Values.metrics).authentication) "false" }}true{{ end }}
+{{- end }}
+
 {{/* SelfSigned or External. */}}
 {{- define "berth.certificateSource" -}}
 {{- $source := ((.Values.config).webhook).certificate }}

@@ -45,6 +45,9 @@ spec:
         - run
         - --config=/etc/berth/config/berth.yaml
         - --controllers={{ include "berth.controllers" . | fromYaml | keys | sortAlpha | join "," }}
+        {{- if not (include "berth.authenticatesScrapes" .) }}
+        - --metrics-authentication=false
+        {{- end }}
         - --log-format={{ .Values.log.format }}
         - {{ print "--log-level=" .Values.log.level | quote }}
         {{- with .Values.envFrom }}

@@ -43,6 +43,12 @@ subjects:
 {{- if include "berth.hasWebhooks" . }}
 {{- $_ := set $roles "webhooks" (include "berth.webhookRights" . | fromYaml) }}
 {{- end }}
+{{- if or $roles.queue $roles.appwrapper $roles.workflow }}
+{{- $_ := set $roles "rivals" (include "berth.rivalRights" . | fromYaml) }}
+{{- end }}
+{{- if include "berth.authenticatesScrapes" . }}
+{{- $_ := set $roles "metrics" (include "berth.metricsRights" . | fromYaml) }}
+{{- end }}
 {{- range $name, $needs := $roles }}
 {{- if $needs.rules }}
 ---
@@ -62,6 +68,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-{{
 subjects:
 - {kind: ServiceAccount, name: berth, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
+{{- end }}
+
+{{- define "berth.rivalRights" }}
+rules:
+# To tell a controller that Berth replaces from a tenant who has made a Lease of the same name.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, rolebindings], verbs: [list]}
+- {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if .Values.controllers.workflow.enabled }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ (((.Values.config).leaderElection).rivals).flytepropeller | default "propeller-leader" | toString | base | quote }}]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{- define "berth.metricsRights" }}
+rules:
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
 
 {{- define "berth.webhookRights" }}

@@ -40,6 +40,10 @@ spec:
   - port: metrics
     # Or the `namespace` of a LocalQueue's series would give way to Berth's own.
     honorLabels: true
+    {{- if include "berth.authenticatesScrapes" . }}
+    authorization:
+      credentials: {name: berth-metrics-reader, key: token}
+    {{- end }}
     {{- with .Values.serviceMonitor.interval }}
     interval: {{ . }}
     {{- end }}

@@ -35,6 +35,9 @@ pod:
 {{- end }}
 {{- $byKind := include "berth.audiences" . | fromYaml }}
 
+{{- $ownWrite := printf `request.userInfo.username == "system:serviceaccount:%s:berth" && has(request.options.fieldValidation) && request.options.fieldValidation == "Ignore"` .Release.Namespace }}
+{{- $notOwnWrite := dict "name" "not-berths-own-write" "expression" (printf "!(%s)" $ownWrite) | toJson }}
+
 {{- if include "berth.hasWebhooks" . }}
 {{- $controllers := include "berth.controllers" . | fromYaml }}
 {{- /* A kind that is one controller's own, and a job to another, is reviewed once, as Berth's own. */}}
@@ -78,10 +81,7 @@ webhooks:
       path: /{{ $phase }}-{{ replace "." "-" $group }}-{{ base $hook.apiVersion }}-{{ lower $hook.kind }}
       port: 443
   matchConditions:
-  - name: not-berths-own-write
-    expression: >-
-      !(request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:berth"
-      && has(request.options.fieldValidation) && request.options.fieldValidation == "Ignore")
+  - {{ $notOwnWrite }}
   {{- with .condition }}
   - {name: {{ . }}, expression: {{ $.Files.Get (printf "conditions/%s.cel" .) | trim | toJson }}}
   {{- end }}
@@ -119,6 +119,26 @@ webhooks:
   {{- end }}
 {{- end }}
 {{- end }}
+{{- end }}
+{{- if and $controllers.queue (eq $phase "validate") }}
+- name: unqueued.berth.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {name: berth-webhook, namespace: {{ $.Release.Namespace | quote }}, path: /validate-unqueued, port: 443}
+  matchConditions:
+  - {{ $notOwnWrite }}
+  {{- include "berth.unqueuedConditions" $ | trim | nindent 2 }}
+  rules:
+  - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $exempt }}}
+  objectSelector:
+    matchExpressions:
+    - {key: kueue.x-k8s.io/queue-name, operator: Exists}
 {{- end }}
 {{- end }}
 {{- end }}

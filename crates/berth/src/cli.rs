@@ -104,6 +104,9 @@ pub(crate) struct RunOptions {
     /// Where /metrics, /healthz and /readyz are served.
     #[arg(long, value_name = "ADDR", default_value = ":8080", value_parser = bind_address)]
     pub(crate) metrics_bind_address: SocketAddr,
+    /// Serve /metrics beyond loopback only to a bearer token that may get that path.
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub(crate) metrics_authentication: bool,
     /// Where the webhooks are served [default: the port of --webhook-url, or :9443].
     #[arg(long, value_name = "ADDR", value_parser = bind_address)]
     pub(crate) webhook_bind_address: Option<SocketAddr>,

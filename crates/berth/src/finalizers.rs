@@ -36,15 +36,15 @@ const HELD: [(Kind, &[(&str, &str)]); 7] = [
 
 /// Fails if one of these controllers, or another that uses the same finalizers, still runs.
 pub(crate) async fn ensure_unattended(context: &Context, controllers: &Selection) -> anyhow::Result<()> {
-    let mut sought = Rival::known(&Config::default());
+    let mut sought = Vec::from(Rival::all(&Config::default()));
     sought.retain(|rival| controllers.has(rival.controller));
-    sought.push(Rival { name: "Berth", controller: "", lease: Key::cluster("berth") });
+    sought.push(Rival::berth());
     match holders(&context.api, sought).await?.first() {
         None => Ok(()),
         Some(Rival { controller: "", lease, .. }) => {
             bail!("a manager holds the Lease {lease}; stop it first, or delete the Lease if none runs there")
         }
-        Some(Rival { name, controller, lease }) => {
+        Some(Rival { name, controller, lease, .. }) => {
             bail!(
                 "{name} holds the Lease {lease}, and needs its finalizers; add --controllers='*,-{controller}', or delete the Lease if it does not run there"
             )

@@ -10,15 +10,19 @@ use std::{
 use anyhow::Context as _;
 use axum::{
     Router,
-    extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
+    extract::{ConnectInfo, State, connect_info::Connected},
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
     routing::get,
+    serve::IncomingStream,
 };
 use berth_runtime::{Context, Store};
 use tokio::sync::watch;
 
-use crate::crds::Crd;
+use crate::{
+    crds::Crd,
+    scrapers::{Denial, Scrapers},
+};
 
 /// Several times the longest that a healthy watch is quiet.
 const STALLED: Duration = Duration::from_mins(5);
@@ -29,6 +33,18 @@ pub(crate) struct Probes {
     pub(crate) pending: watch::Receiver<Option<String>>,
     /// The CRDs whose conversion reaches this replica only once it is ready.
     pub(crate) converted: Vec<Store<Crd>>,
+    /// Nothing if anyone may read the metrics.
+    pub(crate) scrapers: Option<Scrapers>,
+}
+
+/// Whether a connection was made to a loopback address. Its source says less: a mesh's sidecar forwards from one.
+#[derive(Clone, Copy)]
+struct IsLoopback(bool);
+
+impl Connected<IncomingStream<'_, tokio::net::TcpListener>> for IsLoopback {
+    fn connect_info(stream: IncomingStream<'_, tokio::net::TcpListener>) -> Self {
+        Self(stream.io().local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback()))
+    }
 }
 
 /// Binds early, so that a port in use stops start-up. "Every address" falls back to IPv4 where there is no IPv6.
@@ -48,16 +64,30 @@ pub(crate) fn serve(listener: TcpListener, probes: Probes) -> anyhow::Result<()>
     let routes =
         Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(readiness));
     tasks.spawn("metrics server", async move {
-        if let Err(error) = axum::serve(listener, routes.with_state(Arc::new(probes))).await {
+        let service = routes.with_state(Arc::new(probes)).into_make_service_with_connect_info::<IsLoopback>();
+        if let Err(error) = axum::serve(listener, service).await {
             tracing::error!(%error, "the metrics server stopped");
         }
     });
     Ok(())
 }
 
-async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+async fn metrics(
+    State(probes): State<Arc<Probes>>,
+    ConnectInfo(IsLoopback(is_loopback)): ConnectInfo<IsLoopback>,
+    headers: HeaderMap,
+) -> Response {
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if let Some(scrapers) = probes.scrapers.as_ref().filter(|_| !is_loopback)
+        && let Err(denial) = scrapers.admit(authorization).await
+    {
+        if let Denial::Unreviewed(error) = &denial {
+            tracing::warn!(%error, "cannot review a scrape's token");
+        }
+        return (denial.status(), [(header::WWW_AUTHENTICATE, "Bearer")], format!("{denial}\n")).into_response();
+    }
     let text = probes.context.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-    text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+    text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)).into_response()
 }
 
 async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
@@ -69,7 +99,7 @@ fn ailment(context: &Context) -> Option<String> {
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    let Probes { context, pending, converted } = &*probes;
+    let Probes { context, pending, converted, .. } = &*probes;
     // The caches cannot load objects of an old version until the Service sends their conversion somewhere.
     let must_convert = || converted.iter().flat_map(Store::all).any(|crd| crd.may_store_old_version());
     let stopping = context.tasks.is_stopping().then(|| "stopping".to_owned());

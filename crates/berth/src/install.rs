@@ -17,7 +17,7 @@ use crate::{
     controllers::Selection,
     crds::{Crd, OLD_VERSION},
     finalizers, gates,
-    webhooks::{Endpoint, REGISTRATION, Registrar},
+    webhooks::{Endpoint, REGISTRATION, Registrar, Scope},
 };
 
 #[derive(Args)]
@@ -27,6 +27,9 @@ pub(crate) struct UninstallOptions {
     /// Also take Berth's finalizers off every object, so that each can be deleted with no manager.
     #[arg(long)]
     remove_finalizers: bool,
+    /// Only lift Berth's scheduling gate from the pods of running jobs, as after switching queue off.
+    #[arg(long, conflicts_with = "remove_finalizers")]
+    only_gates: bool,
     /// Whose finalizers to remove, written as for `berth run`.
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true, requires = "remove_finalizers")]
     controllers: Selection,
@@ -61,11 +64,16 @@ pub(crate) async fn prepare(context: &Context, crds: Vec<Value>) -> anyhow::Resu
     Ok(())
 }
 
-pub(crate) async fn register(context: &Context, hooks: &[Webhook], endpoint: &Endpoint) -> anyhow::Result<()> {
+pub(crate) async fn register(
+    context: &Context,
+    hooks: &[Webhook],
+    endpoint: &Endpoint,
+    scope: Option<&Scope>,
+) -> anyhow::Result<()> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let me = context.api.ask("/apis/authentication.k8s.io/v1/selfsubjectreviews?", &review).await?;
     let user = me["status"]["userInfo"]["username"].as_str().unwrap_or_default();
-    let registrar = Registrar { endpoint, namespace: &context.namespace, user };
+    let registrar = Registrar { endpoint, namespace: &context.namespace, user, scope };
     for (kind, phase) in [(kinds::MUTATING_WEBHOOKS, Phase::Mutate), (kinds::VALIDATING_WEBHOOKS, Phase::Validate)] {
         let body = registrar.configuration(hooks, phase);
         write(context, &kind, Change::install(body)).await.context("cannot register the webhooks")?;
@@ -79,10 +87,13 @@ pub(crate) async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
     if options.remove_finalizers {
         finalizers::ensure_unattended(&context, &options.controllers).await?;
     }
-    remove_webhooks(&context).await?;
-    let ungated = gates::lift_all(&context).await.context("cannot lift Berth's scheduling gate from the pods")?;
-    if ungated > 0 {
-        println!("Pods of running jobs that no longer wait for Berth: {ungated}.");
+    if !options.only_gates {
+        remove_webhooks(&context).await?;
+    }
+    let ungated = lift_gates(&context).await?;
+    println!("Pods that lost Berth's scheduling gate: {ungated}.");
+    if options.only_gates {
+        return Ok(());
     }
     remove_conversion(&context).await?;
     println!("The webhooks are removed. The CRDs and their objects are kept.");
@@ -95,6 +106,17 @@ pub(crate) async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The API server goes on calling webhooks for a moment after they are removed.
+async fn lift_gates(context: &Context) -> anyhow::Result<usize> {
+    let deadline = Instant::now() + Duration::from_secs(15);
+    loop {
+        match gates::lift_all(context).await {
+            Err(error) if !error.is_lasting() && Instant::now() < deadline => sleep(Duration::from_millis(500)).await,
+            lifted => return lifted.context("cannot lift Berth's scheduling gate from the pods"),
+        }
+    }
 }
 
 async fn remove_webhooks(context: &Context) -> anyhow::Result<()> {

@@ -15,6 +15,7 @@ mod overview;
 mod reader;
 mod resources;
 mod rivals;
+mod scrapers;
 mod terminal;
 mod ui;
 mod webhooks;

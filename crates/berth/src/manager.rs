@@ -14,11 +14,13 @@ use tokio::{
 use crate::{
     cli::{DEFAULT_NAMESPACE, RunOptions},
     config::Config,
+    controllers::QUEUE,
     crds, gates,
     http::{self, Probes},
     install,
     rivals::{Rival, Rivals},
-    webhooks::{self, Endpoint},
+    scrapers::Scrapers,
+    webhooks::{self, Endpoint, Scope},
 };
 
 /// Less than the lease's renew deadline, so that passes end while we still lead.
@@ -67,7 +69,12 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
     let converted = converted.map(|kind| context.watch(Source::one(kinds::CRD, Key::cluster(&kind.crd_name()))));
     http::serve(
         http::listen(options.metrics_bind_address, "metrics")?,
-        Probes { context: context.clone(), pending: awaited, converted: converted.collect() },
+        Probes {
+            context: context.clone(),
+            pending: awaited,
+            converted: converted.collect(),
+            scrapers: options.metrics_authentication.then(|| Scrapers::new(context.api.clone())),
+        },
     )?;
     let role = context.clone();
     context.metrics.gauges(move |gauges| {
@@ -90,8 +97,9 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
         install::prepare(context, crds).await?;
     }
     let hooks = options.controllers.start(context, config);
+    let scope = options.controllers.has(QUEUE).then(|| Scope::of(config));
     if options.install {
-        install::register(context, &hooks, &endpoint).await?;
+        install::register(context, &hooks, &endpoint, scope.as_ref()).await?;
     }
     match listener {
         Some(listener) => {
@@ -99,6 +107,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
                 endpoint,
                 source: config.webhook.certificate,
                 converts: options.controllers.converts(),
+                scope,
                 kueue: rivals.kueue(),
                 probe: options.install,
             };

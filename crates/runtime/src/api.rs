@@ -6,7 +6,7 @@ use berth_api::{Key, Kind, Meta, Object};
 use futures::AsyncBufRead;
 use http::{Method, header};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 /// The server is told this deadline too, so it abandons a request at about the time that we do.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -147,6 +147,13 @@ impl Api {
     pub async fn ask(&self, url: &str, body: &Value) -> Result<Value, ApiError> {
         let answer = self.call(Method::POST, url, (header::CONTENT_TYPE, JSON), body.to_string().into()).await?;
         serde_json::from_str(&answer).map_err(|cause| ApiError::unanswered(url, &cause))
+    }
+
+    /// Whether the server allows the request in this `spec` of a SubjectAccessReview.
+    pub async fn allows(&self, spec: &Value) -> Result<bool, ApiError> {
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let answer = self.ask("/apis/authorization.k8s.io/v1/subjectaccessreviews?", &review).await?;
+        Ok(answer["status"]["allowed"] == true)
     }
 
     pub async fn read(&self, url: &str, accept: &str) -> Result<String, ApiError> {

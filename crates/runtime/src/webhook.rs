@@ -8,11 +8,15 @@ use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+const ANY_VERSION: &str = "*/*";
+
 /// One admission request.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Review {
     pub uid: String,
+    pub kind: RequestedKind,
+    pub resource: RequestedResource,
     /// `CREATE`, `UPDATE` or `DELETE`.
     pub operation: String,
     /// The object's own metadata may lack it on a create.
@@ -23,6 +27,21 @@ pub struct Review {
     pub user_info: UserInfo,
     pub object: RawJson,
     pub old_object: RawJson,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RequestedKind {
+    pub group: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RequestedResource {
+    pub group: String,
+    pub version: String,
+    pub resource: String,
 }
 
 impl Review {
@@ -96,6 +115,20 @@ impl Webhook {
         Self { kind, owner, phase, operations, status: false, handler: Arc::new(handler) }
     }
 
+    /// One whose registration chooses the kinds. Its path ends in `name`.
+    pub fn for_any_kind<S, F>(
+        name: &'static str,
+        phase: Phase,
+        state: &Arc<S>,
+        handler: impl Fn(Arc<S>, Review) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Send + Sync + 'static,
+        F: Future<Output = Result<Answer, Answer>> + Send + 'static,
+    {
+        Self::new(Kind::new(ANY_VERSION, name, "*"), Owner::Other, phase, state, handler)
+    }
+
     pub fn with_status(self) -> Self {
         Self { status: true, ..self }
     }
@@ -146,6 +179,9 @@ impl Webhook {
     pub fn path(&self) -> String {
         let phase = if self.phase == Phase::Mutate { "mutate" } else { "validate" };
         let kind = &self.kind;
+        if kind.api_version == ANY_VERSION {
+            return format!("/{phase}-{}", kind.name);
+        }
         format!("/{phase}-{}-{}-{}", kind.group().replace('.', "-"), kind.version(), kind.name.to_lowercase())
     }
 }

@@ -69,6 +69,16 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster and blocks until it is ready, fetching any program that is missing.
     pub fn start(level: Level) -> Result<Self> {
+        Self::start_with(level, &[])
+    }
+
+    /// A cluster at [`Level::Control`] of the oldest Kubernetes that Berth supports.
+    pub fn start_oldest() -> Result<Self> {
+        Self::start_with(Level::Control, &programs::oldest_control_plane()?)
+    }
+
+    /// `chosen` take the place of the programs of their names.
+    fn start_with(level: Level, chosen: &[PathBuf]) -> Result<Self> {
         ensure!(level < Level::Node || root::available(), "a cluster with a real node needs root");
         let reaper = Reaper::start()?;
         let mut cluster = Self {
@@ -81,6 +91,7 @@ impl Cluster {
             sandbox: None,
             reaper,
         };
+        chosen.iter().try_for_each(|program| cluster.link(program, program.file_name().unwrap_or_default()))?;
         level.programs().try_for_each(|program| cluster.add_to_path(program))?;
         cluster.boot().inspect_err(|_| reaper::keep_logs())?;
         Ok(cluster)
@@ -152,11 +163,17 @@ impl Cluster {
 
     /// The status and body of a plain HTTP GET in the cluster's network.
     pub fn get(&self, address: SocketAddr, path: &str) -> Result<(u16, String)> {
+        self.get_as(address, path, "")
+    }
+
+    /// [`Self::get`], with a bearer token unless that is empty.
+    pub fn get_as(&self, address: SocketAddr, path: &str, token: &str) -> Result<(u16, String)> {
+        let authorization = if token.is_empty() { String::new() } else { format!("Authorization: Bearer {token}\r\n") };
         let exchange = || {
             let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(3))?;
             stream.set_read_timeout(Some(Duration::from_secs(30)))?;
             // An HTTP/1.0 response is never chunked.
-            stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n{authorization}\r\n").as_bytes())?;
             let (mut response, mut head, mut body) = (BufReader::new(stream), String::new(), String::new());
             while !head.ends_with("\r\n\r\n") {
                 ensure!(response.read_line(&mut head)? > 0, "the response is cut short");
@@ -235,8 +252,13 @@ impl Cluster {
     }
 
     fn add_to_path(&self, program: &str) -> Result<()> {
+        self.link(&programs::find(program)?, program.as_ref())
+    }
+
+    /// The first link of a name stays.
+    fn link(&self, program: &Path, name: &OsStr) -> Result<()> {
         fs::create_dir_all(self.state("bin"))?;
-        match symlink(programs::find(program)?, self.state("bin").join(program)) {
+        match symlink(program, self.state("bin").join(name)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
             _ => Ok(()),
         }

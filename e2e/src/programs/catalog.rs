@@ -29,14 +29,17 @@ const fn python(name: &'static str, python: &'static [&'static str], programs: &
     Package { python, ..debian(name, &[], programs) }
 }
 
+const CONTROL_PLANE: &[&str] = &["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+pub(super) const OLDEST_CONTROL_PLANE: Package = Package {
+    release: Some(Release::Binaries { folder: "dl.k8s.io/release/v1.30.3/bin/linux/{arch}" }),
+    ..kubernetes("kubernetes-server-1.30.3", "kubernetes-server=1.30.3", CONTROL_PLANE)
+};
+
 const PACKAGES: &[Package] = &[
     kubernetes("kubernetes-client-1.34.3", "kubernetes-client=1.34.3", &["kubectl"]),
     kubernetes("kubernetes-node-1.34.3", "kubernetes-node=1.34.3", &["kubelet", "kube-proxy"]),
-    kubernetes(
-        "kubernetes-server-1.34.3",
-        "kubernetes-server=1.34.3",
-        &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
-    ),
+    kubernetes("kubernetes-server-1.34.3", "kubernetes-server=1.34.3", CONTROL_PLANE),
     Package {
         name: "etcd-3",
         programs: &["etcd"],

@@ -35,7 +35,15 @@ pub fn find(program: &str) -> Result<PathBuf> {
 
 /// Fetches every program that the machine lacks.
 pub fn fetch_all() -> Result<()> {
-    catalog::programs().try_for_each(|program| find(program).map(drop))
+    catalog::programs().try_for_each(|program| find(program).map(drop))?;
+    oldest_control_plane().map(drop)
+}
+
+/// The programs of the oldest Kubernetes that Berth supports. They are always from the cache.
+pub(crate) fn oldest_control_plane() -> Result<Vec<PathBuf>> {
+    let package = &catalog::OLDEST_CONTROL_PLANE;
+    let folder = cached(package).with_context(|| format!("fetching {}", package.name))?;
+    Ok(package.programs.iter().map(|program| folder.join("bin").join(program)).collect())
 }
 
 /// The cached folder of a program's package, even if the machine has that program too.

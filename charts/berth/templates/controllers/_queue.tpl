@@ -2,8 +2,12 @@
 {{- define "berth.jobKinds" -}}
 {{- $integrations := ((.Values.config).queue).integrations | default dict }}
 {{- $kinds := dict }}
+{{- /* Kueue's other frameworks, which the manager accepts with a warning. */}}
+{{- $known := list "kubeflow.org/jaxjob" "kubeflow.org/paddlejob" "kubeflow.org/tfjob" "kubeflow.org/xgboostjob" "leaderworkerset.x-k8s.io/leaderworkerset" "ray.io/rayservice" "sparkoperator.k8s.io/sparkapplication" "trainer.kubeflow.org/trainjob" }}
+{{- $served := list }}
 {{- range .Files.Get "job-kinds.yaml" | fromYamlArray }}
 {{- $kind := . }}
+{{- $served = append $served .framework }}
 {{- range append (.neededBy | default list) .framework }}
 {{- if or (not (kindIs "slice" $integrations.frameworks)) (has . $integrations.frameworks) }}
 {{- $_ := set $kinds (print $kind.plural "." (include "berth.group" $kind.apiVersion)) $kind }}
@@ -12,15 +16,48 @@
 {{- end }}
 {{- range $integrations.declarations }}
 {{- $_ := set $kinds (print .plural "." (include "berth.group" .apiVersion)) (pick . "apiVersion" "kind" "plural") }}
+{{- $served = append $served (print (include "berth.group" .apiVersion) "/" (lower .kind)) }}
+{{- end }}
+{{- range $integrations.frameworks }}
+{{- if not (has . (concat $served $known)) }}
+{{- fail (printf "config.queue.integrations.frameworks: %q is not one of %s" . (join ", " $served)) }}
+{{- end }}
 {{- end }}
 {{- toYaml $kinds }}
+{{- end }}
+
+{{/* The match conditions of the webhook that refuses the queue label on other kinds. */}}
+{{- define "berth.unqueuedConditions" -}}
+{{- $integrations := ((.Values.config).queue).integrations | default dict }}
+{{- $selfQueuing := list "flyte.lyft.com/FlyteWorkflow" "inference.kubedl.io/ElasticBatchJob" }}
+{{- range $integrations.externalFrameworks }}
+{{- $parts := splitn "." 3 . }}
+{{- $selfQueuing = append $selfQueuing (print $parts._2 "/" $parts._0) }}
+{{- end }}
+{{- $resources := list }}
+{{- $owners := $selfQueuing }}
+{{- range include "berth.jobKinds" . | fromYaml }}
+{{- $group := include "berth.group" .apiVersion }}
+{{- if $group }}
+{{- $owners = append $owners (print $group "/" .kind) }}
+{{- end }}
+{{- if or $group (not (kindIs "slice" $integrations.frameworks)) (has "pod" $integrations.frameworks) }}
+{{- $resources = append $resources (print $group "/" (base .apiVersion) "/" .plural) }}
+{{- end }}
+{{- end }}
+{{- range $name := list "starts-with-queue-label" "not-queued" "may-run-pods" "not-part-of-a-job" "template-not-queued" }}
+{{- $expression := $.Files.Get (printf "conditions/%s.cel" $name) | trim }}
+{{- range $word, $list := dict "QUEUED_RESOURCES" $resources "SELF_QUEUING_KINDS" $selfQueuing "OWNER_KINDS" $owners }}
+{{- $expression = replace $word (uniq $list | sortAlpha | toJson) $expression }}
+{{- end }}
+- {name: {{ $name }}, expression: {{ toJson $expression }}}
+{{- end }}
 {{- end }}
 
 {{- define "berth.controller.queue" -}}
 {{- $jobs := include "berth.jobKinds" . | fromYaml }}
 {{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
 {{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "finalizers" (list "update") }}
-{{- $watchesCrds := false }}
 crds: [kueue.x-k8s.io]
 
 rules:
@@ -56,16 +93,14 @@ rules:
   resourceNames: {{ include "berth.convertedCrds" . }}
   verbs: [patch]
 {{- range $job := $jobs }}
-{{- $watchesCrds = or $watchesCrds (not .builtIn) }}
 {{- range $subresource, $verbs := hasKey . "rights" | ternary .rights $suspendable }}
 - apiGroups: [{{ include "berth.group" $job.apiVersion | quote }}]
   resources: [{{ list $job.plural $subresource | compact | join "/" | quote }}]
   verbs: {{ toJson $verbs }}
 {{- end }}
 {{- end }}
-{{- if $watchesCrds }}
+# To see a kind appear.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
-{{- end }}
 
 viewer:
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}

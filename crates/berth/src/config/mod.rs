@@ -66,6 +66,7 @@ impl Default for LeaderElection {
 pub(crate) struct RivalLeases {
     pub(crate) kueue: String,
     pub(crate) appwrapper: String,
+    pub(crate) flytepropeller: String,
 }
 
 impl Default for RivalLeases {
@@ -73,6 +74,7 @@ impl Default for RivalLeases {
         Self {
             kueue: "kueue-system/c1f6bfd2.kueue.x-k8s.io".into(),
             appwrapper: "appwrapper-system/f134c674.codeflare.dev".into(),
+            flytepropeller: "flyte/propeller-leader".into(),
         }
     }
 }
@@ -176,8 +178,9 @@ impl Config {
         if retry.is_zero() || retry >= renew_deadline || renew_deadline >= lease || lease.as_secs() > 86_400 {
             findings.refuse("leaderElection", "needs 0 < retryPeriod < renewDeadline < leaseDuration <= 24h");
         }
-        let RivalLeases { kueue, appwrapper } = &self.leader_election.rivals;
-        for (rival, lease) in [("kueue", Key::cluster(kueue)), ("appwrapper", Key::cluster(appwrapper))] {
+        let RivalLeases { kueue, appwrapper, flytepropeller } = &self.leader_election.rivals;
+        for (rival, lease) in [("kueue", kueue), ("appwrapper", appwrapper), ("flytepropeller", flytepropeller)] {
+            let lease = Key::cluster(lease);
             if syntax::dns_label(lease.namespace()).and(syntax::dns_subdomain(lease.name())).is_err() {
                 findings.refuse(format_args!("leaderElection.rivals.{rival}"), "must be a Lease's NAMESPACE/NAME");
             }

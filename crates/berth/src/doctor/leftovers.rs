@@ -76,23 +76,19 @@ pub(super) fn crds(survey: &Survey, intent: &Intent) -> Check {
 
 pub(super) fn rivals(survey: &Survey, intent: &Intent) -> Check {
     let mut check = Check::new("rivals", "No controller that Berth replaces holds its Lease");
-    let watched = Rival::all(&intent.config);
-    for Rival { name, controller, lease } in check.read(&survey.rivals).iter().filter(|it| intent.runs(it.controller)) {
-        let remedy = format!("Stop {name}, or switch Berth's {controller} controller off");
-        match watched.iter().find(|watched| watched.name == *name) {
-            Some(watched) if watched.lease == *lease => {
-                check.fail(format!("{name} holds its Lease, and Berth stands by while it does"), remedy, lease)
-            }
-            Some(_) => {
-                let problem = format!("{name} holds a Lease that Berth does not watch, so both would act");
-                let setting = format!("leaderElection.rivals.{}", name.to_lowercase());
-                check.fail(
-                    problem,
-                    format!("If {name} runs in that namespace, set {setting}; if not, delete the Lease"),
-                    lease,
-                )
-            }
-            None => check.fail(format!("{name} holds its Lease, so both would act"), remedy, lease),
+    let holders = check.read(&survey.rivals).iter().filter(|it| intent.runs(it.controller));
+    for Rival { name, controller, lease, .. } in holders {
+        if survey.ignored_leases.contains(lease) {
+            let problem = format!("{name} holds a Lease that Berth does not watch, so both would act");
+            let setting = format!("leaderElection.rivals.{}", name.to_lowercase());
+            check.fail(
+                problem,
+                format!("If {name} runs in that namespace, set {setting}; if not, delete the Lease"),
+                lease,
+            );
+        } else {
+            let remedy = format!("Stop {name}, or switch Berth's {controller} controller off");
+            check.fail(format!("{name} holds its Lease, and Berth stands by while it does"), remedy, lease);
         }
     }
     check

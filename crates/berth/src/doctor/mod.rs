@@ -4,6 +4,7 @@
 
 mod features;
 mod leftovers;
+mod manager;
 mod report;
 mod rights;
 mod survey;
@@ -61,6 +62,8 @@ struct Intent {
     namespace: String,
     /// The name of its Helm release.
     release: String,
+    /// The chart's, once it is installed.
+    deployment: Option<Value>,
     config: Config,
     controllers: Selection,
 }
@@ -80,7 +83,7 @@ impl Intent {
         let mut arguments = pod["spec"]["containers"][0]["args"].as_array().into_iter().flatten();
         let list = arguments.find_map(|argument| argument.as_str()?.strip_prefix("--controllers=")).unwrap_or("*");
         let controllers = controllers.map_or_else(|| list.parse().map_err(|cause: String| anyhow!(cause)), Ok)?;
-        Ok(Self { namespace, release, config, controllers })
+        Ok(Self { namespace, release, deployment: Some(installed).filter(Value::is_object), config, controllers })
     }
 
     /// Without a store, `workflow` stays idle.
@@ -112,6 +115,7 @@ fn examine(version: &str, survey: &Survey, intent: &Intent) -> Report {
         leftovers::rivals(survey, intent),
         leftovers::webhooks(survey, intent),
         rights::check(&survey.rights),
+        manager::check(survey, intent),
     ])
 }
 

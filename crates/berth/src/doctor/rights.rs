@@ -104,7 +104,8 @@ fn needed(intent: &Intent, is_installed: bool) -> Vec<Right> {
     }
     need("list watch patch", "coordination.k8s.io", "leases", Key::new(&intent.namespace, OURS));
     for rival in Rival::all(&intent.config).into_iter().filter(|rival| intent.runs(rival.controller)) {
-        need("list watch", "coordination.k8s.io", "leases", rival.lease);
+        need("list watch", "coordination.k8s.io", "leases", Key::cluster(rival.lease.name()));
+        need("list", "rbac.authorization.k8s.io", "clusterrolebindings rolebindings", all());
     }
     rights.sort();
     rights.dedup();

@@ -20,11 +20,12 @@ use serde_json::Value;
 use super::{
     Intent,
     leftovers::{OWNED_GROUPS, foreign_release},
+    manager::{self, Signs},
     rights::{self, Rights},
 };
 use crate::{
     controllers::{APPWRAPPER, QUEUE},
-    rivals::{Rival, holders},
+    rivals::{Rival, holders, may_run_in},
 };
 
 const API_SERVICE: Kind = Kind::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
@@ -34,6 +35,9 @@ pub(super) type Read<T> = Result<Vec<T>, String>;
 pub(super) struct Survey {
     /// Each with the Lease that it really holds.
     pub(super) rivals: Read<Rival>,
+    /// Those of these Leases that the manager takes for a tenant's.
+    pub(super) ignored_leases: BTreeSet<Key>,
+    pub(super) manager: Signs,
     /// Webhook configurations of both kinds.
     pub(super) webhooks: Read<Value>,
     pub(super) api_services: Read<Meta>,
@@ -58,9 +62,13 @@ impl Survey {
         let stored = Stored { api, crds: &crds, intent };
         let mut workloads = stored.list::<Workload>(QUEUE, &kinds::WORKLOAD).await;
         workloads.iter_mut().for_each(|all| all.retain(|workload| !workload.is_finished()));
+        let rivals = holders(api, Rival::all(&intent.config).into()).await.map_err(|error| error.to_string());
+        let webhooks = webhooks(api).await;
         Self {
-            rivals: holders(api, Rival::known(&intent.config)).await.map_err(|error| error.to_string()),
-            webhooks: webhooks(api).await,
+            ignored_leases: ignored_leases(api, rivals.as_deref().unwrap_or_default(), intent).await,
+            manager: manager::ask(api, webhooks.as_deref().unwrap_or_default(), intent).await,
+            rivals,
+            webhooks,
             api_services: api.list_metadata(&API_SERVICE).await.map_err(|error| error.to_string()),
             releases: releases(api, crds.as_deref().unwrap_or_default(), intent).await,
             flavors: stored.list(QUEUE, &kinds::RESOURCE_FLAVOR).await,
@@ -108,6 +116,16 @@ async fn crds(api: &Api, intent: &Intent) -> Result<Vec<Value>, ApiError> {
     all.retain(|crd| groups.clone().any(|(_, group)| crd.name.split_once('.').is_some_and(|(_, its)| its == *group)));
     let whole = try_join_all(all.iter().map(async |crd| api.get(&kinds::CRD, &crd.key()).await)).await?;
     Ok(whole.into_iter().flatten().collect())
+}
+
+async fn ignored_leases(api: &Api, holders: &[Rival], intent: &Intent) -> BTreeSet<Key> {
+    let (configured, mut ignored) = (Rival::all(&intent.config), BTreeSet::new());
+    for holder in holders.iter().filter(|holder| configured.iter().all(|rival| rival.lease != holder.lease)) {
+        if matches!(may_run_in(api, holder, holder.lease.namespace()).await, Ok(false)) {
+            ignored.insert(holder.lease.clone());
+        }
+    }
+    ignored
 }
 
 async fn webhooks(api: &Api) -> Read<Value> {

@@ -42,10 +42,13 @@ fn neglected() -> Survey {
     let job = |uid: &str, cpu| (uid.to_owned(), kinds::JOB, RawJson::from(&json!({"spec": {"template": pods(cpu)}})));
     let secret = json!({"template": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}});
     let wrapper = |name, phase| json!({"metadata": {"namespace": "team", "name": name}, "spec": {"components": [secret]}, "status": {"phase": phase}});
-    let [kueue, wrappers] = Rival::all(&Config::default());
+    let [kueue, wrappers, _] = Rival::all(&Config::default());
+    let elsewhere = Key::new("elsewhere", wrappers.lease.name());
     let right = |verb| Right { group: "batch".into(), resource: "jobs".into(), object: Key::cluster(""), verb };
     Survey {
-        rivals: Ok(vec![kueue, Rival { lease: Key::new("elsewhere", wrappers.lease.name()), ..wrappers }]),
+        rivals: Ok(vec![kueue, wrappers.holding(elsewhere.clone())]),
+        ignored_leases: [elsewhere].into(),
+        manager: manager::Signs { leases: Ok(Vec::new()), webhooks: Some(Err("connection refused".into())) },
         webhooks: Ok(vec![
             hooks("a", "mclusterqueue.kb.io"),
             hooks("b", "mappwrapper.kb.io"),
@@ -79,6 +82,7 @@ fn intent(controllers: &str) -> Intent {
     Intent {
         namespace: DEFAULT_NAMESPACE.into(),
         release: OURS.into(),
+        deployment: None,
         config: Config::default(),
         controllers: controllers.parse().unwrap(),
     }
@@ -98,4 +102,30 @@ fn kueue_is_no_rival_while_queue_is_off() {
     let (survey, intent) = (neglected(), intent(&format!("*,-{QUEUE}")));
     let text = Report::of(vec![leftovers::rivals(&survey, &intent), leftovers::webhooks(&survey, &intent)]).to_string();
     assert!(text.contains("AppWrapper") && !text.contains("Kueue"), "{text}");
+}
+
+#[test]
+fn a_manager_is_missed_once_anything_depends_on_it() {
+    let (ready, crashing) = (json!({"status": {}}), json!({"status": {"unavailableReplicas": 1}}));
+    let cases = [
+        ("not installed", None, None, false, false, "ok    manager     No manager is installed yet"),
+        ("uninstalled, with queues", None, None, false, true, "FAIL  manager     No manager is installed"),
+        ("outside the cluster, with no Lease", None, Some(true), false, true, "ok    manager     A manager runs"),
+        ("just killed", Some(&ready), Some(false), true, true, "FAIL  manager     No manager answers"),
+        ("with no leader", Some(&ready), Some(true), false, true, "FAIL  manager     No manager holds the Lease"),
+        ("with no webhooks, scaled to 0", Some(&ready), None, false, false, "FAIL  manager     No manager holds"),
+        ("in a stuck rollout", Some(&crashing), Some(true), true, true, "warn  manager     Some replicas"),
+        ("well", Some(&ready), Some(true), true, true, "ok    manager     A manager runs"),
+    ];
+    for (case, deployment, answers, leads, has_queues, want) in cases {
+        let mut survey = Survey { rivals: Ok(Vec::new()), ..neglected() };
+        survey.cluster_queues.iter_mut().for_each(|queues| queues.retain(|_| has_queues));
+        survey.manager = manager::Signs {
+            leases: Ok(leads.then(|| Key::new(DEFAULT_NAMESPACE, OURS)).into_iter().collect()),
+            webhooks: answers.map(|answers| if answers { Ok(()) } else { Err("refused".into()) }),
+        };
+        let intent = Intent { deployment: deployment.cloned(), ..intent("*") };
+        let text = Report::of(vec![manager::check(&survey, &intent)]).to_string();
+        assert!(text.starts_with(want), "{case}: {text}");
+    }
 }

@@ -40,9 +40,9 @@ struct Secret {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Registration {
-    metadata: Meta,
-    webhooks: Vec<Value>,
+pub(super) struct Registration {
+    pub(super) metadata: Meta,
+    pub(super) webhooks: Vec<Value>,
 }
 
 watched!(Secret);
@@ -160,7 +160,7 @@ impl Keeper {
         if self.settings.probe && self.pending.borrow().is_some() {
             ensure!(self.context.informers.loading().is_empty(), "the caches are loading");
             for probe in &self.probes {
-                probe.send(&self.context).await?;
+                probe.send(&self.context.api, &self.context.namespace).await?;
             }
         }
         Ok(next)

@@ -3,14 +3,14 @@
 use anyhow::ensure;
 use berth_api::Kind;
 use berth_runtime::{
-    Context,
+    Api,
     webhook::{Owner, Phase, Review, Webhook},
 };
 use serde_json::json;
 
 pub(super) const ANSWER: &str = "Berth answers its own probe";
 
-pub(super) struct Probe {
+pub(crate) struct Probe {
     kind: Kind,
     phase: Phase,
 }
@@ -32,12 +32,16 @@ impl Probe {
         hook.into_iter().flat_map(both).collect()
     }
 
-    pub(super) async fn send(&self, context: &Context) -> anyhow::Result<()> {
+    pub(crate) fn mutating(kind: Kind) -> Self {
+        Self { kind, phase: Phase::Mutate }
+    }
+
+    pub(crate) async fn send(&self, api: &Api, namespace: &str) -> anyhow::Result<()> {
         let Self { kind, phase } = self;
-        let is_namespaced = context.api.is_namespaced(&kind.api_version, &kind.name).await? == Some(true);
-        let url = format!("{}?dryRun=All", kind.collection_path(if is_namespaced { &context.namespace } else { "" }));
+        let is_namespaced = api.is_namespaced(&kind.api_version, &kind.name).await? == Some(true);
+        let url = format!("{}?dryRun=All", kind.collection_path(if is_namespaced { namespace } else { "" }));
         let object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name(*phase)}});
-        match context.api.ask(&url, &object).await {
+        match api.ask(&url, &object).await {
             Err(error) => ensure!(error.to_string().contains(ANSWER), error),
             Ok(_) => anyhow::bail!("the API server does not call them yet"),
         }

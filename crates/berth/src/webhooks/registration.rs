@@ -13,19 +13,20 @@ use berth_runtime::{
 };
 use serde_json::{Value, json};
 
-use super::Endpoint;
+use super::{Endpoint, Scope, unqueued};
 
 /// The name of both the mutating and the validating configuration.
 pub(crate) const REGISTRATION: &str = "berth";
 
 /// A match condition's name and expression.
-type Condition = (&'static str, &'static str);
+pub(super) type Condition = (&'static str, &'static str);
 
 macro_rules! condition {
     ($name:literal) => {
         ($name, include_str!(concat!("../../../../charts/berth/conditions/", $name, ".cel")))
     };
 }
+pub(super) use condition;
 
 /// The object has not been queued by an earlier webhook of ours, which would have recorded its submitter.
 const UNREVIEWED: Condition = condition!("unreviewed");
@@ -89,6 +90,8 @@ pub(crate) struct Registrar<'a> {
     pub(crate) namespace: &'a str,
     /// Who the manager is to the API server.
     pub(crate) user: &'a str,
+    /// Nothing if `queue` is off.
+    pub(crate) scope: Option<&'a Scope>,
 }
 
 impl Registrar<'_> {
@@ -97,7 +100,21 @@ impl Registrar<'_> {
         for hook in hooks.iter().filter(|hook| hook.phase == phase) {
             webhooks.extend(Audience::all_of(hook).into_iter().map(|audience| self.webhook(hook, audience)));
         }
+        webhooks.extend(self.scope.filter(|_| phase == Phase::Validate).map(|scope| self.unqueued(scope)));
         json!({"metadata": {"name": REGISTRATION}, "webhooks": webhooks})
+    }
+
+    fn unqueued(&self, scope: &Scope) -> Value {
+        let conditions = unqueued::conditions(scope);
+        let conditions = conditions.iter().map(|(name, expression)| (*name, expression.as_str()));
+        let mut webhook = self.common(unqueued::NAME, &format!("/validate-{}", unqueued::NAME), false, conditions);
+        webhook["rules"] = json!([{
+            "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"],
+            "operations": ["CREATE", "UPDATE"], "scope": "Namespaced",
+        }]);
+        webhook["objectSelector"] = json!({"matchExpressions": [{"key": QUEUE_NAME, "operator": "Exists"}]});
+        webhook["namespaceSelector"] = self.not_exempt();
+        webhook
     }
 
     fn webhook(&self, hook: &Webhook, audience: Audience) -> Value {
@@ -107,28 +124,12 @@ impl Registrar<'_> {
             (_, true) => (json!([kind.plural, format!("{}/status", kind.plural)]), json!(hook.operations)),
             (_, false) => (json!([kind.plural]), json!(hook.operations)),
         };
-        // The manager's own writes are valid already, and calling back would double their cost.
-        let not_own_write = format!(
-            "!(request.userInfo.username == {} && has(request.options.fieldValidation) && request.options.fieldValidation == \"{OWN_WRITE}\")",
-            json!(self.user)
-        );
-        let conditions = [("not-berths-own-write", not_own_write.as_str())].into_iter().chain(audience.condition);
-        let conditions = conditions.map(|(name, expression)| json!({"name": name, "expression": expression.trim()}));
-        let mut webhook = json!({
-            "name": format!("{}.{}.berth.dev", kind.crd_name().trim_end_matches('.'), audience.name),
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": if audience.fails_open { "Ignore" } else { "Fail" },
-            "timeoutSeconds": if audience.fails_open { 3 } else { 10 },
-            "clientConfig": self.endpoint.client_config(&hook.path()),
-            "matchConditions": conditions.collect::<Vec<_>>(),
-            "rules": [{
-                "apiGroups": [kind.group()],
-                "apiVersions": [kind.version()],
-                "resources": resources,
-                "operations": operations,
-            }],
-        });
+        let name = format!("{}.{}", kind.crd_name().trim_end_matches('.'), audience.name);
+        let mut webhook = self.common(&name, &hook.path(), audience.fails_open, audience.condition);
+        webhook["rules"] = json!([{
+            "apiGroups": [kind.group()], "apiVersions": [kind.version()], "resources": resources,
+            "operations": operations,
+        }]);
         if hook.phase == Phase::Mutate && kind.group() != kueue::GROUP {
             webhook["reinvocationPolicy"] = "IfNeeded".into();
         }
@@ -136,13 +137,40 @@ impl Registrar<'_> {
             let present = audience.with_label.iter().map(|key| json!({"key": key, "operator": "Exists"}));
             let absent = audience.without_labels.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
             webhook["objectSelector"] = json!({"matchExpressions": present.chain(absent).collect::<Vec<_>>()});
-            webhook["namespaceSelector"] = json!({"matchExpressions": [self.not_exempt()]});
+            webhook["namespaceSelector"] = self.not_exempt();
         }
         webhook
     }
 
     /// Berth needs these namespaces in order to start.
     fn not_exempt(&self) -> Value {
-        json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", self.namespace]})
+        let exempt = ["kube-system", self.namespace];
+        json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}]})
+    }
+
+    fn common<'c>(
+        &self,
+        name: &str,
+        path: &str,
+        fails_open: bool,
+        conditions: impl IntoIterator<Item = (&'c str, &'c str)>,
+    ) -> Value {
+        let condition = |(name, expression): (&str, &str)| json!({"name": name, "expression": expression.trim()});
+        // The manager's own writes are valid already, and calling back would double their cost.
+        let not_own_write = format!(
+            "!(request.userInfo.username == {} && has(request.options.fieldValidation) && request.options.fieldValidation == \"{OWN_WRITE}\")",
+            json!(self.user)
+        );
+        let mut all = vec![condition(("not-berths-own-write", &not_own_write))];
+        all.extend(conditions.into_iter().map(condition));
+        json!({
+            "name": format!("{name}.berth.dev"),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": if fails_open { "Ignore" } else { "Fail" },
+            "timeoutSeconds": if fails_open { 3 } else { 10 },
+            "clientConfig": self.endpoint.client_config(path),
+            "matchConditions": all,
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! The Helm chart: what it renders, what that allows, and its life on a real node.
 
+mod closed;
+mod oldest;
 mod outage;
 mod release;
 mod rendering;

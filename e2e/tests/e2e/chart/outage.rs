@@ -71,5 +71,12 @@ fn the_pods_of_running_jobs_fail_closed_and_are_ungated_for_kueue_or_an_uninstal
     gated_pod(&berth, "last");
     cluster.command(berth_binary()?).arg("uninstall").run()?;
     assert_eq!(gates("last"), json!([{"name": "example.com/other"}]));
+
+    // As after `queue` is switched off, when the other controllers' webhooks must stay.
+    let _others = Manager::under_chart(&cluster, &["elastic-batch"], &json!({}))?;
+    gated_pod(&berth, "left");
+    cluster.command(berth_binary()?).args(["uninstall", "--only-gates"]).run()?;
+    assert_eq!(gates("left"), json!([{"name": "example.com/other"}]));
+    assert!(api.get("MutatingWebhookConfiguration", "berth").is_object());
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use berth_e2e::{Cluster, Level, Prometheus, berth_binary, chart, check_metrics, require_root, until};
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::{client_configs, helm};
@@ -11,6 +12,7 @@ use crate::{
     manager::{store_old_versions, stored_versions},
 };
 
+const SERVICE_MONITOR: &str = "monitoring.coreos.com/v1/ServiceMonitor";
 const WAIT: [&str; 2] = ["--wait", "--timeout=3m"];
 
 fn start() -> Result<(Cluster, Value)> {
@@ -69,6 +71,8 @@ fn a_release_queues_real_jobs_and_loses_nothing_to_an_upgrade_or_a_reinstall() -
     require_root!();
     let (cluster, values) = start()?;
     let api = Api::new(&cluster);
+    crate::declared::install(&api, SERVICE_MONITOR, None);
+    let values = values.with(json!({"serviceMonitor": {"enabled": true}}));
     install(&cluster, &values, &[])?;
     let team = Team::new(&api, "team", "200m", json!({}));
 
@@ -128,10 +132,20 @@ fn three_jobs_share_quota_for_two(cluster: &Cluster, team: &Team) -> Result<()> 
 }
 
 fn prometheus_scrapes_every_replica(cluster: &Cluster, api: &Api) -> Result<()> {
+    let monitor = api.get(SERVICE_MONITOR, "berth-system/berth");
+    let credentials = &monitor["spec"]["endpoints"][0]["authorization"]["credentials"];
+    let secret = api.get("Secret", &format!("berth-system/{}", credentials["name"].as_str().context("no token")?));
+    let ByteString(token) = serde_json::from_value(secret["data"][credentials["key"].as_str().unwrap()].clone())?;
+    let token = String::from_utf8(token)?;
+    let tenants = cluster.kubectl(&["create", "token", "default", "--namespace=team"])?.stdout;
     let mut targets = Vec::new();
     for pod in replicas(api) {
         let address = format!("{}:8080", pod["status"]["podIP"].as_str().unwrap());
-        check_metrics(&cluster.get(address.parse()?, "/metrics")?.1)?;
+        check_metrics(&cluster.get_as(address.parse()?, "/metrics", &token)?.1)?;
+        for (token, want) in [("", 401), ("wrong", 401), (tenants.trim(), 403)] {
+            let (status, body) = cluster.get_as(address.parse()?, "/metrics", token)?;
+            assert!(status == want && !body.contains("kueue_"), "{status}: {body}");
+        }
         let log =
             cluster.kubectl(&["logs", "--namespace", chart::NAMESPACE, pod["metadata"]["name"].as_str().unwrap()]);
         chart::ensure_nothing_denied(&log?.stdout)?;
@@ -140,7 +154,7 @@ fn prometheus_scrapes_every_replica(cluster: &Cluster, api: &Api) -> Result<()> 
     }
     let prometheus = Prometheus::start(
         cluster,
-        &json!([{"job_name": "berth", "static_configs": [{"targets": targets}]}]).to_string(),
+        &json!([{"job_name": "berth", "authorization": {"credentials": token}, "static_configs": [{"targets": targets}]}]).to_string(),
     )?;
     for query in
         ["sum(up) == 2", "sum(berth_leader) == 1", r#"sum(kueue_admitted_workloads_total{cluster_queue="team"}) == 3"#]

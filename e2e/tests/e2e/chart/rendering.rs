@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{CONFIGURATIONS, client_configs, helm, items};
 use crate::kit::{Api, With, manager};
 
-fn declaration() -> Value {
+pub(super) fn declaration() -> Value {
     serde_saphyr::from_str(include_str!("../../../../crates/jobs/fixtures/declaration-v1.yaml")).unwrap()
 }
 
@@ -41,7 +41,7 @@ fn it_passes_helms_lint() -> Result<()> {
 
 #[test]
 fn a_controller_that_is_off_has_no_rights_webhooks_or_crds() -> Result<()> {
-    let objects = render(&chart::with_only(&[], &json!({}))?)?;
+    let objects = render(&chart::with_only(&[], &json!({"metrics": {"authentication": false}}))?)?;
     let mut kinds: Vec<_> = objects.iter().map(|object| object["kind"].as_str().unwrap()).collect();
     kinds.sort_unstable();
     let want = "ClusterRole ClusterRole Deployment PodDisruptionBudget Role RoleBinding Service ServiceAccount";
@@ -70,6 +70,8 @@ fn the_kinds_of_job_follow_the_configuration() -> Result<()> {
         (json!({"frameworks": null}), true, false),
         (json!({"frameworks": []}), false, false),
         (json!({"frameworks": ["batch/job"]}), true, false),
+        (json!({"frameworks": ["batch/job", "kubeflow.org/tfjob"]}), true, false),
+        (json!({"frameworks": ["example.com/render"], "declarations": [declared]}), false, true),
         (json!({"declarations": [declared]}), true, true),
     ];
     for (settings, jobs, renders) in cases {
@@ -93,6 +95,8 @@ fn wrong_values_are_refused_with_their_path() {
         (json!({"config": {"appwrapper": {"wrappableKinds": [role]}}}), "can never be wrapped"),
         (json!({"log": {"level": "loud"}}), "/log/level"),
         (integrations(json!({"declarations": [wildcard]})), "/declarations/0/plural"),
+        (integrations(json!({"frameworks": ["batch/jobs"]})), "frameworks: \"batch/jobs\" is not one of batch/job,"),
+        (integrations(json!({"externalFrameworks": ["TFJob"]})), "/externalFrameworks/0"),
         (json!({"webhooks": {"closedNamespaces": ["kube-system"]}}), "kube-system cannot be closed"),
         (json!({"certManager": {"issuerRef": {"name": "own"}}}), "has no effect without certManager.enabled"),
         (
@@ -134,7 +138,7 @@ fn the_webhooks_are_those_that_the_manager_registers() -> Result<()> {
     };
     let cluster = Cluster::start(Level::Api)?;
     let api = Api::new(&cluster);
-    let few = json!({"frameworks": ["deployment"], "declarations": [declaration()]});
+    let few = json!({"frameworks": ["deployment"], "declarations": [declaration()], "externalFrameworks": ["Own.v1.example.com"]});
     let workflow = json!({"storage": {"url": "s3://bucket"}});
     let more = json!({"controllers": {"workflow": {"enabled": true}}, "config": {"workflow": workflow}});
     for values in [integrations(json!({})), integrations(few).with(more)] {

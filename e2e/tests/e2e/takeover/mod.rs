@@ -1,5 +1,6 @@
 //! From Kueue and AppWrapper to Berth, back again, and away altogether.
 
+mod elsewhere;
 mod left;
 
 use anyhow::Result;
@@ -168,7 +169,7 @@ fn the_doctor_passes_once_the_leftovers_are_gone(cluster: &Cluster, api: &Api) -
 
     let nobody = cluster.kubeconfig_for("team", "default")?;
     let (summary, report) = doctor(cluster, &["--kubeconfig", nobody.to_str().unwrap()]);
-    assert_eq!(summary, "features=fail crds=fail rivals=fail webhooks=fail rights=fail");
+    assert_eq!(summary, "features=fail crds=fail rivals=fail webhooks=fail rights=fail manager=fail");
     assert!(report.contains("create, patch customresourcedefinitions of apiextensions.k8s.io"), "{report}");
 
     api.delete("rbac.authorization.k8s.io/v1/RoleBinding", "berth-system/berth");
