@@ -1,12 +1,12 @@
 //! Which controllers run.
 
-use std::{collections::BTreeSet, str::FromStr, sync::Arc};
+use std::{collections::BTreeSet, str::FromStr};
 
 use berth_api::{appwrapper, elastic, kinds, kueue};
 use berth_jobs::{Composer, record_submitters, submitter_webhook};
 use berth_runtime::{
     Context, Health,
-    webhook::{Answer, Owner, Phase, Webhook},
+    webhook::{Owner, Webhook},
 };
 use serde_json::Value;
 
@@ -152,13 +152,7 @@ impl Selection {
         }
         let health = Health::new(config.node_health.clone());
         let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
-        let mut hooks: Vec<_> = self.chosen().flat_map(start).collect();
-        if self.has(QUEUE) && hooks.iter().all(|hook| hook.kind != kinds::POD) {
-            let allow = |phase| {
-                Webhook::new(kinds::POD, Owner::Other, phase, &Arc::new(()), async |_, _| Ok(Answer::default()))
-            };
-            hooks.extend([Phase::Mutate, Phase::Validate].map(allow));
-        }
+        let hooks = self.chosen().flat_map(start).collect();
         let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
         if self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle() {

@@ -14,7 +14,7 @@ mod tests;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use berth_api::{Key, Kind};
+use berth_api::{Key, kinds};
 use berth_runtime::Api;
 use clap::{Args, ValueEnum};
 use serde_json::Value;
@@ -29,7 +29,6 @@ use crate::{
     controllers::{Selection, WORKFLOW},
 };
 
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 /// The chart's Deployment, ServiceAccount and webhook configurations all have this name.
 const OURS: &str = "berth";
 const OLDEST_MINOR: u32 = 30;
@@ -73,7 +72,7 @@ impl Intent {
         let Options { namespace, config, controllers, .. } = options;
         // Someone who may not read it is told so by the checks.
         let installed =
-            api.get::<Value>(&DEPLOYMENT, &Key::new(&namespace, OURS)).await.ok().flatten().unwrap_or_default();
+            api.get::<Value>(&kinds::DEPLOYMENT, &Key::new(&namespace, OURS)).await.ok().flatten().unwrap_or_default();
         let release = installed["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str().unwrap_or(OURS).into();
         let pod = &installed["spec"]["template"];
         let config = match (config, pod["metadata"]["annotations"]["berth.dev/config"].as_str()) {

@@ -18,7 +18,7 @@ impl<'a> Model<'a> {
     /// Nothing if no pod waits, or the manager is only about to start them.
     pub(super) fn at_the_gate(&self, pods: &[&Pod], workload: &Workload) -> Option<Finding<'a>> {
         let (gated, started): (Vec<&Pod>, Vec<&Pod>) =
-            pods.iter().filter(|pod| !pod.has_ended()).partition(|pod| pod.spec.get().contains(QUOTA_GATE));
+            pods.iter().filter(|pod| !pod.has_ended()).partition(|pod| pod.has_gate(QUOTA_GATE));
         let gated: Vec<_> = gated.into_iter().filter(|pod| !pod.metadata.is_deleting()).collect();
         let (why, remedy) = gated.iter().find_map(|pod| self.obstacle(pod, &started, workload))?;
         let runs = started.iter().any(|pod| pod.status.phase == "Running" && !pod.metadata.is_deleting());

@@ -20,8 +20,6 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
-const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 const EVENT: Kind = Kind::new("v1", "Event", "events");
 /// A cluster that serves none of these has no Berth.
 const OWN_KINDS: [Kind; 4] = [kinds::WORKLOAD, kinds::APP_WRAPPER, elastic::KIND, kinds::FLYTE_WORKFLOW];
@@ -136,7 +134,7 @@ impl Reader {
     /// Also returns what was read, each with the version to watch it from.
     async fn read(&self, reach: &Reach) -> anyhow::Result<(Snapshot, Vec<(Collection, String)>)> {
         let (config, settings) = self.settings().await?;
-        let mut jobs = vec![kinds::POD, kinds::JOB, DEPLOYMENT, STATEFUL_SET];
+        let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
         for kind in OWN_KINDS.into_iter().skip(1).chain(config.queue.job_kinds()) {
             if jobs.iter().all(|known| known.name != kind.name) {
                 jobs.push(kind);
@@ -207,7 +205,7 @@ impl Reader {
         let hooks = get(kinds::VALIDATING_WEBHOOKS, Key::cluster("berth")).await?;
         let namespace =
             hooks["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
-        let manager = get(DEPLOYMENT, Key::new(namespace, "berth")).await?;
+        let manager = get(kinds::DEPLOYMENT, Key::new(namespace, "berth")).await?;
         let Some(text) = manager["spec"]["template"]["metadata"]["annotations"]["berth.dev/config"].as_str() else {
             return Ok((Config::default(), Settings::Assumed));
         };

@@ -4,9 +4,6 @@ use berth_api::{Kind, LabelSelector, kinds};
 
 use crate::config::Config;
 
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
-const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
-
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
     /// The kinds that are on and have a suspend flag.
@@ -28,7 +25,7 @@ impl Scope {
             integrations.frameworks.as_ref().is_none_or(|listed| listed.contains(&kind.name.to_lowercase()))
         };
         let suspendable = integrations.suspendable_kinds();
-        let by_pods = [kinds::POD, DEPLOYMENT, STATEFUL_SET].into_iter().filter(is_on);
+        let by_pods = [kinds::POD, kinds::DEPLOYMENT, kinds::STATEFUL_SET].into_iter().filter(is_on);
         let split = |name: &String| {
             let (kind, rest) = name.split_once('.')?;
             Some((rest.split_once('.')?.1.to_owned(), kind.to_owned()))

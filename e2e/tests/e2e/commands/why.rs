@@ -4,7 +4,10 @@ use berth_e2e::{BUSYBOX, Cluster, Level, berth_binary};
 use serde_json::{Value, json};
 
 use super::{SUBMITTER, User};
-use crate::kit::{Api, Team, With, await_eq, cluster_queue, condition, job, manager, quota, shared, workload};
+use crate::{
+    declared::{JOB_SET, child_of, install, object},
+    kit::{Api, Team, With, await_eq, cluster_queue, condition, job, manager, pods, quota, shared, workload},
+};
 
 /// Waits for the cause, and checks that the answer has each of the phrases.
 #[track_caller]
@@ -224,4 +227,33 @@ fn it_sees_through_to_sick_nodes_and_upstream_tasks() -> anyhow::Result<()> {
         assert_eq!((&why["parts"][1], &why["submitter"]), (&waits, &json!("system:serviceaccount:team:ada")));
     }
     Ok(())
+}
+
+#[test]
+fn it_explains_a_pod_that_waits_for_a_place_in_its_pod_set() {
+    let team = Team::new(&shared().api, "why-gate", 4, json!({}));
+    let users = users(shared().cluster, &team);
+    install(team.api, JOB_SET, None);
+    let one = json!({"replicatedJobs": [{"name": "workers", "template": {"spec": {"template": pods("1", 0)}}}]});
+    team.create(object(JOB_SET, "set", &one));
+    await_eq(false, || team.get(JOB_SET, "set")["spec"]["suspend"].take());
+    let set = team.get(JOB_SET, "set");
+    let add_pod = |name: &str, cpu: &str| {
+        let template = set["spec"]["replicatedJobs"][0]["template"]["spec"]["template"].clone();
+        let pod = template.with(pods(cpu, 0)).with(json!({"kind": "Pod", "metadata": {"name": name}}));
+        team.create(child_of(&set, pod));
+    };
+
+    add_pod("large", "3");
+    for user in &users {
+        says(user, "pod/large", "NoQuotaForPod", &["pod large asks for 3 CPUs, and pod set workers has 1 CPU"]);
+    }
+    team.delete("Pod", "large");
+    add_pod("first", "1");
+    await_eq("Running", || team.get("Pod", "first")["status"]["phase"].take());
+    add_pod("extra", "1");
+    for user in &users {
+        let why = says(user, "pod/extra", "NoQuotaForPod", &["1 pod waits behind the gate", "pod set workers is full"]);
+        assert_eq!(json!([why["state"], why["requests"]["cpu"]]), json!(["Running", 1.0]));
+    }
 }

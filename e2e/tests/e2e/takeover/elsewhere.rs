@@ -9,7 +9,7 @@ use crate::kit::{Api, Team, With, await_eq, metric, workload};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-/// Binds the ServiceAccount `manager` of a namespace to a ClusterRole, there or across the cluster.
+/// Binds the ServiceAccount `manager` of a namespace to a role, there or across the cluster.
 fn bind(api: &Api, kind: &str, namespace: &str, role: &str) {
     let subjects = json!([{"kind": "ServiceAccount", "namespace": namespace, "name": "manager"}]);
     let place = if kind == "RoleBinding" { namespace.into() } else { Value::Null };
@@ -50,7 +50,7 @@ fn berth_stands_by_for_flytepropeller_and_for_kueue_in_any_namespace_but_a_tenan
         await_eq(201, || {
             api.post(&workload(&format!("w{i}"), "1").with(json!({"metadata": {"namespace": "team"}})), "").code
         });
-        assert_eq!([metric(&manager, "berth_leader", &[]), metric(&manager, "berth_rival_live", &[name])], [0.0, 1.0]);
+        await_eq([0.0, 1.0], || [metric(&manager, "berth_leader", &[]), metric(&manager, "berth_rival_live", &[name])]);
         hold(&api, lease, "", 1);
         await_eq(i + 1, || team.states().matches("=admitted").count());
         manager.ensure_within_rights()?;
