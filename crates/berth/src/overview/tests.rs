@@ -225,7 +225,9 @@ fn admitted_work_is_followed_to_its_pods() {
         ),
     ];
     for (status, state, reason, detail) in cases {
-        let pod = json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": "it"}}, "status": status});
+        let marks =
+            json!({"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": "it"}});
+        let pod = json!({"metadata": marks, "status": status});
         let site = Site::new().gpus("a", 8).node("n", "PASS").running("a/it", 8).pod("a/p", 8, &pod);
         let site = site.pod("default/notebook", 1, &json!({"spec": {"nodeName": "n"}}));
         let why = Model::new(&site.0, now()).why("Pod", &Key::new("a", "p")).unwrap();
