@@ -8,6 +8,7 @@ use berth_api::{
         Workload,
         names::{annotation, condition, label},
     },
+    pod::Pod,
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
 use jiff::{SignedDuration, Timestamp};
@@ -17,7 +18,7 @@ use crate::{
     Jobs,
     gate::{JobState, Report, in_use},
     kinds::{Adapter, JobObject, check_manager, to_value},
-    protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, retire},
+    protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, requested_name, retire},
     scope::Standing,
 };
 
@@ -36,9 +37,7 @@ pub(crate) fn start(this: &Arc<JobKind>) {
     Controller::new(&this.jobs.context, this.adapter.name(), Pace::workers(16))
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
-        .related_when(&stores.pods, LivePods::stage, move |pod| {
-            by_pod.jobs.stores.workloads.get(&LivePods::workload(pod)?).and_then(|workload| by_pod.owner_of(&workload))
-        })
+        .related_when(&stores.pods, LivePods::stage, move |pod| by_pod.job_of(pod))
         .related_when(
             &stores.namespaces,
             |namespace| namespace.metadata.labels.clone(),
@@ -66,16 +65,21 @@ impl JobKind {
         Ok(job)
     }
 
-    fn owner_of(&self, workload: &Workload) -> Option<Key> {
-        let owner =
-            workload.metadata.controller().filter(|owner| self.adapter.kind().is(&owner.api_version, &owner.kind))?;
-        Some(Key::new(&workload.metadata.namespace, &owner.name))
+    fn owner_of(&self, object: &Meta) -> Option<Key> {
+        let owner = object.controller().filter(|owner| self.adapter.kind().is(&owner.api_version, &owner.kind))?;
+        Some(Key::new(&object.namespace, &owner.name))
+    }
+
+    /// By its Workload, or while there is none, by its owner.
+    fn job_of(&self, pod: &Pod) -> Option<Key> {
+        let workload = self.jobs.stores.workloads.get(&LivePods::workload(pod)?);
+        self.owner_of(workload.as_ref().map_or(&pod.metadata, |workload| &workload.metadata))
     }
 
     /// The Workload's job, that job's descendants, and any job that names it as prebuilt.
     fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
         let mut keys = self.objects.keys_by(&Index::Prebuilt(workload.metadata.key()));
-        keys.extend(self.owner_of(workload));
+        keys.extend(self.owner_of(&workload.metadata));
         if let Some(owner) = workload.metadata.controller() {
             keys.extend(self.jobs.scope.descendants(&owner.uid, self.adapter.kind()));
         }
@@ -101,7 +105,7 @@ impl JobKind {
     fn workloads_of(&self, key: &Key) -> Vec<Arc<Workload>> {
         let mut workloads =
             self.jobs.stores.workloads.by(&Index::Controller(self.adapter.kind().name.to_string(), key.clone()));
-        workloads.retain(|workload| self.owner_of(workload).is_some());
+        workloads.retain(|workload| self.owner_of(&workload.metadata).is_some());
         workloads
             .sort_by_key(|workload| (!workload.holds_quota(), workload.metadata.created(), workload.metadata.key()));
         workloads
@@ -135,11 +139,13 @@ impl JobKind {
                     self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
                     self.edit(object, &to_value(object), |job| self.adapter.suspend(job), None).await?
                 }
-                Standing::Unmanaged => None,
+                Standing::Unmanaged => {
+                    let workload = requested_name(self.adapter.kind(), &object.metadata);
+                    self.jobs.lift_all(Key::new(key.namespace(), &workload)).await?
+                }
             });
-            let state = if standing == Standing::Unmanaged { JobState::Unqueued } else { JobState::Gone };
             for surplus in own {
-                wakes.extend(self.discard(surplus, state).await?);
+                wakes.extend(self.discard(surplus, JobState::Gone).await?);
             }
         }
         Ok(wakes.into_iter().min())

@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::{
     JobState, Places, Recharge,
-    plan::{Observed, Starts, Step, plan},
+    plan::{Observed, Starts, Step, gated, plan, without_gate},
 };
 use crate::{Jobs, protocol::AtGate, write_status};
 
@@ -93,6 +93,13 @@ impl Jobs {
                 }
             }
         }
+    }
+
+    /// Starts the pods that were gated for a Workload just as their job left its queue.
+    pub(crate) async fn lift_all(&self, workload: Key) -> Outcome {
+        let pods = self.stores.pods.by(&Index::Workload(workload));
+        let pods = gated(&pods).into_iter().map(|pod| (pod, without_gate(pod, &[names::QUOTA_GATE]))).collect();
+        self.start_pods(Starts { pods, ..Starts::default() }).await.outcome(None)
     }
 
     async fn start_pods(&self, Starts { pods, refused, has_conflict, wake }: Starts<'_>) -> Report {

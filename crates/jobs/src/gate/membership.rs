@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::{
     Jobs,
-    protocol::{prebuilt_name, workload_name},
+    protocol::requested_name,
     scope::{MAX_DEPTH, Standing},
 };
 
@@ -60,8 +60,7 @@ impl Jobs {
                     && self.scope.standing_alone(&job.metadata) == Standing::Queued
                     && adapter.exemption(job).is_none()
                 {
-                    let name = prebuilt_name(&job.metadata).map(str::to_owned);
-                    let name = name.unwrap_or_else(|| workload_name(adapter.kind(), &job.metadata));
+                    let name = requested_name(adapter.kind(), &job.metadata);
                     found = choose(&workloads, claimed).unwrap_or(Membership::Of(name));
                 }
                 job.map_or(Owner::Gone, |job| Owner::Found(Box::new(job.metadata.clone())))

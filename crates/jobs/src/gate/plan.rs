@@ -16,6 +16,9 @@ use crate::protocol::{Grant, template};
 /// How long a job's own controller has to stop its pods.
 pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
+/// How long a pod set with no pod running waits for one of its template's size, when it has only larger ones.
+const SIZE_GRACE: SignedDuration = SignedDuration::from_secs(30);
+
 /// What the job behind a Workload means for its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum JobState {
@@ -25,8 +28,6 @@ pub(crate) enum JobState {
     Gone,
     /// They must stop. It may keep them for this long, unless the Workload is evicted.
     Ended { keep: SignedDuration },
-    /// It has left its queue, so nothing holds them back.
-    Unqueued,
     /// The manager creates and deletes them itself, with no gate. Only their size is checked.
     RunByBerth,
 }
@@ -91,10 +92,6 @@ enum Obstacle {
 pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     let (workload, nothing) = (seen.places.workload, Step::Start(Starts::default()));
     match (seen.job, stop_reason(workload, seen.job)) {
-        (JobState::Unqueued, _) => {
-            let pods = gated(seen.pods).into_iter().map(|pod| (pod, without_gate(pod, &[names::QUOTA_GATE])));
-            Step::Start(Starts { pods: pods.collect(), ..Starts::default() })
-        }
         (JobState::RunByBerth, None) => outgrown(seen).map_or(nothing, Step::Recharge),
         (JobState::RunByBerth, Some(_)) | (JobState::Gone, None) => nothing,
         (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
@@ -139,6 +136,7 @@ fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     let mut used = in_use(places.workload, seen.pods, now);
     starts.wake = seen.pods.iter().filter_map(|pod| LivePods::one(pod, now).deadline()).min();
 
+    let mut too_large = Vec::new();
     // A pod that names no pod set takes any place that those which do have left.
     let (named, unnamed): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| own_set(pod_sets, pod).is_some());
     for pod in named.into_iter().chain(unnamed) {
@@ -156,10 +154,11 @@ fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
         }
         let Some((pod_set, obstacle)) = obstacles.into_iter().next() else { continue };
         let why = match obstacle {
-            Obstacle::TooLarge(excess) if own.is_some() && only_adds(pod, pod_set) => {
-                return Step::Recharge(Recharge::new(places, pod, &pod_set.name, excess));
+            Obstacle::TooLarge(excess) => {
+                let why = format!("It {}", places.describe(&pod_set.name, &excess));
+                too_large.extend(own.map(|_| (pod, pod_set, excess)));
+                why
             }
-            Obstacle::TooLarge(excess) => format!("It {}", places.describe(&pod_set.name, &excess)),
             Obstacle::Full => {
                 let (name, count) = (&pod_set.name, places.count(&pod_set.name));
                 format!("Pod set {name} is charged for {count} pods, and that many have started and not stopped")
@@ -171,6 +170,16 @@ fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
             }
         };
         starts.refused.push((pod, why));
+    }
+
+    for (pod, pod_set, excess) in too_large {
+        let used = used.get(pod_set.name.as_str()).copied().unwrap_or(0);
+        // A webhook may raise the requests of every pod, and the job would then never run.
+        let due = pod.metadata.created().checked_add(SIZE_GRACE).ok().filter(|_| used == 0);
+        if (used < places.count(&pod_set.name) && only_adds(pod, pod_set)) || due.is_some_and(|due| due <= now) {
+            return Step::Recharge(Recharge::new(places, pod, &pod_set.name, excess));
+        }
+        starts.wake = starts.wake.into_iter().chain(due).min();
     }
     Step::Start(starts)
 }
@@ -195,7 +204,7 @@ fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize) -> Resu
 }
 
 /// Whether a pod is its template plus what was added as it was created, such as a sidecar or a LimitRange's default.
-/// The job's next pods will then be as large. One with requests of its own says nothing about them.
+/// The job's next pods will then be as large. One with requests of its own may be the only such pod.
 fn only_adds(pod: &Pod, pod_set: &PodSet) -> bool {
     let both = pod.spec.read::<PodSpec>().ok().zip(pod_set.template.read::<PodTemplate>().ok());
     both.is_some_and(|(pod, template)| pod.has_containers_of(&template.spec) && !pod.raises_requests_of(&template.spec))
@@ -231,7 +240,7 @@ fn is_waiting(pod: &Pod) -> bool {
 }
 
 /// Oldest first.
-fn gated(pods: &[Arc<Pod>]) -> Vec<&Pod> {
+pub(super) fn gated(pods: &[Arc<Pod>]) -> Vec<&Pod> {
     let mut gated: Vec<_> = pods.iter().map(Arc::as_ref).filter(|pod| is_waiting(pod)).collect();
     gated.sort_by_key(|pod| (pod.metadata.created(), pod.metadata.version()));
     gated

@@ -61,7 +61,7 @@ fn pod(age: i64, text: &str) -> Arc<Pod> {
     let phase = [("ended", "Failed"), ("pending", "Pending")].into_iter().find(|(word, _)| has(word));
     let pod = json!({
         "metadata": {
-            "name": name, "creationTimestamp": Timestamp::from_second(age).unwrap(), "labels": {label::POD_SET: &name[..1]},
+            "name": name, "creationTimestamp": Timestamp::from_second(if has("old") { age } else { 990 + age }).unwrap(), "labels": {label::POD_SET: &name[..1]},
             "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then_some(Timestamp::UNIX_EPOCH)),
         },
         "spec": {
@@ -154,7 +154,6 @@ fn a_pod_starts_only_in_a_free_place() {
             r#"w1: It contradicts its admission: spec.nodeSelector[zone] is "b", and must be "a""#,
         ),
         (admitted("w1:gated").job(JobState::Gone), ""),
-        (admitted("w1: w2: w3:gated").job(JobState::Unqueued), "w3 in w"),
     ]);
 }
 
@@ -165,6 +164,10 @@ fn a_pod_is_no_larger_than_its_place_and_what_is_added_to_all_pods_is_charged() 
         (admitted("h1:gated+large"), "h1 in h"),
         (admitted("w1:gated+large w2:gated"), &format!("w2 in w; w1: It {too_large}")),
         (admitted("w1:gated+sidecar"), &format!("recharge: Pod w1 {too_large}")),
+        (admitted("w1:gated+large"), &format!("w1: It {too_large}")),
+        (admitted("w1:gated+large+old"), &format!("recharge: Pod w1 {too_large}")),
+        (admitted("w1:gated+large+old w2:"), &format!("w1: It {too_large}")),
+        (admitted("w1:gated+sidecar w2:gated w3:gated"), &format!("w2 in w; w3 in w; w1: It {too_large}")),
         (admitted("w1:gated+memory"), "w1 in w"),
         (
             admitted("w1:gated+gpu"),

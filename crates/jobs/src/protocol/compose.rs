@@ -47,6 +47,11 @@ pub(crate) fn prebuilt_name(job: &Meta) -> Option<&str> {
     job.annotation(label::PREBUILT_WORKLOAD_NAME).or(job.label(label::PREBUILT_WORKLOAD_NAME))
 }
 
+/// The name of the Workload that a job has, or will have.
+pub(crate) fn requested_name(kind: &Kind, job: &Meta) -> String {
+    prebuilt_name(job).map_or_else(|| workload_name(kind, job), str::to_owned)
+}
+
 pub(crate) fn max_execution_time(job: &Meta) -> Result<Option<i32>, String> {
     let key = label::MAX_EXEC_TIME_SECONDS;
     let Some(text) = job.label(key) else { return Ok(None) };
@@ -121,7 +126,7 @@ impl Composer {
         let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
         Request {
             metadata: Meta {
-                name: prebuilt_name(job).map_or_else(|| workload_name(kind, job), str::to_owned),
+                name: requested_name(kind, job),
                 namespace: job.namespace.clone(),
                 labels,
                 annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY].into_iter().chain(hold)),

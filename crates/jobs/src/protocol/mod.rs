@@ -16,7 +16,7 @@ use jiff::SignedDuration;
 
 pub use self::{compose::Composer, equivalence::same_footprint};
 pub(crate) use self::{
-    compose::{Request, hex, max_execution_time, prebuilt_name, workload_name},
+    compose::{Request, hex, max_execution_time, prebuilt_name, requested_name, workload_name},
     equivalence::{footprint, placement, reshaped},
     plan::{AtGate, Observed, Step, WorkloadStep, plan, retire},
 };

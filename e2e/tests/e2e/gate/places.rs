@@ -1,7 +1,7 @@
 //! A pod runs only while its pod set has a free place of at least its size.
 
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{PYTORCH_JOB, await_counts, is_gated, name, pod_of, run_workers, slow_to_stop, started, team, uids};
 use crate::{
@@ -132,26 +132,53 @@ fn a_pod_cannot_be_resized_past_its_place() {
     assert_eq!(team.states(), "a=admitted lone=admitted");
 }
 
+/// Starts a job of one pod with no requests, gives the namespace a default of 8 CPUs, and deletes the pod.
+fn add_default_after_admission(team: &Team, job: impl FnOnce(Value) -> Value) -> Value {
+    let mut template = pods("1", 0);
+    template["spec"]["containers"][0]["resources"] = json!({});
+    team.create(job(template.clone()));
+    await_counts(team, [1, 0]);
+    let (first, limits) = (started(team).remove(0), json!([{"type": "Container", "defaultRequest": {"cpu": "8"}}]));
+    team.create(json!({"kind": "LimitRange", "metadata": {"name": "large"}, "spec": {"limits": limits}}));
+    let probe = template.with(json!({"kind": "Pod", "metadata": {"name": "probe"}}));
+    await_eq("8", || team.dry_run(probe.clone()).ok()["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone());
+    team.delete("Pod", name(&first));
+    first
+}
+
 #[test]
 fn a_default_that_is_added_after_admission_is_charged_before_a_pod_runs_with_it() {
     let team = team("gate-default", 2);
-    let mut bare = job("a", "1", 0);
-    bare["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({});
-    team.create(bare);
-    await_counts(&team, [1, 0]);
-    let limits = json!([{"type": "Container", "defaultRequest": {"cpu": "8"}}]);
-    let first = started(&team).remove(0);
-    team.create(json!({"kind": "LimitRange", "metadata": {"name": "large"}, "spec": {"limits": limits}}));
-    let probe =
-        json!({"kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
-    await_eq("8", || team.dry_run(probe.clone()).ok()["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone());
-    team.delete("Pod", name(&first));
+    let first = add_default_after_admission(&team, |pods| job("a", "1", 0).with(json!({"spec": {"template": pods}})));
     await_eq("a=waiting", || {
         assert!(uids(&started(&team)).iter().all(|uid| *uid == first["metadata"]["uid"]), "a pod of 8 CPUs runs");
         team.states()
     });
     assert_eq!(condition(&team.workload("a"), "Evicted")["reason"], "PodsTooLarge");
     team.delete("LimitRange", "large");
+    await_counts(&team, [1, 0]);
+}
+
+#[test]
+fn such_a_default_is_charged_also_for_a_pod_that_berth_makes() {
+    let team = team("gate-default-elastic", 9);
+    add_default_after_admission(&team, |pods| {
+        let spec = json!({"elasticBatchReplicaSpecs": {"Worker": {"template": pods}}});
+        object("inference.kubedl.io/v1alpha1/ElasticBatchJob", "a", &spec)
+    });
+    team.await_usage("8");
+    await_counts(&team, [1, 0]);
+}
+
+#[test]
+fn the_gated_pods_of_a_job_that_leaves_its_queue_start() {
+    let team = team("gate-left", 0);
+    install(team.api, PYTORCH_JOB, None);
+    let spec = json!({"pytorchReplicaSpecs": {"Worker": {"template": pods("1", 0)}}});
+    let owner = team.create(object(PYTORCH_JOB, "a", &spec));
+    team.create(pod_of(&owner, &pods("1", 0), "early"));
+    await_counts(&team, [0, 1]);
+    team.patch(PYTORCH_JOB, "a", json!({"metadata": {"labels": null}}));
     await_counts(&team, [1, 0]);
 }
 
