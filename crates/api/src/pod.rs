@@ -20,6 +20,8 @@ pub mod names {
     pub const GATES: [&str; 2] = [ADMISSION_GATE, "kueue.x-k8s.io/topology"];
     /// On the pods of a queued job, until their pod set has a free place.
     pub const QUOTA_GATE: &str = "berth.dev/quota";
+    /// On such a pod: an owner of it is being deleted, so it may start while the job is stopping.
+    pub const CLEANS_UP: &str = "berth.dev/cleans-up";
     pub const FINALIZER: &str = "kueue.x-k8s.io/managed";
 
     /// A label, or an annotation, which wins.

@@ -60,6 +60,9 @@ pub(crate) fn render(
         };
         complete().map_err(|cause| format!("{}.{cause}", role.path))?;
     }
+    if !infos.is_empty() && needs_surge(part) {
+        json::object(&mut object, &["spec", "strategy", "rollingUpdate"])?.insert("maxUnavailable".into(), 1.into());
+    }
     if let Some(holder) = ttl(part).and(ttl_holder(part)).and_then(|pointer| object.pointer_mut(pointer)) {
         json::object(holder, &[])?.remove(TTL);
     }
@@ -77,6 +80,20 @@ pub(crate) fn render(
         "blockOwnerDeletion": true,
     }));
     Ok(object)
+}
+
+/// Whether it is a Deployment that cannot roll without one more pod than it is charged for.
+pub(crate) fn needs_surge(part: &Part) -> bool {
+    let (strategy, replicas) = (&part.object["spec"]["strategy"], part.roles.first().map_or(0, |role| role.count));
+    let may_stop_one = match &strategy["rollingUpdate"]["maxUnavailable"] {
+        Value::Null => replicas >= 4,
+        // A percentage is rounded down.
+        Value::String(share) => {
+            share.trim_end_matches('%').parse::<i32>().is_ok_and(|percent| percent.saturating_mul(replicas) >= 100)
+        }
+        count => *count != 0,
+    };
+    kinds::DEPLOYMENT.is(&part.api_version, &part.kind) && strategy["type"] != "Recreate" && !may_stop_one
 }
 
 /// A key that already has another value is an error, since either value could be the right one.
@@ -150,6 +167,27 @@ mod tests {
             (&job["metadata"]["namespace"], &job["metadata"]["ownerReferences"][0]["uid"]),
             (&json!("team"), &json!("1"))
         );
+    }
+
+    #[test]
+    fn a_queued_deployment_can_roll_within_its_charge() {
+        let rolling = |most: Value| json!({"rollingUpdate": {"maxUnavailable": most}});
+        let cases = [
+            (2, Value::Null, rolling(1.into())),
+            (4, Value::Null, Value::Null),
+            (9, rolling("10%".into()), rolling(1.into())),
+            (2, rolling("50%".into()), rolling("50%".into())),
+            (9, rolling(0.into()), rolling(1.into())),
+            (2, json!({"type": "Recreate"}), json!({"type": "Recreate"})),
+        ];
+        for (replicas, strategy, want) in cases {
+            let spec = json!({"replicas": replicas, "strategy": strategy, "template": {"spec": {"containers": [{}]}}});
+            let object =
+                json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec});
+            let mut wrapper = wrapper(&json!({}), &json!({}));
+            wrapper.spec.components[0].template = (&object).into();
+            assert_eq!(rendered(&wrapper).unwrap()["spec"]["strategy"], want, "{replicas} {strategy}");
+        }
     }
 
     #[test]

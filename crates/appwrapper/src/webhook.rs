@@ -18,7 +18,7 @@ use berth_runtime::{
 };
 use serde_json::{Value, json};
 
-use crate::{Wrappers, tolerance::Tolerance};
+use crate::{Wrappers, render::needs_surge, tolerance::Tolerance};
 
 pub(crate) fn all(this: &Arc<Wrappers>) -> Vec<Webhook> {
     vec![
@@ -63,6 +63,12 @@ impl Wrappers {
         }
         let Layout { parts, errors } = Layout::of(&wrapper);
         findings.errors = [errors, self.config.objections(&parts)].concat();
+        for part in parts.iter().filter(|part| wrapper.metadata.labels.contains_key(QUEUE_NAME) && needs_surge(part)) {
+            if !part.object["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"].is_null() {
+                let field = format!("{}.template.spec.strategy.rollingUpdate.maxUnavailable", part.field);
+                findings.warn(field, "is raised to 1, since a queued wrapper has no quota for a surge");
+            }
+        }
         let mut asked = Vec::new();
         for part in &parts {
             let Some(kind) = self.config.kind_of(part).filter(|kind| !asked.contains(kind)) else { continue };

@@ -16,7 +16,11 @@ podSets:
       product:
         - max: [{firstOf: [item.replicas, 1]}, {firstOf: [item.minReplicas, 0]}]
         - max: [{firstOf: [item.numOfHosts, 1]}, 1]
-active: {equals: {path: status.state, anyOf: [ready]}}
+# KubeRay misses a resume that comes while it is still suspending the cluster.
+active:
+  any:
+    - equals: {path: status.state, anyOf: [ready]}
+    - equals: {path: "status.conditions[type=RayClusterSuspended].status", anyOf: ["False"]}
 ready: {equals: {path: status.state, anyOf: [ready]}}
 refuse:
   - when: {isSet: spec.enableInTreeAutoscaling}

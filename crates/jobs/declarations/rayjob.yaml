@@ -31,11 +31,15 @@ podSets:
       spec:
         restartPolicy: Never
         containers: [*submitter]
+# In Waiting the cluster is up and awaits a submission. KubeRay then neither reports on it nor suspends it.
 active:
   all:
     - isSet: status.jobDeploymentStatus
-    - not: {equals: {path: status.jobDeploymentStatus, anyOf: [Suspended]}}
-ready: {equals: {path: status.rayClusterStatus.state, anyOf: [ready]}}
+    - not: {equals: {path: status.jobDeploymentStatus, anyOf: [Suspended, Waiting]}}
+ready:
+  any:
+    - equals: {path: status.rayClusterStatus.state, anyOf: [ready]}
+    - equals: {path: status.jobDeploymentStatus, anyOf: [Waiting]}
 succeeded:
   all:
     - equals: {path: status.jobDeploymentStatus, anyOf: [Complete, Failed]}

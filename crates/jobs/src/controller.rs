@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Meta, json,
-    kueue::{
-        Workload,
-        names::{annotation, condition, label},
-    },
+    Key, Meta,
+    kueue::{Workload, names::label},
     pod::Pod,
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
@@ -21,9 +18,6 @@ use crate::{
     protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, requested_name, retire},
     scope::Standing,
 };
-
-/// How long after an admission a parent's own controller has to resume its children.
-const RESUME_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
@@ -134,7 +128,9 @@ impl JobKind {
             let mut own = own.iter().map(Arc::as_ref);
             wakes.extend(match &standing {
                 Standing::Queued => self.drive(object, own.next()).await?,
-                Standing::Covered { kind, key } => self.hold_child(object, kind, key).await?,
+                // It cleans up after its owner, whose deletion waits for it.
+                Standing::Covered { is_leaving: true, .. } => None,
+                Standing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
                 Standing::TooDeep => {
                     self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
                     self.edit(object, &to_value(object), |job| self.adapter.suspend(job), None).await?
@@ -208,43 +204,6 @@ impl JobKind {
         gate.outcome(wake?)
     }
 
-    /// A child runs only while its ancestor is admitted.
-    async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
-        let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
-        let value = to_value(object);
-        let runs = self.adapter.read(&value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
-        // A finished ancestor may still run a job that cleans up. That names no queue, and its pods queue by themselves.
-        let names_queue = object.metadata.labels.contains_key(label::QUEUE_NAME);
-        let admitted =
-            workloads.iter().find(|workload| workload.is_admitted() && !(workload.is_finished() && names_queue));
-        let set_suspend = |job: &mut Value, suspend: bool| {
-            let marks = json::object(job, &["metadata", "annotations"])?;
-            match suspend {
-                true => marks.insert(annotation::SUSPENDED_FOR_PARENT.into(), "true".into()),
-                false => marks.remove(annotation::SUSPENDED_FOR_PARENT),
-            };
-            self.adapter.set_suspend(job, suspend)
-        };
-        let Some(workload) = admitted else {
-            let event = Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()));
-            return if runs {
-                self.edit(object, &value, |job| set_suspend(job, true), Some(event)).await
-            } else {
-                Ok(None)
-            };
-        };
-
-        // The parent's controller goes first, since it may have new templates to pass on. One that never suspended
-        // the child will not resume it.
-        let is_held = object.metadata.annotations.contains_key(annotation::SUSPENDED_FOR_PARENT);
-        let since = workload.status.conditions.get(condition::ADMITTED).map(berth_api::Condition::since);
-        match since.and_then(|since| since.checked_add(RESUME_GRACE).ok()) {
-            _ if !is_held || workload.eviction().is_some() || workload.is_finished() => Ok(None),
-            Some(due) if !runs && Timestamp::now() < due => Ok(Some(due)),
-            _ => self.edit(object, &value, |job| set_suspend(job, false), None).await,
-        }
-    }
-
     /// A job whose size cannot be told must not run, and gives its quota back.
     async fn hold_unreadable(
         &self,
@@ -294,7 +253,7 @@ impl JobKind {
         gate.outcome(self.jobs.apply(step, None, Some(workload)).await?)
     }
 
-    async fn edit(
+    pub(crate) async fn edit(
         &self,
         object: &JobObject,
         before: &Value,

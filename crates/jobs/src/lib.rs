@@ -1,6 +1,7 @@
 //! The job's side of a Workload, written once in [`protocol`], and an adapter for each kind of job.
 
 mod advice;
+mod children;
 mod config;
 mod controller;
 mod gate;

@@ -30,6 +30,8 @@ pub(crate) enum Standing {
     Covered {
         kind: String,
         key: Key,
+        /// Whether that, or an owner on the way, is being deleted.
+        is_leaving: bool,
     },
     /// Its owners go deeper than any real job's, or round in a circle.
     TooDeep,
@@ -65,23 +67,24 @@ impl Scope {
             return Ok(Standing::Unmanaged);
         }
         let mut standing = self.standing_alone(meta);
-        let mut owner = meta.controller().cloned();
+        let (mut owner, mut is_leaving) = (meta.controller().cloned(), false);
         for _ in 0..MAX_DEPTH {
             let Some(reference) = owner.take() else { return Ok(standing) };
             let key = Key::new(&meta.namespace, &reference.name);
-            let covered = Standing::Covered { kind: reference.kind.clone(), key };
+            let covered = |is_leaving| Standing::Covered { kind: reference.kind.clone(), key, is_leaving };
             let Some((adapter, store)) = self.parent_kind(&reference) else {
                 // We cannot read that kind, so its Workload is the only sign that it is queued.
                 let must_ask = self.manage_all && self.is_external(&reference.api_version, &reference.kind);
                 return Ok(if must_ask || !self.workloads_of(&meta.namespace, &reference).is_empty() {
-                    covered
+                    covered(is_leaving)
                 } else {
                     standing
                 });
             };
             if let Some(parent) = self.owner(store, &meta.namespace, &reference).await? {
+                is_leaving |= parent.metadata.is_deleting();
                 if self.standing_alone(&parent.metadata) == Standing::Queued && adapter.exemption(&parent).is_none() {
-                    standing = covered;
+                    standing = covered(is_leaving);
                 }
                 owner = parent.metadata.controller().cloned();
             }

@@ -51,8 +51,10 @@ async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
         template::set(&mut job, &["metadata", "labels", label::QUEUE_NAME], DEFAULT_LOCAL_QUEUE.into())
             .map_err(refusal)?;
     }
-    if matches!(scope.standing(metadata).await.map_err(cannot_tell)?, Standing::Queued | Standing::TooDeep) {
-        kind.adapter.suspend(&mut job).map_err(refusal)?;
+    match scope.standing(metadata).await.map_err(cannot_tell)? {
+        Standing::Queued | Standing::TooDeep => kind.adapter.suspend(&mut job).map_err(refusal)?,
+        Standing::Covered { .. } => kind.adapter.label_pods(&mut job).map_err(refusal)?,
+        Standing::Unmanaged => {}
     }
     Ok(Answer { edited: Some(job), ..Answer::default() })
 }

@@ -79,11 +79,10 @@ impl Jobs {
             self.gate.stopping_since.lock().remove(&key);
         }
         match step {
-            Step::Start(starts) => self.start_pods(starts).await,
+            Step::Start(starts) | Step::AwaitStop(starts) => self.start_pods(starts).await,
             Step::Recharge(recharge) => {
                 Report { error: self.recharge(workload, recharge).await.err(), ..Report::default() }
             }
-            Step::AwaitStop(deadline) => Report { wake: Some(deadline), ..Report::default() },
             Step::Stop { pods, why } => {
                 let deletions = join_all(pods.into_iter().map(|pod| self.delete_pod(pod, why))).await;
                 Report {

@@ -24,6 +24,8 @@ const COMMON_OWNERS: [Kind; 4] = [kinds::REPLICA_SET, kinds::DEPLOYMENT, kinds::
 pub(crate) enum Membership {
     /// The name of the Workload, which may be yet to be made or admitted.
     Of(String),
+    /// The same, for a pod that cleans up after an owner that is being deleted, as a RayCluster's Redis Job does.
+    CleansUp(String),
     /// Its job is queued, but has no place for it any more.
     Lapsed,
     /// An owner has been deleted, and its controller has not noticed.
@@ -91,8 +93,14 @@ impl Jobs {
         }
         Ok(match found {
             _ if next.is_some() => Membership::TooDeep,
-            // Such as the pod that cleans up after a RayCluster. The Workload would not wait for it.
-            Membership::Of(_) if is_leaving => Membership::Lapsed,
+            Membership::Of(name) if is_leaving => {
+                let workload = self.stores.workloads.get(&Key::new(namespace, &name));
+                if workload.is_some_and(|it| it.holds_quota()) {
+                    Membership::CleansUp(name)
+                } else {
+                    Membership::Lapsed
+                }
+            }
             found => found,
         })
     }

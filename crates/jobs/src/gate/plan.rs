@@ -46,8 +46,8 @@ pub(super) struct Observed<'a> {
 pub(super) enum Step<'a> {
     Start(Starts<'a>),
     Recharge(Recharge),
-    /// The job's controller has until then to stop its pods.
-    AwaitStop(Timestamp),
+    /// The job's controller has until `wake` to stop its pods. Only those that clean up start.
+    AwaitStop(Starts<'a>),
     /// Its time is up.
     Stop {
         pods: Vec<&'a Pod>,
@@ -93,9 +93,13 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     let (workload, nothing) = (seen.places.workload, Step::Start(Starts::default()));
     match (seen.job, stop_reason(workload, seen.job)) {
         (JobState::RunByBerth, None) => outgrown(seen).map_or(nothing, Step::Recharge),
-        (JobState::RunByBerth, Some(_)) | (JobState::Gone, None) => nothing,
+        (JobState::RunByBerth, Some(_)) => nothing,
+        (JobState::Gone, None) => Step::Start(clean_up(seen, now)),
         (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
-        (_, None) => start(seen, now),
+        (_, None) => {
+            let (starts, recharge) = start(seen, gated(seen.pods), now);
+            recharge.map_or(Step::Start(starts), Step::Recharge)
+        }
     }
 }
 
@@ -124,25 +128,32 @@ fn stop<'a>(seen: &Observed<'a>, why: &'static str, now: Timestamp) -> Option<St
     };
     let since = seen.stopping_since.unwrap_or(now);
     let deadline = since.checked_add(STOP_GRACE.saturating_add(keep)).unwrap_or(Timestamp::MAX);
-    Some(if now < deadline { Step::AwaitStop(deadline) } else { Step::Stop { pods, why } })
+    let waiting = || Step::AwaitStop(Starts { wake: Some(deadline), ..clean_up(seen, now) });
+    Some(if now < deadline { waiting() } else { Step::Stop { pods, why } })
 }
 
-fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
-    let (places, waiting, mut starts) = (&seen.places, gated(seen.pods), Starts::default());
+fn clean_up<'a>(seen: &Observed<'a>, now: Timestamp) -> Starts<'a> {
+    let mut waiting = gated(seen.pods);
+    waiting.retain(|pod| seen.places.workload.holds_quota() && pod.metadata.annotations.contains_key(names::CLEANS_UP));
+    Starts { wake: None, ..start(seen, waiting, now).0 }
+}
+
+fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Starts<'a>, Option<Recharge>) {
+    let (places, mut starts) = (&seen.places, Starts::default());
     if waiting.is_empty() {
-        return Step::Start(starts);
+        return (starts, None);
     }
     let pod_sets = &places.workload.spec.pod_sets;
     let mut used = in_use(places.workload, seen.pods, now);
     starts.wake = seen.pods.iter().filter_map(|pod| LivePods::one(pod, now).deadline()).min();
 
     let mut too_large = Vec::new();
-    // A pod that names no pod set takes any place that those which do have left.
+    // A pod that names no pod set takes a place that those which do have left.
     let (named, unnamed): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| own_set(pod_sets, pod).is_some());
     for pod in named.into_iter().chain(unnamed) {
-        let own = own_set(pod_sets, pod);
+        let candidates = own_set(pod_sets, pod).map_or_else(|| likeliest_sets(pod_sets, pod), |own| vec![own]);
         let mut obstacles = Vec::new();
-        let placed = own.map_or(pod_sets.as_slice(), std::slice::from_ref).iter().find_map(|pod_set| {
+        let placed = candidates.into_iter().find_map(|pod_set| {
             let used = used.entry(&pod_set.name).or_default();
             let started = take_place(seen, pod, pod_set, *used).map_err(|why| obstacles.push((pod_set, why))).ok()?;
             *used += 1;
@@ -156,7 +167,7 @@ fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
         let why = match obstacle {
             Obstacle::TooLarge(excess) => {
                 let why = format!("It {}", places.describe(&pod_set.name, &excess));
-                too_large.extend(own.map(|_| (pod, pod_set, excess)));
+                too_large.push((pod, pod_set, excess));
                 why
             }
             Obstacle::Full => {
@@ -177,11 +188,11 @@ fn start<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
         // A webhook may raise the requests of every pod, and the job would then never run.
         let due = pod.metadata.created().checked_add(SIZE_GRACE).ok().filter(|_| used == 0);
         if (used < places.count(&pod_set.name) && only_adds(pod, pod_set)) || due.is_some_and(|due| due <= now) {
-            return Step::Recharge(Recharge::new(places, pod, &pod_set.name, excess));
+            return (starts, Some(Recharge::new(places, pod, &pod_set.name, excess)));
         }
         starts.wake = starts.wake.into_iter().chain(due).min();
     }
-    Step::Start(starts)
+    (starts, None)
 }
 
 /// The pod's JSON once it has a place in the set, of which `used` are taken.
@@ -222,6 +233,22 @@ fn outgrown(seen: &Observed) -> Option<Recharge> {
 
 fn own_set<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Option<&'a PodSet> {
     pod_sets.iter().find(|pod_set| pod.metadata.label(label::POD_SET) == Some(&pod_set.name))
+}
+
+/// Those whose containers are most like the pod's, for a child that was made before its parent's templates were marked.
+fn likeliest_sets<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Vec<&'a PodSet> {
+    let spec = pod.spec.to_value();
+    let likeness = |pod_set: &PodSet| {
+        let template = pod_set.template.to_value();
+        let stated = &template["spec"]["containers"][0];
+        let mut containers = spec["containers"].as_array().into_iter().flatten();
+        let container = containers.find(|container| container["name"] == stated["name"])?;
+        let fields = ["/image", "/command", "/args", "/resources/requests"];
+        Some(fields.into_iter().filter(|field| container.pointer(field) == stated.pointer(field)).count())
+    };
+    let scored: Vec<_> = pod_sets.iter().map(|pod_set| (likeness(pod_set), pod_set)).collect();
+    let best = scored.iter().map(|(likeness, _)| *likeness).max().flatten();
+    scored.into_iter().filter(|(likeness, _)| *likeness == best).map(|(_, pod_set)| pod_set).collect()
 }
 
 /// How many places are taken in each pod set.

@@ -62,6 +62,7 @@ fn pod(age: i64, text: &str) -> Arc<Pod> {
     let pod = json!({
         "metadata": {
             "name": name, "creationTimestamp": Timestamp::from_second(if has("old") { age } else { 990 + age }).unwrap(), "labels": {label::POD_SET: &name[..1]},
+            "annotations": if has("cleans") { json!({names::CLEANS_UP: "true"}) } else { json!({}) },
             "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then_some(Timestamp::UNIX_EPOCH)),
         },
         "spec": {
@@ -120,7 +121,10 @@ impl Scene {
                 started.chain(refused).collect::<Vec<_>>().join("; ")
             }
             Step::Recharge(recharge) => format!("recharge: {}", recharge.message),
-            Step::AwaitStop(deadline) => format!("wait {}s", deadline.duration_since(NOW).as_secs()),
+            Step::AwaitStop(starts) => {
+                let wait = format!("wait {}s", starts.wake.unwrap().duration_since(NOW).as_secs());
+                starts.pods.iter().fold(wait, |text, (pod, _)| text + ", start " + &pod.metadata.name)
+            }
             Step::Stop { pods, .. } => {
                 pods.iter().fold("delete".to_owned(), |text, pod| text + " " + &pod.metadata.name)
             }
@@ -148,7 +152,8 @@ fn a_pod_starts_only_in_a_free_place() {
         (admitted("w1: w2:ended w3:gated"), "w3 in w"),
         (admitted("w1: w2:gated+deleting w3:gated"), "w3 in w"),
         (admitted("w1: w3:gated").with(one_done), &full.replace('2', "1")),
-        (admitted("x1:gated h1:gated"), "h1 in h; x1 in w"),
+        (admitted("x1:gated x2:gated+large"), "x1 in w; x2 in h"),
+        (admitted("x1:gated w1:gated w2:gated"), &format!("w1 in w; w2 in w; {}", full.replace("w3", "x1"))),
         (
             admitted("w1:gated+pinned"),
             r#"w1: It contradicts its admission: spec.nodeSelector[zone] is "b", and must be "a""#,
@@ -168,6 +173,7 @@ fn a_pod_is_no_larger_than_its_place_and_what_is_added_to_all_pods_is_charged() 
         (admitted("w1:gated+large+old"), &format!("recharge: Pod w1 {too_large}")),
         (admitted("w1:gated+large+old w2:"), &format!("w1: It {too_large}")),
         (admitted("w1:gated+sidecar w2:gated w3:gated"), &format!("w2 in w; w3 in w; w1: It {too_large}")),
+        (admitted("x1:gated+sidecar"), &format!("recharge: Pod x1 {too_large}")),
         (admitted("w1:gated+memory"), "w1 in w"),
         (
             admitted("w1:gated+gpu"),
@@ -189,6 +195,9 @@ fn pods_that_their_controller_does_not_stop_in_time_are_deleted() {
     check([
         (evicted("w1: w2:gated"), "wait 30s"),
         (evicted("h1:deleting w1: w2:gated w3:ended").overdue(), "delete w1"),
+        (evicted("h1:gated+cleans w1:gated"), "wait 30s, start h1"),
+        (evicted("h1:deleting h2:gated+cleans"), "wait 30s"),
+        (admitted("h1:gated+cleans w1:gated").job(JobState::Gone), "h1 in h"),
         (evicted("").overdue(), "delete"),
         (evicted("w1:").job(JobState::Gone).overdue(), "delete w1"),
         (evicted("w1:").job(JobState::RunByBerth).overdue(), ""),
@@ -206,9 +215,9 @@ fn pods_that_their_controller_does_not_stop_in_time_are_deleted() {
 #[test]
 fn a_pod_that_names_its_node_is_gated_and_still_goes_there() {
     let mut pod = json!({"metadata": {"labels": {label::MANAGED: "true"}}, "spec": {"nodeName": "n"}});
-    enroll(&mut pod, "w").unwrap();
+    enroll(&mut pod, "w", false).unwrap();
     let once = pod.clone();
-    enroll(&mut pod, "w").unwrap();
+    enroll(&mut pod, "w", false).unwrap();
     assert_eq!(pod, once);
     let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}]);
     let want = json!({

@@ -1,19 +1,23 @@
 //! The gate's part in the pod webhooks.
 
 use berth_api::{
-    Findings, Meta, json,
+    Findings, Key, Meta, json,
     kueue::names::{annotation, label},
-    pod::{Pod, PodSpec, names},
+    pod::{Pod, PodSpec, PodTemplate, Toleration, names},
 };
 use berth_runtime::LivePods;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Places;
-use crate::Jobs;
+use crate::{Jobs, protocol::Grant};
 
 /// Ties a new pod to its Workload, and gates it.
-pub(crate) fn enroll(pod: &mut Value, workload: &str) -> Result<(), String> {
-    json::object(pod, &["metadata", "annotations"])?.insert(annotation::WORKLOAD.into(), workload.into());
+pub(crate) fn enroll(pod: &mut Value, workload: &str, cleans_up: bool) -> Result<(), String> {
+    let annotations = json::object(pod, &["metadata", "annotations"])?;
+    annotations.insert(annotation::WORKLOAD.into(), workload.into());
+    annotations.remove(names::CLEANS_UP);
+    annotations.extend(cleans_up.then(|| (names::CLEANS_UP.into(), "true".into())));
     let labels = json::object(pod, &["metadata", "labels"])?;
     labels.remove(label::MANAGED);
     // With this label, its gate cannot be lifted while the manager is down.
@@ -54,6 +58,36 @@ fn marks(pod: &Meta) -> [Option<&str>; 2] {
 }
 
 impl Jobs {
+    /// A child may keep the template of an earlier admission, as an MPIJob's launcher does. What that admission's
+    /// flavors added is taken off its pods, since the gate can only add to a pod.
+    pub(crate) fn drop_earlier_flavors(&self, meta: &Meta, pod: &mut Value, workload: &str) {
+        let Some(workload) = self.stores.workloads.get(&Key::new(&meta.namespace, workload)) else { return };
+        if meta.controller().map(|it| &it.uid) == workload.metadata.controller().map(|it| &it.uid) {
+            return;
+        }
+        let templates = workload.spec.pod_sets.iter().filter_map(|set| set.template.read::<PodTemplate>().ok());
+        let (mut labels, mut tolerations): (Vec<_>, Vec<_>) =
+            templates.map(|template| (template.spec.node_selector, template.spec.tolerations)).unzip();
+        for Grant { update, .. } in self.composer.grants(&workload).unwrap_or_default() {
+            labels.push(update.node_selector);
+            tolerations.push(update.tolerations);
+        }
+        let flavors = self.stores.flavors.all();
+        if let Some(selector) = pod.pointer_mut("/spec/nodeSelector").and_then(Value::as_object_mut) {
+            selector.retain(|key, value| {
+                labels.iter().any(|wanted| wanted.get(key).map(String::as_str) == value.as_str())
+                    || !flavors.iter().any(|flavor| flavor.spec.node_labels.contains_key(key))
+            });
+        }
+        if let Some(present) = pod.pointer_mut("/spec/tolerations").and_then(Value::as_array_mut) {
+            present.retain(|each| {
+                let Ok(each) = Toleration::deserialize(each) else { return true };
+                tolerations.iter().any(|wanted| wanted.contains(&each))
+                    || !flavors.iter().any(|flavor| flavor.spec.tolerations.contains(&each))
+            });
+        }
+    }
+
     /// Refuses the edits by which a pod would leave its Workload, join another, or outgrow its place.
     pub(crate) fn check_pod_update(&self, pod: &Pod, old: &Pod, findings: &mut Findings) {
         let workload = LivePods::workload(old);

@@ -1,8 +1,11 @@
 //! The adapter for `batch/v1` Jobs.
 
 use berth_api::{
-    Findings, Kind, kinds,
-    kueue::{PodSet, names::annotation},
+    Findings, Kind, json, kinds,
+    kueue::{
+        PodSet,
+        names::{annotation, label},
+    },
 };
 use berth_runtime::Source;
 use serde_json::Value;
@@ -62,6 +65,11 @@ impl Adapter for BatchJob {
 
     fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), String> {
         template::set(job, &["spec", "suspend"], suspend.into())
+    }
+
+    fn label_pods(&self, job: &mut Value) -> Result<(), String> {
+        json::object(job, &["spec", "template", "metadata", "labels"])?.entry(label::POD_SET).or_insert("".into());
+        Ok(())
     }
 
     fn start(&self, job: &mut Value, grants: &[Grant]) -> Result<(), String> {

@@ -55,6 +55,12 @@ pub(crate) trait Adapter: Send + Sync {
         self.set_suspend(object, true)
     }
 
+    /// Gives the pods of a child the `podset` label, with which they are refused while the manager is down. It is for
+    /// a kind that is made before its parent has started, and so has no marks to copy.
+    fn label_pods(&self, _object: &mut Value) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Adds each grant to its pod set, and clears the suspend flag.
     fn start(&self, object: &mut Value, grants: &[Grant]) -> Result<(), String>;
 

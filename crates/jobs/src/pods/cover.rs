@@ -20,7 +20,10 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Cover {
     /// By the Workload of this name.
-    Job(String),
+    Job {
+        workload: String,
+        cleans_up: bool,
+    },
     /// By a Workload of its own or of its group.
     Own,
     /// It would have its own, if plain pods were queued.
@@ -38,7 +41,8 @@ impl Pods {
             return Ok(Cover::None);
         }
         let has_lapsed = match jobs.membership(pod).await.map_err(cannot_tell)? {
-            Membership::Of(workload) => return Ok(Cover::Job(workload)),
+            Membership::Of(workload) => return Ok(Cover::Job { workload, cleans_up: false }),
+            Membership::CleansUp(workload) => return Ok(Cover::Job { workload, cleans_up: true }),
             Membership::OwnerGone(owner) => {
                 return Err(refusal(format!("metadata.ownerReferences: {owner} no longer exists")));
             }

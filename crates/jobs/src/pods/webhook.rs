@@ -43,8 +43,9 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     }
 
     let mut pod = review.object.to_value();
-    if let Cover::Job(workload) = &cover {
-        enroll(&mut pod, workload).map_err(refusal)?;
+    if let Cover::Job { workload, cleans_up } = &cover {
+        enroll(&mut pod, workload, *cleans_up).map_err(refusal)?;
+        this.jobs.drop_earlier_flavors(&meta, &mut pod, workload);
         return Ok(Answer { edited: Some(pod), ..Answer::default() });
     }
     if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
@@ -81,7 +82,7 @@ async fn check_unmanaged(this: &Pods, pod: &Pod, old: Option<&Pod>, findings: &m
         return Ok(());
     }
     match (this.cover(&mut meta.clone()).await?, old) {
-        (Cover::Job(_) | Cover::Own, None) => {
+        (Cover::Job { .. } | Cover::Own, None) => {
             let why = "a queued pod must be created with its gate, and another webhook has changed this one";
             findings.refuse("spec.schedulingGates", why);
         }
@@ -92,7 +93,7 @@ async fn check_unmanaged(this: &Pods, pod: &Pod, old: Option<&Pod>, findings: &m
         {
             findings.warn(queue_field(), format_args!("has no effect: {UNMANAGED_NAMESPACE}"));
         }
-        (Cover::Job(_) | Cover::None, _) => {}
+        (Cover::Job { .. } | Cover::None, _) => {}
     }
     Ok(())
 }

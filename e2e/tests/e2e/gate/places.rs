@@ -3,7 +3,9 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{PYTORCH_JOB, await_counts, is_gated, name, pod_of, run_workers, slow_to_stop, started, team, uids};
+use super::{
+    MPI_JOB, PYTORCH_JOB, await_counts, is_gated, name, pod_of, run_workers, slow_to_stop, started, team, uids,
+};
 use crate::{
     declared::{RAY_CLUSTER, RAY_JOB, child_of, install, object},
     kit::{Team, With, await_eq, condition, job, pods, quota, shared},
@@ -108,6 +110,41 @@ fn a_forged_child_gets_no_more_than_a_free_place_on_the_jobs_flavor() {
     let stale = owner.with(json!({"metadata": {"uid": "00000000-0000-0000-0000-000000000000"}}));
     let late = pod_of(&stale, &stale["spec"]["pytorchReplicaSpecs"]["Worker"]["template"], "late");
     assert!(team.dry_run(late).refusal().contains("PyTorchJob job no longer exists"));
+}
+
+#[test]
+fn a_child_that_was_made_before_the_start_runs_on_the_flavor_of_each_admission() {
+    let api = &shared().api;
+    for pool in ["plain", "spot"] {
+        let spec = json!({"nodeLabels": {"pool": pool}, "tolerations": [{"key": pool, "operator": "Exists"}]});
+        api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": format!("gate-{pool}")}, "spec": spec}));
+    }
+    let groups = |spot: u32| json!({"resourceGroups": quota(&[("gate-spot", spot.into()), ("gate-plain", 3.into())])});
+    let team = Team::new(api, "gate-launcher", 0, groups(3));
+    install(api, MPI_JOB, None);
+    let roles = json!({"Launcher": {"template": pods("2", 0)}, "Worker": {"template": pods("1", 0)}});
+    let owner = team.create(object(MPI_JOB, "a", &json!({"mpiReplicaSpecs": roles})));
+    let launcher = team.create(child_of(&owner, job("launcher", "2", 0).with(json!({"metadata": {"labels": null}}))));
+    assert_eq!(launcher["spec"]["template"]["metadata"]["labels"]["kueue.x-k8s.io/podset"], "");
+    let places = || {
+        let place = |pod: &Value| json!([pod["metadata"]["labels"]["kueue.x-k8s.io/podset"], pod["spec"]["nodeName"]]);
+        started(&team).iter().map(place).collect::<Value>()
+    };
+    await_eq(json!([["launcher", "spot"]]), places);
+
+    // This child keeps what the first admission added.
+    let stale = team.get(MPI_JOB, "a")["spec"]["mpiReplicaSpecs"]["Launcher"]["template"].clone();
+    team.delete("Job", "launcher");
+    team.patch_workload("a", json!({"spec": {"active": false}}));
+    team.await_states("a=waiting");
+    api.patch("ClusterQueue", &team.name, &json!({"spec": groups(0)}));
+    await_eq(team.cluster_queue()["metadata"]["generation"].clone(), || {
+        condition(&team.cluster_queue(), "Active")["observedGeneration"].clone()
+    });
+    team.patch_workload("a", json!({"spec": {"active": true}}));
+    team.await_states("a=admitted");
+    team.create(child_of(&owner, json!({"kind": "Job", "metadata": {"name": "stale"}, "spec": {"template": stale}})));
+    await_eq(json!([["launcher", "plain"]]), places);
 }
 
 #[test]

@@ -58,3 +58,25 @@ fn pods_that_nothing_else_stops_are_deleted_after_a_grace_period() {
     await_eq(false, || deaf.get(RAY_CLUSTER, "child")["spec"]["suspend"].clone());
     await_counts(&deaf, [1, 0]);
 }
+
+#[test]
+fn the_job_that_cleans_up_after_a_deleted_cluster_runs_whether_or_not_that_was_admitted() {
+    for (name, cpu, states) in
+        [("gate-clean-admitted", "2", "ray=admitted"), ("gate-clean-waiting", "9", "ray=waiting")]
+    {
+        let team = team(name, 2);
+        [RAY_JOB, RAY_CLUSTER].into_iter().for_each(|kind| install(team.api, kind, None));
+        let cluster = json!({"headGroupSpec": {"template": pods(cpu, 0)}});
+        let parent =
+            team.create(object(RAY_JOB, "ray", &json!({"rayClusterSpec": cluster, "shutdownAfterJobFinishes": true})));
+        team.await_states(states);
+        let held = json!({"metadata": {"finalizers": ["example.com/clean-up"]}});
+        let cluster = team.create(child_of(&parent, object(RAY_CLUSTER, "child", &cluster).with(held)));
+        team.delete(RAY_CLUSTER, "child");
+        let clean_up = job("clean-up", "1", 1).with(json!({"metadata": {"labels": null}}));
+        team.add_local_queue("default");
+        await_eq("True", || condition(&team.get("LocalQueue", "default"), "Active")["status"].clone());
+        team.create(child_of(&cluster, clean_up));
+        await_eq("True", || condition(&team.get("Job", "clean-up"), "Complete")["status"].clone());
+    }
+}

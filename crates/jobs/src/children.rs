@@ -1,0 +1,114 @@
+//! A job below a queued one runs only while that is admitted.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Condition, Key, json,
+    kueue::{
+        Workload,
+        names::{annotation, condition},
+    },
+};
+use berth_runtime::{Event, Index, Outcome};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::{
+    controller::JobKind,
+    kinds::{JobObject, to_value},
+    protocol::State,
+};
+
+/// How long after an admission a parent's own controller has to resume its children. It goes first, since it may have
+/// new templates to pass on.
+const RESUME_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Copy)]
+struct Child {
+    runs: bool,
+    has_pods: bool,
+    /// Berth has suspended it, which its parent's controller may not undo.
+    is_held: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Step {
+    Suspend,
+    Resume,
+    Rest(Option<Timestamp>),
+}
+
+fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
+    let Some(workload) = workloads.iter().find(|workload| workload.is_admitted()) else {
+        return if child.runs { Step::Suspend } else { Step::Rest(None) };
+    };
+    // One with no pods is about to end by itself.
+    if workload.is_finished() && child.runs && child.has_pods {
+        return Step::Suspend;
+    }
+    let admitted = workload.status.conditions.get(condition::ADMITTED).map(Condition::since);
+    match admitted.and_then(|admitted| admitted.checked_add(RESUME_GRACE).ok()) {
+        _ if !child.is_held || workload.eviction().is_some() || workload.is_finished() => Step::Rest(None),
+        Some(due) if !child.runs && now < due => Step::Rest(Some(due)),
+        _ => Step::Resume,
+    }
+}
+
+impl JobKind {
+    pub(crate) async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
+        let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
+        let value = to_value(object);
+        let job = self.adapter.read(&value).ok().filter(|job| job.ending.is_none());
+        let child = Child {
+            runs: job.as_ref().is_some_and(|job| job.state == State::Running),
+            has_pods: job.is_some_and(|job| job.active),
+            is_held: object.metadata.annotations.contains_key(annotation::SUSPENDED_FOR_PARENT),
+        };
+        let (suspend, event) = match plan(child, &workloads, Timestamp::now()) {
+            Step::Rest(until) => return Ok(until),
+            Step::Suspend => {
+                (true, Some(Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()))))
+            }
+            Step::Resume => (false, None),
+        };
+        let change = |job: &mut Value| {
+            let marks = json::object(job, &["metadata", "annotations"])?;
+            marks.remove(annotation::SUSPENDED_FOR_PARENT);
+            marks.extend(suspend.then(|| (annotation::SUSPENDED_FOR_PARENT.into(), "true".into())));
+            self.adapter.set_suspend(job, suspend)
+        };
+        self.edit(object, &value, change, event).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::kueue::{Admission, ClusterQueueSpec};
+
+    use super::*;
+
+    #[test]
+    fn a_child_is_suspended_without_quota_and_resumed_only_if_berth_suspended_it() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let (waiting, mut admitted) = (Workload::default(), Workload::default());
+        admitted.reserve(Admission::default(), &ClusterQueueSpec::default(), at(0));
+        let mut finished = admitted.clone();
+        finished.finish("Failed", "", at(0));
+        let running = Child { runs: true, has_pods: true, is_held: false };
+        let stopped = Child { runs: false, has_pods: false, is_held: false };
+        let held = Child { is_held: true, ..stopped };
+        let cases = [
+            (running, &waiting, 0, Step::Suspend),
+            (running, &admitted, 0, Step::Rest(None)),
+            (running, &finished, 0, Step::Suspend),
+            (Child { has_pods: false, ..running }, &finished, 0, Step::Rest(None)),
+            (stopped, &admitted, 60, Step::Rest(None)),
+            (held, &admitted, 0, Step::Rest(Some(at(10)))),
+            (held, &admitted, 10, Step::Resume),
+            (held, &finished, 10, Step::Rest(None)),
+        ];
+        for (i, (child, workload, now, want)) in cases.into_iter().enumerate() {
+            assert_eq!(plan(child, &[Arc::new(workload.clone())], at(now)), want, "case {i}");
+        }
+    }
+}
