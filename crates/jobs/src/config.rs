@@ -54,7 +54,10 @@ impl Integrations {
         for name in self.frameworks.iter().flatten().filter(|name| !known.contains(name)) {
             let field = format!("{field}.frameworks");
             if kinds::KUEUE_ONLY.contains(&name.as_str()) {
-                findings.warn(field, format_args!("Berth has no adapter for {name}, so those jobs are not queued"));
+                findings.warn(
+                    field,
+                    format_args!("Berth has no adapter for {name}, so those jobs are refused if they name a queue"),
+                );
             } else {
                 findings.refuse(field, format_args!("{name:?} is not one of {}", known.join(", ")));
             }

@@ -14,6 +14,10 @@ fn pods_that_nothing_else_stops_are_deleted_after_a_grace_period() {
     let urgent = || workload("urgent", "2").with(json!({"spec": {"priority": 9}}));
 
     let (left_alone, orphaned) = (team("gate-left-alone", 2), team("gate-orphaned", 2));
+    // The garbage collector takes up to 30 s to hear of a new kind, and cannot orphan a Workload before that.
+    let gone = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "gone", "uid": "none"}});
+    orphaned.create(child_of(&gone, workload("dangling", "1")));
+    orphaned.await_states("");
     for team in [&left_alone, &orphaned] {
         team.create(job("a", "2", 0));
         await_counts(team, [1, 0]);
