@@ -128,24 +128,36 @@ fn a_cohort_reclaims_what_it_still_lacks_after_evicting_its_own() {
     assert_eq!(site.submit("a1=1 b1=1 a2=2^1").holders(), want);
 }
 
+/// 12 CPUs, which `s` and `b` fill with low priorities. `s` has weight 0.5, and the cohort `lab` has `a`, `b` and `h`,
+/// which has weight 2.
+fn lab_and_side(reclaim: &str) -> Site {
+    let spec = |cohort, weight| json!({"cohortName": cohort, "fairSharing": {"weight": weight}, "preemption": {"reclaimWithinCohort": reclaim}});
+    let mut site = Site::new(fair());
+    site.cohort("all", "12", &json!({})).cohort("lab", "0", &json!({"parentName": "all"}));
+    site.queue("a", "0", &spec("lab", "1")).queue("b", "0", &spec("lab", "1"));
+    site.queue("h", "0", &spec("lab", "2")).queue("s", "0", &spec("all", "0.5"));
+    site.submit(&ones("s", 6)).submit(&ones("b", 6));
+    site
+}
+
 #[test]
 fn preemptors_that_arrive_while_victims_stop_end_at_their_shares_with_no_eviction_to_spare() {
     for reclaim in ["LowerPriority", "Any"] {
         for turn in ["abhs", "bahs", "hsba", "sbha"] {
-            let spec = |cohort, weight| json!({"cohortName": cohort, "fairSharing": {"weight": weight}, "preemption": {"reclaimWithinCohort": reclaim}});
-            let mut site = Site::new(fair());
-            site.cohort("all", "12", &json!({})).cohort("lab", "0", &json!({"parentName": "all"}));
-            site.queue("a", "0", &spec("lab", "1")).queue("b", "0", &spec("lab", "1"));
-            site.queue("h", "0", &spec("lab", "2")).queue("s", "0", &spec("all", "0.5"));
-            site.submit(&ones("s", 6)).submit(&ones("b", 6));
-            for round in 0..6 {
-                for queue in turn.chars() {
-                    site.submit(&format!("{queue}-high-{round}=1^9"));
+            // With more arrivals between two flushes, a claim's evictions are still unwritten when the next one comes.
+            for arrivals_per_flush in [1, 2, 3, 5, 24] {
+                let mut site = lab_and_side(reclaim);
+                for (i, queue) in turn.chars().cycle().take(24).enumerate() {
+                    site.queue_up(&format!("{queue}-high-{i}=1^9")).decide();
+                    if (i + 1) % arrivals_per_flush == 0 {
+                        site.settle();
+                    }
                 }
+                site.settle().restart().settle().release();
+                let held = ["a", "b", "h", "s"].map(|queue| site.reserved(queue)).join(" ");
+                let case = format!("{reclaim}, in the order {turn}, {arrivals_per_flush} at a time");
+                assert_eq!((held.as_str(), site.evictions.len()), ("2 2 4 4", 6), "{case}");
             }
-            site.restart().settle().release();
-            let held = ["a", "b", "h", "s"].map(|queue| site.reserved(queue)).join(" ");
-            assert_eq!((held.as_str(), site.evictions.len()), ("2 2 4 4", 6), "{reclaim}, in the order {turn}");
         }
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct Site {
     flavors: BTreeMap<String, ResourceFlavor>,
     locals: BTreeMap<Key, LocalQueue>,
     version: u64,
+    /// Touched by a pass, and not yet written.
+    due: VecDeque<Key>,
 }
 
 pub(super) fn key(name: &str) -> Key {
@@ -96,6 +98,7 @@ impl Site {
             flavors: BTreeMap::new(),
             locals: BTreeMap::new(),
             version: 0,
+            due: VecDeque::new(),
         }
     }
 
@@ -201,6 +204,13 @@ impl Site {
         changed
     }
 
+    /// A pass whose writes wait for the next [`Site::settle`].
+    pub(super) fn decide(&mut self) {
+        let pass = self.scheduler.schedule(self.now);
+        self.alarm = pass.next;
+        self.due.extend(pass.touched);
+    }
+
     pub(super) fn evicted(&self) -> Vec<Key> {
         let leaving = self.workloads.iter().filter(|(_, each)| each.holds_quota() && each.eviction().is_some());
         leaving.map(|(key, _)| key.clone()).collect()
@@ -210,12 +220,10 @@ impl Site {
 /// Whole moves. Each ends when the scheduler has nothing more to write.
 impl Site {
     pub(super) fn settle(&mut self) -> &mut Self {
-        let (mut due, limit) = (VecDeque::new(), self.writes + 10_000);
+        let limit = self.writes + 10_000;
         loop {
-            let pass = self.scheduler.schedule(self.now);
-            self.alarm = pass.next;
-            due.extend(pass.touched);
-            let Some(key) = due.pop_front() else { return self };
+            self.decide();
+            let Some(key) = self.due.pop_front() else { return self };
             let verdict = self.workloads.get(&key).and_then(|workload| self.scheduler.verdict(&workload.metadata));
             if verdict.is_some_and(|verdict| self.write(&key, &verdict)) {
                 self.tell(&key);
