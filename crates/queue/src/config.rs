@@ -333,6 +333,10 @@ mod tests {
                 "queue.fairSharing queue.waitForPodsReady",
             ),
             (json!({"apiVersion": V1BETA1, "queueVisibility": {"updateIntervalSeconds": 5}}), "queue.queueVisibility"),
+            (
+                json!({"apiVersion": V1BETA1, "integrations": {"podOptions": {"podSelector": {}}}}),
+                "queue.integrations.podOptions",
+            ),
             (json!({"apiVersion": "v1beta1"}), "wait:1800 queue.apiVersion"),
         ];
         for (section, want) in cases {

@@ -294,6 +294,7 @@ fn a_v1beta1_configuration_without_wait_for_pods_ready_writes_no_pods_ready() {
     team.create(job("a", "1", 0));
     team.await_states("a=admitted");
     await_eq(false, || team.get("Job", "a")["spec"]["suspend"].clone());
+    team.patch("Job", "a", json!({"status": {"startTime": jiff::Timestamp::now(), "active": 1, "ready": 1}}));
     team.create(job("b", "1", 0));
     team.await_states("a=admitted b=waiting");
     assert_eq!(["a", "b"].map(|name| condition(&team.workload(name), "PodsReady")), [Value::Null, Value::Null]);
