@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::history::{is_deleting, items, key, text};
 use crate::kit::condition;
 
+/// Names a planted pod's Workload. The webhook takes Kueue's annotation off a pod that no job made.
+pub(super) const PLANTED_WORKLOAD: &str = "example.com/workload";
+
 pub(super) struct Queue {
     pub(super) cohort: Option<String>,
     pub(super) nominal: i64,
@@ -153,7 +156,7 @@ impl Pod {
         let phase = text(&object["status"]["phase"]);
         let can_start = items(&spec["schedulingGates"]).next().is_none() && !is_deleting(object);
         Self {
-            workload: text(&meta["annotations"]["kueue.x-k8s.io/workload"]).to_owned(),
+            workload: ["kueue.x-k8s.io/workload", PLANTED_WORKLOAD].map(|key| text(&meta["annotations"][key])).concat(),
             run: run_of(spec),
             part: parts.map(text).concat(),
             cpu: cpu(spec),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{checker::Breach, history::text, kinds::pod, site::Site};
+use super::{checker::Breach, facts::PLANTED_WORKLOAD, history::text, kinds::pod, site::Site};
 use crate::kit::{Api, Team, With, await_eq, cluster_queue, workload};
 
 /// A namespace with quota for two pods.
@@ -70,7 +70,7 @@ impl Rogue<'_> {
     }
 
     fn start(&self, name: &str, workload: &str) {
-        let metadata = json!({"name": name, "annotations": {"kueue.x-k8s.io/workload": workload}});
+        let metadata = json!({"name": name, "annotations": {PLANTED_WORKLOAD: workload}});
         // No scheduler has this name, so the pod changes only when the test changes it.
         let fields = json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": "none"}});
         self.0.create(self.pod(workload).with(fields));
