@@ -64,9 +64,10 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: WORKFLOW,
         crds: berth_workflow::crds,
-        start: |context, config, health, _| {
+        start: |context, config, health, chosen| {
+            let settings = config.workflow.clone().with_queue(chosen.has(QUEUE));
             let composer = || Composer::watch(context, &[]);
-            berth_workflow::start(context, config.workflow.clone(), &config.flyteadmin, health, composer);
+            berth_workflow::start(context, settings, &config.flyteadmin, health, composer);
             Vec::new()
         },
     },
