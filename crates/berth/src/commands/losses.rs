@@ -19,17 +19,17 @@ pub(super) fn of(work: &Work, workload: &Workload, snapshot: &Snapshot) -> Optio
     if !workload.is_admitted() || workload.is_finished() {
         return None;
     }
+    let running = work.pods.iter().filter(|pod| !pod.has_ended() && !pod.metadata.is_deleting() && !pod.is_gated());
+    let for_good = |count: usize| {
+        (count > 0).then(|| format!("{count} of its pods would be deleted, and nothing is known to make them again"))
+    };
     match work.kind {
         "Pod" | POD_GROUP if !work.is_read() => Some("its pods would be deleted, and may never be made again".into()),
-        "Pod" | POD_GROUP => {
-            let is_lost = |pod: &&&Pod| !pod.has_ended() && !pod.metadata.is_deleting() && !is_replaced(pod, snapshot);
-            let count = work.pods.iter().filter(is_lost).count();
-            match work.kind {
-                _ if count == 0 => None,
-                "Pod" => Some("it would be deleted, and nothing is known to make it again".into()),
-                _ => Some(format!("{count} of its pods would be deleted, and nothing is known to make them again")),
-            }
+        "Pod" => {
+            let is_lost = running.into_iter().any(|pod| !is_replaced(pod, snapshot));
+            is_lost.then(|| "it would be deleted, and nothing is known to make it again".into())
         }
+        POD_GROUP => for_good(running.filter(|pod| !is_replaced(pod, snapshot)).count()),
         "AppWrapper" if !work.is_read() => Some("any PersistentVolumeClaim in it would be deleted".into()),
         "AppWrapper" => {
             let components = AppWrapperSpec::deserialize(work.spec()).unwrap_or_default().components;
@@ -39,7 +39,8 @@ pub(super) fn of(work: &Work, workload: &Workload, snapshot: &Snapshot) -> Optio
             (!names.is_empty())
                 .then(|| format!("the data in its PersistentVolumeClaim {} would be deleted", some_of(names)))
         }
-        _ => None,
+        // Those that a deleted job has orphaned.
+        _ => for_good(running.filter(|pod| pod.metadata.controller().is_none()).count()),
     }
 }
 

@@ -223,7 +223,13 @@ fn a_drain_names_what_would_be_lost_and_asks() {
     assert_eq!(named(&refusal), [false, true, false, false]);
     assert_eq!((&team.cluster_queue()["spec"]["stopPolicy"], team.states().as_str()), (&json!("None"), before));
 
-    admin.berth("drain cq/cli-losses --yes --wait").unwrap();
+    let is_running =
+        |pod: &Value| pod["metadata"]["labels"]["job-name"] == "job" && pod["status"]["phase"] == "Running";
+    await_eq(true, || team.list("Pod").iter().any(is_running));
+    team.api.try_delete("Job", &team.key("job"), "propagationPolicy=Orphan").ok();
+    await_eq(true, || admin.berth("drain cq/cli-losses --dry-run").unwrap().contains("1 of its pods would be deleted"));
+
+    admin.berth("drain cq/cli-losses --yes").unwrap();
     await_eq(Value::Null, || team.get("Pod", "bare"));
     assert!(team.get("Pod", "gated").is_object());
 }
