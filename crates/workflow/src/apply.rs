@@ -100,9 +100,11 @@ impl Workflows {
         known.blobs.extend(found);
         if !absent.is_empty() {
             // A store that is down may answer 404 to everything, and a task with no error.pb has succeeded. So a blob
-            // is absent only if it still is after the store has shown one that must be there.
+            // is absent only if it still is between two times that the store shows one that must be there.
             self.confirm_store(namespace, plan.known_blob.as_ref()).await?;
-            known.blobs.extend(self.read_blobs(namespace, absent.into_iter().map(|(path, _)| path).collect()).await?);
+            let again = self.read_blobs(namespace, absent.into_iter().map(|(path, _)| path).collect()).await?;
+            self.confirm_store(namespace, plan.known_blob.as_ref()).await?;
+            known.blobs.extend(again);
         }
         Ok(())
     }

@@ -96,7 +96,7 @@ pub(crate) struct PodConfig {
     pub(crate) accelerator_label: String,
     pub(crate) partition_size_label: String,
     pub(crate) pending_timeout: Option<GoDuration>,
-    /// Has no effect, since every pod has the finalizer.
+    /// Every pod has the finalizer. The key is read only to say so.
     pub(crate) inject_finalizer: bool,
     pub(crate) delete_finished: bool,
 }
@@ -113,7 +113,7 @@ impl Default for PodConfig {
             accelerator_label: "k8s.amazonaws.com/accelerator".into(),
             partition_size_label: "k8s.amazonaws.com/gpu-partition-size".into(),
             pending_timeout: None,
-            inject_finalizer: false,
+            inject_finalizer: true,
             delete_finished: false,
         }
     }
@@ -209,6 +209,9 @@ impl Config {
             return;
         }
         findings.errors.extend(self.open_storage().err().map(|cause| at(&cause)));
+        if !self.pods.inject_finalizer {
+            findings.warn(at("pods.injectFinalizer"), "has no effect: a pod is always kept until its end is on record");
+        }
         self.flyteadmin.check(&at("flyteadmin"), &self.storage.url, findings);
         if !endpoint.is_set() && self.flyteadmin.has_settings_for_a_connection() {
             findings.warn(at("flyteadmin"), "has no effect without flyteadmin.endpoint, except for storePrefixes");

@@ -70,7 +70,8 @@ impl Round<'_> {
             if self.may_have_run(task, &pod_name, status)? {
                 return Ok(self.relaunch(status, String::new()));
             }
-            if let Some(workload) = workload.filter(|workload| !children.charged_to(workload).have_stopped()) {
+            // A new Workload would undo a person's deactivation.
+            if let Some(workload) = workload.filter(|it| !children.charged_to(it).have_stopped() || !it.spec.active) {
                 self.plan.in_use.workloads.insert(name);
                 return waiting(status, &workload.spec.queue_name);
             }

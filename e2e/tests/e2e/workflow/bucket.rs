@@ -23,6 +23,8 @@ use crate::kit::{Api, Team, await_eq};
 enum Fault {
     /// For this many requests.
     NotFound(usize),
+    /// Likewise, and then again for good after one answer.
+    Relapse(usize),
     NoRightToList,
     /// One 503 with `Retry-After`.
     SlowDown,
@@ -49,6 +51,14 @@ async fn answer(method: Method, uri: Uri, body: Bytes) -> Response {
             (Some(Fault::NotFound(left @ 1..)), _) => {
                 part.fault = Some(Fault::NotFound(left - 1));
                 StatusCode::NOT_FOUND.into_response()
+            }
+            (Some(Fault::Relapse(left @ 1..)), _) => {
+                part.fault = Some(Fault::Relapse(left - 1));
+                StatusCode::NOT_FOUND.into_response()
+            }
+            (Some(Fault::Relapse(0)), Some(blob)) => {
+                part.fault = Some(Fault::NotFound(usize::MAX));
+                (headers, blob.clone()).into_response()
             }
             (Some(Fault::SlowDown), _) => {
                 part.fault = None;
@@ -105,13 +115,13 @@ fn await_message(team: &Team, part: &str) {
 }
 
 /// Runs a task that leaves an error and exits with 0 just as the store begins to answer 404.
-fn fail_during_404s(team: &Team, requests: usize) {
+fn fail_during_404s(team: &Team, fault: Fault) {
     team.create(of_nodes("w", json!({"n0": task(FOREVER)})));
     await_running(team, 1);
     in_part(&team.name, |part| {
         let error = field(1, [field(1, "Boom"), field(2, "no")].concat());
         part.blobs.insert("metadata/propeller/p-d-w/n0/data/0/error.pb".into(), error);
-        part.fault = Some(Fault::NotFound(requests));
+        part.fault = Some(fault);
     });
     team.patch("Pod", "w-n0-0", json!({"status": {"phase": "Succeeded"}}));
 }
@@ -120,14 +130,16 @@ fn fail_during_404s(team: &Team, requests: usize) {
 fn a_failed_task_is_no_success_however_long_the_store_answers_404() {
     // The outage ends just as the task's three files have been asked for.
     let brief = team("brief");
-    fail_during_404s(&brief, 3);
+    fail_during_404s(&brief, Fault::NotFound(3));
     await_end(&brief, "w", "Failed Boom");
 
-    let endless = team("endless");
-    fail_during_404s(&endless, usize::MAX);
-    await_message(&endless, "Waiting for the store");
-    in_part("endless", |part| part.fault = None);
-    await_end(&endless, "w", "Failed Boom");
+    for (name, fault) in [("endless", Fault::NotFound(usize::MAX)), ("relapse", Fault::Relapse(3))] {
+        let team = team(name);
+        fail_during_404s(&team, fault);
+        await_message(&team, "Waiting for the store");
+        in_part(name, |part| part.fault = None);
+        await_end(&team, "w", "Failed Boom");
+    }
 }
 
 #[test]

@@ -93,6 +93,7 @@ fn what_happens_while_the_manager_is_down_runs_nothing_twice() -> Result<()> {
     let _nodes = SimulatedNodes::start(&cluster, [SimulatedNode::new("a")])?;
     let config = config(&cluster.scratch_path("store")).with(json!({"workers": 1, "pods": {"injectFinalizer": false}}));
     let mut manager = Manager::under_chart(&cluster, &["workflow"], &json!({"config": {"workflow": config}}))?;
+    assert!(manager.log().contains("pods.injectFinalizer: has no effect"), "{}", manager.log());
     let api = Api::new(&cluster);
     let [team, turns] = ["team", "turns"].map(|name| Team::in_namespace(&api, name));
     let phase =

@@ -44,3 +44,18 @@ fn neither_the_failure_node_nor_the_workflows_end_comes_while_a_pod_may_run() {
         assert_eq!(bench.settle(), next);
     }
 }
+
+#[test]
+fn a_deactivated_task_stays_on_hold_once_its_lost_pod_is_gone() {
+    let mut bench = flow(&json!({"n0": plain()}), &queued());
+    bench.settle();
+    bench.admit();
+    let mut lost = bench.pods["w-n0-0"].clone();
+    lost.metadata.deletion_timestamp = serde_json::from_value(json!(bench.now)).ok();
+    bench.workloads.values_mut().for_each(|workload| workload.spec.active = false);
+    bench.preempt();
+    bench.pods.insert("w-n0-0".into(), lost);
+    bench.after(86_400);
+    bench.pods.clear();
+    assert_eq!([bench.settle(), bench.admit()], ["", ""]);
+}
