@@ -26,8 +26,8 @@ pub(crate) enum Membership {
     Of(String),
     /// The same, for a pod that cleans up after an owner that is being deleted, as a RayCluster's Redis Job does.
     CleansUp(String),
-    /// Its job is queued, but has no place for it any more.
-    Lapsed,
+    /// Its job is queued, but has no place for it any more. The name is that of the job's LocalQueue.
+    Lapsed(Option<String>),
     /// An owner has been deleted, and its controller has not noticed.
     OwnerGone(String),
     TooDeep,
@@ -95,10 +95,9 @@ impl Jobs {
             _ if next.is_some() => Membership::TooDeep,
             Membership::Of(name) if is_leaving => {
                 let workload = self.stores.workloads.get(&Key::new(namespace, &name));
-                if workload.is_some_and(|it| it.holds_quota()) {
-                    Membership::CleansUp(name)
-                } else {
-                    Membership::Lapsed
+                match workload {
+                    Some(workload) if workload.holds_quota() => Membership::CleansUp(name),
+                    workload => Membership::Lapsed(workload.map(|workload| workload.spec.queue_name.clone())),
                 }
             }
             found => found,
@@ -159,5 +158,9 @@ fn choose(workloads: &[Arc<Workload>], claimed: Option<&str>) -> Option<Membersh
     let workload = workloads.iter().max_by_key(rank)?;
     let job = workload.metadata.controller().filter(|job| job.kind != "Pod")?;
     let has_lapsed = workload.is_finished() || is_run_by_berth(job);
-    Some(if has_lapsed { Membership::Lapsed } else { Membership::Of(workload.metadata.name.clone()) })
+    Some(if has_lapsed {
+        Membership::Lapsed(Some(workload.spec.queue_name.clone()))
+    } else {
+        Membership::Of(workload.metadata.name.clone())
+    })
 }

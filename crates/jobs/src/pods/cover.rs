@@ -40,7 +40,7 @@ impl Pods {
         {
             return Ok(Cover::None);
         }
-        let has_lapsed = match jobs.membership(pod).await.map_err(cannot_tell)? {
+        let (has_lapsed, job_queue) = match jobs.membership(pod).await.map_err(cannot_tell)? {
             Membership::Of(workload) => return Ok(Cover::Job { workload, cleans_up: false }),
             Membership::CleansUp(workload) => return Ok(Cover::Job { workload, cleans_up: true }),
             Membership::OwnerGone(owner) => {
@@ -49,12 +49,13 @@ impl Pods {
             Membership::TooDeep => {
                 return Err(refusal("metadata.ownerReferences: its chain of owners is too long".into()));
             }
-            Membership::Lapsed => true,
-            Membership::None => false,
+            Membership::Lapsed(queue) => (true, queue),
+            Membership::None => (false, None),
         };
 
         let is_copy = pod.annotations.contains_key(annotation::WORKLOAD);
-        let inherited = self.inherited_queue(pod);
+        let exists = |queue: &String| jobs.stores.local_queues.get(&Key::new(&pod.namespace, queue)).is_some();
+        let inherited = job_queue.or_else(|| self.queue_of_marks(pod)).filter(exists);
         let [labels, annotations] = MARKS.map(|(_, keys)| keys);
         if is_copy {
             pod.labels.retain(|key, _| !labels.contains(&key.as_str()));
@@ -82,14 +83,13 @@ impl Pods {
     }
 
     /// The queue of the job whose marks the pod carries.
-    fn inherited_queue(&self, pod: &Meta) -> Option<String> {
+    fn queue_of_marks(&self, pod: &Meta) -> Option<String> {
         let (stores, workload) = (&self.jobs.stores, pod.annotation(annotation::WORKLOAD)?);
         let of_workload = || {
             let workload =
                 stores.workloads.get(&Key::new(&pod.namespace, workload)).filter(|_| pod.controller().is_some());
             workload.map(|workload| workload.spec.queue_name.clone())
         };
-        let queue = pod.label(label::LOCAL_QUEUE_NAME).map(str::to_owned).or_else(of_workload)?;
-        stores.local_queues.get(&Key::new(&pod.namespace, &queue)).map(|_| queue)
+        pod.label(label::LOCAL_QUEUE_NAME).map(str::to_owned).or_else(of_workload)
     }
 }

@@ -38,6 +38,8 @@ struct Backtracking<'a, 'p> {
     steps_left: usize,
     /// Equal pod sets reach the same usage in many orders. Each is kept with the number of choices still to make.
     dead_ends: HashSet<(usize, Usage)>,
+    /// Then it matters which pod set has a flavor, and not only how much of it is taken.
+    has_contradictions: bool,
     chosen: Combination,
 }
 
@@ -82,9 +84,11 @@ impl Planner<'_> {
         all.sort_by_cached_key(|options| (options.group, options.flavors.len(), Reverse(size(options))));
 
         let (dead_ends, chosen) = Default::default();
-        let mut search = Backtracking { planner: self, goal, steps_left: MAX_STEPS, dead_ends, chosen };
-        // Resource groups share no quota. They bear on each other only through the victims that they need.
-        for part in all.chunk_by(|a, b| a.group == b.group || goal == Goal::AfterPreemption) {
+        let has_contradictions = self.has_contradictions();
+        let mut search =
+            Backtracking { planner: self, goal, steps_left: MAX_STEPS, dead_ends, has_contradictions, chosen };
+        // Resource groups share no quota. They bear on each other only through their labels, and the victims they need.
+        for part in all.chunk_by(|a, b| a.group == b.group || goal == Goal::AfterPreemption || has_contradictions) {
             search.dead_ends.clear();
             if !search.place(part, &Usage::default()) {
                 return None;
@@ -148,15 +152,25 @@ impl Backtracking<'_, '_> {
             self.steps_left -= 1;
             let mut total = taken.clone();
             total.add_all(usage, 1);
-            if !self.planner.has_room_for(&total, self.goal) || !self.dead_ends.insert((rest.len(), total.clone())) {
+            if !self.planner.has_room_for(&total, self.goal) || self.is_ruled_out(next, *flavor) {
                 continue;
             }
+            if !self.has_contradictions && !self.dead_ends.insert((rest.len(), total.clone())) {
+                continue;
+            }
+            self.chosen.insert((next.pod_set, next.group), *flavor);
             if self.has_victims_for(&total) && self.place(rest, &total) {
-                self.chosen.insert((next.pod_set, next.group), *flavor);
                 return true;
             }
+            self.chosen.remove(&(next.pod_set, next.group));
         }
         false
+    }
+
+    fn is_ruled_out(&self, options: &Options, flavor: usize) -> bool {
+        let name = |group: usize, flavor: usize| self.planner.queue.groups[group].flavors[flavor].0.as_str();
+        let mut others = self.chosen.range((options.pod_set, 0)..(options.pod_set + 1, 0));
+        others.any(|(&(_, group), &other)| self.planner.contradicts(name(group, other), name(options.group, flavor)))
     }
 
     fn has_victims_for(&mut self, usage: &Usage) -> bool {

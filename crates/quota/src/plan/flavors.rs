@@ -96,21 +96,31 @@ impl Planner<'_> {
             }
         }
         for (p, (pod_set, &count)) in self.demand.pod_sets.iter().zip(counts).enumerate() {
-            let mut takes = Vec::new();
+            let mut takes: Takes = Vec::new();
             for (g, group) in self.queue.groups.iter().enumerate() {
                 let wanted = wanted_of(group, pod_set, count);
                 if wanted.is_empty() {
                     continue;
                 }
-                let mut misfits = Vec::new();
                 let order =
                     chosen.get(&(p, g)).map_or_else(|| self.flavor_order(group, pod_set, &wanted), |&f| vec![f]);
-                let flavors = order.into_iter().map(|f| &group.flavors[f]);
-                let choice = self.choose(flavors, pod_set, &wanted, &assignment.usage, &mut misfits, contended);
+                // The labels of the pod set's earlier flavors go into its node selector.
+                let (flavors, ruled_out): (Vec<_>, Vec<_>) =
+                    order.into_iter().map(|f| &group.flavors[f]).partition(|(name, _)| {
+                        !takes.iter().any(|&(slot, _)| self.contradicts(self.ledger.slots.names(slot).0, name))
+                    });
+                let mut misfits: Vec<_> =
+                    ruled_out.iter().map(|(name, _)| Misfit::Affinity { flavor: name.clone() }).collect();
+                let choice =
+                    self.choose(flavors.into_iter(), pod_set, &wanted, &assignment.usage, &mut misfits, contended);
                 let no_flavor = || Cause::NoFlavor { pod_set: pod_set.name.clone(), misfits };
                 let Some(choice) = choice else {
-                    // An earlier pod set may be in the way, and might go elsewhere another time.
-                    let until = if assignment.pod_sets.is_empty() { Until::Redeclared } else { Until::AnyChange };
+                    // An earlier choice may be in the way, and might be another the next time.
+                    let until = if assignment.pod_sets.is_empty() && ruled_out.is_empty() {
+                        Until::Redeclared
+                    } else {
+                        Until::AnyChange
+                    };
                     return Err((no_flavor(), until));
                 };
                 if choice.fit < assignment.fit {
@@ -128,7 +138,7 @@ impl Planner<'_> {
 
     fn until(&self, fit: Fit, contended: &Takes) -> Until {
         // Where others' usage steers the outcome in more ways than by leaving room, any change may matter.
-        if self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1 {
+        if self.policy.fair_sharing.is_some() || self.demand.pod_sets.len() > 1 || self.has_contradictions() {
             return Until::AnyChange;
         }
         // What there is room for matters only to one that is about to go, or that could evict whoever borrows it.
@@ -168,6 +178,23 @@ impl Planner<'_> {
 
     pub(super) fn misfit(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<Misfit> {
         pod_set.placement.misfit(flavor, self.ledger.flavors.get(flavor)?)
+    }
+
+    /// Whether no node can be of both flavors.
+    pub(super) fn contradicts(&self, one: &str, other: &str) -> bool {
+        let both = self.ledger.flavors.get(one).zip(self.ledger.flavors.get(other));
+        both.is_some_and(|(one, other)| {
+            one.node_labels.iter().any(|(key, value)| other.node_labels.get(key).is_some_and(|its| its != value))
+        })
+    }
+
+    /// Whether the flavor that a pod set gets of one resource group can rule out a flavor of another.
+    pub(super) fn has_contradictions(&self) -> bool {
+        let groups = &self.queue.groups;
+        groups.iter().enumerate().any(|(g, group)| {
+            let mut earlier = groups[..g].iter().flat_map(|earlier| &earlier.flavors);
+            earlier.any(|(one, _)| group.flavors.iter().any(|(other, _)| self.contradicts(one, other)))
+        })
     }
 
     fn uncovered(&self, pod_set: &PodSetDemand, count: i32) -> Option<String> {

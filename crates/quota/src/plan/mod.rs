@@ -124,7 +124,7 @@ impl Planner<'_> {
                 *until = Until::AnyChange;
                 true
             }
-            Plan::Wait { .. } | Plan::Preempt(..) => counts.len() > 1,
+            Plan::Wait { .. } | Plan::Preempt(..) => counts.len() > 1 || self.has_contradictions(),
         };
         if !choices_interact || self.queue.groups.iter().all(|group| group.flavors.len() < 2) {
             return plan;

@@ -48,6 +48,29 @@ fn a_pod_set_leaves_the_flavor_that_a_later_one_is_tied_to() {
 }
 
 #[test]
+fn the_flavors_of_one_pod_set_agree_about_its_nodes() {
+    let group = |resource: &str, flavors: &[&str]| {
+        let flavor = |name| json!({"name": name, "resources": [{"name": resource, "nominalQuota": 1}]});
+        json!({"coveredResources": [resource], "flavors": flavors.iter().map(flavor).collect::<Value>()})
+    };
+    let spec = json!({"podSets": [pod_set("main", 1, &json!({"cpu": 1, "gpu": 1}))]});
+    let cases: [(&[&str], &[&str], &str); 3] = [
+        (&["x86"], &["gpu-arm", "gpu-x86"], "a1@x86@gpu-x86"),
+        (&["x86", "arm"], &["gpu-arm"], "a1@arm@gpu-arm"),
+        (&["x86"], &["gpu-arm"], ""),
+    ];
+    for (cpus, gpus, want) in cases {
+        let mut site = Site::new(Policy::default());
+        for name in cpus.iter().chain(gpus) {
+            site.flavor(name, &json!({"nodeLabels": {"arch": name.trim_start_matches("gpu-")}}));
+        }
+        site.queue("a", "", &json!({"resourceGroups": [group("cpu", cpus), group("gpu", gpus)]}));
+        assert_eq!(site.submit_spec("a1", &spec).holders(), want, "{cpus:?} {gpus:?}");
+        assert_eq!(site.submit_spec("a2", &spec).finish("a1").holders(), want.replace("a1", "a2"));
+    }
+}
+
+#[test]
 fn a_combination_that_needs_victims_gets_them() {
     let mut site = Site::new(Policy::default());
     site.queue("a", "big:2 small:1", &preempting()).submit("a0=2 a2=1").submit_spec("a1", &gang(&[1, 2]));

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{
     facts::Pod,
     kinds::Kind,
-    proxy::{Ending, Fate},
+    proxy::{Ending, Fate, Write},
     site::Site,
     user::{Plot, User},
 };
@@ -33,7 +33,7 @@ fn act_until(site: &mut Site, users: &mut [User], more: Duration, is_so: impl Fn
     })
 }
 
-/// Pods start that the manager's cache does not show, and their jobs are then preempted or deleted.
+/// Pods start that the manager's watch does not show, and their jobs are then preempted or deleted.
 pub(super) fn unseen_pods(site: &mut Site) -> Result<()> {
     let mut users = Vec::new();
     for (kind, plot) in Kind::ALL.into_iter().flat_map(|kind| [(kind, Plot::Yield), (kind, Plot::Cancel)]) {
@@ -42,14 +42,21 @@ pub(super) fn unseen_pods(site: &mut Site) -> Result<()> {
         users.push(User::new(kind, &namespace, 1, plot));
         users.extend((plot == Plot::Yield).then(|| User::new(Kind::Job, &namespace, 1, Plot::Preempt)));
     }
-    // A group has to be seen while it is gated, so nothing is admitted until it has been.
-    site.replicas[0].proxy.on_write(|write, _| match write.body["status"]["admission"].is_object() {
-        true => Fate::Refuse(429),
-        false => Fate::Pass,
+    // A pod that others make has to be seen while it is gated, so nothing starts until it has been. A group's pods
+    // are gated before their admission, and a job's after it.
+    let is_gated_later =
+        |namespace: &str| ["unseen-job-", "unseen-wrapper-"].iter().any(|it| namespace.starts_with(it));
+    let lifts_gate = |write: &Write| write.resource == "pods" && write.body["spec"]["schedulingGates"] == json!([]);
+    site.replicas[0].proxy.on_write(move |write, _| {
+        let admits = write.body["status"]["admission"].is_object() && !is_gated_later(&write.namespace);
+        if admits || lifts_gate(write) { Fate::Refuse(429) } else { Fate::Pass }
     });
     let namespaces: Vec<_> = users.iter().map(|user| user.namespace.clone()).collect();
-    let has_workload = |site: &Site, namespace: &str| site.history.view().within("Workload", namespace).count() > 0;
-    act_until(site, &mut users, Duration::ZERO, |site| namespaces.iter().all(|it| has_workload(site, it)))?;
+    let is_about_to_start = |site: &Site, namespace: &str| match is_gated_later(namespace) {
+        true => site.replicas[0].proxy.writes().iter().any(|write| write.namespace == namespace && lifts_gate(write)),
+        false => site.history.view().within("Workload", namespace).count() > 0,
+    };
+    act_until(site, &mut users, Duration::ZERO, |site| namespaces.iter().all(|it| is_about_to_start(site, it)))?;
 
     site.replicas[0].proxy.hold_watches("pods", true);
     site.replicas[0].proxy.on_write(|write, _| if write.resource == "pods" { Fate::LoseReply } else { Fate::Pass });

@@ -78,9 +78,8 @@ fn the_job_that_cleans_up_after_a_deleted_cluster_runs_whether_or_not_that_was_a
         let cluster = team.create(child_of(&parent, object(RAY_CLUSTER, "child", &cluster).with(held)));
         team.delete(RAY_CLUSTER, "child");
         let clean_up = job("clean-up", "1", 1).with(json!({"metadata": {"labels": null}}));
-        team.add_local_queue("default");
-        await_eq("True", || condition(&team.get("LocalQueue", "default"), "Active")["status"].clone());
         team.create(child_of(&cluster, clean_up));
         await_eq("True", || condition(&team.get("Job", "clean-up"), "Complete")["status"].clone());
+        assert_eq!(team.list("Pod")[0]["metadata"]["labels"]["kueue.x-k8s.io/cluster-queue-name"], name);
     }
 }
