@@ -1,6 +1,10 @@
 //! Watches that fall behind at the worst moment, which a storm only seldom hits.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use berth_e2e::until;
@@ -9,7 +13,7 @@ use serde_json::json;
 use super::{
     facts::Pod,
     kinds::Kind,
-    proxy::{Ending, Fate, Write},
+    proxy::{Ending, Fate},
     site::Site,
     user::{Plot, User},
 };
@@ -46,14 +50,17 @@ pub(super) fn unseen_pods(site: &mut Site) -> Result<()> {
     // are gated before their admission, and a job's after it.
     let is_gated_later =
         |namespace: &str| ["unseen-job-", "unseen-wrapper-"].iter().any(|it| namespace.starts_with(it));
-    let lifts_gate = |write: &Write| write.resource == "pods" && write.body["spec"]["schedulingGates"] == json!([]);
+    let tried_to_lift = Arc::new(Mutex::new(BTreeSet::new()));
+    let tried = tried_to_lift.clone();
     site.replicas[0].proxy.on_write(move |write, _| {
+        let lifts_gate = write.resource == "pods" && write.body["spec"]["schedulingGates"] == json!([]);
+        tried.lock().unwrap().extend(lifts_gate.then(|| write.namespace.clone()));
         let admits = write.body["status"]["admission"].is_object() && !is_gated_later(&write.namespace);
-        if admits || lifts_gate(write) { Fate::Refuse(429) } else { Fate::Pass }
+        if admits || lifts_gate { Fate::Refuse(429) } else { Fate::Pass }
     });
     let namespaces: Vec<_> = users.iter().map(|user| user.namespace.clone()).collect();
     let is_about_to_start = |site: &Site, namespace: &str| match is_gated_later(namespace) {
-        true => site.replicas[0].proxy.writes().iter().any(|write| write.namespace == namespace && lifts_gate(write)),
+        true => tried_to_lift.lock().unwrap().contains(namespace),
         false => site.history.view().within("Workload", namespace).count() > 0,
     };
     act_until(site, &mut users, Duration::ZERO, |site| namespaces.iter().all(|it| is_about_to_start(site, it)))?;
