@@ -256,4 +256,5 @@ fn every_reader_says_so_when_the_managers_configuration_cannot_be_decoded() {
         let errors = String::from_utf8(admin.command(line).output().unwrap().stderr).unwrap();
         assert!(errors.contains("configuration cannot be decoded"), "{line}: {errors}");
     }
+    assert!(!admin.command("simulate --from-cluster").output().unwrap().status.success());
 }

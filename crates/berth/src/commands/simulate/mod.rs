@@ -94,6 +94,8 @@ fn outcome(site: &Snapshot, jobs: &[Job]) -> Outcome {
 async fn load(options: &Options) -> anyhow::Result<Snapshot> {
     let reader = Reader::connect(&options.cluster).await?;
     let cluster = reader.load(&Reach { namespace: reader.namespace.clone(), everywhere: false, events: false }).await?;
+    let knows_policy = options.config.is_some() || cluster.settings.problem().is_none();
+    ensure!(knows_policy, "the manager's configuration cannot be decoded; give one with --config");
     let queues =
         ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"].into_iter().filter(|_| options.queues.is_empty());
     for kind in queues.chain(options.jobs.is_none().then_some("Workload")) {
