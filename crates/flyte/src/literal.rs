@@ -226,9 +226,9 @@ fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, String> {
         text.parse::<Timestamp>().map_err(|_| misfit())?
     };
     let is_another_day = Offset::UTC.to_datetime(time).date() != day;
-    if is_another_day && written.time() == civil::Time::midnight() && r#type.tag() != "datetime" {
+    if is_another_day && r#type.tag() != "datetime" {
         return Err(format!(
-            "{text} is the day before in UTC, and flytekit does not record whether a date or a datetime is wanted; \
+            "{text} is on another day in UTC, and flytekit does not record whether a date or a datetime is wanted; \
              write {day} for the date, or {time} for the datetime"
         ));
     }
@@ -291,7 +291,7 @@ mod tests {
     }
 
     #[test]
-    fn a_date_is_never_taken_for_the_day_before() {
+    fn a_date_is_never_taken_for_another_day() {
         let tagged = |tags: &[&str]| {
             let variant = |tag| json!({"simple": "DATETIME", "structure": {"tag": tag}});
             json!({"unionType": {"variants": tags.iter().map(variant).collect::<Json>()}})
@@ -300,7 +300,9 @@ mod tests {
         let cases = [
             ("2026-01-31", either.clone(), Ok("2026-01-31T00:00:00Z")),
             ("2026-01-31T00:00:00-05:00", either.clone(), Ok("2026-01-31T05:00:00Z")),
-            ("2026-01-31T20:00:00-05:00", either.clone(), Ok("2026-02-01T01:00:00Z")),
+            ("2026-01-31T12:00:00+09:00", either.clone(), Ok("2026-01-31T03:00:00Z")),
+            ("2026-01-31T20:00:00-05:00", either.clone(), Err("or 2026-02-01T01:00:00Z for the datetime")),
+            ("2026-01-31T08:00:00+09:00", either.clone(), Err("write 2026-01-31 for the date")),
             ("2026-01-31T12:00:00", either.clone(), Err("is not a date such as")),
             (midnight, either, Err("write 2026-01-31 for the date, or 2026-01-30T23:00:00Z for the datetime")),
             (midnight, tagged(&["date"]), Ok("2026-01-31T00:00:00Z")),

@@ -9,7 +9,7 @@ use std::{
 use berth_api::{Findings, GoDuration, Labels, Quantity, ResourceList, pod::Toleration, syntax};
 use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket, flyteadmin::Config as Endpoint};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::{
     Storage,
@@ -259,6 +259,8 @@ impl Config {
                                    AWS_SECRET_ACCESS_KEY, and name that Secret in the chart's envFrom";
         const FOR_TASKS: &str = "holds a credential; put it in a Secret in each team's namespace, and refer to that \
                                  from the PodTemplate of pods.defaultPodTemplateName";
+        const FOR_VOLUME: &str =
+            "holds a credential; put it in a Secret, and name that in the volume's secretRef or nodePublishSecretRef";
         let before = findings.errors.len();
         if holds_password(&self.storage.url) {
             findings.refuse(format_args!("{field}.storage.url"), FOR_MANAGER);
@@ -270,6 +272,13 @@ impl Config {
         }
         for (name, _) in self.storage.options.iter().filter(|(name, value)| is_credential(name, &text(value))) {
             findings.refuse(format_args!("{field}.storage.options.{name}"), FOR_MANAGER);
+        }
+        let volume = json!(self.storage.volume);
+        for (driver, part) in [("flexVolume", "options"), ("csi", "volumeAttributes")] {
+            let settings = volume[driver][part].as_object().into_iter().flatten();
+            for (name, _) in settings.filter(|(name, value)| is_credential(name, &text(value))) {
+                findings.refuse(format_args!("{field}.storage.volume.{driver}.{part}.{name}"), FOR_VOLUME);
+            }
         }
         for (name, _) in self.pods.default_env.iter().filter(|(name, value)| is_credential(name, value)) {
             findings.refuse(format_args!("{field}.pods.defaultEnv.{name}"), FOR_TASKS);

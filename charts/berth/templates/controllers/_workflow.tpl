@@ -52,18 +52,21 @@ webhooks:
 {{- $workflow := (.Values.config).workflow | default dict }}
 {{- $forManager := "put it in a Secret as the cloud's variable, such as AWS_SECRET_ACCESS_KEY, and name that Secret in envFrom" }}
 {{- $forTasks := "put it in a Secret in each team's namespace, and refer to that from the PodTemplate of pods.defaultPodTemplateName" }}
+{{- $forVolume := "put it in a Secret, and name that in the volume's secretRef or nodePublishSecretRef" }}
 {{- $places := list
   (list "workflow.storage" (pick ($workflow.storage | default dict) "url") $forManager)
   (list "workflow.storage.options" ($workflow.storage).options $forManager)
+  (list "workflow.storage.volume.flexVolume.options" ((($workflow.storage).volume).flexVolume).options $forVolume)
+  (list "workflow.storage.volume.csi.volumeAttributes" ((($workflow.storage).volume).csi).volumeAttributes $forVolume)
   (list "workflow.pods.defaultEnv" ($workflow.pods).defaultEnv $forTasks)
   (list "flyteadmin" (.Values.config).flyteadmin "put it in the Secret berth-flyteadmin, and set clientSecretLocation") }}
 {{- range $index, $prefix := ($workflow.flyteadmin).storePrefixes }}
 {{- $places = append $places (list (printf "workflow.flyteadmin.storePrefixes[%d]" $index) $prefix $forManager) }}
 {{- end }}
-{{- $names := "(^|_)((ACCESS|ACCOUNT|API|ENCRYPTION|MASTER|PRIVATE|SAS|SECRET)_KEY|ACCESS_KEY_ID|CONNECTION_STRING|CUSTOMER_KEY_BASE64|PASSWORD|(CLIENT)?SECRET|TOKEN)$" }}
+{{- $names := "(^|_)((ACCESS|ACCOUNT|API|ENCRYPTION|MASTER|PRIVATE|SAS|SECRET|STORAGE)_KEY|ACCESS_KEY_ID|APIKEY|CONNECTION_STRING|CUSTOMER_KEY_BASE64|PASS|(CLIENT)?SECRET|TOKEN)$|(PASS(WORD|WD|PHRASE)|_PWD)$" }}
 {{- range $place := $places }}
 {{- range $name, $value := index $place 1 }}
-{{- $isNamed := and (regexMatch $names (upper $name)) (not (has (toString $value) (list "" "0" "1" "true" "false"))) }}
+{{- $isNamed := and (regexMatch $names (upper $name)) (not (regexMatch "(?i)^(|0|1|true|false)$|^[<[]" (toString $value))) }}
 {{- if or $isNamed (regexMatch "://([^/]*:[^/]*@|.*[?&]sig=)" (toString $value)) }}
 {{- fail (printf "config.%s.%s: holds a credential; %s" (index $place 0) $name (index $place 2)) }}
 {{- end }}

@@ -12,6 +12,7 @@ use crate::kit::With;
 fn the_chart_and_the_manager_refuse_credentials_and_say_where_they_go() -> Result<()> {
     let option = |url: &str, name: &str, value: &str| json!({"storage": {"url": url, "options": {name: value}}});
     let variable = |name: &str, value: &str| json!({"pods": {"defaultEnv": {name: value}}});
+    let mounted = json!({"driver": "cifs", "options": {"password": "hunter2"}});
     let cases = [
         (option("s3://b", "secret_access_key", "hunter2"), Some("envFrom")),
         (option("s3://b", "aws_session_token", "hunter2"), Some("envFrom")),
@@ -23,6 +24,14 @@ fn the_chart_and_the_manager_refuse_credentials_and_say_where_they_go() -> Resul
         (option("s3://me:hunter2@b", "region", "east"), Some("envFrom")),
         (variable("FLYTE_AWS_SECRET_ACCESS_KEY", "hunter2"), Some("PodTemplate")),
         (variable("DATABASE", "postgres://me:hunter2@db/x"), Some("PodTemplate")),
+        (variable("AZURE_STORAGE_KEY", "hunter2"), Some("PodTemplate")),
+        (variable("PGPASSWORD", "hunter2"), Some("PodTemplate")),
+        (variable("DB_PASS", "hunter2"), Some("PodTemplate")),
+        (variable("MYSQL_PWD", "hunter2"), Some("PodTemplate")),
+        (json!({"storage": {"url": "file:///s", "volume": {"flexVolume": mounted}}}), Some("secretRef")),
+        (variable("PWD", "/app"), None),
+        (variable("PAD_TOKEN", "<pad>"), None),
+        (variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "True"), None),
         (option("s3://b", "sse_kms_key_id", "alias/berth"), None),
         (variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"), None),
     ];
