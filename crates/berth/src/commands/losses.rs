@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{bail, ensure};
 use berth_api::{Object, appwrapper::AppWrapperSpec, kueue::Workload, pod::Pod};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     overview::{POD_GROUP, Snapshot, Work, some_of},
@@ -51,11 +52,15 @@ fn is_replaced(pod: &Pod, snapshot: &Snapshot) -> bool {
     }
     // A Job that is not queued itself counts a deleted pod as failed.
     let key = berth_api::Key::new(&pod.metadata.namespace, &owner.name);
-    snapshot.jobs.get("Job").and_then(|jobs| jobs.get(&key)).is_some_and(|job| {
-        let (spec, status) = (job.spec.to_value(), job.status.to_value());
-        let number = |value: &serde_json::Value| value.as_i64().unwrap_or(0);
-        number(&status["failed"]) + number(&status["active"]).max(1) <= number(&spec["backoffLimit"])
-    })
+    let job = snapshot.jobs.get("Job").and_then(|jobs| jobs.get(&key));
+    job.is_some_and(|job| outlives_its_pods(&job.spec.to_value(), &job.status.to_value()))
+}
+
+/// Whether a Job is sure to go on if all its pods fail now. Its own rules for failures may end it, or an index, at once.
+fn outlives_its_pods(spec: &Value, status: &Value) -> bool {
+    let number = |value: &Value| value.as_i64().unwrap_or(0);
+    let has_rules = !spec["podFailurePolicy"].is_null() || !spec["backoffLimitPerIndex"].is_null();
+    !has_rules && number(&status["failed"]) + number(&status["active"]).max(1) <= number(&spec["backoffLimit"])
 }
 
 /// How the user has answered in advance.
@@ -87,4 +92,24 @@ pub(super) fn confirm(losses: &[String], consent: Consent) -> anyhow::Result<()>
     io::stdin().read_line(&mut answer)?;
     ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_job_that_is_not_queued_survives_a_drain_only_with_retries_for_every_pod() {
+        let cases = [
+            (json!({"backoffLimit": 6}), json!({"active": 2, "failed": 4}), true),
+            (json!({"backoffLimit": 6}), json!({"active": 2, "failed": 5}), false),
+            (json!({"backoffLimit": i32::MAX, "backoffLimitPerIndex": 0}), json!({"active": 1}), false),
+            (json!({"backoffLimit": 6, "podFailurePolicy": {"rules": []}}), json!({"active": 1}), false),
+        ];
+        for (spec, status, want) in cases {
+            assert_eq!(outlives_its_pods(&spec, &status), want, "{spec} {status}");
+        }
+    }
 }
