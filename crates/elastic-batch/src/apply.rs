@@ -1,7 +1,7 @@
 //! Carries out plans.
 
 use berth_api::{
-    Key, Meta,
+    Key, Meta, Object,
     elastic::{ElasticBatchJob, JobStatus, KIND, Role},
     kueue::{
         Workload,
@@ -93,6 +93,11 @@ impl Elastic {
                 to_pod(Change::merge(pod, json!({"metadata": {"finalizers": others}})), Priority::Routine).await
             }
             (Step::Adopt(pod), Some(job)) => {
+                // The cache may not yet show that the job is being deleted, and has just orphaned this pod.
+                let stored: Option<Object> = self.context.api.get(&KIND, &job.metadata.key()).await?;
+                if stored.is_none_or(|it| it.metadata.uid != job.metadata.uid || it.metadata.is_deleting()) {
+                    return Ok(());
+                }
                 let owners = [&pod.owner_references[..], &[job.metadata.as_controller(&KIND)]].concat();
                 to_pod(Change::merge(pod, json!({"metadata": {"ownerReferences": owners}})), Priority::Routine).await
             }

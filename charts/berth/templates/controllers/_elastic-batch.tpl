@@ -3,7 +3,7 @@ crds: [inference.kubedl.io]
 
 rules:
 # It creates jobs for a cronPolicy, and deletes them for a time to live.
-- {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs/status], verbs: [patch]}
 - {apiGroups: [inference.kubedl.io], resources: [elasticbatchjobs/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}

@@ -21,6 +21,8 @@ use crate::{
 const BURST: u32 = 128;
 /// The most opportunistic Workloads of one job that wait at a time.
 pub(super) const WINDOW: usize = 32;
+/// How long the pods of a queued job may run on after its end, and hold its quota.
+const LINGER_SECONDS: i64 = 30;
 
 impl<'a> Draft<'a> {
     pub(super) fn stop(&mut self, pod: &Member<'a>) {
@@ -38,6 +40,9 @@ impl<'a> Draft<'a> {
         let (seen, spec) = (self.seen, &self.job.spec);
         let coverage = Coverage::of(&seen.workloads);
         let is_uncharged = |pod: &Member| seen.request.is_some() && coverage.over(pod).is_none();
+        let lingers = seen.request.is_some() && self.has_ended() && seen.pods.iter().any(|pod| self.stays(pod));
+        let ended = self.plan.status.completion_time.as_ref().filter(|_| lingers).map(|time| time.0);
+        let is_overdue = ended.is_some_and(|ended| self.has_passed(LINGER_SECONDS, ended));
         for pod in &seen.pods {
             if let Some((role, index)) = pod.place {
                 let is_done = role == Role::Worker && self.plan.status.succeeded_indexes.contains(index);
@@ -47,7 +52,7 @@ impl<'a> Draft<'a> {
                     _ if !self.has_ended() => index >= spec.replicas(role) || (pod.is_live() && is_done),
                     Some("All") => true,
                     Some("Running") => pod.is_live(),
-                    _ => false,
+                    _ => pod.is_live() && is_overdue,
                 };
                 let is_displaced =
                     is_uncharged(pod) || (!self.has_ended() && (pod.is_on_sick_node || !leave.is_given()));

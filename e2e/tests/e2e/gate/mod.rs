@@ -12,6 +12,7 @@ use crate::{
     kit::{Team, With, await_eq, pods, shared},
 };
 
+const ELASTIC: &str = "inference.kubedl.io/v1alpha1/ElasticBatchJob";
 const MPI_JOB: &str = "kubeflow.org/v2beta1/MPIJob";
 const PYTORCH_JOB: &str = "kubeflow.org/v1/PyTorchJob";
 

@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    MPI_JOB, PYTORCH_JOB, await_counts, is_gated, name, pod_of, run_workers, slow_to_stop, started, team, uids,
+    ELASTIC, MPI_JOB, PYTORCH_JOB, await_counts, is_gated, name, pod_of, run_workers, slow_to_stop, started, team, uids,
 };
 use crate::{
     declared::{RAY_CLUSTER, RAY_JOB, child_of, install, object},
@@ -201,7 +201,7 @@ fn such_a_default_is_charged_also_for_a_pod_that_berth_makes() {
     let team = team("gate-default-elastic", 9);
     add_default_after_admission(&team, |pods| {
         let spec = json!({"elasticBatchReplicaSpecs": {"Worker": {"template": pods}}});
-        object("inference.kubedl.io/v1alpha1/ElasticBatchJob", "a", &spec)
+        object(ELASTIC, "a", &spec)
     });
     team.await_usage("8");
     await_counts(&team, [1, 0]);

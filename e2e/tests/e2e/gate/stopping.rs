@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{MPI_JOB, await_counts, pod_of, run_workers, started, team};
+use super::{ELASTIC, MPI_JOB, await_counts, pod_of, run_workers, started, team};
 use crate::{
     declared::{RAY_CLUSTER, RAY_JOB, child_of, install, object},
     kit::{With, await_eq, condition, job, pods, workload},
@@ -25,6 +25,11 @@ fn pods_that_nothing_else_stops_are_deleted_after_a_grace_period() {
         await_eq(true, || team.list("Workload")[0]["metadata"]["ownerReferences"].is_null());
     }
     orphaned.create(urgent());
+    let elastic = team("gate-orphaned-elastic", 4);
+    let spec = json!({"elasticBatchReplicaSpecs": {"Worker": {"replicas": 4, "template": pods("1", 0)}}});
+    elastic.create(object(ELASTIC, "a", &spec));
+    await_counts(&elastic, [4, 0]);
+    elastic.api.try_delete(ELASTIC, &elastic.key("a"), "propagationPolicy=Orphan").ok();
 
     let ended = team("gate-ended", 2);
     run_workers(&ended, MPI_JOB, 2);
@@ -52,6 +57,8 @@ fn pods_that_nothing_else_stops_are_deleted_after_a_grace_period() {
     await_eq(true, || orphaned.states().ends_with("=finished urgent=admitted"));
     deaf.await_states("ray=waiting urgent=admitted");
     assert_eq!([&ended, &orphaned, &deaf, &left_alone].map(|team| started(team).len()), [0, 0, 0, 1]);
+    assert_eq!(started(&elastic).len(), 4);
+    elastic.await_usage("4");
 
     await_eq(true, || deaf.get(RAY_CLUSTER, "child")["spec"]["suspend"].clone());
     await_eq(0, || deaf.list("Pod").len());

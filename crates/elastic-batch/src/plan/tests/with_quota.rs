@@ -47,6 +47,14 @@ fn a_job_that_has_ended_holds_the_quota_of_the_pods_that_it_leaves_running() {
 }
 
 #[test]
+fn pods_that_still_run_half_a_minute_after_the_end_are_stopped() {
+    let mut world = World::new(&queued(3, None));
+    assert_eq!(world.admit("g").exit("worker-0", 1).state(), State::Failed);
+    assert_eq!([world.sleep(29).live(), world.sleep(1).live()], ["1 2", "1! 2!"]);
+    assert_eq!(world.exit("worker-1 worker-2", 143).quota(), (0, 0));
+}
+
+#[test]
 fn pods_give_way_even_when_their_job_has_left_its_queue_or_is_being_deleted() {
     let mut world = World::new(&queued(4, Some(2)));
     world.admit("g").admit("g-2 g-3").exit("worker-0", 1).edit(&json!({"metadata": {"labels": null}}));
