@@ -252,7 +252,7 @@ fn pods_whose_parent_has_a_workload_get_none_of_their_own() {
     // A kind that Berth has no adapter for, whose own controller makes its Workload.
     install(team.api, GANG, None);
     let two = json!([{"count": 2, "template": pods("1", 0)}]);
-    let gang = team.create(object(GANG, "gang", &json!({})));
+    let gang = team.create(object(GANG, "gang", &json!({})).with(json!({"metadata": {"labels": null}})));
     team.create(child_of(&gang, workload("for-gang", "1").with(json!({"spec": {"podSets": two}}))));
     team.await_states("gang=admitted job=admitted");
     team.create(child_of(&gang, pod("worker", "1")));
