@@ -16,7 +16,7 @@ lint:
 
 # Rewrites the CRDs in config/ and in the chart, and the fixtures of the command line.
 generate:
-	BERTH_UPDATE=1 cargo test --locked --workspace --test cli --bin berth
+	BERTH_UPDATE=1 cargo test --locked --workspace --lib --test cli -- version_1 documented_form committed_crds
 
 # The long mode of the scheduler's simulation.
 simulate:

@@ -1,35 +1,22 @@
 //! The `berth` command.
 
-mod cli;
-mod commands;
-mod config;
-mod controllers;
-mod crds;
-mod doctor;
-mod finalizers;
-mod gates;
-mod http;
-mod install;
-mod manager;
-mod overview;
-mod reader;
-mod resources;
-mod rivals;
-mod scrapers;
-mod terminal;
-mod ui;
-mod webhooks;
-mod workflow;
+mod command;
 
 use std::{
-    io::{IsTerminal, Write},
+    io::{self, IsTerminal, Write},
     process::ExitCode,
 };
 
 use anyhow::{Context, anyhow};
+use berth_cli::{
+    hold::{self, Action},
+    list, resources, safe_lines, simulate, status, why, workflow,
+};
+use berth_manager::{config, crds, doctor, install};
+use clap::CommandFactory;
 use tracing_subscriber::EnvFilter;
 
-use crate::cli::{Cli, Command, LogFormat};
+use crate::command::{Cli, Command, LogFormat};
 
 fn main() -> ExitCode {
     let cli = Cli::read();
@@ -37,7 +24,7 @@ fn main() -> ExitCode {
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     match format {
         LogFormat::Json if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
-        _ => eprintln!("berth: {}", terminal::safe_lines(&format!("{error:#}"))),
+        _ => eprintln!("berth: {}", safe_lines(&format!("{error:#}"))),
     }
     ExitCode::FAILURE
 }
@@ -47,19 +34,34 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     let provider = rustls::crypto::ring::default_provider();
     provider.install_default().map_err(|_| anyhow!("cannot set up TLS"))?;
     start_logging(cli.log_format, &cli.log_level)?;
-    match cli.command {
-        Command::Queues(command) => block_on(commands::run(command)),
-        Command::Run(options) => block_on(manager::run(*options)),
-        Command::Resources(command) => block_on(resources::run(command)),
-        Command::Ui(options) => block_on(ui::run(options)),
-        Command::Config(command) => config::run(command),
-        Command::Doctor(options) => block_on(doctor::run(options)),
-        Command::Uninstall(options) => block_on(install::uninstall(options)),
+    let result = match cli.command {
+        Command::Status(options) => block_on(status::run(options)),
+        Command::List(options) => block_on(list::run(options)),
+        Command::Why(options) => block_on(why::run(options)),
+        Command::Hold(options) => block_on(hold::run(Action::Hold, options)),
+        Command::Resume(options) => block_on(hold::run(Action::Resume, options)),
+        Command::Drain(options) => block_on(hold::drain(options)),
+        Command::Simulate(options) => block_on(simulate::run(options)),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+            io::stdout().write_all(&script).map_err(Into::into)
+        }
+        Command::Ui(options) => block_on(berth_ui::run(options)),
+        Command::Run(options) => return block_on(berth_manager::run(*options)),
         Command::Workflow(options) => block_on(workflow::run(*options)),
-        Command::Crds { namespace } => match std::io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        },
+        Command::Crds { namespace } => io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()).map_err(Into::into),
+        Command::Resources(command) => block_on(resources::run(command)),
+        Command::Uninstall(options) => block_on(install::uninstall(options)),
+        Command::Doctor(options) => block_on(doctor::run(options)),
+        Command::Config(command) => config::run(command),
+    };
+    match result {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) => {
+            Ok(())
+        }
+        result => result,
     }
 }
 

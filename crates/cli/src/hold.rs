@@ -1,0 +1,343 @@
+//! `berth hold`, `resume` and `drain`.
+//!
+//! A job is held by deactivating its Workload. Tenants may not edit Workloads, since the priority is there too, so
+//! for them the job gets an annotation that the manager acts on. They cannot undo an administrator's hold that way.
+
+use anyhow::{anyhow, bail, ensure};
+use berth_api::{
+    Key, Kind, Meta, elastic, kinds,
+    kueue::{StopPolicy, Workload, names::annotation::HOLD},
+};
+use berth_overview::{Model, POD_GROUP, Snapshot, State, Work, count, short_kind};
+use berth_reader::{Reach, Reader};
+use berth_runtime::ApiError;
+use clap::Args;
+use futures::StreamExt;
+use http::{Method, header::CONTENT_TYPE};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    losses::{self, Consent},
+    place::Place,
+    selection::Selection,
+    target::{CLUSTER_QUEUE, Finder, Target, is_queue},
+    terminal::{Page, safe},
+};
+
+const IN_FLIGHT: usize = 16;
+
+#[derive(Args)]
+pub struct Options {
+    /// Such as clusterqueue/vision, localqueue/main or job/train.
+    #[arg(value_name = "KIND/NAME", required_unless_present_any = ["user", "selector", "queue"])]
+    #[arg(conflicts_with_all = ["user", "selector", "queue"])]
+    targets: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Do not ask before a hold deletes what cannot be brought back, such as an AppWrapper's volume.
+    #[arg(long, short)]
+    yes: bool,
+    /// Ask the API server, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Args)]
+pub struct DrainOptions {
+    /// Such as clusterqueue/vision or localqueue/main.
+    #[arg(value_name = "KIND/NAME", required = true)]
+    targets: Vec<String>,
+    /// Return only when their work has stopped.
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+    /// Do not ask before deleting what cannot be brought back, such as a pod that has no controller.
+    #[arg(long, short)]
+    yes: bool,
+    /// Ask the API server, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Hold,
+    Resume,
+    Drain,
+}
+
+struct Patch {
+    kind: Kind,
+    key: Key,
+    body: Value,
+}
+
+/// What to do to one job or queue.
+#[derive(Default)]
+struct Step {
+    patches: Vec<Patch>,
+    /// In their place, if the caller may not make them.
+    otherwise: Option<Vec<Patch>>,
+    /// What to say after its name.
+    outcome: String,
+}
+
+/// The UID keeps it from landing on a namesake.
+fn patch(kind: &Kind, meta: &Meta, mut body: Value) -> Patch {
+    body["metadata"]["uid"] = meta.uid.clone().into();
+    Patch { kind: kind.clone(), key: meta.key(), body }
+}
+
+pub async fn run(action: Action, Options { targets, selection, yes, dry_run, place }: Options) -> anyhow::Result<()> {
+    let (reader, reach) = place.connect().await?;
+    let snapshot = reader.load(&reach).await?;
+    reach.check(&snapshot)?;
+    let model = Model::new(&snapshot, Timestamp::now());
+    let mut targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
+    if selection.is_set() {
+        let chosen = model.works().filter(|work| reach.covers(&work.key) && selection.takes(&snapshot, work));
+        let open = chosen.filter(|work| work.is_queued() && !model.row(work).state.has_ended());
+        targets.extend(open.map(|work| (work.kind, work.key.clone())));
+        ensure!(
+            !targets.is_empty(),
+            "there is no such work in {}{}",
+            reach.words(),
+            selection.near(&snapshot, model.works())
+        );
+    }
+    if action == Action::Hold {
+        // A pod that has started is refused below.
+        let works = targets.iter().filter_map(|(kind, key)| model.work(kind, key));
+        let works = works.filter(|work| !matches!(work.kind, "Pod" | POD_GROUP));
+        losses::confirm(&lost(works, |_| true, &snapshot, &reach), Consent { yes, dry_run })?;
+    }
+    let steps = targets.iter().map(|(kind, key)| match model.work(kind, key) {
+        Some(work) if reach.everywhere => {
+            (work.title_from(""), for_job(action, work, model.row(work).state, &snapshot))
+        }
+        Some(work) => (work.title(), for_job(action, work, model.row(work).state, &snapshot)),
+        None => for_queue(action, kind, key, &snapshot),
+    });
+    take(&reader, steps.collect(), dry_run).await
+}
+
+pub async fn drain(DrainOptions { targets, wait, yes, dry_run, place }: DrainOptions) -> anyhow::Result<()> {
+    let (reader, reach) = place.connect().await?;
+    // A ClusterQueue's work is in any namespace.
+    let mut live =
+        reader.follow(&Reach { namespace: reach.namespace.clone(), everywhere: true, events: false }).await?;
+    let snapshot = live.snapshot();
+    let model = Model::new(&snapshot, Timestamp::now());
+    let targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
+    ensure!(targets.iter().all(|(kind, _)| is_queue(kind)), "only a queue can be drained; berth hold stops a job");
+    let sees_work = targets.iter().all(|target| sees_work(target, &snapshot));
+    ensure!(!wait || sees_work, "--wait takes the right to list all of the queue's Workloads");
+    // More may be admitted while the user thinks.
+    let mut accepted = Vec::new();
+    loop {
+        let mut losses = lost_by_drain(&targets, &live.snapshot(), &reach);
+        losses.retain(|loss| !accepted.contains(loss));
+        losses::confirm(&losses, Consent { yes, dry_run })?;
+        if losses.is_empty() || yes || dry_run {
+            break;
+        }
+        accepted.extend(losses);
+    }
+    let steps = targets.iter().map(|(kind, key)| for_queue(Action::Drain, kind, key, &snapshot));
+    take(&reader, steps.collect(), dry_run).await?;
+    if wait {
+        while targets.iter().any(|target| holders(target, &live.snapshot()) > 0) {
+            tokio::join!(live.changed(), tokio::time::sleep(std::time::Duration::from_millis(200)));
+        }
+        let mut page = Page::default();
+        page.line("The work has stopped, and holds no quota.");
+        page.print()?;
+    }
+    Ok(())
+}
+
+fn sees_work((kind, key): &Target, snapshot: &Snapshot) -> bool {
+    match *kind {
+        CLUSTER_QUEUE => snapshot.has_all(&["Workload"]),
+        _ => snapshot.sees("Workload", key.namespace()),
+    }
+}
+
+fn is_in(workload: &Workload, (kind, key): &Target, snapshot: &Snapshot) -> bool {
+    match *kind {
+        CLUSTER_QUEUE => snapshot.cluster_queue_of(workload) == key.name(),
+        _ => workload.local_queue() == *key,
+    }
+}
+
+fn holders(queue: &Target, snapshot: &Snapshot) -> usize {
+    snapshot.workloads.values().filter(|workload| workload.holds_quota() && is_in(workload, queue, snapshot)).count()
+}
+
+/// A line for each of these jobs that would lose something if the chosen Workloads were evicted.
+fn lost<'a>(
+    works: impl Iterator<Item = &'a Work<'a>>,
+    is_chosen: impl Fn(&Workload) -> bool,
+    snapshot: &Snapshot,
+    reach: &Reach,
+) -> Vec<String> {
+    let line = |work: &Work| {
+        let loss = work.unfinished().filter(|it| is_chosen(it)).find_map(|it| losses::of(work, it, snapshot))?;
+        Some(format!("{}: {loss}", work.title_from(&reach.namespace)))
+    };
+    works.filter_map(line).collect()
+}
+
+fn lost_by_drain(queues: &[Target], snapshot: &Snapshot, reach: &Reach) -> Vec<String> {
+    let model = Model::new(snapshot, Timestamp::now());
+    let is_drained = |workload: &Workload| queues.iter().any(|queue| is_in(workload, queue, snapshot));
+    let mut lines = lost(model.works(), is_drained, snapshot, reach);
+    for (kind, key) in queues.iter().filter(|queue| !sees_work(queue, snapshot)) {
+        lines.push(format!(
+            "{}/{}: any bare pods in the namespaces that you may not read",
+            short_kind(kind),
+            key.name()
+        ));
+    }
+    lines
+}
+
+fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (String, anyhow::Result<Step>) {
+    let found = match kind {
+        CLUSTER_QUEUE => {
+            snapshot.cluster_queues.get(key).map(|it| (kinds::CLUSTER_QUEUE, &it.metadata, it.spec.stop_policy))
+        }
+        _ => snapshot.local_queues.get(key).map(|it| (kinds::LOCAL_QUEUE, &it.metadata, it.spec.stop_policy)),
+    };
+    let running = holders(&(kind, key.clone()), snapshot);
+    let running = |what: &str| {
+        if running == 0 { String::new() } else { format!("; {what} {}", count(running, "admitted Workload")) }
+    };
+    let step = found.ok_or_else(|| anyhow!("it is gone")).map(|(kind, meta, before)| {
+        let (policy, outcome) = match (action, before) {
+            (Action::Hold, StopPolicy::Hold) => (before, "is on hold already".to_owned()),
+            (Action::Hold, _) => (StopPolicy::Hold, format!("is on hold{}", running("that does not stop its"))),
+            (Action::Drain, _) => (StopPolicy::HoldAndDrain, format!("is draining{}", running("that stops its"))),
+            (Action::Resume, StopPolicy::None) => (before, "was not on hold".to_owned()),
+            (Action::Resume, _) => (StopPolicy::None, "is resumed".to_owned()),
+        };
+        let change = (policy != before).then(|| patch(&kind, meta, json!({"spec": {"stopPolicy": policy}})));
+        Step { patches: change.into_iter().collect(), outcome, ..Step::default() }
+    });
+    (format!("{}/{}", short_kind(kind), key.name()), step)
+}
+
+fn for_job(action: Action, work: &Work, state: State, snapshot: &Snapshot) -> anyhow::Result<Step> {
+    let (holds, is_pods) = (action == Action::Hold, matches!(work.kind, "Pod" | POD_GROUP));
+    let runs = work.unfinished().any(Workload::is_admitted);
+    ensure!(!state.has_ended(), "it has ended");
+    ensure!(work.kind != "Deployment", "a Deployment would only replace its pods; scale it instead");
+    ensure!(!(holds && is_pods && runs), "it has started, and a pod that is stopped cannot start again");
+
+    // An administrator's hold takes over from the job's own, whose mark would let the tenant undo it.
+    let switch = |workload: &Workload| {
+        patch(
+            &kinds::WORKLOAD,
+            &workload.metadata,
+            json!({"metadata": {"annotations": {HOLD: null}}, "spec": {"active": !holds}}),
+        )
+    };
+    let is_own = |meta: &Meta| meta.annotation(HOLD) == Some("true");
+    let due = |workload: &&Workload| match (workload.spec.active, is_own(&workload.metadata)) {
+        (active, own) if holds => active || own,
+        (active, own) => !active && !own,
+    };
+    let mut patches: Vec<_> = work.unfinished().filter(due).map(switch).collect();
+    let jobs = if is_pods { work.pods.iter().map(|pod| &pod.metadata).collect() } else { vec![work.meta] };
+    let kind = snapshot.kinds.get(if is_pods { "Pod" } else { work.kind }).filter(|_| work.is_read());
+    let mark =
+        |meta: &Meta| Some(patch(kind?, meta, json!({"metadata": {"annotations": {HOLD: holds.then_some("true")}}})));
+    let mut marks: Vec<_> = jobs.into_iter().filter(|meta| is_own(meta) != holds).filter_map(mark).collect();
+
+    let spec = work.spec();
+    match work.kind {
+        // It has a switch of its own, which also keeps it from asking for more workers.
+        "ElasticBatchJob" if kind.is_some() => {
+            let (on, body) = match spec["cronPolicy"].is_object() {
+                true => (&spec["cronPolicy"]["suspend"], json!({"spec": {"cronPolicy": {"suspend": holds}}})),
+                false => (&spec["suspend"], json!({"spec": {"suspend": holds}})),
+            };
+            patches.retain(|_| !holds);
+            patches.extend(((*on == true) != holds).then(|| patch(&elastic::KIND, work.meta, body)));
+        }
+        "FlyteWorkflow" => ensure!(!holds || work.unfinished().next().is_some(), "none of its tasks is in a queue"),
+        _ if !work.is_queued() => bail!("it names no queue, so Berth has no hold on it"),
+        _ if !holds || work.unfinished().next().is_none() => patches = marks.drain(..).chain(patches).collect(),
+        _ => {}
+    }
+    let outcome = match (holds, patches.is_empty()) {
+        (true, true) => "is on hold already",
+        (true, false) if work.kind == "FlyteWorkflow" => {
+            "has its present tasks on hold; any that become ready later are not"
+        }
+        (true, false) if runs => "is on hold, and its pods are being stopped",
+        (true, false) => "is on hold",
+        (false, true) => "was not on hold",
+        (false, false) => "is resumed",
+    };
+    // A tenant who holds a job a second time has nothing left to mark.
+    let can_mark = holds && kind.is_some() && !matches!(work.kind, "ElasticBatchJob" | "FlyteWorkflow");
+    let otherwise = (can_mark && work.unfinished().next().is_some()).then_some(marks);
+    Ok(Step { patches, otherwise, outcome: outcome.to_owned() })
+}
+
+/// One that fails does not keep the rest from being done.
+async fn take(reader: &Reader, steps: Vec<(String, anyhow::Result<Step>)>, dry_run: bool) -> anyhow::Result<()> {
+    let send = async |patches: &[Patch]| {
+        for Patch { kind, key, body } in patches {
+            let url =
+                format!("{}?fieldManager=berth-cli{}", kind.object_path(key), if dry_run { "&dryRun=All" } else { "" });
+            reader
+                .api
+                .call(Method::PATCH, &url, (CONTENT_TYPE, "application/merge-patch+json"), body.to_string().into())
+                .await?;
+        }
+        Ok::<_, ApiError>(())
+    };
+    let take = async |Step { patches, otherwise, outcome }| {
+        let sent = match (send(&patches).await, otherwise) {
+            (Err(error), Some(otherwise)) if error.code() == Some(403) => send(&otherwise).await,
+            (sent, _) => sent,
+        };
+        sent.map(|()| outcome).map_err(|error| match &error {
+            ApiError::Refused { code: 403, request, .. } if request.contains("/workloads/") => {
+                anyhow!("that takes the right to edit its Workload, which you do not have")
+            }
+            ApiError::Refused { code: 403, message, .. } if message.contains("cannot patch") => {
+                anyhow!("you may not edit it")
+            }
+            _ => reader.explain(&error),
+        })
+    };
+    let (all, mut failures) = (steps.len(), Vec::new());
+    let each = async |(name, step): (String, anyhow::Result<Step>)| (name, async { take(step?).await }.await);
+    let mut outcomes = futures::stream::iter(steps).map(each).buffered(IN_FLIGHT);
+    while let Some((name, outcome)) = outcomes.next().await {
+        match outcome {
+            Ok(outcome) => {
+                let mut page = Page::default();
+                page.line(format!("{name} {outcome}{}", if dry_run { " (dry run)" } else { "" }));
+                // A reader that has left must not stop the rest halfway.
+                let _ = page.print();
+            }
+            Err(error) => failures.push(format!("{name}: {error:#}")),
+        }
+    }
+    match &failures[..] {
+        [] => Ok(()),
+        [only] if all == 1 => bail!("{only}"),
+        _ => {
+            failures.iter().for_each(|failure| eprintln!("berth: {}", safe(failure)));
+            bail!("{} of {all} could not be changed", failures.len())
+        }
+    }
+}

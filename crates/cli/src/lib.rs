@@ -1,0 +1,19 @@
+//! The commands. Each acts with the caller's own credentials.
+
+pub mod hold;
+pub mod list;
+mod losses;
+mod output;
+mod place;
+pub mod resources;
+mod selection;
+pub mod simulate;
+pub mod status;
+mod target;
+mod terminal;
+#[cfg(test)]
+mod tests;
+pub mod why;
+pub mod workflow;
+
+pub use self::terminal::safe_lines;

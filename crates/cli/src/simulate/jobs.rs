@@ -1,0 +1,180 @@
+//! The jobs to run: those of a list, or a cluster's own Workloads.
+
+use std::{collections::HashSet, sync::Arc};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use berth_api::{
+    Condition, Key, Meta, ResourceList,
+    kueue::{LocalQueue, PodSet, Workload, WorkloadSpec, WorkloadStatus, names::condition},
+};
+use berth_overview::{Snapshot, is_bytes, some_of, suggestion};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+
+use super::{
+    cells::{Moment, Notation},
+    engine::Job,
+    sheet::Sheet,
+};
+
+/// Each column's own title, and the others that it may have.
+const COLUMNS: [(&str, &[&str]); 10] = [
+    ("name", &["job", "jobname", "id", "jobid"]),
+    ("namespace", &[]),
+    ("queue", &["localqueue", "clusterqueue", "queuename"]),
+    ("submit", &["submitted", "submittime", "arrival"]),
+    ("duration", &["runtime", "elapsed"]),
+    ("pods", &["count", "replicas"]),
+    ("priority", &["priorityclass"]),
+    ("cpu", &["cpus"]),
+    ("memory", &["mem"]),
+    ("nvidia.com/gpu", &["gpu", "gpus"]),
+];
+/// How many of them are not resources.
+const FIELDS: usize = 7;
+
+fn column(title: &str) -> String {
+    let bare = title.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '_' | '-'), "");
+    let known = COLUMNS.iter().find(|(own, others)| *own == bare || others.contains(&bare.as_str()));
+    known.map_or(title.to_lowercase(), |(own, _)| (*own).to_owned())
+}
+
+/// Gives a site a LocalQueue for each ClusterQueue, in a namespace that cannot exist, so that a list may name either.
+pub(super) fn open_cluster_queues(site: &mut Snapshot) {
+    for name in site.cluster_queues.keys().map(Key::name) {
+        let mut queue = LocalQueue::default();
+        name.clone_into(&mut queue.spec.cluster_queue);
+        site.local_queues.insert(Key::cluster(name), Arc::new(queue));
+    }
+}
+
+/// Also returns the titles of the columns that it did not use.
+pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>, Vec<String>)> {
+    let is_head =
+        |cells: &[String]| ["queue", "duration"].iter().all(|it| cells.iter().any(|cell| column(cell) == *it));
+    let sheet = Sheet::read(text, is_head)?.context("it has no header row with the columns queue and duration")?;
+    let titles: Vec<_> = sheet.head.iter().map(|title| column(title)).collect();
+    let is_resource = |title: &str| {
+        let is_covered = site.cluster_queues.values().any(|queue| queue.spec.covers(title));
+        title != "pods" && (title == "cpu" || is_bytes(title) || title.contains('/') || is_covered)
+    };
+    let mut unused = Vec::new();
+    for (i, title) in titles.iter().enumerate() {
+        if is_resource(title) || COLUMNS[..FIELDS].iter().any(|(own, _)| own == title) {
+            ensure!(!titles[..i].contains(title), "two columns give the {title}");
+        } else if sheet.rows.iter().any(|(_, cells)| !cells[i].is_empty()) {
+            let near = suggestion(title.split([' ', '(']).next().unwrap_or_default(), COLUMNS.map(|(own, _)| own));
+            ensure!(near.is_empty() || title == "submitter", "there is no column {:?}{near}", sheet.head[i]);
+            unused.push(if title.is_empty() { format!("column {}", i + 1) } else { sheet.head[i].clone() });
+        }
+    }
+    let (notation, mut jobs, mut keys) = (Notation { decimal_comma: sheet.decimal_comma }, Vec::new(), HashSet::new());
+    let mut has_dates = None;
+    for (line, cells) in &sheet.rows {
+        let row = Row { titles: &titles, cells, notation };
+        let (mut job, is_date) = row.job(site, jobs.len(), is_resource).with_context(|| format!("line {line}"))?;
+        ensure!(
+            *has_dates.get_or_insert(is_date) == is_date,
+            "line {line}: some jobs are submitted at a date and some are not"
+        );
+        if !keys.insert(job.workload.metadata.key()) {
+            job.workload.metadata.name = format!("{} (line {line})", job.workload.metadata.name);
+        }
+        jobs.push(job);
+    }
+    ensure!(!jobs.is_empty(), "it lists no jobs");
+    Ok((jobs, unused))
+}
+
+struct Row<'a> {
+    titles: &'a [String],
+    cells: &'a [String],
+    notation: Notation,
+}
+
+impl Row<'_> {
+    fn get(&self, title: &str) -> Option<&str> {
+        let cell = self.cells[self.titles.iter().position(|known| known == title)?].as_str();
+        Some(cell).filter(|cell| !matches!(*cell, "" | "-"))
+    }
+
+    fn read<T>(&self, title: &str, read: impl Fn(Notation, &str) -> Result<T, String>) -> anyhow::Result<Option<T>> {
+        self.get(title)
+            .map(|cell| read(self.notation, cell).map_err(|why| anyhow!("the {title} {cell:?} {why}")))
+            .transpose()
+    }
+
+    /// Also says whether it is submitted at a date.
+    fn job(&self, site: &Snapshot, number: usize, is_resource: impl Fn(&str) -> bool) -> anyhow::Result<(Job, bool)> {
+        let mut requests = ResourceList::new();
+        for title in self.titles.iter().filter(|title| is_resource(title)) {
+            let amount = self.read(title, |notation, cell| notation.quantity(title, cell))?;
+            requests.extend(amount.filter(|amount| amount.nanos() > 0).map(|amount| (title.clone(), amount)));
+        }
+        let (queue, count) = (self.queue(site)?, self.read("pods", Notation::whole)?.unwrap_or(1));
+        ensure!(count > 0, "a job needs at least one pod");
+        let priority = self.read("priority", |notation, cell| {
+            let of_workloads = site.workload_classes.iter().map(|(key, class)| (key.name(), class.value));
+            let classes: Vec<_> =
+                of_workloads.chain(site.pod_classes.iter().map(|(key, it)| (key.name(), it.value))).collect();
+            match classes.iter().find(|(name, _)| name.eq_ignore_ascii_case(cell)) {
+                Some((_, value)) => Ok(*value),
+                None if !cell.contains(char::is_alphabetic) => notation.whole(cell),
+                None => {
+                    Err(format!("is not a priority class{}", suggestion(cell, classes.iter().map(|(name, _)| *name))))
+                }
+            }
+        })?;
+        let (submitted, is_date) = match self.read("submit", Notation::moment)? {
+            Some(Moment::At(time)) => (time, true),
+            Some(Moment::After(offset)) => (Timestamp::UNIX_EPOCH + offset, false),
+            None => (Timestamp::UNIX_EPOCH, false),
+        };
+        let template = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}], "tolerations": [{"operator": "Exists"}]}});
+        let metadata = Meta {
+            name: self.get("name").map_or(format!("job-{}", number + 1), |name| name.replace('/', "-")),
+            namespace: queue.namespace().to_owned(),
+            uid: format!("{number:09}"),
+            creation_timestamp: Some(Time(submitted)),
+            ..Meta::default()
+        };
+        let pod_sets = vec![PodSet::new(PodSet::default_name(), (&template).into(), count)];
+        let spec = WorkloadSpec { pod_sets, queue_name: queue.name().to_owned(), priority, ..WorkloadSpec::default() };
+        let duration = self.read("duration", Notation::duration)?.context("it has no duration")?;
+        Ok((Job { workload: Workload { metadata, spec, ..Workload::default() }, duration }, is_date))
+    }
+
+    /// A LocalQueue if it has a namespace. Without, a ClusterQueue, or the one LocalQueue of that name.
+    fn queue(&self, site: &Snapshot) -> anyhow::Result<Key> {
+        let name = self.get("queue").context("it has no queue")?.to_lowercase();
+        let key = Key::new(&self.get("namespace").unwrap_or_default().to_lowercase(), &name);
+        let exact = [key.clone(), Key::cluster(&name)].into_iter().find(|key| site.local_queues.contains_key(key));
+        let namesakes: Vec<_> = site.local_queues.keys().filter(|known| known.name() == key.as_str()).collect();
+        match (exact, &namesakes[..]) {
+            (Some(key), _) => Ok(key),
+            (None, [only]) => Ok((*only).clone()),
+            (None, []) => {
+                bail!("there is no queue {key}{}", suggestion(&name, site.local_queues.keys().map(Key::as_str)))
+            }
+            (None, many) => bail!("the queue {name} could be any of {}", some_of(many.iter().map(ToString::to_string))),
+        }
+    }
+}
+
+/// Each arrives when it did, and runs for as long as it last did. `assumed` is the least for one that has not ended.
+pub(super) fn from_cluster(cluster: &Snapshot, assumed: SignedDuration, now: Timestamp) -> Vec<Job> {
+    let job = |workload: &Arc<Workload>| {
+        let since = |r#type| workload.status.conditions.if_true(r#type).map(Condition::since);
+        let duration = match (since(condition::QUOTA_RESERVED), since(condition::FINISHED)) {
+            (Some(start), Some(end)) => end.duration_since(start).max(SignedDuration::from_secs(1)),
+            (None, Some(_)) => return None,
+            _ if !workload.spec.active || workload.gated_by().is_some() => return None,
+            (start, None) => start.map_or(assumed, |start| now.duration_since(start).max(assumed)),
+        };
+        let metadata = Meta { deletion_timestamp: None, ..workload.metadata.clone() };
+        let spec = WorkloadSpec { active: true, ..workload.spec.clone() };
+        Some(Job { workload: Workload { metadata, spec, status: WorkloadStatus::default() }, duration })
+    };
+    cluster.workloads.values().filter_map(job).collect()
+}

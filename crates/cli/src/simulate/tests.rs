@@ -1,0 +1,108 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::output::versioned;
+
+const QUEUES: &str = include_str!("../../../../config/samples/simulate/queues.yaml");
+const CHANGE: &str = include_str!("../../../../config/samples/simulate/reclaim.yaml");
+const JOBS: &str = include_str!("../../../../config/samples/simulate/jobs.csv");
+
+fn site(manifests: &[&str]) -> Snapshot {
+    let mut site = Snapshot::default();
+    manifests.iter().for_each(|text| assert!(manifests::apply(text, &mut site).unwrap() > 0));
+    with(site, &[]).unwrap()
+}
+
+fn tried(site: &Snapshot, list: &[u8]) -> anyhow::Result<Value> {
+    Ok(json!(outcome(site, &jobs::from_list(&sheet::text_of(list), site)?.0)))
+}
+
+#[test]
+fn a_borrower_keeps_the_owner_waiting_until_the_owner_may_reclaim() {
+    let list = b"queue,submit,duration,gpu\nvision,0,4h,16\nspeech,1h,1h,8\nspeech,0,1h,17\n";
+    let figures = |outcome: &Value, queue: &str| {
+        let queue = &outcome["queues"][queue];
+        json!([queue["maxWaitSeconds"], queue["preemptions"], queue["utilization"]["nvidia.com/gpu"]])
+    };
+    // Vision runs from 0 to 4h, and speech from then to 5h.
+    let before = tried(&site(&[QUEUES]), list).unwrap();
+    assert_eq!([figures(&before, "vision"), figures(&before, "speech")], [json!([0, 0, 1.6]), json!([10_800, 0, 0.2])]);
+    let never = "Pod set main does not fit: it needs 17 nvidia.com/gpu, and flavor a100 can give at most 16";
+    assert_eq!(before["neverStarted"], json!([{"name": "job-3", "reason": never}]));
+    // Vision loses its first hour, waits for one, and runs from 2h to 6h.
+    let after = tried(&site(&[QUEUES, CHANGE]), list).unwrap();
+    assert_eq!([figures(&after, "vision"), figures(&after, "speech")], [json!([3600, 1, 1.667]), json!([0, 0, 0.167])]);
+    assert_eq!([&before["seconds"], &after["seconds"]], [18_000, 21_600]);
+}
+
+#[test]
+fn a_guaranteed_run_time_ends_with_no_other_event() {
+    let guarded = QUEUES.replacen(
+        "metadata:\n  name: vision\nspec",
+        "metadata:\n  name: vision\n  annotations: {berth.dev/guaranteed-run-time: 90m}\nspec",
+        1,
+    );
+    let outcome =
+        tried(&site(&[&guarded, CHANGE]), b"queue,submit,duration,gpu\nvision,0,4h,16\nspeech,1h,1h,8").unwrap();
+    // The scheduler adds a second, since the time of an admission is stored cut down to one.
+    assert_eq!(outcome["queues"]["speech"]["maxWaitSeconds"], 1801);
+}
+
+#[test]
+fn a_list_as_a_spreadsheet_saves_it_reads_as_a_clean_one() {
+    let site = site(&[QUEUES]);
+    let clean = "name,queue,submit,duration,pods,cpu,gpu\na,vision,0,1.5h,2,0.5,8\nb,speech/main,30m,5400,1,2,4\n";
+    let saved = "\u{feff}Jobs of week 12;;;;;;;\r\n;;;;;;;\r\nName;QUEUE; Submit ;Duration;Pods;CPUs;GPU;\r\n\
+                 a;Vision;0;1,5H;2,00;0,5;8;\r\n\r\n;;;;;;;\r\n\"b\";SPEECH/main;0:30:00;5 400;;2;4;\r\n";
+    let utf16: Vec<_> = saved.replace(';', "\t").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let numbered = "#,name,queue,submit,duration,pods,cpu,gpu,submitter\n1,a,vision,0,1.5h,2,0.5,8,ada\n\
+                    # A comment\n2,b,speech/main,30m,5400,1,2,4,grace\n";
+    for list in [saved.as_bytes(), &utf16, numbered.as_bytes()] {
+        assert_eq!(tried(&site, list).unwrap(), tried(&site, clean.as_bytes()).unwrap());
+    }
+}
+
+#[test]
+fn a_wrong_list_is_refused_with_its_line_and_cause() {
+    let cases = [
+        ("name,cpu\na,1", "it has no header row with the columns queue and duration"),
+        ("queue,duration\n", "it lists no jobs"),
+        ("queue,duration\n\n\nvison,1h", "line 4: there is no queue vison; did you mean vision?"),
+        ("queue,duration\nmain,1h", "line 2: the queue main could be any of speech/main and vision/main"),
+        ("queue,duration,cpu\nvision,1h,0,5", "line 2 has 4 cells, and the header has 3; put quotes"),
+        ("queue,duration,memroy\nvision,1h,1Gi", "there is no column \"memroy\"; did you mean memory?"),
+        ("queue,duration,gpu,gpus\nvision,1h,1,1", "two columns give the nvidia.com/gpu"),
+        ("queue,duration\nvision,", "line 2: it has no duration"),
+        ("queue,duration,priority\nvision,1h,urgnet", "line 2: the priority \"urgnet\" is not a priority class; did"),
+        ("queue,duration,submit\nvision,1h,5\nvision,1h,2030-01-01", "line 3: some jobs are submitted at a date"),
+    ];
+    for (list, want) in cases {
+        let error = format!("{:#}", tried(&site(&[QUEUES]), list.as_bytes()).unwrap_err());
+        assert!(error.starts_with(want), "{list:?}: {error}");
+    }
+}
+
+#[test]
+fn a_manifest_that_the_api_server_would_refuse_is_refused() {
+    let cases = [
+        ("cohortName", "cohortname", "ClusterQueue vision: spec.cohortname: unknown field"),
+        ("nominalQuota: 8}", "nominalQuota: 8, lendLimit: 2}", "resources[2].lendLimit: unknown field"),
+        ("nominalQuota: 8}", "nominalQuota: -8}", "must not be negative"),
+        ("kind: ClusterQueue", "kind: Clusterqueue", "there is no such kind; did you mean ClusterQueue?"),
+    ];
+    for (right, wrong, want) in cases {
+        let error =
+            format!("{:#}", manifests::apply(&QUEUES.replace(right, wrong), &mut Snapshot::default()).unwrap_err());
+        assert!(error.contains(want), "{wrong}: {error}");
+    }
+    let old = QUEUES.replace("v1beta2", "v1beta1").replace("cohortName", "cohort");
+    assert_eq!(tried(&site(&[&old]), JOBS.as_bytes()).unwrap(), tried(&site(&[QUEUES]), JOBS.as_bytes()).unwrap());
+}
+
+#[test]
+fn the_sample_gives_the_json_of_version_1() {
+    let (before, after) = (site(&[QUEUES]), site(&[QUEUES, CHANGE]));
+    let (jobs, _) = jobs::from_list(JOBS, &before).unwrap();
+    let report = Report { result: outcome(&before, &jobs), compared: Some(outcome(&after, &jobs)) };
+    crate::tests::assert_fixture("simulation-v1.json", &json!(versioned(report)));
+}

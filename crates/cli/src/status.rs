@@ -1,0 +1,193 @@
+//! `berth status`.
+
+use berth_overview::{HardwareRow, Model, QuotaNode, QuotaUse, Status, count, figure, measure, some_of};
+use berth_reader::Reach;
+use clap::Args;
+use jiff::Timestamp;
+
+use crate::{
+    output::{Format, Output, amounts, cell},
+    place::Place,
+    terminal::{Ink, Page, Text},
+};
+
+const BAR_WIDTH: f64 = 20.0;
+/// Of nodes and of pods, unless the output is wide.
+const MOST_ROWS: usize = 10;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn run(Options { output, place }: Options) -> anyhow::Result<()> {
+    let (reader, chosen) = place.connect().await?;
+    let (reach, mut shown) = (Reach { namespace: chosen.namespace.clone(), everywhere: true, events: false }, None);
+    let is_chosen = place.namespaces.namespace.is_some() || chosen.everywhere;
+    let show = |snapshot: &_| {
+        if is_chosen {
+            chosen.check(snapshot)?;
+        }
+        let mut status = Model::new(snapshot, Timestamp::now()).status();
+        status.local_queues.retain(|queue| !is_chosen || chosen.everywhere || queue.namespace == chosen.namespace);
+        if shown.as_ref() != Some(&status) {
+            output.turn_page(shown.is_none())?;
+            output.format.print(&status, |page| draw(page, &status, output.format == Format::Wide, is_chosen))?;
+        }
+        shown = Some(status);
+        Ok(true)
+    };
+    output.each(&reader, &reach, show).await
+}
+
+pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queues: bool) {
+    let is_hidden = |kind| status.hidden.iter().any(|hidden| hidden == kind);
+    if !status.quota.is_empty() {
+        let mut head =
+            vec!["QUEUE", "ADMITTED", "WAITING", "FLAVOR", "RESOURCE", "", "USED", "QUOTA", "BORROWED", "LENT"];
+        head.extend(["MAY BORROW", "MAY LEND"].into_iter().filter(|_| wide));
+        let mut rows = Vec::new();
+        status.quota.iter().for_each(|root| branch(root, "", "", wide, &mut rows));
+        page.table(&head, rows);
+        let legend = Text::inked(Ink::Green, "█")
+            .then(Ink::Faint, " used  ")
+            .then(Ink::Yellow, "▓")
+            .then(Ink::Faint, " borrowed  ");
+        page.line(legend.then(Ink::Cyan, "▒").then(Ink::Faint, " lent  · idle"));
+        page.gap();
+        status.quota.iter().flat_map(|root| remarks(root, true)).for_each(|remark| page.line(remark));
+    } else if !is_hidden("ClusterQueue") && !is_hidden("Cohort") {
+        page.line("There are no ClusterQueues.");
+    }
+    page.gap();
+    if (with_local_queues || status.quota.is_empty()) && !status.local_queues.is_empty() {
+        let rows = status.local_queues.iter().map(|queue| {
+            let counts = [queue.admitted, queue.waiting].map(|count| count.to_string());
+            let names =
+                [&queue.namespace, &queue.name, &queue.cluster_queue, &counts[0], &counts[1], &amounts(&queue.used)];
+            names
+                .into_iter()
+                .map(cell)
+                .chain([Text::inked(Ink::Red, queue.inactive.as_deref().unwrap_or_default())])
+                .collect()
+        });
+        page.table(&["NAMESPACE", "LOCALQUEUE", "CLUSTERQUEUE", "ADMITTED", "WAITING", "USED"], rows);
+        page.gap();
+    }
+    hardware(page, status, if wide { usize::MAX } else { MOST_ROWS });
+    if !status.hidden.is_empty() {
+        let kinds: Vec<_> = status.hidden.iter().map(|kind| format!("{kind}s")).collect();
+        page.gap();
+        page.line(Text::inked(Ink::Faint, format!("You may not list these across the cluster: {}.", kinds.join(", "))));
+    }
+    page.trim();
+}
+
+/// `first` is drawn before its name, and `rest` on the lines below that.
+fn branch(node: &QuotaNode, first: &str, rest: &str, wide: bool, rows: &mut Vec<Vec<Text>>) {
+    let ink = if node.kind == "Cohort" { Ink::Bold } else { Ink::Plain };
+    let name = Text::inked(Ink::Faint, first)
+        .then(ink, &node.name)
+        .then(Ink::Faint, if node.kind == "Cohort" { " (cohort)" } else { "" });
+    let mut start = vec![name, node.admitted.to_string().into(), node.waiting.to_string().into()];
+    let below = format!("{rest}{}", if node.children.is_empty() { "" } else { "│" });
+    for quota in &node.quotas {
+        let number = |amount: f64| figure(&quota.resource, amount);
+        let some = |amount: f64| cell(if amount > 0.0 { number(amount) } else { String::new() });
+        let limits =
+            [quota.borrowing_limit, quota.lending_limit].map(|limit| limit.map_or("any".into(), number).into());
+        let mut row =
+            std::mem::replace(&mut start, vec![Text::inked(Ink::Faint, &below), Text::default(), Text::default()]);
+        row.extend([(&quota.flavor).into(), (&quota.resource).into(), bar(quota)]);
+        row.extend([number(quota.used).into(), number(quota.nominal).into(), some(quota.borrowed), some(quota.lent)]);
+        rows.push(row.into_iter().chain(limits.into_iter().filter(|_| wide)).collect());
+    }
+    rows.extend(node.quotas.is_empty().then_some(start));
+    for (i, child) in node.children.iter().enumerate() {
+        let (twig, stem) = if i + 1 == node.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        branch(child, &format!("{rest}{twig}"), &format!("{rest}{stem}"), wide, rows);
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to the width of the bar")]
+fn bar(&QuotaUse { nominal, used, borrowed, lent, .. }: &QuotaUse) -> Text {
+    let own = used - borrowed;
+    let parts = [(own, Ink::Green, "█"), (borrowed, Ink::Yellow, "▓"), (lent, Ink::Cyan, "▒")];
+    let whole = nominal.max(own + lent) + borrowed;
+    let (mut bar, mut sum, mut drawn) = (Text::default(), 0.0, 0);
+    for (amount, ink, mark) in parts.into_iter().filter(|(amount, ..)| *amount > 0.0) {
+        sum += amount;
+        // However little it is, it shows.
+        let end = ((sum / whole * BAR_WIDTH).round() as usize).max(drawn + 1);
+        (bar, drawn) = (bar.then(ink, mark.repeat(end - drawn)), end);
+    }
+    bar.then(Ink::Faint, "·".repeat((BAR_WIDTH as usize).saturating_sub(drawn)))
+}
+
+/// What the table shows only to those who look for it.
+fn remarks(node: &QuotaNode, is_root: bool) -> Vec<String> {
+    let of = |amount: fn(&QuotaUse) -> f64| {
+        let some = node.quotas.iter().filter(|quota| amount(quota) > 0.0);
+        let each: Vec<_> = some.map(|quota| measure(&quota.resource, amount(quota))).collect();
+        (!each.is_empty()).then(|| some_of(each))
+    };
+    let (name, is_queue) = (format!("{} {}", node.kind, node.name), node.kind != "Cohort");
+    let own = [
+        node.inactive.as_ref().map(|why| format!("{name} admits nothing: {why}.")),
+        of(|quota| quota.borrowed).filter(|_| is_queue).map(|what| format!("{name} is borrowing {what}.")),
+        of(|quota| quota.withheld)
+            .filter(|_| is_queue)
+            .map(|what| format!("{name} lends {what} less, because nodes are sick.")),
+        of(|quota| quota.used - quota.nominal)
+            .filter(|_| is_root)
+            .map(|what| format!("{name} is {what} over its quota.")),
+    ];
+    own.into_iter().flatten().chain(node.children.iter().flat_map(|child| remarks(child, false))).collect()
+}
+
+fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, outside, .. }: &Status, most: usize) {
+    let Some(nodes) = *nodes else { return };
+    let row = |row: &HardwareRow| {
+        let over = row.quota - (row.allocatable - row.unusable - row.outside);
+        let note =
+            (over > 0.0005).then(|| format!("quota is {} above what work can have", figure(&row.resource, over)));
+        let figures = [row.quota, row.allocatable, row.unusable, row.outside].map(|it| figure(&row.resource, it));
+        let cells = [row.flavor.clone(), row.resource.clone(), row.nodes.to_string()].into_iter().chain(figures);
+        cells.map(cell).chain([Text::inked(Ink::Red, note.unwrap_or_default())]).collect()
+    };
+    if !hardware.is_empty() {
+        page.table(
+            &["FLAVOR", "RESOURCE", "NODES", "QUOTA", "ALLOCATABLE", "SICK", "OUTSIDE"],
+            hardware.iter().map(row),
+        );
+    }
+    let mut section = |title: String, head: &[&str], rows: Vec<Vec<Text>>| {
+        let more = rows.len().saturating_sub(most);
+        page.gap();
+        page.line(title);
+        if !rows.is_empty() {
+            page.table(head, rows.into_iter().take(most));
+        }
+        if more > 0 {
+            page.line(format!("-o wide shows {more} more."));
+        }
+    };
+    let title = match (sick_nodes.len(), nodes) {
+        (_, 0) => "There are no nodes.".to_owned(),
+        (0, _) => format!("No node is sick, of {nodes}."),
+        (sick, _) => format!("{} sick, of {nodes}:", count(sick, "node") + if sick == 1 { " is" } else { " are" }),
+    };
+    let sick = sick_nodes
+        .iter()
+        .map(|it| vec![cell(&it.name), Text::inked(Ink::Red, &it.problem), cell(amounts(&it.unusable))]);
+    section(title, &["NODE", "PROBLEM", "UNUSABLE"], sick.collect());
+    if !outside.is_empty() {
+        let pods =
+            outside.iter().map(|pod| [&pod.namespace, &pod.name, &pod.node, &amounts(&pod.requests)].map(cell).into());
+        let title = format!("Hardware is held by {} outside any queue:", count(outside.len(), "pod"));
+        section(title, &["NAMESPACE", "POD", "NODE", "HOLDS"], pods.collect());
+    }
+}

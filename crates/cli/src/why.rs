@@ -1,0 +1,106 @@
+//! `berth why`.
+
+use anyhow::{Context, bail, ensure};
+use berth_overview::{Model, State, Why, count, short_kind, span};
+use berth_reader::Reach;
+use clap::Args;
+use jiff::Timestamp;
+
+use crate::{
+    output::{Format, Output, ink},
+    place::Place,
+    target::{Finder, is_queue},
+    terminal::{Ink, Page, Text},
+};
+
+/// Of a workflow's tasks, unless the output is wide.
+const MOST_TASKS: usize = 20;
+
+#[derive(Args)]
+pub struct Options {
+    /// Such as job/train, pod/x, appwrapper/x, elastic/x or workflow/x. A name alone will do if only one job has it.
+    #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
+    target: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn run(Options { target, output, place }: Options) -> anyhow::Result<()> {
+    let (reader, reach) = place.connect().await?;
+    // What holds a job up is often in another namespace.
+    let widest = Reach { namespace: reach.namespace.clone(), everywhere: true, events: true };
+    let mut shown = None::<Why>;
+    let show = |snapshot: &_| {
+        let now = Timestamp::now();
+        reach.check(snapshot)?;
+        let model = Model::new(snapshot, now);
+        let targets = match (Finder { snapshot, model: &model, reach: &reach }).all(&target, false) {
+            Err(_) if shown.is_some() => bail!("{} is gone", target.join(" ")),
+            found => found?,
+        };
+        let [(kind, key)] = &targets[..] else { bail!("why takes one job at a time") };
+        ensure!(!is_queue(kind), "why is for jobs; berth status shows the queues");
+        let why = model.why(kind, key).context("it is gone")?;
+        // The details tell of times, and so change by themselves.
+        if shown.as_ref().is_none_or(|shown| (&shown.row, &shown.parts) != (&why.row, &why.parts)) {
+            output.turn_page(shown.is_none())?;
+            output.format.print(&why, |page| {
+                if (*kind, key.name()) != (&why.row.kind, &why.row.name) {
+                    let whole = format!("{}/{}", short_kind(&why.row.kind), why.row.name);
+                    page.line(format!("{}/{} is part of {whole}.", short_kind(kind), key.name()));
+                }
+                draw(page, &why, output.format == Format::Wide, now);
+            })?;
+        }
+        Ok(!shown.insert(why).row.state.has_ended())
+    };
+    output.each(&reader, &widest, show).await
+}
+
+fn sentence(text: &str) -> String {
+    // A full stop after a command would be copied with it.
+    let is_closed =
+        text.ends_with(['.', '?']) || [": berth ", ": kubectl "].iter().any(|command| text.contains(command));
+    format!("{text}{}", if is_closed { "" } else { "." })
+}
+
+pub(crate) fn draw(page: &mut Page, Why { row, details, remedies, parts }: &Why, wide: bool, now: Timestamp) {
+    let (verb, state) = match row.state {
+        State::Succeeded | State::Failed => ("has", row.state.to_string().to_lowercase()),
+        State::Held => ("is", "held".to_owned()),
+        other => ("is", other.to_string().to_lowercase()),
+    };
+    let queue =
+        if row.queue.is_empty() || row.state.has_ended() { String::new() } else { format!(" in queue {}", row.queue) };
+    let wait = row
+        .waiting_since
+        .map_or(String::new(), |since| format!(" ({} so far)", span(now.as_second() - since.as_second())));
+    let name = Text::inked(Ink::Bold, format!("{}/{}", short_kind(&row.kind), row.name));
+    page.line(
+        name.then(Ink::Plain, format!(" {verb} "))
+            .then(ink(row.state), state)
+            .then(Ink::Plain, format!("{queue}{wait}.")),
+    );
+    page.gap();
+    let story = std::iter::once(&row.reason).filter(|reason| !reason.is_empty()).chain(details);
+    story.for_each(|line| page.line(sentence(line)));
+    if !parts.is_empty() {
+        let shown = if wide { parts.len() } else { parts.len().min(MOST_TASKS) };
+        let cells = |part: &berth_overview::Part| {
+            vec![(&part.name).into(), Text::inked(ink(part.state), part.state.to_string()), (&part.reason).into()]
+        };
+        page.gap();
+        page.table(&["TASK", "STATE", "REASON"], parts[..shown].iter().map(cells));
+        if shown < parts.len() {
+            page.line(format!("-o wide shows {}.", count(parts.len() - shown, "more task")));
+        }
+    }
+    if !remedies.is_empty() {
+        page.gap();
+        page.line(Text::inked(Ink::Bold, "What would change it:"));
+        remedies.iter().for_each(|remedy| page.line(format!("  - {}", sentence(remedy))));
+    }
+    page.trim();
+}

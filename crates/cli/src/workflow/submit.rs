@@ -1,0 +1,254 @@
+//! Starts executions. Whatever can be wrong with one is found before anything is sent.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use berth_api::{kueue::names::label as queue_label, syntax};
+use berth_flyte::{
+    Package,
+    compile::Registration,
+    execution::{self, ExecutionId, Signals},
+    names::{label, sanitize},
+    status::Phase,
+};
+use berth_manager::{Storage, namespace as dns_label};
+use berth_overview::execution::Report;
+use clap::Args;
+use jiff::Timestamp;
+use kube::api::PostParams;
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Executions, Format, View, explain, print, read};
+
+/// What Flyte's control plane gives a launch plan that sets none.
+const DEFAULT_PARALLELISM: u32 = 25;
+/// etcd takes 1.5 MiB, and the status needs room too.
+const MAX_OBJECT_BYTES: usize = 1280 << 10;
+
+#[derive(Args)]
+pub(super) struct RunOptions {
+    /// The archive.
+    package: PathBuf,
+    /// A workflow, as MODULE.FUNCTION, or a launch plan.
+    workflow: String,
+    /// An input. Lists, maps and dataclasses are written as JSON.
+    #[arg(long = "input", short, value_name = "KEY=VALUE", value_parser = pair)]
+    inputs: Vec<(String, String)>,
+    /// A JSON or YAML file of inputs. --input wins over it.
+    #[arg(long = "inputs", value_name = "FILE")]
+    inputs_file: Option<PathBuf>,
+    /// The manager's workflow.storage.url. Only a package made with --fast needs it, to upload its code.
+    #[arg(long, value_name = "URL", env = "BERTH_STORE")]
+    store: Option<String>,
+    /// Shown in metrics, and part of every cache key.
+    #[arg(long, default_value = "default", value_parser = dns_label)]
+    project: String,
+    /// As --project.
+    #[arg(long, default_value = "default", value_parser = dns_label)]
+    domain: String,
+    /// How many tasks may be under way at once, or 0 for any number [default: the launch plan's, or 25].
+    #[arg(long, value_name = "N")]
+    max_parallelism: Option<u32>,
+    /// The ServiceAccount of the tasks' pods.
+    #[arg(long, value_name = "NAME")]
+    service_account: Option<String>,
+    /// Run cached tasks again, and replace their entries.
+    #[arg(long)]
+    overwrite_cache: bool,
+    /// Print the FlyteWorkflow and send nothing.
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    start: StartOptions,
+}
+
+#[derive(Args)]
+pub(super) struct StartOptions {
+    /// Of the execution [default: the workflow's, with a random ending].
+    #[arg(long, value_parser = dns_label)]
+    name: Option<String>,
+    /// The LocalQueue whose quota the tasks use.
+    #[arg(long, value_name = "QUEUE", value_parser = label_value)]
+    queue: Option<String>,
+    /// The WorkloadPriorityClass of the tasks.
+    #[arg(long, value_name = "CLASS", value_parser = label_value)]
+    priority_class: Option<String>,
+    #[command(flatten)]
+    view: View,
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("it must be KEY=VALUE".into())
+}
+
+fn label_value(text: &str) -> Result<String, String> {
+    syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())
+}
+
+fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {
+    parse_inputs(&fs::read(path)?)
+}
+
+fn parse_inputs(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
+    let text = berth_api::text::decode(bytes).map_err(anyhow::Error::msg)?;
+    // Only the YAML parser notices a key that is given twice, and only the JSON parser takes every escape.
+    let inputs = match berth_manager::config::read_yaml(&text) {
+        Err(error) if error.to_string().contains("duplicate") => return Err(error),
+        yaml => serde_json::from_str::<Value>(&text).or(yaml)?,
+    };
+    inputs.as_object().cloned().context("it must hold the inputs by name")
+}
+
+fn read_package(path: &Path) -> anyhow::Result<(Package, String)> {
+    let mut archive = Vec::new();
+    fs::File::open(path)?.take(Package::MAX_BYTES + 1).read_to_end(&mut archive)?;
+    ensure!(
+        archive.len() as u64 <= Package::MAX_BYTES,
+        "it is larger than the limit of {} MiB",
+        Package::MAX_BYTES >> 20
+    );
+    Ok((Package::read(&archive).map_err(|cause| anyhow!(cause))?, digest(&archive)))
+}
+
+fn digest(bytes: &[u8]) -> String {
+    let first = Sha256::digest(bytes).iter().take(16).fold(0_u128, |all, byte| all << 8 | u128::from(*byte));
+    format!("{first:032x}")
+}
+
+impl StartOptions {
+    fn apply(&self, object: &mut Value) {
+        let name = self.name.clone().unwrap_or_else(|| {
+            let workflow = object["metadata"]["labels"]["workflow-name"].as_str().unwrap_or("workflow");
+            let ending: String = std::iter::repeat_with(|| fastrand::digit(36)).take(6).collect();
+            sanitize(&format!("{}-{ending}", &workflow[..workflow.floor_char_boundary(16)].trim_end_matches('-')))
+        });
+        execution::rename(object, &name, Timestamp::now());
+        for (key, value) in
+            [(queue_label::QUEUE_NAME, &self.queue), (queue_label::PRIORITY_CLASS, &self.priority_class)]
+        {
+            value.iter().for_each(|value| object["metadata"]["labels"][key] = json!(value));
+        }
+        object["apiVersion"] = json!(berth_api::kinds::FLYTE_WORKFLOW.api_version);
+        object["kind"] = json!(berth_api::kinds::FLYTE_WORKFLOW.name);
+    }
+}
+
+pub(super) async fn run(
+    options: RunOptions,
+    connect: impl AsyncFn() -> anyhow::Result<Executions>,
+) -> anyhow::Result<()> {
+    let in_package = || options.package.display().to_string();
+    let (mut package, version) = read_package(&options.package).with_context(in_package)?;
+    let file = options.inputs_file.as_deref();
+    let given = file.map(|path| read_inputs(path).with_context(|| path.display().to_string())).transpose()?;
+
+    let mut upload = None;
+    if let Some((name, code)) = package.code.take() {
+        let url = options.store.as_deref().context(
+            "this package was made with --fast, so its code must be uploaded: give --store with the manager's \
+             workflow.storage.url, or package without --fast and put the code in the image",
+        )?;
+        let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
+        let path = berth_manager::StoragePath::parse(&format!("code/{}/{name}", digest(&code)))
+            .map_err(|cause| anyhow!(cause))?;
+        package.locate_code(storage.uri(&connect().await?.namespace, &path).trim_start_matches("file://"));
+        upload = Some((storage, path, code));
+    }
+    let registration = Registration { project: options.project.clone(), domain: options.domain.clone(), version };
+    let launch = package.compile(&options.workflow, registration).map_err(|cause| anyhow!(cause))?;
+    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs).map_err(|cause| anyhow!(cause))?;
+
+    let mut object = launch.object(&inputs)?;
+    let config = &mut object["executionConfig"];
+    if options.max_parallelism.is_some() || config["MaxParallelism"].is_null() {
+        config["MaxParallelism"] = options.max_parallelism.unwrap_or(DEFAULT_PARALLELISM).into();
+    }
+    if options.overwrite_cache {
+        config["OverwriteCache"] = true.into();
+    }
+    if let Some(account) = options.service_account {
+        object["securityContext"]["run_as"]["k8s_service_account"] = account.into();
+    }
+    options.start.apply(&mut object);
+    let size = object.to_string().len();
+    ensure!(
+        size <= MAX_OBJECT_BYTES,
+        "the workflow and its inputs come to {} KiB, and the limit is {} KiB; pass large inputs as files",
+        size >> 10,
+        MAX_OBJECT_BYTES >> 10
+    );
+    if options.dry_run {
+        return print(&format!("{object:#}\n"));
+    }
+
+    let executions = connect().await?;
+    if let Some((storage, path, code)) = upload {
+        storage.write(&executions.namespace, &path, code).await.context("cannot upload the package's code")?;
+    }
+    executions.start(object, options.start.view).await
+}
+
+impl Executions {
+    pub(super) async fn retry(&self, name: &str, options: StartOptions) -> anyhow::Result<()> {
+        let failed = self.get(name).await?;
+        let phase = failed.status().map_err(|cause| anyhow!(cause))?.phase;
+        ensure!(phase == Phase::Failed, "only a failed execution can be retried, and {name} is in the phase {phase}");
+
+        let (mut labels, mut annotations) = (failed.metadata.labels.clone(), failed.metadata.annotations.clone());
+        labels
+            .retain(|key, _| ![label::TERMINATION_STATUS, label::COMPLETED_TIME, label::HOUR_OF_DAY].contains(&&**key));
+        annotations.retain(|key, _| key != Signals::ANNOTATION && !key.starts_with("kubectl.kubernetes.io/"));
+        let earlier = ExecutionId { name: name.to_owned(), ..failed.execution_id() };
+        let mut object: Value = serde_json::from_str(&failed.body())?;
+        let fresh = json!({
+            "metadata": {"labels": labels, "annotations": annotations},
+            "executionId": earlier,
+            "executionConfig": {"RecoveryExecution": earlier},
+        });
+        json_patch::merge(&mut object, &fresh);
+        options.apply(&mut object);
+        self.start(object, options.view).await
+    }
+
+    async fn start(&self, object: Value, view: View) -> anyhow::Result<()> {
+        let created = match self.api.create(&PostParams::default(), &serde_json::from_value(object)?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 && !status.message.contains("namespaces") => {
+                Err(anyhow!("the cluster has no FlyteWorkflow kind; switch on Berth's workflow controller"))
+            }
+            created => created.map_err(explain),
+        };
+        let created = read(&created?)?;
+        match view.output {
+            _ if view.wait => self.wait(created, view.output).await,
+            Format::Json | Format::Yaml => {
+                print(&view.output.encode(&Report::of(&created, Timestamp::now()).map_err(anyhow::Error::msg)?)?)
+            }
+            Format::Text | Format::Wide => print(&format!("{}\n", created.metadata.name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inputs_read_the_same_however_they_were_saved() {
+        let utf16 = "\u{feff}n: 1\r\ns: é😀".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        let saved =
+            ["\u{feff}{\r\n\t\"n\": 1, \"s\": \"\\u00e9\\ud83d\\ude00\"}", "# note\r---\rn: 1 # one\rs: é😀\r---\r"];
+        for bytes in saved.map(str::as_bytes).into_iter().chain([&*utf16]) {
+            assert_eq!(json!(parse_inputs(bytes).unwrap()), json!({"n": 1, "s": "é😀"}));
+        }
+        assert_eq!(parse_inputs(b"# none\n").unwrap(), Map::new());
+        for bytes in [&b"{\"n\": 1,\n\"n\": 2}"[..], b"n: 1\ns: caf\xe9", b"n: 1\n---\nn: 2"] {
+            assert!(parse_inputs(bytes).unwrap_err().to_string().contains("line 2"));
+        }
+    }
+}

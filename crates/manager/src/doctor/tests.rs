@@ -1,0 +1,131 @@
+use berth_api::{RawJson, kinds};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{
+    rights::{Right, Rights},
+    *,
+};
+use crate::{controllers::QUEUE, rivals::Rival};
+
+fn objects<T: DeserializeOwned>(list: &Value) -> Result<Vec<T>, String> {
+    berth_api::decode(&list.to_string())
+}
+
+fn pods(cpu: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}})
+}
+
+fn workload(name: &str, owner: &str, template: &Value) -> Value {
+    let (version, kind) = owner.rsplit_once('/').unwrap();
+    let owner = json!({"apiVersion": version, "kind": kind, "name": name, "uid": name, "controller": true});
+    json!({
+        "metadata": {"namespace": "team", "name": name, "ownerReferences": [owner]},
+        "spec": {"podSets": [{"name": "main", "count": 1, "template": template}]},
+    })
+}
+
+/// A cluster with one of each finding.
+fn neglected() -> Survey {
+    let flavor = |name| json!({"metadata": {"name": name}, "spec": {"topologyName": "racks"}});
+    let queue = json!({"metadata": {"name": "all"}, "spec": {
+        "resourceGroups": [{"coveredResources": [], "flavors": [{"name": "racked", "resources": []}]}],
+        "admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]},
+    }});
+    let crd = |plural: &str, mut annotations: Value, stored: &str| {
+        annotations["meta.helm.sh/release-name"] = "kueue".into();
+        annotations["meta.helm.sh/release-namespace"] = "kueue-system".into();
+        let metadata = json!({"name": format!("{plural}.kueue.x-k8s.io"), "annotations": annotations});
+        json!({"metadata": metadata, "status": {"storedVersions": [stored]}})
+    };
+    let hooks = |name: &str, hook: &str| json!({"kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": [{"name": hook}]});
+    let job = |uid: &str, cpu| (uid.to_owned(), kinds::JOB, RawJson::from(&json!({"spec": {"template": pods(cpu)}})));
+    let secret = json!({"template": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}});
+    let wrapper = |name, phase| json!({"metadata": {"namespace": "team", "name": name}, "spec": {"components": [secret]}, "status": {"phase": phase}});
+    let [kueue, wrappers, _] = Rival::all(&Config::default());
+    let elsewhere = Key::new("elsewhere", wrappers.lease.name());
+    let right = |verb| Right { group: "batch".into(), resource: "jobs".into(), object: Key::cluster(""), verb };
+    Survey {
+        rivals: Ok(vec![kueue, wrappers.holding(elsewhere.clone())]),
+        ignored_leases: [elsewhere].into(),
+        manager: manager::Signs { leases: Ok(Vec::new()), webhooks: Some(Err("connection refused".into())) },
+        webhooks: Ok(vec![
+            hooks("a", "mclusterqueue.kb.io"),
+            hooks("b", "mappwrapper.kb.io"),
+            hooks("c", "mjob.kb.io"),
+        ]),
+        api_services: Err("GET /apis/apiregistration.k8s.io/v1/apiservices: forbidden".into()),
+        crds: Ok(vec![
+            crd("cohorts", json!({"helm.sh/resource-policy": "keep"}), "v1alpha1"),
+            crd("topologies", json!({}), "v1beta2"),
+            crd("workloads", json!({"cert-manager.io/inject-ca-from": "kueue-system/cert"}), "v1beta1"),
+        ]),
+        releases: [Key::new("kueue-system", "kueue")].into(),
+        flavors: objects(&json!([flavor("racked"), flavor("spare")])),
+        checks: objects(
+            &json!([{"metadata": {"name": "nodes"}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}}]),
+        ),
+        cluster_queues: objects(&json!([queue])),
+        workloads: objects(&json!([
+            workload("claims", "example.com/v1/Own", &json!({"spec": {"resourceClaims": [{}]}})),
+            workload("tensor", "kubeflow.org/v1/TFJob", &pods("1")),
+            workload("same", "batch/v1/Job", &pods("1")),
+            workload("larger", "batch/v1/Job", &pods("1")),
+        ])),
+        jobs: Ok(vec![job("larger", "2"), job("same", "1000m")]),
+        wrappers: objects(&json!([wrapper("running", "Running"), wrapper("ended", "Failed")])),
+        rights: Rights { manager: None, missing: Ok(vec![right("list"), right("patch")]) },
+    }
+}
+
+fn intent(controllers: &str) -> Intent {
+    Intent {
+        namespace: DEFAULT_NAMESPACE.into(),
+        release: OURS.into(),
+        deployment: None,
+        config: Config::default(),
+        controllers: controllers.parse().unwrap(),
+    }
+}
+
+#[test]
+fn every_finding_is_reported_in_the_documented_form() {
+    let report = serde_json::to_string_pretty(&examine("v1.29.4-eks", &neglected(), &intent("*"))).unwrap() + "\n";
+    if std::env::var_os("BERTH_UPDATE").is_some() {
+        std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../berth/fixtures/doctor-v1.json"), &report).unwrap();
+    }
+    assert_eq!(report, include_str!("../../../berth/fixtures/doctor-v1.json"));
+}
+
+#[test]
+fn kueue_is_no_rival_while_queue_is_off() {
+    let (survey, intent) = (neglected(), intent(&format!("*,-{QUEUE}")));
+    let text = Report::of(vec![leftovers::rivals(&survey, &intent), leftovers::webhooks(&survey, &intent)]).to_string();
+    assert!(text.contains("AppWrapper") && !text.contains("Kueue"), "{text}");
+}
+
+#[test]
+fn a_manager_is_missed_once_anything_depends_on_it() {
+    let (ready, crashing) = (json!({"status": {}}), json!({"status": {"unavailableReplicas": 1}}));
+    let cases = [
+        ("not installed", None, None, false, false, "ok    manager     No manager is installed yet"),
+        ("uninstalled, with queues", None, None, false, true, "FAIL  manager     No manager is installed"),
+        ("outside the cluster, with no Lease", None, Some(true), false, true, "ok    manager     A manager runs"),
+        ("just killed", Some(&ready), Some(false), true, true, "FAIL  manager     No manager answers"),
+        ("with no leader", Some(&ready), Some(true), false, true, "FAIL  manager     No manager holds the Lease"),
+        ("with no webhooks, scaled to 0", Some(&ready), None, false, false, "FAIL  manager     No manager holds"),
+        ("in a stuck rollout", Some(&crashing), Some(true), true, true, "warn  manager     Some replicas"),
+        ("well", Some(&ready), Some(true), true, true, "ok    manager     A manager runs"),
+    ];
+    for (case, deployment, answers, leads, has_queues, want) in cases {
+        let mut survey = Survey { rivals: Ok(Vec::new()), ..neglected() };
+        survey.cluster_queues.iter_mut().for_each(|queues| queues.retain(|_| has_queues));
+        survey.manager = manager::Signs {
+            leases: Ok(leads.then(|| Key::new(DEFAULT_NAMESPACE, OURS)).into_iter().collect()),
+            webhooks: answers.map(|answers| if answers { Ok(()) } else { Err("refused".into()) }),
+        };
+        let intent = Intent { deployment: deployment.cloned(), ..intent("*") };
+        let text = Report::of(vec![manager::check(&survey, &intent)]).to_string();
+        assert!(text.starts_with(want), "{case}: {text}");
+    }
+}

@@ -1,0 +1,32 @@
+//! The cluster as people see it: who has the quota, what waits, and why. No I/O and no clock.
+//!
+//! The caller's rights decide how much there is to go on. With all the queues and Workloads, the manager's own
+//! scheduler is run on them. With one namespace, what the manager has written to each Workload is read back.
+
+pub mod execution;
+mod finding;
+mod gated;
+mod hardware;
+mod model;
+mod replay;
+mod rows;
+mod shortage;
+mod snapshot;
+mod started;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod views;
+mod waiting;
+mod why;
+mod words;
+mod work;
+
+pub use self::{
+    model::Model,
+    snapshot::{Settings, Snapshot},
+    views::*,
+    words::{count, figure, is_bytes, measure, safe, some_of, span, suggestion, units},
+    work::{POD_GROUP, Work, short_kind},
+};

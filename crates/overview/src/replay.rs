@@ -1,0 +1,170 @@
+//! Puts a snapshot through the manager's own scheduler, for the figures, the order and the causes.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    mem::discriminant,
+    sync::Arc,
+};
+
+use berth_api::{
+    Amount, Key, Meta,
+    kueue::{Admission, ClusterQueue, PodSetAssignment, PodSetRequest, QueueingStrategy, Workload, names::condition},
+};
+use berth_quota::{Cause, QueueReport, QuotaRow, Room, Scheduler, Verdict};
+use jiff::Timestamp;
+
+use crate::snapshot::Snapshot;
+
+/// One resource of one flavor of a ClusterQueue.
+pub(crate) struct Quota {
+    pub(crate) row: QuotaRow,
+    pub(crate) room: Room,
+    /// The room that it would have if every node were well.
+    pub(crate) healed: Room,
+    /// What the queue itself does not lend until then.
+    pub(crate) withheld: Amount,
+}
+
+pub(crate) struct Queue {
+    pub(crate) report: QueueReport,
+    pub(crate) quotas: Vec<Quota>,
+}
+
+#[derive(Default)]
+pub(crate) struct Replay {
+    /// Empty unless the caller may read all that decides a queue's room.
+    pub(crate) queues: BTreeMap<String, Queue>,
+    /// By ClusterQueue. Empty unless the caller may read every Workload.
+    pub(crate) lines: BTreeMap<Arc<str>, Vec<Key>>,
+    pub(crate) positions: HashMap<Key, usize>,
+    pub(crate) causes: HashMap<Key, Cause>,
+    /// Waiting Workloads that a pass would admit.
+    pub(crate) fitting: HashSet<Key>,
+    pub(crate) requests: HashMap<Key, Vec<PodSetRequest>>,
+}
+
+impl Replay {
+    pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+        let (mut scheduler, mut replay) = (snapshot.scheduler(), Self::default());
+        let has_workloads = snapshot.has_all(&["Workload", "LocalQueue"]);
+        let has_policy = snapshot.settings.problem().is_none();
+        if has_workloads {
+            snapshot.workloads.values().for_each(|workload| snapshot.tell(&mut scheduler, workload));
+            if has_policy {
+                replay.lines = scheduler.order();
+            }
+        } else {
+            snapshot.cluster_queues.values().for_each(|queue| snapshot.tell(&mut scheduler, &all_holders(queue, now)));
+        }
+        if snapshot.has_all(&["ClusterQueue", "Cohort"]) {
+            replay.queues = queues(snapshot, &mut scheduler);
+        }
+        if has_workloads
+            && has_policy
+            && snapshot.has_all(&["ClusterQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Namespace"])
+        {
+            scheduler.schedule(now);
+        }
+        for (key, workload) in snapshot.workloads.iter().filter(|(_, it)| !it.holds_quota() && !it.is_finished()) {
+            let replayed = match scheduler.verdict(&workload.metadata) {
+                Some(Verdict::Wait(cause)) => Some(cause),
+                Some(_) => {
+                    replay.fitting.insert(key.clone());
+                    None
+                }
+                None => None,
+            };
+            // The manager may have settings that we cannot read, so where the two disagree, its word stands.
+            let cause = match (replayed, recorded(workload).and_then(Cause::read)) {
+                (Some(replayed), Some(recorded)) if discriminant(&replayed) == discriminant(&recorded) => {
+                    Some(replayed)
+                }
+                (replayed, recorded) => recorded.or(replayed),
+            };
+            replay.causes.extend(cause.map(|cause| (key.clone(), cause)));
+            if workload.status.resource_requests.is_empty() {
+                replay.requests.insert(key.clone(), scheduler.requests(key));
+            }
+        }
+        replay.number_lines(snapshot);
+        replay
+    }
+
+    /// Leaves out those that are ahead of no one, since they are passed by every time.
+    fn number_lines(&mut self, snapshot: &Snapshot) {
+        for (name, line) in &mut self.lines {
+            let is_strict = is_strict(snapshot.cluster_queue(name));
+            line.retain(|key| match self.causes.get(key) {
+                Some(
+                    Cause::NotRequeued | Cause::Invalid(_) | Cause::NamespaceNotSelected(_) | Cause::NoClusterQueue(_),
+                ) => false,
+                cause => is_strict || !cause.is_some_and(Cause::never_fits),
+            });
+            self.positions.extend(line.iter().cloned().zip(1..));
+        }
+    }
+
+    pub(crate) fn quota(&self, queue: &str, flavor: &str, resource: &str) -> Option<&Quota> {
+        let quotas = &self.queues.get(queue)?.quotas;
+        quotas.iter().find(|quota| quota.row.flavor == flavor && quota.row.resource == resource)
+    }
+
+    /// The ClusterQueues that can lend to this one or borrow from it.
+    pub(crate) fn neighbours(&self, name: &str) -> impl Iterator<Item = &str> {
+        let root = self.queues.get(name).and_then(|queue| queue.report.cohorts.last());
+        let around = self.queues.iter().filter(move |(_, queue)| root.is_some() && queue.report.cohorts.last() == root);
+        around.map(|(other, _)| other.as_str()).filter(move |other| *other != name)
+    }
+}
+
+pub(crate) fn is_strict(queue: Option<&ClusterQueue>) -> bool {
+    queue.is_some_and(|queue| queue.spec.queueing_strategy == QueueingStrategy::StrictFIFO)
+}
+
+/// Why the manager last said that it waits.
+pub(crate) fn recorded(workload: &Workload) -> Option<&str> {
+    workload.status.conditions.if_false(condition::QUOTA_RESERVED).map(|condition| condition.message.as_str())
+}
+
+fn queues(snapshot: &Snapshot, scheduler: &mut Scheduler) -> BTreeMap<String, Queue> {
+    let mut queues = BTreeMap::new();
+    for name in snapshot.cluster_queues.keys().map(Key::name) {
+        let Some(report) = scheduler.cluster_queue(name) else { continue };
+        let quota = |row: &QuotaRow| {
+            let room = scheduler.room(name, &row.flavor, &row.resource).unwrap_or_default();
+            Quota { row: row.clone(), room, healed: room, withheld: 0 }
+        };
+        queues.insert(name.to_owned(), Queue { quotas: report.rows.iter().map(quota).collect(), report });
+    }
+    for (key, slack) in &snapshot.cluster_queues {
+        let Some(healed) = berth_slack_queue::healed(slack) else { continue };
+        scheduler.set_cluster_queue(key.name(), Some(&healed));
+        for (name, queue) in &mut queues {
+            let rows = scheduler.cluster_queue(name).map(|report| report.rows).unwrap_or_default();
+            let lends = |row: &QuotaRow| row.lending_limit.unwrap_or(row.nominal);
+            for (quota, row) in queue.quotas.iter_mut().zip(&rows) {
+                quota.healed = scheduler.room(name, &row.flavor, &row.resource).unwrap_or_default();
+                quota.withheld += lends(row) - lends(&quota.row);
+            }
+        }
+        scheduler.set_cluster_queue(key.name(), Some(slack));
+    }
+    queues
+}
+
+/// One Workload that holds all that a queue's status reports, in place of those that the caller may not read.
+fn all_holders(queue: &ClusterQueue, now: Timestamp) -> Workload {
+    let of_flavor = |flavor: &berth_api::kueue::FlavorUsage| {
+        let totals = flavor.resources.iter().map(|used| (used.name.clone(), used.total.clone().unwrap_or_default()));
+        PodSetAssignment {
+            flavors: flavor.resources.iter().map(|used| (used.name.clone(), flavor.name.clone())).collect(),
+            resource_usage: totals.collect(),
+            ..PodSetAssignment::default()
+        }
+    };
+    let name = queue.metadata.name.clone();
+    let mut holder = Workload { metadata: Meta { name: name.clone(), ..Meta::default() }, ..Workload::default() };
+    let pod_set_assignments = queue.status.flavors_reservation.iter().map(of_flavor).collect();
+    holder.reserve(Admission { cluster_queue: name, pod_set_assignments }, &queue.spec, now);
+    holder
+}

@@ -1,0 +1,192 @@
+//! The objects that the caller may read, at one moment.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use berth_api::{
+    Key, Kind, Meta, Object, RawJson,
+    kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
+    pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
+};
+use berth_node_health::Node;
+use berth_quota::{PodDefaults, Policy, Scheduler};
+use berth_runtime::{HealthPolicy, Watched, watched};
+use berth_workflow::FlyteWorkflow;
+use serde::Deserialize;
+
+pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;
+pub(crate) type JobObject = Object<RawJson, RawJson>;
+
+/// Where a snapshot's policies come from.
+#[derive(Clone, Default)]
+pub enum Settings {
+    /// The manager's own.
+    #[default]
+    Read,
+    /// The defaults, since the manager is not the chart's, or the caller may not read its Deployment.
+    Assumed,
+    /// The defaults, although the manager is known to have others. With the decoder's error.
+    Undecodable(String),
+}
+
+impl Settings {
+    pub fn problem(&self) -> Option<String> {
+        let Self::Undecodable(cause) = self else { return None };
+        Some(format!(
+            "The manager's configuration cannot be decoded ({cause}). Places in line are left out, causes are as the manager recorded them, and node health and requests are worked out with the default settings"
+        ))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub settings: Settings,
+    /// The manager's settings, or the defaults if those cannot be read.
+    pub policy: Policy,
+    pub health: HealthPolicy,
+    /// The kinds that were not listed across the cluster, each with the one namespace in which it was, if any.
+    pub limits: BTreeMap<String, Option<String>>,
+    /// The kinds that were read, by name.
+    pub kinds: BTreeMap<String, Kind>,
+    /// Why the watches are failing, while they are.
+    pub stale: Option<String>,
+
+    pub cluster_queues: Objects<ClusterQueue>,
+    pub cohorts: Objects<Cohort>,
+    pub flavors: Objects<ResourceFlavor>,
+    pub checks: Objects<AdmissionCheck>,
+    pub local_queues: Objects<LocalQueue>,
+    pub workload_classes: Objects<WorkloadPriorityClass>,
+    pub pod_classes: Objects<PriorityClass>,
+    pub namespaces: Objects<Object>,
+    limit_ranges: Objects<LimitRange>,
+    runtime_classes: Objects<RuntimeClass>,
+    pub nodes: Objects<Node>,
+    pub workloads: Objects<Workload>,
+    pub pods: Objects<Pod>,
+    pub workflows: Objects<FlyteWorkflow>,
+    pub(crate) warnings: Objects<Warning>,
+    /// Every other kind, by its name.
+    pub jobs: BTreeMap<String, Objects<JobObject>>,
+}
+
+/// An Event of the type `Warning`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Warning {
+    pub(crate) metadata: Meta,
+    pub(crate) involved_object: Meta,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+watched!(Warning);
+
+/// The objects of one kind.
+trait Table {
+    fn set(&mut self, json: &str, exists: bool);
+    fn empty(&mut self);
+}
+
+impl<T: Watched> Table for Objects<T> {
+    /// An object that cannot be decoded reads as absent, as it does to the manager.
+    fn set(&mut self, json: &str, exists: bool) {
+        if let Some(mut object) = exists.then(|| serde_json::from_str::<T>(json).ok()).flatten() {
+            object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            self.insert(object.meta().key(), Arc::new(object));
+        } else if let Ok(Object { metadata, .. }) = serde_json::from_str::<Object>(json) {
+            self.remove(&metadata.key());
+        }
+    }
+
+    fn empty(&mut self) {
+        self.clear();
+    }
+}
+
+impl Snapshot {
+    pub fn new(policy: Policy, health: HealthPolicy) -> Self {
+        Self { policy, health, ..Self::default() }
+    }
+
+    pub fn put(&mut self, kind: &str, json: &str) {
+        self.table(kind).set(json, true);
+    }
+
+    pub fn remove(&mut self, kind: &str, json: &str) {
+        self.table(kind).set(json, false);
+    }
+
+    pub fn clear(&mut self, kind: &str) {
+        self.table(kind).empty();
+    }
+
+    fn table(&mut self, kind: &str) -> &mut dyn Table {
+        match kind {
+            "ClusterQueue" => &mut self.cluster_queues,
+            "Cohort" => &mut self.cohorts,
+            "ResourceFlavor" => &mut self.flavors,
+            "AdmissionCheck" => &mut self.checks,
+            "LocalQueue" => &mut self.local_queues,
+            "WorkloadPriorityClass" => &mut self.workload_classes,
+            "PriorityClass" => &mut self.pod_classes,
+            "Namespace" => &mut self.namespaces,
+            "LimitRange" => &mut self.limit_ranges,
+            "RuntimeClass" => &mut self.runtime_classes,
+            "Node" => &mut self.nodes,
+            "Workload" => &mut self.workloads,
+            "Pod" => &mut self.pods,
+            "FlyteWorkflow" => &mut self.workflows,
+            "Event" => &mut self.warnings,
+            _ => self.jobs.entry(kind.to_owned()).or_default(),
+        }
+    }
+
+    /// Whether every object of these kinds is here.
+    pub fn has_all(&self, kinds: &[&str]) -> bool {
+        kinds.iter().all(|kind| !self.limits.contains_key(*kind))
+    }
+
+    /// Whether a namespace's objects of this kind are here.
+    pub fn sees(&self, kind: &str, namespace: &str) -> bool {
+        self.limits.get(kind).is_none_or(|only| only.as_deref() == Some(namespace))
+    }
+
+    pub fn cluster_queue(&self, name: &str) -> Option<&ClusterQueue> {
+        self.cluster_queues.get(&Key::cluster(name)).map(Arc::as_ref)
+    }
+
+    /// Where a Workload holds quota, or else where it waits. Empty if its LocalQueue is missing.
+    pub fn cluster_queue_of<'a>(&'a self, workload: &'a Workload) -> &'a str {
+        let awaited = || self.local_queues.get(&workload.local_queue()).map_or("", |queue| &queue.spec.cluster_queue);
+        workload.reservation().map_or_else(awaited, |admission| &admission.cluster_queue)
+    }
+
+    /// A scheduler that knows the queues, and no Workload yet.
+    pub fn scheduler(&self) -> Scheduler {
+        let mut scheduler = Scheduler::new(self.policy.clone());
+        self.flavors.iter().for_each(|(key, flavor)| scheduler.set_flavor(key.name(), Some(flavor)));
+        self.checks.iter().for_each(|(key, check)| scheduler.set_check(key.name(), Some(check)));
+        self.cohorts.iter().for_each(|(key, cohort)| scheduler.set_cohort(key.name(), Some(cohort)));
+        self.cluster_queues.iter().for_each(|(key, queue)| scheduler.set_cluster_queue(key.name(), Some(queue)));
+        self.local_queues.iter().for_each(|(key, queue)| scheduler.set_local_queue(key, Some(queue)));
+        for (key, namespace) in &self.namespaces {
+            scheduler.set_namespace(key.name(), Some(&namespace.metadata.labels));
+        }
+        scheduler
+    }
+
+    /// Tells a scheduler of a Workload, with what the API server would add to its pods.
+    pub fn tell(&self, scheduler: &mut Scheduler, workload: &Workload) {
+        let namespace = &workload.metadata.namespace;
+        let defaults = |spec: &PodSpec| {
+            let from = self.limit_ranges.range(Key::new(namespace, "")..);
+            let ranges = from.take_while(|(key, _)| key.namespace() == namespace);
+            let class = self.runtime_classes.get(&Key::cluster(&spec.runtime_class_name));
+            PodDefaults {
+                limits: ranges.flat_map(|(_, range)| range.spec.limits.clone()).collect(),
+                overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+            }
+        };
+        scheduler.set_workload(&workload.metadata.key(), Some(workload), &defaults);
+    }
+}

@@ -1,0 +1,105 @@
+//! What each task of a workflow is waiting for.
+
+use std::collections::BTreeMap;
+
+use berth_api::Meta;
+use berth_flyte::status::{NodePhase, NodeStatus, Nodes, Phase};
+use berth_workflow::{FlyteWorkflow, NODE_ANNOTATION};
+
+use crate::{
+    finding::Finding,
+    model::Model,
+    views::{Cause, Part, State},
+    words::{clause, some_of},
+    work::Work,
+};
+
+impl<'a> Model<'a> {
+    /// A workflow that has no Workload at the moment.
+    pub(crate) fn between_tasks(&self, work: &Work<'a>, workflow: &FlyteWorkflow) -> Finding<'a> {
+        let status = match workflow.status() {
+            Ok(status) => status,
+            Err(cause) => return Finding::new(State::Blocked, Cause::Invalid, format!("It cannot be read: {cause}")),
+        };
+        let noted = || {
+            let (id, found) = noted(&status.node_status)?;
+            Some(Finding { reason: format!("Task {id}: {}", clause(&found.reason)), ..found })
+        };
+        if work.pods.iter().any(|pod| !pod.has_ended()) {
+            self.of_pods(work, &work.pods, None)
+        } else if status.phase == Phase::Ready && status.message.is_empty() {
+            Finding::new(State::Waiting, Cause::NotYetTried, "The workflow controller has yet to start it")
+                .remedy("If this lasts, check that Berth's manager runs, with workflow.storage.url set".to_owned())
+        } else if status.error.is_none() && !status.message.is_empty() {
+            // An outage holds up the whole workflow, whatever its nodes last waited for.
+            Finding::new(State::Waiting, Cause::Other, &status.message)
+        } else {
+            noted().unwrap_or_else(|| Finding::new(State::Running, None, &status.message))
+        }
+    }
+
+    /// Its top-level nodes that have not ended, each after those that it needs.
+    pub(crate) fn tasks(&self, work: &Work<'a>, workflow: &FlyteWorkflow) -> Vec<Part> {
+        let (status, graph) = (workflow.status().unwrap_or_default(), workflow.definition().unwrap_or_default().spec);
+        // An offloaded workflow's graph is not in its object.
+        let ids: Vec<_> =
+            if graph.order.is_empty() { status.node_status.keys().collect() } else { graph.order.iter().collect() };
+        let (unstarted, mut parts) = (NodeStatus::default(), Vec::<Part>::new());
+        let mut open = BTreeMap::<&str, usize>::new();
+        for id in ids.into_iter().filter(|_| !status.phase.is_terminal()) {
+            let (node, own) = (graph.node(id), status.node_status.get(id).unwrap_or(&unstarted));
+            if own.phase.is_terminal() {
+                continue;
+            }
+            let is_its =
+                |meta: &Meta| meta.annotation(NODE_ANNOTATION).and_then(|path| path.split('/').next()) == Some(id);
+            let workloads: Vec<_> = work.unfinished().filter(|workload| is_its(&workload.metadata)).collect();
+            let pods: Vec<_> =
+                work.pods.iter().copied().filter(|pod| is_its(&pod.metadata) && !pod.has_ended()).collect();
+            let needs = node.iter().flat_map(|node| &node.needs).filter_map(|id| parts.get(*open.get(id.as_str())?));
+            let needs: Vec<_> = needs
+                .map(|part| format!("{}, which is {}", part.name, part.state.to_string().to_lowercase()))
+                .collect();
+            let found = self.gravest(work, &workloads).unwrap_or_else(|| match own.phase {
+                NodePhase::NotYetStarted if !needs.is_empty() => {
+                    Finding::new(State::Waiting, Cause::UpstreamTask, format!("It waits for {}", some_of(needs)))
+                }
+                NodePhase::NotYetStarted => Finding::new(State::Waiting, None, "It has not started yet"),
+                _ if !pods.is_empty() => self.of_pods(work, &pods, None),
+                _ => note(own).or_else(|| Some(noted(&own.sub_node_status)?.1)).unwrap_or(Finding::new(
+                    State::Running,
+                    None,
+                    "",
+                )),
+            });
+            let title = node.map(|node| &node.name).filter(|name| !name.is_empty() && *name != id);
+            open.insert(id, parts.len());
+            parts.push(Part {
+                name: title.map_or(id.clone(), |title| format!("{id} ({title})")),
+                state: found.state,
+                cause: found.cause,
+                reason: match found.reason.strip_prefix(&format!("Task {id}: it")) {
+                    Some(rest) => format!("It{rest}"),
+                    None => found.reason.replacen(&format!("Task {id}: "), "", 1),
+                },
+            });
+        }
+        parts
+    }
+}
+
+/// What the controller has said of a node that has not ended.
+fn note<'a>(node: &NodeStatus) -> Option<Finding<'a>> {
+    let message = Some(&node.message).filter(|message| !message.is_empty() && !node.phase.is_terminal())?;
+    Some(match message.strip_prefix("Waiting for signal ").and_then(|rest| rest.split(' ').next()) {
+        Some(signal) => Finding::new(State::Blocked, Cause::Signal, message)
+            .remedy(format!("Answer it: berth workflow signal EXECUTION {signal} VALUE")),
+        None => Finding::new(State::Waiting, Cause::Other, message),
+    })
+}
+
+/// The first node, at any depth, that has a note, with the id of the top-level node that it is in.
+fn noted<'a>(nodes: &Nodes) -> Option<(&str, Finding<'a>)> {
+    let mut open = nodes.iter().filter(|(_, node)| !node.phase.is_terminal());
+    open.find_map(|(id, node)| Some((id.as_str(), note(node).or_else(|| Some(noted(&node.sub_node_status)?.1))?)))
+}

@@ -1,0 +1,204 @@
+//! What people and scripts are shown. Amounts are in plain units: cores, bytes and devices.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// By resource.
+pub type Amounts = BTreeMap<String, f64>;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The kinds that the caller may not list across the cluster.
+    pub hidden: Vec<String>,
+    /// The root of each tree.
+    pub quota: Vec<QuotaNode>,
+    pub local_queues: Vec<LocalQueueRow>,
+    pub nodes: Option<usize>,
+    pub sick_nodes: Vec<SickNodeRow>,
+    pub hardware: Vec<HardwareRow>,
+    /// Largest first.
+    pub outside: Vec<OutsidePod>,
+}
+
+/// A ClusterQueue, or a cohort with the sums of all that is below it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct QuotaNode {
+    pub name: String,
+    pub kind: &'static str,
+    pub inactive: Option<String>,
+    pub admitted: usize,
+    pub waiting: usize,
+    pub quotas: Vec<QuotaUse>,
+    pub children: Vec<QuotaNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaUse {
+    pub flavor: String,
+    pub resource: String,
+    pub nominal: f64,
+    /// With what is borrowed.
+    pub used: f64,
+    pub borrowed: f64,
+    pub lent: f64,
+    /// What the slack queue does not lend because nodes are sick.
+    pub withheld: f64,
+    pub borrowing_limit: Option<f64>,
+    pub lending_limit: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalQueueRow {
+    pub namespace: String,
+    pub name: String,
+    pub cluster_queue: String,
+    pub inactive: Option<String>,
+    pub admitted: usize,
+    pub waiting: usize,
+    pub used: Amounts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SickNodeRow {
+    pub name: String,
+    pub problem: String,
+    pub unusable: Amounts,
+}
+
+/// One resource of one flavor: all its quota, and what the flavor's nodes have.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HardwareRow {
+    pub flavor: String,
+    pub resource: String,
+    pub nodes: usize,
+    pub quota: f64,
+    pub allocatable: f64,
+    /// On sick nodes.
+    pub unusable: f64,
+    /// Held on the other nodes by pods that are in no queue.
+    pub outside: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OutsidePod {
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    pub requests: Amounts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    Running,
+    /// It has quota, and not all its pods run.
+    Starting,
+    Stopping,
+    /// It will go on by itself.
+    Waiting,
+    /// It will not go on until someone does something.
+    Blocked,
+    Held,
+    Succeeded,
+    Failed,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub fn waits(self) -> bool {
+        matches!(self, Self::Waiting | Self::Blocked | Self::Held)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A reason's name, for scripts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Cause {
+    QuotaFull,
+    NeverFits,
+    SickNodes,
+    BehindHead,
+    QuotaKept,
+    PodsNotReadyElsewhere,
+    QueueMissing,
+    QueueStopped,
+    QueueInactive,
+    NamespaceNotSelected,
+    UncoveredResource,
+    NoMatchingFlavor,
+    PriorityClassMissing,
+    NoWorkload,
+    Invalid,
+    Gated,
+    PendingCheck,
+    Backoff,
+    Preempted,
+    Preempting,
+    Evicted,
+    OnHold,
+    Deactivated,
+    NotYetTried,
+    NoPods,
+    NoQuotaForPod,
+    Unschedulable,
+    ImagePull,
+    ContainerError,
+    UpstreamTask,
+    Signal,
+    /// The reason is in another program's words.
+    Other,
+}
+
+/// One job of any kind. No field moves with the clock, so equal rows mean that nothing has changed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub queue: String,
+    pub cluster_queue: String,
+    pub submitter: Option<String>,
+    pub priority: i32,
+    pub state: State,
+    pub cause: Option<Cause>,
+    pub reason: String,
+    /// From 1, in its ClusterQueue's line. Unknown unless the caller may read the Workloads of every namespace.
+    pub position: Option<usize>,
+    pub requests: Amounts,
+    pub created: Timestamp,
+    pub waiting_since: Option<Timestamp>,
+    /// Before its admission.
+    pub waited_seconds: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Why {
+    #[serde(flatten)]
+    pub row: Row,
+    pub details: Vec<String>,
+    /// What would change it.
+    pub remedies: Vec<String>,
+    /// A workflow's unfinished tasks.
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Part {
+    pub name: String,
+    pub state: State,
+    pub cause: Option<Cause>,
+    pub reason: String,
+}

@@ -1,0 +1,259 @@
+//! Why one Workload has not been admitted, or has lost its admission.
+
+use berth_api::{
+    Condition, Key,
+    kueue::{
+        CheckState, StopPolicy, Workload,
+        names::{annotation, label, reason},
+    },
+};
+use berth_quota::{Cause as Verdict, Inactive};
+
+use crate::{
+    finding::{Finding, resume_command},
+    model::Model,
+    replay::recorded,
+    views::{Cause, State},
+    words::{clause, some_of, span, suggestion},
+    work::Work,
+};
+
+impl<'a> Model<'a> {
+    pub(crate) fn of_workload(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
+        let finding = match workload.eviction() {
+            _ if !workload.holds_quota() => self.without_quota(work, workload),
+            Some(eviction) if eviction.reason == reason::PREEMPTED => {
+                let reason = format!("It is being preempted by {}", self.preemptor(workload, eviction));
+                Finding::new(State::Stopping, Cause::Preempted, reason)
+            }
+            Some(eviction) => {
+                let reason = format!("It is giving its quota back: {}", clause(&eviction.message));
+                Finding::new(State::Stopping, Cause::Evicted, reason)
+            }
+            None if workload.is_admitted() => self.of_admitted(work, workload),
+            None => self.checks(workload),
+        };
+        Finding { workload: Some(workload), ..finding }
+    }
+
+    fn checks(&self, workload: &Workload) -> Finding<'a> {
+        let open: Vec<_> = workload.status.admission_checks.iter().filter(|it| it.state != CheckState::Ready).collect();
+        if open.is_empty() {
+            return Finding::new(State::Starting, None, "It has its quota, and is being admitted");
+        }
+        let names = some_of(open.iter().map(|check| check.name.clone()));
+        let reason = format!("It has its quota, and waits for the admission check {names}");
+        open.iter().fold(Finding::new(State::Waiting, Cause::PendingCheck, reason), |finding, check| {
+            let known = self.snapshot.checks.get(&Key::cluster(&check.name));
+            let controller = known.map_or(String::new(), |known| format!(", {},", known.spec.controller_name));
+            finding
+                .detail((!check.message.is_empty()).then(|| format!("Check {} says: {}", check.name, check.message)))
+                .remedy(format!("It starts when the controller of {}{controller} reports Ready", check.name))
+        })
+    }
+
+    fn without_quota(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
+        let (status, eviction) = (&workload.status, workload.eviction());
+        let backoff = status.requeue_state.as_ref().and_then(|state| Some((state.requeue_at.as_ref()?.0, state.count)));
+        if !workload.spec.active {
+            let finding = match eviction.filter(|eviction| eviction.reason.starts_with("DeactivatedDueTo")) {
+                Some(eviction) => {
+                    let why = eviction.message.split_once(": ").map_or(eviction.message.as_str(), |(_, why)| why);
+                    Finding::new(
+                        State::Blocked,
+                        Cause::Deactivated,
+                        format!("The queue gave up on it: {}", clause(why)),
+                    )
+                }
+                None => Finding::new(State::Held, Cause::OnHold, "It is on hold"),
+            };
+            let is_own = workload.metadata.annotation(annotation::HOLD).is_some();
+            let who = if is_own { "Resume it" } else { "An administrator can resume it" };
+            return finding.remedy(format!("{who}: {}", resume_command(work)));
+        }
+        if let Some(gates) = workload.gated_by() {
+            return Finding::new(State::Waiting, Cause::Gated, format!("It is kept out of its queue by {gates}"))
+                .remedy(format!(
+                    "It joins the line when the annotation {} is removed",
+                    annotation::ADMISSION_GATED_BY
+                ));
+        }
+        if let Some((until, count)) = backoff {
+            let why = eviction.map_or(String::new(), |eviction| format!(": {}", clause(&eviction.message)));
+            let reason = format!("It lost its quota, and is backing off until {}{why}", until.strftime("%F %T UTC"));
+            let left = span(until.as_second() - self.now.as_second());
+            return Finding::new(State::Waiting, Cause::Backoff, reason)
+                .detail(count.filter(|count| *count > 1).map(|count| format!("That has happened {count} times")))
+                .remedy(format!("It joins the line again by itself in {left}"));
+        }
+        if workload.claim().is_some() {
+            let reason = "It has preempted other work, and starts when that has stopped";
+            return Finding::new(State::Waiting, Cause::Preempting, reason);
+        }
+        let finding = self.stopped(workload).unwrap_or_else(|| self.in_line(work, workload));
+        match eviction.filter(|eviction| eviction.reason == reason::PREEMPTED && finding.state == State::Waiting) {
+            Some(eviction) => {
+                let reason = format!("It was preempted by {}, and waits again", self.preemptor(workload, eviction));
+                let details = [vec![finding.reason.clone()], finding.details.clone()].concat();
+                Finding { cause: Some(Cause::Preempted), reason, details, ..finding }
+            }
+            None => finding,
+        }
+    }
+
+    /// The message has the preemptor's UID, and its name only within one namespace.
+    pub(crate) fn preemptor(&self, victim: &Workload, Condition { message, .. }: &Condition) -> String {
+        let between = |start, end| Some(message.split_once(start)?.1.split_once(end)?.0);
+        let known = between("(UID: ", ")").and_then(|uid| self.by_uid.get(uid.split(',').next()?));
+        if let Some(work) = known.and_then(|key| self.works.find(&("Workload", (*key).clone()))) {
+            let by = work.submitter().map_or(String::new(), |user| format!(" (submitted by {user})"));
+            return work.title_from(&victim.metadata.namespace) + &by;
+        }
+        let queue = between("preemptor path: ", ";").and_then(|path| path.rsplit('/').next());
+        match (between("for Workload ", " "), queue.or(between("in ClusterQueue ", ":"))) {
+            (Some(name), _) => format!("workload/{name}"),
+            (None, Some(queue)) => format!("work of another namespace, in ClusterQueue {queue}"),
+            (None, None) => "other work".to_owned(),
+        }
+    }
+
+    /// The queues' specs say so before the Workload does.
+    fn stopped(&self, workload: &Workload) -> Option<Finding<'a>> {
+        let (snapshot, key) = (self.snapshot, workload.local_queue());
+        let (name, verdict) = (snapshot.cluster_queue_of(workload), self.replay.causes.get(&workload.metadata.key()));
+        let local = match snapshot.local_queues.get(&key) {
+            Some(queue) => queue.spec.stop_policy != StopPolicy::None,
+            None => matches!(verdict, Some(Verdict::LocalQueueStopped(_))),
+        };
+        let (queue, target) = match (snapshot.cluster_queue(name), verdict) {
+            _ if local => {
+                (format!("LocalQueue {}", key.name()), format!("localqueue/{} -n {}", key.name(), key.namespace()))
+            }
+            (Some(queue), _) if queue.spec.stop_policy != StopPolicy::None => {
+                (format!("ClusterQueue {name}"), format!("clusterqueue/{name}"))
+            }
+            (None, Some(Verdict::ClusterQueueInactive(name, Inactive::Stopped))) => {
+                (format!("ClusterQueue {name}"), format!("clusterqueue/{name}"))
+            }
+            _ => return None,
+        };
+        let finding =
+            Finding::new(State::Held, Cause::QueueStopped, format!("Its {queue} is on hold, and admits nothing"));
+        Some(finding.remedy(format!("An administrator can resume the queue: berth resume {target}")))
+    }
+
+    fn in_line(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
+        let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
+        let waiting = |cause, reason: String| Finding::new(State::Waiting, cause, reason);
+        let untried = |reason: &str| {
+            waiting(Cause::NotYetTried, reason.into())
+                .remedy("If this lasts, check that Berth's manager runs".to_owned())
+        };
+        let fits = self.replay.fitting.contains(&key);
+        match self.replay.causes.get(&key) {
+            None if fits && recorded(workload).is_none() => untried("It fits, and has yet to be admitted"),
+            None => match recorded(workload) {
+                Some(message) => waiting(Cause::Other, message.to_owned()),
+                None => untried("The scheduler has yet to look at it"),
+            },
+            Some(
+                Verdict::NotRequeued
+                | Verdict::LocalQueueStopped(_)
+                | Verdict::ClusterQueueInactive(_, Inactive::Stopped),
+            ) => untried("It is about to join the line again"),
+            Some(Verdict::NoFlavor { pod_set, misfits }) => self.shortage(workload, pod_set, misfits).detail(
+                fits.then(|| "It may fit by now. If it stays here, check that Berth's manager runs".to_owned()),
+            ),
+            Some(Verdict::BehindHead) => {
+                let head = self.replay.lines.get(queue).and_then(|line| line.first()).filter(|head| **head != key);
+                let head = head.and_then(|head| self.works.find(&("Workload", head.clone())));
+                let head = head.map_or("earlier work".to_owned(), |head| head.title_from(key.namespace()));
+                waiting(
+                    Cause::BehindHead,
+                    format!("It is behind {head}, and ClusterQueue {queue} admits strictly in order"),
+                )
+                .remedy("It moves up as the work ahead of it starts, is deleted or is put on hold".to_owned())
+                .remedy("A higher priority than that work's would put it ahead".to_owned())
+            }
+            Some(Verdict::Yielding) => {
+                waiting(Cause::QuotaKept, "It would fit, but the free quota is kept for work that goes first".into())
+                    .remedy("It is tried again once that work has started".to_owned())
+            }
+            Some(Verdict::AwaitingPodsReady) => waiting(
+                Cause::PodsNotReadyElsewhere,
+                "It fits, but work is admitted one job at a time, and the last one's pods are not ready yet".into(),
+            ),
+            Some(refused @ Verdict::Refused(_)) => waiting(Cause::Other, refused.to_string()),
+            Some(other) => self.mistake(work, workload, other),
+        }
+    }
+
+    /// The causes that last until someone corrects a job or a queue.
+    fn mistake(&self, work: &Work<'a>, workload: &Workload, verdict: &Verdict) -> Finding<'a> {
+        let (namespace, queue) = (&workload.metadata.namespace, self.snapshot.cluster_queue_of(workload));
+        let (blocked, spec) = (
+            |cause, reason: String| Finding::new(State::Blocked, cause, reason),
+            self.snapshot.cluster_queue(queue).map(|queue| &queue.spec),
+        );
+        match verdict {
+            Verdict::NoLocalQueue(name) => {
+                let here = self.snapshot.local_queues.keys().filter(|key| key.namespace() == namespace);
+                let known: Vec<_> = here.map(Key::name).collect();
+                let reason = match name.as_str() {
+                    "" => "It names no LocalQueue".to_owned(),
+                    name => {
+                        let near = suggestion(name, known.iter().copied());
+                        format!("Namespace {namespace} has no LocalQueue {name}{near}")
+                    }
+                };
+                let field = if work.kind == "Workload" { "spec.queueName" } else { label::QUEUE_NAME };
+                let others = some_of(known.iter().map(|name| (*name).to_owned()));
+                blocked(Cause::QueueMissing, reason)
+                    .remedy((!known.is_empty()).then(|| format!("Set its {field} to a queue that exists: {others}")))
+                    .remedy("An administrator can create the LocalQueue".to_owned())
+            }
+            Verdict::NoClusterQueue(name) => {
+                let local = &workload.spec.queue_name;
+                blocked(
+                    Cause::QueueMissing,
+                    format!("Its LocalQueue {local} leads to ClusterQueue {name}, which does not exist"),
+                )
+                .remedy(format!("Use another queue, or have an administrator create ClusterQueue {name}"))
+            }
+            Verdict::ClusterQueueInactive(name, why) => blocked(
+                Cause::QueueInactive,
+                format!("Its ClusterQueue {name} admits nothing: {}", clause(&why.to_string())),
+            )
+            .remedy(format!("Use another queue, or have an administrator mend ClusterQueue {name}")),
+            Verdict::NamespaceNotSelected(name) => {
+                let selector = spec.map(|spec| match &spec.namespace_selector {
+                    Some(selector) => format!("The queue's namespaceSelector is {}", serde_json::json!(selector)),
+                    None => "The queue has no namespaceSelector, and so takes no namespace; {} takes all".to_owned(),
+                });
+                blocked(
+                    Cause::NamespaceNotSelected,
+                    format!("ClusterQueue {name} does not take work from namespace {namespace}"),
+                )
+                .detail(selector)
+                .remedy(
+                    "An administrator can change the queue's namespaceSelector, or label the namespace to match it"
+                        .to_owned(),
+                )
+            }
+            Verdict::Uncovered { resource, .. } => {
+                let groups = spec.into_iter().flat_map(|spec| &spec.resource_groups);
+                let covered: Vec<_> = groups.flat_map(|group| group.covered_resources.clone()).collect();
+                blocked(
+                    Cause::UncoveredResource,
+                    format!("It requests {resource}, for which ClusterQueue {queue} has no quota"),
+                )
+                .detail((!covered.is_empty()).then(|| format!("The queue has quota for {}", some_of(covered))))
+                .remedy(format!("Remove the request for {resource}, or use a queue that has it"))
+                .remedy(format!("An administrator can give the queue a quota of {resource}"))
+            }
+            other => {
+                blocked(Cause::Invalid, other.to_string()).remedy("Correct the job and submit it again".to_owned())
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The long answer for one job: its finding, and the work around it that bears on that.
+
+use berth_api::{
+    Amount, Key,
+    kueue::{
+        Workload,
+        names::{condition, reason},
+    },
+};
+
+use crate::{
+    finding::Finding,
+    model::Model,
+    replay::is_strict,
+    snapshot::Settings,
+    views::{Cause, State, Why},
+    words::{amount, clause, count, ordinal, some_of, span},
+    work::{Job, Work},
+};
+
+/// The words for each reason in a `Preempted` message, in both forms that are stored, and what they mean.
+const PREEMPTION_REASONS: [([&str; 2], &str); 4] = [
+    (["prioritization in the ClusterQueue", ": InClusterQueue"], ", for work that goes before it in its own queue"),
+    (["while borrowing", ": InCohortReclaimWhileBorrowing"], ", because it ran on borrowed quota at a lower priority"),
+    (
+        ["reclamation within the cohort", ": InCohortReclamation"],
+        ", because it ran on borrowed quota and the owner wanted that back",
+    ),
+    (["Fair Sharing within", ": InCohortFairSharing"], ", because its queue had more than its fair share"),
+];
+
+impl<'a> Model<'a> {
+    /// For a part of a job, such as a pod, it is the whole job's answer.
+    pub fn why(&self, kind: &'a str, key: &Key) -> Option<Why> {
+        let work = self.works.find(&(kind, key.clone()))?;
+        let finding = self.finding(work);
+        let mut details = finding.details.clone();
+        if let Some(workload) = finding.workload {
+            details.extend(self.place(workload, &finding));
+            details.extend(
+                finding
+                    .short_of
+                    .iter()
+                    .flat_map(|(flavor, resource)| self.rivals(workload, &finding, flavor, resource)),
+            );
+            details.extend(self.past(workload, &finding));
+        }
+        if finding.cause == Some(Cause::Unschedulable) {
+            details.extend(self.obstacles(work));
+        }
+        details.extend(self.snapshot.settings.problem());
+        let parts = if let Some(Job::Workflow(workflow)) = work.job { self.tasks(work, workflow) } else { Vec::new() };
+        let execution = format!("signal {} -n {}", work.key.name(), work.key.namespace());
+        let remedies = finding.remedies.iter().map(|it| it.replace("signal EXECUTION", &execution)).collect();
+        Some(Why { row: self.row_of(work, finding), details, remedies, parts })
+    }
+
+    fn work_of(&self, workload: &Key) -> Option<&Work<'a>> {
+        self.works.find(&("Workload", workload.clone()))
+    }
+
+    fn name_of(&self, workload: &Key, namespace: &str) -> String {
+        let task = self
+            .snapshot
+            .workloads
+            .get(workload)
+            .and_then(|it| it.metadata.annotation(berth_workflow::NODE_ANNOTATION));
+        let title = self.work_of(workload).map_or(workload.to_string(), |work| work.title_from(namespace));
+        task.map_or(title.clone(), |task| format!("task {task} of {title}"))
+    }
+
+    /// Where it stands in line, and what holds up a strict one.
+    fn place(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
+        let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
+        let Some((line, &position)) = self.replay.lines.get(queue).zip(self.replay.positions.get(&key)) else {
+            let is_in_line = matches!(finding.cause, Some(Cause::QuotaFull | Cause::BehindHead | Cause::Preempted));
+            let is_hidden = is_in_line && !workload.holds_quota() && !self.snapshot.has_all(&["Workload"]);
+            let unknown = "Its place in line depends on other namespaces, which you may not read";
+            return is_hidden.then(|| unknown.to_owned()).into_iter().collect();
+        };
+        let (ahead, behind) = (&line[..position - 1], line.len() - position);
+        let names = some_of(ahead.iter().map(|other| self.name_of(other, key.namespace())));
+        let names = if ahead.is_empty() { names } else { format!(", behind {names}") };
+        let mut said = vec![format!("It is {} in line{names}", ordinal(position))];
+        let head = ahead.first().filter(|_| finding.cause == Some(Cause::BehindHead));
+        if let Some((work, head)) = head.and_then(|head| self.work_of(head).zip(self.snapshot.workloads.get(head))) {
+            let (name, why) =
+                (self.name_of(&head.metadata.key(), key.namespace()), self.of_workload(work, head).reason);
+            said.push(format!("The line is held up by {name}: {}", clause(&why)));
+        } else if ahead.is_empty() && behind > 0 && is_strict(self.snapshot.cluster_queue(queue)) {
+            said.push(format!("The queue admits strictly in order, so it holds up {}", count(behind, "other")));
+        }
+        if matches!(self.snapshot.settings, Settings::Assumed) && line.len() > 1 {
+            said.push(
+                "That order assumes the default settings, since the manager's configuration cannot be read".into(),
+            );
+        }
+        said
+    }
+
+    /// Who has the quota that it is short of.
+    fn rivals(&self, workload: &Workload, finding: &Finding, flavor: &str, resource: &str) -> Vec<String> {
+        let (namespace, queue) = (&workload.metadata.namespace, self.snapshot.cluster_queue_of(workload));
+        let quota = self.replay.quota(queue, flavor, resource);
+        let sick = self.sick_in(flavor, resource).filter(|_| quota.is_some_and(|quota| quota.healed != quota.room));
+        if finding.state == State::Blocked {
+            return sick.into_iter().collect();
+        }
+        let held = |holder: &Workload| -> Amount {
+            let assignments = holder.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
+            let here = assignments.filter(|it| it.flavors.get(resource).is_some_and(|given| given == flavor));
+            here.map(|assignment| holder.still_held(assignment, resource)).sum()
+        };
+        let holders = self
+            .snapshot
+            .workloads
+            .iter()
+            .filter(|(_, it)| it.holds_quota() && self.snapshot.cluster_queue_of(it) == queue);
+        let mut by_work = std::collections::BTreeMap::<_, Amount>::new();
+        for (key, holder) in holders.filter(|(_, holder)| held(holder) > 0) {
+            *by_work.entry(self.work_of(key).map(|work| work.title_from(namespace))).or_default() += held(holder);
+        }
+        let mut holders: Vec<_> = by_work.into_iter().filter_map(|(name, held)| Some((name?, held))).collect();
+        holders.sort_by_key(|(_, held)| -held);
+        let borrowers = self.replay.neighbours(queue).filter_map(|other| {
+            let row = &self.replay.quota(other, flavor, resource)?.row;
+            (row.reserved > row.nominal).then(|| (other.to_owned(), row.reserved - row.nominal))
+        });
+        let sentence = |start: &str, all: Vec<(String, Amount)>| {
+            let each = all.iter().map(|(name, held)| format!("{name} ({})", amount(resource, *held)));
+            (!all.is_empty()).then(|| format!("{start} {}", some_of(each)))
+        };
+        let start = match self.snapshot.has_all(&["Workload"]) {
+            true => "The queue's quota is held by",
+            false => "In this namespace, the quota is held by",
+        };
+        let borrowers = sentence("Other queues that are borrowing:", borrowers.collect());
+        [sentence(start, holders), borrowers, sick].into_iter().flatten().collect()
+    }
+
+    /// Its last preemption, which stays on record after it has been admitted again.
+    fn past(&self, workload: &Workload, finding: &Finding) -> Option<String> {
+        let preempted = workload.status.conditions.get(condition::PREEMPTED)?;
+        let times = match workload.times_preempted() {
+            ..=1 => String::new(),
+            times => format!(". It has been preempted {times} times in all"),
+        };
+        let ago = span(self.now.as_second() - preempted.since().as_second());
+        // The condition's reason is replaced at the next admission, so only the message still has it.
+        let is_for = |(words, _): &&([&str; 2], &str)| words.iter().any(|it| preempted.message.contains(it));
+        let why = PREEMPTION_REASONS.iter().find(is_for).map_or("", |(_, why)| why);
+        let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);
+        Some(match finding.cause {
+            Some(Cause::Preempted) if is_latest => format!("It was preempted {ago} ago{why}{times}"),
+            _ => format!("Earlier it was preempted by {}{why}{times}", self.preemptor(workload, preempted)),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Amounts, times, counts and lists as a person would say them.
+
+use std::fmt::Write as _;
+
+use berth_api::{Amount, Quantity};
+
+/// In plain units: cores, bytes or devices.
+pub fn units(resource: &str, amount: Amount) -> f64 {
+    Quantity::of(resource, amount).to_f64()
+}
+
+pub fn is_bytes(resource: &str) -> bool {
+    matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
+}
+
+/// Such as `8`, `0.5` or `1.5Gi`.
+pub fn figure(resource: &str, mut value: f64) -> String {
+    let mut suffix = "";
+    for next in ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"] {
+        if is_bytes(resource) && value >= 1024.0 {
+            (value, suffix) = (value / 1024.0, next);
+        }
+    }
+    let digits = if suffix.is_empty() { format!("{value:.3}") } else { format!("{value:.2}") };
+    digits.trim_end_matches('0').trim_end_matches('.').to_owned() + suffix
+}
+
+pub(crate) fn number(resource: &str, amount: Amount) -> String {
+    figure(resource, units(resource, amount))
+}
+
+/// Such as `8 GPUs` or `1Gi of memory`.
+pub fn measure(resource: &str, value: f64) -> String {
+    let figure = figure(resource, value);
+    let plural = if figure == "1" { "" } else { "s" };
+    match resource {
+        "cpu" => format!("{figure} CPU{plural}"),
+        "nvidia.com/gpu" => format!("{figure} GPU{plural}"),
+        "pods" => format!("{figure} pod{plural}"),
+        _ => format!("{figure} of {resource}"),
+    }
+}
+
+pub(crate) fn amount(resource: &str, amount: Amount) -> String {
+    measure(resource, units(resource, amount))
+}
+
+/// The two largest units, as in `45s`, `3m20s` or `2d5h`.
+pub fn span(seconds: i64) -> String {
+    let seconds = seconds.max(0);
+    let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let shown = parts.into_iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);
+    shown.map(|(count, unit)| format!("{count}{unit}")).reduce(|a, b| a + &b).unwrap_or("0s".into())
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn ordinal(number: usize) -> String {
+    const WORDS: [&str; 9] = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"];
+    let suffix = match (number % 100, number % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    WORDS.get(number.wrapping_sub(1)).map_or_else(|| format!("{number}{suffix}"), |word| (*word).to_owned())
+}
+
+/// `a, b and c`, or the first few `and 7 more`.
+pub fn some_of(items: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>) -> String {
+    let items = items.into_iter();
+    let (all, most) = (items.len(), if items.len() > 4 { 3 } else { 4 });
+    let mut shown: Vec<_> = items.take(most).collect();
+    let last = if all > most { format!("{} more", all - most) } else { shown.pop().unwrap_or_default() };
+    if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
+}
+
+/// A sentence as the second half of another. A name that starts it keeps its capital.
+pub(crate) fn clause(sentence: &str) -> String {
+    match sentence.split_once(' ') {
+        Some((first @ ("It" | "Its" | "The" | "No" | "Pod" | "Container" | "Waiting"), rest)) => {
+            format!("{} {rest}", first.to_lowercase())
+        }
+        _ => sentence.to_owned(),
+    }
+}
+
+/// What to add to an error about an unknown name: the known ones that it may be a slip for.
+pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    // A kind or a namespace in front of the name makes any two names look alike.
+    let bare = |name: &str| name.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let wrong = bare(wrong);
+    let likeness = |name: &'a str| {
+        let begins = wrong.len() > 2 && bare(name).starts_with(&wrong);
+        (strsim::normalized_damerau_levenshtein(&wrong, &bare(name)).max(if begins { 0.6 } else { 0.0 }), name)
+    };
+    let mut near: Vec<_> = known.into_iter().map(likeness).filter(|(likeness, _)| *likeness >= 0.6).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    near.dedup_by_key(|(_, name)| *name);
+    let names: Vec<_> = near.into_iter().take(3).map(|(_, name)| name).collect();
+    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
+}
+
+/// Controls, and the marks that reorder text or break a line.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line, with anything that a terminal would act on spelled out.
+pub fn safe(text: &str) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut safe, c| {
+        match c {
+            '\n' | '\t' => safe.push(' '),
+            // As JSON and YAML spell it.
+            c if is_unsafe(c) => drop(write!(safe, "\\u{:04x}", u32::from(c))),
+            c => safe.push(c),
+        }
+        safe
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_read_as_people_say_them() {
+        let names = |count: usize| some_of((0..count).map(|i| i.to_string()));
+        let cases = [
+            (amount("cpu", 1500), "1.5 CPUs"),
+            (amount("cpu", 100_000), "100 CPUs"),
+            (amount("nvidia.com/gpu", 1), "1 GPU"),
+            (amount("memory", 3 << 29), "1.5Gi of memory"),
+            (amount("x.com/nic", 0), "0 of x.com/nic"),
+            ([-5, 45, 200, 3601, 190_000].map(span).join(" "), "0s 45s 3m20s 1h 2d4h"),
+            ([3, 11, 22, 113].map(ordinal).join(" "), "third 11th 22nd 113th"),
+            ([1, 2, 4, 9].map(names).join("; "), "0; 0 and 1; 0, 1, 2 and 3; 0, 1, 2 and 6 more"),
+            (suggestion("trian", ["job/test", "job/train"]), "; did you mean job/train?"),
+            (suggestion("train", ["train-0a1b2c3d4e"]), "; did you mean train-0a1b2c3d4e?"),
+            (suggestion("embed", ["job/train"]), ""),
+        ];
+        for (got, want) in cases {
+            assert_eq!(got, want);
+        }
+    }
+}

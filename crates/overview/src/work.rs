@@ -1,0 +1,199 @@
+//! Sorts Workloads and pods under the jobs that people submitted.
+
+use std::collections::{BTreeMap, HashMap};
+
+use berth_api::{
+    Key, Meta,
+    kueue::{
+        Workload,
+        names::{annotation, label},
+    },
+    pod::{Pod, names},
+};
+use berth_runtime::LivePods;
+use berth_workflow::FlyteWorkflow;
+
+use crate::snapshot::{JobObject, Snapshot};
+
+/// A kind, and the key of an object of it.
+pub(crate) type Id<'a> = (&'a str, Key);
+
+pub const POD_GROUP: &str = "PodGroup";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Job<'a> {
+    Object(&'a JobObject),
+    Workflow(&'a FlyteWorkflow),
+    /// A lone pod, or the first of a group.
+    Pod(&'a Pod),
+}
+
+impl<'a> Job<'a> {
+    fn meta(self) -> &'a Meta {
+        match self {
+            Self::Object(job) => &job.metadata,
+            Self::Workflow(workflow) => &workflow.metadata,
+            Self::Pod(pod) => &pod.metadata,
+        }
+    }
+}
+
+pub struct Work<'a> {
+    pub kind: &'a str,
+    pub key: Key,
+    /// The job's. If that cannot be read, or there is none, its first Workload's or pod's.
+    pub meta: &'a Meta,
+    pub(crate) job: Option<Job<'a>>,
+    pub workloads: Vec<&'a Workload>,
+    pub pods: Vec<&'a Pod>,
+}
+
+/// The name of a kind on the command line.
+pub fn short_kind(kind: &str) -> String {
+    if kind == "FlyteWorkflow" { "workflow".to_owned() } else { kind.to_lowercase() }
+}
+
+impl<'a> Work<'a> {
+    /// Such as `job/train`.
+    pub fn title(&self) -> String {
+        format!("{}/{}", short_kind(self.kind), self.key.name())
+    }
+
+    /// Its title, with its namespace unless it is this one.
+    pub fn title_from(&self, namespace: &str) -> String {
+        match self.key.namespace() {
+            own if own == namespace => self.title(),
+            own => format!("{} in {own}", self.title()),
+        }
+    }
+
+    /// No webhook guards that annotation on a Workload, so it counts only on a job.
+    pub fn submitter(&self) -> Option<&'a str> {
+        self.job?.meta().annotation(annotation::SUBMITTER)
+    }
+
+    /// Whether the job's own object is known, and not only its Workloads.
+    pub fn is_read(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub fn spec(&self) -> serde_json::Value {
+        match self.job {
+            Some(Job::Object(job)) => job.spec.to_value(),
+            Some(Job::Pod(pod)) => pod.spec.to_value(),
+            _ => serde_json::Value::Null,
+        }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        !self.workloads.is_empty()
+            || [label::QUEUE_NAME, label::MANAGED].iter().any(|key| self.meta.label(key).is_some())
+    }
+
+    /// Whether Berth has any part in it.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.is_queued() || matches!(self.kind, "AppWrapper" | "ElasticBatchJob" | "FlyteWorkflow")
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = &'a Workload> {
+        self.workloads.iter().copied().filter(|workload| !workload.is_finished())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Works<'a> {
+    pub(crate) all: BTreeMap<Id<'a>, Work<'a>>,
+    /// For each Workload, pod and inner job, what it is part of.
+    wholes: HashMap<Id<'a>, Id<'a>>,
+}
+
+impl<'a> Works<'a> {
+    pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
+        let mut works = Self::default();
+        for (kind, jobs) in &snapshot.jobs {
+            jobs.iter().for_each(|(key, job)| works.add_job(&(kind, key.clone()), Job::Object(job)));
+        }
+        for (key, workflow) in &snapshot.workflows {
+            works.add_job(&("FlyteWorkflow", key.clone()), Job::Workflow(workflow));
+        }
+        snapshot.workloads.values().for_each(|workload| works.add_workload(workload, snapshot));
+        works.fold_inner_jobs();
+        snapshot.pods.values().for_each(|pod| works.add_pod(pod));
+        works
+    }
+
+    /// The work that is this object, or that it is part of.
+    pub(crate) fn find(&self, id: &Id<'a>) -> Option<&Work<'a>> {
+        self.all.get(self.wholes.get(id).unwrap_or(id))
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &Id<'a>> {
+        self.all.keys().chain(self.wholes.keys())
+    }
+
+    fn entry(&mut self, id: &Id<'a>, meta: &'a Meta) -> &mut Work<'a> {
+        let new = || Work { kind: id.0, key: id.1.clone(), meta, job: None, workloads: Vec::new(), pods: Vec::new() };
+        self.all.entry(id.clone()).or_insert_with(new)
+    }
+
+    fn add_job(&mut self, id: &Id<'a>, job: Job<'a>) {
+        self.entry(id, job.meta()).job = Some(job);
+    }
+
+    fn add_workload(&mut self, workload: &'a Workload, snapshot: &'a Snapshot) {
+        let meta = &workload.metadata;
+        let (own, owner) = (("Workload", meta.key()), meta.controller().or(meta.owner_references.first()));
+        let id = owner.map_or(own.clone(), |owner| {
+            let key = Key::new(&meta.namespace, &owner.name);
+            match owner.kind.as_str() {
+                "Pod" if meta.annotation(names::IS_GROUP_WORKLOAD).is_some() => (POD_GROUP, meta.key()),
+                "Pod" => snapshot.pods.get(&key).and_then(|pod| deployment_of(pod)).unwrap_or(("Pod", key)),
+                // One that an earlier job of this name has left behind stands alone.
+                kind => match self.all.get(&(kind, key.clone())) {
+                    Some(work) if work.job.is_some() && work.meta.uid != owner.uid => own.clone(),
+                    _ => (kind, key),
+                },
+            }
+        });
+        self.entry(&id, meta).workloads.push(workload);
+        self.wholes.insert(own, id);
+    }
+
+    /// A job within another, with no Workload of its own, is part of that one. A scheduled run is not.
+    fn fold_inner_jobs(&mut self) {
+        let parent = |id: &Id<'a>| {
+            let work = self.all.get(id).filter(|work| work.workloads.is_empty())?;
+            let owner = work.meta.controller().filter(|owner| owner.kind != work.kind)?;
+            Some((owner.kind.as_str(), Key::new(id.1.namespace(), &owner.name))).filter(|id| self.all.contains_key(id))
+        };
+        // Owners that go round in a circle have no top.
+        let top = |id: &Id<'a>| std::iter::successors(parent(id), parent).take(10).find(|id| parent(id).is_none());
+        let inner: Vec<_> = self.all.keys().filter_map(|id| Some((id.clone(), top(id)?))).collect();
+        for (id, top) in inner {
+            self.all.remove(&id);
+            self.wholes.insert(id, top);
+        }
+    }
+
+    fn add_pod(&mut self, pod: &'a Pod) {
+        let (meta, own) = (&pod.metadata, ("Pod", pod.metadata.key()));
+        let workload = LivePods::workload(pod).or(pod.group()).map(|key| ("Workload", key));
+        let owner = meta.controller().map(|owner| (owner.kind.as_str(), Key::new(&meta.namespace, &owner.name)));
+        let candidates = [workload, Some(own.clone()), deployment_of(pod), owner];
+        let known = candidates.iter().flatten().find_map(|id| self.find(id)).map(|work| (work.kind, work.key.clone()));
+        let id = known.or(pod.group().map(|group| (POD_GROUP, group))).unwrap_or(own.clone());
+        let work = self.entry(&id, meta);
+        if matches!(id.0, "Pod" | POD_GROUP) && work.job.is_none() {
+            (work.job, work.meta) = (Some(Job::Pod(pod)), meta);
+        }
+        work.pods.push(pod);
+        self.wholes.insert(own, id);
+    }
+}
+
+/// A ReplicaSet is named after its Deployment and its pods' hash.
+fn deployment_of(pod: &Pod) -> Option<Id<'static>> {
+    let owner = pod.metadata.controller().filter(|owner| owner.kind == "ReplicaSet")?;
+    let name = owner.name.strip_suffix(pod.metadata.label("pod-template-hash")?)?.strip_suffix('-')?;
+    Some(("Deployment", Key::new(&pod.metadata.namespace, name)))
+}

@@ -1,0 +1,96 @@
+//! What the page asks for. Jobs are chosen and paged here, so the browser's work does not grow with their number.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
+use berth_api::Key;
+use berth_overview::{Row, State, execution::Report};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{graph, paging::bounds, scene::Scene};
+
+const PAGE: usize = 50;
+
+type Query = HashMap<String, String>;
+
+fn text<'a>(query: &'a Query, name: &str) -> &'a str {
+    query.get(name).map_or("", String::as_str)
+}
+
+fn number(query: &Query, name: &str) -> Option<usize> {
+    query.get(name)?.parse().ok()
+}
+
+/// Nothing for an unknown path, and null for an object that does not exist.
+pub(crate) fn answer(scene: &mut Scene, path: &str, query: &Query) -> Option<Value> {
+    let key = Key::new(text(query, "namespace"), text(query, "name"));
+    Some(match path.strip_prefix("api/")? {
+        "summary" => summary(scene),
+        "quota" if scene.status.quota.is_empty() => json!({"tree": [], "localQueues": scene.status.local_queues}),
+        "quota" => json!({"tree": scene.status.quota, "localQueues": []}),
+        "nodes" => {
+            let (status, from) = (&scene.status, number(query, "from").unwrap_or(0));
+            let (sick, outside) = (page(&status.sick_nodes, from, PAGE), page(&status.outside, 0, PAGE));
+            json!({"count": status.nodes, "sick": sick, "hardware": status.hardware, "outside": outside})
+        }
+        "jobs" => jobs(&scene.rows, query),
+        "why" => json!(scene.why(text(query, "kind"), &key)),
+        "workflow" => match scene.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {
+            Some(Ok(report)) => graph::level(&report, text(query, "path"), number(query, "step").unwrap_or(0)),
+            Some(Err(cause)) => json!({"problem": cause}),
+            None => Value::Null,
+        },
+        _ => return None,
+    })
+}
+
+fn summary(scene: &Scene) -> Value {
+    let mut states = BTreeMap::<_, usize>::new();
+    scene.rows.iter().for_each(|row| *states.entry(row.state.to_string()).or_default() += 1);
+    json!({
+        "states": states,
+        "nodes": scene.status.nodes,
+        "sickNodes": scene.status.sick_nodes.len(),
+        "hidden": scene.status.hidden,
+        "namespace": scene.namespace,
+        "settings": scene.snapshot.settings.problem(),
+        "stale": scene.snapshot.stale,
+    })
+}
+
+fn page<T: Serialize>(all: &[T], from: usize, size: usize) -> Value {
+    let shown = bounds(all.len(), from, size);
+    json!({"total": all.len(), "from": shown.start, "size": size, "rows": all[shown]})
+}
+
+fn jobs(rows: &[Row], query: &Query) -> Value {
+    let allows = |name, value: &str| query.get(name).is_none_or(|list| list.split(',').any(|each| each == value));
+    let find = text(query, "find").to_lowercase();
+    let has_words = |row: &Row| {
+        let submitter = row.submitter.as_deref().unwrap_or_default();
+        let Row { namespace, name, kind, queue, cluster_queue, reason, .. } = row;
+        let all = format!("{namespace}/{name} {kind} {queue} {cluster_queue} {submitter} {reason}").to_lowercase();
+        find.split_whitespace().all(|word| all.contains(word))
+    };
+    // A running job is in line too while one of its tasks or workers is.
+    let only_line = text(query, "state") == "InLine";
+    let is_in_line = |row: &Row| row.position.is_some() || matches!(row.state, State::Waiting | State::Blocked);
+    let is_chosen = |row: &&Row| {
+        allows("kind", &row.kind)
+            && allows("queue", &row.cluster_queue)
+            && (if only_line { is_in_line(row) } else { allows("state", &row.state.to_string()) })
+            && (find.is_empty() || has_words(row))
+    };
+    let mut chosen: Vec<_> = rows.iter().filter(is_chosen).collect();
+    if only_line {
+        // The head of every line comes before the second of any.
+        chosen.sort_by_key(|row| (row.position.unwrap_or(usize::MAX), row.waiting_since.unwrap_or(Timestamp::MAX)));
+    } else if text(query, "order") == "newest" {
+        chosen.sort_by_key(|row| (row.state.has_ended(), Reverse(row.created)));
+    }
+    page(&chosen, number(query, "from").unwrap_or(0), number(query, "size").unwrap_or(PAGE).clamp(1, PAGE))
+}

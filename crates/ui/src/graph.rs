@@ -1,0 +1,118 @@
+//! One level of a workflow, laid out in columns from left to right. The page only turns places into pixels.
+
+use std::collections::HashMap;
+
+use berth_overview::execution::Report;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::paging::bounds;
+
+/// The most nodes in one drawing.
+const PAGE: usize = 200;
+
+/// A node, or a lane that carries a node's edges past a column, so that none runs behind another node.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+struct Place {
+    node: usize,
+    lane: bool,
+    /// The places in the column before that lead here.
+    from: Vec<usize>,
+}
+
+/// The nodes directly within the one at `path`, or those of the workflow itself if that is empty.
+pub(crate) fn level(report: &Report, path: &str, from: usize) -> Value {
+    let rows = &report.nodes;
+    let within: Vec<_> = (0..rows.len()).filter(|&i| rows[i].parent() == path).collect();
+    let range = bounds(within.len(), from, PAGE);
+    let shown = &within[range.clone()];
+    let index: HashMap<_, _> = shown.iter().enumerate().map(|(n, &i)| (rows[i].id(), n)).collect();
+    let needs = |&i: &usize| rows[i].needs.iter().filter_map(|id| index.get(id.as_str()).copied()).collect();
+    let node = |&i: &usize| {
+        let (row, opens) = (&rows[i], rows.get(i + 1).is_some_and(|next| next.parent() == rows[i].path));
+        json!({"row": row, "id": row.id(), "detail": row.detail(), "opens": opens})
+    };
+    json!({
+        "phase": report.phase.to_string(),
+        "seconds": report.seconds,
+        "result": report.result().trim(),
+        "total": within.len(),
+        "from": range.start,
+        "size": PAGE,
+        "nodes": shown.iter().map(node).collect::<Value>(),
+        "columns": columns(&shown.iter().map(needs).collect::<Vec<_>>()),
+    })
+}
+
+/// `needs` has each node after those that it needs.
+fn columns(needs: &[Vec<usize>]) -> Vec<Vec<Place>> {
+    let earlier = |node: usize| needs[node].iter().copied().filter(move |&need| need < node);
+    // Without edges, as in a dynamic task, a grid reads better than one long column.
+    let width = if needs.iter().all(Vec::is_empty) { needs.len().isqrt().clamp(1, 5) } else { 1 };
+    let (mut column_of, mut last_use) = (Vec::<usize>::new(), vec![0; needs.len()]);
+    for node in 0..needs.len() {
+        column_of.push(earlier(node).map(|need| column_of[need] + 1).max().unwrap_or(node % width));
+        earlier(node).for_each(|need| last_use[need] = column_of[node].max(last_use[need]));
+    }
+
+    let mut columns = Vec::<Vec<Place>>::new();
+    for column in 0..column_of.iter().max().map_or(0, |last| last + 1) {
+        let before = || columns.last().into_iter().flatten().enumerate();
+        let nodes = (0..needs.len()).filter(|&node| column_of[node] == column).map(|node| {
+            let from = before().filter(|(_, place)| needs[node].contains(&place.node)).map(|(row, _)| row);
+            Place { node, lane: false, from: from.collect() }
+        });
+        let passing = before().filter(|(_, place)| last_use[place.node] > column);
+        let lanes = passing.map(|(row, place)| Place { node: place.node, lane: true, from: vec![row] });
+        let mut places: Vec<_> = nodes.chain(lanes).collect();
+        // Each goes level with the middle of what leads to it, which avoids most crossings.
+        places.sort_by_key(|place| (place.from.iter().sum::<usize>() * 100).checked_div(place.from.len()));
+        columns.push(places);
+    }
+    columns
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn nodes_follow_their_needs_and_long_edges_get_a_lane() {
+        let cases: [(_, &[&[usize]], _); 5] = [
+            ("nothing", &[], ""),
+            ("a diamond", &[&[], &[0], &[0], &[1, 2]], "0[] | 1[0] 2[0] | 3[0, 1]"),
+            ("a shortcut", &[&[], &[0], &[1], &[0, 2]], "0[] | 1[0] ~0[0] | 2[0] ~0[1] | 3[0, 1]"),
+            ("a crossing", &[&[], &[], &[1], &[0]], "0[] 1[] | 3[0] 2[1]"),
+            ("no edges", &[&[], &[], &[], &[]], "0[] 2[] | 1[] 3[]"),
+        ];
+        for (case, needs, want) in cases {
+            let place = |it: &Place| format!("{}{}{:?}", if it.lane { "~" } else { "" }, it.node, it.from);
+            let column = |places: &Vec<Place>| places.iter().map(place).collect::<Vec<_>>().join(" ");
+            let columns = columns(&needs.iter().map(|each| each.to_vec()).collect::<Vec<_>>());
+            assert_eq!(columns.iter().map(column).collect::<Vec<_>>().join(" | "), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_sub_workflow_opens_and_a_branch_needs_what_its_cases_do() {
+        let sleep = json!({"kind": "gate", "gate": {"sleep": {}}});
+        let nodes = json!({
+            "call": {"kind": "workflow", "workflow": {"subWorkflowRef": "s"}},
+            "choice": {"kind": "branch", "branch": {"if": {"condition": {}, "then": "case"}}},
+            "case": sleep,
+        });
+        let object = json!({
+            "spec": {"nodes": nodes, "edges": {"downstream": {"call": ["case"]}}},
+            "subWorkflows": {"s": {"nodes": {"a": sleep, "b": sleep}, "edges": {"downstream": {"b": ["a"]}}}},
+            "status": {"nodeStatus": {"call": {"phase": 2, "subNodeStatus": {"b": {"phase": 5}}}}},
+        });
+        let report = Report::of(&berth_api::decode(&object.to_string()).unwrap(), Timestamp::UNIX_EPOCH).unwrap();
+        for (path, first, opens) in [("", "call", true), ("call", "b", false)] {
+            let level = level(&report, path, 0);
+            assert_eq!([&level["nodes"][0]["id"], &level["nodes"][0]["opens"]], [&json!(first), &json!(opens)]);
+            assert_eq!(level["columns"][1], json!([{"node": 1, "lane": false, "from": [0]}]), "{path:?}");
+        }
+    }
+}

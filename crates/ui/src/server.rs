@@ -1,0 +1,92 @@
+//! Serves the page's files and its data.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use berth_manager::{ClusterOptions, namespace};
+use berth_reader::{Reach, Reader};
+use clap::Args;
+use tokio::net::TcpListener;
+
+use crate::{
+    answers,
+    guard::{self, Guard},
+    scene::Scenes,
+};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// The path, the type and the text.
+const FILES: [(&str, &str, &str); 10] = [
+    ("", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("main.js", SCRIPT, include_str!("page/main.js")),
+    ("dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("parts.js", SCRIPT, include_str!("page/parts.js")),
+    ("quota.js", SCRIPT, include_str!("page/quota.js")),
+    ("jobs.js", SCRIPT, include_str!("page/jobs.js")),
+    ("nodes.js", SCRIPT, include_str!("page/nodes.js")),
+    ("workflow.js", SCRIPT, include_str!("page/workflow.js")),
+];
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    /// Show only this namespace's jobs [default: all that you may see].
+    #[arg(long, short, value_name = "NS", value_parser = namespace)]
+    namespace: Option<String>,
+    /// The port on 127.0.0.1 [default: any free one].
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+struct Site {
+    guard: Guard,
+    scenes: Scenes,
+}
+
+pub async fn run(Options { cluster, namespace, port }: Options) -> anyhow::Result<()> {
+    let address = (Ipv4Addr::LOCALHOST, port.unwrap_or(0));
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot serve on port {}", address.1))?;
+    let reader = Reader::connect(&cluster).await?;
+    let home = namespace.clone().unwrap_or_else(|| reader.namespace.clone());
+    let reach = Reach { namespace: home, everywhere: true, events: true };
+    let live = reader.follow(&reach).await?;
+    if namespace.is_some() {
+        Reach { everywhere: false, ..reach }.check(&live.snapshot())?;
+    }
+    let site = Site { guard: Guard::new()?, scenes: Scenes::new(live, namespace) };
+    println!("Open http://{}{} and press Ctrl-C to stop.", listener.local_addr()?, site.guard.root());
+    Ok(axum::serve(listener, Router::new().fallback(serve).with_state(Arc::new(site))).await?)
+}
+
+async fn serve(State(site): State<Arc<Site>>, request: Request) -> impl IntoResponse {
+    let (head, _) = request.into_parts();
+    let response = match site.guard.admit(&head) {
+        Ok(path) => site.answer(path, head.uri.query().unwrap_or_default()).await,
+        Err(refusal) => refusal.into_response(),
+    };
+    (guard::HEADERS, response)
+}
+
+impl Site {
+    async fn answer(&self, path: &str, query: &str) -> Response {
+        if let Some(&(_, r#type, text)) = FILES.iter().find(|(name, ..)| *name == path) {
+            return ([(header::CONTENT_TYPE, r#type)], text).into_response();
+        }
+        let (path, query) = (path.to_owned(), form_urlencoded::parse(query.as_bytes()).into_owned().collect());
+        match self.scenes.read(move |scene| answers::answer(scene, &path, &query)).await {
+            Ok(Some(answer)) => axum::Json(answer).into_response(),
+            Ok(None) => (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+        }
+    }
+}
