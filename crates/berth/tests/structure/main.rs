@@ -1,0 +1,7 @@
+//! The shape of the workspace: which crates may import which, and no import cycle between modules.
+#![allow(clippy::panic, clippy::unwrap_used)]
+
+mod cycles;
+mod metadata;
+mod modules;
+mod rows;
