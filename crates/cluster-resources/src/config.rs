@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_api::{Findings, GoDuration, syntax};
-use berth_runtime::flyteadmin;
+use berth_flyteadmin as flyteadmin;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},

@@ -2,14 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_runtime::flyteadmin::{Connection, Error};
+use berth_flyteadmin::{
+    Client, Error,
+    proto::admin::{
+        Domain, MatchableResource, ProjectDomainAttributesGetRequest, ProjectListRequest, Sort,
+        matching_attributes::Target, project::ProjectState,
+    },
+};
 use futures::{StreamExt, stream};
-use prost::Message;
 
 use crate::config::{ProjectsFrom, Settings};
 
 const PAGE: u32 = 100;
 const CALLS_IN_FLIGHT: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ListError {
+    #[error(transparent)]
+    Call(#[from] Error),
+    #[error("it gave the page token {0:?} twice")]
+    RepeatedToken(String),
+}
 
 /// One domain of one project.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +42,7 @@ pub(crate) struct Listing {
 
 pub(crate) struct Projects {
     pub(crate) listing: Listing,
-    admin: Option<Connection>,
+    admin: Option<Client>,
     /// Which of flyteadmin's domains to serve; all if empty.
     domains: Vec<String>,
 }
@@ -48,7 +61,7 @@ impl Projects {
         });
         Self {
             listing: Listing { tenants: tenants.collect(), failure: None },
-            admin: (resources.projects_from == ProjectsFrom::Flyteadmin).then(|| Connection::new(flyteadmin.clone())),
+            admin: (resources.projects_from == ProjectsFrom::Flyteadmin).then(|| Client::new(flyteadmin.clone())),
             domains: resources.domains.clone(),
         }
     }
@@ -75,126 +88,46 @@ impl Projects {
 }
 
 /// Newest first, so that a new project waits for no other.
-async fn list(admin: &Connection, domains: &[String]) -> Result<Vec<(String, Domain)>, Error> {
-    const ARCHIVED: i32 = 1;
-    const SYSTEM_ARCHIVED: i32 = 3;
+async fn list(admin: &Client, domains: &[String]) -> Result<Vec<(String, Domain)>, ListError> {
     let mut request = ProjectListRequest {
         limit: PAGE,
         token: String::new(),
-        filters: format!("ne(state,{ARCHIVED})"),
+        filters: format!("ne(state,{})", i32::from(ProjectState::Archived)),
         sort_by: Some(Sort { key: "created_at".into() }),
     };
     let (mut listed, mut ids, mut tokens) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     loop {
-        let page: ProjectPage = admin.call("AdminService/ListProjects", &request).await?;
-        for Project { id, domains: own, state } in page.projects {
+        let page = admin.call(request.clone()).await?;
+        for project in page.projects {
+            let is_archived = matches!(project.state(), ProjectState::Archived | ProjectState::SystemArchived);
             // A token is an offset, so a project that is made meanwhile pushes another onto two pages.
-            if ![ARCHIVED, SYSTEM_ARCHIVED].contains(&state) && ids.insert(id.clone()) {
-                let served = own.into_iter().filter(|domain| domains.is_empty() || domains.contains(&domain.id));
-                listed.extend(served.map(|domain| (id.clone(), domain)));
+            if !is_archived && ids.insert(project.id.clone()) {
+                let served =
+                    project.domains.into_iter().filter(|domain| domains.is_empty() || domains.contains(&domain.id));
+                listed.extend(served.map(|domain| (project.id.clone(), domain)));
             }
         }
         if page.token.is_empty() {
             return Ok(listed);
         }
         if !tokens.insert(page.token.clone()) {
-            return Err(Error::Unanswered(format!("it gave the page token {:?} twice", page.token)));
+            return Err(ListError::RepeatedToken(page.token));
         }
         request.token = page.token;
     }
 }
 
-async fn tenant(admin: &Connection, project: String, domain: Domain) -> Tenant {
-    const CLUSTER_RESOURCE: i32 = 1;
-    let request = AttributesRequest { project, domain: domain.id.clone(), resource_type: CLUSTER_RESOURCE };
-    let attributes = match admin.call("AdminService/GetProjectDomainAttributes", &request).await {
-        Ok(AttributesResponse { attributes }) => {
-            let found = attributes.and_then(|found| found.matching?.cluster_resource);
-            Ok(found.unwrap_or_default().attributes)
+async fn tenant(admin: &Client, project: String, domain: Domain) -> Tenant {
+    let resource_type = MatchableResource::ClusterResource.into();
+    let request =
+        ProjectDomainAttributesGetRequest { project: project.clone(), domain: domain.id.clone(), resource_type };
+    let attributes = match admin.call(request).await {
+        Ok(response) => {
+            let found = response.attributes.and_then(|found| found.matching_attributes?.target);
+            Ok(found.map(|Target::ClusterResourceAttributes(own)| own.attributes).unwrap_or_default())
         }
         Err(error) if error.is_not_found() => Ok(BTreeMap::new()),
         Err(error) => Err(format!("cannot get its attributes from flyteadmin: {error}")),
     };
-    Tenant { project: request.project, domain, attributes }
-}
-
-// The fields that we use of the messages in `flyteidl.admin`.
-
-#[derive(Message)]
-struct ProjectListRequest {
-    #[prost(uint32, tag = 1)]
-    limit: u32,
-    #[prost(string, tag = 2)]
-    token: String,
-    #[prost(string, tag = 3)]
-    filters: String,
-    #[prost(message, tag = 4)]
-    sort_by: Option<Sort>,
-}
-
-/// Descending, which is the default.
-#[derive(Message)]
-struct Sort {
-    #[prost(string, tag = 1)]
-    key: String,
-}
-
-#[derive(Message)]
-struct ProjectPage {
-    #[prost(message, repeated, tag = 1)]
-    projects: Vec<Project>,
-    #[prost(string, tag = 2)]
-    token: String,
-}
-
-#[derive(Message)]
-struct Project {
-    #[prost(string, tag = 1)]
-    id: String,
-    #[prost(message, repeated, tag = 3)]
-    domains: Vec<Domain>,
-    #[prost(int32, tag = 6)]
-    state: i32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Domain {
-    #[prost(string, tag = 1)]
-    pub(crate) id: String,
-    #[prost(string, tag = 2)]
-    pub(crate) name: String,
-}
-
-#[derive(Message)]
-struct AttributesRequest {
-    #[prost(string, tag = 1)]
-    project: String,
-    #[prost(string, tag = 2)]
-    domain: String,
-    #[prost(int32, tag = 3)]
-    resource_type: i32,
-}
-
-#[derive(Message)]
-struct AttributesResponse {
-    #[prost(message, tag = 1)]
-    attributes: Option<ProjectDomainAttributes>,
-}
-
-#[derive(Message)]
-struct ProjectDomainAttributes {
-    #[prost(message, tag = 3)]
-    matching: Option<MatchingAttributes>,
-}
-
-#[derive(Message)]
-struct MatchingAttributes {
-    #[prost(message, tag = 2)]
-    cluster_resource: Option<ClusterResourceAttributes>,
-}
-
-#[derive(Message)]
-struct ClusterResourceAttributes {
-    #[prost(btree_map = "string, string", tag = 1)]
-    attributes: BTreeMap<String, String>,
+    Tenant { project, domain, attributes }
 }

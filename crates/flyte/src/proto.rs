@@ -15,18 +15,12 @@ mod core {
     include!(concat!(env!("OUT_DIR"), "/flyteidl.core.rs"));
 }
 
-#[allow(clippy::large_enum_variant, clippy::pedantic, reason = "generated")]
-pub mod event {
-    include!(concat!(env!("OUT_DIR"), "/flyteidl.event.rs"));
-}
-
 #[allow(clippy::pedantic, reason = "generated")]
 pub mod admin {
     include!(concat!(env!("OUT_DIR"), "/flyteidl.admin.rs"));
 }
 
-/// The schema, as an encoded `FileDescriptorSet`.
-pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"));
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"));
 
 fn descriptor<T: Name>() -> Result<MessageDescriptor, String> {
     static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());

@@ -19,7 +19,6 @@ mod scrapers;
 mod webhooks;
 
 pub use berth_cluster_resources::{Mode as SyncMode, Report as SyncReport, sync_once};
-pub use berth_workflow::{Path as StoragePath, Storage};
 
 pub use self::{
     cluster::{ClusterOptions, DEFAULT_NAMESPACE, namespace},

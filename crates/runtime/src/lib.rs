@@ -4,7 +4,6 @@ mod api;
 mod channel;
 mod context;
 mod controller;
-pub mod flyteadmin;
 mod health;
 mod informer;
 mod leader;

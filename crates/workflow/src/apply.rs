@@ -33,6 +33,8 @@ pub(crate) enum Fault {
     Admin(String),
     #[error("{0}")]
     AdminAway(String),
+    #[error("one step needs more than 512 MiB for its inputs")]
+    InputsTooLarge,
 }
 
 impl Fault {
@@ -43,7 +45,7 @@ impl Fault {
             Self::Storage(StorageError::Unavailable(_)) => Some("the store"),
             Self::Storage(StorageError::Denied { .. }) => Some("access to the store"),
             Self::Api(error) if !error.is_lasting() => Some("the API server"),
-            Self::Storage(_) | Self::Api(_) | Self::Admin(_) => None,
+            Self::Storage(_) | Self::Api(_) | Self::Admin(_) | Self::InputsTooLarge => None,
         }
     }
 }

@@ -7,7 +7,9 @@ use std::{
 };
 
 use berth_api::{Findings, GoDuration, Labels, Quantity, ResourceList, pod::Toleration, syntax};
-use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket, flyteadmin::Config as Endpoint};
+use berth_flyteadmin::Config as Endpoint;
+use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket};
+use berth_store::OpenError;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -70,7 +72,7 @@ pub(crate) struct StorageConfig {
 
 impl StorageConfig {
     /// The options apply to every store of the same kind as this one.
-    fn open(&self, url: &str) -> Result<Storage, String> {
+    fn open(&self, url: &str) -> Result<Storage, OpenError> {
         let options = self.options.iter().filter(|_| url.split(':').next() == self.url.split(':').next());
         Storage::open(url, &options.map(|(key, value)| (key.clone(), text(value))).collect())
     }

@@ -18,7 +18,6 @@ mod persist;
 mod plan;
 mod pod;
 mod reservations;
-mod storage;
 
 use std::{
     collections::HashMap,
@@ -30,17 +29,17 @@ use berth_api::{
     kueue::{LocalQueue, ResourceFlavor, Workload},
     pod::{Pod, names::WORKFLOW},
 };
+use berth_flyteadmin::{Client, Config as Endpoint};
 use berth_jobs::Composer;
-use berth_runtime::{
-    Context, Controller, Health, Index, Source, Store, WorkQueue,
-    flyteadmin::{Config as Endpoint, Connection},
-};
+use berth_runtime::{Context, Controller, Health, Index, Source, Store, WorkQueue};
 use parking_lot::Mutex;
+
+pub use berth_store::{Path, Storage};
+use berth_store::{Root, StorageError};
 
 pub use self::{
     config::Config,
     object::{FlyteWorkflow, NODE_ANNOTATION, PRIMARY_CONTAINER, crds},
-    storage::{Path, Storage, StorageError},
 };
 use self::{flyteadmin::Admin, memo::Memo, metrics::Metrics, reservations::Reservations};
 
@@ -91,7 +90,7 @@ pub fn start(
     health.wake(context, controller.queue(), move |node| {
         on_nodes.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| owner(&pod.metadata))
     });
-    let connect = || Admin::new(Connection::new(endpoint.clone()), controller.queue(), &context.metrics);
+    let connect = || Admin::new(Client::new(endpoint.clone()), controller.queue(), &context.metrics);
     let workflows = Arc::new(Workflows {
         admin: endpoint.is_set().then(connect),
         local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),

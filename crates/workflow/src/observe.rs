@@ -20,10 +20,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    Config, FlyteWorkflow, NODE_ANNOTATION, StorageError, Workflows,
+    Config, FlyteWorkflow, NODE_ANNOTATION, Path, Root, StorageError, Workflows,
     flyteadmin::{Answer, Question},
     plan::verdict::may_run,
-    storage::{Path, Root},
 };
 
 pub(crate) struct Observed<'a> {

@@ -256,7 +256,7 @@ impl Workflows {
                 self.find_out(&key, &plan, known).await?;
                 self.ask(admin, &plan, known).await?;
                 if known.decoded_bytes() > HELD_BYTES.1 {
-                    return Err(StorageError::Refused("one step needs more than 512 MiB for its inputs".into()).into());
+                    return Err(Fault::InputsTooLarge);
                 }
                 continue;
             }
@@ -310,7 +310,9 @@ impl Workflows {
         status.failed_attempts = memo.stored.failed_attempts.saturating_add(1);
         let failure = match fault {
             _ if status.berth.abandoned || status.phase.is_terminal() => None,
-            Fault::Storage(StorageError::Refused(cause)) => Some(Failure::user("StorageRefused", cause)),
+            Fault::Storage(StorageError::Refused(_)) | Fault::InputsTooLarge => {
+                Some(Failure::user("StorageRefused", fault.to_string()))
+            }
             _ if status.failed_attempts > self.config.max_workflow_retries => {
                 let message = format!("{} system errors in a row; the last: {fault}", status.failed_attempts);
                 Some(Failure::system("Workflow abort failed", message))

@@ -16,8 +16,9 @@ use berth_flyte::{
     names::{label, sanitize},
     status::Phase,
 };
-use berth_manager::{Storage, namespace as dns_label};
+use berth_manager::namespace as dns_label;
 use berth_overview::execution::Report;
+use berth_store::Storage;
 use clap::Args;
 use jiff::Timestamp;
 use kube::api::PostParams;
@@ -155,8 +156,8 @@ pub(super) async fn run(
              workflow.storage.url, or package without --fast and put the code in the image",
         )?;
         let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
-        let path = berth_manager::StoragePath::parse(&format!("code/{}/{name}", digest(&code)))
-            .map_err(|cause| anyhow!(cause))?;
+        let path =
+            berth_store::Path::parse(&format!("code/{}/{name}", digest(&code))).map_err(|cause| anyhow!(cause))?;
         package.locate_code(storage.uri(&connect().await?.namespace, &path).trim_start_matches("file://"));
         upload = Some((storage, path, code));
     }

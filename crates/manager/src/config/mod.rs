@@ -11,7 +11,8 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{Findings, GoDuration, Key, syntax, text};
 use berth_cluster_resources::Settings;
-use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits, flyteadmin};
+use berth_flyteadmin as flyteadmin;
+use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

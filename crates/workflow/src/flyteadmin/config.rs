@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::{Findings, GoDuration, Meta};
 use berth_flyte::{execution::ExecutionId, proto::WorkflowExecutionIdentifier};
+use berth_store::StorePrefix;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -27,26 +28,6 @@ impl Default for Config {
             poll_interval: GoDuration::from_secs(5),
             log_links: BTreeMap::new(),
         }
-    }
-}
-
-/// A part of flyteadmin's store, which the workflows of some namespaces may have the manager read.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct StorePrefix {
-    url: String,
-    namespaces: Vec<String>,
-}
-
-impl StorePrefix {
-    pub(crate) fn url(&self) -> &str {
-        self.url.trim_end_matches('/')
-    }
-
-    pub(crate) fn is_open_to(&self, namespace: &str) -> bool {
-        let fits =
-            |name: &String| name.strip_suffix('*').map_or(name == namespace, |start| namespace.starts_with(start));
-        self.namespaces.iter().any(fits)
     }
 }
 

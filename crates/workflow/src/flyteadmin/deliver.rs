@@ -5,18 +5,20 @@ use std::collections::{BTreeMap, HashSet};
 use berth_api::Meta;
 use berth_flyte::{
     proto::{
-        self, WorkflowExecutionIdentifier,
-        admin::{
-            ExecutionTerminateRequest, NodeExecution, NodeExecutionEventRequest, NodeExecutionGetRequest,
-            TaskExecutionEventRequest, TaskExecutionList, TaskExecutionListRequest, WorkflowExecutionEventRequest,
-        },
-        event::{NodeExecutionEvent, TaskExecutionEvent},
-        node_execution::Phase as NodePhase,
-        task_execution::Phase as TaskPhase,
+        self, WorkflowExecutionIdentifier, node_execution::Phase as NodePhase, task_execution::Phase as TaskPhase,
     },
     status::{Reported, Status},
 };
-use berth_runtime::flyteadmin::Error;
+use berth_flyteadmin::{
+    Error,
+    proto::{
+        admin::{
+            ExecutionTerminateRequest, NodeExecution, NodeExecutionEventRequest, NodeExecutionGetRequest,
+            TaskExecutionEventRequest, TaskExecutionListRequest, WorkflowExecutionEventRequest,
+        },
+        event::{NodeExecutionEvent, TaskExecutionEvent},
+    },
+};
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 
@@ -133,7 +135,7 @@ impl Admin {
             let lanes: Vec<_> = lanes.into_values().map(|lane| self.send_lane(id, producer, lane, &judge)).collect();
             let mut lanes = stream::iter(lanes).buffer_unordered(AT_ONCE);
             // A lane that is dropped forgets what it has delivered, which is worth it only if each would wait in vain.
-            while !refusal.as_ref().is_some_and(|(_, error, _)| reply::is_outage(error))
+            while !refusal.as_ref().is_some_and(|(_, error, _)| error.is_outage())
                 && let Some((done, refused)) = lanes.next().await
             {
                 delivered.extend(done);
@@ -174,7 +176,7 @@ impl Admin {
         match &report.topic {
             Topic::Workflow(event) => {
                 let request = WorkflowExecutionEventRequest { event: Some((**event).clone()) };
-                self.call("AdminService/CreateWorkflowEvent", &request).await
+                self.call(request).await.map(drop)
             }
             Topic::Node(event) => self.node_event((**event).clone()).await,
             Topic::Task(event) => self.task_event((**event).clone()).await,
@@ -182,17 +184,17 @@ impl Admin {
             Topic::Orphaned => {
                 let cause = format!("Its node in execution {} was stopped", id.name);
                 let request = ExecutionTerminateRequest { id: Some(id.sibling(&report.node)), cause };
-                self.get::<()>("AdminService/TerminateExecution", &request).await.map(drop)
+                self.get(request).await.map(drop)
             }
         }
     }
 
     async fn node_event(&self, event: NodeExecutionEvent) -> Result<(), Error> {
-        self.call("AdminService/CreateNodeEvent", &NodeExecutionEventRequest { event: Some(event) }).await
+        self.call(NodeExecutionEventRequest { event: Some(event) }).await.map(drop)
     }
 
     async fn task_event(&self, event: TaskExecutionEvent) -> Result<(), Error> {
-        self.call("AdminService/CreateTaskEvent", &TaskExecutionEventRequest { event: Some(event) }).await
+        self.call(TaskExecutionEventRequest { event: Some(event) }).await.map(drop)
     }
 
     pub(super) async fn node(
@@ -200,7 +202,7 @@ impl Admin {
         id: &WorkflowExecutionIdentifier,
         node: &str,
     ) -> Result<Option<NodeExecution>, Error> {
-        self.get("AdminService/GetNodeExecution", &NodeExecutionGetRequest { id: Some(id.node(node)) }).await
+        self.get(NodeExecutionGetRequest { id: Some(id.node(node)) }).await
     }
 
     /// The graph may no longer be at hand, so flyteadmin is asked what it takes to be running in the node.
@@ -210,8 +212,7 @@ impl Admin {
         }
         let occurred_at = Some(proto::timestamp(Timestamp::now()));
         let request = TaskExecutionListRequest { node_execution_id: Some(id.node(node)), limit: 10_001 };
-        let runs: TaskExecutionList = self.call("AdminService/ListTaskExecutions", &request).await?;
-        for run in runs.task_executions {
+        for run in self.call(request).await?.task_executions {
             let (Some(run_id), Some(closure)) = (run.id, run.closure.filter(|it| is_live(it.phase()))) else {
                 continue;
             };

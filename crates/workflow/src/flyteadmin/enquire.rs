@@ -3,23 +3,23 @@
 use berth_flyte::{
     proto::{
         Identifier, Literal, LiteralMap, LiteralType, SignalIdentifier, WorkflowExecutionIdentifier,
-        admin::{
-            ExecutionCreateRequest, ExecutionRecoverRequest, LaunchPlan, NodeExecutionGetDataRequest,
-            NodeExecutionGetDataResponse, ObjectGetRequest, Signal, SignalGetOrCreateRequest,
-            WorkflowExecutionGetDataRequest, WorkflowExecutionGetDataResponse, execution_closure::OutputResult,
-            literal_map_blob, node_execution_closure,
-        },
-        node_execution::Phase as NodePhase,
-        workflow_execution::Phase,
+        node_execution::Phase as NodePhase, workflow_execution::Phase,
     },
     status::Failure,
 };
-use berth_runtime::flyteadmin::{Error, code};
+use berth_flyteadmin::{
+    Code, Error,
+    proto::admin::{
+        ExecutionCreateRequest, ExecutionRecoverRequest, NodeExecutionGetDataRequest, ObjectGetRequest,
+        SignalGetOrCreateRequest, WorkflowExecutionGetDataRequest, execution_closure::OutputResult, literal_map_blob,
+        node_execution_closure,
+    },
+};
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
 
-use super::{AT_ONCE, Admin, reply};
+use super::{AT_ONCE, Admin};
 use crate::{
     apply::Fault,
     observe::{Known, Refusal},
@@ -119,14 +119,14 @@ impl Admin {
             Question::Signal { id: signal, r#type } => {
                 let id = Some(SignalIdentifier { signal_id: signal.clone(), execution_id: Some(id.clone()) });
                 let request = SignalGetOrCreateRequest { id, r#type: LiteralType::decode(&**r#type).ok() };
-                let signal: Signal = self.call("SignalService/GetOrCreateSignal", &request).await?;
+                let signal = self.call(request).await?;
                 Ok(signal.value.filter(|literal| literal.value.is_some()).map(|value| Answer::Value(value.into())))
             }
             Question::Child(name) => self.ending(id.sibling(name)).await,
             Question::Earlier { execution, node } => self.earlier_outputs(&id.sibling(execution), node).await.map(Some),
             Question::Interface(plan) => {
                 let request = ObjectGetRequest { id: Identifier::decode(&**plan).ok() };
-                let plan: Option<LaunchPlan> = self.get("AdminService/GetLaunchPlan", &request).await?;
+                let plan = self.get(request).await?;
                 let outputs = plan.and_then(|plan| plan.closure?.expected_outputs).unwrap_or_default();
                 Ok(Some(Answer::Names(outputs.variables.into_keys().collect())))
             }
@@ -143,8 +143,7 @@ impl Admin {
                     _ => None,
                 };
                 let request = WorkflowExecutionGetDataRequest { id: Some(child) };
-                let data: WorkflowExecutionGetDataResponse =
-                    self.call("AdminService/GetExecutionData", &request).await?;
+                let data = self.call(request).await?;
                 Answer::Outputs(Outputs { values: data.full_outputs.unwrap_or_default(), uri: uri.unwrap_or_default() })
             }
             (Phase::Failed, Some(OutputResult::Error(mut error))) => {
@@ -165,8 +164,7 @@ impl Admin {
             return Ok(Answer::Absent);
         }
         let request = NodeExecutionGetDataRequest { id: Some(earlier.node(node)) };
-        let data: Option<NodeExecutionGetDataResponse> =
-            self.get("AdminService/GetNodeExecutionData", &request).await?;
+        let data = self.get(request).await?;
         let uri =
             closure.output_result.map(|node_execution_closure::OutputResult::OutputUri(uri)| uri).unwrap_or_default();
         Ok(data.map_or(Answer::Absent, |data| Answer::Finished {
@@ -186,10 +184,10 @@ impl Admin {
         for (launched, name) in stream::iter(launches).map(launch).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
             known.answers.remove(&Question::Child(name.clone()));
             match launched {
-                Err(error) if reply::is_malformed(&error) || error.is_not_found() => {
+                Err(error) if error.is_invalid() || error.is_not_found() => {
                     known.refusals.insert(name, Refusal::Denied { code: 422, message: error.to_string() });
                 }
-                Err(error) if error.code() != Some(code::ALREADY_EXISTS) => return Err(self.fault(id, &error).await),
+                Err(error) if error.code() != Some(Code::AlreadyExists) => return Err(self.fault(id, &error).await),
                 _ => drop(known.refusals.insert(name, Refusal::Unseen)),
             }
         }
@@ -208,10 +206,10 @@ impl Admin {
         {
             let metadata = request.spec.as_ref().and_then(|spec| spec.metadata.clone());
             let recovery = ExecutionRecoverRequest { id: child.execution_id, name: request.name.clone(), metadata };
-            if self.get::<()>("AdminService/RecoverExecution", &recovery).await?.is_some() {
+            if self.get(recovery).await?.is_some() {
                 return Ok(());
             }
         }
-        self.call("AdminService/CreateExecution", request).await
+        self.call(request.clone()).await.map(drop)
     }
 }

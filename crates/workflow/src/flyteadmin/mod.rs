@@ -14,19 +14,16 @@ use std::{
 };
 
 use berth_api::Key;
-use berth_flyte::proto::{
-    WorkflowExecutionIdentifier,
-    admin::{Execution, WorkflowExecutionGetRequest},
+use berth_flyte::proto::WorkflowExecutionIdentifier;
+use berth_flyteadmin::{
+    Client, Error, Rpc,
+    proto::admin::{Execution, WorkflowExecutionGetRequest},
 };
-use berth_runtime::{
-    Counters, Metrics, WorkQueue,
-    flyteadmin::{Connection, Error},
-};
+use berth_runtime::{Counters, Metrics, WorkQueue};
 use parking_lot::Mutex;
-use prost::Message;
 
 pub(crate) use self::{
-    config::{Config, StorePrefix},
+    config::Config,
     deliver::Unreported,
     enquire::{Answer, Launch, Outputs, Question},
 };
@@ -36,7 +33,7 @@ use crate::apply::Fault;
 const AT_ONCE: usize = 8;
 
 pub(crate) struct Admin {
-    connection: Connection,
+    client: Client,
     is_down: AtomicBool,
     probe: tokio::sync::Mutex<()>,
     /// By parent, the child executions that have ended here since its last pass.
@@ -46,9 +43,9 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    pub(crate) fn new(connection: Connection, queue: WorkQueue, metrics: &Metrics) -> Self {
+    pub(crate) fn new(client: Client, queue: WorkQueue, metrics: &Metrics) -> Self {
         Self {
-            connection,
+            client,
             is_down: AtomicBool::new(false),
             probe: tokio::sync::Mutex::default(),
             ended: Mutex::default(),
@@ -76,38 +73,34 @@ impl Admin {
         self.execution(id).await.map(drop).map_err(|error| Fault::AdminAway(error.to_string()))
     }
 
-    async fn call<T: Message + Default>(&self, method: &'static str, request: &impl Message) -> Result<T, Error> {
-        let answer = self.connection.call(method, request).await;
-        self.is_down.store(matches!(answer, Err(Error::Unanswered(_))), Relaxed);
+    async fn call<R: Rpc>(&self, request: R) -> Result<R::Response, Error> {
+        let answer = self.client.call(request).await;
         let result = match &answer {
             Ok(_) => "ok",
-            Err(Error::Refused { .. }) => "refused",
-            Err(Error::Unanswered(_)) => "unanswered",
+            Err(error) if error.is_answer() => "refused",
+            Err(_) => "unanswered",
         };
-        self.calls.inc(&[("method", method.rsplit('/').next().unwrap_or_default()), ("result", result)]);
+        self.is_down.store(answer.as_ref().is_err_and(|error| !error.is_answer()), Relaxed);
+        self.calls.inc(&[("method", R::METHOD), ("result", result)]);
         answer
     }
 
     /// Nothing if there is no such thing.
-    async fn get<T: Message + Default>(
-        &self,
-        method: &'static str,
-        request: &impl Message,
-    ) -> Result<Option<T>, Error> {
-        self.call(method, request)
-            .await
-            .map(Some)
-            .or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    async fn get<R: Rpc>(&self, request: R) -> Result<Option<R::Response>, Error> {
+        match self.call(request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            answer => answer.map(Some),
+        }
     }
 
     async fn execution(&self, id: &WorkflowExecutionIdentifier) -> Result<Option<Execution>, Error> {
-        self.get("AdminService/GetExecution", &WorkflowExecutionGetRequest { id: Some(id.clone()) }).await
+        self.get(WorkflowExecutionGetRequest { id: Some(id.clone()) }).await
     }
 
     /// A flyteadmin that has lost its database, or that turns down the login, refuses everything. That is an outage
     /// too, and a plain read tells it from an objection to one request.
     async fn fault(&self, id: &WorkflowExecutionIdentifier, error: &Error) -> Fault {
-        match reply::is_outage(error) || self.execution(id).await.is_err() {
+        match error.is_outage() || self.execution(id).await.is_err() {
             true => Fault::AdminAway(error.to_string()),
             false => Fault::Admin(error.to_string()),
         }

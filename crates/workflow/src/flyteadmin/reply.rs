@@ -2,10 +2,12 @@
 
 use berth_flyte::{
     names::END_NODE,
-    proto::admin::{EventFailureReason, event_failure_reason::Reason},
     status::{Failure, Phase},
 };
-use berth_runtime::flyteadmin::{Error, code};
+use berth_flyteadmin::{
+    Code, Error,
+    proto::admin::{EventFailureReason, event_failure_reason::Reason},
+};
 
 use crate::plan::{Report, Topic};
 
@@ -33,19 +35,6 @@ pub(super) enum Meaning {
     Error,
 }
 
-fn is_too_large(error: &Error) -> bool {
-    error.code() == Some(code::RESOURCE_EXHAUSTED) && error.to_string().contains("larger than max")
-}
-
-pub(super) fn is_outage(error: &Error) -> bool {
-    let passing = [code::UNAVAILABLE, code::DEADLINE_EXCEEDED, code::RESOURCE_EXHAUSTED];
-    error.code().is_none_or(|code| passing.contains(&code)) && !is_too_large(error)
-}
-
-pub(super) fn is_malformed(error: &Error) -> bool {
-    error.code() == Some(code::INVALID_ARGUMENT) || is_too_large(error)
-}
-
 fn reason(error: &Error) -> Option<Reason> {
     error.detail::<EventFailureReason>()?.reason
 }
@@ -57,8 +46,8 @@ pub(super) fn meaning(report: &Report, error: &Error, standing: Standing) -> Mea
     };
     let is_of_workflow = matches!(report.topic, Topic::Workflow(_));
     match (error.code(), reason(error)) {
-        _ if is_outage(error) => Meaning::Error,
-        (Some(code::ALREADY_EXISTS), _) => Meaning::Harmless,
+        _ if error.is_outage() => Meaning::Error,
+        (Some(Code::AlreadyExists), _) => Meaning::Harmless,
         _ if report.node == END_NODE => Meaning::Harmless,
         (_, Some(Reason::AlreadyInTerminalState(state))) if is_of_workflow => {
             stop("AlreadyInTerminalState", format!("flyteadmin has the execution as {} already", state.current_phase))
@@ -69,13 +58,13 @@ pub(super) fn meaning(report: &Report, error: &Error, standing: Standing) -> Mea
             stop(INCOMPATIBLE_CLUSTER, format!("flyteadmin has given the execution to another cluster: {error}"))
         }
         _ if standing.is_exhausted => Meaning::Harmless,
-        (Some(code::NOT_FOUND), _) if standing.reported == Phase::Ready => Meaning::TooEarly,
-        (Some(code::NOT_FOUND), _) => {
+        (Some(Code::NotFound), _) if standing.reported == Phase::Ready => Meaning::TooEarly,
+        (Some(Code::NotFound), _) => {
             stop("ExecutionNotFound", format!("flyteadmin does not know the execution: {error}"))
         }
         // It is aborting the execution, and takes nothing but its end.
-        (Some(code::FAILED_PRECONDITION), _) if is_of_workflow && standing.is_ending => Meaning::Harmless,
-        _ if matches!(report.topic, Topic::Node(_)) && is_malformed(error) => Meaning::FailNode,
+        (Some(Code::FailedPrecondition), _) if is_of_workflow && standing.is_ending => Meaning::Harmless,
+        _ if matches!(report.topic, Topic::Node(_)) && error.is_invalid() => Meaning::FailNode,
         _ => Meaning::Error,
     }
 }

@@ -10,7 +10,7 @@ use berth_flyte::{
 use prost::Message;
 
 use super::{Need, Round, Stop};
-use crate::{StorageError, observe::Blob, storage::Path};
+use crate::{Path, StorageError, observe::Blob};
 
 impl Round<'_> {
     /// Asks for all of the paths at once, so that they take one round and not one each.
@@ -55,7 +55,7 @@ impl Round<'_> {
     }
 
     pub(super) fn locate(&self, uri: &str) -> Result<Path, Stop> {
-        self.seen.root.path(uri).map_err(|cause| Stop::Fail(Failure::user("StorageRefused", cause)))
+        self.seen.root.path(uri).map_err(|cause| Stop::Fail(Failure::user("StorageRefused", cause.to_string())))
     }
 
     /// What a tenant's URI holds.

@@ -6,7 +6,7 @@ use berth_flyte::{
 };
 
 use super::{Place, Round};
-use crate::storage::Path;
+use berth_store::Path;
 
 /// Other programs than flytekit would not know the URIs that ask for a copy. For them the files are only read-only.
 fn runs_flytekit(definition: &Definition, node: &Node) -> bool {

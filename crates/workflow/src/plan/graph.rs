@@ -16,7 +16,7 @@ use super::{
     place::{Parent, Place},
     report::Subject,
 };
-use crate::storage::Path;
+use berth_store::Path;
 
 /// The input by which a failure node learns the cause.
 const ERROR_INPUT: &str = "err";

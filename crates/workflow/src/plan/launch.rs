@@ -3,14 +3,12 @@
 use berth_flyte::{
     execution::Signals,
     names::{PARENT, child_execution, label},
-    proto::{
-        Identifier, KeyValuePair, LiteralMap, WorkflowExecutionIdentifier,
-        admin::{
-            Annotations, Envs, ExecutionCreateRequest, ExecutionMetadata, ExecutionSpec, Labels, RawOutputDataConfig,
-            execution_metadata::ExecutionMode,
-        },
-    },
+    proto::{Identifier, KeyValuePair, LiteralMap, WorkflowExecutionIdentifier},
     status::{Failure, InnerPhase, InnerStatus, NodePhase, NodeStatus},
+};
+use berth_flyteadmin::proto::admin::{
+    Annotations, Envs, ExecutionCreateRequest, ExecutionMetadata, ExecutionSpec, Labels, RawOutputDataConfig,
+    execution_metadata::ExecutionMode,
 };
 use prost::Message;
 

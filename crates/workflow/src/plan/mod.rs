@@ -44,9 +44,9 @@ pub(crate) use self::{
     workflow::{abandon, plan},
 };
 use crate::{
+    Path,
     flyteadmin::{Launch, Question},
     observe::{Blob, Observed},
-    storage::Path,
 };
 
 #[derive(Debug, Default)]

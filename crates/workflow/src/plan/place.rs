@@ -5,7 +5,7 @@ use std::{fmt::Write, sync::Arc};
 use berth_flyte::{execution::ExecutionId, launch_plan::PlanSettings, names::fit, status::NodeStatus};
 use sha2::{Digest, Sha256};
 
-use crate::storage::Path;
+use berth_store::Path;
 
 pub(super) const OUTPUTS: &str = "outputs.pb";
 

@@ -17,8 +17,8 @@ use super::{
     task::Task,
 };
 use crate::{
+    Path,
     flyteadmin::{Answer, Question},
-    storage::Path,
 };
 
 /// Left in the store for each task and gate that succeeds, so that a retry needs nothing of the old object.

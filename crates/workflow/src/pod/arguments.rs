@@ -7,7 +7,7 @@ use berth_flyte::{
 use serde_json::Value;
 
 use super::Attempt;
-use crate::storage::Path;
+use berth_store::Path;
 
 /// A name that `value` does not know stays as it is.
 fn fill(text: &str, value: impl Fn(&str) -> Result<Option<String>, String>) -> Result<String, String> {

@@ -4,7 +4,7 @@ use berth_api::json as edit;
 use serde_json::{Value, json};
 
 use super::{Attempt, containers};
-use crate::storage::Path;
+use berth_store::Path;
 
 const VOLUME: &str = "berth-store";
 /// What other tasks, the cache and later executions rely on.

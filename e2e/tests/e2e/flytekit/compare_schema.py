@@ -5,7 +5,7 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, descriptor_pool
 
-for module in ["core.dynamic_job", "core.errors", "service.admin", "service.signal"]:
+for module in ["core.dynamic_job", "core.errors", "service.admin", "service.auth", "service.signal"]:
     importlib.import_module(f"flyteidl.{module}_pb2")
 
 theirs, ours = descriptor_pool.Default(), descriptor_pool.DescriptorPool()
@@ -46,4 +46,9 @@ for file in (file for file in files if file.package.startswith("flyteidl")):
                 print(f"{field.full_name} differs")
         if message.full_name in whole and len(real) != len(message.fields):
             print(f"{message.full_name} lacks a field")
+    for service in ours.FindFileByName(file.name).services_by_name.values():
+        for method in service.methods:
+            real = theirs.FindMethodByName(method.full_name)
+            if (method.input_type.full_name, method.output_type.full_name) != (real.input_type.full_name, real.output_type.full_name):
+                print(f"{method.full_name} differs")
 print(compared)

@@ -121,7 +121,7 @@ impl Stage {
 #[test]
 fn the_schema_agrees_with_flyteidl() -> Result<()> {
     let ours = tempfile::NamedTempFile::new()?;
-    fs::write(&ours, berth_flyte::proto::DESCRIPTORS)?;
+    fs::write(&ours, berth_flyteadmin::proto::DESCRIPTORS)?;
     let mut python = with_flytekit(Command::new("python3"))?;
     let report = python.arg("-").arg(ours.path()).run_with_stdin(include_str!("compare_schema.py"))?.stdout;
     assert!(report.trim().parse().is_ok_and(|fields: u32| fields > 200), "{report}");

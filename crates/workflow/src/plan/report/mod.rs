@@ -9,14 +9,11 @@ mod task;
 use berth_flyte::{
     execution::ExecutionId,
     names::{END_NODE, START_NODE},
-    proto::{
-        self,
-        event::{
-            NodeExecutionEvent, TaskExecutionEvent, WorkflowExecutionEvent, workflow_execution_event::OutputResult,
-        },
-        workflow_execution::Phase as Told,
-    },
+    proto::{self, workflow_execution::Phase as Told},
     status::{NodeStatus, Phase, Status},
+};
+use berth_flyteadmin::proto::event::{
+    NodeExecutionEvent, TaskExecutionEvent, WorkflowExecutionEvent, workflow_execution_event::OutputResult,
 };
 
 pub(super) use self::node::Subject;

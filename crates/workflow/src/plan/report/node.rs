@@ -6,20 +6,20 @@ use berth_flyte::{
     names::child_execution,
     proto::{
         self, CatalogCacheStatus, CatalogMetadata, DynamicJobSpec, ResourceType, TaskTemplate,
-        event::{
-            DynamicWorkflowNodeMetadata, NodeExecutionEvent, ParentNodeExecutionMetadata, TaskNodeMetadata,
-            WorkflowNodeMetadata,
-            node_execution_event::{InputValue, OutputResult, TargetMetadata},
-        },
         node_execution::Phase as Told,
     },
     status::{NodePhase, NodeStatus},
 };
+use berth_flyteadmin::proto::event::{
+    DynamicWorkflowNodeMetadata, NodeExecutionEvent, ParentNodeExecutionMetadata, TaskNodeMetadata,
+    WorkflowNodeMetadata,
+    node_execution_event::{InputValue, OutputResult, TargetMetadata},
+};
 
 use super::{Report, Topic};
 use crate::{
+    Path,
     plan::{Flow, Place, Progress, Round, Task},
-    storage::Path,
 };
 
 /// The node that an event is about.

@@ -1,15 +1,12 @@
 //! Task events. Each run of a task is one task execution, and so is a mapped task with all of its items.
 
 use berth_flyte::{
-    proto::{
-        self, TaskLog, TaskTemplate,
-        event::{
-            ExternalResourceInfo, TaskExecutionEvent, TaskExecutionMetadata,
-            task_execution_event::{InputValue, OutputResult},
-        },
-        task_execution::Phase as Told,
-    },
+    proto::{self, TaskLog, TaskTemplate, task_execution::Phase as Told},
     status::{NodePhase, NodeStatus, TaskPhase},
+};
+use berth_flyteadmin::proto::event::{
+    ExternalResourceInfo, TaskExecutionEvent, TaskExecutionMetadata,
+    task_execution_event::{InputValue, OutputResult},
 };
 
 use super::{Report, Topic};

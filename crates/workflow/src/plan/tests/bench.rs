@@ -19,13 +19,12 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use crate::{
-    Config, FlyteWorkflow,
+    Config, FlyteWorkflow, Path, Root,
     observe::{Children, Execution, Known, Observed},
     plan::{
         Creation, Need, Report, plan, report,
         sweep::{Stage, WorkloadStep, sweep},
     },
-    storage::{Path, Root},
 };
 
 pub(crate) struct Bench {
@@ -91,8 +90,11 @@ impl Bench {
 
     /// Makes rounds until nothing changes, and returns the names of the pods that have not ended.
     pub(crate) fn settle(&mut self) -> String {
-        let (execution, root, health) =
-            (Execution::of(&self.object), Root("s3://b/ns".into(), Vec::new()), HealthPolicy::default());
+        let (execution, root, health) = (
+            Execution::of(&self.object),
+            Root { own: "s3://b/ns".into(), shared: Vec::new() },
+            HealthPolicy::default(),
+        );
         let mut known = Known::default();
         loop {
             let pods = self.pods.values().cloned().map(Into::into).collect();

@@ -12,7 +12,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use self::bench::{Bench, int, merged};
-use crate::storage::Path;
+use berth_store::Path;
 
 fn from(var: &str, node: &str) -> Value {
     json!([{"var": var, "binding": {"promise": {"nodeId": node, "var": "o0"}}}])

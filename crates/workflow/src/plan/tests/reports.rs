@@ -1,6 +1,7 @@
 //! What flyteadmin is told.
 
-use berth_flyte::proto::{DynamicJobSpec, WorkflowExecutionIdentifier, event::node_execution_event::TargetMetadata};
+use berth_flyte::proto::{DynamicJobSpec, WorkflowExecutionIdentifier};
+use berth_flyteadmin::proto::event::node_execution_event::TargetMetadata;
 use serde_json::{Value, json};
 
 use super::{bench::Bench, flow, map, plain, queued, task};

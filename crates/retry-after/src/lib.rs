@@ -1,11 +1,10 @@
 //! The `Retry-After` header, by which a server asks to be left alone for a while.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 /// One wrong header must not stop the calls for good.
 const LONGEST: Duration = Duration::from_secs(15 * 60);

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use berth_runtime::flyteadmin::RetryAfter;
+use berth_retry_after::RetryAfter;
 use futures::future::BoxFuture;
 use object_store::{
     ClientOptions,
@@ -15,7 +15,7 @@ use object_store::{
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-pub(super) struct Connector;
+pub(crate) struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {

@@ -13,7 +13,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::StorageError;
+use crate::error::{Outage, Refusal, StorageError};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -56,20 +56,19 @@ fn open_folder(base: OwnedFd, folders: &str, create: Option<Flush>) -> io::Resul
 }
 
 /// A store that is not mounted must not look like an empty one.
-fn enter_base(base: &Path) -> Result<OwnedFd, StorageError> {
-    open(base, FOLDER, Mode::empty()).map_err(|cause| StorageError::Unavailable(format!("{}: {cause}", base.display())))
+fn enter_base(base: &Path) -> Result<OwnedFd, Outage> {
+    open(base, FOLDER, Mode::empty())
+        .map_err(|cause| Outage::Volume { path: base.display().to_string(), cause: cause.into() })
 }
 
-fn explain(path: &str, error: &io::Error) -> StorageError {
-    match Errno::from_io_error(error) {
-        Some(Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::NXIO) => {
-            StorageError::Refused(format!("{path} leads through a symbolic link or to something other than a file"))
-        }
-        _ => StorageError::Unavailable(format!("{path}: {error}")),
+fn explain(path: &str, cause: io::Error) -> StorageError {
+    match Errno::from_io_error(&cause) {
+        Some(Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::NXIO) => Refusal::NotAFile(path.to_owned()).into(),
+        _ => Outage::Volume { path: path.to_owned(), cause }.into(),
     }
 }
 
-pub(super) fn read(base: &Path, path: &str, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
+pub(crate) fn read(base: &Path, path: &str, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
     let base = enter_base(base)?;
     let attempt = || {
         let (folders, name) = split(path);
@@ -87,16 +86,16 @@ pub(super) fn read(base: &Path, path: &str, limit: usize) -> Result<Option<Vec<u
         Ok(contents) if contents.len() > limit => Err(StorageError::TooLarge),
         Ok(contents) => Ok(Some(contents)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(explain(path, &error)),
+        Err(error) => Err(explain(path, error)),
     }
 }
 
-pub(super) fn make_folder(base: &Path, path: &str) -> Result<(), StorageError> {
-    open_folder(enter_base(base)?, path, Some(&flush)).map(drop).map_err(|error| explain(path, &error))
+pub(crate) fn make_folder(base: &Path, path: &str) -> Result<(), StorageError> {
+    open_folder(enter_base(base)?, path, Some(&flush)).map(drop).map_err(|error| explain(path, error))
 }
 
 /// The file appears whole, outlasts a power cut, and takes the place of a link rather than writing through it.
-pub(super) fn write(base: &Path, path: &str, contents: &[u8]) -> Result<(), StorageError> {
+pub(crate) fn write(base: &Path, path: &str, contents: &[u8]) -> Result<(), StorageError> {
     write_with(base, path, contents, &flush)
 }
 
@@ -119,7 +118,7 @@ fn write_with(base: &Path, path: &str, contents: &[u8], flush: Flush) -> Result<
             let _ = unlinkat(&folder, &draft, AtFlags::empty());
         })
     };
-    attempt().map_err(|error| explain(path, &error))
+    attempt().map_err(|error| explain(path, error))
 }
 
 #[cfg(test)]

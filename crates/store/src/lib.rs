@@ -1,0 +1,14 @@
+//! The blob store of workflows. Each namespace has a part of it, and every access names the namespace.
+
+mod bucket;
+mod error;
+mod http;
+mod path;
+mod storage;
+mod volume;
+
+pub use self::{
+    error::{OpenError, PathError, StorageError},
+    path::{Path, Root},
+    storage::{Storage, StorePrefix},
+};
