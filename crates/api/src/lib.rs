@@ -19,6 +19,7 @@ mod schema;
 mod selector;
 pub mod syntax;
 pub mod text;
+pub mod yaml;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use duration::GoDuration;

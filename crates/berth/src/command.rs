@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use berth_cli::{hold, list, resources, simulate, status, why, workflow};
-use berth_manager::{DEFAULT_NAMESPACE, RunOptions, config, doctor, install};
+use anyhow::ensure;
+use berth_cli::{config, doctor, hold, list, resources, simulate, status, uninstall, why, workflow};
+use berth_manager::{DEFAULT_NAMESPACE, RunOptions};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 
@@ -39,7 +40,7 @@ pub(crate) enum Command {
     Simulate(simulate::Options),
     /// Prints the script that completes commands and flags in a shell.
     Completion { shell: Shell },
-    /// Serves a read-only page on loopback: quota, the waiting line, nodes and workflows.
+    /// Serves a read-only page on loopback: quota, waiting jobs, nodes and workflows.
     Ui(berth_ui::Options),
     /// Runs the manager.
     Run(Box<RunOptions>),
@@ -55,7 +56,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Resources(resources::Command),
     /// Removes a stopped manager's webhooks. The CRDs and their objects stay, and can still be read.
-    Uninstall(install::UninstallOptions),
+    Uninstall(uninstall::Options),
     /// Checks whether a cluster is fit for Berth, and for a takeover from Kueue. It changes nothing.
     Doctor(doctor::Options),
     /// The manager's configuration file.
@@ -79,10 +80,8 @@ impl Cli {
 }
 
 /// The filter's own parser would take a mistyped level for a module's name, and log nothing.
-fn log_level(text: &str) -> Result<String, String> {
+fn log_level(text: &str) -> anyhow::Result<String> {
     let overall = text.split(',').next().unwrap_or_default();
-    overall
-        .parse::<tracing::Level>()
-        .map(|_| text.to_owned())
-        .map_err(|_| "it must start with error, warn, info, debug or trace".into())
+    ensure!(overall.parse::<tracing::Level>().is_ok(), "it must start with error, warn, info, debug or trace");
+    Ok(text.to_owned())
 }

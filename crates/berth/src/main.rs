@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use berth_cli::{
+    config, doctor,
     hold::{self, Action},
-    list, resources, safe_lines, simulate, status, why, workflow,
+    list, resources, safe_lines, simulate, status, uninstall, why, workflow,
 };
-use berth_manager::{config, crds, doctor, install};
+use berth_manager::crds;
 use clap::CommandFactory;
 use tracing_subscriber::EnvFilter;
 
@@ -52,7 +53,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Workflow(options) => block_on(workflow::run(*options)),
         Command::Crds { namespace } => io::stdout().write_all(crds::yaml(&namespace)?.as_bytes()).map_err(Into::into),
         Command::Resources(command) => block_on(resources::run(command)),
-        Command::Uninstall(options) => block_on(install::uninstall(options)),
+        Command::Uninstall(options) => block_on(uninstall::run(options)),
         Command::Doctor(options) => block_on(doctor::run(options)),
         Command::Config(command) => config::run(command),
     };

@@ -3,14 +3,16 @@
 //! A job is held by deactivating its Workload. Tenants may not edit Workloads, since the priority is there too, so
 //! for them the job gets an annotation that the manager acts on. They cannot undo an administrator's hold that way.
 
+use std::collections::HashSet;
+
 use anyhow::{anyhow, bail, ensure};
 use berth_api::{
     Key, Kind, Meta, elastic, kinds,
     kueue::{StopPolicy, Workload, names::annotation::HOLD},
 };
 use berth_overview::{Model, POD_GROUP, Snapshot, State, Work, count, short_kind};
-use berth_reader::{Reach, Reader};
-use berth_runtime::ApiError;
+use berth_reader::{Reader, Scope};
+use berth_runtime::{Api, ApiError};
 use clap::Args;
 use futures::StreamExt;
 use http::{Method, header::CONTENT_TYPE};
@@ -19,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::{
     losses::{self, Consent},
-    place::Place,
+    scope::ScopeFlags,
     selection::Selection,
     target::{CLUSTER_QUEUE, Finder, Target, is_queue},
     terminal::{Page, safe},
@@ -42,7 +44,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    place: Place,
+    flags: ScopeFlags,
 }
 
 #[derive(Args)]
@@ -60,7 +62,7 @@ pub struct DrainOptions {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    place: Place,
+    flags: ScopeFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,20 +94,20 @@ fn patch(kind: &Kind, meta: &Meta, mut body: Value) -> Patch {
     Patch { kind: kind.clone(), key: meta.key(), body }
 }
 
-pub async fn run(action: Action, Options { targets, selection, yes, dry_run, place }: Options) -> anyhow::Result<()> {
-    let (reader, reach) = place.connect().await?;
-    let snapshot = reader.load(&reach).await?;
-    reach.check(&snapshot)?;
+pub async fn run(action: Action, Options { targets, selection, yes, dry_run, flags }: Options) -> anyhow::Result<()> {
+    let (reader, scope) = flags.connect().await?;
+    let snapshot = reader.load(&scope).await?;
+    scope.check(&snapshot)?;
     let model = Model::new(&snapshot, Timestamp::now());
-    let mut targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
+    let mut targets = Finder { snapshot: &snapshot, model: &model, scope: &scope }.all(&targets, true)?;
     if selection.is_set() {
-        let chosen = model.works().filter(|work| reach.covers(&work.key) && selection.takes(&snapshot, work));
+        let chosen = model.works().filter(|work| scope.covers(&work.key) && selection.takes(&snapshot, work));
         let open = chosen.filter(|work| work.is_queued() && !model.row(work).state.has_ended());
         targets.extend(open.map(|work| (work.kind, work.key.clone())));
         ensure!(
             !targets.is_empty(),
             "there is no such work in {}{}",
-            reach.words(),
+            scope.describe(),
             selection.near(&snapshot, model.works())
         );
     }
@@ -113,33 +115,33 @@ pub async fn run(action: Action, Options { targets, selection, yes, dry_run, pla
         // A pod that has started is refused below.
         let works = targets.iter().filter_map(|(kind, key)| model.work(kind, key));
         let works = works.filter(|work| !matches!(work.kind, "Pod" | POD_GROUP));
-        losses::confirm(&lost(works, |_| true, &snapshot, &reach), Consent { yes, dry_run })?;
+        losses::confirm(&lost(works, |_| true, &snapshot, &scope), Consent { yes, dry_run })?;
     }
     let steps = targets.iter().map(|(kind, key)| match model.work(kind, key) {
-        Some(work) if reach.everywhere => {
+        Some(work) if scope.all_namespaces => {
             (work.title_from(""), for_job(action, work, model.row(work).state, &snapshot))
         }
         Some(work) => (work.title(), for_job(action, work, model.row(work).state, &snapshot)),
         None => for_queue(action, kind, key, &snapshot),
     });
-    take(&reader, steps.collect(), dry_run).await
+    apply(&reader, steps.collect(), dry_run).await
 }
 
-pub async fn drain(DrainOptions { targets, wait, yes, dry_run, place }: DrainOptions) -> anyhow::Result<()> {
-    let (reader, reach) = place.connect().await?;
+pub async fn drain(DrainOptions { targets, wait, yes, dry_run, flags }: DrainOptions) -> anyhow::Result<()> {
+    let (reader, scope) = flags.connect().await?;
     // A ClusterQueue's work is in any namespace.
     let mut live =
-        reader.follow(&Reach { namespace: reach.namespace.clone(), everywhere: true, events: false }).await?;
+        reader.follow(&Scope { namespace: scope.namespace.clone(), all_namespaces: true, events: false }).await?;
     let snapshot = live.snapshot();
     let model = Model::new(&snapshot, Timestamp::now());
-    let targets = Finder { snapshot: &snapshot, model: &model, reach: &reach }.all(&targets, true)?;
+    let targets = Finder { snapshot: &snapshot, model: &model, scope: &scope }.all(&targets, true)?;
     ensure!(targets.iter().all(|(kind, _)| is_queue(kind)), "only a queue can be drained; berth hold stops a job");
     let sees_work = targets.iter().all(|target| sees_work(target, &snapshot));
     ensure!(!wait || sees_work, "--wait takes the right to list all of the queue's Workloads");
     // More may be admitted while the user thinks.
-    let mut accepted = Vec::new();
+    let mut accepted = HashSet::new();
     loop {
-        let mut losses = lost_by_drain(&targets, &live.snapshot(), &reach);
+        let mut losses = lost_by_drain(&targets, &live.snapshot(), &scope);
         losses.retain(|loss| !accepted.contains(loss));
         losses::confirm(&losses, Consent { yes, dry_run })?;
         if losses.is_empty() || yes || dry_run {
@@ -148,9 +150,9 @@ pub async fn drain(DrainOptions { targets, wait, yes, dry_run, place }: DrainOpt
         accepted.extend(losses);
     }
     let steps = targets.iter().map(|(kind, key)| for_queue(Action::Drain, kind, key, &snapshot));
-    take(&reader, steps.collect(), dry_run).await?;
+    apply(&reader, steps.collect(), dry_run).await?;
     if wait {
-        while targets.iter().any(|target| holders(target, &live.snapshot()) > 0) {
+        while targets.iter().any(|target| reserving_workloads(target, &live.snapshot()) > 0) {
             tokio::join!(live.changed(), tokio::time::sleep(std::time::Duration::from_millis(200)));
         }
         let mut page = Page::default();
@@ -174,7 +176,7 @@ fn is_in(workload: &Workload, (kind, key): &Target, snapshot: &Snapshot) -> bool
     }
 }
 
-fn holders(queue: &Target, snapshot: &Snapshot) -> usize {
+fn reserving_workloads(queue: &Target, snapshot: &Snapshot) -> usize {
     snapshot.workloads.values().filter(|workload| workload.holds_quota() && is_in(workload, queue, snapshot)).count()
 }
 
@@ -183,19 +185,19 @@ fn lost<'a>(
     works: impl Iterator<Item = &'a Work<'a>>,
     is_chosen: impl Fn(&Workload) -> bool,
     snapshot: &Snapshot,
-    reach: &Reach,
+    scope: &Scope,
 ) -> Vec<String> {
     let line = |work: &Work| {
         let loss = work.unfinished().filter(|it| is_chosen(it)).find_map(|it| losses::of(work, it, snapshot))?;
-        Some(format!("{}: {loss}", work.title_from(&reach.namespace)))
+        Some(format!("{}: {loss}", work.title_from(&scope.namespace)))
     };
     works.filter_map(line).collect()
 }
 
-fn lost_by_drain(queues: &[Target], snapshot: &Snapshot, reach: &Reach) -> Vec<String> {
+fn lost_by_drain(queues: &[Target], snapshot: &Snapshot, scope: &Scope) -> Vec<String> {
     let model = Model::new(snapshot, Timestamp::now());
     let is_drained = |workload: &Workload| queues.iter().any(|queue| is_in(workload, queue, snapshot));
-    let mut lines = lost(model.works(), is_drained, snapshot, reach);
+    let mut lines = lost(model.works(), is_drained, snapshot, scope);
     for (kind, key) in queues.iter().filter(|queue| !sees_work(queue, snapshot)) {
         lines.push(format!(
             "{}/{}: any bare pods in the namespaces that you may not read",
@@ -213,7 +215,7 @@ fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (Str
         }
         _ => snapshot.local_queues.get(key).map(|it| (kinds::LOCAL_QUEUE, &it.metadata, it.spec.stop_policy)),
     };
-    let running = holders(&(kind, key.clone()), snapshot);
+    let running = reserving_workloads(&(kind, key.clone()), snapshot);
     let running = |what: &str| {
         if running == 0 { String::new() } else { format!("; {what} {}", count(running, "admitted Workload")) }
     };
@@ -290,36 +292,46 @@ fn for_job(action: Action, work: &Work, state: State, snapshot: &Snapshot) -> an
     Ok(Step { patches, otherwise, outcome: outcome.to_owned() })
 }
 
+/// Stops at the first that fails.
+async fn send<'a>(api: &Api, patches: &'a [Patch], dry_run: bool) -> Result<(), (&'a Patch, ApiError)> {
+    for patch @ Patch { kind, key, body } in patches {
+        let url =
+            format!("{}?fieldManager=berth-cli{}", kind.object_path(key), if dry_run { "&dryRun=All" } else { "" });
+        let sent =
+            api.call(Method::PATCH, &url, (CONTENT_TYPE, "application/merge-patch+json"), body.to_string().into());
+        sent.await.map_err(|error| (patch, error))?;
+    }
+    Ok(())
+}
+
+async fn may_send(api: &Api, Patch { kind, key, .. }: &Patch) -> bool {
+    let attributes = json!({
+        "verb": "patch", "group": kind.group(), "resource": kind.plural, "namespace": key.namespace(), "name": key.name(),
+    });
+    let review = json!({"spec": {"resourceAttributes": attributes}});
+    let answer = api.ask("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews?", &review).await;
+    answer.map_or(true, |answer| answer["status"]["allowed"] == true)
+}
+
 /// One that fails does not keep the rest from being done.
-async fn take(reader: &Reader, steps: Vec<(String, anyhow::Result<Step>)>, dry_run: bool) -> anyhow::Result<()> {
-    let send = async |patches: &[Patch]| {
-        for Patch { kind, key, body } in patches {
-            let url =
-                format!("{}?fieldManager=berth-cli{}", kind.object_path(key), if dry_run { "&dryRun=All" } else { "" });
-            reader
-                .api
-                .call(Method::PATCH, &url, (CONTENT_TYPE, "application/merge-patch+json"), body.to_string().into())
-                .await?;
-        }
-        Ok::<_, ApiError>(())
-    };
-    let take = async |Step { patches, otherwise, outcome }| {
-        let sent = match (send(&patches).await, otherwise) {
-            (Err(error), Some(otherwise)) if error.code() == Some(403) => send(&otherwise).await,
+async fn apply(reader: &Reader, steps: Vec<(String, anyhow::Result<Step>)>, dry_run: bool) -> anyhow::Result<()> {
+    let apply = async |Step { patches, otherwise, outcome }| {
+        let sent = match (send(&reader.api, &patches, dry_run).await, &otherwise) {
+            (Err((_, error)), Some(otherwise)) if error.code() == Some(403) => {
+                send(&reader.api, otherwise, dry_run).await
+            }
             (sent, _) => sent,
         };
-        sent.map(|()| outcome).map_err(|error| match &error {
-            ApiError::Refused { code: 403, request, .. } if request.contains("/workloads/") => {
-                anyhow!("that takes the right to edit its Workload, which you do not have")
-            }
-            ApiError::Refused { code: 403, message, .. } if message.contains("cannot patch") => {
-                anyhow!("you may not edit it")
-            }
-            _ => reader.explain(&error),
-        })
+        let Err((patch, error)) = sent else { return Ok(outcome) };
+        // A webhook refuses with the same code, and its own words say more.
+        if error.code() != Some(403) || may_send(&reader.api, patch).await {
+            bail!(reader.explain(error));
+        }
+        ensure!(patch.kind != kinds::WORKLOAD, "that takes the right to edit its Workload, which you do not have");
+        bail!("you may not edit it")
     };
     let (all, mut failures) = (steps.len(), Vec::new());
-    let each = async |(name, step): (String, anyhow::Result<Step>)| (name, async { take(step?).await }.await);
+    let each = async |(name, step): (String, anyhow::Result<Step>)| (name, async { apply(step?).await }.await);
     let mut outcomes = futures::stream::iter(steps).map(each).buffered(IN_FLIGHT);
     while let Some((name, outcome)) = outcomes.next().await {
         match outcome {

@@ -1,11 +1,13 @@
 //! The commands. Each acts with the caller's own credentials.
 
+pub mod config;
+pub mod doctor;
 pub mod hold;
 pub mod list;
 mod losses;
 mod output;
-mod place;
 pub mod resources;
+mod scope;
 mod selection;
 pub mod simulate;
 pub mod status;
@@ -13,6 +15,7 @@ mod target;
 mod terminal;
 #[cfg(test)]
 mod tests;
+pub mod uninstall;
 pub mod why;
 pub mod workflow;
 

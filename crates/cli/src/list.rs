@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use berth_api::Key;
 use berth_overview::{Model, Row, short_kind, span};
-use berth_reader::Reach;
+use berth_reader::Scope;
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    output::{Format, Output, amounts, cell, ink},
-    place::Place,
+    output::{Format, Output, amounts, cell, style},
+    scope::ScopeFlags,
     selection::{Selection, short_user},
     terminal::{Page, Text, safe},
 };
@@ -26,7 +26,7 @@ pub struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    place: Place,
+    flags: ScopeFlags,
 }
 
 #[derive(Serialize)]
@@ -34,18 +34,18 @@ pub(crate) struct List<'a> {
     pub(crate) items: &'a [Row],
 }
 
-pub async fn run(Options { selection, finished, output, place }: Options) -> anyhow::Result<()> {
-    let (reader, reach) = place.connect().await?;
-    let reach = Reach { events: true, ..reach };
-    let columns = Columns { namespace: reach.everywhere, wide: output.format == Format::Wide };
+pub async fn run(Options { selection, finished, output, flags }: Options) -> anyhow::Result<()> {
+    let (reader, scope) = flags.connect().await?;
+    let scope = Scope { events: true, ..scope };
+    let columns = Columns { namespace: scope.all_namespaces, wide: output.format == Format::Wide };
     let (mut shown, mut page) = (None::<Vec<Row>>, Page::default());
     let show = |snapshot: &_| {
         let now = Timestamp::now();
         let model = Model::new(snapshot, now);
-        let all = model.rows(|work| reach.covers(&work.key) && selection.takes(snapshot, work));
+        let all = model.rows(|work| scope.covers(&work.key) && selection.takes(snapshot, work));
         let rows: Vec<_> = all.iter().filter(|row| finished || !row.state.has_ended()).cloned().collect();
         match &shown {
-            None => reach.check(snapshot)?,
+            None => scope.check(snapshot)?,
             Some(shown) if *shown == rows => return Ok(true),
             Some(_) => {}
         }
@@ -59,7 +59,7 @@ pub async fn run(Options { selection, finished, output, place }: Options) -> any
                     "; --finished shows what has ended".into()
                 };
                 let such = if selection.is_set() { "such " } else { "" };
-                eprintln!("{}", safe(&format!("There is no {such}work in {}{ended}", reach.words())));
+                eprintln!("{}", safe(&format!("There is no {such}work in {}{ended}", scope.describe())));
             }
             None => columns.draw(&mut page, &rows, now),
         }
@@ -67,7 +67,7 @@ pub async fn run(Options { selection, finished, output, place }: Options) -> any
         shown = Some(rows);
         Ok(true)
     };
-    output.each(&reader, &reach, show).await
+    output.each(&reader, &scope, show).await
 }
 
 #[derive(Clone, Copy)]
@@ -86,7 +86,7 @@ impl Columns {
         );
         page.table(
             &head,
-            rows.iter().map(|row| self.cells(row, Text::inked(ink(row.state), row.state.to_string()), now)),
+            rows.iter().map(|row| self.cells(row, Text::styled(style(row.state), row.state.to_string()), now)),
         );
     }
 
@@ -122,7 +122,7 @@ impl Columns {
             after.iter().filter(|row| left.remove(&id(row)).map(gist) != Some(gist(row))).collect();
         changed.extend(all.iter().filter(|row| left.remove(&id(row)).is_some()));
         let changed =
-            changed.into_iter().map(|row| self.cells(row, Text::inked(ink(row.state), row.state.to_string()), now));
+            changed.into_iter().map(|row| self.cells(row, Text::styled(style(row.state), row.state.to_string()), now));
         let gone = |row: &Row| Row { position: None, cause: None, reason: String::new(), ..row.clone() };
         changed.chain(left.into_values().map(|row| self.cells(&gone(row), "Gone".into(), now))).collect()
     }

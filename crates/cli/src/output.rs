@@ -5,15 +5,16 @@ use std::{
     time::Duration,
 };
 
+use anstyle::Style;
 use berth_overview::{Amounts, Snapshot, State, figure};
-use berth_reader::{Reach, Reader};
+use berth_reader::{Reader, Scope};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use crate::terminal::{self, Ink, Page, Text};
+use crate::terminal::{self, CYAN, FAINT, GREEN, Page, RED, Text, YELLOW};
 
 /// The least time between two looks at a cluster that keeps changing.
-const PACE: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -74,13 +75,13 @@ impl Output {
     pub(crate) async fn each(
         self,
         reader: &Reader,
-        reach: &Reach,
+        scope: &Scope,
         mut show: impl FnMut(&Snapshot) -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
         if !self.watch {
-            return show(&reader.load(reach).await?).map(drop);
+            return show(&reader.load(scope).await?).map(drop);
         }
-        let (mut live, mut was_stale) = (reader.follow(reach).await?, false);
+        let (mut live, mut was_stale) = (reader.follow(scope).await?, false);
         loop {
             let snapshot = live.snapshot();
             match (&snapshot.stale, std::mem::replace(&mut was_stale, snapshot.stale.is_some())) {
@@ -93,12 +94,12 @@ impl Output {
             if !show(&snapshot)? {
                 return Ok(());
             }
-            tokio::join!(live.changed(), tokio::time::sleep(PACE));
+            tokio::join!(live.changed(), tokio::time::sleep(MIN_INTERVAL));
         }
     }
 
     /// Makes room for a page that replaces an earlier one.
-    pub(crate) fn turn_page(self, is_first: bool) -> io::Result<()> {
+    pub(crate) fn clear_screen(self, is_first: bool) -> io::Result<()> {
         match self.watch && self.format.is_text() {
             true if terminal::is_capable() => io::stdout().write_all(b"\x1b[H\x1b[2J"),
             true if !is_first => io::stdout().write_all(b"\n"),
@@ -107,13 +108,13 @@ impl Output {
     }
 }
 
-pub(crate) fn ink(state: State) -> Ink {
+pub(crate) fn style(state: State) -> Style {
     match state {
-        State::Running | State::Starting => Ink::Green,
-        State::Waiting | State::Stopping => Ink::Yellow,
-        State::Blocked | State::Failed => Ink::Red,
-        State::Held => Ink::Cyan,
-        State::Succeeded => Ink::Faint,
+        State::Running | State::Starting => GREEN,
+        State::Waiting | State::Stopping => YELLOW,
+        State::Blocked | State::Failed => RED,
+        State::Held => CYAN,
+        State::Succeeded => FAINT,
     }
 }
 

@@ -1,6 +1,6 @@
 //! `--user`, `-l` and `--queue`.
 
-use berth_api::{Findings, LabelSelector, Requirement, kueue::names::label};
+use berth_api::{Findings, LabelSelector, Requirement, kueue::names::label, text::suggestion};
 use berth_overview::{Snapshot, Work};
 use clap::Args;
 
@@ -44,7 +44,7 @@ impl Selection {
             snapshot.local_queues.keys().chain(snapshot.cluster_queues.keys()).map(berth_api::Key::name).collect();
         let near = |(wanted, known): (&Option<String>, Vec<&str>)| {
             let wanted = wanted.as_deref().map(short_user).filter(|wanted| !known.contains(wanted))?;
-            Some(berth_overview::suggestion(wanted, known))
+            Some(suggestion(wanted, known))
         };
         [(&self.user, users), (&self.queue, queues)].into_iter().find_map(near).unwrap_or_default()
     }

@@ -1,14 +1,14 @@
 //! `berth status`.
 
 use berth_overview::{HardwareRow, Model, QuotaNode, QuotaUse, Status, count, figure, measure, some_of};
-use berth_reader::Reach;
+use berth_reader::Scope;
 use clap::Args;
 use jiff::Timestamp;
 
 use crate::{
     output::{Format, Output, amounts, cell},
-    place::Place,
-    terminal::{Ink, Page, Text},
+    scope::ScopeFlags,
+    terminal::{BOLD, CYAN, FAINT, GREEN, PLAIN, Page, RED, Text, YELLOW},
 };
 
 const BAR_WIDTH: f64 = 20.0;
@@ -20,27 +20,27 @@ pub struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    place: Place,
+    flags: ScopeFlags,
 }
 
-pub async fn run(Options { output, place }: Options) -> anyhow::Result<()> {
-    let (reader, chosen) = place.connect().await?;
-    let (reach, mut shown) = (Reach { namespace: chosen.namespace.clone(), everywhere: true, events: false }, None);
-    let is_chosen = place.namespaces.namespace.is_some() || chosen.everywhere;
+pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
+    let (reader, chosen) = flags.connect().await?;
+    let (scope, mut shown) = (Scope { namespace: chosen.namespace.clone(), all_namespaces: true, events: false }, None);
+    let is_chosen = flags.namespace.is_some() || chosen.all_namespaces;
     let show = |snapshot: &_| {
         if is_chosen {
             chosen.check(snapshot)?;
         }
         let mut status = Model::new(snapshot, Timestamp::now()).status();
-        status.local_queues.retain(|queue| !is_chosen || chosen.everywhere || queue.namespace == chosen.namespace);
+        status.local_queues.retain(|queue| !is_chosen || chosen.all_namespaces || queue.namespace == chosen.namespace);
         if shown.as_ref() != Some(&status) {
-            output.turn_page(shown.is_none())?;
+            output.clear_screen(shown.is_none())?;
             output.format.print(&status, |page| draw(page, &status, output.format == Format::Wide, is_chosen))?;
         }
         shown = Some(status);
         Ok(true)
     };
-    output.each(&reader, &reach, show).await
+    output.each(&reader, &scope, show).await
 }
 
 pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queues: bool) {
@@ -52,11 +52,8 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
         let mut rows = Vec::new();
         status.quota.iter().for_each(|root| branch(root, "", "", wide, &mut rows));
         page.table(&head, rows);
-        let legend = Text::inked(Ink::Green, "█")
-            .then(Ink::Faint, " used  ")
-            .then(Ink::Yellow, "▓")
-            .then(Ink::Faint, " borrowed  ");
-        page.line(legend.then(Ink::Cyan, "▒").then(Ink::Faint, " lent  · idle"));
+        let legend = Text::styled(GREEN, "█").then(FAINT, " used  ").then(YELLOW, "▓").then(FAINT, " borrowed  ");
+        page.line(legend.then(CYAN, "▒").then(FAINT, " lent  · idle"));
         page.gap();
         status.quota.iter().flat_map(|root| remarks(root, true)).for_each(|remark| page.line(remark));
     } else if !is_hidden("ClusterQueue") && !is_hidden("Cohort") {
@@ -71,7 +68,7 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
             names
                 .into_iter()
                 .map(cell)
-                .chain([Text::inked(Ink::Red, queue.inactive.as_deref().unwrap_or_default())])
+                .chain([Text::styled(RED, queue.inactive.as_deref().unwrap_or_default())])
                 .collect()
         });
         page.table(&["NAMESPACE", "LOCALQUEUE", "CLUSTERQUEUE", "ADMITTED", "WAITING", "USED"], rows);
@@ -81,17 +78,17 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
     if !status.hidden.is_empty() {
         let kinds: Vec<_> = status.hidden.iter().map(|kind| format!("{kind}s")).collect();
         page.gap();
-        page.line(Text::inked(Ink::Faint, format!("You may not list these across the cluster: {}.", kinds.join(", "))));
+        page.line(Text::styled(FAINT, format!("You may not list these across the cluster: {}.", kinds.join(", "))));
     }
     page.trim();
 }
 
 /// `first` is drawn before its name, and `rest` on the lines below that.
 fn branch(node: &QuotaNode, first: &str, rest: &str, wide: bool, rows: &mut Vec<Vec<Text>>) {
-    let ink = if node.kind == "Cohort" { Ink::Bold } else { Ink::Plain };
-    let name = Text::inked(Ink::Faint, first)
-        .then(ink, &node.name)
-        .then(Ink::Faint, if node.kind == "Cohort" { " (cohort)" } else { "" });
+    let style = if node.kind == "Cohort" { BOLD } else { PLAIN };
+    let name = Text::styled(FAINT, first)
+        .then(style, &node.name)
+        .then(FAINT, if node.kind == "Cohort" { " (cohort)" } else { "" });
     let mut start = vec![name, node.admitted.to_string().into(), node.waiting.to_string().into()];
     let below = format!("{rest}{}", if node.children.is_empty() { "" } else { "│" });
     for quota in &node.quotas {
@@ -100,7 +97,7 @@ fn branch(node: &QuotaNode, first: &str, rest: &str, wide: bool, rows: &mut Vec<
         let limits =
             [quota.borrowing_limit, quota.lending_limit].map(|limit| limit.map_or("any".into(), number).into());
         let mut row =
-            std::mem::replace(&mut start, vec![Text::inked(Ink::Faint, &below), Text::default(), Text::default()]);
+            std::mem::replace(&mut start, vec![Text::styled(FAINT, &below), Text::default(), Text::default()]);
         row.extend([(&quota.flavor).into(), (&quota.resource).into(), bar(quota)]);
         row.extend([number(quota.used).into(), number(quota.nominal).into(), some(quota.borrowed), some(quota.lent)]);
         rows.push(row.into_iter().chain(limits.into_iter().filter(|_| wide)).collect());
@@ -115,16 +112,16 @@ fn branch(node: &QuotaNode, first: &str, rest: &str, wide: bool, rows: &mut Vec<
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "from 0 to the width of the bar")]
 fn bar(&QuotaUse { nominal, used, borrowed, lent, .. }: &QuotaUse) -> Text {
     let own = used - borrowed;
-    let parts = [(own, Ink::Green, "█"), (borrowed, Ink::Yellow, "▓"), (lent, Ink::Cyan, "▒")];
+    let parts = [(own, GREEN, "█"), (borrowed, YELLOW, "▓"), (lent, CYAN, "▒")];
     let whole = nominal.max(own + lent) + borrowed;
     let (mut bar, mut sum, mut drawn) = (Text::default(), 0.0, 0);
-    for (amount, ink, mark) in parts.into_iter().filter(|(amount, ..)| *amount > 0.0) {
+    for (amount, style, mark) in parts.into_iter().filter(|(amount, ..)| *amount > 0.0) {
         sum += amount;
         // However little it is, it shows.
         let end = ((sum / whole * BAR_WIDTH).round() as usize).max(drawn + 1);
-        (bar, drawn) = (bar.then(ink, mark.repeat(end - drawn)), end);
+        (bar, drawn) = (bar.then(style, mark.repeat(end - drawn)), end);
     }
-    bar.then(Ink::Faint, "·".repeat((BAR_WIDTH as usize).saturating_sub(drawn)))
+    bar.then(FAINT, "·".repeat((BAR_WIDTH as usize).saturating_sub(drawn)))
 }
 
 /// What the table shows only to those who look for it.
@@ -156,7 +153,7 @@ fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, outside, .. }
             (over > 0.0005).then(|| format!("quota is {} above what work can have", figure(&row.resource, over)));
         let figures = [row.quota, row.allocatable, row.unusable, row.outside].map(|it| figure(&row.resource, it));
         let cells = [row.flavor.clone(), row.resource.clone(), row.nodes.to_string()].into_iter().chain(figures);
-        cells.map(cell).chain([Text::inked(Ink::Red, note.unwrap_or_default())]).collect()
+        cells.map(cell).chain([Text::styled(RED, note.unwrap_or_default())]).collect()
     };
     if !hardware.is_empty() {
         page.table(
@@ -180,9 +177,8 @@ fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, outside, .. }
         (0, _) => format!("No node is sick, of {nodes}."),
         (sick, _) => format!("{} sick, of {nodes}:", count(sick, "node") + if sick == 1 { " is" } else { " are" }),
     };
-    let sick = sick_nodes
-        .iter()
-        .map(|it| vec![cell(&it.name), Text::inked(Ink::Red, &it.problem), cell(amounts(&it.unusable))]);
+    let sick =
+        sick_nodes.iter().map(|it| vec![cell(&it.name), Text::styled(RED, &it.problem), cell(amounts(&it.unusable))]);
     section(title, &["NODE", "PROBLEM", "UNUSABLE"], sick.collect());
     if !outside.is_empty() {
         let pods =

@@ -1,9 +1,9 @@
 //! The objects that a command names, as `KIND/NAME`, `KIND NAME` or just `NAME`.
 
 use anyhow::{anyhow, bail};
-use berth_api::Key;
-use berth_overview::{Model, POD_GROUP, Snapshot, short_kind, some_of, suggestion};
-use berth_reader::Reach;
+use berth_api::{Key, text::suggestion};
+use berth_overview::{Model, POD_GROUP, Snapshot, short_kind, some_of};
+use berth_reader::Scope;
 
 pub(crate) const CLUSTER_QUEUE: &str = "ClusterQueue";
 pub(crate) const LOCAL_QUEUE: &str = "LocalQueue";
@@ -32,7 +32,7 @@ pub(crate) fn is_queue(kind: &str) -> bool {
 pub(crate) struct Finder<'a, 'm> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) model: &'m Model<'a>,
-    pub(crate) reach: &'m Reach,
+    pub(crate) scope: &'m Scope,
 }
 
 impl<'a> Finder<'a, '_> {
@@ -68,7 +68,7 @@ impl<'a> Finder<'a, '_> {
     }
 
     fn one(&self, kind: Option<&'a str>, name: &str, queues: bool) -> anyhow::Result<Target<'a>> {
-        let Self { snapshot, model, reach } = self;
+        let Self { snapshot, model, scope } = self;
         let cluster_queues = snapshot.cluster_queues.keys().map(|key| (CLUSTER_QUEUE, key));
         let all_queues = cluster_queues.chain(snapshot.local_queues.keys().map(|key| (LOCAL_QUEUE, key)));
         let mut known: Vec<_> =
@@ -76,7 +76,7 @@ impl<'a> Finder<'a, '_> {
         known.sort();
         known.dedup();
         let (here, elsewhere): (Vec<_>, Vec<_>) =
-            known.into_iter().partition(|(its, key)| *its == CLUSTER_QUEUE || reach.covers(key));
+            known.into_iter().partition(|(its, key)| *its == CLUSTER_QUEUE || scope.covers(key));
         let is_it = |(its, key): &&(&str, &Key)| key.name() == name && kind.is_none_or(|kind| kind == *its);
         let title = |(kind, key): &(&str, &Key)| format!("{}/{}", short_kind(kind), key.name());
         let in_full = |target: &(&str, &Key)| match target.1.namespace() {
@@ -94,8 +94,8 @@ impl<'a> Finder<'a, '_> {
             [] if kind == Some(CLUSTER_QUEUE) && !snapshot.has_all(&[CLUSTER_QUEUE]) => {
                 bail!("you may not read ClusterQueues")
             }
-            [] if kind.is_some_and(|kind| !snapshot.sees(kind, &reach.namespace)) => {
-                bail!("you may not list {what}s in {}", reach.words())
+            [] if kind.is_some_and(|kind| !snapshot.sees(kind, &scope.namespace)) => {
+                bail!("you may not list {what}s in {}", scope.describe())
             }
             [] => {
                 let titles: Vec<_> = here
@@ -107,7 +107,8 @@ impl<'a> Finder<'a, '_> {
                     Some(other) => format!("; did you mean {}?", in_full(other)),
                     None => suggestion(name, titles.iter().map(String::as_str)),
                 };
-                let place = if kind == Some(CLUSTER_QUEUE) { String::new() } else { format!(" in {}", reach.words()) };
+                let place =
+                    if kind == Some(CLUSTER_QUEUE) { String::new() } else { format!(" in {}", scope.describe()) };
                 bail!("there is no {what} {name}{place}{near}")
             }
             _ => bail!("{name} could be any of {}; say which", some_of(found.into_iter().map(in_full))),

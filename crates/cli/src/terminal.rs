@@ -5,46 +5,45 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
+use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
 pub(crate) use berth_overview::safe;
 
 pub fn safe_lines(text: &str) -> String {
     text.split('\n').map(safe).collect::<Vec<_>>().join("\n")
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Ink {
-    #[default]
-    Plain = 0,
-    Bold = 1,
-    Faint = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
-}
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const BOLD: Style = PLAIN.bold();
+pub(crate) const FAINT: Style = PLAIN.dimmed();
+pub(crate) const RED: Style = AnsiColor::Red.on_default();
+pub(crate) const GREEN: Style = AnsiColor::Green.on_default();
+pub(crate) const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub(crate) const CYAN: Style = AnsiColor::Cyan.on_default();
 
 /// A line or a cell. Text gets in only by way of [`safe`].
 #[derive(Clone, Default)]
-pub(crate) struct Text(Vec<(Ink, String)>);
+pub(crate) struct Text(Vec<(Style, String)>);
 
 impl Text {
-    pub(crate) fn inked(ink: Ink, text: impl AsRef<str>) -> Self {
-        Self::default().then(ink, text)
+    pub(crate) fn styled(style: Style, text: impl AsRef<str>) -> Self {
+        Self::default().then(style, text)
     }
 
-    pub(crate) fn then(mut self, ink: Ink, text: impl AsRef<str>) -> Self {
-        self.0.push((ink, safe(text.as_ref())));
+    pub(crate) fn then(mut self, style: Style, text: impl AsRef<str>) -> Self {
+        self.0.push((style, safe(text.as_ref())));
         self
     }
 
     fn width(&self) -> usize {
-        self.0.iter().map(|(_, text)| text.chars().count()).sum()
+        self.0.iter().map(|(_, text)| text.width()).sum()
     }
 }
 
 impl<T: AsRef<str>> From<T> for Text {
     fn from(text: T) -> Self {
-        Self::inked(Ink::Plain, text)
+        Self::styled(PLAIN, text)
     }
 }
 
@@ -73,7 +72,7 @@ impl Page {
 
     pub(crate) fn table(&mut self, head: &[&str], rows: impl IntoIterator<Item = Vec<Text>>) {
         self.widths.clear();
-        let head = head.iter().map(|title| Text::inked(Ink::Bold, title)).collect();
+        let head = head.iter().map(|title| Text::styled(BOLD, title)).collect();
         self.rows(std::iter::once(head).chain(rows));
     }
 
@@ -82,13 +81,15 @@ impl Page {
         let rows: Vec<_> = rows.into_iter().collect();
         for row in &rows {
             self.widths.resize(self.widths.len().max(row.len()), 0);
-            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.width().max(*width);
+            }
         }
         for mut row in rows {
             while row.pop_if(|cell| cell.width() == 0).is_some() {}
             let (mut line, mut padding) = (Text::default(), 0);
             for (cell, width) in row.into_iter().zip(&self.widths) {
-                line.0.push((Ink::Plain, " ".repeat(padding)));
+                line.0.push((PLAIN, " ".repeat(padding)));
                 padding = width - cell.width() + 2;
                 line.0.extend(cell.0);
             }
@@ -100,9 +101,9 @@ impl Page {
     pub(crate) fn render(&mut self, in_colour: bool) -> String {
         let mut out = String::new();
         for line in self.lines.drain(..) {
-            for (ink, text) in line.0 {
-                match in_colour && ink != Ink::Plain && !text.is_empty() {
-                    true => drop(write!(out, "\x1b[{}m{text}\x1b[0m", ink as u8)),
+            for (style, text) in line.0 {
+                match in_colour && !text.is_empty() {
+                    true => drop(write!(out, "{style}{text}{style:#}")),
                     false => out += &text,
                 }
             }
@@ -131,12 +132,19 @@ mod tests {
         let mut page = Page::default();
         page.table(
             &["A", "B"],
-            [vec!["\x1b[2J\r".into(), Text::inked(Ink::Red, "x\ny\u{9b}\u{202e}")], vec!["é".into(), "".into()]],
+            [
+                vec!["\x1b[2J\r".into(), Text::styled(RED, "x\ny\u{9b}\u{202e}")],
+                vec!["é".into(), "".into()],
+                vec!["训练".into(), "b".into()],
+            ],
         );
         page.gap();
         page.gap();
-        assert_eq!(page.render(false), "A                B\n\\u001b[2J\\u000d  x y\\u009b\\u202e\né\n\n");
-        page.line(Text::inked(Ink::Red, "no").then(Ink::Plain, "!"));
+        assert_eq!(
+            page.render(false),
+            "A                B\n\\u001b[2J\\u000d  x y\\u009b\\u202e\né\n训练             b\n\n"
+        );
+        page.line(Text::styled(RED, "no").then(PLAIN, "!"));
         assert_eq!(page.render(true), "\x1b[31mno\x1b[0m!\n");
     }
 }

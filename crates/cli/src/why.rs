@@ -2,15 +2,15 @@
 
 use anyhow::{Context, bail, ensure};
 use berth_overview::{Model, State, Why, count, short_kind, span};
-use berth_reader::Reach;
+use berth_reader::Scope;
 use clap::Args;
 use jiff::Timestamp;
 
 use crate::{
-    output::{Format, Output, ink},
-    place::Place,
+    output::{Format, Output, style},
+    scope::ScopeFlags,
     target::{Finder, is_queue},
-    terminal::{Ink, Page, Text},
+    terminal::{BOLD, PLAIN, Page, Text},
 };
 
 /// Of a workflow's tasks, unless the output is wide.
@@ -24,19 +24,19 @@ pub struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    place: Place,
+    flags: ScopeFlags,
 }
 
-pub async fn run(Options { target, output, place }: Options) -> anyhow::Result<()> {
-    let (reader, reach) = place.connect().await?;
+pub async fn run(Options { target, output, flags }: Options) -> anyhow::Result<()> {
+    let (reader, scope) = flags.connect().await?;
     // What holds a job up is often in another namespace.
-    let widest = Reach { namespace: reach.namespace.clone(), everywhere: true, events: true };
+    let widest = Scope { namespace: scope.namespace.clone(), all_namespaces: true, events: true };
     let mut shown = None::<Why>;
     let show = |snapshot: &_| {
         let now = Timestamp::now();
-        reach.check(snapshot)?;
+        scope.check(snapshot)?;
         let model = Model::new(snapshot, now);
-        let targets = match (Finder { snapshot, model: &model, reach: &reach }).all(&target, false) {
+        let targets = match (Finder { snapshot, model: &model, scope: &scope }).all(&target, false) {
             Err(_) if shown.is_some() => bail!("{} is gone", target.join(" ")),
             found => found?,
         };
@@ -45,7 +45,7 @@ pub async fn run(Options { target, output, place }: Options) -> anyhow::Result<(
         let why = model.why(kind, key).context("it is gone")?;
         // The details tell of times, and so change by themselves.
         if shown.as_ref().is_none_or(|shown| (&shown.row, &shown.parts) != (&why.row, &why.parts)) {
-            output.turn_page(shown.is_none())?;
+            output.clear_screen(shown.is_none())?;
             output.format.print(&why, |page| {
                 if (*kind, key.name()) != (&why.row.kind, &why.row.name) {
                     let whole = format!("{}/{}", short_kind(&why.row.kind), why.row.name);
@@ -60,10 +60,7 @@ pub async fn run(Options { target, output, place }: Options) -> anyhow::Result<(
 }
 
 fn sentence(text: &str) -> String {
-    // A full stop after a command would be copied with it.
-    let is_closed =
-        text.ends_with(['.', '?']) || [": berth ", ": kubectl "].iter().any(|command| text.contains(command));
-    format!("{text}{}", if is_closed { "" } else { "." })
+    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
 }
 
 pub(crate) fn draw(page: &mut Page, Why { row, details, remedies, parts }: &Why, wide: bool, now: Timestamp) {
@@ -77,19 +74,18 @@ pub(crate) fn draw(page: &mut Page, Why { row, details, remedies, parts }: &Why,
     let wait = row
         .waiting_since
         .map_or(String::new(), |since| format!(" ({} so far)", span(now.as_second() - since.as_second())));
-    let name = Text::inked(Ink::Bold, format!("{}/{}", short_kind(&row.kind), row.name));
+    let name = Text::styled(BOLD, format!("{}/{}", short_kind(&row.kind), row.name));
     page.line(
-        name.then(Ink::Plain, format!(" {verb} "))
-            .then(ink(row.state), state)
-            .then(Ink::Plain, format!("{queue}{wait}.")),
+        name.then(PLAIN, format!(" {verb} ")).then(style(row.state), state).then(PLAIN, format!("{queue}{wait}.")),
     );
     page.gap();
-    let story = std::iter::once(&row.reason).filter(|reason| !reason.is_empty()).chain(details);
-    story.for_each(|line| page.line(sentence(line)));
+    for line in std::iter::once(&row.reason).filter(|reason| !reason.is_empty()).chain(details) {
+        page.line(sentence(line));
+    }
     if !parts.is_empty() {
         let shown = if wide { parts.len() } else { parts.len().min(MOST_TASKS) };
         let cells = |part: &berth_overview::Part| {
-            vec![(&part.name).into(), Text::inked(ink(part.state), part.state.to_string()), (&part.reason).into()]
+            vec![(&part.name).into(), Text::styled(style(part.state), part.state.to_string()), (&part.reason).into()]
         };
         page.gap();
         page.table(&["TASK", "STATE", "REASON"], parts[..shown].iter().map(cells));
@@ -99,8 +95,11 @@ pub(crate) fn draw(page: &mut Page, Why { row, details, remedies, parts }: &Why,
     }
     if !remedies.is_empty() {
         page.gap();
-        page.line(Text::inked(Ink::Bold, "What would change it:"));
-        remedies.iter().for_each(|remedy| page.line(format!("  - {}", sentence(remedy))));
+        page.line(Text::styled(BOLD, "What would change it:"));
+        // With no full stops, since one after a command would be copied with it.
+        for remedy in remedies {
+            page.line(format!("  - {remedy}"));
+        }
     }
     page.trim();
 }

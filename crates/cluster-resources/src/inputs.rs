@@ -56,7 +56,7 @@ fn read_data(sources: &Merged<Source>) -> Data {
             return Ok(value.0.clone());
         } else if value_from.env.is_empty() {
             let bytes = fs::read(&value_from.file_path).map_err(|error| error.to_string());
-            let text = bytes.and_then(|bytes| berth_api::text::decode(&bytes));
+            let text = bytes.and_then(|bytes| berth_api::text::decode(&bytes).map_err(|error| error.to_string()));
             (format!("the file {}", value_from.file_path), text)
         } else {
             (format!("the variable {}", value_from.env), env::var(&value_from.env).map_err(|error| error.to_string()))

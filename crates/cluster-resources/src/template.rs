@@ -79,11 +79,7 @@ impl Template {
             slots.push(Slot { key: key.to_owned(), line: text[..start].matches('\n').count() + 1 });
             Ok(format!("{MARK}{}{MARK}", slots.len() - 1))
         })?;
-        // Kubernetes reads YAML 1.1, where 0644 is octal and `yes` is true.
-        let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-        let mut documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(&marked, options).map_err(|error| format!("{file}: {error}"))?;
-        documents.retain(|document| !document.is_null());
+        let documents = berth_api::yaml::documents_1_1(&marked).map_err(|error| format!("{file}: {error}"))?;
         let mut bare = BTreeSet::new();
         for (event, _) in Parser::new_from_str(&marked).map_while(Result::ok) {
             if let Event::Scalar(scalar, ScalarStyle::Plain, _, None) = event {

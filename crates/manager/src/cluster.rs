@@ -2,13 +2,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
-use berth_overview::suggestion;
+use berth_api::text::suggestion;
 use berth_runtime::Api;
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 pub const DEFAULT_NAMESPACE: &str = "berth-system";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no cluster: there is no usable kubeconfig, and this is not a pod")]
+    NoCluster,
+    #[error("cannot use {file}")]
+    Kubeconfig { file: String, source: KubeconfigError },
+    #[error("{file} has no context {context}{}", suggestion(context, known.iter().map(String::as_str)))]
+    NoContext { file: String, context: String, known: Vec<String> },
+    #[error("cannot set up a client for the cluster")]
+    Client(#[from] kube::Error),
+}
 
 #[derive(Args)]
 pub struct ClusterOptions {
@@ -25,26 +36,24 @@ impl ClusterOptions {
         self.kubeconfig.is_some() || self.context.is_some()
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Api> {
-        Api::new(self.config().await?).context("cannot set up a client for the cluster")
+    pub async fn connect(&self) -> Result<Api, ConnectError> {
+        Ok(Api::new(self.config().await?)?)
     }
 
-    pub async fn config(&self) -> anyhow::Result<kube::Config> {
-        let (file, name) = match &self.kubeconfig {
+    pub async fn config(&self) -> Result<kube::Config, ConnectError> {
+        let (read, file) = match &self.kubeconfig {
             Some(path) => (Kubeconfig::read_from(path), format!("the kubeconfig {}", path.display())),
             None if self.context.is_some() => (Kubeconfig::read(), "the kubeconfig".to_owned()),
-            None => {
-                let inferred = kube::Config::infer().await.ok();
-                return inferred.context("no cluster: there is no usable kubeconfig, and this is not a pod");
-            }
+            None => return kube::Config::infer().await.map_err(|_| ConnectError::NoCluster),
         };
-        let file = file.with_context(|| format!("cannot use {name}"))?;
-        let known = || file.contexts.iter().map(|context| context.name.as_str());
-        if let Some(context) = self.context.as_ref().filter(|context| !known().any(|known| known == *context)) {
-            bail!("{name} has no context {context}{}", suggestion(context, known()));
+        let unusable = |source| ConnectError::Kubeconfig { file: file.clone(), source };
+        let kubeconfig = read.map_err(unusable)?;
+        let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
+        if let Some(context) = self.context.clone().filter(|context| !known.contains(context)) {
+            return Err(ConnectError::NoContext { file, context, known });
         }
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        kube::Config::from_custom_kubeconfig(file, &options).await.with_context(|| format!("cannot use {name}"))
+        kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)
     }
 
     /// The pod's own namespace, if the manager runs in one on its ServiceAccount.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, elastic, kinds, kueue};
+use berth_api::{appwrapper, elastic, kinds, kueue, text::closest};
 use berth_jobs::{Composer, record_submitters, submitter_webhook};
 use berth_runtime::{
     Context, Health,
@@ -10,7 +10,7 @@ use berth_runtime::{
 };
 use serde_json::Value;
 
-use crate::config::{Config, closest};
+use crate::config::Config;
 
 struct Entry {
     name: &'static str,
@@ -83,17 +83,28 @@ const CONTROLLERS: &[Entry] = &[
 
 /// The value of `--controllers`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Selection {
+pub struct Selection {
     all: bool,
     added: BTreeSet<&'static str>,
     left_out: BTreeSet<&'static str>,
 }
 
-impl FromStr for Selection {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub enum SelectionError {
+    #[error("there is no controller {0:?}; the closest is {near:?}", near = closest(.0, names()).unwrap_or_default())]
+    Unknown(String),
+    #[error("{0} is both added and left out")]
+    Contradictory(&'static str),
+}
 
-    fn from_str(list: &str) -> Result<Self, String> {
-        let names = || CONTROLLERS.iter().map(|entry| entry.name);
+fn names<'a>() -> impl Iterator<Item = &'a str> {
+    CONTROLLERS.iter().map(|entry| entry.name)
+}
+
+impl FromStr for Selection {
+    type Err = SelectionError;
+
+    fn from_str(list: &str) -> Result<Self, SelectionError> {
         let mut selection = Self::default();
         for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let (set, name) = match item.strip_prefix('-') {
@@ -104,16 +115,10 @@ impl FromStr for Selection {
                 Some(name) => (&mut selection.left_out, name),
                 None => (&mut selection.added, item),
             };
-            let unknown = || {
-                format!(
-                    "there is no controller {name:?}; the closest is {:?}",
-                    closest(name, names()).unwrap_or_default()
-                )
-            };
-            set.insert(names().find(|known| *known == name).ok_or_else(unknown)?);
+            set.insert(names().find(|known| *known == name).ok_or_else(|| SelectionError::Unknown(name.to_owned()))?);
         }
         match selection.added.intersection(&selection.left_out).next() {
-            Some(name) => Err(format!("{name} is both added and left out")),
+            Some(name) => Err(SelectionError::Contradictory(name)),
             None => Ok(selection),
         }
     }
@@ -181,7 +186,7 @@ mod tests {
         ];
         for (list, want) in cases {
             let chosen = list.parse::<Selection>().map(|selection| [QUEUE, "workflow"].map(|name| selection.has(name)));
-            assert_eq!(chosen, want.map_err(str::to_owned), "{list}");
+            assert_eq!(chosen.map_err(|error| error.to_string()), want.map_err(str::to_owned), "{list}");
         }
     }
 }

@@ -66,7 +66,7 @@ pub(crate) fn of(controllers: &Selection, endpoint: &Endpoint) -> Vec<Value> {
     crds
 }
 
-pub fn yaml(namespace: &str) -> anyhow::Result<String> {
+pub fn yaml(namespace: &str) -> Result<String, serde_saphyr::ser::Error> {
     let crds = of(&Selection::all(), &Endpoint::Service { namespace: namespace.to_owned() });
     crds.iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context as _;
 use axum::{
     Router,
     extract::{ConnectInfo, State, connect_info::Connected},
@@ -21,7 +20,7 @@ use tokio::sync::watch;
 
 use crate::{
     crds::Crd,
-    scrapers::{Denial, Scrapers},
+    metrics_auth::{Denial, MetricsAuth},
 };
 
 /// Several times the longest that a healthy watch is quiet.
@@ -34,7 +33,7 @@ pub(crate) struct Probes {
     /// The CRDs whose conversion reaches this replica only once it is ready.
     pub(crate) converted: Vec<Store<Crd>>,
     /// Nothing if anyone may read the metrics.
-    pub(crate) scrapers: Option<Scrapers>,
+    pub(crate) auth: Option<MetricsAuth>,
 }
 
 /// Whether a connection was made to a loopback address. Its source says less: a mesh's sidecar forwards from one.
@@ -47,19 +46,26 @@ impl Connected<IncomingStream<'_, tokio::net::TcpListener>> for IsLoopback {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot serve {purpose} on {address}")]
+pub(crate) struct ListenError {
+    purpose: &'static str,
+    address: SocketAddr,
+    source: io::Error,
+}
+
 /// Binds early, so that a port in use stops start-up. "Every address" falls back to IPv4 where there is no IPv6.
-pub(crate) fn listen(address: SocketAddr, purpose: &str) -> anyhow::Result<TcpListener> {
+pub(crate) fn listen(address: SocketAddr, purpose: &'static str) -> Result<TcpListener, ListenError> {
     let listener = TcpListener::bind(address).or_else(|error| match error.kind() {
         io::ErrorKind::AddrInUse => Err(error),
         _ if address.ip() == Ipv6Addr::UNSPECIFIED => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())),
         _ => Err(error),
     });
-    let listener = listener.with_context(|| format!("cannot serve {purpose} on {address}"))?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
+    let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    listener.map_err(|source| ListenError { purpose, address, source })
 }
 
-pub(crate) fn serve(listener: TcpListener, probes: Probes) -> anyhow::Result<()> {
+pub(crate) fn serve(listener: TcpListener, probes: Probes) -> io::Result<()> {
     let (listener, tasks) = (tokio::net::TcpListener::from_std(listener)?, probes.context.tasks.clone());
     let routes =
         Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).route("/readyz", get(readiness));
@@ -78,8 +84,8 @@ async fn metrics(
     headers: HeaderMap,
 ) -> Response {
     let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if let Some(scrapers) = probes.scrapers.as_ref().filter(|_| !is_loopback)
-        && let Err(denial) = scrapers.admit(authorization).await
+    if let Some(auth) = probes.auth.as_ref().filter(|_| !is_loopback)
+        && let Err(denial) = auth.authorize(authorization).await
     {
         if let Denial::Unreviewed(error) = &denial {
             tracing::warn!(%error, "cannot review a scrape's token");
@@ -91,10 +97,10 @@ async fn metrics(
 }
 
 async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    verdict(ailment(&probes.context))
+    respond(liveness_problem(&probes.context))
 }
 
-fn ailment(context: &Context) -> Option<String> {
+fn liveness_problem(context: &Context) -> Option<String> {
     context.tasks.failed().or_else(|| listed("these watches have stalled", &context.informers.silent_for(STALLED)))
 }
 
@@ -103,7 +109,7 @@ async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
     // The caches cannot load objects of an old version until the Service sends their conversion somewhere.
     let must_convert = || converted.iter().flat_map(Store::all).any(|crd| crd.may_store_old_version());
     let stopping = context.tasks.is_stopping().then(|| "stopping".to_owned());
-    verdict(
+    respond(
         stopping
             .or_else(|| pending.borrow().clone())
             .or_else(|| listed("these caches are loading", &context.informers.loading()).filter(|_| !must_convert())),
@@ -114,7 +120,7 @@ fn listed(what: &str, kinds: &[String]) -> Option<String> {
     (!kinds.is_empty()).then(|| format!("{what}: {}", kinds.join(", ")))
 }
 
-fn verdict(problem: Option<String>) -> (StatusCode, String) {
+fn respond(problem: Option<String>) -> (StatusCode, String) {
     problem.map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
 }
 
@@ -136,13 +142,13 @@ mod tests {
         context.watch::<Object>(kinds::NAMESPACE);
 
         sleep(STALLED / 2).await;
-        assert_eq!(ailment(&context), None);
+        assert_eq!(liveness_problem(&context), None);
         sleep(STALLED).await;
         let stalled = "these watches have stalled: Namespace\n".to_owned();
-        assert_eq!(verdict(ailment(&context)), (StatusCode::SERVICE_UNAVAILABLE, stalled));
+        assert_eq!(respond(liveness_problem(&context)), (StatusCode::SERVICE_UNAVAILABLE, stalled));
 
         context.tasks.spawn("scheduler", async {});
         context.tasks.failure().await;
-        assert_eq!(ailment(&context).unwrap(), "the task \"scheduler\" ended");
+        assert_eq!(liveness_problem(&context).unwrap(), "the task \"scheduler\" ended");
     }
 }

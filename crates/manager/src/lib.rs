@@ -7,21 +7,21 @@ pub mod config;
 mod controllers;
 pub mod crds;
 pub mod doctor;
-mod finalizers;
-mod gates;
 mod http;
-pub mod install;
+mod install;
+mod metrics_auth;
 mod options;
 mod resources;
-mod rivals;
 mod run;
-mod scrapers;
+mod takeover;
+pub mod uninstall;
 mod webhooks;
 
-pub use berth_cluster_resources::{Mode as SyncMode, Report as SyncReport, sync_once};
+pub use berth_cluster_resources::{Mode as SyncMode, Report as SyncReport, check_templates, sync_once};
 
 pub use self::{
-    cluster::{ClusterOptions, DEFAULT_NAMESPACE, namespace},
+    cluster::{ClusterOptions, ConnectError, DEFAULT_NAMESPACE, namespace},
+    controllers::{Selection, SelectionError},
     options::RunOptions,
     run::run,
 };

@@ -49,11 +49,15 @@ pub struct RunOptions {
     pub(crate) install: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it must be HOST:PORT or :PORT")]
+struct NotAnAddress;
+
 /// `HOST:PORT`, or `:PORT` for every address.
-fn bind_address(text: &str) -> Result<SocketAddr, String> {
+fn bind_address(text: &str) -> Result<SocketAddr, NotAnAddress> {
     let resolved = match text.strip_prefix(':') {
         Some(port) => port.parse().ok().map(|port| (Ipv6Addr::UNSPECIFIED, port).into()),
         None => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
     };
-    resolved.ok_or_else(|| "it must be HOST:PORT or :PORT".to_owned())
+    resolved.ok_or(NotAnAddress)
 }

@@ -15,16 +15,16 @@ use crate::{
     cluster::DEFAULT_NAMESPACE,
     config::Config,
     controllers::QUEUE,
-    crds, gates,
+    crds,
     http::{self, Probes},
     install,
+    metrics_auth::MetricsAuth,
     options::RunOptions,
-    rivals::{Rival, Rivals},
-    scrapers::Scrapers,
+    takeover::{ConflictingController, Conflicts, gates},
     webhooks::{self, Endpoint, Scope},
 };
 
-/// Less than the lease's renew deadline, so that passes end while we still lead.
+/// Less than the lease's renew deadline, so that reconciles end while we still lead.
 const DRAIN: Duration = Duration::from_secs(8);
 
 pub async fn run(options: RunOptions) -> anyhow::Result<()> {
@@ -40,10 +40,10 @@ pub async fn run(options: RunOptions) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace, identity, "starting");
 
     let election = options.leader_elect.then(|| Election::new(&context, &identity, config.lease_times()));
-    let rivals = Rivals::watch(&context, &config, &options.controllers);
+    let conflicts = Conflicts::watch(&context, &config, &options.controllers);
     let work = async {
-        start(&context, &options, &config, &rivals).await?;
-        lead(&context, election.as_ref(), &rivals, options.controllers.converts()).await
+        start(&context, &options, &config, &conflicts).await?;
+        lead(&context, election.as_ref(), &conflicts, options.controllers.converts()).await
     };
     tokio::select! {
         result = work => return result,
@@ -55,7 +55,7 @@ pub async fn run(options: RunOptions) -> anyhow::Result<()> {
     tracing::info!("stopping");
     if timeout(DRAIN, context.tasks.drain()).await.is_err() {
         // A write may still be on its way, so the Lease is left to expire.
-        tracing::warn!("some passes did not end in time");
+        tracing::warn!("some reconciles did not end in time");
     } else if let Some(election) = election {
         election.resign().await;
     }
@@ -64,7 +64,7 @@ pub async fn run(options: RunOptions) -> anyhow::Result<()> {
 }
 
 /// Everything that a standby does too: watches, webhooks and probes.
-async fn start(context: &Context, options: &RunOptions, config: &Config, rivals: &Rivals) -> anyhow::Result<()> {
+async fn start(context: &Context, options: &RunOptions, config: &Config, conflicts: &Conflicts) -> anyhow::Result<()> {
     let (pending, awaited) = watch::channel(Some("starting".to_owned()));
     let converted = CONVERTED.into_iter().filter(|_| options.controllers.converts() && options.webhook_url.is_none());
     let converted = converted.map(|kind| context.watch(Source::one(kinds::CRD, Key::cluster(&kind.crd_name()))));
@@ -74,7 +74,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
             context: context.clone(),
             pending: awaited,
             converted: converted.collect(),
-            scrapers: options.metrics_authentication.then(|| Scrapers::new(context.api.clone())),
+            auth: options.metrics_authentication.then(|| MetricsAuth::new(context.api.clone())),
         },
     )?;
     let role = context.clone();
@@ -109,7 +109,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
                 source: config.webhook.certificate,
                 converts: options.controllers.converts(),
                 scope,
-                kueue: rivals.kueue(),
+                kueue: conflicts.kueue(),
                 probe: options.install,
             };
             webhooks::start(context, listener, hooks, settings, pending);
@@ -119,9 +119,14 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, rivals:
     Ok(())
 }
 
-/// Returns only when the lease is lost or a rival is back. The process then ends, since what it has assumed may no
+/// Returns only when the lease is lost or a conflicting controller is back. The process then ends, since what it has assumed may no
 /// longer be so.
-async fn lead(context: &Context, election: Option<&Election>, rivals: &Rivals, converts: bool) -> anyhow::Result<()> {
+async fn lead(
+    context: &Context,
+    election: Option<&Election>,
+    conflicts: &Conflicts,
+    converts: bool,
+) -> anyhow::Result<()> {
     let control = async |has_waited| {
         context.lead(has_waited).await;
         tracing::info!("the caches are current and the controllers are running");
@@ -134,7 +139,7 @@ async fn lead(context: &Context, election: Option<&Election>, rivals: &Rivals, c
     let act = async {
         context.informers.single_objects_loaded().await;
         let hand_over = async {
-            if let Some(kueue) = rivals.kueue() {
+            if let Some(kueue) = conflicts.kueue() {
                 kueue.appears().await;
                 gates::hand_over(context).await;
             }
@@ -142,12 +147,12 @@ async fn lead(context: &Context, election: Option<&Election>, rivals: &Rivals, c
         };
         let has_waited = tokio::select! {
             biased;
-            has_waited = rivals.outlast() => has_waited,
+            has_waited = conflicts.wait_until_gone() => has_waited,
             never = hand_over => never,
         };
         tokio::select! {
             biased;
-            Rival { name, lease, .. } = rivals.first_to_appear() => Err(anyhow!("{name} has taken the Lease {lease}")),
+            ConflictingController { name, lease, .. } = conflicts.first_to_appear() => Err(anyhow!("{name} has taken the Lease {lease}")),
             result = control(has_waited) => result,
         }
     };

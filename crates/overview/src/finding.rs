@@ -1,4 +1,4 @@
-//! What a job is doing, and why. A job with many Workloads speaks through the one that most needs looking at.
+//! What a job is doing, and why. A job with many Workloads is described by the one that most needs attention.
 
 use berth_api::{
     Key,
@@ -7,6 +7,7 @@ use berth_api::{
         Workload,
         names::{annotation, condition, label},
     },
+    text::suggestion,
 };
 use berth_workflow::NODE_ANNOTATION;
 use serde_json::Value;
@@ -14,7 +15,7 @@ use serde_json::Value;
 use crate::{
     model::Model,
     views::{Cause, State},
-    words::{clause, suggestion},
+    words::clause,
     work::{Job, POD_GROUP, Work},
 };
 
@@ -49,8 +50,8 @@ impl Finding<'_> {
         self
     }
 
-    /// Lower needs a person's eye sooner.
-    fn calm(&self) -> u8 {
+    /// Lower needs attention sooner.
+    fn urgency_rank(&self) -> u8 {
         match (self.state, self.cause) {
             (State::Blocked, _) => 0,
             (State::Held, _) => 1,
@@ -65,7 +66,7 @@ impl Finding<'_> {
 
 impl<'a> Model<'a> {
     pub(crate) fn finding(&self, work: &Work<'a>) -> Finding<'a> {
-        if let Some(finding) = own_word(work) {
+        if let Some(finding) = from_job_status(work) {
             return finding;
         }
         let (spare, needed): (Vec<_>, Vec<_>) = work.unfinished().partition(|it| it.opportunist_of().is_some());
@@ -85,7 +86,7 @@ impl<'a> Model<'a> {
         let position = |it: &Finding| self.replay.positions.get(&it.workload?.metadata.key()).copied();
         let all: Vec<_> = workloads.iter().map(|workload| self.of_workload(work, workload)).collect();
         let running = all.iter().filter(|finding| finding.state == State::Running).count();
-        let mut finding = all.into_iter().min_by_key(|it| (it.calm(), position(it).unwrap_or(usize::MAX)))?;
+        let mut finding = all.into_iter().min_by_key(|it| (it.urgency_rank(), position(it).unwrap_or(usize::MAX)))?;
         let task = finding.workload.and_then(|workload| workload.metadata.annotation(NODE_ANNOTATION));
         if let Some(task) = task.filter(|_| !finding.reason.is_empty()) {
             finding.reason = format!("Task {task}: {}", clause(&finding.reason));
@@ -157,7 +158,7 @@ impl<'a> Model<'a> {
 }
 
 /// What a job's own object settles, whatever its Workloads say.
-fn own_word<'a>(work: &Work<'a>) -> Option<Finding<'a>> {
+fn from_job_status<'a>(work: &Work<'a>) -> Option<Finding<'a>> {
     let ended = |succeeded, why: &str| match succeeded {
         true => Finding::new(State::Succeeded, None, ""),
         false => Finding::new(State::Failed, None, why),

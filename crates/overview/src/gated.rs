@@ -17,7 +17,7 @@ const REFUSAL: &str = "NoQuotaForPod";
 
 impl<'a> Model<'a> {
     /// Nothing if no pod waits, or the manager is only about to start them.
-    pub(crate) fn at_the_gate(&self, pods: &[&Pod], workload: &Workload) -> Option<Finding<'a>> {
+    pub(crate) fn of_gated_pods(&self, pods: &[&Pod], workload: &Workload) -> Option<Finding<'a>> {
         let (gated, started): (Vec<&Pod>, Vec<&Pod>) =
             pods.iter().filter(|pod| !pod.has_ended()).partition(|pod| pod.has_gate(QUOTA_GATE));
         let gated: Vec<_> = gated.into_iter().filter(|pod| !pod.metadata.is_deleting()).collect();

@@ -27,6 +27,6 @@ pub use self::{
     model::Model,
     snapshot::{Settings, Snapshot},
     views::*,
-    words::{count, figure, is_bytes, measure, safe, some_of, span, suggestion, units},
+    words::{count, figure, is_bytes, measure, safe, some_of, span, units},
     work::{POD_GROUP, Work, short_kind},
 };

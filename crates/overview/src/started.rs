@@ -1,5 +1,7 @@
 //! Follows work that has its quota, or needs none, on to its pods.
 
+use std::collections::HashSet;
+
 use berth_api::{
     Conditions, appwrapper,
     kueue::{Workload, names::condition},
@@ -35,17 +37,17 @@ impl<'a> Model<'a> {
             None => rest,
         };
         let live: Vec<_> = pods.iter().filter(|pod| !pod.has_ended() && !pod.metadata.is_deleting()).collect();
-        let mut troubles = live.iter().filter_map(|pod| trouble(pod));
-        if let Some(first) = troubles.next() {
-            let alike = 1 + troubles.filter(|other| other.cause == first.cause).count();
-            let all = (alike > 1).then(|| format!("{alike} of its {} pods have this trouble", live.len()));
+        let mut problems = live.iter().filter_map(|pod| pod_problem(pod));
+        if let Some(first) = problems.next() {
+            let alike = 1 + problems.filter(|other| other.cause == first.cause).count();
+            let all = (alike > 1).then(|| format!("{alike} of its {} pods have this problem", live.len()));
             return Finding { reason: lead(first.reason.clone()), ..first }.detail(all);
         }
-        if let Some(finding) = wrapper_trouble(work) {
+        if let Some(finding) = wrapper_problem(work) {
             return finding;
         }
         let running = live.iter().filter(|pod| pod.status.phase == "Running").count();
-        if let Some(finding) = workload.and_then(|workload| self.at_the_gate(pods, workload)) {
+        if let Some(finding) = workload.and_then(|workload| self.of_gated_pods(pods, workload)) {
             return finding;
         }
         // With waitForPodsReady off, no Workload has the condition.
@@ -80,7 +82,7 @@ impl<'a> Model<'a> {
 
     /// What the nodes say to a pod that the scheduler cannot place.
     pub(crate) fn obstacles(&self, work: &Work<'a>) -> Vec<String> {
-        let is_stuck = |pod: &&&Pod| trouble(pod).is_some_and(|it| it.cause == Some(Cause::Unschedulable));
+        let is_stuck = |pod: &&&Pod| pod_problem(pod).is_some_and(|it| it.cause == Some(Cause::Unschedulable));
         let Some(pod) = work.pods.iter().find(is_stuck).filter(|_| self.snapshot.has_all(&["Node"])) else {
             return Vec::new();
         };
@@ -111,26 +113,25 @@ impl<'a> Model<'a> {
         let has_lost = |node: &&&berth_node_health::Node| wanted.keys().any(|it| self.loss(node, it).is_some());
         let sick: Vec<_> = nodes.iter().filter(has_lost).map(|node| node.metadata.name.clone()).collect();
         found.extend((!sick.is_empty()).then(|| format!("Sick nodes that it could otherwise use: {}", some_of(sick))));
-        let rivals = self.outside().into_iter().filter_map(|other| {
-            nodes.iter().find(|node| node.metadata.name == other.node)?;
+        let names: HashSet<_> = nodes.iter().map(|node| &node.metadata.name).collect();
+        let unqueued = self.outside().into_iter().filter(|other| names.contains(&other.node)).filter_map(|other| {
             let (resource, held) = other.requests.iter().rfind(|(resource, _)| wanted.contains_key(*resource))?;
             Some(format!("{}/{} ({})", other.namespace, other.name, measure(resource, *held)))
         });
-        let rivals: Vec<_> = rivals.filter(|_| LivePods::workload(pod).is_some()).collect();
+        let unqueued: Vec<_> = unqueued.filter(|_| LivePods::workload(pod).is_some()).collect();
         found.extend(
-            (!rivals.is_empty()).then(|| format!("Pods outside any queue hold what it needs: {}", some_of(rivals))),
+            (!unqueued.is_empty()).then(|| format!("Pods outside any queue hold what it needs: {}", some_of(unqueued))),
         );
         found
     }
 }
 
 /// What keeps one pod from running.
-pub(crate) fn trouble<'a>(pod: &Pod) -> Option<Finding<'a>> {
+pub(crate) fn pod_problem<'a>(pod: &Pod) -> Option<Finding<'a>> {
     let (name, status) = (&pod.metadata.name, &pod.status);
     let unplaced = status.conditions.iter().find(|it| it.r#type == "PodScheduled" && it.status == "False");
     if let Some(unplaced) = unplaced.filter(|it| it.reason == "Unschedulable") {
-        // The rest is about pod preemption and resource claims, which have no bearing on it.
-        let why = unplaced.message.split(". ").next().unwrap_or_default();
+        let why = &unplaced.message;
         let finding =
             Finding::new(State::Starting, Cause::Unschedulable, format!("No node can take pod {name}: {why}"));
         return Some(finding.remedy(
@@ -161,7 +162,7 @@ pub(crate) fn trouble<'a>(pod: &Pod) -> Option<Finding<'a>> {
 }
 
 /// An AppWrapper that is starting over has no pods to ask.
-fn wrapper_trouble<'a>(work: &Work) -> Option<Finding<'a>> {
+fn wrapper_problem<'a>(work: &Work) -> Option<Finding<'a>> {
     let Some(Job::Object(job)) = work.job.filter(|_| work.kind == "AppWrapper") else { return None };
     let status: appwrapper::AppWrapperStatus = job.status.read().ok()?;
     let why = |conditions: &Conditions| {

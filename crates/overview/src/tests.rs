@@ -194,7 +194,7 @@ fn the_managers_word_stands_where_we_lack_its_settings_or_the_right_to_look() {
 #[test]
 fn admitted_work_is_followed_to_its_pods() {
     let waits = |reason, message| json!({"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": reason, "message": message}}}]});
-    let unplaced = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/1 nodes. preemption: no."}]});
+    let unplaced = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/1 nodes."}]});
     let cases = [
         (json!({"phase": "Running"}), State::Running, "", None),
         (waits("ContainerCreating", ""), State::Starting, "0 of 1 pods have started", None),

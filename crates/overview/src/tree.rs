@@ -3,7 +3,7 @@
 //! Borrowers draw on a pool, not on one lender. So what they take is put down first to a cohort's own quota, and then
 //! to its members in proportion to the idle quota that each offers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_api::{
     Amount, Conditions, Key, MAX_AMOUNT, Quantity,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Default)]
-struct Account {
+struct Usage {
     nominal: Amount,
     used: Amount,
     /// Its idle quota, or if negative, what it takes from above.
@@ -29,7 +29,7 @@ struct Account {
     lending_limit: Option<Amount>,
 }
 
-impl Account {
+impl Usage {
     fn borrowed(&self) -> Amount {
         (-self.balance).max(0)
     }
@@ -39,21 +39,36 @@ impl Account {
     }
 }
 
-struct Branch {
+struct Subtree {
     node: QuotaNode,
     /// By flavor and resource.
-    accounts: BTreeMap<(String, String), Account>,
-    children: Vec<Branch>,
+    usages: BTreeMap<(String, String), Usage>,
+    children: Vec<Subtree>,
 }
+
+/// What is directly below one cohort.
+#[derive(Default)]
+struct Members<'a> {
+    cohorts: BTreeSet<&'a str>,
+    queues: Vec<Subtree>,
+}
+
+/// By cohort. The roots are below none.
+type Hierarchy<'a> = HashMap<Option<&'a str>, Members<'a>>;
 
 impl Model<'_> {
     pub(crate) fn trees(&self) -> Vec<QuotaNode> {
+        let mut hierarchy = Hierarchy::new();
+        for (name, queue) in &self.replay.queues {
+            let cohort = queue.report.cohorts.first().map(String::as_str);
+            hierarchy.entry(cohort).or_default().queues.push(self.leaf(name, queue));
+        }
         let cohorts = self.snapshot.cohorts.iter().filter(|_| self.snapshot.has_all(&["ClusterQueue"]));
         let declared = cohorts.flat_map(|(key, cohort)| [Some(key.name()), cohort.spec.parent_name.as_deref()]);
-        let named = self.replay.queues.values().map(|queue| queue.report.cohorts.first().map(String::as_str));
-        let names: BTreeSet<_> = declared.chain(named).flatten().collect();
-        let roots = names.iter().filter(|name| self.parent(name).is_none()).map(|name| self.cohort(name, &names));
-        roots.chain(self.members(None)).map(|root| root.settle(true)).collect()
+        for name in declared.chain(hierarchy.keys().copied()).flatten().collect::<BTreeSet<_>>() {
+            hierarchy.entry(self.parent(name)).or_default().cohorts.insert(name);
+        }
+        self.children(None, &mut hierarchy).into_iter().map(|root| root.into_view(true)).collect()
     }
 
     /// Nothing for a cohort whose parents form a cycle, which the scheduler also leaves on its own.
@@ -63,15 +78,14 @@ impl Model<'_> {
         above(&name).filter(|_| std::iter::successors(above(&name), above).nth(cohorts.len()).is_none())
     }
 
-    fn members(&self, cohort: Option<&str>) -> impl Iterator<Item = Branch> {
-        let queues = self.replay.queues.iter();
-        let members = queues.filter(move |(_, queue)| queue.report.cohorts.first().map(String::as_str) == cohort);
-        members.map(|(name, queue)| self.leaf(name, queue))
+    fn children<'a>(&self, cohort: Option<&'a str>, hierarchy: &mut Hierarchy<'a>) -> Vec<Subtree> {
+        let Members { cohorts, queues } = hierarchy.remove(&cohort).unwrap_or_default();
+        cohorts.into_iter().map(|name| self.cohort(name, self.children(Some(name), hierarchy))).chain(queues).collect()
     }
 
-    fn leaf(&self, name: &str, Queue { report, quotas }: &Queue) -> Branch {
-        let account = |crate::replay::Quota { row, withheld, .. }: &_| {
-            let account = Account {
+    fn leaf(&self, name: &str, Queue { report, quotas }: &Queue) -> Subtree {
+        let usage = |crate::replay::Quota { row, withheld, .. }: &_| {
+            let usage = Usage {
                 nominal: row.nominal,
                 used: row.reserved,
                 balance: row.nominal - row.reserved,
@@ -80,30 +94,28 @@ impl Model<'_> {
                 borrowing_limit: row.borrowing_limit,
                 lending_limit: row.lending_limit,
             };
-            ((row.flavor.clone(), row.resource.clone()), account)
+            ((row.flavor.clone(), row.resource.clone()), usage)
         };
         let (queue, counts) = (self.snapshot.cluster_queue(name), report.counts);
         let (admitted, waiting) = match queue.filter(|_| !self.snapshot.has_all(&["Workload", "LocalQueue"])) {
-            Some(queue) => (tally(queue.status.reserving_workloads), tally(queue.status.pending_workloads)),
-            None => (tally(Some(counts.reserving)), counts.active + counts.inadmissible),
+            Some(queue) => (to_count(queue.status.reserving_workloads), to_count(queue.status.pending_workloads)),
+            None => (to_count(Some(counts.reserving)), counts.active + counts.inadmissible),
         };
         let inactive = queue.and_then(|queue| inactive(queue.spec.stop_policy, &queue.status.conditions));
-        Branch {
-            node: QuotaNode { inactive, admitted, waiting, ..bare(name, "ClusterQueue") },
-            accounts: quotas.iter().map(account).collect(),
+        Subtree {
+            node: QuotaNode { inactive, admitted, waiting, ..empty_node(name, "ClusterQueue") },
+            usages: quotas.iter().map(usage).collect(),
             children: Vec::new(),
         }
     }
 
-    fn cohort(&self, name: &str, all: &BTreeSet<&str>) -> Branch {
-        let below = all.iter().filter(|other| self.parent(other) == Some(name)).map(|other| self.cohort(other, all));
-        let children: Vec<_> = below.chain(self.members(Some(name))).collect();
-        let (mut node, mut accounts) = (bare(name, "Cohort"), BTreeMap::<_, Account>::new());
+    fn cohort(&self, name: &str, children: Vec<Subtree>) -> Subtree {
+        let (mut node, mut usages) = (empty_node(name, "Cohort"), BTreeMap::<_, Usage>::new());
         let groups = self.snapshot.cohorts.get(&Key::cluster(name)).into_iter().flat_map(|it| &it.spec.resource_groups);
         for flavor in groups.flat_map(|group| &group.flavors) {
             for quota in &flavor.resources {
                 let amount = |quantity: &Quantity| quantity.amount(&quota.name).clamp(0, MAX_AMOUNT);
-                let own = accounts.entry((flavor.name.clone(), quota.name.clone())).or_default();
+                let own = usages.entry((flavor.name.clone(), quota.name.clone())).or_default();
                 (own.nominal, own.balance) = (amount(&quota.nominal_quota), amount(&quota.nominal_quota));
                 own.borrowing_limit = quota.borrowing_limit.as_ref().map(amount);
                 own.lending_limit = quota.lending_limit.as_ref().map(amount);
@@ -112,15 +124,15 @@ impl Model<'_> {
         for child in &children {
             node.admitted += child.node.admitted;
             node.waiting += child.node.waiting;
-            for (slot, account) in &child.accounts {
-                let sum = accounts.entry(slot.clone()).or_default();
-                sum.nominal += account.nominal;
-                sum.used += account.used;
-                sum.withheld += account.withheld;
-                sum.balance += account.offer() - account.borrowed();
+            for (flavor_resource, usage) in &child.usages {
+                let sum = usages.entry(flavor_resource.clone()).or_default();
+                sum.nominal += usage.nominal;
+                sum.used += usage.used;
+                sum.withheld += usage.withheld;
+                sum.balance += usage.offer() - usage.borrowed();
             }
         }
-        Branch { node, accounts, children }
+        Subtree { node, usages, children }
     }
 
     pub(crate) fn local_queues(&self) -> Vec<LocalQueueRow> {
@@ -135,8 +147,8 @@ impl Model<'_> {
                 name: queue.metadata.name.clone(),
                 cluster_queue: queue.spec.cluster_queue.clone(),
                 inactive: inactive(queue.spec.stop_policy, &queue.status.conditions),
-                admitted: tally(queue.status.reserving_workloads),
-                waiting: tally(queue.status.pending_workloads),
+                admitted: to_count(queue.status.reserving_workloads),
+                waiting: to_count(queue.status.pending_workloads),
                 used,
             }
         };
@@ -144,45 +156,49 @@ impl Model<'_> {
     }
 }
 
-impl Branch {
+impl Subtree {
     /// Hands what this node lends, and what its children borrow of each other, down to the children that lend it.
-    fn settle(mut self, is_root: bool) -> QuotaNode {
-        for (slot, account) in &self.accounts {
-            let mut members: Vec<_> = self.children.iter_mut().filter_map(|it| it.accounts.get_mut(slot)).collect();
+    fn into_view(mut self, is_root: bool) -> QuotaNode {
+        let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+        for (flavor_resource, usage) in self.children.iter_mut().flat_map(|child| &mut child.usages) {
+            by_resource.entry(flavor_resource).or_default().push(usage);
+        }
+        for (flavor_resource, mut members) in by_resource {
+            let usage = &self.usages[flavor_resource];
             let mut offered: Amount = members.iter().map(|member| member.offer()).sum();
-            let idle = account.balance.max(0) - account.lent;
+            let idle = usage.balance.max(0) - usage.lent;
             let mut owed = (offered - idle).max(0);
             for member in members.iter_mut().filter(|member| member.offer() > 0) {
                 member.lent = (owed.saturating_mul(member.offer()) / offered).min(member.offer());
                 (owed, offered) = (owed - member.lent, offered - member.offer());
             }
         }
-        let view = |((flavor, resource), account): ((String, String), Account)| {
+        let view = |((flavor, resource), usage): ((String, String), Usage)| {
             let units = |amount| units(&resource, amount);
             QuotaUse {
-                nominal: units(account.nominal),
-                used: units(account.used),
+                nominal: units(usage.nominal),
+                used: units(usage.used),
                 // A root that is over its quota has had it lowered. There is no one to borrow from.
-                borrowed: units(if is_root { 0 } else { account.borrowed() }),
-                lent: units(account.lent),
-                withheld: units(account.withheld),
-                borrowing_limit: account.borrowing_limit.map(units),
-                lending_limit: account.lending_limit.map(units),
+                borrowed: units(if is_root { 0 } else { usage.borrowed() }),
+                lent: units(usage.lent),
+                withheld: units(usage.withheld),
+                borrowing_limit: usage.borrowing_limit.map(units),
+                lending_limit: usage.lending_limit.map(units),
                 flavor,
                 resource,
             }
         };
-        let children = self.children.into_iter().map(|child| child.settle(false)).collect();
-        QuotaNode { quotas: self.accounts.into_iter().map(view).collect(), children, ..self.node }
+        let children = self.children.into_iter().map(|child| child.into_view(false)).collect();
+        QuotaNode { quotas: self.usages.into_iter().map(view).collect(), children, ..self.node }
     }
 }
 
-fn bare(name: &str, kind: &'static str) -> QuotaNode {
+fn empty_node(name: &str, kind: &'static str) -> QuotaNode {
     let (quotas, children) = (Vec::new(), Vec::new());
     QuotaNode { name: name.to_owned(), kind, inactive: None, admitted: 0, waiting: 0, quotas, children }
 }
 
-fn tally(count: Option<i32>) -> usize {
+fn to_count(count: Option<i32>) -> usize {
     count.unwrap_or(0).try_into().unwrap_or(0)
 }
 

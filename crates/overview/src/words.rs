@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+pub(crate) use berth_api::text::suggestion; // BRIDGE
 use berth_api::{Amount, Quantity};
 
 /// In plain units: cores, bytes or devices.
@@ -86,22 +87,6 @@ pub(crate) fn clause(sentence: &str) -> String {
         }
         _ => sentence.to_owned(),
     }
-}
-
-/// What to add to an error about an unknown name: the known ones that it may be a slip for.
-pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    // A kind or a namespace in front of the name makes any two names look alike.
-    let bare = |name: &str| name.rsplit('/').next().unwrap_or_default().to_lowercase();
-    let wrong = bare(wrong);
-    let likeness = |name: &'a str| {
-        let begins = wrong.len() > 2 && bare(name).starts_with(&wrong);
-        (strsim::normalized_damerau_levenshtein(&wrong, &bare(name)).max(if begins { 0.6 } else { 0.0 }), name)
-    };
-    let mut near: Vec<_> = known.into_iter().map(likeness).filter(|(likeness, _)| *likeness >= 0.6).collect();
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    near.dedup_by_key(|(_, name)| *name);
-    let names: Vec<_> = near.into_iter().take(3).map(|(_, name)| name).collect();
-    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
 /// Controls, and the marks that reorder text or break a line.

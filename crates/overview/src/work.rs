@@ -104,7 +104,7 @@ impl<'a> Work<'a> {
 pub(crate) struct Works<'a> {
     pub(crate) all: BTreeMap<Id<'a>, Work<'a>>,
     /// For each Workload, pod and inner job, what it is part of.
-    wholes: HashMap<Id<'a>, Id<'a>>,
+    owners: HashMap<Id<'a>, Id<'a>>,
 }
 
 impl<'a> Works<'a> {
@@ -124,11 +124,11 @@ impl<'a> Works<'a> {
 
     /// The work that is this object, or that it is part of.
     pub(crate) fn find(&self, id: &Id<'a>) -> Option<&Work<'a>> {
-        self.all.get(self.wholes.get(id).unwrap_or(id))
+        self.all.get(self.owners.get(id).unwrap_or(id))
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = &Id<'a>> {
-        self.all.keys().chain(self.wholes.keys())
+        self.all.keys().chain(self.owners.keys())
     }
 
     fn entry(&mut self, id: &Id<'a>, meta: &'a Meta) -> &mut Work<'a> {
@@ -156,7 +156,7 @@ impl<'a> Works<'a> {
             }
         });
         self.entry(&id, meta).workloads.push(workload);
-        self.wholes.insert(own, id);
+        self.owners.insert(own, id);
     }
 
     /// A job within another, with no Workload of its own, is part of that one. A scheduled run is not.
@@ -171,7 +171,7 @@ impl<'a> Works<'a> {
         let inner: Vec<_> = self.all.keys().filter_map(|id| Some((id.clone(), top(id)?))).collect();
         for (id, top) in inner {
             self.all.remove(&id);
-            self.wholes.insert(id, top);
+            self.owners.insert(id, top);
         }
     }
 
@@ -187,7 +187,7 @@ impl<'a> Works<'a> {
             (work.job, work.meta) = (Some(Job::Pod(pod)), meta);
         }
         work.pods.push(pod);
-        self.wholes.insert(own, id);
+        self.owners.insert(own, id);
     }
 }
 

@@ -2,8 +2,9 @@
 //! one namespace, else not at all.
 
 mod collection;
+mod error;
 mod live;
-mod reach;
 mod reader;
+mod scope;
 
-pub use self::{live::Live, reach::Reach, reader::Reader};
+pub use self::{error::ReadError, live::Live, reader::Reader, scope::Scope};

@@ -1,18 +1,19 @@
 //! Chooses the kinds to read, and where.
 
-use std::path::Path;
-
-use anyhow::{Context, anyhow, bail};
 use berth_api::{Key, Kind, elastic, kinds};
-use berth_manager::{ClusterOptions, DEFAULT_NAMESPACE, config::Config};
+use berth_manager::{
+    ClusterOptions, ConnectError, DEFAULT_NAMESPACE,
+    config::{Config, ConfigFile},
+};
 use berth_overview::{Settings, Snapshot, safe};
 use berth_runtime::{Api, ApiError};
 use serde_json::Value;
 
 use crate::{
     collection::{Collection, EVENT, Listing},
+    error::ReadError,
     live::Live,
-    reach::Reach,
+    scope::Scope,
 };
 
 /// A cluster that serves none of these has no Berth.
@@ -37,24 +38,24 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub async fn connect(cluster: &ClusterOptions) -> anyhow::Result<Self> {
+    pub async fn connect(cluster: &ClusterOptions) -> Result<Self, ReadError> {
         let config = cluster.config().await?;
         let (namespace, server) = (config.default_namespace.clone(), config.cluster_url.to_string());
-        Ok(Self { api: Api::new(config).context("cannot set up a client for the cluster")?, namespace, server })
+        Ok(Self { api: Api::new(config).map_err(ConnectError::from)?, namespace, server })
     }
 
-    pub async fn load(&self, reach: &Reach) -> anyhow::Result<Snapshot> {
-        Ok(self.read(reach).await?.0)
+    pub async fn load(&self, scope: &Scope) -> Result<Snapshot, ReadError> {
+        Ok(self.read(scope).await?.0)
     }
 
     /// Loads, and then keeps up by watch.
-    pub async fn follow(&self, reach: &Reach) -> anyhow::Result<Live> {
-        let (snapshot, versions) = self.read(reach).await?;
+    pub async fn follow(&self, scope: &Scope) -> Result<Live, ReadError> {
+        let (snapshot, versions) = self.read(scope).await?;
         Ok(Live::start(&self.api, snapshot, versions))
     }
 
     /// Also returns what was read, each with the version to watch it from.
-    async fn read(&self, reach: &Reach) -> anyhow::Result<(Snapshot, Vec<(Collection, String)>)> {
+    async fn read(&self, scope: &Scope) -> Result<(Snapshot, Vec<(Collection, String)>), ReadError> {
         let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
         for kind in OWN_KINDS.into_iter().skip(1).chain(config.queue.job_kinds()) {
@@ -62,19 +63,20 @@ impl Reader {
                 jobs.push(kind);
             }
         }
-        let both = ["", reach.namespace.as_str()];
+        let both = ["", scope.namespace.as_str()];
         let (all, one) = both.split_at(1);
-        let places = if reach.everywhere { &both[..] } else { one };
+        let places = if scope.all_namespaces { &both[..] } else { one };
         let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, all)))
             .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, &both[..])))
             .chain(jobs.into_iter().map(|kind| (kind, places)))
-            .chain(reach.events.then_some((EVENT, places)));
+            .chain(scope.events.then_some((EVENT, places)));
         let lists = futures::future::join_all(wanted.map(|(kind, places)| self.widest(kind, places))).await;
 
         let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);
         snapshot.settings = settings;
         let (mut versions, mut has_own, mut is_refused) = (Vec::new(), false, false);
-        for (collection @ Collection { kind, namespace }, listed) in &lists {
+        for (collection, listed) in lists {
+            let Collection { kind, namespace } = &collection;
             let is_own = OWN_KINDS.contains(kind);
             match listed {
                 Ok(listing) => {
@@ -96,11 +98,8 @@ impl Reader {
         }
         match (has_own, is_refused) {
             (true, _) => Ok((snapshot, versions)),
-            (false, true) => bail!(
-                "you may not list Workloads in namespace {}; choose another with -n, or ask for the role berth-user there",
-                reach.namespace
-            ),
-            (false, false) => bail!("Berth is not installed: the cluster at {} has none of its CRDs", self.server),
+            (false, true) => Err(ReadError::NamespaceForbidden(scope.namespace.clone())),
+            (false, false) => Err(ReadError::NotInstalled { server: self.server.clone() }),
         }
     }
 
@@ -118,9 +117,9 @@ impl Reader {
     }
 
     /// The configuration that the chart gave the manager, or the defaults if there is none to be read.
-    async fn settings(&self) -> anyhow::Result<(Config, Settings)> {
+    async fn settings(&self) -> Result<(Config, Settings), ReadError> {
         let get = async |kind: Kind, key: Key| match self.api.get::<Value>(&kind, &key).await {
-            Err(error) if error.code() != Some(403) => Err(self.explain(&error)),
+            Err(error) if error.code() != Some(403) => Err(self.explain(error)),
             found => Ok(found.ok().flatten().unwrap_or_default()),
         };
         // Any tenant can make a Deployment that looks like the manager's, but none can register webhooks.
@@ -132,25 +131,19 @@ impl Reader {
             return Ok((Config::default(), Settings::Assumed));
         };
         // Its warnings are for whoever runs the manager. A newer manager's may have keys that we do not know.
-        let decode = || Config::decode(Path::new("of the manager"), text.as_bytes());
-        match tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), decode) {
-            Ok(config) => Ok((config, Settings::Read)),
+        match ConfigFile::parse(text.as_bytes()) {
+            Ok(file) => Ok((file.config, Settings::Read)),
             Err(error) => {
-                let settings = Settings::Undecodable(error.root_cause().to_string());
-                settings.problem().inspect(|problem| eprintln!("berth: warning: {}", safe(problem)));
+                let settings = Settings::Undecodable(error.to_string());
+                if let Some(problem) = settings.problem() {
+                    eprintln!("berth: warning: {}", safe(&problem));
+                }
                 Ok((Config::default(), settings))
             }
         }
     }
 
-    pub fn explain(&self, error: &ApiError) -> anyhow::Error {
-        match error {
-            ApiError::Refused { code: 401, .. } => {
-                anyhow!("the cluster at {} does not accept your credentials", self.server)
-            }
-            ApiError::Refused { message, .. } => anyhow!("{message}"),
-            ApiError::Unanswered { cause, .. } => anyhow!("cannot reach the cluster at {}: {cause}", self.server),
-            ApiError::NotLeader => anyhow!("{error}"),
-        }
+    pub fn explain(&self, error: ApiError) -> ReadError {
+        ReadError::of(error, self.server.clone())
     }
 }

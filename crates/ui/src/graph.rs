@@ -1,4 +1,4 @@
-//! One level of a workflow, laid out in columns from left to right. The page only turns places into pixels.
+//! One level of a workflow, laid out in columns from left to right. The page only turns cells into pixels.
 
 use std::collections::HashMap;
 
@@ -13,10 +13,10 @@ const PAGE: usize = 200;
 
 /// A node, or a lane that carries a node's edges past a column, so that none runs behind another node.
 #[derive(Debug, PartialEq, Eq, Serialize)]
-struct Place {
+struct Cell {
     node: usize,
     lane: bool,
-    /// The places in the column before that lead here.
+    /// The cells in the column before that lead here.
     from: Vec<usize>,
 }
 
@@ -45,29 +45,31 @@ pub(crate) fn level(report: &Report, path: &str, from: usize) -> Value {
 }
 
 /// `needs` has each node after those that it needs.
-fn columns(needs: &[Vec<usize>]) -> Vec<Vec<Place>> {
+fn columns(needs: &[Vec<usize>]) -> Vec<Vec<Cell>> {
     let earlier = |node: usize| needs[node].iter().copied().filter(move |&need| need < node);
     // Without edges, as in a dynamic task, a grid reads better than one long column.
     let width = if needs.iter().all(Vec::is_empty) { needs.len().isqrt().clamp(1, 5) } else { 1 };
     let (mut column_of, mut last_use) = (Vec::<usize>::new(), vec![0; needs.len()]);
     for node in 0..needs.len() {
         column_of.push(earlier(node).map(|need| column_of[need] + 1).max().unwrap_or(node % width));
-        earlier(node).for_each(|need| last_use[need] = column_of[node].max(last_use[need]));
+        for need in earlier(node) {
+            last_use[need] = column_of[node].max(last_use[need]);
+        }
     }
 
-    let mut columns = Vec::<Vec<Place>>::new();
+    let mut columns = Vec::<Vec<Cell>>::new();
     for column in 0..column_of.iter().max().map_or(0, |last| last + 1) {
         let before = || columns.last().into_iter().flatten().enumerate();
         let nodes = (0..needs.len()).filter(|&node| column_of[node] == column).map(|node| {
-            let from = before().filter(|(_, place)| needs[node].contains(&place.node)).map(|(row, _)| row);
-            Place { node, lane: false, from: from.collect() }
+            let from = before().filter(|(_, cell)| needs[node].contains(&cell.node)).map(|(row, _)| row);
+            Cell { node, lane: false, from: from.collect() }
         });
-        let passing = before().filter(|(_, place)| last_use[place.node] > column);
-        let lanes = passing.map(|(row, place)| Place { node: place.node, lane: true, from: vec![row] });
-        let mut places: Vec<_> = nodes.chain(lanes).collect();
+        let passing = before().filter(|(_, cell)| last_use[cell.node] > column);
+        let lanes = passing.map(|(row, cell)| Cell { node: cell.node, lane: true, from: vec![row] });
+        let mut cells: Vec<_> = nodes.chain(lanes).collect();
         // Each goes level with the middle of what leads to it, which avoids most crossings.
-        places.sort_by_key(|place| (place.from.iter().sum::<usize>() * 100).checked_div(place.from.len()));
-        columns.push(places);
+        cells.sort_by_key(|cell| (cell.from.iter().sum::<usize>() * 100).checked_div(cell.from.len()));
+        columns.push(cells);
     }
     columns
 }
@@ -88,8 +90,8 @@ mod tests {
             ("no edges", &[&[], &[], &[], &[]], "0[] 2[] | 1[] 3[]"),
         ];
         for (case, needs, want) in cases {
-            let place = |it: &Place| format!("{}{}{:?}", if it.lane { "~" } else { "" }, it.node, it.from);
-            let column = |places: &Vec<Place>| places.iter().map(place).collect::<Vec<_>>().join(" ");
+            let cell = |it: &Cell| format!("{}{}{:?}", if it.lane { "~" } else { "" }, it.node, it.from);
+            let column = |cells: &Vec<Cell>| cells.iter().map(cell).collect::<Vec<_>>().join(" ");
             let columns = columns(&needs.iter().map(|each| each.to_vec()).collect::<Vec<_>>());
             assert_eq!(columns.iter().map(column).collect::<Vec<_>>().join(" | "), want, "{case}");
         }

@@ -83,8 +83,8 @@ mod tests {
             let request = Request::builder().method(method).uri(path);
             let request = host.into_iter().fold(request, |request, host| request.header("host", host));
             let (head, ()) = request.body(()).unwrap().into_parts();
-            let verdict = Guard { secret: "key".into() }.admit(&head).map_err(|(status, _)| status.as_u16());
-            assert_eq!(verdict, want, "{method} {host:?} {path}");
+            let outcome = Guard { secret: "key".into() }.admit(&head).map_err(|(status, _)| status.as_u16());
+            assert_eq!(outcome, want, "{method} {host:?} {path}");
         }
     }
 }

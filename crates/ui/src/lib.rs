@@ -1,10 +1,10 @@
 //! `berth ui`: a read-only page on loopback. It shows what the caller's credentials may read.
 
-mod answers;
+mod api;
+mod cache;
 mod graph;
 mod guard;
 mod paging;
-mod scene;
 mod server;
 
 pub use self::server::{Options, run};

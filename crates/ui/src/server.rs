@@ -10,14 +10,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use berth_manager::{ClusterOptions, namespace};
-use berth_reader::{Reach, Reader};
+use berth_reader::{Reader, Scope};
 use clap::Args;
 use tokio::net::TcpListener;
 
 use crate::{
-    answers,
+    api,
+    cache::ViewCache,
     guard::{self, Guard},
-    scene::Scenes,
 };
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -48,9 +48,9 @@ pub struct Options {
     port: Option<u16>,
 }
 
-struct Site {
+struct Server {
     guard: Guard,
-    scenes: Scenes,
+    cache: ViewCache,
 }
 
 pub async fn run(Options { cluster, namespace, port }: Options) -> anyhow::Result<()> {
@@ -58,32 +58,32 @@ pub async fn run(Options { cluster, namespace, port }: Options) -> anyhow::Resul
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot serve on port {}", address.1))?;
     let reader = Reader::connect(&cluster).await?;
     let home = namespace.clone().unwrap_or_else(|| reader.namespace.clone());
-    let reach = Reach { namespace: home, everywhere: true, events: true };
-    let live = reader.follow(&reach).await?;
+    let scope = Scope { namespace: home, all_namespaces: true, events: true };
+    let live = reader.follow(&scope).await?;
     if namespace.is_some() {
-        Reach { everywhere: false, ..reach }.check(&live.snapshot())?;
+        Scope { all_namespaces: false, ..scope }.check(&live.snapshot())?;
     }
-    let site = Site { guard: Guard::new()?, scenes: Scenes::new(live, namespace) };
-    println!("Open http://{}{} and press Ctrl-C to stop.", listener.local_addr()?, site.guard.root());
-    Ok(axum::serve(listener, Router::new().fallback(serve).with_state(Arc::new(site))).await?)
+    let server = Server { guard: Guard::new()?, cache: ViewCache::new(live, namespace) };
+    println!("Open http://{}{} and press Ctrl-C to stop.", listener.local_addr()?, server.guard.root());
+    Ok(axum::serve(listener, Router::new().fallback(serve).with_state(Arc::new(server))).await?)
 }
 
-async fn serve(State(site): State<Arc<Site>>, request: Request) -> impl IntoResponse {
+async fn serve(State(server): State<Arc<Server>>, request: Request) -> impl IntoResponse {
     let (head, _) = request.into_parts();
-    let response = match site.guard.admit(&head) {
-        Ok(path) => site.answer(path, head.uri.query().unwrap_or_default()).await,
+    let response = match server.guard.admit(&head) {
+        Ok(path) => server.answer(path, head.uri.query().unwrap_or_default()).await,
         Err(refusal) => refusal.into_response(),
     };
     (guard::HEADERS, response)
 }
 
-impl Site {
+impl Server {
     async fn answer(&self, path: &str, query: &str) -> Response {
         if let Some(&(_, r#type, text)) = FILES.iter().find(|(name, ..)| *name == path) {
             return ([(header::CONTENT_TYPE, r#type)], text).into_response();
         }
         let (path, query) = (path.to_owned(), form_urlencoded::parse(query.as_bytes()).into_owned().collect());
-        match self.scenes.read(move |scene| answers::answer(scene, &path, &query)).await {
+        match self.cache.read(move |views| api::answer(views, &path, &query)).await {
             Ok(Some(answer)) => axum::Json(answer).into_response(),
             Ok(None) => (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),

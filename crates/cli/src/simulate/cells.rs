@@ -7,6 +7,33 @@ use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 /// About 30 years.
 const MOST_SECONDS: f64 = 1e9;
 
+/// Each follows the cell that it is about.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CellError {
+    #[error("could be {whole}{last} or {whole}.{last}; write it as one of {whole}{last} and {whole}{mark}{last}0")]
+    AmbiguousMark { whole: String, mark: char, last: String },
+    #[error("could be hours or minutes; write it as 1:30:00 or 1h30m")]
+    AmbiguousTime,
+    #[error("would be bytes; give it a unit, as in {0}Gi")]
+    NoUnit(String),
+    #[error("is not a number")]
+    NotANumber,
+    #[error("is not a whole number")]
+    NotWhole,
+    #[error("is not an amount such as 2, 500m or 16Gi")]
+    NotAnAmount,
+    #[error("is not a length of time such as 90, 1h30m or 1:30:00")]
+    NotADuration,
+    #[error("is not a date with the year first, such as 2030-01-31 08:00")]
+    NotADate,
+    #[error("is not a priority class{suggestion}")]
+    NotAClass { suggestion: String },
+    #[error("is negative")]
+    Negative,
+    #[error("is too long")]
+    TooLong,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Notation {
     pub(super) decimal_comma: bool,
@@ -20,7 +47,7 @@ pub(super) enum Moment {
 
 impl Notation {
     /// The digits with a point as the decimal mark, and no other.
-    fn plain(self, text: &str) -> Result<String, String> {
+    fn plain(self, text: &str) -> Result<String, CellError> {
         let digits = text.replace(|c: char| c.is_whitespace() || matches!(c, '\'' | '’'), "").replace('−', "-");
         let Some((whole, last)) = digits.rsplit_once([',', '.']) else { return Ok(digits) };
         let mark = if digits[whole.len()..].starts_with(',') { ',' } else { '.' };
@@ -29,26 +56,26 @@ impl Notation {
         let may_group = is_grouped && last.len() == 3 && !groups[0].starts_with('0');
         let bare = whole.replace([',', '.'], "");
         match (groups.len(), whole.contains(mark)) {
-            (1, _) if may_group && (mark == ',') != self.decimal_comma => Err(format!(
-                "could be {bare}{last} or {bare}.{last}; write it as one of {bare}{last} and {bare}{mark}{last}0"
-            )),
+            (1, _) if may_group && (mark == ',') != self.decimal_comma => {
+                Err(CellError::AmbiguousMark { whole: bare, mark, last: last.to_owned() })
+            }
             (1, _) => Ok(format!("{whole}.{last}")),
             (_, true) if may_group => Ok(bare + last),
             (_, false) if is_grouped => Ok(format!("{bare}.{last}")),
-            _ => Err("is not a number".to_owned()),
+            _ => Err(CellError::NotANumber),
         }
     }
 
-    fn number(self, text: &str) -> Result<f64, String> {
-        self.plain(text)?.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("is not a number".to_owned())
+    fn number(self, text: &str) -> Result<f64, CellError> {
+        self.plain(text)?.parse().ok().filter(|number: &f64| number.is_finite()).ok_or(CellError::NotANumber)
     }
 
     /// A spreadsheet may give it decimals that are zeros.
-    pub(super) fn whole(self, text: &str) -> Result<i32, String> {
-        self.number(text)?.to_string().parse().map_err(|_| "is not a whole number".to_owned())
+    pub(super) fn whole(self, text: &str) -> Result<i32, CellError> {
+        self.number(text)?.to_string().parse().map_err(|_| CellError::NotWhole)
     }
 
-    pub(super) fn quantity(self, resource: &str, text: &str) -> Result<Quantity, String> {
+    pub(super) fn quantity(self, resource: &str, text: &str) -> Result<Quantity, CellError> {
         let (digits, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
         let unit = unit.to_lowercase();
         let unit = match (is_bytes(resource), unit.trim_end_matches('b')) {
@@ -56,23 +83,22 @@ impl Notation {
             (true, "k") => "k".to_owned(),
             (true, unit) => unit.to_uppercase().replace('I', "i"),
         };
-        let wrong = || "is not an amount such as 2, 500m or 16Gi".to_owned();
-        let quantity: Quantity = format!("{}{unit}", self.plain(digits)?).parse().map_err(|_| wrong())?;
+        let quantity: Quantity =
+            format!("{}{unit}", self.plain(digits)?).parse().map_err(|_| CellError::NotAnAmount)?;
         match quantity.to_f64() {
-            amount if amount < 0.0 || digits.is_empty() => Err(wrong()),
+            amount if amount < 0.0 || digits.is_empty() => Err(CellError::NotAnAmount),
             amount if is_bytes(resource) && unit.is_empty() && amount > 0.0 && amount < 1e6 => {
-                Err(format!("would be bytes; give it a unit, as in {text}Gi"))
+                Err(CellError::NoUnit(text.to_owned()))
             }
             _ => Ok(quantity),
         }
     }
 
     /// Seconds, or `1h30m`, or `1:30:00`, which may follow days as in `2-01:30:00`.
-    pub(super) fn duration(self, text: &str) -> Result<SignedDuration, String> {
-        let wrong = || "is not a length of time such as 90, 1h30m or 1:30:00".to_owned();
+    pub(super) fn duration(self, text: &str) -> Result<SignedDuration, CellError> {
         let (mut rest, mut parts) = (text.trim(), Vec::new());
         match text.split(':').collect::<Vec<_>>()[..] {
-            [_, _] => return Err("could be hours or minutes; write it as 1:30:00 or 1h30m".to_owned()),
+            [_, _] => return Err(CellError::AmbiguousTime),
             [hours, minutes, seconds] => {
                 let (days, hours) = hours.split_once('-').unwrap_or(("0", hours));
                 parts = vec![(days, 86_400.0), (hours, 3600.0), (minutes, 60.0), (seconds, 1.0)];
@@ -80,14 +106,14 @@ impl Notation {
             _ if self.number(text).is_ok() || !text.contains(char::is_alphabetic) => parts.push((text, 1.0)),
             _ => {
                 while !rest.is_empty() {
-                    let (digits, tail) = rest.split_at(rest.find(char::is_alphabetic).ok_or_else(wrong)?);
+                    let (digits, tail) = rest.split_at(rest.find(char::is_alphabetic).ok_or(CellError::NotADuration)?);
                     let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
                     let unit = match unit.to_lowercase().as_str() {
                         "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
                         "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
                         "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
                         "d" | "day" | "days" => 86_400.0,
-                        _ => return Err(wrong()),
+                        _ => return Err(CellError::NotADuration),
                     };
                     parts.push((digits, unit));
                     rest = tail;
@@ -96,17 +122,17 @@ impl Notation {
         }
         let mut seconds = 0.0;
         for (digits, unit) in parts {
-            let number = self.number(digits).map_err(|why| if why.starts_with("could") { why } else { wrong() })?;
-            seconds += Some(number * unit).filter(|part| *part >= 0.0).ok_or("is negative")?;
+            let number = self.number(digits).map_err(|error| match error {
+                CellError::NotANumber => CellError::NotADuration,
+                other => other,
+            })?;
+            seconds += Some(number * unit).filter(|part| *part >= 0.0).ok_or(CellError::Negative)?;
         }
-        SignedDuration::try_from_secs_f64(seconds)
-            .ok()
-            .filter(|_| seconds <= MOST_SECONDS)
-            .ok_or("is too long".to_owned())
+        SignedDuration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= MOST_SECONDS).ok_or(CellError::TooLong)
     }
 
     /// A time after the start, or a date and time, in UTC unless it says otherwise.
-    pub(super) fn moment(self, text: &str) -> Result<Moment, String> {
+    pub(super) fn moment(self, text: &str) -> Result<Moment, CellError> {
         let dates = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"];
         let formats = dates.iter().flat_map(|date| [" %H:%M:%S", " %H:%M", ""].map(|time| format!("{date}{time}")));
         let civil = || {
@@ -127,7 +153,7 @@ impl Notation {
         // A year of two digits would be read as one in antiquity.
         let time =
             text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(civil().filter(|it| it.year() > 1900)?).ok());
-        time.map(Moment::At).ok_or("is not a date with the year first, such as 2030-01-31 08:00".to_owned())
+        time.map(Moment::At).ok_or(CellError::NotADate)
     }
 }
 
@@ -157,7 +183,7 @@ mod tests {
         ];
         for (notation, resource, text, want) in cases {
             match (notation.quantity(resource, text), want) {
-                (Err(got), Err(want)) => assert!(got.starts_with(want), "{text}: {got}"),
+                (Err(got), Err(want)) => assert!(got.to_string().starts_with(want), "{text}: {got}"),
                 (got, want) => assert_eq!(got.ok(), want.ok().map(|want| want.parse().unwrap()), "{text}"),
             }
         }

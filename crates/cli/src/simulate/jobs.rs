@@ -1,19 +1,23 @@
 //! The jobs to run: those of a list, or a cluster's own Workloads.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{
     Condition, Key, Meta, ResourceList,
     kueue::{LocalQueue, PodSet, Workload, WorkloadSpec, WorkloadStatus, names::condition},
+    text::suggestion,
 };
-use berth_overview::{Snapshot, is_bytes, some_of, suggestion};
+use berth_overview::{Snapshot, is_bytes, some_of};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::{
-    cells::{Moment, Notation},
+    cells::{CellError, Moment, Notation},
     engine::Job,
     sheet::Sheet,
 };
@@ -59,9 +63,10 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
         let is_covered = site.cluster_queues.values().any(|queue| queue.spec.covers(title));
         title != "pods" && (title == "cpu" || is_bytes(title) || title.contains('/') || is_covered)
     };
+    let resources: Vec<_> = titles.iter().filter(|title| is_resource(title)).collect();
     let mut unused = Vec::new();
     for (i, title) in titles.iter().enumerate() {
-        if is_resource(title) || COLUMNS[..FIELDS].iter().any(|(own, _)| own == title) {
+        if resources.contains(&title) || COLUMNS[..FIELDS].iter().any(|(own, _)| own == title) {
             ensure!(!titles[..i].contains(title), "two columns give the {title}");
         } else if sheet.rows.iter().any(|(_, cells)| !cells[i].is_empty()) {
             let near = suggestion(title.split([' ', '(']).next().unwrap_or_default(), COLUMNS.map(|(own, _)| own));
@@ -70,10 +75,10 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
         }
     }
     let (notation, mut jobs, mut keys) = (Notation { decimal_comma: sheet.decimal_comma }, Vec::new(), HashSet::new());
-    let mut has_dates = None;
+    let (names, mut has_dates) = (Names::of(site), None);
     for (line, cells) in &sheet.rows {
         let row = Row { titles: &titles, cells, notation };
-        let (mut job, is_date) = row.job(site, jobs.len(), is_resource).with_context(|| format!("line {line}"))?;
+        let (mut job, is_date) = row.job(&names, jobs.len(), &resources).with_context(|| format!("line {line}"))?;
         ensure!(
             *has_dates.get_or_insert(is_date) == is_date,
             "line {line}: some jobs are submitted at a date and some are not"
@@ -85,6 +90,50 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
     }
     ensure!(!jobs.is_empty(), "it lists no jobs");
     Ok((jobs, unused))
+}
+
+/// What a list can name.
+struct Names<'a> {
+    /// The LocalQueues of each name, by namespace.
+    queues: BTreeMap<&'a str, BTreeMap<&'a str, &'a Key>>,
+    priorities: HashMap<&'a str, i32>,
+}
+
+impl<'a> Names<'a> {
+    fn of(site: &'a Snapshot) -> Self {
+        let mut queues = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for key in site.local_queues.keys() {
+            queues.entry(key.name()).or_default().insert(key.namespace(), key);
+        }
+        let of_pods = site.pod_classes.iter().map(|(key, class)| (key.name(), class.value));
+        let of_workloads = site.workload_classes.iter().map(|(key, class)| (key.name(), class.value));
+        Self { queues, priorities: of_pods.chain(of_workloads).collect() }
+    }
+
+    fn priority(&self, notation: Notation, cell: &str) -> Result<i32, CellError> {
+        match self.priorities.get(cell.to_lowercase().as_str()) {
+            Some(value) => Ok(*value),
+            None if !cell.contains(char::is_alphabetic) => notation.whole(cell),
+            None => Err(CellError::NotAClass { suggestion: suggestion(cell, self.priorities.keys().copied()) }),
+        }
+    }
+
+    /// A LocalQueue if it has a namespace. Without, a ClusterQueue, or the one LocalQueue of that name.
+    fn queue(&self, namespace: &str, name: &str) -> anyhow::Result<&'a Key> {
+        let (key, bare) = (Key::new(namespace, name), Key::cluster(name));
+        let exact = |key: &Key| self.queues.get(key.name())?.get(key.namespace()).copied();
+        if let Some(key) = exact(&key).or_else(|| exact(&bare)) {
+            return Ok(key);
+        }
+        match self.queues.get(key.as_str()).into_iter().flat_map(BTreeMap::values).collect::<Vec<_>>()[..] {
+            [only] => Ok(only),
+            [] => {
+                let known = self.queues.values().flat_map(BTreeMap::values).map(|key| key.as_str());
+                bail!("there is no queue {key}{}", suggestion(name, known))
+            }
+            ref many => bail!("the queue {name} could be any of {}", some_of(many.iter().map(ToString::to_string))),
+        }
+    }
 }
 
 struct Row<'a> {
@@ -99,33 +148,24 @@ impl Row<'_> {
         Some(cell).filter(|cell| !matches!(*cell, "" | "-"))
     }
 
-    fn read<T>(&self, title: &str, read: impl Fn(Notation, &str) -> Result<T, String>) -> anyhow::Result<Option<T>> {
+    fn read<T>(&self, title: &str, read: impl Fn(Notation, &str) -> Result<T, CellError>) -> anyhow::Result<Option<T>> {
         self.get(title)
             .map(|cell| read(self.notation, cell).map_err(|why| anyhow!("the {title} {cell:?} {why}")))
             .transpose()
     }
 
     /// Also says whether it is submitted at a date.
-    fn job(&self, site: &Snapshot, number: usize, is_resource: impl Fn(&str) -> bool) -> anyhow::Result<(Job, bool)> {
+    fn job(&self, names: &Names, number: usize, resources: &[&String]) -> anyhow::Result<(Job, bool)> {
         let mut requests = ResourceList::new();
-        for title in self.titles.iter().filter(|title| is_resource(title)) {
+        for &title in resources {
             let amount = self.read(title, |notation, cell| notation.quantity(title, cell))?;
             requests.extend(amount.filter(|amount| amount.nanos() > 0).map(|amount| (title.clone(), amount)));
         }
-        let (queue, count) = (self.queue(site)?, self.read("pods", Notation::whole)?.unwrap_or(1));
+        let queue = self.get("queue").context("it has no queue")?.to_lowercase();
+        let queue = names.queue(&self.get("namespace").unwrap_or_default().to_lowercase(), &queue)?;
+        let count = self.read("pods", Notation::whole)?.unwrap_or(1);
         ensure!(count > 0, "a job needs at least one pod");
-        let priority = self.read("priority", |notation, cell| {
-            let of_workloads = site.workload_classes.iter().map(|(key, class)| (key.name(), class.value));
-            let classes: Vec<_> =
-                of_workloads.chain(site.pod_classes.iter().map(|(key, it)| (key.name(), it.value))).collect();
-            match classes.iter().find(|(name, _)| name.eq_ignore_ascii_case(cell)) {
-                Some((_, value)) => Ok(*value),
-                None if !cell.contains(char::is_alphabetic) => notation.whole(cell),
-                None => {
-                    Err(format!("is not a priority class{}", suggestion(cell, classes.iter().map(|(name, _)| *name))))
-                }
-            }
-        })?;
+        let priority = self.read("priority", |notation, cell| names.priority(notation, cell))?;
         let (submitted, is_date) = match self.read("submit", Notation::moment)? {
             Some(Moment::At(time)) => (time, true),
             Some(Moment::After(offset)) => (Timestamp::UNIX_EPOCH + offset, false),
@@ -143,22 +183,6 @@ impl Row<'_> {
         let spec = WorkloadSpec { pod_sets, queue_name: queue.name().to_owned(), priority, ..WorkloadSpec::default() };
         let duration = self.read("duration", Notation::duration)?.context("it has no duration")?;
         Ok((Job { workload: Workload { metadata, spec, ..Workload::default() }, duration }, is_date))
-    }
-
-    /// A LocalQueue if it has a namespace. Without, a ClusterQueue, or the one LocalQueue of that name.
-    fn queue(&self, site: &Snapshot) -> anyhow::Result<Key> {
-        let name = self.get("queue").context("it has no queue")?.to_lowercase();
-        let key = Key::new(&self.get("namespace").unwrap_or_default().to_lowercase(), &name);
-        let exact = [key.clone(), Key::cluster(&name)].into_iter().find(|key| site.local_queues.contains_key(key));
-        let namesakes: Vec<_> = site.local_queues.keys().filter(|known| known.name() == key.as_str()).collect();
-        match (exact, &namesakes[..]) {
-            (Some(key), _) => Ok(key),
-            (None, [only]) => Ok((*only).clone()),
-            (None, []) => {
-                bail!("there is no queue {key}{}", suggestion(&name, site.local_queues.keys().map(Key::as_str)))
-            }
-            (None, many) => bail!("the queue {name} could be any of {}", some_of(many.iter().map(ToString::to_string))),
-        }
     }
 }
 

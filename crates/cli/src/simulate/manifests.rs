@@ -4,8 +4,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{
     Findings, Object, kinds,
     kueue::{self, conversion, validation},
+    text::suggestion,
+    yaml,
 };
-use berth_overview::{Snapshot, suggestion};
+use berth_overview::Snapshot;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -22,17 +24,15 @@ const READ: [(&str, bool); 7] = [
 
 /// Adds the objects to the site, in place of any of the same names. Returns how many bear on quota.
 pub(super) fn apply(text: &str, site: &mut Snapshot) -> anyhow::Result<usize> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)?;
-    let objects = documents.into_iter().filter(|document| !document.is_null()).flat_map(|mut document| match document
-        .get_mut("items")
-        .map(Value::take)
-    {
-        Some(Value::Array(items)) => items,
-        _ => vec![document],
-    });
+    let mut objects = Vec::new();
+    for mut document in yaml::documents(text)? {
+        match document.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => objects.extend(items),
+            _ => objects.push(document),
+        }
+    }
     let mut taken = 0;
-    for (i, object) in objects.enumerate() {
+    for (i, object) in objects.into_iter().enumerate() {
         let kind = object["kind"].as_str().with_context(|| format!("object {} has no kind", i + 1))?.to_owned();
         let title = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or("with no name"));
         taken += usize::from(take(&kind, object, site).context(title)?);
@@ -43,9 +43,9 @@ pub(super) fn apply(text: &str, site: &mut Snapshot) -> anyhow::Result<usize> {
 fn take(kind: &str, mut object: Value, site: &mut Snapshot) -> anyhow::Result<bool> {
     let is_kueues = object["apiVersion"].as_str().is_some_and(|version| version.starts_with(kueue::GROUP));
     let Some((_, is_namespaced)) = READ.into_iter().find(|(known, _)| *known == kind) else {
-        let is_slip =
+        let is_typo =
             is_kueues && !matches!(kind, "AdmissionCheck" | "Workload" | "Topology" | "ProvisioningRequestConfig");
-        ensure!(!is_slip, "there is no such kind{}", suggestion(kind, READ.map(|(known, _)| known)));
+        ensure!(!is_typo, "there is no such kind{}", suggestion(kind, READ.map(|(known, _)| known)));
         return Ok(false);
     };
     ensure!(object["metadata"]["name"].is_string(), "metadata.name is missing");
@@ -54,7 +54,7 @@ fn take(kind: &str, mut object: Value, site: &mut Snapshot) -> anyhow::Result<bo
     }
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default").to_owned();
     object["metadata"]["namespace"] = if is_namespaced { namespace } else { String::new() }.into();
-    drop_nulls(&mut object);
+    yaml::drop_empty_keys(&mut object);
     let Findings { errors, .. } = match kind {
         "ClusterQueue" => validation::cluster_queue(&strictly(&object)?, None),
         "Cohort" => validation::cohort(&strictly(&object)?),
@@ -83,7 +83,7 @@ where
     let stray = object.as_object().into_iter().flatten().map(|(key, _)| key).find(|key| !outer.contains(&key.as_str()));
     match stray
         .cloned()
-        .or(lost(&object["spec"], &serde_json::to_value(&decoded.spec)?).map(|path| format!("spec{path}")))
+        .or(dropped_field(&object["spec"], &serde_json::to_value(&decoded.spec)?).map(|path| format!("spec{path}")))
     {
         Some(path) => bail!("{path}: unknown field"),
         None => Ok(decoded),
@@ -91,27 +91,17 @@ where
 }
 
 /// The path of something that was given and not kept. What is empty is never kept.
-fn lost(given: &Value, kept: &Value) -> Option<String> {
+fn dropped_field(given: &Value, kept: &Value) -> Option<String> {
     let is_empty = |value: &Value| *value == "" || *value == serde_json::json!([]) || *value == serde_json::json!({});
     match given {
         Value::Object(fields) => fields.iter().find_map(|(key, value)| match kept.get(key) {
-            Some(kept) => lost(value, kept).map(|path| format!(".{key}{path}")),
+            Some(kept) => dropped_field(value, kept).map(|path| format!(".{key}{path}")),
             None => (!is_empty(value)).then(|| format!(".{key}")),
         }),
-        Value::Array(items) => {
-            items.iter().enumerate().find_map(|(i, item)| lost(item, &kept[i]).map(|path| format!("[{i}]{path}")))
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(i, item)| dropped_field(item, &kept[i]).map(|path| format!("[{i}]{path}"))),
         _ => None,
-    }
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }

@@ -10,15 +10,16 @@ mod sheet;
 mod tests;
 
 use std::{
-    io::Read,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
-use berth_api::GoDuration;
+use berth_api::{GoDuration, text, yaml::MAX_BYTES};
 use berth_manager::{ClusterOptions, config::Config};
 use berth_overview::Snapshot;
-use berth_reader::{Reach, Reader};
+use berth_reader::{Reader, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
@@ -27,6 +28,9 @@ use self::{
     report::{Outcome, Report},
 };
 use crate::{output::Format, terminal::safe};
+
+/// What `-f` replaces of a cluster.
+const QUEUE_KINDS: [&str; 4] = ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"];
 
 #[derive(Args)]
 pub struct Options {
@@ -62,11 +66,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         site.policy = Config::load(options.config.as_deref())?.queue.policy();
     }
     if !options.queues.is_empty() {
-        ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"].into_iter().for_each(|kind| site.clear(kind));
+        for kind in QUEUE_KINDS {
+            site.clear(kind);
+        }
     }
-    let site = with(site, &options.queues)?;
+    let site = apply_manifests(site, &options.queues)?;
     ensure!(!site.cluster_queues.is_empty(), "there is no ClusterQueue to try the jobs on");
-    let changed = (!options.compare.is_empty()).then(|| with(site.clone(), &options.compare)).transpose()?;
+    let changed = (!options.compare.is_empty()).then(|| apply_manifests(site.clone(), &options.compare)).transpose()?;
     let jobs = match &options.jobs {
         Some(path) => {
             let listed = read(path).and_then(|text| jobs::from_list(&text, changed.as_ref().unwrap_or(&site)));
@@ -89,11 +95,11 @@ fn outcome(site: &Snapshot, jobs: &[Job]) -> Outcome {
 
 async fn load(options: &Options) -> anyhow::Result<Snapshot> {
     let reader = Reader::connect(&options.cluster).await?;
-    let cluster = reader.load(&Reach { namespace: reader.namespace.clone(), everywhere: false, events: false }).await?;
+    let cluster =
+        reader.load(&Scope { namespace: reader.namespace.clone(), all_namespaces: false, events: false }).await?;
     let knows_policy = options.config.is_some() || cluster.settings.problem().is_none();
     ensure!(knows_policy, "the manager's configuration cannot be decoded; give one with --config");
-    let queues =
-        ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"].into_iter().filter(|_| options.queues.is_empty());
+    let queues = QUEUE_KINDS.into_iter().filter(|_| options.queues.is_empty());
     for kind in queues.chain(options.jobs.is_none().then_some("Workload")) {
         ensure!(cluster.has_all(&[kind]), "you may not list {kind}s across the cluster");
     }
@@ -101,7 +107,7 @@ async fn load(options: &Options) -> anyhow::Result<Snapshot> {
 }
 
 /// The site with these manifests applied.
-fn with(mut site: Snapshot, paths: &[PathBuf]) -> anyhow::Result<Snapshot> {
+fn apply_manifests(mut site: Snapshot, paths: &[PathBuf]) -> anyhow::Result<Snapshot> {
     for path in paths {
         let is_manifest = |file: &PathBuf| {
             file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)))
@@ -123,11 +129,11 @@ fn with(mut site: Snapshot, paths: &[PathBuf]) -> anyhow::Result<Snapshot> {
 
 /// `-` is standard input.
 fn read(path: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    match path.to_str() {
-        Some("-") => std::io::stdin().read_to_end(&mut bytes)?,
-        _ => std::fs::File::open(path)?.read_to_end(&mut bytes)?,
-    };
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of {} MiB", MAX_BYTES >> 20);
     ensure!(!bytes.starts_with(b"PK\x03\x04"), "it is a workbook or an archive; save it as CSV");
-    Ok(sheet::text_of(&bytes))
+    // Only comments and the names of jobs can have letters outside ASCII, and neither bears on the result.
+    Ok(text::decode_lossy(&bytes)?)
 }

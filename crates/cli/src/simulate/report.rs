@@ -1,13 +1,16 @@
 //! What a run came to, queue by queue.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use berth_api::Key;
+use berth_api::{Key, kueue::ClusterQueue};
 use berth_overview::{Amounts, Snapshot, count, span};
 use serde::Serialize;
 
 use super::engine::{Fate, Job};
-use crate::terminal::{Ink, Page, Text};
+use crate::terminal::{BOLD, FAINT, Page, Text};
 
 /// Of the jobs that never start, unless the output is wide.
 const MOST_STUCK: usize = 5;
@@ -54,8 +57,12 @@ impl Outcome {
         let length =
             start.zip(fates.iter().filter_map(|fate| fate.ended).max()).map(|(start, end)| end.duration_since(start));
         let length = length.unwrap_or_default();
-        let queue = |(key, queue): (&Key, &std::sync::Arc<berth_api::kueue::ClusterQueue>)| {
-            let own: Vec<_> = fates.iter().filter(|fate| fate.queue == key.name()).collect();
+        let mut by_queue = HashMap::<&str, Vec<_>>::new();
+        for fate in fates {
+            by_queue.entry(&fate.queue).or_default().push(fate);
+        }
+        let queue = |(key, queue): (&Key, &Arc<ClusterQueue>)| {
+            let own = by_queue.remove(key.name()).unwrap_or_default();
             let mut waits: Vec<_> = own.iter().filter(|it| it.ended.is_some()).map(|it| it.waited.as_secs()).collect();
             waits.sort_unstable();
             let mut nominal = Amounts::new();
@@ -93,8 +100,8 @@ impl Report {
     pub(super) fn draw(&self, page: &mut Page, wide: bool) {
         let outcomes: Vec<_> = std::iter::once(&self.result).chain(&self.compared).collect();
         let queues = || outcomes.iter().flat_map(|outcome| &outcome.queues);
-        let names: std::collections::BTreeSet<_> = queues().map(|(name, _)| name).collect();
-        let resources: std::collections::BTreeSet<_> = queues().flat_map(|(_, it)| it.utilization.keys()).collect();
+        let names: BTreeSet<_> = queues().map(|(name, _)| name).collect();
+        let resources: BTreeSet<_> = queues().flat_map(|(_, it)| it.utilization.keys()).collect();
         let titles: Vec<_> = resources.iter().map(|resource| format!("{resource} USED")).collect();
         let head = ["QUEUE", "JOBS", "FINISHED", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "PREEMPTIONS"];
         let head: Vec<_> = head.into_iter().chain(titles.iter().map(String::as_str)).collect();
@@ -139,7 +146,7 @@ impl Report {
 fn change(mut figures: impl Iterator<Item = String>) -> Text {
     let first = figures.next().unwrap_or_default();
     match figures.next().filter(|second| *second != first) {
-        Some(second) => Text::from(first).then(Ink::Faint, " → ").then(Ink::Bold, second),
+        Some(second) => Text::from(first).then(FAINT, " → ").then(BOLD, second),
         None => first.into(),
     }
 }

@@ -1,5 +1,4 @@
-//! A table as people and spreadsheets save it: in any common encoding, with any common separator, and with titles
-//! and empty rows around it.
+//! A table as people and spreadsheets save it: with any common separator, and with titles and empty rows around it.
 
 use anyhow::{Context, ensure};
 
@@ -11,22 +10,11 @@ pub(super) struct Sheet {
     pub(super) decimal_comma: bool,
 }
 
-/// UTF-8, or UTF-16, or else Latin-1.
-pub(super) fn text_of(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
-    };
-    text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\x1a').to_owned()
-}
-
 impl Sheet {
     /// The head is the first row that `is_head` accepts. Nothing if there is none.
     pub(super) fn read(text: &str, is_head: impl Fn(&[String]) -> bool) -> anyhow::Result<Option<Self>> {
+        // DOS ends a file with a mark.
+        let text = text.trim_end_matches('\x1a');
         for separator in *b",;\t|" {
             let mut reader = csv::ReaderBuilder::new();
             let reader = reader.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());

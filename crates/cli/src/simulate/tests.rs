@@ -10,11 +10,11 @@ const JOBS: &str = include_str!("../../../../config/samples/simulate/jobs.csv");
 fn site(manifests: &[&str]) -> Snapshot {
     let mut site = Snapshot::default();
     manifests.iter().for_each(|text| assert!(manifests::apply(text, &mut site).unwrap() > 0));
-    with(site, &[]).unwrap()
+    apply_manifests(site, &[]).unwrap()
 }
 
-fn tried(site: &Snapshot, list: &[u8]) -> anyhow::Result<Value> {
-    Ok(json!(outcome(site, &jobs::from_list(&sheet::text_of(list), site)?.0)))
+fn simulate(site: &Snapshot, list: &[u8]) -> anyhow::Result<Value> {
+    Ok(json!(outcome(site, &jobs::from_list(&text::decode_lossy(list)?, site)?.0)))
 }
 
 #[test]
@@ -25,12 +25,12 @@ fn a_borrower_keeps_the_owner_waiting_until_the_owner_may_reclaim() {
         json!([queue["maxWaitSeconds"], queue["preemptions"], queue["utilization"]["nvidia.com/gpu"]])
     };
     // Vision runs from 0 to 4h, and speech from then to 5h.
-    let before = tried(&site(&[QUEUES]), list).unwrap();
+    let before = simulate(&site(&[QUEUES]), list).unwrap();
     assert_eq!([figures(&before, "vision"), figures(&before, "speech")], [json!([0, 0, 1.6]), json!([10_800, 0, 0.2])]);
     let never = "Pod set main does not fit: it needs 17 nvidia.com/gpu, and flavor a100 can give at most 16";
     assert_eq!(before["neverStarted"], json!([{"name": "job-3", "reason": never}]));
     // Vision loses its first hour, waits for one, and runs from 2h to 6h.
-    let after = tried(&site(&[QUEUES, CHANGE]), list).unwrap();
+    let after = simulate(&site(&[QUEUES, CHANGE]), list).unwrap();
     assert_eq!([figures(&after, "vision"), figures(&after, "speech")], [json!([3600, 1, 1.667]), json!([0, 0, 0.167])]);
     assert_eq!([&before["seconds"], &after["seconds"]], [18_000, 21_600]);
 }
@@ -43,7 +43,7 @@ fn a_guaranteed_run_time_ends_with_no_other_event() {
         1,
     );
     let outcome =
-        tried(&site(&[&guarded, CHANGE]), b"queue,submit,duration,gpu\nvision,0,4h,16\nspeech,1h,1h,8").unwrap();
+        simulate(&site(&[&guarded, CHANGE]), b"queue,submit,duration,gpu\nvision,0,4h,16\nspeech,1h,1h,8").unwrap();
     // The scheduler adds a second, since the time of an admission is stored cut down to one.
     assert_eq!(outcome["queues"]["speech"]["maxWaitSeconds"], 1801);
 }
@@ -57,8 +57,9 @@ fn a_list_as_a_spreadsheet_saves_it_reads_as_a_clean_one() {
     let utf16: Vec<_> = saved.replace(';', "\t").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let numbered = "#,name,queue,submit,duration,pods,cpu,gpu,submitter\n1,a,vision,0,1.5h,2,0.5,8,ada\n\
                     # A comment\n2,b,speech/main,30m,5400,1,2,4,grace\n";
-    for list in [saved.as_bytes(), &utf16, numbered.as_bytes()] {
-        assert_eq!(tried(&site, list).unwrap(), tried(&site, clean.as_bytes()).unwrap());
+    let latin1: Vec<_> = clean.replace("\na,", "\ncafé,").chars().map(|c| u8::try_from(c).unwrap()).collect();
+    for list in [saved.as_bytes(), &utf16, &latin1, numbered.as_bytes()] {
+        assert_eq!(simulate(&site, list).unwrap(), simulate(&site, clean.as_bytes()).unwrap());
     }
 }
 
@@ -77,7 +78,7 @@ fn a_wrong_list_is_refused_with_its_line_and_cause() {
         ("queue,duration,submit\nvision,1h,5\nvision,1h,2030-01-01", "line 3: some jobs are submitted at a date"),
     ];
     for (list, want) in cases {
-        let error = format!("{:#}", tried(&site(&[QUEUES]), list.as_bytes()).unwrap_err());
+        let error = format!("{:#}", simulate(&site(&[QUEUES]), list.as_bytes()).unwrap_err());
         assert!(error.starts_with(want), "{list:?}: {error}");
     }
 }
@@ -96,7 +97,10 @@ fn a_manifest_that_the_api_server_would_refuse_is_refused() {
         assert!(error.contains(want), "{wrong}: {error}");
     }
     let old = QUEUES.replace("v1beta2", "v1beta1").replace("cohortName", "cohort");
-    assert_eq!(tried(&site(&[&old]), JOBS.as_bytes()).unwrap(), tried(&site(&[QUEUES]), JOBS.as_bytes()).unwrap());
+    assert_eq!(
+        simulate(&site(&[&old]), JOBS.as_bytes()).unwrap(),
+        simulate(&site(&[QUEUES]), JOBS.as_bytes()).unwrap()
+    );
 }
 
 #[test]

@@ -7,10 +7,10 @@ mod wait;
 use std::io::Write;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use berth_api::kinds;
+use berth_api::{kinds, text::suggestion};
 use berth_flyte::{execution::Signals, graph::Work, literal, proto::SimpleType};
 use berth_manager::{ClusterOptions, namespace};
-use berth_overview::{execution::Report, suggestion};
+use berth_overview::execution::Report;
 use berth_workflow::FlyteWorkflow;
 use clap::{Args, Subcommand};
 use kube::{

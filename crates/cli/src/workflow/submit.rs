@@ -97,10 +97,10 @@ fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {
 }
 
 fn parse_inputs(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
-    let text = berth_api::text::decode(bytes).map_err(anyhow::Error::msg)?;
+    let text = berth_api::text::decode(bytes)?;
     // Only the YAML parser notices a key that is given twice, and only the JSON parser takes every escape.
-    let inputs = match berth_manager::config::read_yaml(&text) {
-        Err(error) if error.to_string().contains("duplicate") => return Err(error),
+    let inputs = match berth_api::yaml::document(&text) {
+        Err(error @ berth_api::yaml::YamlError::DuplicateKey { .. }) => return Err(error.into()),
         yaml => serde_json::from_str::<Value>(&text).or(yaml)?,
     };
     inputs.as_object().cloned().context("it must hold the inputs by name")

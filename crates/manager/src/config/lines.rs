@@ -5,6 +5,15 @@ use serde_saphyr::granit_parser::{Event, Parser};
 /// The line of every key and list item, by its path with dots alone, such as `queue.transformations.0.input`.
 pub(super) struct Lines(Vec<(String, usize)>);
 
+/// A message about one setting.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{path}: {message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+pub struct Located {
+    line: Option<usize>,
+    pub(super) path: String,
+    message: String,
+}
+
 enum Within {
     /// With the key whose value comes next.
     Map(Option<String>),
@@ -47,14 +56,12 @@ impl Lines {
         Self(lines)
     }
 
-    /// `message` starts with a path. It gets the line of as much of that as the file has.
-    pub(super) fn place(&self, message: &str) -> String {
-        let dotted = message.replace('[', ".").replace(']', "");
-        let leads = |path: &str| dotted.strip_prefix(path).is_some_and(|rest| rest.starts_with(['.', ':']));
-        match self.0.iter().filter(|(path, _)| leads(path)).max_by_key(|(path, _)| path.len()) {
-            Some((_, line)) => format!("line {line}: {message}"),
-            None => message.to_owned(),
-        }
+    /// The line is that of as much of the path as the file has.
+    pub(super) fn locate(&self, path: &str, message: &str) -> Located {
+        let dotted = path.replace('[', ".").replace(']', "") + ".";
+        let leads = |known: &str| dotted.strip_prefix(known).is_some_and(|rest| rest.starts_with('.'));
+        let nearest = self.0.iter().filter(|(known, _)| leads(known)).max_by_key(|(known, _)| known.len());
+        Located { line: nearest.map(|(_, line)| *line), path: path.to_owned(), message: message.to_owned() }
     }
 }
 
@@ -68,8 +75,8 @@ mod tests {
         let cases =
             [("a", 2), ("a.b.c", 3), ("a.list[0].c", 5), ("a.list[1][d.e/f]", 6), ("a.list[1].g[1]", 8), ("ab.z", 9)];
         for (path, line) in cases {
-            assert_eq!(lines.place(&format!("{path}: wrong")), format!("line {line}: {path}: wrong"));
+            assert_eq!(lines.locate(path, "wrong").to_string(), format!("line {line}: {path}: wrong"));
         }
-        assert_eq!(lines.place("abc: wrong"), "abc: wrong");
+        assert_eq!(lines.locate("abc", "wrong").to_string(), "abc: wrong");
     }
 }

@@ -7,25 +7,25 @@ use berth_api::{
     pod::PodTemplate,
 };
 
-use super::{Intent, report::Check, survey::Survey};
+use super::{installation::Installation, report::Check, state::ClusterState};
 
 const KEEP_KUEUE: &str = "Stop using it, or keep Kueue and switch Berth's queue controller off";
 const SEE: &str = "See docs/compatibility.md";
 
-pub(super) fn check(survey: &Survey, intent: &Intent) -> Check {
+pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("features", "Berth has every feature that is in use");
-    queues(survey, &mut check);
-    let jobs = check.read(&survey.jobs);
-    for workload in check.read(&survey.workloads) {
+    queues(state, &mut check);
+    let jobs = check.read(&state.jobs);
+    for workload in check.read(&state.workloads) {
         let place =
             workload.metadata.controller().and_then(|it| jobs.binary_search_by_key(&&it.uid, |job| &job.0).ok());
-        queued(workload, place.map(|i| (&jobs[i].1, &jobs[i].2)), intent, &mut check);
+        queued(workload, place.map(|i| (&jobs[i].1, &jobs[i].2)), berth, &mut check);
     }
-    for wrapper in check.read(&survey.wrappers) {
+    for wrapper in check.read(&state.wrappers) {
         let is_ours = wrapper.spec.managed_by.as_ref().is_none_or(|name| name == CONTROLLER);
         if is_ours && !matches!(wrapper.status.phase, Phase::Succeeded | Phase::Failed) {
             let Layout { parts, errors } = Layout::of(wrapper);
-            if let Some(cause) = errors.into_iter().chain(intent.config.appwrapper.objections(&parts)).next() {
+            if let Some(cause) = errors.into_iter().chain(berth.config.appwrapper.objections(&parts)).next() {
                 let remedy = "Let them end, or set appwrapper.wrappableKinds and maxPodSets to suit them";
                 check.fail(
                     "Berth cannot run these AppWrappers",
@@ -38,9 +38,9 @@ pub(super) fn check(survey: &Survey, intent: &Intent) -> Check {
     check
 }
 
-fn queues(survey: &Survey, check: &mut Check) {
+fn queues(state: &ClusterState, check: &mut Check) {
     let (queues, flavors, checks) =
-        (check.read(&survey.cluster_queues), check.read(&survey.flavors), check.read(&survey.checks));
+        (check.read(&state.cluster_queues), check.read(&state.flavors), check.read(&state.checks));
     // One that no queue names harms nothing yet.
     let mut lacks = |feature: &str, effect: &str, is_used: bool, object: String| match is_used {
         true => check.fail(format!("Berth does not do {feature}, and {effect}"), KEEP_KUEUE, object),
@@ -64,8 +64,8 @@ fn queues(survey: &Survey, check: &mut Check) {
     }
 }
 
-fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, intent: &Intent, check: &mut Check) {
-    let (meta, integrations) = (&workload.metadata, intent.config.queue.integrations());
+fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, berth: &Installation, check: &mut Check) {
+    let (meta, integrations) = (&workload.metadata, berth.config.queue.integrations());
     let object = format!("Workload {}", meta.key());
     for pod_set in &workload.spec.pod_sets {
         if let Some(feature) = pod_set.unsupported_feature(&pod_set.template.read::<PodTemplate>().unwrap_or_default())
@@ -86,5 +86,7 @@ fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, intent: &Intent, 
             check.fail(problem, "Let them end first", format!("{object}: {cause}"));
         }
     }
-    annotations.warnings.iter().for_each(|warning| check.warn(warning, SEE, &object));
+    for warning in &annotations.warnings {
+        check.warn(warning, SEE, &object);
+    }
 }

@@ -1,21 +1,18 @@
 //! What is left of the controllers that Berth replaces: their Leases, their webhooks and their hold on the CRDs.
 
-use berth_api::{Key, kueue};
 use serde_json::Value;
 
-use super::{Intent, OURS, report::Check, survey::Survey};
+use super::{
+    installation::{Installation, NAME},
+    report::Check,
+    state::ClusterState,
+};
 use crate::{
-    controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
+    controllers::{APPWRAPPER, QUEUE},
     crds::OLD_VERSION,
-    rivals::Rival,
+    takeover::ConflictingController,
 };
 
-pub(super) const OWNED_GROUPS: [(&str, &str); 4] = [
-    (QUEUE, kueue::GROUP),
-    (APPWRAPPER, "workload.codeflare.dev"),
-    (ELASTIC_BATCH, "inference.kubedl.io"),
-    (WORKFLOW, "flyte.lyft.com"),
-];
 const KEEP: &str = "helm.sh/resource-policy";
 const INJECT_CA: &str = "cert-manager.io/inject-ca-from";
 
@@ -27,24 +24,14 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The Helm release that owns a CRD, unless that is Berth's.
-pub(super) fn foreign_release(crd: &Value, intent: &Intent) -> Option<Key> {
-    let annotations = &crd["metadata"]["annotations"];
-    let release = Key::new(
-        text(&annotations["meta.helm.sh/release-namespace"]),
-        annotations["meta.helm.sh/release-name"].as_str()?,
-    );
-    (release != Key::new(&intent.namespace, &intent.release)).then_some(release)
-}
-
-pub(super) fn crds(survey: &Survey, intent: &Intent) -> Check {
+pub(super) fn crds(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("crds", "Berth's CRDs can be applied, and no other Helm release would delete them");
-    let ours = intent.controllers.crds();
-    let is_kueue_live = survey.rivals.iter().flatten().any(|rival| rival.controller == QUEUE);
-    for crd in check.read(&survey.crds) {
+    let ours = berth.controllers.crds();
+    let is_kueue_live = state.conflicts.iter().flatten().any(|other| other.controller == QUEUE);
+    for crd in check.read(&state.crds) {
         let (name, annotations) = (text(&crd["metadata"]["name"]), &crd["metadata"]["annotations"]);
         let Some(wanted) = ours.iter().find(|wanted| wanted["metadata"]["name"] == name) else { continue };
-        if let Some(release) = foreign_release(crd, intent).filter(|_| annotations[KEEP] != "keep") {
+        if let Some(release) = berth.foreign_release(crd).filter(|_| annotations[KEEP] != "keep") {
             let problem = format!("Removing the Helm release {release} would delete these CRDs, and all their objects");
             check.fail(problem, format!("For each: kubectl annotate --overwrite crd NAME {KEEP}=keep"), name);
         }
@@ -67,18 +54,18 @@ pub(super) fn crds(survey: &Survey, intent: &Intent) -> Check {
             if is_kueue_live { check.warn(problem, remedy, name) } else { check.fail(problem, remedy, name) }
         }
     }
-    for release in &survey.releases {
+    for release in &state.releases {
         let problem = "`helm uninstall` of this release deletes the CRDs in it, whatever they are annotated with";
         check.warn(problem, "Upgrade it to an empty chart first, as in docs/takeover.md", release);
     }
     check
 }
 
-pub(super) fn rivals(survey: &Survey, intent: &Intent) -> Check {
+pub(super) fn conflicts(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("rivals", "No controller that Berth replaces holds its Lease");
-    let holders = check.read(&survey.rivals).iter().filter(|it| intent.runs(it.controller));
-    for Rival { name, controller, lease, .. } in holders {
-        if survey.ignored_leases.contains(lease) {
+    let holders = check.read(&state.conflicts).iter().filter(|it| berth.runs(it.controller));
+    for ConflictingController { name, controller, lease, .. } in holders {
+        if state.ignored_leases.contains(lease) {
             let problem = format!("{name} holds a Lease that Berth does not watch, so both would act");
             let setting = format!("leaderElection.rivals.{}", name.to_lowercase());
             check.fail(
@@ -94,14 +81,14 @@ pub(super) fn rivals(survey: &Survey, intent: &Intent) -> Check {
     check
 }
 
-pub(super) fn webhooks(survey: &Survey, intent: &Intent) -> Check {
+pub(super) fn webhooks(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("webhooks", "No webhook or APIService of Kueue or AppWrapper is registered");
-    let configurations = check.read(&survey.webhooks).iter().filter(|each| each["metadata"]["name"] != OURS);
+    let configurations = check.read(&state.webhooks).iter().filter(|each| each["metadata"]["name"] != NAME);
     let configurations =
         configurations.filter_map(|each| Some((owner_of(each)?, text(&each["kind"]), text(&each["metadata"]["name"]))));
-    let services = check.read(&survey.api_services).iter().filter(|it| it.name.ends_with(".visibility.kueue.x-k8s.io"));
+    let services = check.read(&state.api_services).iter().filter(|it| it.name.ends_with(".visibility.kueue.x-k8s.io"));
     let left = configurations.chain(services.map(|service| (("Kueue", QUEUE), "APIService", &*service.name)));
-    for ((owner, _), kind, name) in left.filter(|((_, controller), ..)| intent.runs(controller)) {
+    for ((owner, _), kind, name) in left.filter(|((_, controller), ..)| berth.runs(controller)) {
         let problem = format!("These are {owner}'s, and requests fail if they outlive it");
         check.fail(problem, format!("Delete them when you stop {owner}"), format!("{kind} {name}"));
     }

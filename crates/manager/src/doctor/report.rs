@@ -4,14 +4,16 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
+use super::error::Read;
+
 /// More would bury the next finding. The JSON has them all.
 const OBJECTS_SHOWN: usize = 8;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Report {
+pub struct Report {
     format_version: u32,
-    pub(super) checks: Vec<Check>,
+    checks: Vec<Check>,
 }
 
 #[derive(Serialize)]
@@ -46,7 +48,11 @@ impl Report {
         Self { format_version: 1, checks }
     }
 
-    pub(super) fn failed(&self) -> usize {
+    pub fn total(&self) -> usize {
+        self.checks.len()
+    }
+
+    pub fn failed(&self) -> usize {
         self.checks.iter().filter(|check| check.result == Severity::Fail).count()
     }
 }
@@ -65,7 +71,7 @@ impl Check {
     }
 
     /// What was read. A check that could not look does not pass.
-    pub(super) fn read<'a, T>(&mut self, read: &'a Result<Vec<T>, String>) -> &'a [T] {
+    pub(super) fn read<'a, T>(&mut self, read: &'a Read<T>) -> &'a [T] {
         let remedy = "Run this as a cluster administrator";
         read.as_deref()
             .inspect_err(|cause| self.fail("Not everything could be read", remedy, cause))

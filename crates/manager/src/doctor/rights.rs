@@ -5,10 +5,14 @@ use berth_runtime::{Api, ApiError};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{Intent, OURS, report::Check, survey::Read};
+use super::{
+    error::Read,
+    installation::{Installation, NAME},
+    report::Check,
+};
 use crate::{
     controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
-    rivals::Rival,
+    takeover::ConflictingController,
 };
 
 const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
@@ -83,7 +87,7 @@ pub(super) struct Rights {
     pub(super) missing: Read<Right>,
 }
 
-fn needed(intent: &Intent, is_installed: bool) -> Vec<Right> {
+fn needed(berth: &Installation, is_installed: bool) -> Vec<Right> {
     let mut rights = Vec::new();
     let mut need = |verbs: &'static str, group: &str, resources: &str, object: Key| {
         for (resource, verb) in resources.split(' ').flat_map(|each| verbs.split(' ').map(move |verb| (each, verb))) {
@@ -91,20 +95,19 @@ fn needed(intent: &Intent, is_installed: bool) -> Vec<Right> {
         }
     };
     let all = || Key::cluster("");
-    let rules = MANAGER.iter().filter(|(controller, _)| intent.runs(controller)).flat_map(|(_, rules)| *rules);
+    let rules = MANAGER.iter().filter(|(controller, _)| berth.runs(controller)).flat_map(|(_, rules)| *rules);
     for (verbs, group, resources) in rules.chain(INSTALLER.iter().filter(|_| !is_installed)) {
         need(verbs, group, resources, all());
     }
-    let integrations = intent.config.queue.integrations();
-    if intent.runs(QUEUE) {
-        integrations
-            .suspendable_kinds()
-            .iter()
-            .for_each(|kind| need("list watch patch", kind.group(), &kind.plural, all()));
+    let integrations = berth.config.queue.integrations();
+    if berth.runs(QUEUE) {
+        for kind in integrations.suspendable_kinds() {
+            need("list watch patch", kind.group(), &kind.plural, all());
+        }
     }
-    need("list watch patch", "coordination.k8s.io", "leases", Key::new(&intent.namespace, OURS));
-    for rival in Rival::all(&intent.config).into_iter().filter(|rival| intent.runs(rival.controller)) {
-        need("list watch", "coordination.k8s.io", "leases", Key::cluster(rival.lease.name()));
+    need("list watch patch", "coordination.k8s.io", "leases", Key::new(&berth.namespace, NAME));
+    for other in ConflictingController::all(&berth.config).into_iter().filter(|other| berth.runs(other.controller)) {
+        need("list watch", "coordination.k8s.io", "leases", Key::cluster(other.lease.name()));
         need("list", "rbac.authorization.k8s.io", "clusterrolebindings rolebindings", all());
     }
     rights.sort();
@@ -112,11 +115,11 @@ fn needed(intent: &Intent, is_installed: bool) -> Vec<Right> {
     rights
 }
 
-pub(super) async fn ask(api: &Api, intent: &Intent) -> Rights {
-    let account = api.get::<Object>(&SERVICE_ACCOUNT, &Key::new(&intent.namespace, OURS)).await.ok().flatten();
-    let manager = account.map(|_| format!("system:serviceaccount:{}:{OURS}", intent.namespace));
+pub(super) async fn ask(api: &Api, berth: &Installation) -> Rights {
+    let account = api.get::<Object>(&SERVICE_ACCOUNT, &Key::new(&berth.namespace, NAME)).await.ok().flatten();
+    let manager = account.map(|_| format!("system:serviceaccount:{}:{NAME}", berth.namespace));
     let groups =
-        ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{}", intent.namespace)];
+        ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{}", berth.namespace)];
     let review = async |right: Right| {
         let (resource, subresource) = right.resource.split_once('/').unwrap_or((&right.resource, ""));
         let attributes = json!({
@@ -134,8 +137,8 @@ pub(super) async fn ask(api: &Api, intent: &Intent) -> Rights {
             api.ask(&url, &json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec})).await?;
         Ok::<_, ApiError>((answer["status"]["allowed"] != true).then_some(right))
     };
-    let answers = stream::iter(needed(intent, manager.is_some())).map(review).buffered(8).try_collect::<Vec<_>>().await;
-    let missing = answers.map(|all| all.into_iter().flatten().collect()).map_err(|error| error.to_string());
+    let answers = stream::iter(needed(berth, manager.is_some())).map(review).buffered(8).try_collect::<Vec<_>>().await;
+    let missing = answers.map(|all| all.into_iter().flatten().collect()).map_err(Into::into);
     Rights { manager, missing }
 }
 

@@ -1,15 +1,25 @@
-use berth_api::{RawJson, kinds};
+use berth_api::{Key, RawJson, kinds};
+use berth_runtime::ApiError;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
+    installation::NAME,
     rights::{Right, Rights},
+    state::ManagerState,
     *,
 };
-use crate::{controllers::QUEUE, rivals::Rival};
+use crate::{
+    cluster::DEFAULT_NAMESPACE, config::Config, controllers::QUEUE, takeover::ConflictingController,
+    webhooks::ProbeError,
+};
 
-fn objects<T: DeserializeOwned>(list: &Value) -> Result<Vec<T>, String> {
-    berth_api::decode(&list.to_string())
+fn objects<T: DeserializeOwned>(list: &Value) -> Vec<T> {
+    berth_api::decode(&list.to_string()).unwrap()
+}
+
+fn unanswered(request: &str, cause: &str) -> ApiError {
+    ApiError::Unanswered { request: request.into(), cause: cause.into() }
 }
 
 fn pods(cpu: &str) -> Value {
@@ -26,7 +36,7 @@ fn workload(name: &str, owner: &str, template: &Value) -> Value {
 }
 
 /// A cluster with one of each finding.
-fn neglected() -> Survey {
+fn broken_cluster() -> ClusterState {
     let flavor = |name| json!({"metadata": {"name": name}, "spec": {"topologyName": "racks"}});
     let queue = json!({"metadata": {"name": "all"}, "spec": {
         "resourceGroups": [{"coveredResources": [], "flavors": [{"name": "racked", "resources": []}]}],
@@ -42,46 +52,49 @@ fn neglected() -> Survey {
     let job = |uid: &str, cpu| (uid.to_owned(), kinds::JOB, RawJson::from(&json!({"spec": {"template": pods(cpu)}})));
     let secret = json!({"template": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}});
     let wrapper = |name, phase| json!({"metadata": {"namespace": "team", "name": name}, "spec": {"components": [secret]}, "status": {"phase": phase}});
-    let [kueue, wrappers, _] = Rival::all(&Config::default());
+    let [kueue, wrappers, _] = ConflictingController::all(&Config::default());
     let elsewhere = Key::new("elsewhere", wrappers.lease.name());
     let right = |verb| Right { group: "batch".into(), resource: "jobs".into(), object: Key::cluster(""), verb };
-    Survey {
-        rivals: Ok(vec![kueue, wrappers.holding(elsewhere.clone())]),
+    ClusterState {
+        conflicts: Ok(vec![kueue, wrappers.holding(elsewhere.clone())]),
         ignored_leases: [elsewhere].into(),
-        manager: manager::Signs { leases: Ok(Vec::new()), webhooks: Some(Err("connection refused".into())) },
+        manager: ManagerState {
+            leases: Ok(Vec::new()),
+            webhooks: Some(Err(unanswered("POST", "connection refused").into())),
+        },
         webhooks: Ok(vec![
             hooks("a", "mclusterqueue.kb.io"),
             hooks("b", "mappwrapper.kb.io"),
             hooks("c", "mjob.kb.io"),
         ]),
-        api_services: Err("GET /apis/apiregistration.k8s.io/v1/apiservices: forbidden".into()),
+        api_services: Err(unanswered("GET /apis/apiregistration.k8s.io/v1/apiservices", "forbidden").into()),
         crds: Ok(vec![
             crd("cohorts", json!({"helm.sh/resource-policy": "keep"}), "v1alpha1"),
             crd("topologies", json!({}), "v1beta2"),
             crd("workloads", json!({"cert-manager.io/inject-ca-from": "kueue-system/cert"}), "v1beta1"),
         ]),
         releases: [Key::new("kueue-system", "kueue")].into(),
-        flavors: objects(&json!([flavor("racked"), flavor("spare")])),
-        checks: objects(
+        flavors: Ok(objects(&json!([flavor("racked"), flavor("spare")]))),
+        checks: Ok(objects(
             &json!([{"metadata": {"name": "nodes"}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}}]),
-        ),
-        cluster_queues: objects(&json!([queue])),
-        workloads: objects(&json!([
+        )),
+        cluster_queues: Ok(objects(&json!([queue]))),
+        workloads: Ok(objects(&json!([
             workload("claims", "example.com/v1/Own", &json!({"spec": {"resourceClaims": [{}]}})),
             workload("tensor", "kubeflow.org/v1/TFJob", &pods("1")),
             workload("same", "batch/v1/Job", &pods("1")),
             workload("larger", "batch/v1/Job", &pods("1")),
-        ])),
+        ]))),
         jobs: Ok(vec![job("larger", "2"), job("same", "1000m")]),
-        wrappers: objects(&json!([wrapper("running", "Running"), wrapper("ended", "Failed")])),
+        wrappers: Ok(objects(&json!([wrapper("running", "Running"), wrapper("ended", "Failed")]))),
         rights: Rights { manager: None, missing: Ok(vec![right("list"), right("patch")]) },
     }
 }
 
-fn intent(controllers: &str) -> Intent {
-    Intent {
+fn berth(controllers: &str) -> Installation {
+    Installation {
         namespace: DEFAULT_NAMESPACE.into(),
-        release: OURS.into(),
+        release: NAME.into(),
         deployment: None,
         config: Config::default(),
         controllers: controllers.parse().unwrap(),
@@ -90,7 +103,8 @@ fn intent(controllers: &str) -> Intent {
 
 #[test]
 fn every_finding_is_reported_in_the_documented_form() {
-    let report = serde_json::to_string_pretty(&examine("v1.29.4-eks", &neglected(), &intent("*"))).unwrap() + "\n";
+    let report =
+        serde_json::to_string_pretty(&run_checks("v1.29.4-eks", &broken_cluster(), &berth("*"))).unwrap() + "\n";
     if std::env::var_os("BERTH_UPDATE").is_some() {
         std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../berth/fixtures/doctor-v1.json"), &report).unwrap();
     }
@@ -98,9 +112,9 @@ fn every_finding_is_reported_in_the_documented_form() {
 }
 
 #[test]
-fn kueue_is_no_rival_while_queue_is_off() {
-    let (survey, intent) = (neglected(), intent(&format!("*,-{QUEUE}")));
-    let text = Report::of(vec![leftovers::rivals(&survey, &intent), leftovers::webhooks(&survey, &intent)]).to_string();
+fn kueue_is_no_conflict_while_queue_is_off() {
+    let (state, berth) = (broken_cluster(), berth(&format!("*,-{QUEUE}")));
+    let text = Report::of(vec![leftovers::conflicts(&state, &berth), leftovers::webhooks(&state, &berth)]).to_string();
     assert!(text.contains("AppWrapper") && !text.contains("Kueue"), "{text}");
 }
 
@@ -118,14 +132,14 @@ fn a_manager_is_missed_once_anything_depends_on_it() {
         ("well", Some(&ready), Some(true), true, true, "ok    manager     A manager runs"),
     ];
     for (case, deployment, answers, leads, has_queues, want) in cases {
-        let mut survey = Survey { rivals: Ok(Vec::new()), ..neglected() };
-        survey.cluster_queues.iter_mut().for_each(|queues| queues.retain(|_| has_queues));
-        survey.manager = manager::Signs {
-            leases: Ok(leads.then(|| Key::new(DEFAULT_NAMESPACE, OURS)).into_iter().collect()),
-            webhooks: answers.map(|answers| if answers { Ok(()) } else { Err("refused".into()) }),
+        let mut state = ClusterState { conflicts: Ok(Vec::new()), ..broken_cluster() };
+        state.cluster_queues.as_mut().unwrap().retain(|_| has_queues);
+        state.manager = ManagerState {
+            leases: Ok(leads.then(|| Key::new(DEFAULT_NAMESPACE, NAME)).into_iter().collect()),
+            webhooks: answers.map(|answers| if answers { Ok(()) } else { Err(ProbeError::NotCalled) }),
         };
-        let intent = Intent { deployment: deployment.cloned(), ..intent("*") };
-        let text = Report::of(vec![manager::check(&survey, &intent)]).to_string();
+        let berth = Installation { deployment: deployment.cloned(), ..berth("*") };
+        let text = Report::of(vec![manager::check(&state, &berth)]).to_string();
         assert!(text.starts_with(want), "{case}: {text}");
     }
 }

@@ -18,7 +18,7 @@ const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(24 * 120);
 /// For API servers whose clocks are behind ours.
 const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 /// For every API server to learn the new `caBundle`.
-const SETTLE: SignedDuration = SignedDuration::from_secs(10);
+const PROPAGATION: SignedDuration = SignedDuration::from_secs(10);
 
 /// The Secret's data.
 pub(super) type Files = BTreeMap<String, ByteString>;
@@ -36,7 +36,7 @@ pub(super) struct Identity {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    RestUntil(Timestamp),
+    WaitUntil(Timestamp),
     /// There is nothing fit to serve, so a new certificate is served at once.
     Replace,
     Stage,
@@ -101,17 +101,17 @@ pub(super) fn plan(files: &Files, names: &[String], trusted_since: Option<Timest
     let validity = |slot| Identity::read(files, slot)?.validity(names).filter(|(_, expires)| *expires > now);
     let Some((_, expires)) = validity(SERVED).filter(|_| files.contains_key(TRUSTED)) else { return Step::Replace };
     let (due, step) = match validity(NEXT) {
-        Some((issued, _)) => (trusted_since.unwrap_or(now).max(issued) + SETTLE, Step::Promote),
+        Some((issued, _)) => (trusted_since.unwrap_or(now).max(issued) + PROPAGATION, Step::Promote),
         None => (expires - RENEW_BEFORE, Step::Stage),
     };
-    if due <= now { step } else { Step::RestUntil(due) }
+    if due <= now { step } else { Step::WaitUntil(due) }
 }
 
 /// The Secret's data after a step.
 pub(super) fn apply(step: &Step, files: &Files, names: &[String], now: Timestamp) -> Result<Files, rcgen::Error> {
     let served = Identity::served(files);
     let (served, next, trusted) = match step {
-        Step::RestUntil(_) => return Ok(files.clone()),
+        Step::WaitUntil(_) => return Ok(files.clone()),
         Step::Promote => (Identity::read(files, NEXT), None, files.get(TRUSTED).cloned().unwrap_or_default().0),
         Step::Replace | Step::Stage => {
             // Were the old names dropped, two managers with different hosts would replace it in turn for ever.
@@ -148,19 +148,23 @@ mod tests {
         assert_eq!(plan(&Files::new(), &names, None, START), Step::Replace);
         let first = apply(&Step::Replace, &Files::new(), &names, START).unwrap();
         let due = START + LIFE - RENEW_BEFORE;
-        assert_eq!(plan(&first, &names, Some(START), START), Step::RestUntil(due));
+        assert_eq!(plan(&first, &names, Some(START), START), Step::WaitUntil(due));
 
         assert_eq!(plan(&first, &names, Some(START), due), Step::Stage);
         let staged = apply(&Step::Stage, &first, &names, due).unwrap();
         assert_eq!(Identity::served(&staged), Identity::served(&first));
-        let later = due + SETTLE * 5;
-        assert_eq!(plan(&staged, &names, None, later), Step::RestUntil(later + SETTLE), "the bundles are not in place");
+        let later = due + PROPAGATION * 5;
+        assert_eq!(
+            plan(&staged, &names, None, later),
+            Step::WaitUntil(later + PROPAGATION),
+            "the bundles are not in place"
+        );
 
-        assert_eq!(plan(&staged, &names, Some(due), due + SETTLE), Step::Promote);
-        let second = apply(&Step::Promote, &staged, &names, due + SETTLE).unwrap();
+        assert_eq!(plan(&staged, &names, Some(due), due + PROPAGATION), Step::Promote);
+        let second = apply(&Step::Promote, &staged, &names, due + PROPAGATION).unwrap();
         assert_ne!(Identity::served(&second), Identity::served(&first));
         assert!(trusts(&staged, &second) && trusts(&second, &first));
-        assert_eq!(plan(&second, &names, Some(due), later), Step::RestUntil(due + LIFE - RENEW_BEFORE));
+        assert_eq!(plan(&second, &names, Some(due), later), Step::WaitUntil(due + LIFE - RENEW_BEFORE));
     }
 
     #[test]
@@ -176,7 +180,7 @@ mod tests {
         let files =
             hosts.iter().fold(Files::new(), |files, names| apply(&Step::Replace, &files, names, START).unwrap());
         for names in hosts {
-            assert_eq!(plan(&files, &names, Some(START), START), Step::RestUntil(START + LIFE - RENEW_BEFORE));
+            assert_eq!(plan(&files, &names, Some(START), START), Step::WaitUntil(START + LIFE - RENEW_BEFORE));
         }
     }
 

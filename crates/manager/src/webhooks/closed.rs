@@ -19,13 +19,13 @@ use berth_runtime::{
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{REGISTRATION, Scope, keeper::Registration};
+use super::{REGISTRATION, Scope, rotator::Registration};
 
 const NAME: &str = "closed.berth.dev";
 /// Its address, certificate and conditions are those of this one.
 const MODEL: &str = "pods.other.berth.dev";
 /// Each write has the API server set up all our webhooks anew, so a burst of new queues shares one.
-const PAUSE: Backoff = Backoff { base: Duration::from_millis(200), max: Duration::from_secs(10) };
+const BACKOFF: Backoff = Backoff { base: Duration::from_millis(200), max: Duration::from_secs(10) };
 
 /// Hands each request to the mutating webhook of its kind.
 pub(super) fn webhook(hooks: &[Webhook]) -> Webhook {
@@ -58,13 +58,13 @@ pub(super) fn start(context: &Context, scope: Option<Scope>, path: String) {
         });
         (scope, queues)
     });
-    let closer = Closer { context: context.clone(), registrations, queues, path };
+    let closed = ClosedNamespaces { context: context.clone(), registrations, queues, path };
     context.tasks.spawn("closed namespaces", async move {
-        closer.context.leading().await;
+        closed.context.leading().await;
         let mut failures = 0;
         loop {
-            match closer.reconcile().await {
-                Ok(true) => sleep(PAUSE.base).await,
+            match closed.reconcile().await {
+                Ok(true) => sleep(BACKOFF.base).await,
                 Ok(false) => {
                     failures = 0;
                     changed.notified().await;
@@ -74,21 +74,21 @@ pub(super) fn start(context: &Context, scope: Option<Scope>, path: String) {
                     if !error.is_stale() {
                         tracing::warn!(%error, "cannot close the namespaces that have a default queue; trying again");
                     }
-                    sleep(PAUSE.delay(failures)).await;
+                    sleep(BACKOFF.delay(failures)).await;
                 }
             }
         }
     });
 }
 
-struct Closer {
+struct ClosedNamespaces {
     context: Context,
     registrations: Store<Registration>,
     queues: Option<(Scope, Store<LocalQueue>)>,
     path: String,
 }
 
-impl Closer {
+impl ClosedNamespaces {
     /// Returns whether it wrote.
     async fn reconcile(&self) -> Result<bool, ApiError> {
         let Some(registration) = self.registrations.named(REGISTRATION) else { return Ok(false) };

@@ -27,8 +27,12 @@ pub(crate) struct WebhookUrl {
     port: u16,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it must be https://HOST:PORT, with no path")]
+pub(crate) struct NotAWebhookUrl;
+
 impl FromStr for WebhookUrl {
-    type Err = &'static str;
+    type Err = NotAWebhookUrl;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let uri = text
@@ -39,7 +43,7 @@ impl FromStr for WebhookUrl {
             let has_port = !uri.authority()?.as_str().ends_with(uri.host()?);
             Some(Self { host: uri.host()?.to_lowercase(), port: if has_port { uri.port_u16()? } else { 443 } })
         });
-        url.ok_or("it must be https://HOST:PORT, with no path")
+        url.ok_or(NotAWebhookUrl)
     }
 }
 

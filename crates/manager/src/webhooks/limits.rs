@@ -7,7 +7,11 @@ const MAX_DEPTH: usize = 100;
 const MAX_FINDINGS: usize = 20;
 const MAX_FINDING_BYTES: usize = 1024;
 
-pub(super) fn check_nesting(json: &str) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+#[error("the object is nested more than {MAX_DEPTH} levels deep")]
+pub(super) struct TooDeep;
+
+pub(super) fn check_nesting(json: &str) -> Result<(), TooDeep> {
     let (mut depth, mut is_text, mut bytes) = (0_usize, false, json.bytes());
     while let Some(byte) = bytes.next() {
         match (is_text, byte) {
@@ -18,14 +22,14 @@ pub(super) fn check_nesting(json: &str) -> Result<(), String> {
             _ => {}
         }
         if depth > MAX_DEPTH {
-            return Err(format!("the object is nested more than {MAX_DEPTH} levels deep"));
+            return Err(TooDeep);
         }
     }
     Ok(())
 }
 
 /// The first few findings, and how many more there are.
-pub(super) fn abridge(findings: &[String]) -> Vec<String> {
+pub(super) fn truncate(findings: &[String]) -> Vec<String> {
     let shorten = |text: &String| match text.split_at(text.floor_char_boundary(MAX_FINDING_BYTES)) {
         (whole, "") => whole.to_owned(),
         (start, _) => format!("{start}..."),
@@ -43,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_long_refusal_is_cut() {
-        let said = abridge(&vec!["é".repeat(1000); 25]);
+        let said = truncate(&vec!["é".repeat(1000); 25]);
         assert_eq!((said.len(), said[0].len(), said[20].as_str()), (21, 1027, "and 5 more"));
     }
 

@@ -2,13 +2,15 @@
 
 mod certificate;
 mod closed;
+mod condition;
 mod endpoint;
-mod keeper;
 mod limits;
 mod probe;
 mod registration;
+mod rotator;
 mod scope;
 mod server;
+mod settings;
 mod tls;
 mod unqueued;
 
@@ -19,24 +21,11 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     endpoint::{Endpoint, WebhookUrl},
-    probe::Probe,
+    probe::{Probe, ProbeError},
     registration::{REGISTRATION, Registrar},
     scope::Scope,
+    settings::Settings,
 };
-use crate::{config::CertificateSource, rivals::Lookout};
-
-pub(crate) struct Settings {
-    pub(crate) endpoint: Endpoint,
-    pub(crate) source: CertificateSource,
-    /// Whether the conversion between versions of the queue kinds is ours to serve.
-    pub(crate) converts: bool,
-    /// Nothing if `queue` is off.
-    pub(crate) scope: Option<Scope>,
-    /// While it is live the conversion is left alone, since Kueue would undo each change to it.
-    pub(crate) kueue: Option<Lookout>,
-    /// Whether to be ready only once the API server is seen to call us. Behind a Service it would never do so first.
-    pub(crate) probe: bool,
-}
 
 /// Every replica serves. `pending` says what is still missing before the webhooks answer.
 pub(crate) fn start(
@@ -52,6 +41,9 @@ pub(crate) fn start(
     closed::start(context, settings.scope.clone(), closed.path());
     hooks.push(closed);
     hooks.extend(settings.scope.clone().map(|scope| unqueued::webhook(context.api.clone(), scope, kueue.clone())));
-    context.tasks.spawn("certificate keeper", keeper::Keeper::new(context, settings, &hooks, serving, pending).run());
+    context.tasks.spawn(
+        "certificate rotator",
+        rotator::CertificateRotator::new(context, settings, &hooks, serving, pending).run(),
+    );
     context.tasks.spawn_lingering("webhook server", server::serve(context.clone(), listener, hooks, kueue, identity));
 }

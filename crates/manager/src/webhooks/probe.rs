@@ -1,14 +1,23 @@
-//! Dry runs that only our webhooks refuse in these words, which shows that the API server calls them.
+//! Dry runs that only our webhooks refuse with this code, which shows that the API server calls them.
 
-use anyhow::ensure;
 use berth_api::Kind;
 use berth_runtime::{
-    Api,
+    Api, ApiError,
     webhook::{Owner, Phase, Review, Webhook},
 };
 use serde_json::json;
 
 pub(super) const ANSWER: &str = "Berth answers its own probe";
+/// The API server passes a webhook's code on, and never gives this one itself.
+pub(super) const CODE: u16 = 418;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProbeError {
+    #[error("the API server does not call them yet")]
+    NotCalled,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
 
 pub(crate) struct Probe {
     kind: Kind,
@@ -36,15 +45,15 @@ impl Probe {
         Self { kind, phase: Phase::Mutate }
     }
 
-    pub(crate) async fn send(&self, api: &Api, namespace: &str) -> anyhow::Result<()> {
+    pub(crate) async fn send(&self, api: &Api, namespace: &str) -> Result<(), ProbeError> {
         let Self { kind, phase } = self;
         let is_namespaced = api.is_namespaced(&kind.api_version, &kind.name).await? == Some(true);
         let url = format!("{}?dryRun=All", kind.collection_path(if is_namespaced { namespace } else { "" }));
         let object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name(*phase)}});
         match api.ask(&url, &object).await {
-            Err(error) => ensure!(error.to_string().contains(ANSWER), error),
-            Ok(_) => anyhow::bail!("the API server does not call them yet"),
+            Err(error) if error.code() == Some(CODE) => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(_) => Err(ProbeError::NotCalled),
         }
-        Ok(())
     }
 }

@@ -13,20 +13,14 @@ use berth_runtime::{
 };
 use serde_json::{Value, json};
 
-use super::{Endpoint, Scope, unqueued};
+use super::{
+    Endpoint, Scope,
+    condition::{Condition, condition},
+    unqueued,
+};
 
 /// The name of both the mutating and the validating configuration.
 pub(crate) const REGISTRATION: &str = "berth";
-
-/// A match condition's name and expression.
-pub(super) type Condition = (&'static str, &'static str);
-
-macro_rules! condition {
-    ($name:literal) => {
-        ($name, include_str!(concat!("../../../../charts/berth/conditions/", $name, ".cel")))
-    };
-}
-pub(super) use condition;
 
 /// The object has not been queued by an earlier webhook of ours, which would have recorded its submitter.
 const UNREVIEWED: Condition = condition!("unreviewed");
@@ -36,7 +30,7 @@ const USES_QUOTA: Condition = condition!("uses-quota");
 
 /// Which requests for a kind one registered webhook takes.
 #[derive(Clone, Copy)]
-struct Audience {
+struct Filter {
     name: &'static str,
     with_label: Option<&'static str>,
     without_labels: &'static [&'static str],
@@ -45,7 +39,7 @@ struct Audience {
     fails_open: bool,
 }
 
-impl Audience {
+impl Filter {
     const fn new(
         name: &'static str,
         with_label: Option<&'static str>,
@@ -81,7 +75,7 @@ impl Audience {
     }
 }
 
-/// The pods' subresource, and the audience that takes it.
+/// The pods' subresource, and the filter that takes it.
 const RESIZE: &str = "resize";
 
 /// What the registered webhooks of one manager have in common.
@@ -98,7 +92,7 @@ impl Registrar<'_> {
     pub(crate) fn configuration(&self, hooks: &[Webhook], phase: Phase) -> Value {
         let mut webhooks = Vec::new();
         for hook in hooks.iter().filter(|hook| hook.phase == phase) {
-            webhooks.extend(Audience::all_of(hook).into_iter().map(|audience| self.webhook(hook, audience)));
+            webhooks.extend(Filter::all_of(hook).into_iter().map(|filter| self.webhook(hook, filter)));
         }
         webhooks.extend(self.scope.filter(|_| phase == Phase::Validate).map(|scope| self.unqueued(scope)));
         json!({"metadata": {"name": REGISTRATION}, "webhooks": webhooks})
@@ -117,15 +111,15 @@ impl Registrar<'_> {
         webhook
     }
 
-    fn webhook(&self, hook: &Webhook, audience: Audience) -> Value {
+    fn webhook(&self, hook: &Webhook, filter: Filter) -> Value {
         let kind = &hook.kind;
-        let (resources, operations) = match (audience.name, hook.status) {
+        let (resources, operations) = match (filter.name, hook.status) {
             (RESIZE, _) => (json!([format!("{}/{RESIZE}", kind.plural)]), json!(["UPDATE"])),
             (_, true) => (json!([kind.plural, format!("{}/status", kind.plural)]), json!(hook.operations)),
             (_, false) => (json!([kind.plural]), json!(hook.operations)),
         };
-        let name = format!("{}.{}", kind.crd_name().trim_end_matches('.'), audience.name);
-        let mut webhook = self.common(&name, &hook.path(), audience.fails_open, audience.condition);
+        let name = format!("{}.{}", kind.crd_name().trim_end_matches('.'), filter.name);
+        let mut webhook = self.common(&name, &hook.path(), filter.fails_open, filter.condition);
         webhook["rules"] = json!([{
             "apiGroups": [kind.group()], "apiVersions": [kind.version()], "resources": resources,
             "operations": operations,
@@ -134,8 +128,8 @@ impl Registrar<'_> {
             webhook["reinvocationPolicy"] = "IfNeeded".into();
         }
         if hook.owner == Owner::Other {
-            let present = audience.with_label.iter().map(|key| json!({"key": key, "operator": "Exists"}));
-            let absent = audience.without_labels.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
+            let present = filter.with_label.iter().map(|key| json!({"key": key, "operator": "Exists"}));
+            let absent = filter.without_labels.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
             webhook["objectSelector"] = json!({"matchExpressions": present.chain(absent).collect::<Vec<_>>()});
             webhook["namespaceSelector"] = self.not_exempt();
         }

@@ -3,9 +3,8 @@
 #[cfg(test)]
 mod tests;
 
-use std::{future::ready, net::TcpListener, sync::Arc, time::Duration};
+use std::{future::ready, io, net::TcpListener, sync::Arc, time::Duration};
 
-use anyhow::Context as _;
 use axum::{
     Json, Router,
     body::Bytes,
@@ -36,8 +35,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{certificate::Identity, endpoint::CONVERSION_PATH, limits, probe, tls};
-use crate::rivals::Lookout;
+use super::{
+    certificate::Identity,
+    endpoint::CONVERSION_PATH,
+    limits, probe,
+    tls::{self, TlsError},
+};
+use crate::takeover::LeaseWatcher;
 
 /// A review holds the old and the new object, each up to the API server's own limit of 3 MiB.
 const MAX_ADMISSION: usize = 8 << 20;
@@ -74,13 +78,23 @@ struct Converted {
     objects: Vec<Fields>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum ServeError {
+    #[error("the certificate rotator has stopped")]
+    NoCertificate,
+    #[error("cannot use the certificate: {0}")]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 type Reply<T = Value> = Result<Json<T>, (StatusCode, String)>;
 
 pub(super) async fn serve(
     context: Context,
     listener: TcpListener,
     hooks: Vec<Webhook>,
-    kueue: Option<Lookout>,
+    kueue: Option<LeaseWatcher>,
     identity: watch::Receiver<Option<Identity>>,
 ) {
     let (handle, tasks) = (Handle::new(), context.tasks.clone());
@@ -104,7 +118,7 @@ pub(super) async fn serve(
     tokio::select! {
         result = serve_tls(listener, routes, identity, handle.clone()) => {
             if let Err(error) = result {
-                context.tasks.fail(format!("the webhook server stopped: {error:#}"));
+                context.tasks.fail(format!("the webhook server stopped: {error}"));
             }
         }
         () = stop => {}
@@ -116,13 +130,13 @@ async fn serve_tls(
     routes: Router,
     mut identity: watch::Receiver<Option<Identity>>,
     handle: Handle<std::net::SocketAddr>,
-) -> anyhow::Result<()> {
+) -> Result<(), ServeError> {
     let mut next_identity = async || {
         identity.changed().await.ok()?;
         identity.borrow_and_update().clone()
     };
-    let first = next_identity().await.context("no certificate came")?;
-    let served = RustlsConfig::from_config(tls::config(&first).context("cannot use the certificate")?);
+    let first = next_identity().await.ok_or(ServeError::NoCertificate)?;
+    let served = RustlsConfig::from_config(tls::config(&first)?);
     let reload = async {
         while let Some(identity) = next_identity().await {
             match tls::config(&identity) {
@@ -134,11 +148,11 @@ async fn serve_tls(
     let acceptor = RustlsAcceptor::new(served.clone()).acceptor(NoDelayAcceptor::new());
     tokio::select! {
         result = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(handle).serve(routes.into_make_service()) => Ok(result?),
-        () = reload => anyhow::bail!("the certificate is no longer kept"),
+        () = reload => Err(ServeError::NoCertificate),
     }
 }
 
-fn routes(context: &Context, hooks: Vec<Webhook>, kueue: Option<&Lookout>) -> Router {
+fn routes(context: &Context, hooks: Vec<Webhook>, kueue: Option<&LeaseWatcher>) -> Router {
     let reviews = context.metrics.counters("berth_webhook_reviews", "Admission reviews that were answered.");
     let conversion = post(async |body: Bytes| conversion(&body)).layer(DefaultBodyLimit::max(MAX_CONVERSION));
     hooks.into_iter().fold(Router::new().route(CONVERSION_PATH, conversion), |routes, hook| {
@@ -162,14 +176,15 @@ async fn admission(
     context: &Context,
     hook: &Webhook,
     reviews: &Counters,
-    kueue: Option<&Lookout>,
+    kueue: Option<&LeaseWatcher>,
     body: &[u8],
 ) -> Reply {
     let review: Review = open(body)?;
     let (uid, object) = (review.uid.clone(), review.object.clone());
     // Answers depend on the caches. The API server gives up by itself if they take too long.
     context.informers.loaded().await;
-    let Answer { findings, edited } = if probe::is_probe(hook, &review) {
+    let is_probe = probe::is_probe(hook, &review);
+    let Answer { findings, edited } = if is_probe {
         Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
     } else if kueue.is_some_and(|kueue| is_left_to_kueue(kueue, hook, &review)) {
         Answer::default()
@@ -177,17 +192,18 @@ async fn admission(
         // One that was stored with no webhook in place must be able to lose its finalizers.
         let is_leaving =
             object.read::<Object>().is_ok_and(|it| it.metadata.is_deleting() && review.operation == "UPDATE");
-        Findings { errors: (!is_leaving).then_some(cause).into_iter().collect(), warnings: Vec::new() }.into()
+        Findings { errors: (!is_leaving).then(|| cause.to_string()).into_iter().collect(), warnings: Vec::new() }.into()
     } else {
         hook.review(review).await
     };
 
     let allowed = findings.errors.is_empty();
     reviews.inc(&[("path", &hook.path()), ("result", if allowed { "allowed" } else { "refused" })]);
-    let mut response = json!({"uid": uid, "allowed": allowed, "warnings": limits::abridge(&findings.warnings)});
+    let mut response = json!({"uid": uid, "allowed": allowed, "warnings": limits::truncate(&findings.warnings)});
     if !allowed {
+        let code = if is_probe { probe::CODE } else { 403 };
         response["status"] =
-            json!({"code": 403, "reason": "Forbidden", "message": limits::abridge(&findings.errors).join("; ")});
+            json!({"code": code, "reason": "Forbidden", "message": limits::truncate(&findings.errors).join("; ")});
     } else if let Some(patch) =
         edited.map(|edited| json_patch::diff(&object.to_value(), &edited)).filter(|patch| !patch.is_empty())
     {
@@ -199,7 +215,7 @@ async fn admission(
 
 /// While Berth stands by, Kueue does what only the manager may, such as lifting a pod's gate. And the pods of running
 /// jobs must not get a gate that Kueue would never lift.
-fn is_left_to_kueue(kueue: &Lookout, hook: &Webhook, review: &Review) -> bool {
+fn is_left_to_kueue(kueue: &LeaseWatcher, hook: &Webhook, review: &Review) -> bool {
     let is_covered = |pod: Object| {
         let has = |key| pod.metadata.labels.contains_key(key);
         has(label::POD_SET) && !has(label::MANAGED)

@@ -2,19 +2,31 @@
 
 use std::sync::Arc;
 
-use anyhow::Context as _;
 use rustls::{
     NamedGroup, ServerConfig,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{self, PemObject},
+    },
 };
 
 use super::certificate::Identity;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TlsError {
+    #[error("TLS is not set up")]
+    NoProvider,
+    #[error(transparent)]
+    Pem(#[from] pem::Error),
+    #[error(transparent)]
+    Rejected(#[from] rustls::Error),
+}
+
 /// It offers no HTTP/2. An API server would use that only on loopback, where it costs both sides more.
-pub(super) fn config(Identity { certificate, key }: &Identity) -> anyhow::Result<Arc<ServerConfig>> {
+pub(super) fn config(Identity { certificate, key }: &Identity) -> Result<Arc<ServerConfig>, TlsError> {
     let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?;
-    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().context("TLS is not set up")?);
+    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or(TlsError::NoProvider)?);
     // rustls would insist on P-384, at the cost of a second hello and of slow sums on each of many new connections.
     provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
     let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;

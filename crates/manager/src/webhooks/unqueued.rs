@@ -14,9 +14,9 @@ use serde_json::json;
 
 use super::{
     Scope,
-    registration::{Condition, condition},
+    condition::{Condition, condition},
 };
-use crate::rivals::Lookout;
+use crate::takeover::LeaseWatcher;
 
 pub(super) const NAME: &str = "unqueued";
 
@@ -47,31 +47,31 @@ pub(super) fn conditions(scope: &Scope) -> Vec<(&'static str, String)> {
     CONDITIONS.into_iter().map(|(name, expression)| (name, fill(expression))).collect()
 }
 
-struct Guard {
+struct Validator {
     api: Api,
     scope: Scope,
-    kueue: Option<Lookout>,
+    kueue: Option<LeaseWatcher>,
 }
 
-pub(super) fn webhook(api: Api, scope: Scope, kueue: Option<Lookout>) -> Webhook {
-    Webhook::for_any_kind(NAME, Phase::Validate, &Arc::new(Guard { api, scope, kueue }), validate)
+pub(super) fn webhook(api: Api, scope: Scope, kueue: Option<LeaseWatcher>) -> Webhook {
+    Webhook::for_any_kind(NAME, Phase::Validate, &Arc::new(Validator { api, scope, kueue }), validate)
 }
 
-async fn validate(guard: Arc<Guard>, review: Review) -> Result<Answer, Answer> {
+async fn validate(validator: Arc<Validator>, review: Review) -> Result<Answer, Answer> {
     // Kueue queues more kinds than Berth does.
-    if guard.kueue.as_ref().is_some_and(Lookout::is_live) {
+    if validator.kueue.as_ref().is_some_and(LeaseWatcher::is_live) {
         return Ok(Answer::default());
     }
     let (asked, mut findings) = (&review.resource, Findings::default());
     // The API server converts another version of a queued kind for that kind's own webhooks, if it serves theirs.
     let is_other_version =
         |kind: &&Kind| kind.group() == asked.group && kind.plural == asked.resource && kind.version() != asked.version;
-    if let Some(kind) = guard.scope.kinds.iter().find(is_other_version)
-        && matches!(guard.api.is_namespaced(&kind.api_version, &kind.name).await, Ok(Some(_)))
+    if let Some(kind) = validator.scope.kinds.iter().find(is_other_version)
+        && matches!(validator.api.is_namespaced(&kind.api_version, &kind.name).await, Ok(Some(_)))
     {
         return Ok(Answer::default());
     }
-    findings.refuse(format_args!("metadata.labels[{QUEUE_NAME}]"), refusal(&review.kind.kind, &guard.scope));
+    findings.refuse(format_args!("metadata.labels[{QUEUE_NAME}]"), refusal(&review.kind.kind, &validator.scope));
     Ok(findings.into())
 }
 

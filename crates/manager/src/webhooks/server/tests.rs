@@ -1,4 +1,4 @@
-//! Every webhook, given the samples with parts of them spoilt.
+//! Every webhook, given the samples with parts of them corrupted.
 
 use std::{future::pending, sync::LazyLock};
 
@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use super::*;
 use crate::{config::Config, controllers::Selection};
 
-struct Bench {
+struct Fixture {
     runtime: Runtime,
     context: Context,
     reviews: Counters,
@@ -64,7 +64,7 @@ fn objects() -> Vec<Value> {
     all
 }
 
-static BENCH: LazyLock<Bench> = LazyLock::new(|| {
+static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (api, _inside) = (runtime.block_on(empty_cluster()), runtime.enter());
     let context = Context::new(api, "berth-system", "test", Role::Follower, WriteLimits { per_second: 1, burst: 1 });
@@ -74,7 +74,7 @@ static BENCH: LazyLock<Bench> = LazyLock::new(|| {
         assert!(!own.is_empty(), "no object for {}", hook.path());
         cases.extend(own.into_iter().map(|object| (hook.clone(), object.clone())));
     }
-    Bench { reviews: context.metrics.counters("reviews", ""), runtime, context, cases }
+    Fixture { reviews: context.metrics.counters("reviews", ""), runtime, context, cases }
 });
 
 fn junk() -> impl Strategy<Value = Value> {
@@ -86,7 +86,7 @@ fn junk() -> impl Strategy<Value = Value> {
 }
 
 /// Replaces each chosen value below the top.
-fn spoil(mut object: Value, damage: &[(Index, Value)]) -> Value {
+fn corrupt(mut object: Value, damage: &[(Index, Value)]) -> Value {
     fn places(value: &Value, path: &str) -> Vec<String> {
         let fields = value.as_object().into_iter().flatten().map(|(key, inner)| (key.replace('/', "~1"), inner));
         let items = value.as_array().into_iter().flatten().enumerate().map(|(i, inner)| (i.to_string(), inner));
@@ -109,7 +109,7 @@ fn damage() -> impl Strategy<Value = Vec<(Index, Value)>> {
 
 #[test]
 fn metadata_that_is_a_list_panics_no_webhook() {
-    let Bench { runtime, context, reviews, cases } = &*BENCH;
+    let Fixture { runtime, context, reviews, cases } = &*FIXTURE;
     for (hook, sample) in cases {
         let mut object = sample.clone();
         object["metadata"] = json!([]);
@@ -125,9 +125,9 @@ proptest! {
     fn any_object_is_refused_with_a_reason_or_gets_a_patch_that_applies(
         case: Index, new in damage(), old in prop::option::of(damage()),
     ) {
-        let Bench { runtime, context, reviews, cases } = &*BENCH;
+        let Fixture { runtime, context, reviews, cases } = &*FIXTURE;
         let (hook, sample) = case.get(cases);
-        let (mut object, old) = (spoil(sample.clone(), &new), old.map(|old| spoil(sample.clone(), &old)));
+        let (mut object, old) = (corrupt(sample.clone(), &new), old.map(|old| corrupt(sample.clone(), &old)));
         let operation = if old.is_some() { "UPDATE" } else { "CREATE" };
         let request = json!({"uid": "u", "namespace": "team", "operation": operation, "object": object, "oldObject": old});
         let body = json!({"request": request}).to_string();
@@ -146,10 +146,10 @@ proptest! {
 proptest! {
     #[test]
     fn any_object_is_converted_or_refused(case: Index, damage in damage(), versions in [1..3, 1..3]) {
-        let own: Vec<_> = BENCH.cases.iter().filter(|(hook, _)| hook.kind.group() == "kueue.x-k8s.io").collect();
+        let own: Vec<_> = FIXTURE.cases.iter().filter(|(hook, _)| hook.kind.group() == "kueue.x-k8s.io").collect();
         let (mut object, [from, to]) = (case.get(&own).1.clone(), versions.map(|n| format!("kueue.x-k8s.io/v1beta{n}")));
         object["apiVersion"] = from.into();
-        let request = json!({"uid": "u", "desiredAPIVersion": to, "objects": [spoil(object, &damage)]});
+        let request = json!({"uid": "u", "desiredAPIVersion": to, "objects": [corrupt(object, &damage)]});
         let Json(review) = conversion(json!({"request": request}).to_string().as_bytes()).unwrap();
         let response = json!(review.response);
         prop_assert!(response["convertedObjects"][0]["apiVersion"] == to || response["result"]["message"].is_string());
@@ -157,7 +157,7 @@ proptest! {
 
     #[test]
     fn a_body_that_is_cut_short_is_a_bad_request(case: Index, end: Index) {
-        let Bench { runtime, context, reviews, cases } = &*BENCH;
+        let Fixture { runtime, context, reviews, cases } = &*FIXTURE;
         let (hook, object) = case.get(cases);
         let whole = json!({"request": {"object": object}}).to_string().into_bytes();
         let body = &whole[..end.index(whole.len())];

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::{sync::Semaphore, time::Instant};
 
 /// For how long a token that was allowed is not asked about again.
-const REMEMBERED: Duration = Duration::from_mins(1);
+const CACHE_TTL: Duration = Duration::from_mins(1);
 /// Any pod can send tokens, and must not be able to load the API server through us.
 const REVIEWS_AT_ONCE: usize = 2;
 
@@ -34,45 +34,45 @@ impl Denial {
     }
 }
 
-pub(crate) struct Scrapers {
+pub(crate) struct MetricsAuth {
     api: Api,
     /// When each token was last allowed, by its digest.
     allowed: Mutex<HashMap<[u8; 32], Instant>>,
     reviews: Semaphore,
 }
 
-impl Scrapers {
+impl MetricsAuth {
     pub(crate) fn new(api: Api) -> Self {
         Self { api, allowed: Mutex::default(), reviews: Semaphore::new(REVIEWS_AT_ONCE) }
     }
 
     /// `authorization` is the request's header of that name.
-    pub(crate) async fn admit(&self, authorization: &str) -> Result<(), Denial> {
+    pub(crate) async fn authorize(&self, authorization: &str) -> Result<(), Denial> {
         let token = match authorization.trim().split_once(' ') {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim(),
             _ => return Err(Denial::Unauthenticated),
         };
         let digest: [u8; 32] = Sha256::digest(token).into();
         let age = self.allowed.lock().get(&digest).map(Instant::elapsed);
-        if age.is_some_and(|age| age < REMEMBERED) {
+        if age.is_some_and(|age| age < CACHE_TTL) {
             return Ok(());
         }
         let outcome = self.review(token).await;
         let mut allowed = self.allowed.lock();
         match &outcome {
             Ok(()) => {
-                allowed.retain(|_, since| since.elapsed() < REMEMBERED * 60);
+                allowed.retain(|_, since| since.elapsed() < CACHE_TTL * 60);
                 allowed.insert(digest, Instant::now());
             }
             // The metrics are needed most while the API server is in trouble.
-            Err(Denial::Unreviewed(_)) if age.is_some_and(|age| age < REMEMBERED * 60) => return Ok(()),
+            Err(Denial::Unreviewed(_)) if age.is_some_and(|age| age < CACHE_TTL * 60) => return Ok(()),
             Err(_) => drop(allowed.remove(&digest)),
         }
         outcome
     }
 
     async fn review(&self, token: &str) -> Result<(), Denial> {
-        let _turn = self.reviews.acquire().await;
+        let _permit = self.reviews.acquire().await;
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
         let answer = self.api.ask("/apis/authentication.k8s.io/v1/tokenreviews?", &review).await?;
         if answer["status"]["authenticated"] != true {

@@ -3,7 +3,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, bail, ensure};
 use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
 use berth_runtime::{
     ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched, webhook::Webhook,
@@ -22,14 +21,36 @@ use super::{
     Endpoint, REGISTRATION, Settings,
     certificate::{self, Files, Identity, Step, TRUSTED},
     endpoint::path_of,
-    probe::Probe,
+    probe::{Probe, ProbeError},
 };
-use crate::{config::CertificateSource, crds::Crd, rivals::Lookout};
+use crate::{config::CertificateSource, crds::Crd, takeover::LeaseWatcher};
 
 const SECRET: &str = "berth-webhook-cert";
 const RETRY: Backoff = Backoff { base: Duration::from_millis(25), max: Duration::from_secs(10) };
 /// Timers stand still while a machine sleeps, and certificates do not.
-const LONGEST_REST: Duration = Duration::from_hours(1);
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the Secret {0} does not exist")]
+    NoSecret(Key),
+    #[error("the Secret {0} lacks tls.crt, tls.key or {TRUSTED}")]
+    IncompleteSecret(Key),
+    #[error("cannot issue a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error("the CRD {0} is not installed")]
+    NoCrd(Key),
+    #[error("the CRD {0} now sends its conversions to something else")]
+    ForeignConversion(Key),
+    #[error("the {kind} {key} does not exist; install the chart, or run with --install")]
+    NoRegistration { kind: String, key: Key },
+    #[error("the caches are loading")]
+    Loading,
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -48,7 +69,7 @@ pub(super) struct Registration {
 watched!(Secret);
 watched!(Registration);
 
-pub(super) struct Keeper {
+pub(super) struct CertificateRotator {
     context: Context,
     writer: Writer,
     settings: Settings,
@@ -63,10 +84,10 @@ pub(super) struct Keeper {
     /// this manager. Doing that only once keeps two managers with different URLs from fighting.
     trusted: Option<(ByteString, Timestamp)>,
     /// Whether the CRDs were left to Kueue, and have not been pointed at this manager since.
-    has_yielded: bool,
+    was_left_to_kueue: bool,
 }
 
-impl Keeper {
+impl CertificateRotator {
     pub(super) fn new(
         context: &Context,
         settings: Settings,
@@ -95,7 +116,7 @@ impl Keeper {
             writer: context.writer.unfenced(),
             context: context.clone(),
             trusted: None,
-            has_yielded: false,
+            was_left_to_kueue: false,
             settings,
             changed,
             serving,
@@ -107,50 +128,49 @@ impl Keeper {
         self.context.informers.single_objects_loaded().await;
         let mut failures = 0;
         loop {
-            let rest = match self.pass().await {
+            let wait = match self.reconcile().await {
                 Ok(next) => {
                     failures = 0;
                     self.pending.send_replace(None);
-                    next.map_or(LONGEST_REST, until).min(LONGEST_REST)
+                    next.map_or(LONGEST_WAIT, until).min(LONGEST_WAIT)
                 }
                 Err(error) => {
                     failures += 1;
                     // The first few are races with other replicas, or with the API server taking up a change.
                     if failures > 6 {
-                        tracing::warn!("the webhooks are not in order: {error:#}");
+                        tracing::warn!("the webhooks are not in order: {error}");
                     }
                     // A replica that has been serving goes on, or one lost race would take it out of the Service.
-                    self.pending
-                        .send_modify(|pending| *pending = pending.take().map(|_| format!("webhooks: {error:#}")));
+                    self.pending.send_modify(|pending| *pending = pending.take().map(|_| format!("webhooks: {error}")));
                     RETRY.delay(failures)
                 }
             };
-            let kueue = self.settings.kueue.as_ref().filter(|_| self.has_yielded && failures == 0);
+            let kueue = self.settings.kueue.as_ref().filter(|_| self.was_left_to_kueue && failures == 0);
             tokio::select! {
-                _ = timeout(rest, self.changed.notified()) => {}
-                Some(()) = OptionFuture::from(kueue.map(Lookout::gone)) => {}
+                _ = timeout(wait, self.changed.notified()) => {}
+                Some(()) = OptionFuture::from(kueue.map(LeaseWatcher::gone)) => {}
             }
         }
     }
 
-    async fn pass(&mut self) -> anyhow::Result<Option<Timestamp>> {
+    async fn reconcile(&mut self) -> Result<Option<Timestamp>, Error> {
         let (key, secrets) = &self.secret;
         let next = match self.settings.source {
             CertificateSource::SelfSigned => self.rotate().await?,
             CertificateSource::External => None,
         };
-        let secret = secrets.get(key).with_context(|| format!("the Secret {key} does not exist"))?;
+        let secret = secrets.get(key).ok_or_else(|| Error::NoSecret(key.clone()))?;
         let (identity, bundle) = Identity::served(&secret.data)
             .zip(secret.data.get(TRUSTED))
-            .with_context(|| format!("the Secret {key} lacks tls.crt, tls.key or {TRUSTED}"))?;
+            .ok_or_else(|| Error::IncompleteSecret(key.clone()))?;
         self.serving.send_if_modified(|serving| serving.replace(identity.clone()) != Some(identity));
 
         // Conversion comes first, and does not wait for the rest, since the caches may depend on it.
-        let yields = self.settings.kueue.as_ref().is_some_and(Lookout::is_live);
-        for (key, store) in self.crds.iter().filter(|_| !yields) {
+        let is_kueues = self.settings.kueue.as_ref().is_some_and(LeaseWatcher::is_live);
+        for (key, store) in self.crds.iter().filter(|_| !is_kueues) {
             self.trust_in_crd(key, store, bundle).await?;
         }
-        self.has_yielded = yields;
+        self.was_left_to_kueue = is_kueues;
         for (key, store) in &self.registrations {
             self.trust_in_registration(key, store, bundle).await?;
         }
@@ -158,7 +178,9 @@ impl Keeper {
             self.trusted = Some((bundle.clone(), Timestamp::now()));
         }
         if self.settings.probe && self.pending.borrow().is_some() {
-            ensure!(self.context.informers.loading().is_empty(), "the caches are loading");
+            if !self.context.informers.loading().is_empty() {
+                return Err(Error::Loading);
+            }
             for probe in &self.probes {
                 probe.send(&self.context.api, &self.context.namespace).await?;
             }
@@ -166,14 +188,14 @@ impl Keeper {
         Ok(next)
     }
 
-    async fn rotate(&self) -> anyhow::Result<Option<Timestamp>> {
+    async fn rotate(&self) -> Result<Option<Timestamp>, Error> {
         let ((key, secrets), names, now) = (&self.secret, self.settings.endpoint.names(), Timestamp::now());
         let secret = secrets.get(key);
         let files = secret.as_ref().map(|secret| secret.data.clone()).unwrap_or_default();
         let trusted_since =
             self.trusted.as_ref().filter(|(bundle, _)| files.get(TRUSTED) == Some(bundle)).map(|(_, since)| *since);
         let step = certificate::plan(&files, &names, trusted_since, now);
-        if let Step::RestUntil(due) = step {
+        if let Step::WaitUntil(due) = step {
             return Ok(Some(due));
         }
         let wanted = json!({"data": certificate::apply(&step, &files, &names, now)?});
@@ -186,21 +208,23 @@ impl Keeper {
         Ok(None)
     }
 
-    async fn trust_in_crd(&self, key: &Key, store: &Store<Crd>, bundle: &ByteString) -> anyhow::Result<()> {
-        let crd = store.get(key).with_context(|| format!("the CRD {key} is not installed"))?;
+    async fn trust_in_crd(&self, key: &Key, store: &Store<Crd>, bundle: &ByteString) -> Result<(), Error> {
+        let crd = store.get(key).ok_or_else(|| Error::NoCrd(key.clone()))?;
         let before = json!({"spec": {"conversion": crd.spec.conversion}});
         let mut after = before.clone();
-        if self.trusted.is_none() || self.has_yielded || crd.spec.conversion["strategy"] != "Webhook" {
+        if self.trusted.is_none() || self.was_left_to_kueue || crd.spec.conversion["strategy"] != "Webhook" {
             after["spec"]["conversion"] = self.settings.endpoint.conversion();
         } else if !Endpoint::is_ours(&crd.spec.conversion) {
-            bail!("the CRD {key} now sends its conversions to something else");
+            return Err(Error::ForeignConversion(key.clone()));
         }
         after["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"] = json!(bundle);
         // An uninstall stops serving the old version, and not every Helm version undoes that.
         if crd.spec.versions.iter().any(|version| !version.served) {
             let mut whole: Value = self.context.api.get(&kinds::CRD, key).await?.unwrap_or_default();
             let versions = &mut whole["spec"]["versions"];
-            versions.as_array_mut().into_iter().flatten().for_each(|version| version["served"] = true.into());
+            for version in versions.as_array_mut().into_iter().flatten() {
+                version["served"] = true.into();
+            }
             after["spec"]["versions"] = versions.take();
         }
         Ok(self.send(store, Change::edit(&crd.metadata, &before, &after)).await?)
@@ -211,10 +235,9 @@ impl Keeper {
         key: &Key,
         store: &Store<Registration>,
         bundle: &ByteString,
-    ) -> anyhow::Result<()> {
-        let missing =
-            || format!("the {} {key} does not exist; install the chart, or run with --install", store.kind().name);
-        let registration = store.get(key).with_context(missing)?;
+    ) -> Result<(), Error> {
+        let missing = || Error::NoRegistration { kind: store.kind().name.to_string(), key: key.clone() };
+        let registration = store.get(key).ok_or_else(missing)?;
         let mut webhooks = registration.webhooks.clone();
         for config in webhooks.iter_mut().map(|webhook| &mut webhook["clientConfig"]) {
             if let Some(path) = path_of(config).filter(|_| self.trusted.is_none()) {

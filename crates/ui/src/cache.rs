@@ -1,4 +1,4 @@
-//! The cluster as it was last worked out. That happens only when a page asks, and takes a bounded share of a core.
+//! The views as they were last computed. That happens only when a page asks, and takes a bounded share of a core.
 
 use std::{
     collections::HashMap,
@@ -17,22 +17,22 @@ use tokio::{
 };
 
 /// Time alone can change a reason, as when a backoff ends.
-const LONGEST_LIFE: Duration = Duration::from_secs(10);
-/// A scene lasts at least this many times as long as it took to make.
-const THRIFT: u32 = 4;
+const MAX_AGE: Duration = Duration::from_secs(10);
+/// The views last at least this many times as long as they took to compute.
+const MIN_AGE_PER_COST: u32 = 4;
 
-pub(crate) struct Scene {
+pub(crate) struct Views {
     pub(crate) snapshot: Snapshot,
     pub(crate) status: Status,
     pub(crate) rows: Vec<Row>,
     /// The only one whose jobs are shown.
     pub(crate) namespace: Option<String>,
     explained: HashMap<(String, Key), Option<Why>>,
-    made: Instant,
+    computed_at: Instant,
     cost: Duration,
 }
 
-impl Scene {
+impl Views {
     fn new(snapshot: Snapshot, namespace: Option<String>) -> Self {
         let (began, model) = (Instant::now(), Model::new(&snapshot, Timestamp::now()));
         let rows = model.rows(|work| namespace.as_ref().is_none_or(|only| work.key.namespace() == only));
@@ -44,7 +44,7 @@ impl Scene {
             rows,
             namespace,
             explained: HashMap::new(),
-            made: Instant::now(),
+            computed_at: Instant::now(),
             cost: began.elapsed(),
         }
     }
@@ -55,29 +55,29 @@ impl Scene {
     }
 }
 
-pub(crate) struct Scenes {
+pub(crate) struct ViewCache {
     namespace: Option<String>,
-    state: Arc<Mutex<(Live, Option<Scene>)>>,
+    state: Arc<Mutex<(Live, Option<Views>)>>,
 }
 
-impl Scenes {
+impl ViewCache {
     pub(crate) fn new(live: Live, namespace: Option<String>) -> Self {
         Self { namespace, state: Arc::new(Mutex::new((live, None))) }
     }
 
-    /// Calls `read` on a scene that is fresh enough, off the threads that serve the watches.
+    /// Calls `read` on views that are fresh enough, off the threads that serve the watches.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Scene) -> T + Send + 'static,
+        read: impl FnOnce(&mut Views) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let (mut state, namespace) = (self.state.clone().lock_owned().await, self.namespace.clone());
         spawn_blocking(move || {
-            let (live, scene) = &mut *state;
-            scene.take_if(|scene| {
-                let age = scene.made.elapsed();
-                age > scene.cost * THRIFT && (age > LONGEST_LIFE || live.changed().now_or_never().is_some())
+            let (live, views) = &mut *state;
+            views.take_if(|views| {
+                let age = views.computed_at.elapsed();
+                age > views.cost * MIN_AGE_PER_COST && (age > MAX_AGE || live.changed().now_or_never().is_some())
             });
-            read(scene.get_or_insert_with(|| Scene::new(live.snapshot(), namespace)))
+            read(views.get_or_insert_with(|| Views::new(live.snapshot(), namespace)))
         })
         .await
     }

@@ -6,7 +6,7 @@ use axum::http::{Method, header::ACCEPT};
 use berth_api::{
     Key, Kind, Meta, RawJson,
     appwrapper::AppWrapper,
-    kinds,
+    elastic, kinds,
     kueue::{
         self, AdmissionCheck, ClusterQueue, ResourceFlavor, Workload,
         conversion::{V1BETA1, convert},
@@ -18,26 +18,31 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Intent,
-    leftovers::{OWNED_GROUPS, foreign_release},
-    manager::{self, Signs},
+    error::{Read, ReadError},
+    installation::{Installation, NAME},
     rights::{self, Rights},
 };
 use crate::{
-    controllers::{APPWRAPPER, QUEUE},
-    rivals::{Rival, holders, may_run_in},
+    controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
+    takeover::{ConflictingController, holders, may_run_in},
+    webhooks::{Probe, ProbeError},
 };
 
 const API_SERVICE: Kind = Kind::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
 
-pub(super) type Read<T> = Result<Vec<T>, String>;
+const OWNED_GROUPS: [(&str, &str); 4] = [
+    (QUEUE, kueue::GROUP),
+    (APPWRAPPER, "workload.codeflare.dev"),
+    (ELASTIC_BATCH, "inference.kubedl.io"),
+    (WORKFLOW, "flyte.lyft.com"),
+];
 
-pub(super) struct Survey {
+pub(super) struct ClusterState {
     /// Each with the Lease that it really holds.
-    pub(super) rivals: Read<Rival>,
+    pub(super) conflicts: Read<ConflictingController>,
     /// Those of these Leases that the manager takes for a tenant's.
     pub(super) ignored_leases: BTreeSet<Key>,
-    pub(super) manager: Signs,
+    pub(super) manager: ManagerState,
     /// Webhook configurations of both kinds.
     pub(super) webhooks: Read<Value>,
     pub(super) api_services: Read<Meta>,
@@ -56,31 +61,54 @@ pub(super) struct Survey {
     pub(super) rights: Rights,
 }
 
-impl Survey {
-    pub(super) async fn take(api: &Api, intent: &Intent) -> Self {
-        let crds = crds(api, intent).await.map_err(|error| error.to_string());
-        let stored = Stored { api, crds: &crds, intent };
+impl ClusterState {
+    pub(super) async fn read(api: &Api, berth: &Installation) -> Self {
+        let crds = crds(api, berth).await.map_err(Into::into);
+        let stored = Stored { api, crds: &crds, berth };
         let mut workloads = stored.list::<Workload>(QUEUE, &kinds::WORKLOAD).await;
-        workloads.iter_mut().for_each(|all| all.retain(|workload| !workload.is_finished()));
-        let rivals = holders(api, Rival::all(&intent.config).into()).await.map_err(|error| error.to_string());
+        if let Ok(workloads) = &mut workloads {
+            workloads.retain(|workload| !workload.is_finished());
+        }
+        let conflicts = holders(api, ConflictingController::all(&berth.config).into()).await.map_err(Into::into);
         let webhooks = webhooks(api).await;
         Self {
-            ignored_leases: ignored_leases(api, rivals.as_deref().unwrap_or_default(), intent).await,
-            manager: manager::ask(api, webhooks.as_deref().unwrap_or_default(), intent).await,
-            rivals,
+            ignored_leases: ignored_leases(api, conflicts.as_deref().unwrap_or_default(), berth).await,
+            manager: manager(api, webhooks.as_deref().unwrap_or_default(), berth).await,
+            conflicts,
             webhooks,
-            api_services: api.list_metadata(&API_SERVICE).await.map_err(|error| error.to_string()),
-            releases: releases(api, crds.as_deref().unwrap_or_default(), intent).await,
+            api_services: api.list_metadata(&API_SERVICE).await.map_err(Into::into),
+            releases: releases(api, crds.as_deref().unwrap_or_default(), berth).await,
             flavors: stored.list(QUEUE, &kinds::RESOURCE_FLAVOR).await,
             checks: stored.list(QUEUE, &kinds::ADMISSION_CHECK).await,
             cluster_queues: stored.list(QUEUE, &kinds::CLUSTER_QUEUE).await,
-            jobs: jobs(api, workloads.as_deref().unwrap_or_default(), intent).await,
+            jobs: jobs(api, workloads.as_deref().unwrap_or_default(), berth).await,
             wrappers: stored.list(APPWRAPPER, &kinds::APP_WRAPPER).await,
-            rights: rights::ask(api, intent).await,
+            rights: rights::ask(api, berth).await,
             workloads,
             crds,
         }
     }
+}
+
+pub(super) struct ManagerState {
+    /// The Leases that managers hold, in any namespace.
+    pub(super) leases: Read<Key>,
+    /// Whether the webhooks answer, and if not, why. Nothing if none is registered.
+    pub(super) webhooks: Option<Result<(), ProbeError>>,
+}
+
+async fn manager(api: &Api, configurations: &[Value], berth: &Installation) -> ManagerState {
+    let ours = configurations.iter().filter(|configuration| configuration["metadata"]["name"] == NAME);
+    let registered: Vec<_> = ours.flat_map(|it| it["webhooks"].as_array().into_iter().flatten()).collect();
+    let kind = [kinds::RESOURCE_FLAVOR, kinds::APP_WRAPPER, elastic::KIND]
+        .into_iter()
+        .find(|kind| registered.iter().any(|webhook| webhook["name"] == format!("{}.all.berth.dev", kind.crd_name())));
+    let webhooks = match kind {
+        Some(kind) => Some(Probe::mutating(kind).send(api, &berth.namespace).await),
+        None => None,
+    };
+    let held = holders(api, vec![ConflictingController::berth()]).await.map_err(Into::into);
+    ManagerState { leases: held.map(|all| all.into_iter().map(|holder| holder.lease).collect()), webhooks }
 }
 
 pub(super) async fn version(api: &Api) -> Result<String, ApiError> {
@@ -100,7 +128,7 @@ async fn list(api: &Api, kind: &Kind) -> Read<RawJson> {
         let url = format!("{}?limit=500&continue={next}", kind.collection_path(""));
         let page: Page = match api.fetch(&url).await {
             Err(error) if error.code() == Some(404) => return Ok(objects),
-            page => page.map_err(|error| error.to_string())?,
+            page => page?,
         };
         objects.extend(page.items.into_iter().flatten());
         page.metadata["continue"].as_str().unwrap_or_default().clone_into(&mut next);
@@ -110,17 +138,17 @@ async fn list(api: &Api, kind: &Kind) -> Read<RawJson> {
     }
 }
 
-async fn crds(api: &Api, intent: &Intent) -> Result<Vec<Value>, ApiError> {
-    let groups = OWNED_GROUPS.iter().filter(|(controller, _)| intent.runs(controller));
+async fn crds(api: &Api, berth: &Installation) -> Result<Vec<Value>, ApiError> {
+    let groups = OWNED_GROUPS.iter().filter(|(controller, _)| berth.runs(controller));
     let mut all = api.list_metadata(&kinds::CRD).await?;
     all.retain(|crd| groups.clone().any(|(_, group)| crd.name.split_once('.').is_some_and(|(_, its)| its == *group)));
     let whole = try_join_all(all.iter().map(async |crd| api.get(&kinds::CRD, &crd.key()).await)).await?;
     Ok(whole.into_iter().flatten().collect())
 }
 
-async fn ignored_leases(api: &Api, holders: &[Rival], intent: &Intent) -> BTreeSet<Key> {
-    let (configured, mut ignored) = (Rival::all(&intent.config), BTreeSet::new());
-    for holder in holders.iter().filter(|holder| configured.iter().all(|rival| rival.lease != holder.lease)) {
+async fn ignored_leases(api: &Api, holders: &[ConflictingController], berth: &Installation) -> BTreeSet<Key> {
+    let (configured, mut ignored) = (ConflictingController::all(&berth.config), BTreeSet::new());
+    for holder in holders.iter().filter(|holder| configured.iter().all(|other| other.lease != holder.lease)) {
         if matches!(may_run_in(api, holder, holder.lease.namespace()).await, Ok(false)) {
             ignored.insert(holder.lease.clone());
         }
@@ -140,9 +168,9 @@ async fn webhooks(api: &Api) -> Read<Value> {
 }
 
 /// Helm keeps each release in Secrets, of which only the names are asked for.
-async fn releases(api: &Api, crds: &[Value], intent: &Intent) -> BTreeSet<Key> {
+async fn releases(api: &Api, crds: &[Value], berth: &Installation) -> BTreeSet<Key> {
     let mut installed = BTreeSet::new();
-    for release in crds.iter().filter_map(|crd| foreign_release(crd, intent)).collect::<BTreeSet<_>>() {
+    for release in crds.iter().filter_map(|crd| berth.foreign_release(crd)).collect::<BTreeSet<_>>() {
         let selector = format!("owner%3Dhelm,status!%3Duninstalled,name%3D{}", release.name());
         let url = format!("{}?labelSelector={selector}", kinds::SECRET.collection_path(release.namespace()));
         let names = (ACCEPT, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
@@ -154,15 +182,15 @@ async fn releases(api: &Api, crds: &[Value], intent: &Intent) -> BTreeSet<Key> {
     installed
 }
 
-async fn jobs(api: &Api, workloads: &[Workload], intent: &Intent) -> Read<(String, Kind, RawJson)> {
+async fn jobs(api: &Api, workloads: &[Workload], berth: &Installation) -> Read<(String, Kind, RawJson)> {
     let running = workloads.iter().filter(|workload| workload.is_admitted());
     let owners: Vec<_> = running.filter_map(|workload| workload.metadata.controller()).collect();
     let uids: BTreeSet<_> = owners.iter().map(|owner| &owner.uid).collect();
     let mut jobs = Vec::new();
-    for kind in intent.config.queue.integrations().suspendable_kinds() {
+    for kind in berth.config.queue.integrations().suspendable_kinds() {
         if owners.iter().any(|owner| kind.is(&owner.api_version, &owner.kind)) {
             for job in list(api, &kind).await? {
-                let uid = job.read::<berth_api::Object>()?.metadata.uid;
+                let uid = job.read::<berth_api::Object>().unwrap_or_default().metadata.uid;
                 jobs.extend(uids.contains(&uid).then(|| (uid, kind.clone(), job)));
             }
         }
@@ -175,12 +203,12 @@ async fn jobs(api: &Api, workloads: &[Workload], intent: &Intent) -> Read<(Strin
 struct Stored<'a> {
     api: &'a Api,
     crds: &'a Read<Value>,
-    intent: &'a Intent,
+    berth: &'a Installation,
 }
 
 impl Stored<'_> {
     async fn list<T: DeserializeOwned>(&self, controller: &str, kind: &Kind) -> Read<T> {
-        if !self.intent.runs(controller) {
+        if !self.berth.runs(controller) {
             return Ok(Vec::new());
         }
         let crd = self.crds.iter().flatten().find(|crd| crd["metadata"]["name"] == kind.crd_name());
@@ -190,11 +218,14 @@ impl Stored<'_> {
         let stored = if is_old { Kind { api_version: V1BETA1.into(), ..kind.clone() } } else { kind.clone() };
         let read = |object: &RawJson| {
             let mut value = object.to_value();
-            if is_old {
-                convert(&mut value, &kind.api_version)?;
-            }
-            let name = &value["metadata"]["name"];
-            berth_api::decode(&value.to_string()).map_err(|cause| format!("{} {name}: {cause}", kind.name))
+            let object = format!("{} {}", kind.name, value["metadata"]["name"]);
+            let mut decode = || {
+                if is_old {
+                    convert(&mut value, &kind.api_version)?;
+                }
+                Ok(berth_api::decode(&value.to_string())?)
+            };
+            decode().map_err(|cause| ReadError::Undecodable { object, cause })
         };
         list(self.api, &stored).await?.iter().map(read).collect()
     }

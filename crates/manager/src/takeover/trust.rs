@@ -1,19 +1,19 @@
-//! Tells a rival that runs in an unusual namespace from a tenant who has made a Lease of the same name.
+//! Tells a conflicting controller that runs in an unusual namespace from a tenant who has made a Lease of the same name.
 
 use berth_api::{Kind, Unread, kinds};
 use berth_runtime::{Api, ApiError};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use serde_json::json;
 
-use super::Rival;
+use super::conflict::ConflictingController;
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const ROLE_BINDING: Kind = Kind::new(RBAC, "RoleBinding", "rolebindings");
 const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
 
-/// Whether a Lease in this namespace can be the rival's: no tenant is there who could have written it, or a
-/// ServiceAccount there may write the rival's objects across the cluster, which no tenant can arrange.
-pub(crate) async fn may_run_in(api: &Api, rival: &Rival, namespace: &str) -> Result<bool, ApiError> {
+/// Whether a Lease in this namespace can be the other controller's: no tenant is there who could have written it, or a
+/// ServiceAccount there may write the other controller's objects across the cluster, which no tenant can arrange.
+pub(crate) async fn may_run_in(api: &Api, other: &ConflictingController, namespace: &str) -> Result<bool, ApiError> {
     if !has_any(api, &ROLE_BINDING, namespace).await? && !has_any(api, &kinds::LOCAL_QUEUE, namespace).await? {
         return Ok(true);
     }
@@ -24,7 +24,7 @@ pub(crate) async fn may_run_in(api: &Api, rival: &Rival, namespace: &str) -> Res
         for verb in ["update", "patch"] {
             let spec = json!({
                 "user": format!("system:serviceaccount:{namespace}:{}", account.name),
-                "resourceAttributes": {"verb": verb, "group": rival.kind.group(), "resource": rival.kind.plural},
+                "resourceAttributes": {"verb": verb, "group": other.kind.group(), "resource": other.kind.plural},
             });
             if api.allows(&spec).await? {
                 return Ok(true);

@@ -1,6 +1,5 @@
 //! Takes Berth's finalizers off, for an uninstall after which no manager will.
 
-use anyhow::{Context as _, bail};
 use berth_api::{
     Key, Kind, Meta, Object, appwrapper, elastic, kinds, kueue::names::RESOURCE_IN_USE, pod::names as pod,
 };
@@ -9,14 +8,15 @@ use berth_runtime::{ApiError, Change, Context, Priority};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
+use super::error::UninstallError;
 use crate::{
     config::Config,
     controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, Selection, WORKFLOW},
-    rivals::{Rival, holders},
+    takeover::{ConflictingController, holders},
 };
 
 /// Each kind, and the finalizers that each controller puts on it.
-const HELD: [(Kind, &[(&str, &str)]); 7] = [
+const FINALIZERS: [(Kind, &[(&str, &str)]); 7] = [
     (kinds::ADMISSION_CHECK, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::CLUSTER_QUEUE, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::RESOURCE_FLAVOR, &[(QUEUE, RESOURCE_IN_USE)]),
@@ -35,32 +35,28 @@ const HELD: [(Kind, &[(&str, &str)]); 7] = [
 ];
 
 /// Fails if one of these controllers, or another that uses the same finalizers, still runs.
-pub(crate) async fn ensure_unattended(context: &Context, controllers: &Selection) -> anyhow::Result<()> {
-    let mut sought = Vec::from(Rival::all(&Config::default()));
-    sought.retain(|rival| controllers.has(rival.controller));
-    sought.push(Rival::berth());
-    match holders(&context.api, sought).await?.first() {
+pub async fn ensure_no_controller_runs(context: &Context, controllers: &Selection) -> Result<(), UninstallError> {
+    let mut sought = Vec::from(ConflictingController::all(&Config::default()));
+    sought.retain(|other| controllers.has(other.controller));
+    sought.push(ConflictingController::berth());
+    match holders(&context.api, sought).await?.into_iter().next() {
         None => Ok(()),
-        Some(Rival { controller: "", lease, .. }) => {
-            bail!("a manager holds the Lease {lease}; stop it first, or delete the Lease if none runs there")
-        }
-        Some(Rival { name, controller, lease, .. }) => {
-            bail!(
-                "{name} holds the Lease {lease}, and needs its finalizers; add --controllers='*,-{controller}', or delete the Lease if it does not run there"
-            )
+        Some(ConflictingController { controller: "", lease, .. }) => Err(UninstallError::ManagerRuns(lease)),
+        Some(ConflictingController { name, controller, lease, .. }) => {
+            Err(UninstallError::ConflictingControllerRuns { name, controller, lease })
         }
     }
 }
 
 /// Returns how many objects had one.
-pub(crate) async fn remove(context: &Context, controllers: &Selection) -> anyhow::Result<usize> {
+pub async fn remove_finalizers(context: &Context, controllers: &Selection) -> Result<usize, UninstallError> {
     let mut count = 0;
-    for (kind, held) in &HELD {
+    for (kind, finalizers) in &FINALIZERS {
         let objects = match context.api.list_metadata(kind).await {
             Err(error) if error.code() == Some(404) => continue,
-            listed => listed.with_context(|| format!("cannot list the {}", kind.plural))?,
+            listed => listed.map_err(|source| UninstallError::List { plural: kind.plural.to_string(), source })?,
         };
-        let edit = |object: &Meta| without(kind, held, object, controllers);
+        let edit = |object: &Meta| without(kind, finalizers, object, controllers);
         let keys: Vec<_> = objects.iter().filter(|object| edit(object).is_some()).map(Meta::key).collect();
         count += keys.len();
         let releases = stream::iter(&keys).map(|key| release(context, kind, key, &edit)).buffer_unordered(8);
@@ -88,14 +84,15 @@ async fn release(
 }
 
 /// The change that leaves only the finalizers of others, if there are any of ours.
-fn without(kind: &Kind, held: &[(&str, &str)], object: &Meta, controllers: &Selection) -> Option<Change> {
+fn without(kind: &Kind, finalizers: &[(&str, &str)], object: &Meta, controllers: &Selection) -> Option<Change> {
     // These two look after their own Workloads, whoever runs the queues.
     let maker = match object.controller().filter(|_| *kind == kinds::WORKLOAD) {
         Some(owner) if elastic::KIND.is(&owner.api_version, &owner.kind) => Some(ELASTIC_BATCH),
         Some(owner) if kinds::FLYTE_WORKFLOW.is(&owner.api_version, &owner.kind) => Some(WORKFLOW),
         _ => None,
     };
-    let is_ours = |name: &str| held.iter().any(|(by, ours)| *ours == name && controllers.has(maker.unwrap_or(by)));
+    let is_ours =
+        |name: &str| finalizers.iter().any(|(by, ours)| *ours == name && controllers.has(maker.unwrap_or(by)));
     let kept: Vec<_> = object.finalizers.iter().filter(|name| !is_ours(name)).collect();
     (kept.len() < object.finalizers.len()).then(|| Change::merge(object, json!({"metadata": {"finalizers": kept}})))
 }

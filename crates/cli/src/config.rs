@@ -2,10 +2,9 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use berth_manager::{check_templates, config::ConfigFile};
 use clap::Subcommand;
-
-use super::{Reading, in_file};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -19,15 +18,12 @@ pub enum Command {
 }
 
 pub fn run(Command::Check { file, show }: Command) -> anyhow::Result<()> {
-    let read = || Reading::of(&std::fs::read(&file)?);
-    let Reading { config, document, warnings } = read().with_context(|| in_file(&file))?;
-    let templates = berth_cluster_resources::check_templates(config.into_resources());
-    for warning in warnings.iter().chain(&templates.warnings) {
+    let ConfigFile { config, document, warnings } = ConfigFile::read(&file)?;
+    let templates = check_templates(config.into_resources());
+    for warning in warnings.iter().map(ToString::to_string).chain(templates.warnings.iter().map(ToString::to_string)) {
         eprintln!("warning: {}: {warning}", file.display());
     }
     ensure!(templates.errors.is_empty(), "templates of {}: {}", file.display(), templates.errors.join("\n  "));
     let text = if show { serde_saphyr::to_string(&document)? } else { format!("{} is valid\n", file.display()) };
-    // A reader that has left does not make the file wrong.
-    let _ = std::io::stdout().write_all(text.as_bytes());
-    Ok(())
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{graph, paging::bounds, scene::Scene};
+use crate::{cache::Views, graph, paging::bounds};
 
 const PAGE: usize = 50;
 
@@ -26,20 +26,20 @@ fn number(query: &Query, name: &str) -> Option<usize> {
 }
 
 /// Nothing for an unknown path, and null for an object that does not exist.
-pub(crate) fn answer(scene: &mut Scene, path: &str, query: &Query) -> Option<Value> {
+pub(crate) fn answer(views: &mut Views, path: &str, query: &Query) -> Option<Value> {
     let key = Key::new(text(query, "namespace"), text(query, "name"));
     Some(match path.strip_prefix("api/")? {
-        "summary" => summary(scene),
-        "quota" if scene.status.quota.is_empty() => json!({"tree": [], "localQueues": scene.status.local_queues}),
-        "quota" => json!({"tree": scene.status.quota, "localQueues": []}),
+        "summary" => summary(views),
+        "quota" if views.status.quota.is_empty() => json!({"tree": [], "localQueues": views.status.local_queues}),
+        "quota" => json!({"tree": views.status.quota, "localQueues": []}),
         "nodes" => {
-            let (status, from) = (&scene.status, number(query, "from").unwrap_or(0));
+            let (status, from) = (&views.status, number(query, "from").unwrap_or(0));
             let (sick, outside) = (page(&status.sick_nodes, from, PAGE), page(&status.outside, 0, PAGE));
             json!({"count": status.nodes, "sick": sick, "hardware": status.hardware, "outside": outside})
         }
-        "jobs" => jobs(&scene.rows, query),
-        "why" => json!(scene.why(text(query, "kind"), &key)),
-        "workflow" => match scene.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {
+        "jobs" => jobs(&views.rows, query),
+        "why" => json!(views.why(text(query, "kind"), &key)),
+        "workflow" => match views.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {
             Some(Ok(report)) => graph::level(&report, text(query, "path"), number(query, "step").unwrap_or(0)),
             Some(Err(cause)) => json!({"problem": cause}),
             None => Value::Null,
@@ -48,17 +48,19 @@ pub(crate) fn answer(scene: &mut Scene, path: &str, query: &Query) -> Option<Val
     })
 }
 
-fn summary(scene: &Scene) -> Value {
+fn summary(views: &Views) -> Value {
     let mut states = BTreeMap::<_, usize>::new();
-    scene.rows.iter().for_each(|row| *states.entry(row.state.to_string()).or_default() += 1);
+    for row in &views.rows {
+        *states.entry(row.state.to_string()).or_default() += 1;
+    }
     json!({
         "states": states,
-        "nodes": scene.status.nodes,
-        "sickNodes": scene.status.sick_nodes.len(),
-        "hidden": scene.status.hidden,
-        "namespace": scene.namespace,
-        "settings": scene.snapshot.settings.problem(),
-        "stale": scene.snapshot.stale,
+        "nodes": views.status.nodes,
+        "sickNodes": views.status.sick_nodes.len(),
+        "hidden": views.status.hidden,
+        "namespace": views.namespace,
+        "settings": views.snapshot.settings.problem(),
+        "stale": views.snapshot.stale,
     })
 }
 
@@ -77,16 +79,16 @@ fn jobs(rows: &[Row], query: &Query) -> Value {
         find.split_whitespace().all(|word| all.contains(word))
     };
     // A running job is in line too while one of its tasks or workers is.
-    let only_line = text(query, "state") == "InLine";
-    let is_in_line = |row: &Row| row.position.is_some() || matches!(row.state, State::Waiting | State::Blocked);
+    let only_pending = text(query, "state") == "InLine";
+    let is_pending = |row: &Row| row.position.is_some() || matches!(row.state, State::Waiting | State::Blocked);
     let is_chosen = |row: &&Row| {
         allows("kind", &row.kind)
             && allows("queue", &row.cluster_queue)
-            && (if only_line { is_in_line(row) } else { allows("state", &row.state.to_string()) })
+            && (if only_pending { is_pending(row) } else { allows("state", &row.state.to_string()) })
             && (find.is_empty() || has_words(row))
     };
     let mut chosen: Vec<_> = rows.iter().filter(is_chosen).collect();
-    if only_line {
+    if only_pending {
         // The head of every line comes before the second of any.
         chosen.sort_by_key(|row| (row.position.unwrap_or(usize::MAX), row.waiting_since.unwrap_or(Timestamp::MAX)));
     } else if text(query, "order") == "newest" {

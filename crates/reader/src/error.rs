@@ -1,0 +1,37 @@
+//! Why there is no snapshot, in words for whoever ran the command.
+
+use berth_manager::ConnectError;
+use berth_runtime::ApiError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("cannot reach the cluster at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    #[error("the cluster at {server} does not accept your credentials")]
+    Unauthorized { server: String },
+    #[error("{message}")]
+    Refused { message: String },
+    #[error("Berth is not installed: the cluster at {server} has none of its CRDs")]
+    NotInstalled { server: String },
+    #[error(
+        "you may not list Workloads in namespace {0}; choose another with -n, or ask for the role berth-user there"
+    )]
+    NamespaceForbidden(String),
+    #[error("you may not list Workloads in all namespaces; choose one with -n")]
+    ClusterForbidden,
+    #[error("there is no namespace {name}{suggestion}")]
+    NoNamespace { name: String, suggestion: String },
+}
+
+impl ReadError {
+    pub(crate) fn of(error: ApiError, server: String) -> Self {
+        match error {
+            ApiError::Refused { code: 401, .. } => Self::Unauthorized { server },
+            ApiError::Refused { message, .. } => Self::Refused { message },
+            ApiError::Unanswered { cause, .. } => Self::Unreachable { server, cause },
+            ApiError::NotLeader => Self::Refused { message: error.to_string() },
+        }
+    }
+}
