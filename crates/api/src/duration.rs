@@ -7,16 +7,24 @@ use serde::{Deserialize, Deserializer, de::Error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GoDuration(pub SignedDuration);
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{0:?} is not a duration such as 90s, 5m or 1h30m")]
+    Malformed(String),
+    #[error("{0:?} is negative")]
+    Negative(String),
+}
+
 impl GoDuration {
     pub const fn from_secs(seconds: i64) -> Self {
         Self(SignedDuration::from_secs(seconds))
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid = || format!("{text:?} is not a duration such as 90s, 5m or 1h30m");
+    pub fn parse(text: &str) -> Result<Self, DurationError> {
+        let invalid = || DurationError::Malformed(text.to_owned());
         let parsed: kube::core::Duration = text.parse().map_err(|_| invalid())?;
         if parsed.is_negative() {
-            return Err(format!("{text:?} is negative"));
+            return Err(DurationError::Negative(text.to_owned()));
         }
         // Go's own limit, about 292 years, which keeps every sum with a time in range.
         let nanos = i64::try_from(Duration::from(parsed).as_nanos()).ok().filter(|_| !text.is_empty());

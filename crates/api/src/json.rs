@@ -4,14 +4,30 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TypeError {
+    #[error("{path}: must be an object")]
+    NotAnObject { path: String },
+    #[error("{path}: must be a list")]
+    NotAList { path: String },
+}
+
 /// The object at `path`, which is made if it is missing or null.
-pub fn object<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Map<String, Value>, String> {
-    reach(root, path, Map::new().into()).and_then(Value::as_object_mut).ok_or_else(|| misfit(path, "an object"))
+pub fn object<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Map<String, Value>, TypeError> {
+    let found = reach(root, path, Map::new().into()).and_then(Value::as_object_mut);
+    found.ok_or_else(|| TypeError::NotAnObject { path: path.join(".") })
 }
 
 /// The list at `path`, which is made if it is missing or null.
-pub fn list<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Vec<Value>, String> {
-    reach(root, path, Value::Array(Vec::new())).and_then(Value::as_array_mut).ok_or_else(|| misfit(path, "a list"))
+pub fn list<'a>(root: &'a mut Value, path: &[&str]) -> Result<&'a mut Vec<Value>, TypeError> {
+    let found = reach(root, path, Value::Array(Vec::new())).and_then(Value::as_array_mut);
+    found.ok_or_else(|| TypeError::NotAList { path: path.join(".") })
+}
+
+/// Sets a field of the object at `path`.
+pub fn set(root: &mut Value, path: &[&str], field: &str, value: impl Into<Value>) -> Result<(), TypeError> {
+    object(root, path)?.insert(field.to_owned(), value.into());
+    Ok(())
 }
 
 fn reach<'a>(mut place: &'a mut Value, path: &[&str], empty: Value) -> Option<&'a mut Value> {
@@ -43,10 +59,6 @@ pub fn body(value: &Value) -> Vec<u8> {
     escaped.into_bytes()
 }
 
-fn misfit(path: &[&str], wanted: &str) -> String {
-    format!("{}: must be {wanted}", path.join("."))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -63,8 +75,8 @@ mod tests {
     fn what_is_missing_is_made_and_what_is_in_the_way_is_an_error() {
         let mut root = json!({"a": null, "text": ""});
         list(&mut root, &["a", "b"]).unwrap().push(1.into());
-        assert_eq!(object(&mut root, &["a", "b"]), Err("a.b: must be an object".into()));
-        assert_eq!(list(&mut root, &["text", "c"]), Err("text.c: must be a list".into()));
+        assert_eq!(object(&mut root, &["a", "b"]).unwrap_err().to_string(), "a.b: must be an object");
+        assert_eq!(list(&mut root, &["text", "c"]).unwrap_err().to_string(), "text.c: must be a list");
         assert_eq!(root, json!({"a": {"b": [1]}, "text": ""}));
     }
 }

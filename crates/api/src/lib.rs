@@ -1,9 +1,12 @@
 //! The objects that Berth reads and writes: types, defaults, validation and conversion. No I/O.
 
 pub mod appwrapper;
+mod bridge;
 mod condition;
+mod decode;
 mod duration;
 pub mod elastic;
+pub mod event;
 mod fields;
 mod findings;
 pub mod json;
@@ -22,12 +25,13 @@ pub mod text;
 pub mod yaml;
 
 pub use condition::{Condition, Conditions, Truth};
-pub use duration::GoDuration;
+pub use decode::{DecodeError, decode};
+pub use duration::{DurationError, GoDuration};
 pub use fields::Fields;
-pub use findings::Findings;
+pub use findings::{Finding, Findings};
 pub use key::Key;
 pub use kinds::Kind;
-pub use object::{Labels, Meta, Object, Unread, decode};
+pub use object::{Labels, Meta, Object, Unread};
 pub use pod_requests::PodRequests;
 pub use quantity::{Amount, MAX_AMOUNT, Quantity, QuantityError, ResourceList};
 pub use raw::RawJson;

@@ -104,21 +104,17 @@ impl Meta {
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }
-}
 
-/// Decodes JSON, naming the field in any error.
-pub fn decode<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
-    // Tracking the path costs allocations, so it is done only on a second try.
-    serde_json::from_str(json).map_err(|plain| {
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)) {
-            Err(error) => {
-                let cause = error.inner().to_string();
-                let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-                format!("{}: {cause}", error.path())
-            }
-            Ok(_) => plain.to_string(),
-        }
-    })
+    /// The key of that owner, if it is of this kind.
+    pub fn controller_key(&self, kind: &Kind) -> Option<Key> {
+        let owner = self.controller().filter(|owner| kind.is(&owner.api_version, &owner.kind))?;
+        Some(Key::new(&self.namespace, &owner.name))
+    }
+
+    /// Whether this very object manages it, and not another of the same name.
+    pub fn is_controlled_by(&self, owner: &Self) -> bool {
+        self.controller().is_some_and(|controller| controller.uid == owner.uid)
+    }
 }
 
 /// Go clients write `null` for an empty map or list, and the API server keeps it inside opaque fields.

@@ -4,6 +4,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
+use crate::{DecodeError, decode};
+
 /// JSON kept as its text, so that it stays small and fields newer than our types survive.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RawJson(Option<Arc<RawValue>>);
@@ -15,8 +17,8 @@ impl RawJson {
     }
 
     /// Reads the fields that `T` knows.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        crate::decode(self.get())
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        decode(self.get())
     }
 
     /// `Null` only if the JSON is nested too deeply to load.

@@ -1,6 +1,18 @@
-//! Kubernetes' rules for names and labels. Each check returns what is wrong in words.
+//! Kubernetes' rules for names and labels.
 
 use crate::{Findings, Labels};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SyntaxError {
+    #[error("{0:?} must be 1 to 63 lower-case letters, digits and inner '-'")]
+    DnsLabel(String),
+    #[error("{0:?} must be 1 to 253 lower-case letters, digits and inner '-' or '.'")]
+    DnsSubdomain(String),
+    #[error("{0:?} must be 1 to 63 letters, digits and inner '-', '_' or '.', after an optional DNS prefix and '/'")]
+    QualifiedName(String),
+    #[error("{0:?} must be at most 63 letters, digits and inner '-', '_' or '.'")]
+    LabelValue(String),
+}
 
 fn is_token(text: &str, max: usize, edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
@@ -15,30 +27,30 @@ fn is_lower_alphanumeric(byte: &u8) -> bool {
     byte.is_ascii_lowercase() || byte.is_ascii_digit()
 }
 
-fn require(holds: bool, text: &str, rule: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(format!("{text:?} must be {rule}")) }
+fn require(holds: bool, text: &str, error: fn(String) -> SyntaxError) -> Result<(), SyntaxError> {
+    if holds { Ok(()) } else { Err(error(text.to_owned())) }
 }
 
-pub fn dns_label(text: &str) -> Result<(), String> {
-    require(is_token(text, 63, is_lower_alphanumeric, b"-"), text, "1 to 63 lower-case letters, digits and inner '-'")
+pub fn dns_label(text: &str) -> Result<(), SyntaxError> {
+    require(is_token(text, 63, is_lower_alphanumeric, b"-"), text, SyntaxError::DnsLabel)
 }
 
-pub fn dns_subdomain(text: &str) -> Result<(), String> {
+pub fn dns_subdomain(text: &str) -> Result<(), SyntaxError> {
     let holds = text.len() <= 253 && text.split('.').all(|part| is_token(part, 253, is_lower_alphanumeric, b"-"));
-    require(holds, text, "1 to 253 lower-case letters, digits and inner '-' or '.'")
+    require(holds, text, SyntaxError::DnsSubdomain)
 }
 
 /// A label key or resource name, such as `cpu` or `example.com/gpu`.
-pub fn qualified_name(text: &str) -> Result<(), String> {
+pub fn qualified_name(text: &str) -> Result<(), SyntaxError> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     let holds = prefix.is_none_or(|prefix| dns_subdomain(prefix).is_ok())
         && is_token(name, 63, u8::is_ascii_alphanumeric, b"-_.");
-    require(holds, text, "1 to 63 letters, digits and inner '-', '_' or '.', after an optional DNS prefix and '/'")
+    require(holds, text, SyntaxError::QualifiedName)
 }
 
-pub fn label_value(text: &str) -> Result<(), String> {
+pub fn label_value(text: &str) -> Result<(), SyntaxError> {
     let holds = text.is_empty() || is_token(text, 63, u8::is_ascii_alphanumeric, b"-_.");
-    require(holds, text, "at most 63 letters, digits and inner '-', '_' or '.'")
+    require(holds, text, SyntaxError::LabelValue)
 }
 
 pub fn check_labels(field: &str, labels: &Labels, findings: &mut Findings) {

@@ -1,54 +1,52 @@
-//! One pass: observe, plan, and carry the plan out.
+//! One reconcile: observe, plan, and carry the plan out.
 
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Kind, Meta,
+    DecodeError, Key, Kind, Meta,
     appwrapper::{
         AppWrapper, AppWrapperSpec, Phase,
         names::{CONTROLLER, FINALIZER, FIRST_UID, condition::QUOTA_RESERVED},
     },
     kinds,
 };
-use berth_runtime::{ApiError, Change, Event, Outcome, Priority};
-use futures::future::try_join_all;
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority, write_all};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::{
-    Raw, Wrappers,
     observe::found,
-    plan::{Action, Found, Observed, Plan, Refusal, plan},
+    plan::{Action, CreateError, Found, Observed, Plan, plan},
     render::render,
-    webhook::not_served,
+    state::{Raw, Wrappers},
 };
 
 /// While the caches and the server disagree. An object that has lost its label would never send an event.
-const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(5);
+const RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
 impl Wrappers {
-    pub(crate) async fn pass(self: Arc<Self>, key: Key) -> Outcome {
+    pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Outcome {
         let Some(raw) = self.stored.get(&key) else { return Ok(None) };
         let wrapper = match read(&raw) {
             Ok(wrapper) if wrapper.spec.managed_by.as_ref().is_none_or(|name| name == CONTROLLER) => wrapper,
             Ok(_) => return Ok(None),
             Err(cause) => {
-                self.tell(&raw.metadata, &Event::warning("Unreadable", cause));
+                self.record(&raw.metadata, &Event::warning("Unreadable", cause.to_string()));
                 return Ok(None);
             }
         };
         let mut seen = self.observe(wrapper);
         self.explain(&mut seen).await;
         let mut next = plan(&seen, Timestamp::now());
-        if next.is_verdict {
+        if next.is_final {
             self.confirm(&mut seen).await?;
             next = plan(&seen, Timestamp::now());
-            next.wake = next.wake.into_iter().chain((!next.is_verdict).then(|| Timestamp::now() + LOOK_AGAIN)).min();
+            next.wake = next.wake.into_iter().chain((!next.is_final).then(|| Timestamp::now() + RECHECK)).min();
         }
 
         let meta = &raw.metadata;
         match next.action.take() {
-            Some(Action::AddFinalizer) => return self.update(claim(meta)).await,
+            Some(Action::AddFinalizer) => return self.update(add_finalizer(meta)).await,
             Some(Action::DropFinalizer) => return self.update(Change::remove_finalizer(meta, FINALIZER)).await,
             Some(Action::Create(indexes)) => {
                 for i in indexes {
@@ -68,7 +66,7 @@ impl Wrappers {
         Ok(next.wake)
     }
 
-    pub(crate) fn tell(&self, wrapper: &Meta, event: &Event) {
+    pub(crate) fn record(&self, wrapper: &Meta, event: &Event) {
         self.context.recorder.record(&kinds::APP_WRAPPER, wrapper, event);
     }
 
@@ -84,7 +82,7 @@ impl Wrappers {
                 for member in seen.members.iter().filter(|member| member.found == Found::Hidden) {
                     let note =
                         format!("Berth can neither watch nor delete {}: its kind is not wrappable", member.title());
-                    self.tell(&seen.wrapper.metadata, &Event::warning("KindNotWrappable", note));
+                    self.record(&seen.wrapper.metadata, &Event::warning("KindNotWrappable", note));
                 }
             }
         }
@@ -105,32 +103,28 @@ impl Wrappers {
         if status.phase != before.phase && status.phase != Phase::Terminating {
             self.phases.inc(&[("namespace", &meta.namespace), ("phase", &format!("{:?}", status.phase))]);
         }
-        event.iter().for_each(|event| self.tell(meta, event));
+        if let Some(event) = event {
+            self.record(meta, event);
+        }
         Ok(())
     }
 
-    async fn create(&self, seen: &Observed, index: usize) -> Result<(), Refusal> {
+    async fn create(&self, seen: &Observed, index: usize) -> Result<(), CreateError> {
         let (wrapper, member) = (&seen.wrapper, &seen.members[index]);
-        let (kind, key) =
-            self.address(&wrapper.metadata, member).ok_or_else(|| Refusal::Fatal("it is not wrappable".into()))?;
-        let object = render(wrapper, index, &member.part, &self.config.scheduler_name, self.health.policy());
-        let change = Change::create_reviewed(key.clone(), object.map_err(Refusal::Fatal)?);
-        let Err(error) = self.send(&kind, change).await else { return Ok(()) };
+        let (kind, key) = self.address(&wrapper.metadata, member).ok_or(CreateError::NotWrappable)?;
+        let object = render(wrapper, index, &member.part, &self.config.scheduler_name, self.health.policy())?;
+        let Err(error) = self.send(&kind, Change::create_reviewed(key.clone(), object)).await else { return Ok(()) };
         match error.code() {
-            Some(404) => Err(Refusal::Fatal(not_served(&kind))),
-            Some(400 | 413 | 422) => Err(Refusal::Fatal(error.to_string())),
-            Some(409) => match self.context.api.get::<Raw>(&kind, &key).await {
-                Ok(Some(other)) => match found(wrapper, index, &member.part, Some(&other)) {
+            Some(404) => Err(CreateError::NotServed(kind)),
+            Some(409) if let Ok(Some(other)) = self.context.api.get::<Raw>(&kind, &key).await => {
+                match found(wrapper, index, &member.part, Some(&other)) {
                     Found::Own { .. } if !other.metadata.is_deleting() => Ok(()),
-                    Found::Restored(_) => Err(Refusal::Passing("its copy from a backup is yet to be deleted".into())),
-                    _ if other.metadata.is_deleting() => {
-                        Err(Refusal::Passing("its namesake is still being deleted".into()))
-                    }
-                    _ => Err(Refusal::Fatal("an object of that name exists, and is not this wrapper's".into())),
-                },
-                _ => Err(Refusal::Passing(error.to_string())),
-            },
-            _ => Err(Refusal::Passing(error.to_string())),
+                    Found::Restored(_) => Err(CreateError::Restored),
+                    _ if other.metadata.is_deleting() => Err(CreateError::StillDeleting),
+                    _ => Err(CreateError::NameTaken),
+                }
+            }
+            _ => Err(error.into()),
         }
     }
 
@@ -147,13 +141,9 @@ impl Wrappers {
         let pods = all_pods.filter(|pod| pods.contains(&pod.metadata.name)).map(|pod| (kinds::POD, &pod.metadata));
         let change = if by_force { Change::force_delete } else { Change::delete };
         let deletes: Vec<_> = components.chain(pods).map(|(kind, object)| (kind, change(object))).collect();
-        let refused = |error: &ApiError| {
-            if error.is_lasting() {
-                self.tell(&seen.wrapper.metadata, &Event::warning("FailedDelete", error.to_string()));
-            }
-        };
-        let sent = try_join_all(deletes.iter().map(|(kind, change)| self.send(kind, change.clone()))).await;
-        sent.inspect_err(refused).map(drop)
+        let sent = write_all(deletes.iter().map(|(kind, change)| self.send(kind, change.clone()))).await;
+        let (recorder, wrapper) = (&self.context.recorder, &seen.wrapper.metadata);
+        sent.inspect_err(|error| recorder.record_refusal(&kinds::APP_WRAPPER, wrapper, "FailedDelete", error))
     }
 
     async fn send(&self, kind: &Kind, change: Change) -> Result<(), ApiError> {
@@ -166,7 +156,7 @@ impl Wrappers {
 }
 
 /// Adds the finalizer and the first UID, where they are missing.
-fn claim(wrapper: &Meta) -> Change {
+fn add_finalizer(wrapper: &Meta) -> Change {
     let mut finalizers = wrapper.finalizers.clone();
     finalizers.extend((!wrapper.has_finalizer(FINALIZER)).then(|| FINALIZER.to_owned()));
     let first = wrapper.annotation(FIRST_UID).unwrap_or(&wrapper.uid);
@@ -174,7 +164,7 @@ fn claim(wrapper: &Meta) -> Change {
 }
 
 /// A wrapper may have been stored with no spec at all.
-fn read(Raw { metadata, spec, status }: &Raw) -> Result<AppWrapper, String> {
+fn read(Raw { metadata, spec, status }: &Raw) -> Result<AppWrapper, DecodeError> {
     let spec = if spec.get() == "{}" { AppWrapperSpec::default() } else { spec.read()? };
     Ok(AppWrapper { metadata: metadata.clone(), spec, status: status.read()? })
 }

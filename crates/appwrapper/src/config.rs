@@ -1,6 +1,6 @@
 //! The `appwrapper` section of the configuration, and the rules that it sets for wrappers.
 
-use berth_api::{Findings, GoDuration, Kind, appwrapper::Part, kinds, kueue::MAX_POD_SETS, syntax};
+use berth_api::{Finding, Findings, GoDuration, Kind, appwrapper::Part, kinds, kueue::MAX_POD_SETS, syntax};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -130,7 +130,7 @@ impl Config {
     }
 
     /// Why this cluster does not run a wrapper of these parts.
-    pub fn objections(&self, parts: &[Part]) -> Vec<String> {
+    pub fn check_parts(&self, parts: &[Part]) -> Vec<Finding> {
         let mut findings = Findings::default();
         for Part { field, api_version, kind, .. } in parts.iter().filter(|part| self.kind_of(part).is_none()) {
             let rule = "only namespaced kinds that Berth knows, or that appwrapper.wrappableKinds lists, can be";

@@ -1,4 +1,4 @@
-//! Gathers what a plan is made from: from the caches, or for a verdict, from the server itself.
+//! Gathers what a plan is made from: from the caches, or for a final step, from the server itself.
 
 use std::sync::Arc;
 
@@ -14,14 +14,15 @@ use berth_api::{
     },
     kinds, pod, syntax,
 };
-use berth_runtime::{ApiError, Event, Index, LivePods};
+use berth_runtime::{ApiError, Event};
+use berth_workload::LivePods;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
-    Raw, Wrappers,
     plan::{Found, Member, Observed, Pod, PodState},
     render::{mark, name},
+    state::{Raw, Wrappers},
     tolerance::Tolerance,
 };
 
@@ -29,8 +30,10 @@ impl Wrappers {
     pub(crate) fn observe(&self, wrapper: AppWrapper) -> Observed {
         let (meta, Layout { parts, errors }) = (&wrapper.metadata, Layout::of(&wrapper));
         let (tolerance, warnings) = Tolerance::of(meta, &self.config.fault_tolerance);
-        warnings.into_iter().for_each(|warning| self.tell(meta, &Event::warning("InvalidAnnotation", warning)));
-        let errors = [errors, self.config.objections(&parts)].concat();
+        for warning in warnings {
+            self.record(meta, &Event::warning("InvalidAnnotation", &*warning));
+        }
+        let errors = [errors, self.config.check_parts(&parts)].concat();
         let member = |(i, part)| {
             let name = name(&wrapper, i, &part);
             let mut member = Member { part, name, found: Found::Hidden, pods: Vec::new(), creation: None };
@@ -40,7 +43,7 @@ impl Wrappers {
             member
         };
         let members = parts.into_iter().enumerate().map(member).collect();
-        let pods = self.pods.by(&Index::Tracked(label::APP_WRAPPER, meta.key()));
+        let pods = self.pods_by_wrapper.get(meta.key());
         let mut seen = Observed { wrapper, tolerance, errors, members };
         self.sort_pods(&mut seen, pods.iter().map(Arc::as_ref));
         seen
@@ -76,7 +79,7 @@ impl Wrappers {
     fn sort_pods<'a>(&self, seen: &mut Observed, pods: impl Iterator<Item = &'a pod::Pod>) {
         seen.members.iter_mut().for_each(|member| member.pods.clear());
         for pod in pods {
-            if let Some(member) = maker(seen, &pod.metadata).and_then(|i| seen.members.get_mut(i)) {
+            if let Some(member) = creator(seen, &pod.metadata).and_then(|i| seen.members.get_mut(i)) {
                 member.pods.push(self.summarise(pod));
             }
         }
@@ -132,18 +135,18 @@ fn is_restored(wrapper: &Meta, index: usize, object: &Meta) -> bool {
             .is_none_or(|owner| kinds::APP_WRAPPER.is(&owner.api_version, &owner.kind) && owner.name == wrapper.name)
 }
 
-/// Which component made a pod that carries the wrapper's name. It may be left over from a namesake.
-fn maker(seen: &Observed, pod: &Meta) -> Option<usize> {
+/// Which component made a pod that carries the wrapper's name. It may be left over from an earlier wrapper of that name.
+fn creator(seen: &Observed, pod: &Meta) -> Option<usize> {
     let wrapper = &seen.wrapper;
     if let Some(mark) = pod.label(label::COMPONENT) {
         return mark.strip_prefix(&wrapper.metadata.uid)?.strip_prefix('.')?.parse().ok();
     }
-    // AppWrapper's own controller marks no pods, and never sets `observedGeneration`. Pods are named after their maker.
+    // AppWrapper's own controller marks no pods, and never sets `observedGeneration`. Pods are named after their creator.
     let reservation = wrapper.status.conditions.get(QUOTA_RESERVED)?;
     let is_inherited = reservation.status == Truth::True && reservation.observed_generation.is_none();
     if !is_inherited || pod.created() < wrapper.metadata.created() {
         return None;
     }
-    let makers = seen.members.iter().enumerate().filter(|(_, member)| !member.part.roles.is_empty());
-    makers.max_by_key(|(_, member)| pod.name.starts_with(&member.name).then_some(member.name.len())).map(|(i, _)| i)
+    let creators = seen.members.iter().enumerate().filter(|(_, member)| !member.part.roles.is_empty());
+    creators.max_by_key(|(_, member)| pod.name.starts_with(&member.name).then_some(member.name.len())).map(|(i, _)| i)
 }

@@ -1,18 +1,32 @@
 //! The object that is created for a component.
 
 use berth_api::{
-    Labels, Meta,
+    Meta,
     appwrapper::{
         AppWrapper, Part, PodSetInfo,
         names::{FIRST_UID, label},
     },
-    json, kinds, syntax,
+    json::{self, TypeError},
+    kinds,
+    kueue::PodSetUpdate,
+    syntax,
 };
-use berth_runtime::HealthPolicy;
+use berth_nodes::{AffinityError, HealthPolicy};
+use berth_workload::{InjectError, template};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::signal::{TTL, ttl, ttl_holder};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum RenderError {
+    #[error("{path}.{cause}")]
+    Inject { path: String, cause: InjectError },
+    #[error("{path}.{cause}")]
+    AddAffinity { path: String, cause: AffinityError },
+    #[error(transparent)]
+    Edit(#[from] TypeError),
+}
 
 /// A `generateName` gets a suffix that depends only on the wrapper, so neither a repeated create nor a restore from a
 /// backup can make a twin.
@@ -45,7 +59,7 @@ pub(crate) fn render(
     part: &Part,
     scheduler_name: &str,
     health: &HealthPolicy,
-) -> Result<Value, String> {
+) -> Result<Value, RenderError> {
     let (meta, mut object) = (&wrapper.metadata, part.object.clone());
     let mark = mark(meta, index);
     let infos = wrapper.spec.components.get(index).map_or(&[][..], |component| &component.pod_set_infos);
@@ -53,32 +67,22 @@ pub(crate) fn render(
         let mut info = infos.get(i).cloned().unwrap_or_default();
         info.labels.insert(label::APP_WRAPPER.into(), meta.name.clone());
         let Some(template) = role.pointer().and_then(|pointer| object.pointer_mut(&pointer)) else { continue };
-        let mut complete = || {
-            inject(template, &info, scheduler_name)?;
-            json::object(template, &["metadata", "labels"])?.insert(label::COMPONENT.into(), mark.clone().into());
-            health.avoid_sick_nodes(template)
-        };
-        complete().map_err(|cause| format!("{}.{cause}", role.path))?;
+        let path = || role.path.clone();
+        inject(template, info, &mark, scheduler_name).map_err(|cause| RenderError::Inject { path: path(), cause })?;
+        health.avoid_sick_nodes(template).map_err(|cause| RenderError::AddAffinity { path: path(), cause })?;
     }
     if !infos.is_empty() && needs_surge(part) {
-        json::object(&mut object, &["spec", "strategy", "rollingUpdate"])?.insert("maxUnavailable".into(), 1.into());
+        json::set(&mut object, &["spec", "strategy", "rollingUpdate"], "maxUnavailable", 1)?;
     }
     if let Some(holder) = ttl(part).and(ttl_holder(part)).and_then(|pointer| object.pointer_mut(pointer)) {
         json::object(holder, &[])?.remove(TTL);
     }
 
-    json::object(&mut object, &["metadata"])?.insert("namespace".into(), meta.namespace.clone().into());
+    json::set(&mut object, &["metadata"], "namespace", meta.namespace.clone())?;
     let labels = json::object(&mut object, &["metadata", "labels"])?;
     labels.entry(label::APP_WRAPPER).or_insert_with(|| meta.name.clone().into());
     labels.insert(label::COMPONENT.into(), mark.into());
-    json::list(&mut object, &["metadata", "ownerReferences"])?.push(json!({
-        "apiVersion": kinds::APP_WRAPPER.api_version,
-        "kind": kinds::APP_WRAPPER.name,
-        "name": meta.name,
-        "uid": meta.uid,
-        "controller": true,
-        "blockOwnerDeletion": true,
-    }));
+    json::list(&mut object, &["metadata", "ownerReferences"])?.push(json!(meta.as_controller(&kinds::APP_WRAPPER)));
     Ok(object)
 }
 
@@ -96,32 +100,18 @@ pub(crate) fn needs_surge(part: &Part) -> bool {
     kinds::DEPLOYMENT.is(&part.api_version, &part.kind) && strategy["type"] != "Recreate" && !may_stop_one
 }
 
-/// A key that already has another value is an error, since either value could be the right one.
-fn inject(template: &mut Value, info: &PodSetInfo, scheduler_name: &str) -> Result<(), String> {
-    let maps: [(_, &Labels); 3] = [
-        (["metadata", "annotations"], &info.annotations),
-        (["metadata", "labels"], &info.labels),
-        (["spec", "nodeSelector"], &info.node_selector),
-    ];
-    for (path, entries) in maps {
-        for (key, value) in entries {
-            let present = json::object(template, &path)?.entry(key).or_insert_with(|| value.clone().into());
-            if present != value {
-                return Err(format!("{}[{key}] is {present}, and must be {value:?}", path.join(".")));
-            }
-        }
-    }
-    for toleration in &info.tolerations {
-        json::list(template, &["spec", "tolerations"])?.push(json!(toleration));
-    }
-    for gate in &info.scheduling_gates {
+fn inject(template: &mut Value, info: PodSetInfo, mark: &str, scheduler_name: &str) -> Result<(), InjectError> {
+    let PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates } = info;
+    template::add(template, &PodSetUpdate { name: String::new(), labels, annotations, node_selector, tolerations })?;
+    json::set(template, &["metadata", "labels"], label::COMPONENT, mark)?;
+    for gate in scheduling_gates {
         let gates = json::list(template, &["spec", "schedulingGates"])?;
         if !gates.iter().any(|present| present["name"] == gate.name) {
             gates.push(json!(gate));
         }
     }
     if !scheduler_name.is_empty() && template["spec"]["schedulerName"].as_str().is_none_or(str::is_empty) {
-        json::object(template, &["spec"])?.insert("schedulerName".into(), scheduler_name.into());
+        json::set(template, &["spec"], "schedulerName", scheduler_name)?;
     }
     Ok(())
 }
@@ -141,7 +131,7 @@ mod tests {
         serde_json::from_str(&wrapper.to_string()).unwrap()
     }
 
-    fn rendered(wrapper: &AppWrapper) -> Result<Value, String> {
+    fn rendered(wrapper: &AppWrapper) -> Result<Value, RenderError> {
         render(wrapper, 0, &Layout::of(wrapper).parts[0], "gang", &HealthPolicy::default())
     }
 
@@ -194,7 +184,10 @@ mod tests {
     fn a_key_with_two_values_is_an_error() {
         let pods = json!({"containers": [{}], "nodeSelector": {"pool": "plain"}});
         let error = rendered(&wrapper(&pods, &json!({"nodeSelector": {"pool": "spot"}}))).unwrap_err();
-        assert_eq!(error, "template.spec.template.spec.nodeSelector[pool] is \"plain\", and must be \"spot\"");
+        assert_eq!(
+            error.to_string(),
+            "template.spec.template.spec.nodeSelector[pool] is \"plain\", and must be \"spot\""
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! One wrapper's timers and limits: its annotations over the configuration.
 
-use berth_api::{Findings, GoDuration, Meta, appwrapper::names::ANNOTATION_PREFIX};
+use berth_api::{DurationError, Finding, Findings, GoDuration, Meta, appwrapper::names::ANNOTATION_PREFIX};
 use jiff::SignedDuration;
 
 use crate::config::FaultTolerance;
@@ -21,9 +21,26 @@ pub(crate) struct Tolerance {
     retryable_codes: Vec<i32>,
 }
 
+/// Why an annotation does not take effect as it is written.
+#[derive(Debug, thiserror::Error)]
+enum AnnotationError {
+    #[error("is not an annotation of AppWrappers, and has no effect")]
+    Unknown,
+    #[error("{0}, so the default applies")]
+    Duration(DurationError),
+    #[error("{0:?} is not a whole number, so the default applies")]
+    Number(String),
+    #[error("must be more than 0, so {0:#} applies")]
+    NotPositive(SignedDuration),
+    #[error("{0} is out of range, so {1:#} applies")]
+    OutOfRange(String, SignedDuration),
+    #[error("{0:?} are not exit codes, and are left out")]
+    ExitCodes(Vec<String>),
+}
+
 impl Tolerance {
     /// Also returns a warning for each annotation that does not take effect as it is written.
-    pub(crate) fn of(wrapper: &Meta, defaults: &FaultTolerance) -> (Self, Vec<String>) {
+    pub(crate) fn of(wrapper: &Meta, defaults: &FaultTolerance) -> (Self, Vec<Finding>) {
         let mut this = Self {
             admission_grace: defaults.admission_grace_period.0,
             warmup_grace: defaults.warmup_grace_period.0,
@@ -48,7 +65,7 @@ impl Tolerance {
         (this, findings.warnings)
     }
 
-    fn set(&mut self, name: &str, text: &str, ceiling: SignedDuration) -> Result<(), String> {
+    fn set(&mut self, name: &str, text: &str, ceiling: SignedDuration) -> Result<(), AnnotationError> {
         match name {
             "admissionGracePeriodDuration" => period(&mut self.admission_grace, text, ceiling),
             "warmupGracePeriodDuration" => period(&mut self.warmup_grace, text, ceiling),
@@ -60,20 +77,17 @@ impl Tolerance {
                 // Until now it has been the ceiling.
                 let ceiling = self.success_ttl;
                 if !duration(text)?.is_positive() {
-                    return Err(format!("must be more than 0, so {ceiling:#} applies"));
+                    return Err(AnnotationError::NotPositive(ceiling));
                 }
                 period(&mut self.success_ttl, text, ceiling)
             }
-            "retryLimit" => match text.parse() {
-                Ok(limit) => {
-                    self.retry_limit = limit;
-                    Ok(())
-                }
-                Err(_) => Err(format!("{text:?} is not a whole number, so the default applies")),
-            },
+            "retryLimit" => {
+                self.retry_limit = text.parse().map_err(|_| AnnotationError::Number(text.to_owned()))?;
+                Ok(())
+            }
             "terminalExitCodes" => codes(&mut self.terminal_codes, text),
             "retryableExitCodes" => codes(&mut self.retryable_codes, text),
-            _ => Err("is not an annotation of AppWrappers, and has no effect".into()),
+            _ => Err(AnnotationError::Unknown),
         }
     }
 
@@ -84,22 +98,22 @@ impl Tolerance {
     }
 }
 
-fn duration(text: &str) -> Result<SignedDuration, String> {
+fn duration(text: &str) -> Result<SignedDuration, AnnotationError> {
     let (sign, size) = text.strip_prefix('-').map_or((1, text), |size| (-1, size));
-    GoDuration::parse(size).map(|size| size.0 * sign).map_err(|cause| format!("{cause}, so the default applies"))
+    GoDuration::parse(size).map(|size| size.0 * sign).map_err(AnnotationError::Duration)
 }
 
-fn period(setting: &mut SignedDuration, text: &str, ceiling: SignedDuration) -> Result<(), String> {
+fn period(setting: &mut SignedDuration, text: &str, ceiling: SignedDuration) -> Result<(), AnnotationError> {
     let length = duration(text)?;
     *setting = length.clamp(SignedDuration::ZERO, ceiling);
-    if *setting == length { Ok(()) } else { Err(format!("{text} is out of range, so {setting:#} applies")) }
+    if *setting == length { Ok(()) } else { Err(AnnotationError::OutOfRange(text.to_owned(), *setting)) }
 }
 
-fn codes(setting: &mut Vec<i32>, text: &str) -> Result<(), String> {
+fn codes(setting: &mut Vec<i32>, text: &str) -> Result<(), AnnotationError> {
     let items = || text.split(',').map(str::trim).filter(|item| !item.is_empty());
     *setting = items().filter_map(|item| item.parse().ok()).collect();
-    let wrong: Vec<_> = items().filter(|item| item.parse::<i32>().is_err()).collect();
-    if wrong.is_empty() { Ok(()) } else { Err(format!("{wrong:?} are not exit codes, and are left out")) }
+    let wrong: Vec<_> = items().filter(|item| item.parse::<i32>().is_err()).map(str::to_owned).collect();
+    if wrong.is_empty() { Ok(()) } else { Err(AnnotationError::ExitCodes(wrong)) }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Kind,
+    Finding, Findings, Kind,
     appwrapper::{
         AppWrapper, Component, Layout, Part,
         names::{CONTROLLER, label},
@@ -18,7 +18,7 @@ use berth_runtime::{
 };
 use serde_json::{Value, json};
 
-use crate::{Wrappers, render::needs_surge, tolerance::Tolerance};
+use crate::{plan::CreateError, render::needs_surge, state::Wrappers, tolerance::Tolerance};
 
 pub(crate) fn all(this: &Arc<Wrappers>) -> Vec<Webhook> {
     vec![
@@ -33,17 +33,16 @@ impl Wrappers {
         let (mut wrapper, user) = (review.object.to_value(), &review.user_info);
         if review.operation == "UPDATE" {
             keep_infos(&mut wrapper, &review.old_object.to_value());
-            return Ok(Answer { edited: Some(wrapper), ..Answer::default() });
+            return Ok(Answer::edited(wrapper));
         }
-        let labels = json::object(&mut wrapper, &["metadata", "labels"])
-            .map_err(|cause| Findings { errors: vec![cause], warnings: Vec::new() })?;
+        let labels = json::object(&mut wrapper, &["metadata", "labels"])?;
         if !self.config.default_queue_name.is_empty() {
             labels.entry(QUEUE_NAME).or_insert_with(|| self.config.default_queue_name.clone().into());
         }
         for (key, value) in [(label::USER, &user.username), (label::USER_ID, &user.uid)] {
             labels.insert(key.into(), as_label(value.as_deref().unwrap_or_default()).into());
         }
-        Ok(Answer { edited: Some(wrapper), ..Answer::default() })
+        Ok(Answer::edited(wrapper))
     }
 
     async fn validate(self: Arc<Self>, review: Review) -> Result<Answer, Answer> {
@@ -62,7 +61,7 @@ impl Wrappers {
             findings.warn("spec.managedBy", "names another controller, so Berth will not run this wrapper");
         }
         let Layout { parts, errors } = Layout::of(&wrapper);
-        findings.errors = [errors, self.config.objections(&parts)].concat();
+        findings.errors = [errors, self.config.check_parts(&parts)].concat();
         for part in parts.iter().filter(|part| wrapper.metadata.labels.contains_key(QUEUE_NAME) && needs_surge(part)) {
             if !part.object["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"].is_null() {
                 let field = format!("{}.template.spec.strategy.rollingUpdate.maxUnavailable", part.field);
@@ -93,7 +92,8 @@ impl Wrappers {
         match api.is_namespaced(&kind.api_version, &kind.name).await? {
             Some(true) => {}
             Some(false) => findings.errors.push(cluster_scoped(part)),
-            None => findings.warn(&field, format_args!("{}, so the wrapper will fail", not_served(kind))),
+            None => findings
+                .warn(&field, format_args!("{}, so the wrapper will fail", CreateError::NotServed(kind.clone()))),
         }
         if !self.config.user_rbac_admission_check {
             return Ok(());
@@ -106,9 +106,7 @@ impl Wrappers {
             "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
             "resourceAttributes": attributes,
         });
-        let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
-        if api.ask("/apis/authorization.k8s.io/v1/subjectaccessreviews?", &question).await?["status"]["allowed"] != true
-        {
+        if !api.allows(&spec).await? {
             let (name, resource) = (user.username.as_deref().unwrap_or_default(), kind.crd_name());
             let reason = format!("{name} may not create {} in {}", resource.trim_end_matches('.'), review.namespace);
             findings.refuse(field, reason);
@@ -117,7 +115,7 @@ impl Wrappers {
     }
 
     /// Of the parts whose kinds are not wrappable, names those that never could be.
-    pub(crate) async fn name_cluster_scoped(&self, mut parts: Vec<&Part>) -> Vec<String> {
+    pub(crate) async fn name_cluster_scoped(&self, mut parts: Vec<&Part>) -> Vec<Finding> {
         parts.retain(|part| self.config.kind_of(part).is_none() && syntax::qualified_name(&part.api_version).is_ok());
         let mut errors = Vec::new();
         // A few are enough to explain a refusal, and a wrapper may have any number.
@@ -149,12 +147,8 @@ fn keep_infos(wrapper: &mut Value, old: &Value) {
     }
 }
 
-fn cluster_scoped(part: &Part) -> String {
-    format!("{}.template: {} is cluster-scoped", part.field, part.kind)
-}
-
-pub(crate) fn not_served(kind: &Kind) -> String {
-    format!("the cluster does not serve {} {} in namespaces", kind.api_version, kind.name)
+fn cluster_scoped(part: &Part) -> Finding {
+    Finding::new(format_args!("{}.template", part.field), format_args!("{} is cluster-scoped", part.kind))
 }
 
 fn as_label(text: &str) -> String {

@@ -61,7 +61,7 @@ fn selector(text: &str) -> Result<LabelSelector, String> {
         LabelSelector { match_expressions: terms.map(requirement).collect::<Result<_, _>>()?, ..Default::default() };
     let mut findings = Findings::default();
     selector.check("", &mut findings);
-    findings.errors.first().map_or(Ok(selector), |error| Err(error.split_once(": ").unwrap_or_default().1.to_owned()))
+    findings.errors.first().map_or(Ok(selector), |error| Err(error.message().to_owned()))
 }
 
 fn requirement(term: &str) -> Result<Requirement, String> {

@@ -193,7 +193,7 @@ impl Config {
         findings.check(field("namespaceMapping.template"), template::expand(&self.namespace_mapping.template, name));
         if !self.service_account.is_empty() {
             let parts = self.service_account.split_once('/').ok_or_else(|| "must be NAMESPACE/NAME".to_owned());
-            let valid = parts.and_then(|(at, name)| syntax::dns_label(at).and(syntax::dns_subdomain(name)));
+            let valid = parts.and_then(|(at, name)| Ok(syntax::dns_label(at).and(syntax::dns_subdomain(name))?));
             findings.check(field("serviceAccount"), valid);
         }
         self.check_projects(section, admin, findings);

@@ -37,9 +37,11 @@ pub fn check_templates(settings: Settings) -> Findings {
     match Inputs::read(settings) {
         Ok(inputs) => {
             let parsed = inputs.files.into_iter().map(|(file, bytes)| Template::parse(&file, &bytes?));
-            findings.errors.extend(parsed.filter_map(Result::err));
+            findings.errors.extend(parsed.filter_map(Result::err).map(berth_api::Finding::general));
         }
-        Err(cause) => findings.warnings.push(format!("{cause}, so the templates were not checked")),
+        Err(cause) => {
+            findings.warnings.push(berth_api::Finding::general(format!("{cause}, so the templates were not checked")))
+        }
     }
     findings
 }

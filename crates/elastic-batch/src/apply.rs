@@ -1,30 +1,26 @@
 //! Carries out plans.
 
 use berth_api::{
-    Key, Meta, Object,
+    Key, Object,
     elastic::{ElasticBatchJob, JobStatus, KIND, Role},
-    kueue::{
-        Workload,
-        names::{RESOURCE_IN_USE, annotation},
-    },
+    kueue::{Workload, names::annotation},
 };
-use berth_jobs::{write_reclaimable, write_status};
-use berth_runtime::{ApiError, Change, Event, Outcome, Priority, until};
-use futures::future::join_all;
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority, until, write_all};
+use berth_workload::{self as workload, CreatePodError};
 use serde_json::json;
 
 use crate::{
-    Elastic,
     cron::Tick,
     member::FINALIZERS,
     plan::{Plan, Step},
     render,
+    state::Elastic,
 };
 
 impl Elastic {
     pub(crate) async fn apply(&self, job: &ElasticBatchJob, mut plan: Plan<'_>) -> Outcome {
         let job = &self.store_status(job, std::mem::take(&mut plan.status)).await?;
-        plan.events.iter().for_each(|event| self.tell(job, event));
+        plan.events.iter().for_each(|event| self.record(job, event));
         let (key, annotations) = (job.metadata.key(), std::mem::take(&mut plan.annotations));
         if !annotations.is_empty() {
             // They acknowledge deletions, and must not wait for some other step that keeps failing.
@@ -43,7 +39,7 @@ impl Elastic {
         }
         if let Some((key, run)) = tick.create {
             let created = send(Change::create(key.clone(), run)).await;
-            self.tell_of_creation(job, "Job", &key, created.as_ref().err());
+            self.record_creation(job, "Job", &key, created.as_ref().err());
             created?;
         }
         self.store_status(job, tick.status).await.map(|_| tick.wake)
@@ -64,30 +60,26 @@ impl Elastic {
 
     /// One step that fails holds up no other, and no timer.
     pub(crate) async fn take_steps(&self, key: &Key, job: Option<&ElasticBatchJob>, plan: Plan<'_>) -> Outcome {
-        let results = join_all(plan.steps.into_iter().map(|step| self.take(key, job, step))).await;
-        let errors = results.into_iter().filter_map(Result::err);
-        let Some(error) = errors.min_by_key(ApiError::is_stale) else { return Ok(plan.wake) };
-        plan.wake.into_iter().for_each(|wake| self.queue.add_after(key.clone(), until(wake)));
-        Err(error)
+        let written = write_all(plan.steps.into_iter().map(|step| self.take(key, job, step))).await;
+        if let Some(wake) = plan.wake.filter(|_| written.is_err()) {
+            self.queue.add_after(key.clone(), until(wake));
+        }
+        written.map(|()| plan.wake)
     }
 
     async fn take(&self, key: &Key, job: Option<&ElasticBatchJob>, step: Step<'_>) -> Result<(), ApiError> {
         let writer = &self.context.writer;
-        let to_pod = async |change, priority| writer.send(&self.pods, change, priority).await.map(drop);
-        let to_workload = async |change, priority| writer.send(&self.workloads, change, priority).await.map(drop);
-        let drop_finalizer = async |workload: &Meta| match workload.has_finalizer(RESOURCE_IN_USE) {
-            true => to_workload(Change::remove_finalizer(workload, RESOURCE_IN_USE), Priority::Urgent).await,
-            false => Ok(()),
-        };
+        let to_pod = |change, priority| self.workloads.write_pod(change, priority);
         match (step, job) {
             (Step::CreatePod { role, index, under }, Some(job)) => self.create_pod(key, job, role, index, under).await,
             (Step::DeletePod(pod), _) => {
                 to_pod(Change::delete(pod), Priority::Urgent).await?;
-                let event = Event::normal("SuccessfulDeletePod", format!("Deleted pod {}", pod.name));
-                job.into_iter().for_each(|job| self.tell(job, &event));
+                if let Some(job) = job {
+                    self.record(job, &Event::normal("SuccessfulDeletePod", format!("Deleted pod {}", pod.name)));
+                }
                 Ok(())
             }
-            (Step::LetGo(pod), _) => {
+            (Step::RemoveFinalizers(pod), _) => {
                 let others: Vec<_> =
                     pod.finalizers.iter().filter(|held| !FINALIZERS.contains(&held.as_str())).collect();
                 to_pod(Change::merge(pod, json!({"metadata": {"finalizers": others}})), Priority::Routine).await
@@ -109,30 +101,17 @@ impl Elastic {
                 let key = Key::new(key.namespace(), &render::service_name(&job.metadata));
                 let change = Change::create(key.clone(), render::service(job, &self.config));
                 let created = writer.send(&self.services, change, Priority::Routine).await;
-                self.tell_of_creation(job, "Service", &key, created.as_ref().err());
+                self.record_creation(job, "Service", &key, created.as_ref().err());
                 created.map(drop)
             }
-            (Step::CreateWorkload(workload), Some(job)) => {
-                let Workload { metadata, spec, .. } = &*workload;
-                let created = to_workload(
-                    Change::create(metadata.key(), json!({"metadata": metadata, "spec": spec})),
-                    Priority::Routine,
-                )
-                .await;
-                if created.is_err() || workload.opportunist_of().is_none() {
-                    self.tell_of_creation(job, "Workload", &metadata.key(), created.as_ref().err());
+            (Step::Workload(step), job) => {
+                let written = self.workloads.apply(&step).await;
+                if let (workload::Step::Create(workload), Some(job)) = (&step, job)
+                    && (written.is_err() || workload.opportunist_of().is_none())
+                {
+                    self.record_creation(job, "Workload", &workload.metadata.key(), written.as_ref().err());
                 }
-                created
-            }
-            (Step::EditWorkload(workload, patch), _) => {
-                to_workload(Change::merge(workload, patch), Priority::Routine).await
-            }
-            (Step::WorkloadStatus(wanted), _) => write_status(writer, &self.workloads, &wanted, Priority::Urgent).await,
-            (Step::Reclaim(workload, pods), _) => write_reclaimable(writer, &self.workloads, workload, &pods).await,
-            (Step::ReleaseWorkload(workload), _) => drop_finalizer(workload).await,
-            (Step::DiscardWorkload(workload), _) => {
-                drop_finalizer(workload).await?;
-                to_workload(Change::delete(workload), Priority::Urgent).await
+                written
             }
             (Step::DeleteJob, Some(job)) => {
                 writer.send(&self.jobs, Change::delete(&job.metadata), Priority::Routine).await.map(drop)
@@ -150,31 +129,30 @@ impl Elastic {
         under: Option<&Workload>,
     ) -> Result<(), ApiError> {
         let name = Key::new(key.namespace(), &render::pod_name(key.name(), role, index));
-        let rendered = render::pod(job, role, index, &self.config).and_then(|mut pod| {
-            under.map_or(Ok(()), |workload| self.composer.inject(workload, role.label(), &mut pod))?;
-            self.health.policy().avoid_sick_nodes(&mut pod).map(|()| pod)
-        });
-        let created = match rendered {
-            Err(message) => Err(ApiError::Refused { request: format!("making {name}"), code: 422, message }),
-            // A pod with no Workload is reviewed like any other, so that it cannot slip past a default queue.
-            Ok(pod) => {
-                let create = if under.is_some() { Change::create } else { Change::create_reviewed };
-                self.context.writer.send(&self.pods, create(name.clone(), pod), Priority::Routine).await.map(drop)
-            }
+        let invalid = |message| ApiError::Refused { request: format!("making {name}"), code: 422, message };
+        let create = async {
+            let mut pod = render::pod(job, role, index, &self.config).map_err(|cause| invalid(cause.to_string()))?;
+            self.health.policy().avoid_sick_nodes(&mut pod).map_err(|cause| invalid(cause.to_string()))?;
+            let under = under.map(|workload| (workload, role.label()));
+            self.workloads.create_pod(name.clone(), pod, under).await.map_err(|error| match error {
+                CreatePodError::Inject(cause) => invalid(cause.to_string()),
+                CreatePodError::Api(error) => error,
+            })
         };
-        self.tell_of_creation(job, "Pod", &name, created.as_ref().err());
+        let created = create.await;
+        self.record_creation(job, "Pod", &name, created.as_ref().err());
         created
     }
 
-    fn tell_of_creation(&self, job: &ElasticBatchJob, kind: &str, key: &Key, error: Option<&ApiError>) {
+    fn record_creation(&self, job: &ElasticBatchJob, kind: &str, key: &Key, error: Option<&ApiError>) {
         let event = match error {
             None => Event::normal(format!("SuccessfulCreate{kind}"), format!("Created {kind} {}", key.name())),
             Some(error) => Event::warning(format!("FailedCreate{kind}"), error.to_string()),
         };
-        self.tell(job, &event);
+        self.record(job, &event);
     }
 
-    fn tell(&self, job: &ElasticBatchJob, event: &Event) {
+    fn record(&self, job: &ElasticBatchJob, event: &Event) {
         self.context.recorder.record(&KIND, &job.metadata, event);
     }
 }

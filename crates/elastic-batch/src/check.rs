@@ -1,4 +1,4 @@
-//! What is wrong with a job. The controller asks too, since a job may have been stored with no webhook in place.
+//! What is wrong with a job. The controller asks too, since a job may have been stored with no webhook in replica.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use berth_api::{
     syntax,
 };
 
-use crate::{cron::Schedule, git_sync::GitSync, plan::restart_request, render};
+use crate::{cron::Schedule, git_sync::GitSync, render, restart::restart_request};
 
 const REPLICAS: &str = "spec.elasticBatchReplicaSpecs";
 pub(crate) const NOT_ELASTIC: &str =
@@ -22,7 +22,7 @@ pub(crate) const NOT_ELASTIC: &str =
 /// An edit that brings no new fault goes through, so that even a bad job can be labelled or deleted.
 pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_elastic: bool) -> Findings {
     let mut findings = check(job);
-    // Not a fault of `check`'s, which would fail a job that was stored with one. That job waits to be mended.
+    // Not a fault of `check`'s, which would fail a job that was stored with one. That job waits to be fixed.
     if let Ok(Some(git)) = GitSync::of(&job.metadata) {
         findings.check(format_args!("metadata.annotations[{}]", annotation::GIT_SYNC), git.check_credentials());
     }
@@ -78,12 +78,12 @@ pub(crate) fn check(job: &ElasticBatchJob) -> Findings {
     for (field, _) in counts.into_iter().filter(|(_, count)| count.is_some_and(i64::is_negative)) {
         findings.refuse(format_args!("spec.{field}"), "must not be negative");
     }
-    findings.check("spec.successPolicy", one_of(spec.success_policy.as_deref(), &["AllWorkers"]));
-    findings.check("spec.cleanPodPolicy", one_of(spec.clean_pod_policy.as_deref(), &["None", "Running", "All"]));
+    check_choice("spec.successPolicy", spec.success_policy.as_deref(), &["AllWorkers"], &mut findings);
+    check_choice("spec.cleanPodPolicy", spec.clean_pod_policy.as_deref(), &["None", "Running", "All"], &mut findings);
     if let Some(cron) = cron {
         findings.check("spec.cronPolicy.schedule", Schedule::parse(&cron.schedule));
-        let policy = one_of(cron.concurrency_policy.as_deref(), &["Allow", "Forbid", "Replace"]);
-        findings.check("spec.cronPolicy.concurrencyPolicy", policy);
+        let policy = cron.concurrency_policy.as_deref();
+        check_choice("spec.cronPolicy.concurrencyPolicy", policy, &["Allow", "Forbid", "Replace"], &mut findings);
     }
     check_scheduling(job, &mut findings);
     check_annotations(job, &mut findings);
@@ -91,10 +91,9 @@ pub(crate) fn check(job: &ElasticBatchJob) -> Findings {
 }
 
 /// An empty string is how a Go client leaves a choice out.
-fn one_of(written: Option<&str>, choices: &[&str]) -> Result<(), String> {
-    match written.filter(|text| !text.is_empty() && !choices.contains(text)) {
-        Some(text) => Err(format!("{text:?} is not one of {}", choices.join(", "))),
-        None => Ok(()),
+fn check_choice(field: &str, written: Option<&str>, choices: &[&str], findings: &mut Findings) {
+    if let Some(text) = written.filter(|text| !text.is_empty() && !choices.contains(text)) {
+        findings.refuse(field, format_args!("{text:?} is not one of {}", choices.join(", ")));
     }
 }
 
@@ -110,7 +109,7 @@ fn check_replica(job: &ElasticBatchJob, role: Role, replica: &ReplicaSpec, field
         _ => {}
     }
     let (policy, at) = (job.spec.restart_policy(role), format!("{field}.restartPolicy"));
-    findings.check(&at, one_of(Some(policy), &["Never", "ExitCode", "OnFailure", "Always"]));
+    check_choice(&at, Some(policy), &["Never", "ExitCode", "OnFailure", "Always"], findings);
     match (role, policy) {
         (Role::Worker, "Always") => {
             findings.warn(at, "with Always a worker never succeeds, so the job does not either")
@@ -122,9 +121,9 @@ fn check_replica(job: &ElasticBatchJob, role: Role, replica: &ReplicaSpec, field
         if spot.spot_replica_number.is_some_and(i32::is_negative) {
             findings.refuse(format_args!("{field}.spotReplicaSpec.spotReplicaNumber"), "must not be negative");
         }
-        spot.labels
-            .iter()
-            .for_each(|all| syntax::check_labels(&format!("{field}.spotReplicaSpec.labels"), all, findings));
+        if let Some(labels) = &spot.labels {
+            syntax::check_labels(&format!("{field}.spotReplicaSpec.labels"), labels, findings);
+        }
     }
 
     let last = render::pod_name(&job.metadata.name, role, job.spec.replicas(role).saturating_sub(1));

@@ -1,7 +1,7 @@
 //! A job with a `cronPolicy` is a template. It runs no pods, and is copied on a schedule.
 
 use berth_api::{
-    GoDuration, Key, Meta,
+    DurationError, GoDuration, Key, Meta,
     elastic::{
         CronPolicy, ElasticBatchJob, JobSpec, JobStatus, KIND, State,
         names::{annotation, label},
@@ -11,6 +11,7 @@ use berth_api::{
 use chrono::DateTime;
 use croner::{
     Cron,
+    errors::CronError,
     parser::{CronParser, Seconds, Year},
 };
 use jiff::Timestamp;
@@ -31,19 +32,30 @@ pub(crate) enum Schedule {
     Every(i64),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ScheduleError {
+    #[error(transparent)]
+    Interval(#[from] DurationError),
+    #[error("@every needs at least 1s")]
+    TooOften,
+    #[error("{0:?} is not five cron fields in UTC, such as \"0 3 * * *\": {1}")]
+    Malformed(String, CronError),
+    #[error("{0:?} never comes")]
+    Never(String),
+}
+
 impl Schedule {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, ScheduleError> {
         if let Some(interval) = text.strip_prefix("@every ") {
             let seconds = GoDuration::parse(interval.trim())?.0.as_secs();
-            return if seconds > 0 { Ok(Self::Every(seconds)) } else { Err("@every needs at least 1s".to_owned()) };
+            return if seconds > 0 { Ok(Self::Every(seconds)) } else { Err(ScheduleError::TooOften) };
         }
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
         let cron = parser.parse(if text == "@midnight" { "@daily" } else { text });
-        let cron =
-            cron.map_err(|why| format!("{text:?} is not five cron fields in UTC, such as \"0 3 * * *\": {why}"))?;
+        let cron = cron.map_err(|why| ScheduleError::Malformed(text.to_owned(), why))?;
         let schedule = Self::Calendar(Box::new(cron));
         let start = Timestamp::UNIX_EPOCH;
-        schedule.around(start, start).1.map(|_| schedule).ok_or_else(|| format!("{text:?} never comes"))
+        schedule.around(start, start).1.map(|_| schedule).ok_or_else(|| ScheduleError::Never(text.to_owned()))
     }
 
     /// The last time that is not after `now`, and the first that is.

@@ -1,6 +1,10 @@
 //! The init container that fetches a job's code.
 
-use berth_api::{Meta, elastic::names::annotation, json};
+use berth_api::{
+    DecodeError, Meta,
+    elastic::names::annotation,
+    json::{self, TypeError},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -33,6 +37,17 @@ struct SecretKey {
     key: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(r#"{field} holds a password; put it in a Secret, and set "passwordSecret": {{"name": NAME, "key": KEY}}"#)]
+pub(crate) struct PasswordError {
+    field: &'static str,
+}
+
+/// Why no pod can be made for a job that was stored with a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("The annotation {key}: {0}", key = annotation::GIT_SYNC)]
+pub(crate) struct StoredPasswordError(PasswordError);
+
 /// In an HTTP URL a lone user name is often a token, but Azure DevOps and Bitbucket put a plain one there.
 fn holds_password(url: &str) -> bool {
     let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
@@ -45,12 +60,12 @@ fn given(text: Option<&String>) -> Option<&str> {
 }
 
 impl GitSync {
-    pub(crate) fn of(job: &Meta) -> Result<Option<Self>, String> {
+    pub(crate) fn of(job: &Meta) -> Result<Option<Self>, DecodeError> {
         job.annotation(annotation::GIT_SYNC).map(berth_api::decode).transpose()
     }
 
     /// Fails if it would put a password where anyone who can see pods or Workloads reads it.
-    pub(crate) fn check_credentials(&self) -> Result<(), String> {
+    pub(crate) fn check_credentials(&self) -> Result<(), PasswordError> {
         let is_password = |variable: &Value| {
             let (name, value) = (variable["name"].as_str(), variable["value"].as_str().unwrap_or_default());
             (name.is_some_and(|name| name.ends_with("PASSWORD")) && !value.is_empty()) || holds_password(value)
@@ -61,19 +76,15 @@ impl GitSync {
             () if self.envs.iter().flatten().any(is_password) => "envs",
             () => return Ok(()),
         };
-        Err(format!(
-            r#"{field} holds a password; put it in a Secret, and set "passwordSecret": {{"name": NAME, "key": KEY}}"#
-        ))
+        Err(PasswordError { field })
     }
 
-    /// Why no pod can be made for a job that was stored with a password.
-    pub(crate) fn obstacle(job: &Meta) -> Option<String> {
-        let cause = Self::of(job).ok()??.check_credentials().err()?;
-        Some(format!("The annotation {}: {cause}", annotation::GIT_SYNC))
+    pub(crate) fn stored_password(job: &Meta) -> Option<StoredPasswordError> {
+        Self::of(job).ok()??.check_credentials().err().map(StoredPasswordError)
     }
 
     /// Every container finds the code in a folder of its working directory, named after the repository by default.
-    pub(crate) fn add_to(&self, pod: &mut Value, default_image: &str) -> Result<(), String> {
+    pub(crate) fn add_to(&self, pod: &mut Value, default_image: &str) -> Result<(), TypeError> {
         let repository = self.source.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         let folder = given(self.dest_path.as_ref()).unwrap_or(repository.strip_suffix(".git").unwrap_or(repository));
         let root = given(self.root_path.as_ref()).unwrap_or("/code");

@@ -13,81 +13,54 @@ mod metrics;
 mod observe;
 mod plan;
 mod render;
+mod restart;
+mod state;
 mod webhook;
 
 use std::sync::Arc;
 
-use berth_api::{
-    Key, Kind, Meta, Object,
-    elastic::{ElasticBatchJob, KIND, job_of, names::label},
-    kinds,
-    kueue::{LocalQueue, ResourceFlavor, Workload},
-    pod::Pod,
-};
-use berth_jobs::Composer;
-use berth_runtime::{Context, Controller, Health, Index, Pace, Source, Store, WorkQueue, webhook::Webhook};
+use berth_api::elastic::{ElasticBatchJob, KIND, job_of, names::label};
+use berth_nodes::Health;
+use berth_runtime::{Context, Controller, RateLimit, Source, webhook::Webhook};
+use berth_workload::Workloads;
 
 pub use self::config::Config;
-
-const SERVICE: Kind = Kind::new("v1", "Service", "services");
-
-struct Elastic {
-    context: Context,
-    config: Config,
-    health: Health,
-    composer: Composer,
-    /// Whether the scheduler is ours. Kueue's would admit an opportunistic Workload as an ordinary one.
-    with_queue: bool,
-    jobs: Store<ElasticBatchJob>,
-    workloads: Store<Workload>,
-    pods: Store<Pod>,
-    services: Store<Object>,
-    local_queues: Store<LocalQueue>,
-    flavors: Store<ResourceFlavor>,
-    queue: WorkQueue,
-    metrics: metrics::Metrics,
-}
+use self::{render::SERVICE, state::Elastic};
 
 /// Starts the controller and returns its webhooks. `with_queue` says whether the `queue` controller runs too.
-pub fn start(context: &Context, config: Config, health: &Health, composer: Composer, with_queue: bool) -> Vec<Webhook> {
-    let (jobs, controller) = (context.watch(KIND), Controller::new(context, "elastic-batch", Pace::workers(8)));
+pub fn start(
+    context: &Context,
+    config: Config,
+    health: &Health,
+    workloads: Workloads,
+    with_queue: bool,
+) -> Vec<Webhook> {
+    let (jobs, services) = (context.watch(KIND), context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)));
+    // Each reconcile reads all of a job's.
+    workloads.store.pack_unless(|workload| workload.metadata.controller_key(&KIND).is_some());
+    let controller = Controller::new(context, "elastic-batch", RateLimit::workers(8))
+        .of(&jobs)
+        .related_when(&jobs, |run: &ElasticBatchJob| run.status.has_ended(), |run| run.metadata.controller_key(&KIND))
+        .related(&workloads.pods, |pod| job_of(&pod.metadata))
+        .owns(&workloads.store, KIND)
+        .owns(&services, KIND);
+    // A job may be waiting for its priority class. Those change seldom, so a scan will do.
+    let all = jobs.clone();
+    let controller = workloads.on_new_class(controller, move || all.each().map(|job| job.metadata.key()).collect());
+    health.wake_jobs(context, controller.queue(), &workloads.pods, job_of);
     let this = Arc::new(Elastic {
-        workloads: context.watch(Source::optional(kinds::WORKLOAD)),
-        pods: context.watch(kinds::POD),
-        services: context.watch(Source::metadata(SERVICE).labelled(label::GROUP_NAME)),
+        pods_by_job: workloads.pods.track("elastic-job", job_of),
+        runs_by_template: jobs.index_by_controller_uid(),
         metrics: metrics::Metrics::new(context, &jobs),
-        local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
-        flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
         queue: controller.queue(),
         context: context.clone(),
         health: health.clone(),
         with_queue,
         jobs,
-        composer,
+        workloads,
+        services,
         config,
     });
-    let controller = controller
-        .of(&this.jobs)
-        .related_when(&this.jobs, |run| run.status.has_ended(), |run| owner(&run.metadata))
-        .related(&this.pods, |pod| job_of(&pod.metadata))
-        .related(&this.workloads, |workload| owner(&workload.metadata))
-        .related(&this.services, |service| owner(&service.metadata));
-    let (jobs, pods) = (this.jobs.clone(), this.pods.clone());
-    // A job may be waiting for its priority class. Those change seldom, so a scan will do.
-    let controller =
-        this.composer.on_new_class(controller, move || jobs.all().iter().map(|job| job.metadata.key()).collect());
-    health.wake(context, controller.queue(), move |node| {
-        pods.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| job_of(&pod.metadata))
-    });
-    controller.run(this.clone(), Elastic::pass);
+    controller.run(this.clone(), Elastic::reconcile);
     webhook::all(&this)
-}
-
-fn owner(object: &Meta) -> Option<Key> {
-    let owner = object.controller().filter(|owner| KIND.is(&owner.api_version, &owner.kind))?;
-    Some(Key::new(&object.namespace, &owner.name))
-}
-
-fn is_owned_by(object: &Meta, job: &Meta) -> bool {
-    object.controller().is_some_and(|owner| owner.uid == job.uid)
 }

@@ -1,5 +1,7 @@
 //! A job's pod, cut down to what the plan needs.
 
+use std::fmt;
+
 use berth_api::{
     Meta,
     elastic::{
@@ -9,7 +11,7 @@ use berth_api::{
     kueue,
     pod::{ContainerStatus, Pod},
 };
-use berth_runtime::LivePods;
+use berth_workload::LivePods;
 use jiff::Timestamp;
 
 use crate::render;
@@ -23,7 +25,7 @@ pub(crate) const FINALIZERS: [&str; 2] = [TRACKING_FINALIZER, PROTECTOR_FINALIZE
 pub(crate) struct Member<'a> {
     pub(crate) meta: &'a Meta,
     /// Its role and index. Nothing for a pod of an earlier job of the same name.
-    pub(crate) place: Option<(Role, u32)>,
+    pub(crate) replica: Option<(Role, u32)>,
     pub(crate) attempt: u32,
     pub(crate) phase: Phase,
     pub(crate) life: LivePods,
@@ -42,8 +44,25 @@ pub(crate) enum Phase {
     Disrupted,
     Failed {
         is_retryable: bool,
-        how: String,
+        how: Exit,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Code(i32),
+    /// The pod's `status.reason`, which may be empty.
+    Reason(String),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Reason(reason) if reason.is_empty() => write!(f, "failed"),
+            Self::Reason(reason) => write!(f, "failed: {reason}"),
+        }
+    }
 }
 
 impl<'a> Member<'a> {
@@ -52,13 +71,13 @@ impl<'a> Member<'a> {
         let job = job.filter(|job| meta.controller().is_none_or(|owner| owner.uid == job.metadata.uid));
         let role = Role::ALL.into_iter().find(|role| meta.label(label::REPLICA_TYPE) == Some(role.label()));
         let index = meta.label(label::REPLICA_INDEX).and_then(|text| text.parse().ok());
-        let place = job.and_then(|job| render::place_in(&meta.name, &job.metadata.name).or(role.zip(index)));
-        let by_exit_code = job.zip(place).is_some_and(|(job, (role, _))| job.spec.restart_policy(role) == "ExitCode");
+        let replica = job.and_then(|job| render::replica_in(&meta.name, &job.metadata.name).or(role.zip(index)));
+        let by_exit_code = job.zip(replica).is_some_and(|(job, (role, _))| job.spec.restart_policy(role) == "ExitCode");
         let phase = phase(pod, by_exit_code);
         let statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
         Self {
             meta,
-            place,
+            replica,
             attempt: meta.annotation(annotation::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0),
             // No kubelet will report the end of a pod that never had one.
             life: if phase == Phase::Unscheduled && meta.is_deleting() {
@@ -73,7 +92,7 @@ impl<'a> Member<'a> {
     }
 
     pub(crate) fn is(&self, role: Role) -> bool {
-        self.place.is_some_and(|place| place.0 == role)
+        self.replica.is_some_and(|replica| replica.0 == role)
     }
 
     pub(crate) fn is_live(&self) -> bool {
@@ -117,11 +136,7 @@ fn phase(pod: &Pod, by_exit_code: bool) -> Phase {
         _ if has_failed => {
             let is_retryable = code.is_some_and(|code| RETRYABLE_CODES.contains(&code))
                 || RETRYABLE_REASONS.contains(&status.reason.as_str());
-            let how = match (code, status.reason.as_str()) {
-                (Some(code), _) => format!("exited with code {code}"),
-                (None, "") => "failed".to_owned(),
-                (None, reason) => format!("failed: {reason}"),
-            };
+            let how = code.map_or_else(|| Exit::Reason(status.reason.clone()), Exit::Code);
             Phase::Failed { is_retryable: is_retryable && by_exit_code, how }
         }
         "Running" => Phase::Running,

@@ -1,73 +1,75 @@
-//! One pass: from the caches to a plan.
+//! One reconcile: from the caches to a plan.
 
 use std::sync::Arc;
 
 use berth_api::{
-    Key,
-    elastic::{ElasticBatchJob, KIND, Role, State, names::label::JOB_NAME},
-    kueue::{Admission, PodSet, Workload, names::label},
+    Finding, Key,
+    elastic::{ElasticBatchJob, KIND, Role, State},
+    kueue::{PodSet, names::label},
 };
-use berth_runtime::{Index, Outcome};
+use berth_runtime::Outcome;
+use berth_workload::Request;
 use jiff::Timestamp;
 
 use crate::{
-    Elastic,
     check::check,
     cron,
     git_sync::GitSync,
-    is_owned_by,
     member::Member,
-    plan::{Observed, Request, plan, retire},
+    plan::{Observed, plan, plan_deleted},
     render,
+    state::Elastic,
 };
 
 impl Elastic {
-    pub(crate) async fn pass(self: Arc<Self>, key: Key) -> Outcome {
+    pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Outcome {
         let now = Timestamp::now();
         let job = self.jobs.get(&key).filter(|job| !job.metadata.is_deleting());
-        let pods = self.pods.by(&Index::Tracked(JOB_NAME, key.clone()));
-        let workloads = self.workloads.by(&Index::Controller(KIND.name.to_string(), key.clone()));
+        let pods = self.pods_by_job.get(&key);
+        let workloads = self.workloads.of_job(&KIND, &key);
         let member =
             |pod| Member::of(pod, job.as_deref(), !pod.has_ended() && self.health.must_move(pod).is_some(), now);
         let (pods, workloads): (Vec<_>, Vec<_>) =
             (pods.iter().map(Arc::as_ref).map(member).collect(), workloads.iter().map(Arc::as_ref).collect());
-        let Some(job) = &job else { return self.take_steps(&key, None, retire(&pods, &workloads)).await };
+        let Some(job) = &job else { return self.take_steps(&key, None, plan_deleted(&pods, &workloads, now)).await };
 
-        let faults = check(job).errors;
-        let mut fault = (!faults.is_empty()).then(|| faults.join("; "));
+        let mut errors = check(job).errors;
         if let Some(policy) =
-            job.spec.cron_policy.as_ref().filter(|_| fault.is_none() && job.status.state() != Some(State::Failed))
+            job.spec.cron_policy.as_ref().filter(|_| errors.is_empty() && job.status.state() != Some(State::Failed))
         {
-            let runs = self.jobs.by(&Index::Owner(job.metadata.uid.clone()));
+            let runs = self.runs_by_template.get(&job.metadata.uid);
             let runs: Vec<_> = runs.iter().map(Arc::as_ref).filter(|run| !run.metadata.is_deleting()).collect();
             return self.apply_tick(job, cron::tick(job, policy, &runs, now)).await;
         }
-        let request = job.metadata.labels.contains_key(label::QUEUE_NAME).then(|| self.request(job, &mut fault));
+        let request = job.metadata.labels.contains_key(label::QUEUE_NAME).then(|| self.request(job, &mut errors));
         let service = self.services.get(&Key::new(key.namespace(), &render::service_name(&job.metadata)));
-        let has_service = service.is_some_and(|service| is_owned_by(&service.metadata, &job.metadata));
-        let lacks_flavor = |workload: &&Workload| {
-            workload
-                .reservation()
-                .into_iter()
-                .flat_map(Admission::flavors)
-                .any(|name| self.flavors.named(name).is_none())
+        let has_service = service.is_some_and(|service| service.metadata.is_controlled_by(&job.metadata));
+        let flavorless = workloads.iter().filter(|workload| self.workloads.has_lost_flavor(workload));
+        let flavorless = flavorless.map(|workload| workload.metadata.name.as_str()).collect();
+        let seen = Observed {
+            job,
+            errors,
+            password: GitSync::stored_password(&job.metadata),
+            request,
+            pods,
+            workloads,
+            flavorless,
+            has_service,
+            is_elastic: self.with_queue,
         };
-        let flavorless = workloads.iter().copied().filter(lacks_flavor).map(|it| it.metadata.name.as_str()).collect();
-        let seen =
-            Observed { job, fault, request, pods, workloads, flavorless, has_service, is_elastic: self.with_queue };
         self.apply(job, plan(&seen, now)).await
     }
 
-    fn request(&self, job: &ElasticBatchJob, fault: &mut Option<String>) -> Request {
+    fn request(&self, job: &ElasticBatchJob, errors: &mut Vec<Finding>) -> Request {
         let mut pod_sets = Vec::new();
         for role in Role::ALL.into_iter().filter(|&role| job.spec.replica(role).is_some()) {
             match render::template(job, role, &self.config) {
                 Ok(template) => pod_sets.push(PodSet::new(role.label().to_owned(), (&template).into(), 0)),
-                Err(why) => drop(fault.get_or_insert(why)),
+                Err(why) if errors.is_empty() => errors.push(Finding::general(why)),
+                Err(_) => {}
             }
         }
         let class = job.spec.scheduling_policy.as_ref().and_then(|policy| policy.priority_class_name.as_deref());
-        let (gang, obstacle) = self.composer.workload(&KIND, &job.metadata, pod_sets, class.unwrap_or_default());
-        Request { gang, obstacle: GitSync::obstacle(&job.metadata).or(obstacle) }
+        self.workloads.own_request(&KIND, &job.metadata, pod_sets, class.unwrap_or_default())
     }
 }

@@ -1,26 +1,43 @@
 //! The pods and the Service that a job is made of.
 
 use berth_api::{
-    Meta,
+    DecodeError, Kind, Meta,
     elastic::{
         ElasticBatchJob, KIND, Role,
         names::{MAIN_CONTAINER, PROTECTOR_FINALIZER, TRACKING_FINALIZER, annotation, label},
     },
-    json, kueue,
+    json::{self, TypeError},
+    kueue,
 };
 use serde_json::{Value, json};
 
-use crate::{Config, git_sync::GitSync};
+use crate::{
+    Config,
+    git_sync::{GitSync, StoredPasswordError},
+};
 
+pub(crate) const SERVICE: Kind = Kind::new("v1", "Service", "services");
 const PORT_NAME: &str = "elstcbatch-port";
 const DEFAULT_PORT: u32 = 23456;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RenderError {
+    #[error(transparent)]
+    ReadGitSync(#[from] DecodeError),
+    #[error(transparent)]
+    Password(#[from] StoredPasswordError),
+    #[error(transparent)]
+    EditTemplate(#[from] TypeError),
+    #[error("spec.containers: is empty")]
+    NoContainers,
+}
 
 pub(crate) fn pod_name(job: &str, role: Role, index: u32) -> String {
     format!("{job}-{}-{index}", role.label())
 }
 
 /// The reverse of [`pod_name`].
-pub(crate) fn place_in(pod: &str, job: &str) -> Option<(Role, u32)> {
+pub(crate) fn replica_in(pod: &str, job: &str) -> Option<(Role, u32)> {
     let (role, index) = pod.strip_prefix(job)?.strip_prefix('-')?.split_once('-')?;
     Role::ALL.into_iter().find(|each| each.label() == role).zip(index.parse().ok())
 }
@@ -40,7 +57,7 @@ pub(crate) fn labels(job: &Meta, role: Role) -> [(&'static str, &str); 3] {
 }
 
 /// What all the pods of a role have in common, which is all that their quota depends on.
-pub(crate) fn template(job: &ElasticBatchJob, role: Role, config: &Config) -> Result<Value, String> {
+pub(crate) fn template(job: &ElasticBatchJob, role: Role, config: &Config) -> Result<Value, RenderError> {
     let written = job.spec.replica(role).and_then(|spec| spec.template.clone()).unwrap_or_default().to_value();
     let metadata = ["labels", "annotations"]
         .into_iter()
@@ -57,9 +74,9 @@ pub(crate) fn template(job: &ElasticBatchJob, role: Role, config: &Config) -> Re
     Ok(template)
 }
 
-pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config) -> Result<Value, String> {
-    if let Some(obstacle) = GitSync::obstacle(&job.metadata) {
-        return Err(obstacle);
+pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config) -> Result<Value, RenderError> {
+    if let Some(password) = GitSync::stored_password(&job.metadata) {
+        return Err(password.into());
     }
     let (mut pod, meta) = (template(job, role, config)?, &job.metadata);
     let spot = job.spec.replica(role).and_then(|spec| spec.spot_replica_spec.as_ref());
@@ -92,7 +109,7 @@ pub(crate) fn pod(job: &ElasticBatchJob, role: Role, index: u32, config: &Config
         json::object(container, &[])?.entry("terminationMessagePolicy").or_insert("FallbackToLogsOnError".into());
     }
     let main = main_position(containers);
-    let main = containers.get_mut(main).ok_or("spec.containers: is empty")?;
+    let main = containers.get_mut(main).ok_or(RenderError::NoContainers)?;
     json::list(main, &["env"])?.extend(variables(job, role, index, config));
     open_port(main, role, uses_host_network(meta).then(|| host_port(meta, role, index, config)))?;
     pod["metadata"]["annotations"][annotation::MAIN_CONTAINER] = main["name"].clone();
@@ -136,7 +153,7 @@ fn master_port(job: &ElasticBatchJob, config: &Config) -> u64 {
 }
 
 /// The AIMaster always has the port; a worker only if it declares one of that name.
-fn open_port(container: &mut Value, role: Role, on_host: Option<u32>) -> Result<(), String> {
+fn open_port(container: &mut Value, role: Role, on_host: Option<u32>) -> Result<(), TypeError> {
     let declared = container["ports"].as_array().and_then(|all| all.iter().position(|port| port["name"] == PORT_NAME));
     if declared.is_none() && role == Role::Worker {
         return Ok(());
@@ -265,7 +282,7 @@ mod tests {
         let git = r#"{"source": "https://example.com/model.git", "password": "hunter2"}"#;
         let job = job(&json!({"metadata": {"annotations": {annotation::GIT_SYNC: git}}}));
         assert!(crate::check::check(&job).errors.is_empty());
-        assert!(pod(&job, Role::Worker, 0, &Config::default()).unwrap_err().contains("passwordSecret"));
+        assert!(pod(&job, Role::Worker, 0, &Config::default()).unwrap_err().to_string().contains("passwordSecret"));
     }
 
     #[test]

@@ -1,14 +1,13 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Key,
     elastic::{ElasticBatchJob, KIND},
     json,
     kueue::names::{DEFAULT_LOCAL_QUEUE, label},
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 
-use crate::{Elastic, check};
+use crate::{check, state::Elastic};
 
 pub(crate) fn all(this: &Arc<Elastic>) -> Vec<Webhook> {
     let validate = async |this: Arc<Elastic>, review: Review| {
@@ -22,14 +21,11 @@ pub(crate) fn all(this: &Arc<Elastic>) -> Vec<Webhook> {
 }
 
 fn default_queue(this: &Elastic, review: &Review) -> Result<Answer, Answer> {
-    if review.operation == "UPDATE"
-        || this.local_queues.get(&Key::new(&review.namespace, DEFAULT_LOCAL_QUEUE)).is_none()
-    {
+    if review.operation == "UPDATE" || !this.workloads.has_default_queue(&review.namespace) {
         return Ok(Answer::default());
     }
     let mut job = review.object.to_value();
-    let labels = json::object(&mut job, &["metadata", "labels"])
-        .map_err(|why| Findings { errors: vec![why], ..Findings::default() })?;
+    let labels = json::object(&mut job, &["metadata", "labels"])?;
     labels.entry(label::QUEUE_NAME).or_insert(DEFAULT_LOCAL_QUEUE.into());
-    Ok(Answer { edited: Some(job), ..Answer::default() })
+    Ok(Answer::edited(job))
 }

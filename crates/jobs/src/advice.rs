@@ -1,4 +1,4 @@
-//! Ordinary mistakes that leave a job waiting for ever or running uncounted. They are said to the user twice:
+//! Ordinary mistakes that leave a job waiting for ever or running uncounted. They are told to the user twice:
 //! as a kubectl warning, and as an Event on the job.
 
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use berth_api::{
 };
 use berth_runtime::{ApiError, Event};
 
-use crate::Jobs;
+use crate::state::Jobs;
 
 impl Jobs {
     pub(crate) async fn advise(&self, job: &Meta, pod_sets: &[PodSet]) -> Result<Vec<Event>, ApiError> {

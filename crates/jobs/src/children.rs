@@ -9,14 +9,14 @@ use berth_api::{
         names::{annotation, condition},
     },
 };
-use berth_runtime::{Event, Index, Outcome};
+use berth_runtime::{Event, Outcome};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
     controller::JobKind,
+    job::State,
     kinds::{JobObject, to_value},
-    protocol::State,
 };
 
 /// How long after an admission a parent's own controller has to resume its children. It goes first, since it may have
@@ -35,12 +35,12 @@ struct Child {
 enum Step {
     Suspend,
     Resume,
-    Rest(Option<Timestamp>),
+    Wait(Option<Timestamp>),
 }
 
 fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
     let Some(workload) = workloads.iter().find(|workload| workload.is_admitted()) else {
-        return if child.runs { Step::Suspend } else { Step::Rest(None) };
+        return if child.runs { Step::Suspend } else { Step::Wait(None) };
     };
     // One with no pods is about to end by itself.
     if workload.is_finished() && child.runs && child.has_pods {
@@ -48,15 +48,16 @@ fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
     }
     let admitted = workload.status.conditions.get(condition::ADMITTED).map(Condition::since);
     match admitted.and_then(|admitted| admitted.checked_add(RESUME_GRACE).ok()) {
-        _ if !child.is_held || workload.eviction().is_some() || workload.is_finished() => Step::Rest(None),
-        Some(due) if !child.runs && now < due => Step::Rest(Some(due)),
+        _ if !child.is_held || workload.eviction().is_some() || workload.is_finished() => Step::Wait(None),
+        Some(due) if !child.runs && now < due => Step::Wait(Some(due)),
         _ => Step::Resume,
     }
 }
 
 impl JobKind {
     pub(crate) async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
-        let workloads = self.jobs.stores.workloads.by(&Index::Controller(kind.to_owned(), ancestor.clone()));
+        let mut workloads = self.jobs.workloads.controlled_by(ancestor);
+        workloads.retain(|workload| workload.metadata.controller().is_some_and(|owner| owner.kind == kind));
         let value = to_value(object);
         let job = self.adapter.read(&value).ok().filter(|job| job.ending.is_none());
         let child = Child {
@@ -65,7 +66,7 @@ impl JobKind {
             is_held: object.metadata.annotations.contains_key(annotation::SUSPENDED_FOR_PARENT),
         };
         let (suspend, event) = match plan(child, &workloads, Timestamp::now()) {
-            Step::Rest(until) => return Ok(until),
+            Step::Wait(until) => return Ok(until),
             Step::Suspend => {
                 (true, Some(Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()))))
             }
@@ -99,13 +100,13 @@ mod tests {
         let held = Child { is_held: true, ..stopped };
         let cases = [
             (running, &waiting, 0, Step::Suspend),
-            (running, &admitted, 0, Step::Rest(None)),
+            (running, &admitted, 0, Step::Wait(None)),
             (running, &finished, 0, Step::Suspend),
-            (Child { has_pods: false, ..running }, &finished, 0, Step::Rest(None)),
-            (stopped, &admitted, 60, Step::Rest(None)),
-            (held, &admitted, 0, Step::Rest(Some(at(10)))),
+            (Child { has_pods: false, ..running }, &finished, 0, Step::Wait(None)),
+            (stopped, &admitted, 60, Step::Wait(None)),
+            (held, &admitted, 0, Step::Wait(Some(at(10)))),
             (held, &admitted, 10, Step::Resume),
-            (held, &finished, 10, Step::Rest(None)),
+            (held, &finished, 10, Step::Wait(None)),
         ];
         for (i, (child, workload, now, want)) in cases.into_iter().enumerate() {
             assert_eq!(plan(child, &[Arc::new(workload.clone())], at(now)), want, "case {i}");

@@ -4,7 +4,10 @@ use berth_api::{Findings, GoDuration, Kind, LabelSelector, Unread, syntax};
 use berth_quota::ResourcePolicy;
 use serde::Deserialize;
 
-use crate::kinds::{self, Declaration};
+use crate::kinds::{Adapter, BatchJob, Declaration, Declared, SHIPPED, Wrapper, framework};
+
+/// The names in `integrations.frameworks` that are served through pods.
+pub(crate) const POD_FRAMEWORKS: [&str; 3] = ["pod", "deployment", "statefulset"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -36,8 +39,12 @@ impl Integrations {
     }
 
     /// The kinds with a suspend flag that are switched on.
-    pub fn kinds(&self) -> Vec<Kind> {
-        kinds::enabled(self).iter().map(|adapter| adapter.kind().clone()).collect()
+    pub fn suspendable_kinds(&self) -> Vec<Kind> {
+        enabled(self).iter().map(|adapter| adapter.kind().clone()).collect()
+    }
+
+    pub fn queues_pods(&self) -> bool {
+        POD_FRAMEWORKS.iter().any(|framework| self.enables(framework))
     }
 
     pub(crate) fn declares(&self, kind: &Kind) -> bool {
@@ -50,10 +57,10 @@ impl Integrations {
     }
 
     pub fn check(&self, field: &str, findings: &mut Findings) {
-        let known = kinds::frameworks(self);
+        let known = frameworks(self);
         for name in self.frameworks.iter().flatten().filter(|name| !known.contains(name)) {
             let field = format!("{field}.frameworks");
-            if kinds::KUEUE_ONLY.contains(&name.as_str()) {
+            if KUEUE_ONLY.contains(&name.as_str()) {
                 findings.warn(
                     field,
                     format_args!("Berth has no adapter for {name}, so those jobs are refused if they name a queue"),
@@ -72,17 +79,16 @@ impl Integrations {
         for key in &self.label_keys_to_copy {
             findings.check(format_args!("{field}.labelKeysToCopy"), syntax::qualified_name(key));
         }
-        for adapter in kinds::enabled(self) {
+        for adapter in enabled(self) {
             let kind = adapter.kind();
             if self.external_kinds().any(|external| external == (&kind.name, kind.group())) {
-                let reason =
-                    format!("Berth queues {} itself; set frameworks to a list without it", kinds::framework(kind));
+                let reason = format!("Berth queues {} itself; set frameworks to a list without it", framework(kind));
                 findings.refuse(format_args!("{field}.externalFrameworks"), reason);
             }
         }
-        let mut taken: Vec<_> = kinds::built_in().iter().map(|adapter| kinds::framework(adapter.kind())).collect();
+        let mut taken: Vec<_> = built_in().iter().map(|adapter| framework(adapter.kind())).collect();
         for (i, declaration) in self.declarations.iter().enumerate() {
-            let (field, name) = (format!("{field}.declarations[{i}]"), kinds::framework(&declaration.kind()));
+            let (field, name) = (format!("{field}.declarations[{i}]"), framework(&declaration.kind()));
             declaration.check(&field, findings);
             if taken.contains(&name) {
                 findings.refuse(field, format_args!("{name} has an adapter or an earlier declaration"));
@@ -90,6 +96,41 @@ impl Integrations {
             taken.push(name);
         }
     }
+}
+
+/// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
+pub(crate) const KUEUE_ONLY: &[&str] = &[
+    "kubeflow.org/jaxjob",
+    "kubeflow.org/paddlejob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/xgboostjob",
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    "ray.io/rayservice",
+    "sparkoperator.k8s.io/sparkapplication",
+    "trainer.kubeflow.org/trainjob",
+];
+
+/// The adapters that are written as code, which no declaration can replace.
+fn built_in() -> Vec<Arc<dyn Adapter>> {
+    vec![Arc::new(BatchJob), Arc::new(Wrapper)]
+}
+
+/// An administrator's declaration takes the place of the shipped one for its kind.
+fn all(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
+    let shipped = SHIPPED.iter().filter(|shipped| !integrations.declares(&shipped.kind()));
+    let declared = shipped.chain(&integrations.declarations).map(|each| Arc::new(Declared::new(each)) as _);
+    built_in().into_iter().chain(declared).collect()
+}
+
+/// Every name that `integrations.frameworks` may list.
+pub(crate) fn frameworks(integrations: &Integrations) -> Vec<String> {
+    let adapters = all(integrations).into_iter().map(|adapter| framework(adapter.kind()));
+    adapters.chain(POD_FRAMEWORKS.map(str::to_owned)).collect()
+}
+
+pub(crate) fn enabled(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
+    let is_on = |kind: &Kind| integrations.enables(&framework(kind)) || integrations.declares(kind);
+    all(integrations).into_iter().filter(|adapter| is_on(adapter.kind())).collect()
 }
 
 fn split_external(name: &str) -> Option<(&str, &str)> {
@@ -114,14 +155,17 @@ mod tests {
         let outcome = |settings: Value| {
             let (integrations, mut findings) = (Integrations::deserialize(settings).unwrap(), Findings::default());
             integrations.check("i", &mut findings);
-            let served =
-                kinds::enabled(&integrations).into_iter().map(|adapter| adapter.kind().api_version.to_string());
-            let said = [findings.errors, findings.warnings].concat();
-            if said.is_empty() { served.collect::<Vec<_>>().join(" ") } else { said.join("; ") }
+            let served = enabled(&integrations).into_iter().map(|adapter| adapter.kind().api_version.to_string());
+            let reported = [findings.errors, findings.warnings].concat();
+            if reported.is_empty() { served.collect::<Vec<_>>().join(" ") } else { reported.join("; ") }
         };
         let (tf_job, ray_job) = (declare("kubeflow.org/v1", "TFJob"), declare("ray.io/v2", "RayJob"));
         let cases = [
             (json!({"frameworks": ["ray.io/rayjob", "pod"]}), "ray.io/v1"),
+            (
+                json!({"podOptions": {"podSelector": {}}}),
+                "i.podOptions: has no effect: use managedJobsNamespaceSelector",
+            ),
             (json!({"frameworks": ["ray.io/rayjob"], "declarations": [ray_job]}), "ray.io/v2"),
             (json!({"frameworks": [], "declarations": [tf_job]}), "kubeflow.org/v1"),
             (json!({"frameworks": ["kubeflow.org/tfjob"], "declarations": [tf_job]}), "kubeflow.org/v1"),

@@ -1,57 +1,69 @@
-//! The controller for one kind of job that has an adapter: observes, asks the protocol, and writes.
+//! The controller for one kind of job that has an adapter: observes, plans, and writes.
 
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Meta,
-    kueue::{Workload, names::label},
+    Key,
+    event::COMPOSE_FAILED,
+    kueue::{
+        Workload,
+        names::{label, reason},
+    },
     pod::Pod,
 };
-use berth_runtime::{ApiError, Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, Store};
+use berth_runtime::{ApiError, Change, Controller, Event, Indexer, Outcome, Priority, RateLimit, Store};
+use berth_workload::{Lifecycle, LivePods, Step as WorkloadStep, pods_in_use, prebuilt_name, requested_name};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
-    Jobs,
-    gate::{JobState, Report, in_use},
+    gate::{GateReport, JobState},
+    job::{Job, JobError, State},
     kinds::{Adapter, JobObject, check_manager, to_value},
-    protocol::{Job, Observed, State, Step, WorkloadStep, plan, prebuilt_name, requested_name, retire},
-    scope::Standing,
+    owners::Queueing,
+    plan::{Observed, Step, plan},
+    scope::EnabledKind,
+    state::Jobs,
 };
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) adapter: Arc<dyn Adapter>,
-    pub(crate) objects: Store<JobObject>,
+    objects: Store<JobObject>,
+    by_prebuilt: Indexer<JobObject>,
 }
 
-pub(crate) fn start(this: &Arc<JobKind>) {
-    let stores = &this.jobs.stores;
-    let [by_workload, by_pod, by_namespace, by_workload_class, by_pod_class] = [(); 5].map(|()| this.clone());
-    Controller::new(&this.jobs.context, this.adapter.name(), Pace::workers(16))
+pub(crate) fn start(jobs: &Arc<Jobs>, kind: &EnabledKind) -> Arc<JobKind> {
+    let EnabledKind { adapter, objects, .. } = kind.clone();
+    let (stores, by_namespace) = (&jobs.stores, objects.index_by_namespace());
+    let by_prebuilt =
+        objects.index("prebuilt", |job| Some(Key::new(&job.metadata.namespace, prebuilt_name(&job.metadata)?)));
+    let this = Arc::new(JobKind { jobs: jobs.clone(), adapter, objects, by_prebuilt });
+    let [by_workload, by_pod, by_workload_class, by_pod_class] = [(); 4].map(|()| this.clone());
+    Controller::new(&this.jobs.context, this.adapter.name(), RateLimit::workers(16))
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
         .related_when(&stores.pods, LivePods::stage, move |pod| by_pod.job_of(pod))
         .related_when(
             &stores.namespaces,
             |namespace| namespace.metadata.labels.clone(),
-            move |namespace| by_namespace.objects.keys_by(&Index::Namespace(namespace.metadata.name.clone())),
+            move |namespace| by_namespace.keys(&namespace.metadata.name),
         )
         .related(&stores.workload_classes, move |class| by_workload_class.naming_class(&class.metadata.name))
         .related(&stores.pod_classes, move |_| by_pod_class.without_workload())
-        .run(this.clone(), JobKind::pass);
+        .run(this.clone(), JobKind::reconcile);
+    this
 }
 
 impl JobKind {
-    pub(crate) async fn standing(&self, object: &JobObject) -> Result<Standing, ApiError> {
+    pub(crate) async fn queueing(&self, object: &JobObject) -> Result<Queueing, ApiError> {
         match self.adapter.exemption(object) {
-            Some(_) => Ok(Standing::Unmanaged),
-            None => self.jobs.scope.standing(&object.metadata).await,
+            Some(_) => Ok(Queueing::Unmanaged),
+            None => self.jobs.scope.queueing(&object.metadata).await,
         }
     }
 
-    /// An error says why the job cannot be queued.
-    pub(crate) fn read(&self, object: &Value) -> Result<Job, String> {
+    pub(crate) fn read(&self, object: &Value) -> Result<Job, JobError> {
         let job = self.adapter.read(object)?;
         if job.ending.is_none() {
             check_manager(object)?;
@@ -59,21 +71,16 @@ impl JobKind {
         Ok(job)
     }
 
-    fn owner_of(&self, object: &Meta) -> Option<Key> {
-        let owner = object.controller().filter(|owner| self.adapter.kind().is(&owner.api_version, &owner.kind))?;
-        Some(Key::new(&object.namespace, &owner.name))
-    }
-
     /// By its Workload, or while there is none, by its owner.
     fn job_of(&self, pod: &Pod) -> Option<Key> {
-        let workload = self.jobs.stores.workloads.get(&LivePods::workload(pod)?);
-        self.owner_of(workload.as_ref().map_or(&pod.metadata, |workload| &workload.metadata))
+        let workload = self.jobs.stores.workloads.get(&pod.workload()?);
+        workload.as_ref().map_or(&pod.metadata, |workload| &workload.metadata).controller_key(self.adapter.kind())
     }
 
     /// The Workload's job, that job's descendants, and any job that names it as prebuilt.
     fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
-        let mut keys = self.objects.keys_by(&Index::Prebuilt(workload.metadata.key()));
-        keys.extend(self.owner_of(&workload.metadata));
+        let mut keys = self.by_prebuilt.keys(workload.metadata.key());
+        keys.extend(workload.metadata.controller_key(self.adapter.kind()));
         if let Some(owner) = workload.metadata.controller() {
             keys.extend(self.jobs.scope.descendants(&owner.uid, self.adapter.kind()));
         }
@@ -97,47 +104,38 @@ impl JobKind {
 
     /// Includes those of an earlier job of the same name.
     fn workloads_of(&self, key: &Key) -> Vec<Arc<Workload>> {
-        let mut workloads =
-            self.jobs.stores.workloads.by(&Index::Controller(self.adapter.kind().name.to_string(), key.clone()));
-        workloads.retain(|workload| self.owner_of(&workload.metadata).is_some());
+        let mut workloads = self.jobs.workloads.of_job(self.adapter.kind(), key);
         workloads
             .sort_by_key(|workload| (!workload.holds_quota(), workload.metadata.created(), workload.metadata.key()));
         workloads
     }
 
-    fn live_pods(&self, workload: &Key) -> LivePods {
-        LivePods::of(&self.jobs.stores.pods, workload, Timestamp::now())
-    }
-
-    async fn pass(self: Arc<Self>, key: Key) -> Outcome {
+    async fn reconcile(self: Arc<Self>, key: Key) -> Outcome {
         let object = self.objects.get(&key).filter(|object| !object.metadata.is_deleting());
         let is_own = |workload: &Arc<Workload>| {
-            object
-                .as_ref()
-                .zip(workload.metadata.controller())
-                .is_some_and(|(job, owner)| job.metadata.uid == owner.uid)
+            object.as_ref().is_some_and(|job| workload.metadata.is_controlled_by(&job.metadata))
         };
         let (own, abandoned): (Vec<_>, Vec<_>) = self.workloads_of(&key).into_iter().partition(is_own);
         let mut wakes = Vec::new();
         for workload in abandoned {
-            wakes.extend(self.retire(&key, &workload).await?);
+            wakes.extend(self.finish_orphan(&key, &workload).await?);
         }
 
         if let Some(object) = &object {
-            let standing = self.standing(object).await?;
+            let queueing = self.queueing(object).await?;
             let mut own = own.iter().map(Arc::as_ref);
-            wakes.extend(match &standing {
-                Standing::Queued => self.drive(object, own.next()).await?,
+            wakes.extend(match &queueing {
+                Queueing::Queued => self.sync(object, own.next()).await?,
                 // It cleans up after its owner, whose deletion waits for it.
-                Standing::Covered { is_leaving: true, .. } => None,
-                Standing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
-                Standing::TooDeep => {
-                    self.tell(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
+                Queueing::Covered { is_deleting: true, .. } => None,
+                Queueing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
+                Queueing::TooDeep => {
+                    self.record(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
                     self.edit(object, &to_value(object), |job| self.adapter.suspend(job), None).await?
                 }
-                Standing::Unmanaged => {
+                Queueing::Unmanaged => {
                     let workload = requested_name(self.adapter.kind(), &object.metadata);
-                    self.jobs.lift_all(Key::new(key.namespace(), &workload)).await?
+                    self.jobs.lift_all(&Key::new(key.namespace(), &workload)).await?
                 }
             });
             for surplus in own {
@@ -147,7 +145,7 @@ impl JobKind {
         Ok(wakes.into_iter().min())
     }
 
-    async fn drive(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
+    async fn sync(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
         let value = to_value(object);
         let job = match self.read(&value) {
@@ -156,40 +154,39 @@ impl JobKind {
         };
         let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
         let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
-        let request = jobs.composer.request(kind, meta, job.pod_sets(), &job.priority_class);
+        let request = jobs.workloads.request(kind, meta, job.pod_sets(), &job.priority_class);
         if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
-            self.tell(object, &Event::warning("WorkloadNameConflict", note));
+            self.record(object, &Event::warning("WorkloadNameConflict", note));
         }
-        let grants = workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload));
         let state = job.ending.as_ref().map_or(JobState::Active, |ending| JobState::Ended { keep: ending.keep });
+        let mut usage = jobs.usage(&workload.map_or(&request.metadata, |workload| &workload.metadata).key(), workload);
         let gate = match owned {
-            Some(workload) => jobs.gate_pods(workload, state).await,
-            None => Report::default(),
+            Some(workload) => jobs.gate_pods(workload, state, &mut usage).await,
+            None => GateReport::default(),
         };
-        let key = workload.map_or(&request.metadata, |workload| &workload.metadata).key();
-        let (pods, now) = (jobs.stores.pods.by(&Index::Workload(key)), Timestamp::now());
+        let now = Timestamp::now();
         let seen = Observed {
             job: &job,
             request: &request,
             workload,
-            has_grants: job.state != State::Running
-                || grants.as_ref().is_ok_and(|grants| self.adapter.has_grants(&value, grants)),
-            grants,
+            has_infos: job.state != State::Running
+                || usage.infos.as_ref().is_ok_and(|infos| self.adapter.has_infos(&value, infos)),
+            infos: usage.infos,
             is_immutable: self.adapter.is_immutable(),
-            pods: LivePods::among(&pods, now),
-            in_use: workload.map(|workload| in_use(workload, &pods, now)).unwrap_or_default(),
-            at_gate: gate.found,
+            pods: LivePods::among(&usage.pods, now),
+            in_use: workload.map(|workload| pods_in_use(workload, &usage.pods, now)).unwrap_or_default(),
+            gate: gate.state,
             keep_deactivated: jobs.config.keep_deactivated,
         };
 
         let wake = match plan(&seen, now) {
-            Step::Workload(step) => jobs.apply(step, Some((kind, meta, &request)), workload).await,
-            Step::Start(grants) => {
+            Step::Workload(step) => jobs.apply(step, Some((kind, meta))).await,
+            Step::Start(infos) => {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
                 let event = (job.state != State::Running)
                     .then(|| Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
-                self.edit(object, &value, |job| self.adapter.start(job, &grants), event).await
+                self.edit(object, &value, |job| self.adapter.start(job, &infos), event).await
             }
             Step::Stop { original, why } => {
                 let event = (job.state == State::Running).then(|| Event::normal("Stopped", why));
@@ -197,8 +194,10 @@ impl JobKind {
             }
             Step::DeleteJob => {
                 jobs.context.writer.send(&self.objects, Change::delete(meta), Priority::Routine).await?;
-                Ok(self
-                    .tell(object, &Event::normal("Deleted", "Its Workload was deactivated, and its retention is over")))
+                Ok(self.record(
+                    object,
+                    &Event::normal("Deleted", "Its Workload was deactivated, and its retention is over"),
+                ))
             }
         };
         gate.outcome(wake?)
@@ -210,15 +209,15 @@ impl JobKind {
         object: &JobObject,
         value: &Value,
         owned: Option<&Workload>,
-        cause: &str,
+        cause: &JobError,
     ) -> Outcome {
-        self.tell(object, &Event::warning("ErrWorkloadCompose", cause));
+        self.record(object, &Event::warning(COMPOSE_FAILED, cause.to_string()));
         // Only the Workload knows the templates as they were, so it stays until they are restored or cannot be.
         if let Some(workload) = owned.filter(|workload| workload.holds_quota()) {
             let stopped = self.edit(object, value, |job| self.adapter.stop(job, &workload.spec.pod_sets), None).await;
             let stored = self.objects.get(&object.metadata.key());
             let has_changed = stored.is_none_or(|stored| stored.metadata.version() != object.metadata.version());
-            if has_changed || stopped.as_ref().is_err_and(|error| !error.is_lasting()) {
+            if has_changed || stopped.as_ref().is_err_and(|error| !error.is_permanent()) {
                 return stopped;
             }
         }
@@ -229,59 +228,62 @@ impl JobKind {
         }
     }
 
-    async fn retire(&self, key: &Key, workload: &Workload) -> Outcome {
-        let gate = self.jobs.gate_pods(workload, JobState::Gone).await;
-        let step = retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now());
-        if matches!(step, WorkloadStep::Status(..)) {
+    /// Runs the gate for a Workload that its job has no more use for. The pods can outlive the job, and hold the quota
+    /// until they stop.
+    async fn wind_down<'a>(&self, workload: &'a Workload, job: JobState) -> (GateReport, Lifecycle<'a>) {
+        let mut usage = self.jobs.usage(&workload.metadata.key(), Some(workload));
+        let (gate, now) = (self.jobs.gate_pods(workload, job, &mut usage).await, Timestamp::now());
+        let pods = if workload.holds_quota() { LivePods::among(&usage.pods, now) } else { LivePods::None };
+        (gate, Lifecycle { workload, pods, now })
+    }
+
+    async fn finish_orphan(&self, key: &Key, workload: &Workload) -> Outcome {
+        let (gate, lifecycle) = self.wind_down(workload, JobState::Gone).await;
+        let step = lifecycle.finish(reason::OWNER_NOT_FOUND, "The job no longer exists");
+        if matches!(step, WorkloadStep::SetStatus(..)) {
             // Finishing cannot be undone, and the job may be missing only from a cache that lags.
             let live: Option<berth_api::Object> = self.jobs.context.api.get(self.adapter.kind(), key).await?;
-            let owns = |job: &Meta| workload.metadata.controller().is_some_and(|owner| owner.uid == job.uid);
-            if live.is_some_and(|job| owns(&job.metadata) && !job.metadata.is_deleting()) {
+            if live.is_some_and(|job| workload.metadata.is_controlled_by(&job.metadata) && !job.metadata.is_deleting())
+            {
                 return Ok(None);
             }
         }
-        gate.outcome(self.jobs.apply(step, None, Some(workload)).await?)
+        gate.outcome(self.jobs.apply(step, None).await?)
     }
 
     /// Removes a Workload that its job no longer needs: a second one, or that of a job that has left its queue.
     async fn discard(&self, workload: &Workload, job: JobState) -> Outcome {
-        let gate = self.jobs.gate_pods(workload, job).await;
-        let step = match retire(workload, self.live_pods(&workload.metadata.key()), Timestamp::now()) {
-            WorkloadStep::Status(..) => WorkloadStep::Delete { why: String::new() },
-            step => step,
-        };
-        gate.outcome(self.jobs.apply(step, None, Some(workload)).await?)
+        let (gate, lifecycle) = self.wind_down(workload, job).await;
+        let step = if workload.is_finished() { lifecycle.remove_finalizer() } else { lifecycle.discard() };
+        gate.outcome(self.jobs.apply(step, None).await?)
     }
 
     pub(crate) async fn edit(
         &self,
         object: &JobObject,
         before: &Value,
-        change: impl FnOnce(&mut Value) -> Result<(), String>,
+        change: impl FnOnce(&mut Value) -> Result<(), JobError>,
         done: Option<Event>,
     ) -> Outcome {
         let mut after = before.clone();
         if let Err(cause) = change(&mut after) {
-            return Ok(self.tell(object, &Event::warning("FailedUpdate", cause)));
+            return Ok(self.record(object, &Event::warning("FailedUpdate", cause.to_string())));
         }
         let Some(change) = Change::edit(&object.metadata, before, &after) else { return Ok(None) };
         let change = if before["status"] == after["status"] { change } else { change.to_status() };
-        let refused = |error: &ApiError| {
-            if error.is_lasting() {
-                self.tell(object, &Event::warning("FailedUpdate", error.to_string()));
-            }
-        };
+        let (recorder, kind) = (&self.jobs.context.recorder, self.adapter.kind());
+        let refused = |error: &ApiError| recorder.record_refusal(kind, &object.metadata, "FailedUpdate", error);
         let stored =
             self.jobs.context.writer.send(&self.objects, change, Priority::Urgent).await.inspect_err(refused)?;
         if stored.is_some_and(|stored| stored.metadata.version() == object.metadata.version()) {
             let note = "The API server dropped the change; the kind's schema may lack a field that is declared for it";
-            return Ok(self.tell(object, &Event::warning("FailedUpdate", note)));
+            return Ok(self.record(object, &Event::warning("FailedUpdate", note)));
         }
-        Ok(done.and_then(|event| self.tell(object, &event)))
+        Ok(done.and_then(|event| self.record(object, &event)))
     }
 
-    /// Records an Event. Returns no wake-up, so that it can end a pass.
-    fn tell(&self, object: &JobObject, event: &Event) -> Option<Timestamp> {
+    /// Records an Event. Returns no wake-up, so that it can end a reconcile.
+    fn record(&self, object: &JobObject, event: &Event) -> Option<Timestamp> {
         self.jobs.context.recorder.record(self.adapter.kind(), &object.metadata, event);
         None
     }

@@ -11,8 +11,6 @@ use berth_api::{
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 
-use crate::webhook::refusal;
-
 /// Adds the recording to the webhooks of every kind of job. It comes last, so that it sees a default queue.
 /// `queues_all` says that jobs are queued even if they name no queue.
 pub fn record_submitters(hooks: Vec<Webhook>, queues_all: bool) -> Vec<Webhook> {
@@ -67,7 +65,7 @@ async fn record(always: Arc<bool>, review: Review) -> Result<Answer, Answer> {
     if given.is_some() && given != old.and_then(|old| old.annotation(SUBMITTER)) {
         findings.warn(field(), "has no effect: Berth records the submitter itself");
     }
-    let annotations = json::object(&mut edited, &["metadata", "annotations"]).map_err(refusal)?;
+    let annotations = json::object(&mut edited, &["metadata", "annotations"])?;
     match wanted {
         Some(user) => annotations.insert(SUBMITTER.to_owned(), user.into()),
         None => annotations.remove(SUBMITTER),
@@ -97,9 +95,12 @@ mod tests {
 
     #[test]
     fn the_submitter_is_whoever_put_the_job_in_a_queue() {
-        let job = |queued: bool, said: &str| Meta {
+        let job = |queued: bool, reported: &str| Meta {
             labels: queued.then(|| (label::QUEUE_NAME.to_owned(), "main".to_owned())).into_iter().collect(),
-            annotations: (!said.is_empty()).then(|| (SUBMITTER.to_owned(), said.to_owned())).into_iter().collect(),
+            annotations: (!reported.is_empty())
+                .then(|| (SUBMITTER.to_owned(), reported.to_owned()))
+                .into_iter()
+                .collect(),
             ..Meta::default()
         };
         let wrapped =

@@ -1,26 +1,19 @@
 //! What would become of the jobs that Kueue has queued, if Berth took its place.
 
+use std::error::Error;
+
 use berth_api::{Kind, kinds::POD, kueue::Workload};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use crate::{
     Integrations,
-    kinds::{self, KUEUE_ONLY},
-    pods,
-    protocol::reshaped,
+    config::{KUEUE_ONLY, POD_FRAMEWORKS, enabled, frameworks},
+    kinds::check_manager,
+    plan::reshaped,
 };
 
 impl Integrations {
-    /// The kinds that are on and have a suspend flag.
-    pub fn suspendable_kinds(&self) -> Vec<Kind> {
-        kinds::enabled(self).iter().map(|adapter| adapter.kind().clone()).collect()
-    }
-
-    pub fn queues_pods(&self) -> bool {
-        pods::FRAMEWORKS.iter().any(|framework| self.enables(framework))
-    }
-
     /// Whether Kueue looks after the Workloads of this owner, and with these settings nothing would.
     pub fn leaves_out(&self, owner: &OwnerReference) -> bool {
         let OwnerReference { api_version, kind, .. } = owner;
@@ -30,18 +23,18 @@ impl Integrations {
         }
         let name = if group == "apps" { lower } else { format!("{group}/{lower}") };
         let is_on = self.suspendable_kinds().iter().any(|ours| ours.is(api_version, kind))
-            || (pods::FRAMEWORKS.contains(&&*name) && self.enables(&name))
+            || (POD_FRAMEWORKS.contains(&&*name) && self.enables(&name))
             || self.external_kinds().any(|external| external == (kind, group));
-        !is_on && (KUEUE_ONLY.contains(&&*name) || kinds::frameworks(self).contains(&name))
+        !is_on && (KUEUE_ONLY.contains(&&*name) || frameworks(self).contains(&name))
     }
 
     /// Why Berth would stop a running job, if it would.
-    pub fn would_stop(&self, kind: &Kind, job: &Value, workload: &Workload) -> Option<String> {
-        let adapter = kinds::enabled(self).into_iter().find(|adapter| adapter.kind() == kind)?;
+    pub fn would_stop(&self, kind: &Kind, job: &Value, workload: &Workload) -> Option<Box<dyn Error>> {
+        let adapter = enabled(self).into_iter().find(|adapter| adapter.kind() == kind)?;
         match adapter.read(job) {
             Ok(job) if job.ending.is_some() || adapter.is_immutable() => None,
-            Ok(read) => kinds::check_manager(job).err().or_else(|| reshaped(&read, workload)),
-            Err(cause) => Some(cause),
+            Ok(read) => check_manager(job).err().map(Box::from).or_else(|| reshaped(&read, workload).map(Box::from)),
+            Err(cause) => Some(cause.into()),
         }
     }
 }

@@ -62,6 +62,6 @@ impl ClusterOptions {
     }
 }
 
-pub fn namespace(text: &str) -> Result<String, String> {
+pub fn namespace(text: &str) -> Result<String, berth_api::syntax::SyntaxError> {
     berth_api::syntax::dns_label(text).map(|()| text.to_owned())
 }

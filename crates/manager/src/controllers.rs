@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use berth_api::{appwrapper, elastic, kinds, kueue, text::closest};
-use berth_jobs::{Composer, record_submitters, submitter_webhook};
+use berth_jobs::{record_submitters, submitter_webhook};
+use berth_nodes::Health;
 use berth_runtime::{
-    Context, Health,
+    Context,
     webhook::{Owner, Webhook},
 };
+use berth_workload::Workloads;
 use serde_json::Value;
 
 use crate::config::Config;
@@ -30,7 +32,9 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
         crds: kueue::crds,
-        start: |context, config, _, _| berth_queue::start(context, config.queue.clone()),
+        start: |context, config, _, _| {
+            [berth_queue::start(context, config.queue.clone()), berth_jobs::start(context, config.jobs())].concat()
+        },
     },
     Entry {
         name: "node-health",
@@ -57,8 +61,8 @@ const CONTROLLERS: &[Entry] = &[
         name: ELASTIC_BATCH,
         crds: elastic::crds,
         start: |context, config, health, chosen| {
-            let composer = Composer::watch(context, config.queue.copied_labels());
-            berth_elastic_batch::start(context, config.elastic_batch.clone(), health, composer, chosen.has(QUEUE))
+            let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy);
+            berth_elastic_batch::start(context, config.elastic_batch.clone(), health, workloads, chosen.has(QUEUE))
         },
     },
     Entry {
@@ -66,8 +70,7 @@ const CONTROLLERS: &[Entry] = &[
         crds: berth_workflow::crds,
         start: |context, config, health, chosen| {
             let settings = config.workflow.clone().with_queue(chosen.has(QUEUE));
-            let composer = || Composer::watch(context, &[]);
-            berth_workflow::start(context, settings, &config.flyteadmin, health, composer);
+            berth_workflow::start(context, settings, &config.flyteadmin, health);
             Vec::new()
         },
     },
@@ -158,7 +161,7 @@ impl Selection {
         }
         let health = Health::new(config.node_health.clone());
         let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
-        let hooks = self.chosen().flat_map(start).collect();
+        let hooks = context.informers.start_together(|| self.chosen().flat_map(start).collect());
         let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
         if self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle() {

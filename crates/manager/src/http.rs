@@ -101,7 +101,11 @@ async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
 }
 
 fn liveness_problem(context: &Context) -> Option<String> {
-    context.tasks.failed().or_else(|| listed("these watches have stalled", &context.informers.silent_for(STALLED)))
+    context
+        .tasks
+        .failed()
+        .map(|cause| cause.to_string())
+        .or_else(|| listed("these watches have stalled", &context.informers.silent_for(STALLED)))
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {

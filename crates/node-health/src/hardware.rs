@@ -9,10 +9,9 @@ use std::{
 };
 
 use berth_api::{Amount, Quantity, kinds, kueue::ResourceFlavor};
+use berth_nodes::Node;
 use berth_runtime::{Context, Source, Store};
 use parking_lot::Mutex;
-
-use crate::node::Node;
 
 const NODES: (&str, &str) = ("berth_flavor_nodes", "Nodes that have the flavor's labels.");
 const ALLOCATABLE: (&str, &str) = ("berth_flavor_allocatable", "What those nodes offer, whether sick or well.");

@@ -1,16 +1,13 @@
 //! The `node-health` controller: follows Nodes and keeps the health table. It writes nothing to the cluster.
 
 mod hardware;
-mod node;
 
 use std::collections::HashMap;
 
 use berth_api::kinds;
-use berth_runtime::{Context, Gauges, Health, Store};
+use berth_nodes::{Devices, Health, Node};
+use berth_runtime::{Context, Gauges, Store};
 use parking_lot::Mutex;
-
-use self::node::Devices;
-pub use self::node::Node;
 
 const EFFECT: (&str, &str) = ("berth_node_resource_health", "1 for each resource that a node's labels flag.");
 const OUTAGE: (&str, &str) = ("berth_node_outage", "1 for each node that is cordoned, not ready or unreachable.");
@@ -23,8 +20,9 @@ pub fn start(context: &Context, health: &Health) {
     }
     let changes = context.metrics.counters("berth_node_health_changes", "Changes to the node health table.");
     let nodes: Store<Node> = context.watch(kinds::NODE);
+    nodes.pack_unless(|_| false);
     hardware::start(context, &nodes);
-    let (table, keeper, devices) = (health.clone(), health.keep(), Mutex::new(HashMap::<String, Devices>::new()));
+    let (table, writer, devices) = (health.clone(), health.writer(), Mutex::new(HashMap::<String, Devices>::new()));
     nodes.clone().on_change(move |old, new| {
         let Some(name) = new.or(old).map(|node| &node.metadata.name) else { return };
         // Held throughout, since calls can overlap.
@@ -38,7 +36,7 @@ pub fn start(context: &Context, health: &Health) {
             None
         };
         let (effects, outage) = state.as_ref().map(|sick| (sick.effects.clone(), sick.outage)).unwrap_or_default();
-        if keeper.set(name, state) {
+        if writer.set(name, state) {
             changes.inc(&[]);
             tracing::info!(node = name, ?effects, ?outage, "a node's health changed");
         }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{Amount, Key, pod::PodSpec};
-use berth_node_health::Node;
+use berth_nodes::Node;
+use berth_nodes::{Outage, SickNode};
 use berth_quota::{PodDefaults, ResourcePolicy};
-use berth_runtime::{LivePods, Outage, SickNode};
 
 use crate::{
     model::Model,
@@ -78,9 +78,7 @@ impl Model<'_> {
         // The annotation that names a pod's Workload can be stale, or copied.
         let is_gone =
             |key: Key| self.snapshot.sees("Workload", key.namespace()) && !self.snapshot.workloads.contains_key(&key);
-        for pod in
-            self.snapshot.pods.values().filter(|pod| !pod.has_ended() && LivePods::workload(pod).is_none_or(is_gone))
-        {
+        for pod in self.snapshot.pods.values().filter(|pod| !pod.has_ended() && pod.workload().is_none_or(is_gone)) {
             let spec: PodSpec = pod.spec.read().unwrap_or_default();
             let Some(quota) = quota.get(spec.node_name.as_str()) else { continue };
             let held = requests(&spec).into_iter().filter(|(resource, _)| quota.contains_key(resource.as_str()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{Key, pod::Pod};
-use berth_runtime::{LivePods, SickNode};
+use berth_nodes::SickNode;
 use jiff::Timestamp;
 
 use crate::{
@@ -29,7 +29,7 @@ impl<'a> Model<'a> {
     pub fn new(snapshot: &'a Snapshot, now: Timestamp) -> Self {
         let sick = snapshot.nodes.iter().filter_map(|(key, node)| Some((key.name(), node.sickness(&snapshot.health)?)));
         let mut pods = HashMap::<_, Vec<&Pod>>::new();
-        for (workload, pod) in snapshot.pods.values().filter_map(|pod| Some((LivePods::workload(pod)?, pod))) {
+        for (workload, pod) in snapshot.pods.values().filter_map(|pod| Some((pod.workload()?, pod))) {
             pods.entry(workload).or_default().push(pod);
         }
         let works = Works::of(snapshot);

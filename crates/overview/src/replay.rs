@@ -137,7 +137,7 @@ fn queues(snapshot: &Snapshot, scheduler: &mut Scheduler) -> BTreeMap<String, Qu
         queues.insert(name.to_owned(), Queue { quotas: report.rows.iter().map(quota).collect(), report });
     }
     for (key, slack) in &snapshot.cluster_queues {
-        let Some(healed) = berth_slack_queue::healed(slack) else { continue };
+        let Some(healed) = berth_nodes::healed(slack) else { continue };
         scheduler.set_cluster_queue(key.name(), Some(&healed));
         for (name, queue) in &mut queues {
             let rows = scheduler.cluster_queue(name).map(|report| report.rows).unwrap_or_default();

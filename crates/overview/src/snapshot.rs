@@ -7,9 +7,10 @@ use berth_api::{
     kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
 };
-use berth_node_health::Node;
+use berth_nodes::HealthPolicy;
+use berth_nodes::Node;
 use berth_quota::{PodDefaults, Policy, Scheduler};
-use berth_runtime::{HealthPolicy, Watched, watched};
+use berth_runtime::{Watched, watched};
 use berth_workflow::FlyteWorkflow;
 use serde::Deserialize;
 

@@ -7,7 +7,6 @@ use berth_api::{
     kueue::{Workload, names::condition},
     pod::{Pod, PodSpec},
 };
-use berth_runtime::LivePods;
 
 use crate::{
     finding::Finding,
@@ -87,7 +86,7 @@ impl<'a> Model<'a> {
             return Vec::new();
         };
         let spec: PodSpec = pod.spec.read().unwrap_or_default();
-        let selected = |node: &&berth_node_health::Node| {
+        let selected = |node: &&berth_nodes::Node| {
             spec.node_selector.iter().all(|(key, value)| node.metadata.label(key) == Some(value))
         };
         let nodes: Vec<_> = self.snapshot.nodes.values().map(AsRef::as_ref).filter(selected).collect();
@@ -110,7 +109,7 @@ impl<'a> Model<'a> {
         if !found.is_empty() {
             return found;
         }
-        let has_lost = |node: &&&berth_node_health::Node| wanted.keys().any(|it| self.loss(node, it).is_some());
+        let has_lost = |node: &&&berth_nodes::Node| wanted.keys().any(|it| self.loss(node, it).is_some());
         let sick: Vec<_> = nodes.iter().filter(has_lost).map(|node| node.metadata.name.clone()).collect();
         found.extend((!sick.is_empty()).then(|| format!("Sick nodes that it could otherwise use: {}", some_of(sick))));
         let names: HashSet<_> = nodes.iter().map(|node| &node.metadata.name).collect();
@@ -118,7 +117,7 @@ impl<'a> Model<'a> {
             let (resource, held) = other.requests.iter().rfind(|(resource, _)| wanted.contains_key(*resource))?;
             Some(format!("{}/{} ({})", other.namespace, other.name, measure(resource, *held)))
         });
-        let unqueued: Vec<_> = unqueued.filter(|_| LivePods::workload(pod).is_some()).collect();
+        let unqueued: Vec<_> = unqueued.filter(|_| pod.workload().is_some()).collect();
         found.extend(
             (!unqueued.is_empty()).then(|| format!("Pods outside any queue hold what it needs: {}", some_of(unqueued))),
         );

@@ -10,7 +10,6 @@ use berth_api::{
     },
     pod::{Pod, names},
 };
-use berth_runtime::LivePods;
 use berth_workflow::FlyteWorkflow;
 
 use crate::snapshot::{JobObject, Snapshot};
@@ -177,7 +176,7 @@ impl<'a> Works<'a> {
 
     fn add_pod(&mut self, pod: &'a Pod) {
         let (meta, own) = (&pod.metadata, ("Pod", pod.metadata.key()));
-        let workload = LivePods::workload(pod).or(pod.group()).map(|key| ("Workload", key));
+        let workload = pod.workload().or(pod.group()).map(|key| ("Workload", key));
         let owner = meta.controller().map(|owner| (owner.kind.as_str(), Key::new(&meta.namespace, &owner.name)));
         let candidates = [workload, Some(own.clone()), deployment_of(pod), owner];
         let known = candidates.iter().flatten().find_map(|id| self.find(id)).map(|work| (work.kind, work.key.clone()));

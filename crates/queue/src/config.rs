@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{Findings, GoDuration, LabelSelector, Unread};
-use berth_jobs::Integrations;
 use berth_quota::{Policy, ResourcePolicy, Strategy, UsageSharing};
 use serde::Deserialize;
 
@@ -17,8 +16,9 @@ pub struct Config {
     /// In `v1beta1`, a section with no `enable: true` is off.
     api_version: Option<String>,
     pub manage_jobs_without_queue_name: bool,
-    managed_jobs_namespace_selector: LabelSelector,
-    integrations: Integrations,
+    pub managed_jobs_namespace_selector: LabelSelector,
+    /// The manager reads it for `jobs`.
+    integrations: Unread,
     wait_for_pods_ready: WaitForPodsReady,
     fair_sharing: Option<FairSharing>,
     admission_fair_sharing: Option<UsageSharing>,
@@ -162,7 +162,6 @@ impl Config {
     /// `field` is the name of the section.
     pub fn check(&self, field: &str, findings: &mut Findings) {
         let at = |key: &str| format!("{field}.{key}");
-        self.integrations.check(&at("integrations"), findings);
         self.resources.check(&at("resources"), findings);
         self.managed_jobs_namespace_selector.check(&at("managedJobsNamespaceSelector"), findings);
         self.metrics
@@ -244,15 +243,6 @@ impl Config {
 
     const BOTH_STRATEGIES: [Strategy; 2] = [Strategy::LessThanOrEqualToFinalShare, Strategy::LessThanInitialShare];
 
-    pub fn integrations(&self) -> &Integrations {
-        &self.integrations
-    }
-
-    /// The labels that a Workload takes from its job, whichever controller makes it.
-    pub fn copied_labels(&self) -> &[String] {
-        &self.integrations.label_keys_to_copy
-    }
-
     pub(crate) fn wait_for_pods_ready(&self) -> Option<&WaitForPodsReady> {
         let is_on =
             self.is_enabled(self.wait_for_pods_ready.enable) && self.feature_gates.get(DISABLE_WAIT) != Some(&true);
@@ -263,9 +253,8 @@ impl Config {
         self.object_retention_policies.workloads.after_finished
     }
 
-    /// The kinds of job with a suspend flag that are queued.
-    pub fn job_kinds(&self) -> Vec<berth_api::Kind> {
-        self.integrations.kinds()
+    pub fn keep_deactivated(&self) -> Option<GoDuration> {
+        self.object_retention_policies.workloads.after_deactivated_by_kueue
     }
 
     pub fn policy(&self) -> Policy {
@@ -279,16 +268,6 @@ impl Config {
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,
-        }
-    }
-
-    pub fn jobs(&self) -> berth_jobs::Config {
-        berth_jobs::Config {
-            integrations: self.integrations.clone(),
-            manage_jobs_without_queue_name: self.manage_jobs_without_queue_name,
-            namespace_selector: self.managed_jobs_namespace_selector.clone(),
-            keep_deactivated: self.object_retention_policies.workloads.after_deactivated_by_kueue,
-            resources: self.resources.clone(),
         }
     }
 }
@@ -310,7 +289,7 @@ mod tests {
             config.wait_for_pods_ready().map(|wait| format!("wait:{}", wait.timeout.0.as_secs())),
             policy.block_admission.then(|| "block".to_owned()),
         ];
-        let warned = findings.warnings.iter().filter_map(|warning| Some(warning.split_once(':')?.0.to_owned()));
+        let warned = findings.warnings.iter().map(|warning| warning.field().to_owned());
         on.into_iter().flatten().chain(warned).collect::<Vec<_>>().join(" ")
     }
 
@@ -333,10 +312,6 @@ mod tests {
                 "queue.fairSharing queue.waitForPodsReady",
             ),
             (json!({"apiVersion": V1BETA1, "queueVisibility": {"updateIntervalSeconds": 5}}), "queue.queueVisibility"),
-            (
-                json!({"apiVersion": V1BETA1, "integrations": {"podOptions": {"podSelector": {}}}}),
-                "queue.integrations.podOptions",
-            ),
             (json!({"apiVersion": "v1beta1"}), "wait:1800 queue.apiVersion"),
         ];
         for (section, want) in cases {

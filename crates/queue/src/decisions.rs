@@ -10,15 +10,15 @@ use berth_api::{
         names::{condition, label, reason},
     },
 };
-use berth_jobs::write_status;
 use berth_quota::{Preemption, Verdict};
-use berth_runtime::{ApiError, Controller, Event, Outcome, Pace, Priority, WorkQueue};
+use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
+use berth_workload::write_status;
 use jiff::Timestamp;
 
 use crate::{Queueing, workload::sync_pods_ready};
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
-    let controller = Controller::new(&this.context, "admission", Pace::workers(32));
+    let controller = Controller::new(&this.context, "admission", RateLimit::workers(32));
     let queue = controller.queue();
     controller.run(this.clone(), pass);
     queue
@@ -58,7 +58,7 @@ impl Queueing {
         let written = self.write(&workload).await;
         match &written {
             Err(ApiError::Unanswered { .. }) => self.scheduler.lock().admission_unanswered(&workload.metadata),
-            Err(error) if error.is_lasting() => {
+            Err(error) if error.is_permanent() => {
                 self.scheduler.lock().admission_refused(&workload.metadata, &error.to_string(), now);
                 self.changed.notify_one();
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_api::Key;
 use berth_quota::Urgency;
-use berth_runtime::{Change, Controller, Outcome, Pace, Priority, WorkQueue};
+use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, WorkQueue};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::Queueing;
 const FENCED_AT: &str = "berth.dev/fenced-at";
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
-    let controller = Controller::new(&this.context, "fence", Pace::workers(8));
+    let controller = Controller::new(&this.context, "fence", RateLimit::workers(8));
     let queue = controller.queue();
     controller.run(this.clone(), pass);
     queue
@@ -30,7 +30,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
     let change = Change::merge(&workload.metadata, json!({"metadata": {"annotations": {FENCED_AT: Timestamp::now()}}}));
     let written = this.context.writer.send(&this.stores.workloads, change, priority).await;
     // A webhook that is down shows as a 500, so that counts too.
-    if written.as_ref().is_err_and(|error| error.is_lasting() || error.code() == Some(500)) {
+    if written.as_ref().is_err_and(|error| error.is_permanent() || error.code() == Some(500)) {
         this.scheduler.lock().fence_refused(&key);
         this.changed.notify_one();
     }

@@ -6,7 +6,7 @@ use berth_api::{
     Key, Meta,
     kueue::{ClusterQueue, Workload, names::RESOURCE_IN_USE},
 };
-use berth_runtime::{Change, Controller, Index, Outcome, Pace, Priority, Store, Watched};
+use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, Store, Watched};
 
 use crate::Queueing;
 
@@ -16,7 +16,7 @@ pub(crate) fn start(this: &Arc<Queueing>) {
     let being_deleted = move |_: &Workload| {
         store.each().filter(|flavor| flavor.metadata.is_deleting()).map(|flavor| flavor.metadata.key())
     };
-    Controller::new(&this.context, "resource-flavor", Pace::workers(2))
+    Controller::new(&this.context, "resource-flavor", RateLimit::workers(2))
         .of(&this.stores.flavors)
         .related_when(&this.stores.cluster_queues, flavors, flavors)
         .related(&this.stores.workloads, being_deleted)
@@ -24,7 +24,7 @@ pub(crate) fn start(this: &Arc<Queueing>) {
 
     let checks =
         |queue: &ClusterQueue| queue.spec.check_rules().iter().map(|rule| Key::cluster(&rule.name)).collect::<Vec<_>>();
-    Controller::new(&this.context, "admission-check", Pace::workers(2))
+    Controller::new(&this.context, "admission-check", RateLimit::workers(2))
         .of(&this.checks)
         .related_when(&this.stores.cluster_queues, checks, checks)
         .run(this.clone(), check_pass);
@@ -37,7 +37,7 @@ async fn flavor_pass(this: Arc<Queueing>, key: Key) -> Outcome {
 }
 
 async fn check_pass(this: Arc<Queueing>, key: Key) -> Outcome {
-    let in_use = !this.stores.cluster_queues.keys_by(&Index::AdmissionCheck(key.name().to_owned())).is_empty();
+    let in_use = !this.indexes.cluster_queues_by_check.keys(key.name()).is_empty();
     guard(&this, &this.checks, &key, in_use).await
 }
 

@@ -1,9 +1,10 @@
-//! The `queue` controller: quota, the scheduling loop, the life of Workloads, and the jobs that ask for quota.
+//! The `queue` controller: quota, the scheduling loop, and the queue's side of each Workload.
 
 mod config;
 mod decisions;
 mod fence;
 mod finalizers;
+mod indexes;
 mod metrics;
 mod priorities;
 mod scheduling;
@@ -17,9 +18,9 @@ use berth_api::{
     kinds,
     kueue::{AdmissionCheck, Cohort},
 };
-use berth_jobs::Stores;
 use berth_quota::Scheduler;
 use berth_runtime::{Context, Store, webhook::Webhook};
+use berth_workload::Stores;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -31,6 +32,7 @@ struct Queueing {
     context: Context,
     config: Config,
     stores: Stores,
+    indexes: indexes::Indexes,
     cohorts: Store<Cohort>,
     checks: Store<AdmissionCheck>,
     /// Never held across an await. Stores may be read under it.
@@ -44,8 +46,10 @@ struct Queueing {
 
 /// Starts the controller and returns its webhooks.
 pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
+    let stores = Stores::watch(context);
     let this = Arc::new(Queueing {
-        stores: Stores::watch(context),
+        indexes: indexes::Indexes::register(&stores),
+        stores,
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),
         scheduler: Mutex::new(Scheduler::new(config.policy())),
@@ -67,5 +71,5 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
     scheduling::start(&this, loops);
     finalizers::start(&this);
     priorities::start(&this);
-    [webhooks::all(&this), berth_jobs::start(context, this.config.jobs())].concat()
+    webhooks::all(&this)
 }

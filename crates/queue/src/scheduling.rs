@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use berth_api::{Key, kueue::Workload, pod::PodSpec};
 use berth_quota::{Scheduler, Verdict};
-use berth_runtime::{Index, Role, Store, Watched, WorkQueue};
+use berth_runtime::{Role, Store, Watched, WorkQueue};
 use jiff::Timestamp;
 
 use crate::{Queueing, status::StatusQueues};
@@ -58,9 +58,9 @@ impl Queueing {
 
     /// The Workloads that name a ClusterQueue's LocalQueues, or hold its quota.
     pub(crate) fn workloads_of(&self, cluster_queue: &str) -> Vec<Key> {
-        let index = Index::ClusterQueue(cluster_queue.to_owned());
-        let queued = self.stores.local_queues.keys_by(&index).into_iter().map(Index::LocalQueue);
-        queued.chain([index]).flat_map(|index| self.stores.workloads.keys_by(&index)).collect()
+        let local_queues = self.indexes.local_queues_by_cluster_queue.keys(cluster_queue);
+        let queued = local_queues.iter().flat_map(|queue| self.indexes.workloads_by_local_queue.keys(queue));
+        queued.chain(self.indexes.workloads_by_reservation.keys(cluster_queue)).collect()
     }
 
     /// Makes one pass, and returns when the next is due at the latest.

@@ -10,7 +10,7 @@ use berth_api::{
     },
 };
 use berth_quota::{Counts, Inactive, LocalQueueReport, QueueReport, QuotaRow};
-use berth_runtime::{Change, Controller, Outcome, Pace, Priority, Store, SubQueue, Watched, WorkQueue};
+use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, Store, SubQueue, Watched, WorkQueue};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
@@ -27,7 +27,10 @@ pub(crate) struct StatusQueues {
 
 pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
     // One write at a time, so these slow down with a busy API server and leave it to the Workloads.
-    let pace = Pace { sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 }, ..Pace::workers(1) };
+    let pace = RateLimit {
+        sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 },
+        ..RateLimit::workers(1)
+    };
     let controller = |name| Controller::new(&this.context, name, pace);
     let (stores, for_workloads, for_queues) = (&this.stores, this.clone(), this.clone());
 

@@ -77,7 +77,11 @@ async fn cluster_queue(this: Arc<Queueing>, review: Review) -> Result<Answer, An
     if review.operation == "DELETE" {
         let name = review.old_object.read::<Object>().unwrap_or_default().metadata.name;
         let report = this.scheduler.lock().cluster_queue(&name);
-        let warnings = report.and_then(|report| deleted_while_busy(&name, &report)).into_iter().collect();
+        let warnings = report
+            .and_then(|report| deleted_while_busy(&name, &report))
+            .map(berth_api::Finding::general)
+            .into_iter()
+            .collect();
         return Ok(Findings { warnings, ..Findings::default() }.into());
     }
     let (queue, old): (ClusterQueue, _) = review.objects()?;

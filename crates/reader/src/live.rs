@@ -118,7 +118,7 @@ impl Watch {
         self.report(None);
         let request = || format!("watch {}", kind.plural);
         while let Some(line) = timeout(SILENCE, lines.next()).await.unwrap_or_default() {
-            let event = line.map_err(|cause| cause.to_string()).and_then(|line| berth_api::decode::<Event>(&line));
+            let event = line.map_err(|cause| cause.to_string()).and_then(|line| Ok(berth_api::decode::<Event>(&line)?));
             let Event { r#type, object } = event.map_err(|cause| ApiError::Unanswered { request: request(), cause })?;
             match r#type.as_str() {
                 "ADDED" | "MODIFIED" => self.edit(|snapshot| snapshot.put(&kind.name, object.get())),

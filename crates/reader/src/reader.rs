@@ -58,7 +58,7 @@ impl Reader {
     async fn read(&self, scope: &Scope) -> Result<(Snapshot, Vec<(Collection, String)>), ReadError> {
         let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
-        for kind in OWN_KINDS.into_iter().skip(1).chain(config.queue.job_kinds()) {
+        for kind in OWN_KINDS.into_iter().skip(1).chain(config.integrations.suspendable_kinds()) {
             if jobs.iter().all(|known| known.name != kind.name) {
                 jobs.push(kind);
             }

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use berth_api::{Key, Kind, Meta, Object};
 use futures::AsyncBufRead;
 use http::{Method, header};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 /// The server is told this deadline too, so it abandons a request at about the time that we do.
 const DEADLINE: Duration = Duration::from_secs(30);
 pub(crate) const JSON: &str = "application/json";
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
     /// The server said no, so nothing changed.
     #[error("{request}: {message}")]
@@ -38,7 +38,7 @@ impl ApiError {
     }
 
     /// Sending the same request again would be refused again.
-    pub fn is_lasting(&self) -> bool {
+    pub fn is_permanent(&self) -> bool {
         matches!(self.code(), Some(400 | 403 | 413 | 422))
     }
 
@@ -57,6 +57,20 @@ impl ApiError {
     pub(crate) fn unanswered(request: &str, cause: &impl ToString) -> Self {
         Self::Unanswered { request: request.to_owned(), cause: cause.to_string() }
     }
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    items: Option<Vec<T>>,
+}
+
+/// How the server serves one kind.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ApiResource {
+    /// Its plural, as in URLs.
+    pub name: String,
+    pub kind: String,
+    pub namespaced: bool,
 }
 
 #[derive(Clone)]
@@ -81,11 +95,13 @@ impl Api {
 
     /// Reads one object from the server itself, not from a cache.
     pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<T>, ApiError> {
-        let path = kind.object_path(key);
-        match self.read(&format!("{path}?"), JSON).await {
-            Ok(body) => berth_api::decode(&body).map(Some).map_err(|cause| ApiError::unanswered(&path, &cause)),
+        self.fetch_if_found(&format!("{}?", kind.object_path(key))).await
+    }
+
+    async fn fetch_if_found<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>, ApiError> {
+        match self.fetch(url).await {
             Err(error) if error.code() == Some(404) => Ok(None),
-            Err(error) => Err(error),
+            fetched => fetched.map(Some),
         }
     }
 
@@ -96,13 +112,9 @@ impl Api {
 
     /// The metadata of every object of a kind, from the server itself.
     pub async fn list_metadata(&self, kind: &Kind) -> Result<Vec<Meta>, ApiError> {
-        #[derive(serde::Deserialize)]
-        struct List {
-            items: Option<Vec<Object>>,
-        }
         let url = format!("{}?", kind.collection_path(""));
         let body = self.read(&url, &partial("PartialObjectMetadataList")).await?;
-        let list: List = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
+        let list: List<Object> = berth_api::decode(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
         Ok(list.items.into_iter().flatten().map(|object| object.metadata).collect())
     }
 
@@ -124,23 +136,24 @@ impl Api {
 
     /// The items of a list. `url` ends in a query, which may be empty.
     pub async fn list<T: DeserializeOwned>(&self, url: &str) -> Result<Vec<T>, ApiError> {
-        #[derive(serde::Deserialize)]
-        struct List<T> {
-            items: Option<Vec<T>>,
-        }
         Ok(self.fetch::<List<T>>(url).await?.items.unwrap_or_default())
+    }
+
+    /// Nothing if the server does not serve that kind.
+    pub async fn discover(&self, api_version: &str, kind: &str) -> Result<Option<ApiResource>, ApiError> {
+        #[derive(Deserialize)]
+        struct Served {
+            resources: Vec<ApiResource>,
+        }
+        let url = format!("/{}/{api_version}?", if api_version.contains('/') { "apis" } else { "api" });
+        let resources = self.fetch_if_found::<Served>(&url).await?.map_or_else(Vec::new, |served| served.resources);
+        // A subresource has the kind of its parent.
+        Ok(resources.into_iter().find(|resource| resource.kind == kind && !resource.name.contains('/')))
     }
 
     /// Whether a kind's objects have a namespace; nothing if the server does not serve that kind.
     pub async fn is_namespaced(&self, api_version: &str, kind: &str) -> Result<Option<bool>, ApiError> {
-        let url = format!("/{}/{api_version}?", if api_version.contains('/') { "apis" } else { "api" });
-        let served: Value = match self.read(&url, JSON).await {
-            Ok(body) => serde_json::from_str(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?,
-            Err(error) if error.code() == Some(404) => return Ok(None),
-            Err(error) => return Err(error),
-        };
-        let mut resources = served["resources"].as_array().into_iter().flatten();
-        Ok(resources.find(|resource| resource["kind"] == kind).and_then(|resource| resource["namespaced"].as_bool()))
+        Ok(self.discover(api_version, kind).await?.map(|resource| resource.namespaced))
     }
 
     /// Posts a request that stores nothing, such as a review or a dry run. `url` ends in a query.

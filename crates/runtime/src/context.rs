@@ -4,7 +4,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     Api, Informers, Metrics, Recorder, Role, Source, Store, Tasks, Watched, WriteLimits, Writer,
-    controller::PassMetrics, leader::Term,
+    leadership::Leadership, reconcile::ReconcileMetrics,
 };
 
 /// Everything that controllers share. Each gets a copy with its own name, which labels its metrics.
@@ -18,8 +18,8 @@ pub struct Context {
     pub tasks: Tasks,
     /// The namespace that Berth itself runs in.
     pub namespace: Arc<str>,
-    pub(crate) term: Term,
-    pub(crate) passes: PassMetrics,
+    pub(crate) leadership: Leadership,
+    pub(crate) reconciles: ReconcileMetrics,
     leading: Arc<watch::Sender<bool>>,
     created: Instant,
 }
@@ -27,12 +27,12 @@ pub struct Context {
 impl Context {
     /// `identity` tells this replica from the others.
     pub fn new(api: Api, namespace: &str, identity: &str, role: Role, limits: WriteLimits) -> Self {
-        let (metrics, tasks, term) = (Metrics::default(), Tasks::default(), Term::new(role));
-        let writer = Writer::new(api.clone(), term.clone(), limits, &metrics);
+        let (metrics, tasks, leadership) = (Metrics::default(), Tasks::default(), Leadership::new(role));
+        let writer = Writer::new(api.clone(), leadership.clone(), limits, &metrics);
         Self {
             informers: Informers::new(api.clone(), tasks.clone(), &metrics),
             recorder: Recorder::start(&writer, identity, &tasks, &metrics),
-            passes: PassMetrics::new(&metrics),
+            reconciles: ReconcileMetrics::new(&metrics),
             namespace: namespace.into(),
             leading: Arc::default(),
             created: Instant::now(),
@@ -40,7 +40,7 @@ impl Context {
             writer,
             metrics,
             tasks,
-            term,
+            leadership,
         }
     }
 
@@ -48,7 +48,7 @@ impl Context {
         Self { writer: self.writer.for_controller(name), recorder: self.recorder.for_controller(name), ..self.clone() }
     }
 
-    pub(crate) fn controller(&self) -> &'static str {
+    pub fn controller(&self) -> &'static str {
         self.writer.controller
     }
 
@@ -58,7 +58,7 @@ impl Context {
     }
 
     pub fn role(&self) -> Role {
-        self.term.role()
+        self.leadership.role()
     }
 
     /// Lets the controllers act, once the caches hold all that an earlier leader wrote. Call it after they have

@@ -1,4 +1,4 @@
-//! Kubernetes Events. They go last and are dropped under load, so recording one never slows or fails a pass.
+//! Kubernetes Events. They go last and are dropped under load, so recording one never slows or fails a reconcile.
 
 use std::{
     collections::HashMap,
@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::{Change, Counters, Metrics, Priority, Tasks, Writer};
+use crate::{ApiError, Change, Counters, Metrics, Priority, Tasks, Writer};
 
 const BACKLOG: usize = 1024;
 const IN_FLIGHT: usize = 2;
 const MAX_NOTE: usize = 1024;
-/// The same words about the same object are said once in this time.
-const QUIET: Duration = Duration::from_mins(10);
+/// The same warning about the same object is recorded once in this time.
+const REPEAT_INTERVAL: Duration = Duration::from_mins(10);
 const REMEMBERED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,14 +29,16 @@ pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub note: String,
+    /// The step that failed, for programs. The reason stands in for it if there is none.
+    pub action: Option<&'static str>,
 }
 
 impl Event {
     pub fn normal(reason: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { warning: false, reason: reason.into(), note: note.into() }
+        Self { warning: false, reason: reason.into(), note: note.into(), action: None }
     }
 
-    /// A warning is not repeated while it stays the same, so a pass may record it every time.
+    /// A warning is not repeated while it stays the same, so a reconcile may record it every time.
     pub fn warning(reason: impl Into<String>, note: impl Into<String>) -> Self {
         Self { warning: true, ..Self::normal(reason, note) }
     }
@@ -65,7 +67,7 @@ impl Occurrence {
             "eventTime": MicroTime(*at),
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason,
-            "action": event.reason,
+            "action": event.action.unwrap_or(&event.reason),
             "note": event.note,
             "reportingController": format!("berth.dev/{controller}"),
             "reportingInstance": identity,
@@ -130,9 +132,16 @@ impl Recorder {
         slot.send(Box::new(Occurrence { controller: self.controller, kind, about, uid, event, at: Timestamp::now() }));
     }
 
+    /// Warns of a write that was refused for good. Any other failure is retried, and not worth an Event.
+    pub fn record_refusal(&self, kind: &Kind, about: &Meta, reason: &str, error: &ApiError) {
+        if error.is_permanent() {
+            self.record(kind, about, &Event::warning(reason, error.to_string()));
+        }
+    }
+
     fn is_repeat(&self, uid: &str, event: &Event) -> bool {
         let (mut warned, digest) = (self.warned.lock(), self.hasher.hash_one((uid, event)));
-        if warned.get(&digest).is_some_and(|said| said.elapsed() < QUIET) {
+        if warned.get(&digest).is_some_and(|last| last.elapsed() < REPEAT_INTERVAL) {
             return true;
         }
         if warned.len() >= REMEMBERED {

@@ -1,16 +1,27 @@
 //! Supervision: a task that dies takes the process with it, so a broken manager never looks alive.
 
-use std::sync::Arc;
+use std::{error::Error, sync::Arc};
 
-use tokio::sync::watch;
+use tokio::{sync::SetOnce, task::JoinError};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// Why the process must end.
+pub type Failure = Arc<dyn Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+enum TaskError {
+    #[error("the task {0:?} ended")]
+    Ended(String),
+    #[error("the task {0:?} died: {1}")]
+    Died(String, JoinError),
+}
 
 #[derive(Clone, Default)]
 pub struct Tasks {
     stop: CancellationToken,
     draining: TaskTracker,
     lingering: TaskTracker,
-    failure: Arc<watch::Sender<Option<String>>>,
+    failure: Arc<SetOnce<Failure>>,
 }
 
 impl Tasks {
@@ -20,8 +31,8 @@ impl Tasks {
         tokio::spawn(async move {
             match handle.await {
                 Ok(()) if tasks.stop.is_cancelled() => {}
-                Ok(()) => tasks.fail(format!("the task {name:?} ended")),
-                Err(error) => tasks.fail(format!("the task {name:?} died: {error}")),
+                Ok(()) => tasks.fail(TaskError::Ended(name)),
+                Err(error) => tasks.fail(TaskError::Died(name, error)),
             }
         });
     }
@@ -37,17 +48,16 @@ impl Tasks {
     }
 
     /// Reports a fault that the process cannot outlive. The first one is kept.
-    pub fn fail(&self, cause: String) {
-        self.failure.send_modify(|failure| *failure = failure.take().or(Some(cause)));
+    pub fn fail(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
+        let _ = self.failure.set(cause.into().into());
     }
 
-    pub fn failed(&self) -> Option<String> {
-        self.failure.borrow().clone()
+    pub fn failed(&self) -> Option<Failure> {
+        self.failure.get().cloned()
     }
 
-    pub async fn failure(&self) -> String {
-        let mut failure = self.failure.subscribe();
-        failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+    pub async fn failure(&self) -> Failure {
+        self.failure.wait().await.clone()
     }
 
     pub async fn stopping(&self) {
@@ -81,7 +91,7 @@ mod tests {
         let (ends, panics) = (Tasks::default(), Tasks::default());
         ends.spawn("watch", async {});
         panics.spawn("lease", async { panic!("boom") });
-        assert_eq!(ends.failure().await, "the task \"watch\" ended");
-        assert!(panics.failure().await.contains("boom"));
+        assert_eq!(ends.failure().await.to_string(), "the task \"watch\" ended");
+        assert!(panics.failure().await.to_string().contains("boom"));
     }
 }

@@ -1,8 +1,8 @@
 //! What a controller hands to the webhook server.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
-use berth_api::{Findings, Kind, RawJson};
+use berth_api::{DecodeError, Finding, Findings, Kind, RawJson, json::TypeError};
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -49,10 +49,7 @@ impl Review {
     /// is left out, so that it can be repaired.
     pub fn objects<K: DeserializeOwned>(&self) -> Result<(K, Option<K>), Answer> {
         let old = (self.operation == "UPDATE").then(|| self.old_object.read().ok()).flatten();
-        match self.object.read() {
-            Ok(object) => Ok((object, old)),
-            Err(error) => Err(Findings { errors: vec![error], warnings: Vec::new() }.into()),
-        }
+        Ok((self.object.read()?, old))
     }
 }
 
@@ -61,6 +58,28 @@ pub struct Answer {
     pub findings: Findings,
     /// The whole object, as a mutating webhook wants it.
     pub edited: Option<Value>,
+}
+
+impl Answer {
+    pub fn refusal(cause: impl Display) -> Self {
+        Findings { errors: vec![Finding::general(cause)], warnings: Vec::new() }.into()
+    }
+
+    pub fn edited(object: Value) -> Self {
+        Self { edited: Some(object), ..Self::default() }
+    }
+}
+
+impl From<DecodeError> for Answer {
+    fn from(error: DecodeError) -> Self {
+        Self::refusal(error)
+    }
+}
+
+impl From<TypeError> for Answer {
+    fn from(error: TypeError) -> Self {
+        Self::refusal(error)
+    }
 }
 
 impl From<Findings> for Answer {

@@ -1,6 +1,5 @@
 //! The `slack-queue` controller: lowers what one ClusterQueue lends by the capacity that sick nodes have lost.
 
-mod memory;
 mod plan;
 
 use std::sync::Arc;
@@ -10,12 +9,12 @@ use berth_api::{
     kueue::{ClusterQueue, ResourceFlavor},
     syntax,
 };
-use berth_runtime::{Change, Context, Controller, Event, Gauges, Health, Outcome, Pace, Priority, Source, Store};
+use berth_nodes::{Health, slack};
+use berth_runtime::{Change, Context, Controller, Event, Gauges, Outcome, Priority, RateLimit, Source, Store};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::memory::healed;
-use self::plan::{Plan, plan};
+use self::plan::{Plan, PlanError, plan};
 
 const UNUSABLE: (&str, &str) = ("berth_slack_queue_unusable", "Capacity on a flavor's nodes that no new pod can have.");
 const SHORTFALL: (&str, &str) = ("berth_slack_queue_shortfall", "Unusable capacity beyond the slack queue's quota.");
@@ -49,7 +48,7 @@ pub fn start(context: &Context, config: &Config, health: &Health) {
     if config.name.is_empty() {
         return tracing::info!("slack-queue stays idle: slackQueue.name is not set");
     }
-    if !health.is_kept() {
+    if !health.is_monitored() {
         return tracing::warn!("slack-queue stays idle: it needs node-health, which is not following Nodes");
     }
     let this = Arc::new(Slack {
@@ -60,33 +59,37 @@ pub fn start(context: &Context, config: &Config, health: &Health) {
         flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
     });
     let [by_queue, by_flavor, by_node] = [(); 3].map(|()| this.key.clone());
-    let controller = Controller::new(context, "lending", Pace::workers(1))
+    let controller = Controller::new(context, "lending", RateLimit::workers(1))
         .related_when(
             &this.queues,
-            |queue| (queue.metadata.generation, queue.metadata.annotation(memory::ANNOTATION).map(str::to_owned)),
+            |queue| (queue.metadata.generation, queue.metadata.annotation(slack::ANNOTATION).map(str::to_owned)),
             move |queue| Some(queue.metadata.key()).filter(|key| *key == by_queue),
         )
         .related(&this.flavors, move |_| [by_flavor.clone()]);
     health.wake(context, controller.queue(), move |_| [by_node.clone()]);
     controller.queue().add(this.key.clone());
-    controller.run(this.clone(), |this, _| this.pass());
+    controller.run(this.clone(), |this, _| this.reconcile());
     context.metrics.gauges(move |gauges| this.report(gauges));
 }
 
 impl Slack {
-    fn plan(&self, queue: &ClusterQueue) -> Result<Plan, Event> {
+    fn plan(&self, queue: &ClusterQueue) -> Result<Plan, PlanError> {
         let labels = |name: &str| self.flavors.named(name).map(|flavor| flavor.spec.node_labels.clone());
         plan(queue, |flavor| labels(flavor).unwrap_or_default(), &self.health.sick_nodes())
     }
 
-    async fn pass(self: Arc<Self>) -> Outcome {
+    async fn reconcile(self: Arc<Self>) -> Outcome {
         let Some(queue) = self.queues.get(&self.key) else {
             tracing::warn!("the slack queue does not exist");
             return Ok(None);
         };
-        let tell = |event: &Event| self.context.recorder.record(&kinds::CLUSTER_QUEUE, &queue.metadata, event);
-        let Ok(plan) = self.plan(&queue).inspect_err(tell) else { return Ok(None) };
-        plan.warnings().for_each(|warning| tell(&warning));
+        let record = |event: &Event| self.context.recorder.record(&kinds::CLUSTER_QUEUE, &queue.metadata, event);
+        let Ok(plan) =
+            self.plan(&queue).inspect_err(|error| record(&Event::warning(error.reason(), error.to_string())))
+        else {
+            return Ok(None);
+        };
+        plan.warnings().for_each(|warning| record(&warning));
         if plan.is_met_by(&queue) {
             return Ok(None);
         }
@@ -96,7 +99,7 @@ impl Slack {
         };
         if let Some(change) = Change::edit(&queue.metadata, &before, &plan.applied_to(before.clone())) {
             self.context.writer.send(&self.queues, change, Priority::Urgent).await?;
-            plan.changes().for_each(|change| tell(&change));
+            plan.changes().for_each(|change| record(&change));
         }
         Ok(None)
     }
@@ -108,7 +111,7 @@ impl Slack {
         let name = ("cluster_queue", self.key.name());
         let rows = match self.queues.get(&self.key).map(|queue| self.plan(&queue)) {
             Some(Ok(plan)) => plan.rows,
-            Some(Err(obstacle)) => return gauges.count(BLOCKED, &[name, ("reason", &obstacle.reason)], 1),
+            Some(Err(error)) => return gauges.count(BLOCKED, &[name, ("reason", error.reason())], 1),
             None => return gauges.count(BLOCKED, &[name, ("reason", "NotFound")], 1),
         };
         for row in rows {

@@ -6,10 +6,30 @@ use berth_api::{
     Amount, Labels, Quantity, json,
     kueue::{ClusterQueue, ResourceQuota},
 };
-use berth_runtime::{Event, SickNode};
+use berth_nodes::{
+    SickNode,
+    slack::{ANNOTATION, Lowered, SlackState, StateError},
+};
+use berth_runtime::Event;
 use serde_json::Value;
 
-use crate::memory::{ANNOTATION, Lowered, Memory};
+/// Why the queue must be left as it is.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PlanError {
+    #[error("The slack queue lends nothing, since it is in no cohort")]
+    NoCohort,
+    #[error("The annotation {ANNOTATION} cannot be read: {0}. Remove it, and set each lendingLimit to your own")]
+    UnreadableAnnotation(#[from] StateError),
+}
+
+impl PlanError {
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::NoCohort => "NoCohort",
+            Self::UnreadableAnnotation(_) => "UnreadableAnnotation",
+        }
+    }
+}
 
 pub(crate) struct Plan {
     pub(crate) rows: Vec<Row>,
@@ -23,25 +43,21 @@ pub(crate) struct Row {
     pub(crate) unusable: Amount,
     nominal: Amount,
     /// The JSON pointer to its quota.
-    place: String,
+    pointer: String,
     limit: Option<Quantity>,
     is_changed: bool,
 }
 
-/// An error says why the queue must be left as it is.
 pub(crate) fn plan(
     queue: &ClusterQueue,
     node_labels: impl Fn(&str) -> Labels,
     sick: &BTreeMap<String, Arc<SickNode>>,
-) -> Result<Plan, Event> {
+) -> Result<Plan, PlanError> {
     if queue.spec.cohort_name.is_none() {
-        return Err(Event::warning("NoCohort", "The slack queue lends nothing, since it is in no cohort"));
+        return Err(PlanError::NoCohort);
     }
-    let before = Memory::of(&queue.metadata).map_err(|cause| {
-        let remedy = "Remove it, and set each lendingLimit to your own";
-        Event::warning("UnreadableAnnotation", format!("The annotation {ANNOTATION} cannot be read: {cause}. {remedy}"))
-    })?;
-    let (mut rows, mut after) = (Vec::new(), Memory::default());
+    let before = SlackState::of(&queue.metadata)?;
+    let (mut rows, mut after) = (Vec::new(), SlackState::default());
     for (g, group) in queue.spec.resource_groups.iter().enumerate() {
         for (f, flavor) in group.flavors.iter().enumerate() {
             let labels = node_labels(&flavor.name);
@@ -54,7 +70,7 @@ pub(crate) fn plan(
                     flavor: flavor.name.clone(),
                     resource: quota.name.clone(),
                     nominal: quota.nominal_quota.amount(&quota.name),
-                    place: format!("/spec/resourceGroups/{g}/flavors/{f}/resources/{r}"),
+                    pointer: format!("/spec/resourceGroups/{g}/flavors/{f}/resources/{r}"),
                     is_changed: limit != quota.lending_limit,
                     unusable,
                     limit,
@@ -65,7 +81,7 @@ pub(crate) fn plan(
     Ok(Plan { rows, annotation: after.annotation() })
 }
 
-fn loss(name: &str, node: &SickNode, resource: &str, before: &Memory, after: &mut Memory) -> Amount {
+fn loss(name: &str, node: &SickNode, resource: &str, before: &SlackState, after: &mut SlackState) -> Amount {
     let Some(loss) = node.unusable.get(resource) else { return 0 };
     let remembered = before.devices.get(name).and_then(|devices| devices.get(resource));
     let amount = loss.amount.max(remembered.map_or(0, |quantity| quantity.amount(resource)));
@@ -79,8 +95,8 @@ fn limit(
     flavor: &str,
     quota: &ResourceQuota,
     unusable: Amount,
-    before: &Memory,
-    after: &mut Memory,
+    before: &SlackState,
+    after: &mut SlackState,
 ) -> Option<Quantity> {
     let (key, resource) = (format!("{flavor}/{}", quota.name), &quota.name);
     let ours = before.lowered.get(&key).filter(|lowered| quota.lending_limit.as_ref() == Some(&lowered.to));
@@ -107,7 +123,7 @@ impl Plan {
             None => fields.remove(key),
         };
         for row in self.rows.iter().filter(|row| row.is_changed) {
-            if let Some(quota) = queue.pointer_mut(&row.place).and_then(Value::as_object_mut) {
+            if let Some(quota) = queue.pointer_mut(&row.pointer).and_then(Value::as_object_mut) {
                 put(quota, "lendingLimit", row.limit.as_ref().map(Quantity::to_string));
             }
         }
@@ -154,7 +170,7 @@ impl Row {
 
 #[cfg(test)]
 mod tests {
-    use berth_runtime::Loss;
+    use berth_nodes::Loss;
     use serde_json::json;
 
     use super::*;
@@ -168,7 +184,7 @@ mod tests {
     }
 
     /// Each sick node is the label `pool`, and the GPUs that it has lost and reports. Flavors select their own name.
-    fn plan_for(queue: &Value, sick: &[(&str, Amount, Amount)]) -> Result<Plan, Event> {
+    fn plan_for(queue: &Value, sick: &[(&str, Amount, Amount)]) -> Result<Plan, PlanError> {
         let pool = |name: &str| Labels::from([("pool".into(), name.into())]);
         let node = |(i, &(name, amount, reported))| {
             let unusable = [("gpu".to_owned(), Loss { amount, reported })].into();
@@ -240,7 +256,7 @@ mod tests {
         let mut garbled = queue(&["a"]);
         garbled["metadata"]["annotations"][ANNOTATION] = "{".into();
         for (slack, reason) in [(json!({}), "NoCohort"), (garbled, "UnreadableAnnotation")] {
-            assert_eq!(plan_for(&slack, &[("a", 4, 4)]).err().unwrap().reason, reason);
+            assert_eq!(plan_for(&slack, &[("a", 4, 4)]).err().unwrap().reason(), reason);
         }
         assert!(plan_for(&json!({"spec": {"cohortName": "all"}}), &[("a", 4, 4)]).unwrap().rows.is_empty());
     }

@@ -1,10 +1,17 @@
 //! Carries out a round's plan, and finds out what it asked for.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use berth_api::{Key, Meta, Object, kinds, kueue::PodSet, pod::Pod, syntax};
-use berth_runtime::{ApiError, Backoff, Change, Priority};
-use futures::{StreamExt, TryStreamExt, stream};
+use berth_runtime::{ApiError, Backoff, Change, Priority, write_all};
+use berth_workload::{CreatePodError, Request, Step};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -13,7 +20,7 @@ use crate::{
     object::STOP_REQUESTED,
     observe::{Blob, Hold, Known, Refusal},
     owner,
-    plan::{Creation, Need, Plan, sweep::WorkloadStep, verdict::fits_quota},
+    plan::{Creation, Need, Plan, verdict::fits_quota},
 };
 
 const AT_ONCE: usize = 16;
@@ -44,7 +51,7 @@ impl Fault {
             Self::AdminAway(_) => Some("flyteadmin"),
             Self::Storage(StorageError::Unavailable(_)) => Some("the store"),
             Self::Storage(StorageError::Denied { .. }) => Some("access to the store"),
-            Self::Api(error) if !error.is_lasting() => Some("the API server"),
+            Self::Api(error) if !error.is_permanent() => Some("the API server"),
             Self::Storage(_) | Self::Api(_) | Self::Admin(_) | Self::InputsTooLarge => None,
         }
     }
@@ -189,13 +196,13 @@ impl Workflows {
 
     async fn create_workload(&self, metadata: Meta, template: &Value) -> Result<Created, Fault> {
         let pod_set = PodSet::new(PodSet::default_name(), template.into(), 1);
-        let spec = match self.composer.workload(&kinds::FLYTE_WORKFLOW, &metadata, vec![pod_set], "") {
-            (workload, None) => workload.spec,
-            (_, Some(message)) => return Ok(Created::Refused(Refusal::Denied { code: 422, message })),
-        };
-        let change = Change::create(metadata.key(), json!({"metadata": metadata, "spec": spec}));
-        match self.context.writer.send(&self.workloads, change, Priority::Routine).await {
-            Ok(_) => Ok(Created::Done),
+        let request = self.workloads.own_request(&kinds::FLYTE_WORKFLOW, &metadata, vec![pod_set], "");
+        let step = Request { metadata, ..request }.create();
+        if let Step::Blocked(event) = step {
+            return Ok(Created::Refused(Refusal::Denied { code: 422, message: event.note }));
+        }
+        match self.workloads.apply(&step).await {
+            Ok(()) => Ok(Created::Done),
             Err(error) if error.code() == Some(409) => Ok(Created::Refused(Refusal::Unseen)),
             Err(error) if error.code() == Some(404) => {
                 let message = "the workflow names a queue, and the cluster has no queues".to_owned();
@@ -209,95 +216,80 @@ impl Workflows {
         &self,
         owner: &Meta,
         name: &str,
-        mut body: Value,
+        body: Value,
         workload: Option<String>,
     ) -> Result<Created, Fault> {
-        let key = Key::new(&owner.namespace, name);
-        let change = if let Some(workload) = workload {
-            let Some(workload) =
-                self.workloads.get(&Key::new(&owner.namespace, &workload)).filter(|it| it.is_admitted())
-            else {
-                return Err(ApiError::Refused {
-                    request: format!("create pod {name}"),
-                    code: 409,
-                    message: "its Workload has changed".into(),
-                }
-                .into());
-            };
-            if let Err(message) = self.composer.inject(&workload, &PodSet::default_name(), &mut body) {
-                return Ok(Created::Refused(Refusal::Denied { code: 422, message }));
-            }
-            Change::create(key.clone(), body)
-        } else {
-            // Where every pod must be queued, this one is no exception.
-            Change::create_reviewed(key.clone(), body)
+        let admitted = |workload: String| {
+            let found = self.workloads.store.get(&Key::new(&owner.namespace, &workload)).filter(|it| it.is_admitted());
+            let (request, message) = (format!("create pod {name}"), "its Workload has changed".into());
+            found.ok_or(ApiError::Refused { request, code: 409, message })
         };
-        match self.context.writer.send(&self.pods, change, Priority::Routine).await {
-            Ok(_) => Ok(Created::Done),
-            Err(error) if error.code() == Some(409) => {
+        let (key, workload) = (Key::new(&owner.namespace, name), workload.map(admitted).transpose()?);
+        let pod_set = PodSet::default_name();
+        match self.workloads.create_pod(key.clone(), body, workload.as_deref().map(|it| (it, &*pod_set))).await {
+            Ok(()) => Ok(Created::Done),
+            Err(CreatePodError::Inject(cause)) => {
+                Ok(Created::Refused(Refusal::Denied { code: 422, message: cause.to_string() }))
+            }
+            Err(CreatePodError::Api(error)) if error.code() == Some(409) => {
                 // A ResourceQuota that is updated by many at once answers like this too, and then there is no pod.
                 let pod: Object = self.context.api.get(&kinds::POD, &key).await?.ok_or(error)?;
-                let is_own = pod.metadata.controller().is_some_and(|controller| controller.uid == owner.uid);
-                Ok(Created::Refused(if is_own { Refusal::Unseen } else { Refusal::Taken }))
+                Ok(Created::Refused(if pod.metadata.is_controlled_by(owner) {
+                    Refusal::Unseen
+                } else {
+                    Refusal::Taken
+                }))
             }
-            Err(error) => refusal(error),
+            Err(CreatePodError::Api(error)) => refusal(error),
         }
     }
 
-    /// Returns whether the cache changed.
-    pub(crate) async fn wind_up(&self, steps: Vec<WorkloadStep>) -> Result<bool, ApiError> {
-        let writer = &self.context.writer;
-        let steps = stream::iter(steps).map(|step| async move {
-            let stored = match &step {
-                WorkloadStep::Status(wanted, _) => self.workloads.get(&wanted.metadata.key()),
-                WorkloadStep::Change(change) => self.workloads.get(change.key()),
-            };
-            let workflow = stored.and_then(|workload| owner(&workload.metadata));
-            let written = match step {
-                WorkloadStep::Status(wanted, priority) => {
-                    berth_jobs::write_status(writer, &self.workloads, &wanted, priority).await.map(|()| true)
-                }
-                WorkloadStep::Change(change) => {
-                    writer.send(&self.workloads, change, Priority::Urgent).await.map(|stored| stored.is_some())
-                }
-            };
-            written.or_else(|error| self.put_off_if_stale(workflow, error).map(|()| false))
-        });
-        steps.buffer_unordered(AT_ONCE).try_fold(false, |any, changed| async move { Ok(any || changed) }).await
+    /// Returns whether the cache changed. A deletion reaches it only by the watch.
+    pub(crate) async fn wind_up(&self, steps: Vec<Step>) -> Result<bool, ApiError> {
+        let has_changed = &AtomicBool::new(false);
+        let write = |step: Step| async move {
+            let written = self.workloads.apply(&step).await;
+            has_changed.fetch_or(written.is_ok() && !matches!(step, Step::Discard(_)), Relaxed);
+            written.or_else(|error| self.put_off_if_stale(step.target().and_then(owner), error))
+        };
+        write_all(steps.into_iter().map(write)).await?;
+        Ok(has_changed.load(Relaxed))
     }
 
     pub(crate) async fn change_pods(&self, changes: Vec<Change>) -> Result<(), ApiError> {
-        let sends = stream::iter(changes).map(|change| async move {
-            let workflow = self.pods.get(change.key()).and_then(|pod| owner(&pod.metadata));
-            let sent = self.context.writer.send(&self.pods, change, Priority::Urgent).await;
-            sent.map(drop).or_else(|error| self.put_off_if_stale(workflow, error))
-        });
-        sends.buffer_unordered(AT_ONCE).try_collect().await
+        write_all(changes.into_iter().map(|change| async move {
+            let workflow = self.workloads.pods.get(change.key()).and_then(|pod| owner(&pod.metadata));
+            let sent = self.workloads.write_pod(change, Priority::Urgent).await;
+            sent.or_else(|error| self.put_off_if_stale(workflow, error))
+        }))
+        .await
     }
 
     /// Has the kubelet stop what still runs in these pods. Unlike a deletion, that keeps their logs.
     pub(crate) async fn stop_sidecars(&self, pods: Vec<Arc<Pod>>) -> Result<(), ApiError> {
-        let sends = stream::iter(pods).map(|pod| async move {
-            let (meta, writer) = (&pod.metadata, &self.context.writer);
-            let annotations = json!({STOP_REQUESTED: Timestamp::now()});
+        write_all(pods.into_iter().map(|pod| async move {
+            let (meta, annotations) = (&pod.metadata, json!({STOP_REQUESTED: Timestamp::now()}));
             let patch = json!({"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": 1}});
-            let sent = match writer.send(&self.pods, Change::merge(meta, patch), Priority::Urgent).await {
+            let sent = match self.workloads.write_pod(Change::merge(meta, patch), Priority::Urgent).await {
                 // A policy may forbid the deadline, and the quota must still go back.
-                Err(error) if error.is_lasting() => {
-                    writer.send(&self.pods, Change::delete(meta), Priority::Urgent).await
+                Err(error) if error.is_permanent() => {
+                    self.workloads.write_pod(Change::delete(meta), Priority::Urgent).await
                 }
                 sent => sent,
             };
-            sent.map(drop).or_else(|error| self.put_off_if_stale(owner(meta), error))
-        });
-        sends.buffer_unordered(AT_ONCE).try_collect().await
+            sent.or_else(|error| self.put_off_if_stale(owner(meta), error))
+        }))
+        .await
     }
 
     fn put_off_if_stale(&self, workflow: Option<Key>, error: ApiError) -> Result<(), ApiError> {
-        error
-            .is_stale()
-            .then(|| workflow.into_iter().for_each(|key| self.queue.add_after(key, LOOK_AGAIN)))
-            .ok_or(error)
+        if !error.is_stale() {
+            return Err(error);
+        }
+        if let Some(workflow) = workflow {
+            self.queue.add_after(workflow, LOOK_AGAIN);
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use berth_api::{Key, Meta, kinds};
 use berth_flyte::names::{FINALIZER, OLD_FINALIZER, label};
-use berth_runtime::{Change, Controller, Outcome, Pace, Priority};
+use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::Workflows;
 pub(crate) const COMPLETED_TIME: &str = "%Y-%m-%d.%H";
 
 pub(crate) fn start(workflows: &Arc<Workflows>) {
-    let controller = Controller::new(&workflows.context, "garbage", Pace::workers(1));
+    let controller = Controller::new(&workflows.context, "garbage", RateLimit::workers(1));
     controller.queue().add(Key::cluster("all"));
     controller.run(workflows.clone(), |workflows, _| async move { workflows.collect().await });
 }

@@ -8,7 +8,7 @@ use std::{
 
 use berth_api::{Findings, GoDuration, Labels, Quantity, ResourceList, pod::Toleration, syntax};
 use berth_flyteadmin::Config as Endpoint;
-use berth_runtime::{Backoff, Pace, SubQueue, TokenBucket};
+use berth_runtime::{Backoff, RateLimit, SubQueue, TokenBucket};
 use berth_store::OpenError;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -210,7 +210,7 @@ impl Config {
         if self.refuse_credentials(field, findings) {
             return;
         }
-        findings.errors.extend(self.open_storage().err().map(|cause| at(&cause)));
+        findings.errors.extend(self.open_storage().err().map(|cause| berth_api::Finding::general(at(&cause))));
         if !self.pods.inject_finalizer {
             findings.warn(at("pods.injectFinalizer"), "has no effect: a pod is always kept until its end is on record");
         }
@@ -304,7 +304,7 @@ impl Config {
         Backoff { base: or(limiter.and_then(|it| it.base_delay), 1), max: or(limiter.and_then(|it| it.max_delay), 60) }
     }
 
-    pub(crate) fn pace(&self) -> Pace {
+    pub(crate) fn pace(&self) -> RateLimit {
         let QueueConfig { r#type, batching_interval, batch_size, rate_limiter: limiter } = &self.queue;
         let bucket = TokenBucket::new(limiter.rate.map_or(1000, u32::from), limiter.capacity.map_or(10_000, u32::from));
         let (backoff, bucket) = match limiter.r#type {
@@ -319,7 +319,7 @@ impl Config {
                 size: batch_size.map_or(usize::MAX, usize::from),
             },
         };
-        Pace { workers: self.workers, backoff, bucket, sub_queue }
+        RateLimit { workers: self.workers, backoff, bucket, sub_queue }
     }
 }
 

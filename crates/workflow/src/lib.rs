@@ -26,12 +26,12 @@ use std::{
 
 use berth_api::{
     Key, Meta, kinds,
-    kueue::{LocalQueue, ResourceFlavor, Workload},
     pod::{Pod, names::WORKFLOW},
 };
 use berth_flyteadmin::{Client, Config as Endpoint};
-use berth_jobs::Composer;
-use berth_runtime::{Context, Controller, Health, Index, Source, Store, WorkQueue};
+use berth_nodes::Health;
+use berth_runtime::{Context, Controller, Indexer, Source, Store, WorkQueue};
+use berth_workload::Workloads;
 use parking_lot::Mutex;
 
 pub use berth_store::{Path, Storage};
@@ -44,7 +44,7 @@ pub use self::{
 use self::{flyteadmin::Admin, memo::Memo, metrics::Metrics, reservations::Reservations};
 
 /// Leaves completed workflows out of the cache.
-const UNFINISHED: &str = "termination-status%21%3Dterminated";
+const UNFINISHED: &str = "termination-status!=terminated";
 
 struct Workflows {
     context: Context,
@@ -53,11 +53,8 @@ struct Workflows {
     admin: Option<Admin>,
     health: Health,
     objects: Store<FlyteWorkflow>,
-    pods: Store<Pod>,
-    workloads: Store<Workload>,
-    local_queues: Store<LocalQueue>,
-    flavors: Store<ResourceFlavor>,
-    composer: Composer,
+    pods_by_workflow: Indexer<Pod>,
+    workloads: Workloads,
     queue: WorkQueue,
     /// A pass takes its workflow's out, and puts it back.
     memos: Mutex<HashMap<Key, Memo>>,
@@ -68,34 +65,25 @@ struct Workflows {
 }
 
 /// Starts the controller and its garbage collector, unless no store is configured.
-pub fn start(
-    context: &Context,
-    config: Config,
-    endpoint: &Endpoint,
-    health: &Health,
-    composer: impl FnOnce() -> Composer,
-) {
+pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &Health) {
     let storage = match config.open_storage() {
         Ok(Some(storage)) => storage,
         Ok(None) => return tracing::info!("workflow stays idle: workflow.storage.url is not set"),
         Err(cause) => return context.tasks.fail(format!("workflow.{cause}")),
     };
     let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));
-    let (pods, workloads) = (context.watch(kinds::POD), context.watch(Source::optional(kinds::WORKLOAD)));
+    let workloads = Workloads::watch(context, &[]);
+    // Each round reads all of a workflow's.
+    workloads.store.pack_unless(|workload| owner(&workload.metadata).is_some());
     let controller = Controller::new(context, "workflow", config.pace())
         .of(&objects)
-        .related(&pods, |pod: &Pod| workflow_of(&pod.metadata))
-        .related(&workloads, |workload: &Workload| owner(&workload.metadata));
-    let on_nodes = pods.clone();
-    health.wake(context, controller.queue(), move |node| {
-        on_nodes.by(&Index::Node(node.to_owned())).into_iter().filter_map(|pod| owner(&pod.metadata))
-    });
+        .related(&workloads.pods, |pod: &Pod| workflow_of(&pod.metadata))
+        .owns(&workloads.store, kinds::FLYTE_WORKFLOW);
+    health.wake_jobs(context, controller.queue(), &workloads.pods, owner);
     let connect = || Admin::new(Client::new(endpoint.clone()), controller.queue(), &context.metrics);
     let workflows = Arc::new(Workflows {
         admin: endpoint.is_set().then(connect),
-        local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
-        flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
-        composer: composer(),
+        pods_by_workflow: workloads.pods.track("workflow", |pod| Some(Key::new(&pod.namespace, pod.label(WORKFLOW)?))),
         queue: controller.queue(),
         memos: Mutex::default(),
         reservations: Reservations::new(controller.queue()),
@@ -106,7 +94,6 @@ pub fn start(
         config,
         storage,
         objects,
-        pods,
         workloads,
     });
     collector::start(&workflows);
@@ -114,8 +101,7 @@ pub fn start(
 }
 
 fn owner(child: &Meta) -> Option<Key> {
-    let owner = child.controller().filter(|owner| kinds::FLYTE_WORKFLOW.is(&owner.api_version, &owner.kind))?;
-    Some(Key::new(&child.namespace, &owner.name))
+    child.controller_key(&kinds::FLYTE_WORKFLOW)
 }
 
 /// A pod that was orphaned still has its finalizer, and is known by its label.

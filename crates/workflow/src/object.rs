@@ -56,7 +56,7 @@ impl FlyteWorkflow {
     }
 
     pub(crate) fn settings(&self) -> Result<Settings, String> {
-        berth_api::decode(&self.body())
+        Ok(berth_api::decode(&self.body())?)
     }
 
     /// It has no nodes if the closure is offloaded.

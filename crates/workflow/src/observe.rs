@@ -5,17 +5,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use berth_api::{
-    Key, Meta, kinds,
-    kueue::{Admission, Workload, names::DEFAULT_LOCAL_QUEUE},
-    pod::{Pod, names::WORKFLOW},
-};
+use berth_api::{Key, Meta, kinds, kueue::Workload, pod::Pod};
 use berth_flyte::{
     execution::Settings,
     graph::Definition,
     proto::{Literal, LiteralMap, WorkflowExecutionIdentifier},
 };
-use berth_runtime::{HealthPolicy, Index, LivePods};
+use berth_nodes::HealthPolicy;
+use berth_workload::LivePods;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -86,7 +83,7 @@ impl Children {
             if may_run(&pod) {
                 children.busy.insert(path(&pod.metadata), pod.clone());
             }
-            if let Some(workload) = LivePods::workload(&pod) {
+            if let Some(workload) = pod.workload() {
                 children.charged.entry(workload).and_modify(|all| *all = live.max(*all)).or_insert(live);
             }
             children.begun.insert(path(&pod.metadata));
@@ -207,10 +204,9 @@ impl Workflows {
     /// Those of the workflow with this UID, and those that other workflows of its name left behind.
     pub(crate) fn children(&self, key: &Key, uid: &str, now: Timestamp) -> (Children, Children) {
         let is_own = |meta: &Meta| meta.controller().is_some_and(|owner| owner.uid == uid);
-        let mut pods = self.pods.by(&Index::Tracked(WORKFLOW, key.clone()));
-        let mut workloads = self.workloads.by(&Index::Controller(kinds::FLYTE_WORKFLOW.name.into(), key.clone()));
+        let mut pods = self.pods_by_workflow.get(key);
+        let workloads = self.workloads.of_job(&kinds::FLYTE_WORKFLOW, key);
         pods.retain(|pod| crate::workflow_of(&pod.metadata).as_ref() == Some(key));
-        workloads.retain(|workload| crate::owner(&workload.metadata).is_some());
         let (pods, stray_pods) = pods.into_iter().partition(|pod| is_own(&pod.metadata));
         let (workloads, strays) = workloads.into_iter().partition(|workload| is_own(&workload.metadata));
 
@@ -219,17 +215,15 @@ impl Workflows {
             // A pod whose labels or owner were edited still uses the quota.
             for workload in children.workloads.values().filter(|workload| workload.holds_quota()) {
                 let key = workload.metadata.key();
-                children.charged.insert(key.clone(), LivePods::of(&self.pods, &key, now));
+                children.charged.insert(key.clone(), self.workloads.live_pods(&key, now));
             }
         }
         let at_risk = own.pods.iter().filter(|(_, pod)| pod.status.phase != "Succeeded");
         own.sick = at_risk.filter_map(|(name, pod)| Some((name.clone(), self.health.must_move(pod)?))).collect();
-        for (name, workload) in &own.workloads {
-            let mut flavors = workload.reservation().into_iter().flat_map(Admission::flavors);
-            own.flavorless.extend(flavors.any(|flavor| self.flavors.named(flavor).is_none()).then(|| name.clone()));
-        }
+        let flavorless = own.workloads.iter().filter(|(_, workload)| self.workloads.has_lost_flavor(workload));
+        own.flavorless = flavorless.map(|(name, _)| name.clone()).collect();
         own.has_own_queue = self.config.has_own_queue;
-        own.has_default_queue = self.local_queues.get(&Key::new(key.namespace(), DEFAULT_LOCAL_QUEUE)).is_some();
+        own.has_default_queue = self.workloads.has_default_queue(key.namespace());
         (own, strays)
     }
 }

@@ -6,7 +6,7 @@ use super::{
     AppWrapper, Component, PodSet,
     roles::{Role, add_implied_template, infer},
 };
-use crate::{Findings, kinds, kueue::MAX_POD_SETS, pod::PodTemplate, syntax};
+use crate::{DecodeError, Finding, Findings, kinds, kueue::MAX_POD_SETS, pod::PodTemplate, syntax};
 
 /// Each component is compared with every other.
 const MAX_COMPONENTS: usize = 1000;
@@ -15,7 +15,7 @@ pub struct Layout {
     /// One for each component, however wrong it is, up to the most that a wrapper may have.
     pub parts: Vec<Part>,
     /// Why the wrapper must not run.
-    pub errors: Vec<String>,
+    pub errors: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +29,32 @@ pub struct Part {
     pub roles: Vec<Role>,
     /// The path of a pod template that is in `object` but not in the stored component.
     implied: Option<&'static str>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PodSetError {
+    #[error("{0:?} must be `template` followed by .field or [index] steps")]
+    MalformedPath(String),
+    #[error("there is nothing at {0}")]
+    NothingAt(String),
+    #[error("{0} is not a pod template: it has no spec.containers")]
+    NoContainers(String),
+    #[error("{0} is not a pod template: {1}")]
+    NotATemplate(String, DecodeError),
+    #[error("is that of an earlier pod set")]
+    RepeatedPath,
+    #[error("is not a pod set of this kind")]
+    UnknownPath,
+    #[error("must not be negative")]
+    NegativeReplicas,
+    #[error("is {declared}, but the object makes {made}")]
+    WrongReplicas { declared: i32, made: i32 },
+}
+
+impl PodSetError {
+    fn field(&self) -> &'static str {
+        if matches!(self, Self::NegativeReplicas | Self::WrongReplicas { .. }) { "replicas" } else { "path" }
+    }
 }
 
 impl Layout {
@@ -122,23 +148,23 @@ impl Part {
             return Vec::new();
         }
         let mut inferred = infer(&self.api_version, &self.kind, &self.object).transpose().unwrap_or_else(|cause| {
-            findings.errors.push(format!("{}.{cause}", self.field));
+            findings.refuse(format_args!("{}.{}", self.field, cause.path), &cause);
             None
         });
         let mut roles = Vec::<Role>::new();
         for (i, PodSet { path, replicas, annotations }) in declared.iter().enumerate() {
             let (field, mut role) = (format!("{}.podSets[{i}]", self.field), Role::new(path, replicas.unwrap_or(1)));
             let checked = match self.check_template(&role) {
-                Err(cause) => Err(("path", cause)),
+                Err(cause) => Err(cause),
                 Ok(()) if roles.iter().any(|earlier| earlier.pointer() == role.pointer()) => {
-                    Err(("path", "is that of an earlier pod set".to_owned()))
+                    Err(PodSetError::RepeatedPath)
                 }
-                Ok(()) if role.count < 0 => Err(("replicas", "must not be negative".to_owned())),
+                Ok(()) if role.count < 0 => Err(PodSetError::NegativeReplicas),
                 Ok(()) => inferred.as_mut().map_or(Ok(()), |inferred| take_inferred(&mut role, inferred)),
             };
             match checked {
                 Ok(()) => roles.push(Role { annotations: annotations.clone(), ..role }),
-                Err((part, cause)) => findings.refuse(format_args!("{field}.{part}"), cause),
+                Err(cause) => findings.refuse(format_args!("{field}.{}", cause.field()), cause),
             }
         }
         // A declaration that was refused has been reported already.
@@ -154,24 +180,24 @@ impl Part {
     }
 
     /// Fields that are newer than our types are let through.
-    fn check_template(&self, role: &Role) -> Result<(), String> {
-        let path = &role.path;
-        role.pointer().ok_or_else(|| format!("{path:?} must be `template` followed by .field or [index] steps"))?;
-        let template = self.template(role).ok_or_else(|| format!("there is nothing at {path}"))?;
+    fn check_template(&self, role: &Role) -> Result<(), PodSetError> {
+        let path = || role.path.clone();
+        role.pointer().ok_or_else(|| PodSetError::MalformedPath(path()))?;
+        let template = self.template(role).ok_or_else(|| PodSetError::NothingAt(path()))?;
         match crate::decode::<PodTemplate>(&template.to_string()) {
             Ok(pods) if template.is_object() && !pods.spec.containers.is_empty() => Ok(()),
-            Ok(_) => Err(format!("{path} is not a pod template: it has no spec.containers")),
-            Err(cause) => Err(format!("{path} is not a pod template: {cause}")),
+            Ok(_) => Err(PodSetError::NoContainers(path())),
+            Err(cause) => Err(PodSetError::NotATemplate(path(), cause)),
         }
     }
 }
 
-/// Replaces a declared role by the inferred one that it must agree with. An error names the field that does not.
-fn take_inferred(declared: &mut Role, inferred: &mut Vec<Role>) -> Result<(), (&'static str, String)> {
-    let place = inferred.iter().position(|role| role.pointer() == declared.pointer());
-    let role = inferred.remove(place.ok_or(("path", "is not a pod set of this kind".to_owned()))?);
+/// Replaces a declared role by the inferred one that it must agree with.
+fn take_inferred(declared: &mut Role, inferred: &mut Vec<Role>) -> Result<(), PodSetError> {
+    let position = inferred.iter().position(|role| role.pointer() == declared.pointer());
+    let role = inferred.remove(position.ok_or(PodSetError::UnknownPath)?);
     if declared.count != role.count && Some(declared.count) != role.nominal {
-        return Err(("replicas", format!("is {}, but the object makes {}", declared.count, role.count)));
+        return Err(PodSetError::WrongReplicas { declared: declared.count, made: role.count });
     }
     *declared = role;
     Ok(())

@@ -10,7 +10,7 @@ pub const FIRST_UID: &str = "berth.dev/first-uid";
 pub mod label {
     /// On components and their pods: the wrapper's name.
     pub const APP_WRAPPER: &str = "workload.codeflare.dev/appwrapper";
-    /// On the same: `UID.INDEX`, which tells one component from another, and from those of a namesake.
+    /// On the same: `UID.INDEX`, which tells one component from another, and from those of an earlier wrapper of the same name.
     pub const COMPONENT: &str = "berth.dev/appwrapper-component";
     pub const USER: &str = "workload.codeflare.dev/user";
     pub const USER_ID: &str = "workload.codeflare.dev/userid";
@@ -25,6 +25,8 @@ pub mod condition {
     pub const DELETING_RESOURCES: &str = "DeletingResources";
     /// From a move off a sick node until the new pods have nodes.
     pub const MOVING: &str = "berth.dev/Moving";
+    /// From the forced deletes until the teardown is over.
+    pub const DELETION_FORCED: &str = "berth.dev/DeletionForced";
     /// On a component whose work is done.
     pub const COMPLETED: &str = "berth.dev/Completed";
 }

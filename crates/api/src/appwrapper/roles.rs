@@ -64,8 +64,15 @@ fn pointer(path: &str) -> Option<String> {
     Some(pointer)
 }
 
-/// Nothing if the kind is not well known. An error starts with the path of what is wrong.
-pub fn infer(api_version: &str, kind: &str, object: &Value) -> Option<Result<Vec<Role>, String>> {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value} must be a whole number that is not negative")]
+pub struct CountError {
+    pub path: String,
+    value: Value,
+}
+
+/// Nothing if the kind is not well known.
+pub fn infer(api_version: &str, kind: &str, object: &Value) -> Option<Result<Vec<Role>, CountError>> {
     let object = Reader(object);
     Some(match (api_version, kind) {
         ("v1", "Pod") => Ok(vec![Role::new("template", 1)]),
@@ -122,28 +129,28 @@ impl Reader<'_> {
         (0..self.at(&path).as_array().map_or(0, Vec::len)).map(move |i| format!("{path}[{i}]"))
     }
 
-    fn count(&self, parent: &str, field: &str) -> Result<Option<i32>, String> {
+    fn count(&self, parent: &str, field: &str) -> Result<Option<i32>, CountError> {
         match &self.at(parent)[field] {
             Value::Null => Ok(None),
             value => match value.as_u64().map(i32::try_from) {
                 Some(Ok(count)) => Ok(Some(count)),
-                _ => Err(format!("{parent}.{field}: {value} must be a whole number that is not negative")),
+                _ => Err(CountError { path: format!("{parent}.{field}"), value: value.clone() }),
             },
         }
     }
 
-    fn replicated(&self, spec: &str) -> Result<Role, String> {
+    fn replicated(&self, spec: &str) -> Result<Role, CountError> {
         Ok(Role::new(format!("{spec}.template"), self.count(spec, "replicas")?.unwrap_or(1)))
     }
 
-    fn job(&self, spec: &str) -> Result<Role, String> {
+    fn job(&self, spec: &str) -> Result<Role, CountError> {
         let parallelism = self.count(spec, "parallelism")?.unwrap_or(1);
         let count = parallelism.min(self.count(spec, "completions")?.unwrap_or(parallelism));
         Ok(Role::new(format!("{spec}.template"), count)
             .annotated(POD_INDEX, "batch.kubernetes.io/job-completion-index"))
     }
 
-    fn job_set(&self) -> Result<Vec<Role>, String> {
+    fn job_set(&self) -> Result<Vec<Role>, CountError> {
         let role = |jobs: String| {
             let (job, replicas) = (self.job(&format!("{jobs}.template.spec"))?, self.count(&jobs, "replicas")?);
             let count = job.count.saturating_mul(replicas.unwrap_or(1));
@@ -155,14 +162,14 @@ impl Reader<'_> {
         self.items("template.spec.replicatedJobs".into()).map(role).collect()
     }
 
-    fn pytorch_job(&self) -> Result<Vec<Role>, String> {
+    fn pytorch_job(&self) -> Result<Vec<Role>, CountError> {
         let specs = ["Master", "Worker"].map(|role| format!("template.spec.pytorchReplicaSpecs.{role}"));
         let role =
             |spec: &String| Ok(self.replicated(spec)?.annotated(POD_INDEX, "training.kubeflow.org/replica-index"));
         specs.iter().filter(|spec| self.has(spec)).map(role).collect()
     }
 
-    fn ray_cluster(&self, spec: &str) -> Result<Vec<Role>, String> {
+    fn ray_cluster(&self, spec: &str) -> Result<Vec<Role>, CountError> {
         let scales = self.at(spec)["enableInTreeAutoscaling"] == true;
         let workers = |group: String| {
             let (role, hosts) = (self.replicated(&group)?, self.count(&group, "numOfHosts")?.unwrap_or(1).max(1));
@@ -182,7 +189,7 @@ impl Reader<'_> {
         head.into_iter().chain(self.items(format!("{spec}.workerGroupSpecs")).map(workers)).collect()
     }
 
-    fn ray_job(&self) -> Result<Vec<Role>, String> {
+    fn ray_job(&self) -> Result<Vec<Role>, CountError> {
         let mut roles = self.ray_cluster("template.spec.rayClusterSpec")?;
         if let Some(head) = roles.iter_mut().find(|role| role.path.ends_with(".headGroupSpec.template")) {
             head.added.extend((self.at("template.spec.submissionMode") == "SidecarMode").then(submitter));

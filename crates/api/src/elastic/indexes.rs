@@ -65,16 +65,20 @@ impl From<Indexes> for String {
     }
 }
 
-impl TryFrom<String> for Indexes {
-    type Error = String;
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is neither an index nor a range such as 3-7")]
+pub struct IndexesError(String);
 
-    fn try_from(text: String) -> Result<Self, String> {
+impl TryFrom<String> for Indexes {
+    type Error = IndexesError;
+
+    fn try_from(text: String) -> Result<Self, IndexesError> {
         let mut indexes = Self::default();
         for part in text.split(',').filter(|part| !part.is_empty()) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match (first.parse::<u32>(), last.parse::<u32>()) {
                 (Ok(first), Ok(last)) if first <= last => indexes.add(first..last.saturating_add(1)),
-                _ => return Err(format!("{part:?} is neither an index nor a range such as 3-7")),
+                _ => return Err(IndexesError(part.to_owned())),
             }
         }
         Ok(indexes)

@@ -182,8 +182,8 @@ impl JobStatus {
         self.failing_indexes.iter_mut().for_each(|tier| tier.indexes.remove(index));
         if failures > 0 {
             let same = self.failing_indexes.extract_if(.., |tier| tier.failures == failures).last();
-            let resting = same.as_ref().filter(|tier| tier.retry_at() > now);
-            let backoff_start_time = resting.map_or(stored(now), |tier| tier.backoff_start_time.clone());
+            let backing_off = same.as_ref().filter(|tier| tier.retry_at() > now);
+            let backoff_start_time = backing_off.map_or(stored(now), |tier| tier.backoff_start_time.clone());
             let mut indexes = same.map(|tier| tier.indexes).unwrap_or_default();
             indexes.insert(index);
             self.failing_indexes.push(Failing { failures, indexes, backoff_start_time });

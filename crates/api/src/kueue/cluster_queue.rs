@@ -12,7 +12,7 @@ pub type ClusterQueue = Object<ClusterQueueSpec, ClusterQueueStatus>;
 
 impl ClusterQueue {
     /// The duration in one of the queue's `berth.dev/` annotations.
-    pub fn duration(&self, annotation: &str) -> Result<Option<GoDuration>, String> {
+    pub fn duration(&self, annotation: &str) -> Result<Option<GoDuration>, crate::DurationError> {
         self.metadata.annotation(annotation).map(GoDuration::parse).transpose()
     }
 }

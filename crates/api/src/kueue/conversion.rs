@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{PriorityClassRef, topology};
-use crate::{Fields, Kind, kinds};
+use crate::{DecodeError, Fields, Kind, kinds};
 
 pub const V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 const V1BETA2: &str = "kueue.x-k8s.io/v1beta2";
@@ -30,8 +30,16 @@ pub(super) static PRIORITY_SOURCES: [(&str, Kind); 2] = [
     ("scheduling.k8s.io/priorityclass", kinds::PRIORITY_CLASS),
 ];
 
+#[derive(Debug, thiserror::Error)]
+pub enum ConversionError {
+    #[error("cannot convert a {kind} from {from:?} to {to:?}")]
+    UnknownVersion { kind: String, from: String, to: String },
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+}
+
 /// Rewrites an object in another version of its group.
-pub fn convert(object: &mut Value, to: &str) -> Result<(), String> {
+pub fn convert(object: &mut Value, to: &str) -> Result<(), ConversionError> {
     if object["apiVersion"] != to {
         *object = json!(convert_fields(crate::decode(&object.to_string())?, to)?);
     }
@@ -40,13 +48,13 @@ pub fn convert(object: &mut Value, to: &str) -> Result<(), String> {
 
 /// Like [`convert`], but parses only the fields that differ. The API server keeps a cache of each served version, so
 /// it has every write converted, whether or not anyone reads the old one.
-pub fn convert_fields(mut object: Fields, to: &str) -> Result<Fields, String> {
+pub fn convert_fields(mut object: Fields, to: &str) -> Result<Fields, ConversionError> {
     let [kind, from] = ["kind", "apiVersion"].map(|name| object.read::<String>(name).unwrap_or_default());
     let step = match (from.as_str(), to) {
         (V1BETA1, V1BETA2) => up,
         (V1BETA2, V1BETA1) => down,
         (V1BETA1, V1BETA1) | (V1BETA2, V1BETA2) => return Ok(object),
-        _ => return Err(format!("cannot convert a {kind} from {from:?} to {to:?}")),
+        _ => return Err(ConversionError::UnknownVersion { kind, from, to: to.to_owned() }),
     };
     for section in ["spec", "status"] {
         object.edit(section, |fields| step(&kind, section, fields));
@@ -200,7 +208,7 @@ mod tests {
     #[test]
     fn an_unknown_version_is_an_error() {
         let mut object = json!({"apiVersion": V1BETA1, "kind": "Cohort"});
-        assert!(convert(&mut object, "kueue.x-k8s.io/v9").unwrap_err().contains("v9"));
+        assert!(convert(&mut object, "kueue.x-k8s.io/v9").unwrap_err().to_string().contains("v9"));
         assert!(convert(&mut json!(7), V1BETA2).is_err());
     }
 }

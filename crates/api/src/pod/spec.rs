@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::names;
 use crate::{Amount, Labels, Requirement, ResourceList, Unread, object::null_as_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -50,21 +49,22 @@ pub struct SchedulingGate {
 }
 
 impl PodSpec {
-    /// Whether it waits for admission.
-    pub fn is_gated(&self) -> bool {
-        self.scheduling_gates.iter().any(|gate| gate.name == names::ADMISSION_GATE)
+    pub fn has_gate(&self, name: &str) -> bool {
+        self.scheduling_gates.iter().any(|gate| gate.name == name)
     }
 
     /// Whether it could have been made from the template.
     pub fn has_containers_of(&self, template: &Self) -> bool {
-        template.containers.iter().all(|container| container.namesake(&self.containers).is_some())
+        template.containers.iter().all(|container| container.same_name_in(&self.containers).is_some())
     }
 
     /// Whether it asks for more of something that the template states. Pods gain sidecars and LimitRange defaults,
     /// and those do not count.
     pub fn raises_requests_of(&self, template: &Self) -> bool {
         let raises = |now: &[Container], stated: &[Container]| {
-            stated.iter().any(|stated| stated.namesake(now).is_some_and(|now| now.resources.raises(&stated.resources)))
+            stated
+                .iter()
+                .any(|stated| stated.same_name_in(now).is_some_and(|now| now.resources.raises(&stated.resources)))
         };
         raises(&self.containers, &template.containers)
             || raises(&self.init_containers, &template.init_containers)
@@ -100,7 +100,7 @@ impl Container {
         self.restart_policy == "Always"
     }
 
-    pub fn namesake<'a>(&self, containers: &'a [Self]) -> Option<&'a Self> {
+    pub fn same_name_in<'a>(&self, containers: &'a [Self]) -> Option<&'a Self> {
         containers.iter().find(|container| container.name == self.name)
     }
 }

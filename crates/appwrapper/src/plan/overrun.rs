@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Found, Member, Observed, Pod,
     PodState::{Ready, Unready, Unscheduled},
-    running::total,
+    seen::total,
 };
 
 impl Observed {
@@ -50,7 +50,7 @@ impl Member {
         let was_edited = self.own().is_some_and(is_edited);
         let is_suspect =
             |pod: &&Pod| [Ready, Unready, Unscheduled].contains(&pod.state) && (was_edited || is_edited(&pod.metadata));
-        let suspects: Vec<_> = self.standing_pods().filter(is_suspect).collect();
+        let suspects: Vec<_> = self.current_pods().filter(is_suspect).collect();
         if !was_edited && suspects.is_empty() {
             return false;
         }
@@ -77,7 +77,8 @@ fn template_exceeds(now: &PodSpec, admitted: &PodSpec) -> bool {
     let none = Resources::default();
     let list_exceeds = |now: &[Container], admitted: &[Container]| {
         now.iter().any(|container| {
-            let before = container.namesake(admitted).filter(|before| before.is_sidecar() == container.is_sidecar());
+            let before =
+                container.same_name_in(admitted).filter(|before| before.is_sidecar() == container.is_sidecar());
             exceeds(&container.resources, before.map_or(&none, |before| &before.resources))
         })
     };
@@ -125,8 +126,8 @@ mod tests {
         ];
         for (now, as_template, as_pod) in cases {
             let [live, admitted] = [&now, &admitted].map(|pods| spec(&json!({"spec": pods})));
-            let verdicts = (template_exceeds(&live, &admitted), pod_exceeds(&live, &[admitted]));
-            assert_eq!(verdicts, (as_template, as_pod), "{now}");
+            let results = (template_exceeds(&live, &admitted), pod_exceeds(&live, &[admitted]));
+            assert_eq!(results, (as_template, as_pod), "{now}");
         }
     }
 }

@@ -13,16 +13,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Draft, Found, Member, Pod,
+    Found, Member, Pod,
     PodState::{self, Failed, Ready, Succeeded, Unready, Unscheduled},
-    later,
+    phases::{Planner, later},
+    seen::total,
 };
 use crate::signal::{Signal, is_batch, signal};
 
 /// The longest that a Job waits before it replaces a failed pod.
 const JOB_BACKOFF: SignedDuration = SignedDuration::from_mins(6);
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn run(&mut self) {
         let seen = self.seen;
         let mut unfinished = Vec::new();
@@ -33,22 +34,22 @@ impl Draft<'_> {
             if member.has_completed() {
                 // Recorded, so that the component and its pods may go away.
                 self.set_component(i, COMPLETED, Truth::True, "Completed", "");
-                self.plan.is_verdict = true;
+                self.plan.is_final = true;
             } else {
                 unfinished.push(member);
             }
         }
-        self.judge(&unfinished);
+        self.check_health(&unfinished);
         if self.plan.status.phase == Phase::Running {
             self.expire_components();
         } else {
-            self.plan.is_verdict = true;
+            self.plan.is_final = true;
         }
     }
 
-    fn judge(&mut self, unfinished: &[&Member]) {
+    fn check_health(&mut self, unfinished: &[&Member]) {
         let first = |fault: &dyn Fn(&Member) -> Option<String>| unfinished.iter().find_map(|member| fault(member));
-        let missing = unfinished.iter().find(|member| !member.is_standing() && member.found != Found::Hidden);
+        let missing = unfinished.iter().find(|member| !member.is_present() && member.found != Found::Hidden);
         // First, since a drain of the sick node deletes a wrapped Pod.
         let sickness = self.sickness(unfinished, &[Unready, Ready]).or_else(|| self.sickness(&[missing?], &[Failed]));
         if let Some(sickness) = sickness {
@@ -59,7 +60,7 @@ impl Draft<'_> {
             return self.fail();
         }
         if let Some(failure) = first(&Member::failure) {
-            return self.break_down("FailedComponent", &failure, unfinished);
+            return self.reset_or_fail("FailedComponent", &failure, unfinished);
         }
         let has_work = |member: &&Member| is_batch(&member.part) || member.part.roles.iter().any(|role| role.count > 0);
         let is_done = unfinished.len() < self.seen.members.len() && !unfinished.iter().any(has_work);
@@ -69,7 +70,9 @@ impl Draft<'_> {
         if is_done {
             self.stop_lingering();
         }
-        self.seen.live_pods().deadline().into_iter().for_each(|deadline| self.wake_at(deadline));
+        if let Some(deadline) = self.seen.live_pods().deadline() {
+            self.wake_at(deadline);
+        }
 
         let tolerance = &self.seen.tolerance;
         let overrun = self.seen.overrun().map(|overrun| (overrun, tolerance.overrun_grace));
@@ -82,7 +85,7 @@ impl Draft<'_> {
             }
             self.unhealthy(reason, &message);
             if self.has_lasted(UNHEALTHY, grace) {
-                self.break_down(reason, &message, unfinished);
+                self.reset_or_fail(reason, &message, unfinished);
             }
             return;
         }
@@ -101,10 +104,10 @@ impl Draft<'_> {
             self.clear(MOVING, "PodsScheduled");
         }
         for member in short {
-            if self.deadline(member).is_some_and(|deadline| self.has_come(deadline)) {
+            if self.deadline(member).is_some_and(|deadline| self.is_due(deadline)) {
                 let (ready, expected) = (member.present(&[Ready]), member.expected());
                 let message = format!("{} has {ready} of {expected} pods ready", member.title());
-                return self.break_down("InsufficientPodsReady", &message, unfinished);
+                return self.reset_or_fail("InsufficientPodsReady", &message, unfinished);
             }
         }
     }
@@ -133,7 +136,7 @@ impl Draft<'_> {
     /// A failed pod that matters: nothing has taken its place or will, or its exit code rules out another try.
     fn failed_pod(&self, member: &Member) -> Option<String> {
         let is_missed = !is_batch(&member.part) && member.lacks(&[Ready, Unready, Unscheduled]);
-        let failed = member.standing_pods().filter(|pod| pod.state == Failed);
+        let failed = member.current_pods().filter(|pod| pod.state == Failed);
         let names = failed.filter(|pod| is_missed || self.terminal_code(pod).is_some()).map(|pod| &pod.metadata.name);
         names.min().map(|name| format!("Pod {name} has failed"))
     }
@@ -143,11 +146,11 @@ impl Draft<'_> {
         codes.into_iter().find(|code| self.seen.tolerance.is_terminal(*code))
     }
 
-    fn break_down(&mut self, reason: &str, message: &str, unfinished: &[&Member]) {
+    fn reset_or_fail(&mut self, reason: &str, message: &str, unfinished: &[&Member]) {
         if let Some(sickness) = self.sickness(unfinished, &[Failed]) {
             return self.leave_node(&sickness);
         }
-        let code = unfinished.iter().flat_map(|member| member.standing_pods()).find_map(|pod| self.terminal_code(pod));
+        let code = unfinished.iter().flat_map(|member| member.current_pods()).find_map(|pod| self.terminal_code(pod));
         let remark = code.map(|code| format!("; exit code {code} is terminal")).unwrap_or_default();
         self.unhealthy(reason, &format!("{message}{remark}"));
         self.plan.status.conditions.remove(MOVING);
@@ -223,8 +226,4 @@ impl Member {
     fn lacks(&self, states: &[PodState]) -> bool {
         self.present(states) < self.expected()
     }
-}
-
-pub(super) fn total(roles: &[Role], of: fn(&Role) -> i32) -> i64 {
-    roles.iter().map(|role| i64::from(of(role))).sum()
 }

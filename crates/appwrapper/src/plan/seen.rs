@@ -1,21 +1,22 @@
 //! What a plan is made from.
 
 use berth_api::{
-    Meta, RawJson,
-    appwrapper::{AppWrapper, Part},
+    Finding, Kind, Meta, RawJson,
+    appwrapper::{AppWrapper, Part, Role},
 };
-use berth_runtime::LivePods;
+use berth_runtime::ApiError;
+use berth_workload::LivePods;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::tolerance::Tolerance;
+use crate::{render::RenderError, tolerance::Tolerance};
 
 #[derive(Clone)]
 pub(crate) struct Observed {
     pub(crate) wrapper: AppWrapper,
     pub(crate) tolerance: Tolerance,
     /// Why its components must not be created.
-    pub(crate) errors: Vec<String>,
+    pub(crate) errors: Vec<Finding>,
     pub(crate) members: Vec<Member>,
 }
 
@@ -26,8 +27,8 @@ pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) found: Found,
     pub(crate) pods: Vec<Pod>,
-    /// How it went, if this pass has tried to create it.
-    pub(crate) creation: Option<Result<(), Refusal>>,
+    /// How it went, if this reconcile has tried to create it.
+    pub(crate) creation: Option<Result<(), CreateError>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,10 +48,33 @@ pub(crate) enum Found {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
-    Fatal(String),
-    Passing(String),
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CreateError {
+    #[error("it is not wrappable")]
+    NotWrappable,
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error("the cluster does not serve {} {} in namespaces", .0.api_version, .0.name)]
+    NotServed(Kind),
+    #[error("an object of that name exists, and is not this wrapper's")]
+    NameTaken,
+    #[error("an earlier object of that name is still being deleted")]
+    StillDeleting,
+    #[error("its copy from a backup is yet to be deleted")]
+    Restored,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+impl CreateError {
+    /// Whether another try would fail too.
+    pub(super) fn is_fatal(&self) -> bool {
+        match self {
+            Self::NotWrappable | Self::Render(_) | Self::NotServed(_) | Self::NameTaken => true,
+            Self::StillDeleting | Self::Restored => false,
+            Self::Api(error) => matches!(error.code(), Some(400 | 413 | 422)),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -105,20 +129,24 @@ impl Member {
         }
     }
 
-    pub(super) fn is_standing(&self) -> bool {
+    pub(super) fn is_present(&self) -> bool {
         self.own().is_some_and(|metadata| !metadata.is_deleting())
     }
 
     /// A pod that is being deleted says nothing of the component's health, and may be an earlier attempt's.
-    pub(super) fn standing_pods(&self) -> impl Iterator<Item = &Pod> {
+    pub(super) fn current_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().filter(|pod| !pod.metadata.is_deleting())
     }
 
     pub(super) fn count(&self, states: &[PodState]) -> i64 {
-        self.standing_pods().filter(|pod| states.contains(&pod.state)).map(|_| 1).sum()
+        self.current_pods().filter(|pod| states.contains(&pod.state)).map(|_| 1).sum()
     }
 
     pub(super) fn newest_pod(&self) -> Option<Timestamp> {
-        self.standing_pods().map(|pod| pod.metadata.created()).max()
+        self.current_pods().map(|pod| pod.metadata.created()).max()
     }
+}
+
+pub(super) fn total(roles: &[Role], of: fn(&Role) -> i32) -> i64 {
+    roles.iter().map(|role| i64::from(of(role))).sum()
 }

@@ -2,24 +2,28 @@
 
 use berth_api::{
     Truth,
-    appwrapper::names::condition::{COMPLETED, DELETING_RESOURCES, RESOURCES_DEPLOYED},
+    appwrapper::names::condition::{COMPLETED, DELETING_RESOURCES, DELETION_FORCED, RESOURCES_DEPLOYED},
 };
-use berth_runtime::{Event, LivePods};
+use berth_runtime::Event;
+use berth_workload::LivePods;
 
-use super::{Action, Draft, Found, Member, Pod, later};
+use super::{
+    Action, Found, Member, Pod,
+    phases::{Planner, later},
+};
 use crate::signal::ttl;
 
-/// As the condition's message, it records that the forced deletes were sent.
 const FORCED: &str = "The grace period is over, and what is left has been deleted by force";
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// Takes the next step of the teardown. Returns whether it is over, and then `ResourcesDeployed` is false.
     pub(super) fn tear_down(&mut self, reason: &str) -> bool {
         if !self.is(RESOURCES_DEPLOYED) {
-            self.sweep();
+            self.delete_leftovers();
         } else if self.remains().is_empty() || self.give_up() {
-            self.plan.is_verdict = true;
+            self.plan.is_final = true;
             self.set(DELETING_RESOURCES, false, "DeletionComplete", "");
+            self.plan.status.conditions.remove(DELETION_FORCED);
             for i in 0..self.seen.members.len() {
                 if self.plan.status.component_status[i].conditions.if_false(RESOURCES_DEPLOYED).is_none() {
                     // Misspelt as clients know it.
@@ -37,23 +41,24 @@ impl Draft<'_> {
 
     /// Deletes what is left. Returns whether nothing more can be done about it, and it no longer uses quota.
     fn give_up(&mut self) -> bool {
-        let deletion = self.plan.status.conditions.if_true(DELETING_RESOURCES);
-        let was_forced = deletion.is_some_and(|deletion| deletion.message == FORCED);
-        if deletion.is_none() {
+        if !self.is(DELETING_RESOURCES) {
             self.set(DELETING_RESOURCES, true, "DeletionInitiated", "");
+            self.plan.status.conditions.remove(DELETION_FORCED);
         }
-        let is_standing = |pod: &Pod| !pod.metadata.is_deleting();
+        let was_forced = self.is(DELETION_FORCED);
+        let is_present = |pod: &Pod| !pod.metadata.is_deleting();
         if was_forced {
-            self.delete(|_, member| member.is_standing(), is_standing, true);
+            self.delete(|_, member| member.is_present(), is_present, true);
         } else if self.has_lasted(DELETING_RESOURCES, self.seen.tolerance.forceful_deletion_grace) {
             self.set(DELETING_RESOURCES, true, "DeletionInitiated", FORCED);
+            self.set(DELETION_FORCED, true, "GracePeriodOver", "");
             self.delete(|_, member| member.own().is_some(), |_| true, true);
             // A pod that the cache has not heard of would be missed.
-            self.plan.is_verdict = true;
+            self.plan.is_final = true;
         } else {
             // The garbage collector takes the pods that have an owner.
-            let is_ownerless = |pod: &Pod| is_standing(pod) && pod.metadata.controller().is_none();
-            self.delete(|_, member| member.is_standing(), is_ownerless, false);
+            let is_ownerless = |pod: &Pod| is_present(pod) && pod.metadata.controller().is_none();
+            self.delete(|_, member| member.is_present(), is_ownerless, false);
         }
         if !was_forced || self.plan.action.is_some() {
             return false;
@@ -81,8 +86,8 @@ impl Draft<'_> {
     }
 
     /// A create whose answer was lost can take effect after the teardown.
-    pub(super) fn sweep(&mut self) {
-        self.delete(|_, member| member.is_standing(), |_| false, false);
+    pub(super) fn delete_leftovers(&mut self) {
+        self.delete(|_, member| member.is_present(), |_| false, false);
     }
 
     /// Once all work is done, deletes the components whose pods run on, such as a RayJob that keeps its cluster, and
@@ -94,15 +99,15 @@ impl Draft<'_> {
             let Some(completion) = self.plan.status.component_status[i].conditions.if_true(COMPLETED) else { continue };
             done = done.max(Some(completion.since()));
             let mut running = member.pods.iter().filter(runs).map(|pod| pod.metadata.name.clone());
-            if member.is_standing() {
+            if member.is_present() {
                 components.extend(running.next().map(|_| i));
             } else {
                 pods.extend(running);
             }
         }
         let lingers = !components.is_empty() || !pods.is_empty();
-        if lingers && done.is_some_and(|done| self.has_come(later(done, self.seen.tolerance.failure_grace))) {
-            self.plan.is_verdict = true;
+        if lingers && done.is_some_and(|done| self.is_due(later(done, self.seen.tolerance.failure_grace))) {
+            self.plan.is_final = true;
             self.act(Action::Delete { components, pods, by_force: false });
         }
     }
@@ -110,10 +115,10 @@ impl Draft<'_> {
     /// Deletes the completed components whose own time to live has passed.
     pub(super) fn expire_components(&mut self) {
         let mut expired = Vec::new();
-        for (i, member) in self.seen.members.iter().enumerate().filter(|(_, member)| member.is_standing()) {
+        for (i, member) in self.seen.members.iter().enumerate().filter(|(_, member)| member.is_present()) {
             let completion =
                 self.seen.wrapper.status.component_status.get(i).and_then(|s| s.conditions.if_true(COMPLETED));
-            if completion.zip(ttl(&member.part)).is_some_and(|(done, ttl)| self.has_come(later(done.since(), ttl))) {
+            if completion.zip(ttl(&member.part)).is_some_and(|(done, ttl)| self.is_due(later(done.since(), ttl))) {
                 expired.push(i);
             }
         }

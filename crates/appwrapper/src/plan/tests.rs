@@ -1,8 +1,13 @@
 use berth_api::{
     Meta, RawJson,
-    appwrapper::{AppWrapper, Layout, names::ANNOTATION_PREFIX},
+    appwrapper::{
+        AppWrapper, Layout, Phase,
+        names::{ANNOTATION_PREFIX, FINALIZER, FIRST_UID, condition::*},
+    },
 };
-use berth_runtime::LivePods;
+use berth_runtime::ApiError;
+use berth_workload::LivePods;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,6 +16,10 @@ use super::{
 };
 use crate::{config::FaultTolerance, tolerance::Tolerance};
 
+fn refused(code: u16) -> CreateError {
+    ApiError::Refused { request: "POST".into(), code, message: "no".into() }.into()
+}
+
 /// One wrapper, a clock, and a cluster that does at once what it is asked.
 #[derive(Clone)]
 struct Scene {
@@ -18,7 +27,7 @@ struct Scene {
     now: i64,
     /// Finalizers hold whatever is deleted.
     is_stuck: bool,
-    refusal: Option<Refusal>,
+    refusal: Option<CreateError>,
     /// The phases entered and the forced deletes since the last look.
     log: Vec<String>,
     wake: Option<i64>,
@@ -192,7 +201,7 @@ impl Scene {
 #[test]
 fn the_time_to_make_pods_counts_from_the_components_creation_however_long_the_manager_was_away() {
     let mut scene = Scene::new(&[job()], &[("retryLimit", "0")]);
-    scene.refusal = Some(Refusal::Passing("no answer".into()));
+    scene.refusal = Some(CreateError::StillDeleting);
     assert_eq!(scene.settle(), "Suspended Resuming");
     (scene.now, scene.refusal) = (300, None);
     assert_eq!((scene.settle().as_str(), scene.wake), ("Running", Some(360)));
@@ -297,7 +306,7 @@ fn a_terminal_exit_code_and_a_deleted_component_are_not_retried() {
     assert_eq!(scene.pods(&[Ready, Failed, Ready]).after(60), "Failed");
     let mut scene = Scene::running(job(), &[]);
     scene.seen.members[0].found = Found::Absent;
-    assert!(plan(&scene.seen, at(0)).is_verdict);
+    assert!(plan(&scene.seen, at(0)).is_final);
     assert_eq!((scene.settle().as_str(), scene.condition(UNHEALTHY).as_str()), ("Failed", "True MissingComponent"));
 }
 
@@ -398,11 +407,11 @@ fn the_failure_hold_runs_once_from_the_failure() {
 #[test]
 fn a_create_is_tried_again_during_the_admission_grace_unless_it_is_hopeless() {
     let mut scene = Scene::new(&[job()], &[]);
-    scene.refusal = Some(Refusal::Passing("forbidden".into()));
+    scene.refusal = Some(refused(403));
     assert_eq!((scene.settle().as_str(), scene.wake), ("Suspended Resuming", Some(1)));
     scene.now = 60;
     assert_eq!((scene.settle().as_str(), scene.retries()), ("Resetting", 1));
-    scene.refusal = Some(Refusal::Fatal("invalid".into()));
+    scene.refusal = Some(refused(422));
     assert_eq!(scene.after(90), "Resuming Failed");
     assert_eq!(scene.condition(UNHEALTHY), "True CreateFailed");
 
@@ -428,5 +437,5 @@ fn components_stay_if_the_deletion_orphans_them() {
     let mut scene = Scene::running(job(), &[]);
     scene.delete_wrapper().seen.wrapper.metadata.finalizers.push("orphan".into());
     scene.settle();
-    assert!(scene.seen.members[0].is_standing() && !scene.seen.wrapper.metadata.has_finalizer(FINALIZER));
+    assert!(scene.seen.members[0].is_present() && !scene.seen.wrapper.metadata.has_finalizer(FINALIZER));
 }

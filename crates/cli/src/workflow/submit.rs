@@ -89,7 +89,7 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 fn label_value(text: &str) -> Result<String, String> {
-    syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())
+    Ok(syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())?)
 }
 
 fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {

@@ -7,24 +7,26 @@ use berth_api::{
     elastic::{Indexes, Role, names::annotation},
     kueue::{Admission, Workload},
 };
+use berth_workload::may_run;
 
 use super::{
-    Draft, Step, count,
-    quota::{Coverage, Leave, covers, extra_index},
+    Step,
+    planner::{Planner, count},
+    quota::{Coverage, Quota, extra_index},
 };
 use crate::{
     member::{Member, Phase},
     render,
 };
 
-/// The most pods that one pass creates, so that a large job does not keep the writer to itself.
+/// The most pods that one reconcile creates, so that a large job does not keep the writer to itself.
 const BURST: u32 = 128;
 /// The most opportunistic Workloads of one job that wait at a time.
 pub(super) const WINDOW: usize = 32;
 /// How long the pods of a queued job may run on after its end, and hold its quota.
 const LINGER_SECONDS: i64 = 30;
 
-impl<'a> Draft<'a> {
+impl<'a> Planner<'a> {
     pub(super) fn stop(&mut self, pod: &Member<'a>) {
         if !pod.meta.is_deleting() && self.stopping.insert(&pod.meta.name) {
             self.plan.steps.push(Step::DeletePod(pod.meta));
@@ -36,15 +38,15 @@ impl<'a> Draft<'a> {
         pod.is_live() && !pod.meta.is_deleting() && !self.stopping.contains(pod.meta.name.as_str())
     }
 
-    pub(super) fn stop_pods(&mut self, leave: &Leave) {
+    pub(super) fn stop_pods(&mut self, quota: &Quota) {
         let (seen, spec) = (self.seen, &self.job.spec);
         let coverage = Coverage::of(&seen.workloads);
         let is_uncharged = |pod: &Member| seen.request.is_some() && coverage.over(pod).is_none();
         let lingers = seen.request.is_some() && self.has_ended() && seen.pods.iter().any(|pod| self.stays(pod));
         let ended = self.plan.status.completion_time.as_ref().filter(|_| lingers).map(|time| time.0);
-        let is_overdue = ended.is_some_and(|ended| self.has_passed(LINGER_SECONDS, ended));
+        let is_overdue = ended.is_some_and(|ended| self.has_elapsed(LINGER_SECONDS, ended));
         for pod in &seen.pods {
-            if let Some((role, index)) = pod.place {
+            if let Some((role, index)) = pod.replica {
                 let is_done = role == Role::Worker && self.plan.status.succeeded_indexes.contains(index);
                 let is_unwanted = match spec.clean_pod_policy.as_deref() {
                     _ if !self.has_ended() && pod.phase == Phase::Disrupted => true,
@@ -55,7 +57,7 @@ impl<'a> Draft<'a> {
                     _ => pod.is_live() && is_overdue,
                 };
                 let is_displaced =
-                    is_uncharged(pod) || (!self.has_ended() && (pod.is_on_sick_node || !leave.is_given()));
+                    is_uncharged(pod) || (!self.has_ended() && (pod.is_on_sick_node || !quota.allows_pods()));
                 if is_unwanted || (pod.is_live() && is_displaced) {
                     self.stop(pod);
                 }
@@ -68,10 +70,12 @@ impl<'a> Draft<'a> {
 
         // Opportunistic workers go first, and then those that have had least time to get work done.
         let mut workers: Vec<_> = seen.pods.iter().filter(|pod| pod.is(Role::Worker) && self.stays(pod)).collect();
-        let gang = leave.gang().map(|gang| gang.metadata.name.as_str());
-        workers.sort_by_key(|pod| (pod.workload() == gang, Reverse(pod.meta.created()), Reverse(pod.place)));
+        let gang = quota.gang().map(|gang| gang.metadata.name.as_str());
+        workers.sort_by_key(|pod| (pod.workload() == gang, Reverse(pod.meta.created()), Reverse(pod.replica)));
         let excess = if self.has_ended() { 0 } else { workers.len().saturating_sub(spec.most_workers() as usize) };
-        workers.into_iter().take(excess).for_each(|pod| self.stop(pod));
+        for pod in workers.into_iter().take(excess) {
+            self.stop(pod);
+        }
     }
 
     /// Keeps a pod's finalizer until nothing more can be learnt from it.
@@ -79,13 +83,13 @@ impl<'a> Draft<'a> {
         // One on a node that is cut off may yet report that its shard is done, unless it was deleted by force.
         let may_report = pod.is_lost() && pod.meta.deletion_grace_period_seconds != Some(0);
         let is_gone = pod.meta.is_deleting() && !pod.is_live() && !may_report;
-        let has_told_all = is_gone || pod.phase == Phase::Succeeded || pod.place.is_none() || self.has_ended();
+        let is_recorded = is_gone || pod.phase == Phase::Succeeded || pod.replica.is_none() || self.has_ended();
         if let Some(deadline) = pod.life.deadline() {
             self.wake_at(deadline);
         }
-        if pod.is_tracked() && has_told_all {
-            self.plan.steps.push(Step::LetGo(pod.meta));
-        } else if pod.place.is_some() && pod.meta.controller().is_none() && !pod.meta.is_deleting() {
+        if pod.is_tracked() && is_recorded {
+            self.plan.steps.push(Step::RemoveFinalizers(pod.meta));
+        } else if pod.replica.is_some() && pod.meta.controller().is_none() && !pod.meta.is_deleting() {
             self.plan.steps.push(Step::Adopt(pod.meta));
         }
     }
@@ -97,37 +101,38 @@ impl<'a> Draft<'a> {
                 && (self.unfinished(Role::Master) == 0 || self.seen.pods.iter().any(is_up)))
     }
 
-    pub(super) fn start_pods(&mut self, leave: &Leave<'a>) {
-        let (seen, gang) = (self.seen, leave.gang());
-        let may_run = leave.is_given() && !self.has_ended();
+    pub(super) fn start_pods(&mut self, quota: &Quota<'a>) {
+        let (seen, gang) = (self.seen, quota.gang());
+        let is_running = quota.allows_pods() && !self.has_ended();
         let mut kept = Vec::new();
-        if may_run && self.unfinished(Role::Master) > 0 {
+        if is_running && self.unfinished(Role::Master) > 0 {
             self.plan.steps.extend((!seen.has_service).then_some(Step::CreateService));
             if !self.is_failing_over()
-                && self.free_slots(gang, Role::Master) > 0
-                && !self.taken_places().contains_key(&(Role::Master, 0))
+                && self.free_places(gang, Role::Master) > 0
+                && !self.taken_replicas().contains_key(&(Role::Master, 0))
             {
                 self.plan.steps.push(Step::CreatePod { role: Role::Master, index: 0, under: gang });
             }
         }
-        if may_run && self.workers_may_start() && !self.is_failing_over() {
+        if is_running && self.workers_may_start() && !self.is_failing_over() {
             kept = self.start_workers(gang);
         }
-        self.tend_workloads(leave, &kept);
+        self.sync_workloads(quota, &kept);
     }
 
     /// A pod's name stays taken until the pod is gone, whichever job it was of.
-    fn taken_places(&self) -> BTreeMap<(Role, u32), &'a Member<'a>> {
-        let named = |pod: &Member| render::place_in(&pod.meta.name, &self.job.metadata.name);
-        self.seen.pods.iter().filter_map(|pod| Some((pod.place.or_else(|| named(pod))?, pod))).collect()
+    fn taken_replicas(&self) -> BTreeMap<(Role, u32), &'a Member<'a>> {
+        let named = |pod: &Member| render::replica_in(&pod.meta.name, &self.job.metadata.name);
+        self.seen.pods.iter().filter_map(|pod| Some((pod.replica.or_else(|| named(pod))?, pod))).collect()
     }
 
     /// Returns the opportunistic Workloads that have no live pod and are still wanted.
     fn start_workers(&mut self, gang: Option<&'a Workload>) -> Vec<&'a Workload> {
-        let (seen, replicas, taken) = (self.seen, self.job.spec.replicas(Role::Worker), self.taken_places());
-        let (done, resting) = (self.plan.status.succeeded_indexes.clone(), self.backing_off());
-        let is_due =
-            |index: u32| index < replicas && !done.contains(index) && resting.iter().all(|tier| !tier.contains(index));
+        let (seen, replicas, taken) = (self.seen, self.job.spec.replicas(Role::Worker), self.taken_replicas());
+        let (done, in_backoff) = (self.plan.status.succeeded_indexes.clone(), self.backing_off());
+        let is_due = |index: u32| {
+            index < replicas && !done.contains(index) && in_backoff.iter().all(|tier| !tier.contains(index))
+        };
         let pod_of = |index: u32| taken.get(&(Role::Worker, index));
 
         let extras: BTreeMap<_, _> =
@@ -136,30 +141,30 @@ impl<'a> Draft<'a> {
             |index| pod_of(index).is_none_or(|pod| pod.meta.is_deleting() && !pod.is_live() && !pod.is_lost());
         let mut idle: Vec<_> = extras.iter().map(|(&index, &workload)| (index, workload)).collect();
         idle.retain(|&(index, workload)| is_due(index) && will_be_free(index) && self.is_reusable(workload));
-        idle.sort_by_key(|&(index, workload)| (!covers(workload), index));
+        idle.sort_by_key(|&(index, workload)| (!may_run(workload), index));
         let mut fresh =
             done.missing_below(replicas).filter(|&i| is_due(i) && pod_of(i).is_none() && !extras.contains_key(&i));
 
         let live = count(seen.pods.iter().filter(|pod| pod.is(Role::Worker) && pod.is_live()));
-        let (mut room, mut slots) =
-            (self.job.spec.most_workers().saturating_sub(live), self.free_slots(gang, Role::Worker));
-        for _ in 0..room.min(slots).min(BURST) {
+        let (mut room, mut places) =
+            (self.job.spec.most_workers().saturating_sub(live), self.free_places(gang, Role::Worker));
+        for _ in 0..room.min(places).min(BURST) {
             let least_advanced =
                 || idle.iter().rposition(|&(index, _)| pod_of(index).is_none()).map(|i| idle.remove(i).0);
             let Some(index) = fresh.next().or_else(least_advanced) else { break };
             self.plan.steps.push(Step::CreatePod { role: Role::Worker, index, under: gang });
-            (room, slots) = (room - 1, slots - 1);
+            (room, places) = (room - 1, places - 1);
         }
         let Some(gang) = gang.filter(|_| seen.is_elastic) else { return Vec::new() };
-        if slots > 0 && room > 0 && fresh.next().is_some() {
-            // The burst is used up, and the gang's own slots come first.
+        if places > 0 && room > 0 && fresh.next().is_some() {
+            // The burst is used up, and the gang's own places come first.
             return idle.into_iter().map(|(_, workload)| workload).collect();
         }
-        self.transfer_into(gang, slots, &extras);
+        self.transfer_into(gang, places, &extras);
 
-        let admitted = idle.iter().take_while(|(_, workload)| covers(workload)).count();
+        let admitted = idle.iter().take_while(|(_, workload)| may_run(workload)).count();
         idle.truncate((admitted + WINDOW).min(room as usize));
-        for &(index, workload) in idle.iter().filter(|&&(index, workload)| covers(workload) && pod_of(index).is_none())
+        for &(index, workload) in idle.iter().filter(|&&(index, workload)| may_run(workload) && pod_of(index).is_none())
         {
             self.plan.steps.push(Step::CreatePod { role: Role::Worker, index, under: Some(workload) });
         }
@@ -171,25 +176,25 @@ impl<'a> Draft<'a> {
     /// The indexes whose backoff has yet to end.
     fn backing_off(&mut self) -> Vec<Indexes> {
         let mut tiers = if self.is_monitored() { Vec::new() } else { self.plan.status.failing_indexes.clone() };
-        tiers.retain(|tier| !self.has_passed(0, tier.retry_at()));
+        tiers.retain(|tier| !self.has_elapsed(0, tier.retry_at()));
         tiers.into_iter().map(|tier| tier.indexes).collect()
     }
 
-    /// Near the end the gang has slots and no index to put in them. Workers that run on the same flavors then move
+    /// Near the end the gang has places and no index to put in them. Workers that run on the same flavors then move
     /// in, which makes them safe and frees the quota that they had.
-    fn transfer_into(&mut self, gang: &'a Workload, slots: u32, extras: &BTreeMap<u32, &'a Workload>) {
+    fn transfer_into(&mut self, gang: &'a Workload, places: u32, extras: &BTreeMap<u32, &'a Workload>) {
         fn flavors(workload: &Workload) -> Option<&Labels> {
             let Admission { pod_set_assignments, .. } = workload.reservation()?;
             pod_set_assignments.iter().find(|pods| pods.name == Role::Worker.label()).map(|pods| &pods.flavors)
         }
         let can_move = |pod: &&Member| {
             let own = pod
-                .place
+                .replica
                 .and_then(|(_, index)| extras.get(&index))
                 .filter(|own| pod.workload() == Some(&own.metadata.name));
             self.stays(pod) && own.is_some_and(|own| self.is_reusable(own) && flavors(own) == flavors(gang))
         };
-        let moving: Vec<_> = self.seen.pods.iter().filter(can_move).take(slots as usize).collect();
+        let moving: Vec<_> = self.seen.pods.iter().filter(can_move).take(places as usize).collect();
         self.plan.steps.extend(moving.into_iter().map(|pod| Step::Transfer(pod.meta, gang)));
     }
 }

@@ -4,18 +4,19 @@ use berth_api::elastic::{JobCondition, Role, State, names::annotation, stored};
 use berth_runtime::Event;
 
 use super::{
-    Draft, Step, count,
-    quota::{Leave, charged},
+    Step,
+    planner::{Planner, count},
+    quota::{Quota, charged},
 };
 use crate::{
     check::NOT_ELASTIC,
-    member::{Member, Phase},
+    member::{Exit, Member, Phase},
     render,
 };
 
 const ELASTIC: &str = "berth.dev/Elastic";
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn record_results(&mut self) {
         if self.has_ended() {
             return;
@@ -23,13 +24,14 @@ impl Draft<'_> {
         if self.plan.status.state().is_none() {
             self.plan.status.enter(State::Created, "The job is created", self.now);
         }
-        let mut failure = self.seen.fault.as_ref().map(|fault| format!("The job is invalid: {fault}"));
+        let mut failure =
+            (!self.seen.errors.is_empty()).then(|| format!("The job is invalid: {}", self.seen.errors.join("; ")));
         for pod in &self.seen.pods {
-            let fatal = self.record(pod);
+            let fatal = self.record_pod(pod);
             failure = failure.or(fatal);
         }
         // Work that is all done stays done, whatever else happened in the same moment.
-        if self.seen.fault.is_none() && self.has_succeeded() {
+        if self.seen.errors.is_empty() && self.has_succeeded() {
             self.end(State::Succeeded, "The job's work is done".to_owned());
         } else if let Some(why) = failure.or_else(|| self.has_restarted_too_often()) {
             self.end(State::Failed, why);
@@ -37,8 +39,8 @@ impl Draft<'_> {
     }
 
     /// Returns why the job fails, if this pod's result makes it fail.
-    fn record(&mut self, pod: &Member) -> Option<String> {
-        let (role, index) = pod.place.filter(|&(role, index)| index < self.job.spec.replicas(role))?;
+    fn record_pod(&mut self, pod: &Member) -> Option<String> {
+        let (role, index) = pod.replica.filter(|&(role, index)| index < self.job.spec.replicas(role))?;
         let (is_monitored, status) = (self.is_monitored(), &mut self.plan.status);
         let (is_retryable, how) = match (&pod.phase, role) {
             // A server that is told to stop often exits with 0.
@@ -65,7 +67,7 @@ impl Draft<'_> {
         let what = format!("Pod {} {how}", pod.meta.name);
         self.plan
             .events
-            .push(Event::normal(if how.starts_with("exited") { "ExitedWithCode" } else { "PodFailed" }, &what));
+            .push(Event::normal(if matches!(how, Exit::Code(_)) { "ExitedWithCode" } else { "PodFailed" }, &what));
 
         let retries = status.retries.unwrap_or(0);
         match self.job.spec.backoff_limit {
@@ -96,7 +98,7 @@ impl Draft<'_> {
     }
 
     fn has_restarted_too_often(&self) -> Option<String> {
-        let live = self.seen.pods.iter().filter(|pod| pod.place.is_some() && pod.is_live());
+        let live = self.seen.pods.iter().filter(|pod| pod.replica.is_some() && pod.is_live());
         let restarts: i64 = live.map(|pod| i64::from(pod.restarts)).sum();
         let all = restarts + i64::from(self.plan.status.retries.unwrap_or(0));
         let limit = self.job.spec.backoff_limit.filter(|&limit| restarts > 0 && all >= limit.into())?;
@@ -111,23 +113,23 @@ impl Draft<'_> {
     }
 
     /// The clock runs only while the job may, so waiting for quota uses up none of its deadline.
-    pub(super) fn keep_time(&mut self, leave: &Leave) {
+    pub(super) fn check_deadline(&mut self, quota: &Quota) {
         if self.has_ended() {
             return;
         }
-        if !leave.is_given() {
+        if !quota.allows_pods() {
             self.plan.status.start_time = None;
             return;
         }
         let start = self.plan.status.start_time.get_or_insert(stored(self.now)).0;
         if let Some(seconds) = self.job.spec.active_deadline_seconds
-            && self.has_passed(seconds, start)
+            && self.has_elapsed(seconds, start)
         {
             self.end(State::Failed, format!("It has been active for longer than its deadline of {seconds}s"));
         }
     }
 
-    pub(super) fn report(&mut self, leave: &Leave) {
+    pub(super) fn report(&mut self, quota: &Quota) {
         let (pods, spec) = (&self.seen.pods, &self.job.spec);
         let live = |role| pods.iter().filter(move |pod| pod.is(role) && pod.is_live());
         let is_held_back = self.unfinished(Role::Worker) > 0 && !self.workers_may_start();
@@ -148,17 +150,17 @@ impl Draft<'_> {
         let replicas = spec.replicas(Role::Worker);
         let failing: u32 = status.failing_indexes.iter().map(|tier| tier.indexes.count_below(replicas)).sum();
         let is_retry =
-            |pod: &&Member| !pod.has_failed() && pod.place.is_some_and(|(_, index)| status.failing(index).is_some());
+            |pod: &&Member| !pod.has_failed() && pod.replica.is_some_and(|(_, index)| status.failing(index).is_some());
         let has_run = Role::ALL.iter().any(|&role| status.of(role).active + status.of(role).succeeded > 0);
-        let lost = pods.iter().filter(|pod| pod.place.is_some() && pod.is_lost()).map(|pod| &pod.meta.name).min();
+        let lost = pods.iter().filter(|pod| pod.replica.is_some() && pod.is_lost()).map(|pod| &pod.meta.name).min();
         let lost = lost.map(|name| {
             format!(
                 "Pod {name} may still run, so it is not replaced yet; if its node is down for good, delete that node"
             )
         });
-        let (state, message) = match leave {
-            Leave::Suspended => (State::Suspended, "The job is suspended"),
-            Leave::Wait(why) => (State::Queuing, why.as_str()),
+        let (state, message) = match quota {
+            Quota::Suspended => (State::Suspended, "The job is suspended"),
+            Quota::Pending(why) => (State::Queuing, why.as_str()),
             _ if let Some(message) = &lost => (State::Running, message.as_str()),
             _ if failing > count(live(Role::Worker).filter(is_retry)) => match is_monitored {
                 true => (State::Restarting, "A worker has failed, and waits for the AIMaster to restart it"),
@@ -174,12 +176,12 @@ impl Draft<'_> {
             self.plan.events.push(Event::normal(state.reason(), message));
         }
         status.enter(state, message, self.now);
-        self.say_if_not_elastic(leave);
+        self.report_if_not_elastic(quota);
     }
 
     /// The condition goes first, since the last one is the job's state.
-    fn say_if_not_elastic(&mut self, leave: &Leave) {
-        let gang = leave.gang().map_or(self.gang_size(Role::Worker), |gang| charged(gang, Role::Worker));
+    fn report_if_not_elastic(&mut self, quota: &Quota) {
+        let gang = quota.gang().map_or(self.gang_size(Role::Worker), |gang| charged(gang, Role::Worker));
         let wants_more = gang < self.unfinished(Role::Worker).min(self.job.spec.most_workers());
         let conditions = &mut self.plan.status.conditions;
         if self.seen.is_elastic || self.seen.request.is_none() || !wants_more {
@@ -205,7 +207,7 @@ impl Draft<'_> {
             return;
         }
         let end = self.plan.status.completion_time.get_or_insert(stored(self.now)).0;
-        if self.job.spec.ttl_seconds_after_finished.is_some_and(|ttl| ttl >= 0 && self.has_passed(ttl.into(), end)) {
+        if self.job.spec.ttl_seconds_after_finished.is_some_and(|ttl| ttl >= 0 && self.has_elapsed(ttl.into(), end)) {
             self.plan.steps.push(Step::DeleteJob);
         }
     }

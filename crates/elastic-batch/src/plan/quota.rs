@@ -5,33 +5,32 @@ use std::collections::HashMap;
 use berth_api::{
     elastic::{ElasticBatchJob, Role, State, names::label},
     kueue::{
-        self, PodSet, ReclaimablePods, Workload,
-        names::{RESOURCE_IN_USE, condition, reason},
+        self, PodSet, Workload,
+        names::{condition, reason},
     },
 };
-use berth_jobs::same_footprint;
-use berth_runtime::Event;
-use serde_json::json;
+use berth_workload::{self as workload, Lifecycle, LivePods, Request, is_over, may_run, same_footprint};
 
-use super::{Draft, Request, Step, count};
-use crate::{
-    is_owned_by,
-    member::{Member, Phase},
+use super::{
+    Step,
+    planner::{Planner, count},
 };
+use crate::member::{Member, Phase};
 
 /// Workers come and go all the time, so the gang stops being ready only if one takes this long to start.
 const SLOW_START_SECONDS: i64 = 60;
 
 /// Whether the job may run.
-pub(super) enum Leave<'a> {
+pub(super) enum Quota<'a> {
     Unqueued,
     Admitted(&'a Workload),
-    Wait(String),
+    /// With the message for its status.
+    Pending(String),
     Suspended,
 }
 
-impl<'a> Leave<'a> {
-    pub(super) fn is_given(&self) -> bool {
+impl<'a> Quota<'a> {
+    pub(super) fn allows_pods(&self) -> bool {
         matches!(self, Self::Unqueued | Self::Admitted(_))
     }
 
@@ -40,17 +39,12 @@ impl<'a> Leave<'a> {
     }
 }
 
-/// Whether pods may run under it.
-pub(super) fn covers(workload: &Workload) -> bool {
-    workload.is_admitted() && workload.eviction().is_none() && !is_over(workload)
-}
-
 /// By the name of each of a job's Workloads, whether pods may run under it.
 pub(super) struct Coverage<'a>(HashMap<&'a str, bool>);
 
 impl<'a> Coverage<'a> {
     pub(super) fn of(workloads: &[&'a Workload]) -> Self {
-        Self(workloads.iter().map(|workload| (workload.metadata.name.as_str(), covers(workload))).collect())
+        Self(workloads.iter().map(|workload| (workload.metadata.name.as_str(), may_run(workload))).collect())
     }
 
     /// Nothing for a pod that is charged to none of them.
@@ -59,23 +53,14 @@ impl<'a> Coverage<'a> {
     }
 }
 
-fn is_over(workload: &Workload) -> bool {
-    workload.is_finished() || workload.metadata.is_deleting()
-}
-
 /// The worker that an opportunistic Workload is for.
 pub(super) fn extra_index(workload: &Workload, job: &ElasticBatchJob) -> Option<u32> {
     workload
         .metadata
         .label(label::REPLICA_INDEX)
-        .filter(|_| is_owned_by(&workload.metadata, &job.metadata))?
+        .filter(|_| workload.metadata.is_controlled_by(&job.metadata))?
         .parse()
         .ok()
-}
-
-pub(super) fn discard(workload: &Workload) -> Option<Step<'_>> {
-    let meta = &workload.metadata;
-    (meta.has_finalizer(RESOURCE_IN_USE) || !meta.is_deleting()).then_some(Step::DiscardWorkload(meta))
 }
 
 fn role_of(pod_set: &PodSet) -> Role {
@@ -91,9 +76,9 @@ pub(super) fn charged(workload: &Workload, role: Role) -> u32 {
     given.or_else(asked).unwrap_or(0).max(0).unsigned_abs()
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Planner<'a> {
     fn gang(&self) -> Option<&'a Workload> {
-        let name = &self.seen.request.as_ref()?.gang.metadata.name;
+        let name = &self.seen.request.as_ref()?.metadata.name;
         self.seen.workloads.iter().copied().find(|workload| workload.metadata.name == *name)
     }
 
@@ -107,7 +92,7 @@ impl<'a> Draft<'a> {
         self.seen.pods.iter().filter(|pod| pod.is_live() && pod.workload() == Some(&workload.metadata.name))
     }
 
-    pub(super) fn free_slots(&self, gang: Option<&Workload>, role: Role) -> u32 {
+    pub(super) fn free_places(&self, gang: Option<&Workload>, role: Role) -> u32 {
         let Some(gang) = gang else { return u32::MAX };
         charged(gang, role)
             .min(self.gang_size(role))
@@ -116,7 +101,7 @@ impl<'a> Draft<'a> {
 
     /// Whether a pod made from the job as it now is would be rightly charged to this Workload.
     fn describes_job(&self, workload: &Workload) -> bool {
-        let Some(Request { gang: wanted, .. }) = &self.seen.request else { return false };
+        let Some(wanted) = &self.seen.request else { return false };
         let is_wanted = |stored: &PodSet| {
             wanted
                 .spec
@@ -138,36 +123,44 @@ impl<'a> Draft<'a> {
         let is_flavorless = self.seen.flavorless.contains(gang.metadata.name.as_str());
         let lacks = |role| {
             (charged(gang, role) == 0 && self.gang_size(role) > 0)
-                || (is_flavorless && self.free_slots(Some(gang), role) > 0)
+                || (is_flavorless && self.free_places(Some(gang), role) > 0)
         };
         lacks(Role::Master) || lacks(Role::Worker)
     }
 
-    pub(super) fn leave_to_run(&self) -> Leave<'a> {
-        let wait = |why: &str| Leave::Wait(why.to_owned());
+    pub(super) fn quota(&self) -> Quota<'a> {
+        let wait = |why: &str| Quota::Pending(why.to_owned());
         let Some(request) = self.seen.request.as_ref().filter(|_| !self.job.spec.is_suspended()) else {
-            return if self.job.spec.is_suspended() { Leave::Suspended } else { Leave::Unqueued };
+            return if self.job.spec.is_suspended() { Quota::Suspended } else { Quota::Unqueued };
         };
-        let Some(gang) = self.gang() else { return wait(request.obstacle.as_deref().unwrap_or("It waits for quota")) };
-        let said = gang.status.conditions.if_false(condition::QUOTA_RESERVED).or(gang.eviction());
-        match said {
-            _ if covers(gang) && self.describes_job(gang) && !self.is_outgrown(gang) => Leave::Admitted(gang),
-            _ if covers(gang) || is_over(gang) => wait("Its Workload is being replaced"),
-            Some(said) => wait(&said.message),
+        let Some(gang) = self.gang() else {
+            return match self.create(request) {
+                workload::Step::Blocked(event) => Quota::Pending(event.note),
+                _ => wait("It waits for quota"),
+            };
+        };
+        let condition = gang.status.conditions.if_false(condition::QUOTA_RESERVED).or(gang.eviction());
+        match condition {
+            _ if may_run(gang) && self.describes_job(gang) && !self.is_outgrown(gang) => Quota::Admitted(gang),
+            _ if may_run(gang) || is_over(gang) => wait("Its Workload is being replaced"),
+            Some(condition) => wait(&condition.message),
             None if gang.holds_quota() => wait("It waits for its admission checks"),
             None => wait("It waits for quota"),
         }
     }
 
-    fn wanted_gang(&self, request: &Request) -> Workload {
-        let mut gang = request.gang.clone();
+    fn create(&self, request: &Request) -> workload::Step {
+        self.seen.password.map_or_else(|| request.create(), |password| workload::Step::blocked(&password))
+    }
+
+    fn wanted_gang(&self, request: &Request) -> Request {
+        let mut gang = request.clone();
         gang.spec.pod_sets.iter_mut().for_each(|pods| pods.count = self.gang_size(role_of(pods)).cast_signed());
         gang
     }
 
     pub(super) fn request_extra(&mut self, index: u32) {
-        let Some(request) = self.seen.request.as_ref().filter(|request| request.obstacle.is_none()) else { return };
-        let mut extra = request.gang.clone();
+        let Some(mut extra) = self.seen.request.clone() else { return };
         extra.spec.pod_sets.retain(|pods| role_of(pods) == Role::Worker);
         extra.spec.pod_sets.iter_mut().for_each(|pods| pods.count = 1);
         extra.spec.maximum_execution_time_seconds = None;
@@ -176,113 +169,79 @@ impl<'a> Draft<'a> {
         meta.annotations.clear();
         meta.labels.insert(kueue::names::label::OPPORTUNISTIC.to_owned(), self.job.metadata.name.clone());
         meta.labels.insert(label::REPLICA_INDEX.to_owned(), index.to_string());
-        self.plan.steps.push(Step::CreateWorkload(Box::new(extra)));
+        self.add_write(Some(self.create(&extra)));
+    }
+
+    /// The pods' own deadlines wake the job, so a step that only waits is left out.
+    fn add_write(&mut self, step: Option<workload::Step>) {
+        self.plan.steps.extend(step.filter(|step| step.target().is_some()).map(Step::Workload));
     }
 
     /// `idle` are the opportunistic Workloads that are wanted though they have no live pod.
-    pub(super) fn tend_workloads(&mut self, leave: &Leave, idle: &[&Workload]) {
-        let (seen, gang) = (self.seen, self.gang());
+    pub(super) fn sync_workloads(&mut self, quota: &Quota, idle: &[&Workload]) {
+        let (seen, gang, now) = (self.seen, self.gang(), self.now);
         let in_use: HashMap<_, _> =
             seen.pods.iter().filter(|pod| pod.is_live()).filter_map(|pod| Some((pod.workload()?, pod))).collect();
         for &extra in seen.workloads.iter().filter(|&&each| gang.is_none_or(|gang| !std::ptr::eq(each, gang))) {
-            let step = match in_use.get(extra.metadata.name.as_str()) {
-                Some(pod) if pod.phase == Phase::Running && covers(extra) => self.say_ready(extra, true),
-                Some(_) => None,
-                None if idle.iter().any(|&kept| std::ptr::eq(kept, extra)) => self.release_if_evicted(extra),
-                None => discard(extra),
-            };
-            self.plan.steps.extend(step);
+            let pod = in_use.get(extra.metadata.name.as_str());
+            let lifecycle = Lifecycle { workload: extra, pods: pod.map_or(LivePods::None, |pod| pod.life), now };
+            self.add_write(match pod {
+                Some(pod) if pod.phase == Phase::Running && may_run(extra) => {
+                    lifecycle.report_ready(true, seen.is_elastic)
+                }
+                _ if idle.iter().any(|&kept| std::ptr::eq(kept, extra)) => lifecycle.release(),
+                _ => Some(lifecycle.discard()),
+            });
         }
 
         let Some(request) = &seen.request else { return };
-        let step = match (gang, &request.obstacle) {
-            (Some(gang), _) => self.tend_gang(gang, request, leave),
-            _ if self.has_ended() || self.job.spec.is_suspended() => None,
-            (None, None) => Some(Step::CreateWorkload(Box::new(self.wanted_gang(request)))),
-            (None, Some(obstacle)) => {
-                self.plan.events.push(Event::warning("ErrWorkloadCompose", obstacle));
-                None
-            }
+        let step = match gang {
+            Some(gang) => self.sync_gang(gang, request, quota),
+            None if self.has_ended() || self.job.spec.is_suspended() => None,
+            None => Some(self.create(&self.wanted_gang(request))),
         };
-        self.plan.steps.extend(step);
+        match step {
+            Some(workload::Step::Blocked(event)) => self.plan.events.push(event),
+            step => self.add_write(step),
+        }
     }
 
-    fn tend_gang(&mut self, gang: &'a Workload, request: &Request, leave: &Leave) -> Option<Step<'a>> {
+    fn sync_gang(&mut self, gang: &'a Workload, request: &Request, quota: &Quota) -> Option<workload::Step> {
+        let pods = self.live_under(gang).map(|pod| pod.life).max().unwrap_or_default();
+        let lifecycle = Lifecycle { workload: gang, pods, now: self.now };
         let is_stale = gang.holds_quota() && (!self.describes_job(gang) || self.is_outgrown(gang));
-        let live = self.live_under(gang).next();
-        match live {
-            Some(_) if !covers(gang) => None,
-            None if self.has_ended() && !gang.metadata.is_deleting() => self.finish(gang),
-            None if is_over(gang) || is_stale || self.job.spec.is_suspended() => discard(gang),
-            _ if !gang.holds_quota() => self.update_waiting(gang, request),
-            _ => (self.release_if_evicted(gang))
-                .or_else(|| self.reclaim(gang))
-                .or_else(|| leave.gang().and_then(|_| self.report_readiness(gang))),
+        let needed = |role| self.gang_size(role).max(count(self.live_under(gang).filter(|pod| pod.is(role))));
+        let freed = gang.spec.pod_sets.iter().map(|pods| pods.count.saturating_sub_unsigned(needed(role_of(pods))));
+        match pods.have_stopped() {
+            false if !may_run(gang) => None,
+            true if self.has_ended() => {
+                let reason = if self.plan.status.state() == Some(State::Succeeded) { "Succeeded" } else { "Failed" };
+                Some(lifecycle.finish(reason, "The job has ended"))
+            }
+            true if is_over(gang) || is_stale || self.job.spec.is_suspended() => Some(lifecycle.discard()),
+            _ if !gang.holds_quota() => self.update_waiting(lifecycle, request),
+            _ => lifecycle.release().or_else(|| lifecycle.reclaim(freed)).or_else(|| {
+                let is_ready = self.is_ready(quota.gang()?);
+                lifecycle.report_ready(is_ready, self.seen.is_elastic)
+            }),
         }
     }
 
-    fn edited(&self, workload: &Workload, edit: impl FnOnce(&mut Workload, jiff::Timestamp)) -> Step<'a> {
-        let mut workload = workload.clone();
-        edit(&mut workload, self.now);
-        Step::WorkloadStatus(Box::new(workload))
-    }
-
-    fn release_if_evicted(&self, workload: &Workload) -> Option<Step<'a>> {
-        (workload.holds_quota() && workload.eviction().is_some()).then(|| self.edited(workload, Workload::release))
-    }
-
-    fn finish(&self, gang: &'a Workload) -> Option<Step<'a>> {
-        let reason = if self.plan.status.state() == Some(State::Succeeded) { "Succeeded" } else { "Failed" };
-        match gang.is_finished() {
-            true => gang.metadata.has_finalizer(RESOURCE_IN_USE).then_some(Step::ReleaseWorkload(&gang.metadata)),
-            false => Some(self.edited(gang, |gang, now| gang.finish(reason, "The job has ended", now))),
+    fn update_waiting(&self, lifecycle: Lifecycle, request: &Request) -> Option<workload::Step> {
+        let (gang, mut wanted) = (lifecycle.workload, self.wanted_gang(request));
+        // Another scheduler's CRD may fill in defaults, so templates are compared only by what they are charged.
+        if self.describes_job(gang) && Role::ALL.into_iter().all(|role| charged(gang, role) == self.gang_size(role)) {
+            wanted.spec.pod_sets.clone_from(&gang.spec.pod_sets);
+        } else if let Some(reset) = lifecycle.reclaim(std::iter::repeat(0)) {
+            return Some(reset);
         }
+        lifecycle.update(&wanted, |_| true)
     }
 
-    /// A gang that waits is edited in place, which keeps its place in line.
-    fn update_waiting(&self, gang: &'a Workload, request: &Request) -> Option<Step<'a>> {
-        let Workload { spec, metadata, .. } = self.wanted_gang(request);
-        let gates = kueue::names::annotation::ADMISSION_GATED_BY;
-        let class =
-            spec.priority_class_ref.as_ref().filter(|_| spec.priority_class_ref != gang.spec.priority_class_ref);
-        let is_current = self.describes_job(gang)
-            && Role::ALL.into_iter().all(|role| charged(gang, role) == self.gang_size(role))
-            && metadata.annotation(gates) == gang.metadata.annotation(gates)
-            && class.is_none();
-        if is_current {
-            return None;
-        }
-        if !gang.status.reclaimable_pods.is_empty() {
-            return Some(Step::Reclaim(&gang.metadata, Vec::new()));
-        }
-        let mut patch = json!({
-            "metadata": {"annotations": {gates: metadata.annotation(gates)}},
-            "spec": {"podSets": spec.pod_sets, "queueName": spec.queue_name},
-        });
-        if let Some(class) = class {
-            (patch["spec"]["priorityClassRef"], patch["spec"]["priority"]) = (json!(class), json!(spec.priority));
-        }
-        Some(Step::EditWorkload(&gang.metadata, patch))
-    }
-
-    fn reclaim(&self, gang: &'a Workload) -> Option<Step<'a>> {
-        let reclaimable = |pods: &PodSet| {
-            let role = role_of(pods);
-            let needed = self.gang_size(role).max(count(self.live_under(gang).filter(|pod| pod.is(role))));
-            let count = pods.count.saturating_sub_unsigned(needed).max(gang.reclaimable(&pods.name));
-            ReclaimablePods { name: pods.name.clone(), count }
-        };
-        let counts: Vec<_> = gang.spec.pod_sets.iter().map(reclaimable).filter(|pods| pods.count > 0).collect();
-        counts
-            .iter()
-            .any(|pods| pods.count != gang.reclaimable(&pods.name))
-            .then_some(Step::Reclaim(&gang.metadata, counts))
-    }
-
-    fn report_readiness(&mut self, gang: &Workload) -> Option<Step<'a>> {
+    fn is_ready(&mut self, gang: &Workload) -> bool {
         let oldest_pending = self.live_under(gang).filter(|pod| pod.is_pending()).map(|pod| pod.meta.created()).min();
-        let is_ready = if gang.status.conditions.is_true(condition::PODS_READY) {
-            oldest_pending.is_none_or(|created| !self.has_passed(SLOW_START_SECONDS, created))
+        if gang.status.conditions.is_true(condition::PODS_READY) {
+            oldest_pending.is_none_or(|created| !self.has_elapsed(SLOW_START_SECONDS, created))
         } else {
             let is_creating =
                 |step: &Step| matches!(step, Step::CreatePod { under: Some(under), .. } if std::ptr::eq(*under, gang));
@@ -292,17 +251,9 @@ impl<'a> Draft<'a> {
                     .status
                     .conditions
                     .get(condition::PODS_READY)
-                    .is_none_or(|said| said.reason != reason::WAIT_FOR_RECOVERY);
+                    .is_none_or(|condition| condition.reason != reason::WAIT_FOR_RECOVERY);
             let all_run = oldest_pending.is_none() && !self.plan.steps.iter().any(is_creating);
             has_started || (all_run && (self.workers_may_start() || self.unfinished(Role::Worker) == 0))
-        };
-        self.say_ready(gang, is_ready)
-    }
-
-    fn say_ready(&self, workload: &Workload, is_ready: bool) -> Option<Step<'a>> {
-        let is_news = is_ready != workload.status.conditions.is_true(condition::PODS_READY);
-        // Berth's own queue puts the condition on the Workloads that need it.
-        let is_wanted = !self.seen.is_elastic || workload.status.conditions.get(condition::PODS_READY).is_some();
-        (is_news && is_wanted).then(|| self.edited(workload, |workload, now| workload.set_pods_ready(is_ready, now)))
+        }
     }
 }

@@ -1,139 +1,114 @@
 //! Gathers what [`plan`] needs for one Workload, and makes its writes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{
-    Key, PodRequests, kinds,
+    Key, PodRequests,
+    event::NO_QUOTA_FOR_POD,
+    kinds,
     kueue::{
         Eviction, Workload,
         names::{annotation, reason},
     },
     pod::{Pod, PodTemplate, names},
 };
-use berth_runtime::{ApiError, Change, Event, Index, Outcome, Priority, Store};
-use futures::future::join_all;
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority, write_all};
+use berth_workload::{InjectError, PodSetInfo, without_gates, write_status};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{
-    JobState, Places, Recharge,
-    plan::{Observed, Starts, Step, gated, plan, without_gate},
-};
-use crate::{Jobs, protocol::AtGate, write_status};
+use super::plan::{JobState, Observed, Recharge, Starts, Step, gated, plan};
+use crate::{plan::GateState, state::Jobs};
 
-/// When each Workload's pods were first seen to have to stop. It is not stored: a job's controller cannot be late
-/// for a stop that no manager was there to ask for.
-pub(crate) struct Gate {
-    stopping_since: Arc<Mutex<HashMap<Key, Timestamp>>>,
-}
-
-impl Gate {
-    pub(crate) fn new(workloads: &Store<Workload>) -> Self {
-        let stopping_since = Arc::<Mutex<HashMap<_, _>>>::default();
-        let times = stopping_since.clone();
-        workloads.on_change(move |old, new| {
-            if let (Some(gone), None) = (old, new) {
-                times.lock().remove(&gone.metadata.key());
-            }
-        });
-        Self { stopping_since }
-    }
+/// The pods that carry a Workload's name, and what its admission gives them.
+pub(crate) struct Usage {
+    pub(crate) pods: Vec<Arc<Pod>>,
+    pub(crate) infos: Result<Vec<PodSetInfo>, InjectError>,
 }
 
 /// What the job's own plan needs to know.
 #[derive(Debug, Default)]
-pub(crate) struct Report {
-    pub(crate) found: AtGate,
+pub(crate) struct GateReport {
+    pub(crate) state: GateState,
     wake: Option<Timestamp>,
-    /// One pod's failure holds up nothing else, so it is kept for the end of the pass.
+    /// One pod's failure holds up nothing else, so it is kept for the end of the reconcile.
     error: Option<ApiError>,
 }
 
-impl Report {
-    /// The outcome of a pass whose other work wants to be woken at `wake`.
+impl GateReport {
+    /// The outcome of a reconcile whose other work wants to be woken at `wake`.
     pub(crate) fn outcome(self, wake: Option<Timestamp>) -> Outcome {
         self.error.map_or(Ok(self.wake.into_iter().chain(wake).min()), Err)
     }
 }
 
 impl Jobs {
-    /// Calls for one Workload must not overlap each other or its release, which a pod could otherwise outlast.
-    pub(crate) async fn gate_pods(&self, workload: &Workload, job: JobState) -> Report {
+    /// `key` is that of the Workload, which may be yet to be made.
+    pub(crate) fn usage(&self, key: &Key, workload: Option<&Workload>) -> Usage {
+        let infos = workload.map_or(Ok(Vec::new()), |workload| self.workloads.pod_set_infos(workload));
+        Usage { pods: self.workloads.pods_of(key), infos }
+    }
+
+    /// Leaves in `usage` the pods as they are afterwards. Calls for one Workload must not overlap each other or its
+    /// release, which a pod could otherwise outlast.
+    pub(crate) async fn gate_pods(&self, workload: &Workload, job: JobState, usage: &mut Usage) -> GateReport {
         let (key, now) = (workload.metadata.key(), Timestamp::now());
-        let mut pods = self.stores.pods.by(&Index::Workload(key.clone()));
-        pods.retain(|pod| !pod.is_managed());
-        let has_gated = pods.iter().any(|pod| pod.has_gate(names::QUOTA_GATE));
-        let queue = self.stores.cluster_queue_of(workload);
+        let pods: Vec<_> = usage.pods.iter().filter(|pod| !pod.is_managed()).cloned().collect();
         let seen = Observed {
-            places: Places { workload, policy: &self.config.resources, queue: queue.as_ref().map(|it| &it.spec) },
+            places: self.places(workload),
             job,
             pods: &pods,
-            grants: if has_gated { self.composer.grants(workload).unwrap_or_default() } else { Vec::new() },
-            stopping_since: self.gate.stopping_since.lock().get(&key).copied(),
+            infos: usage.infos.as_deref().unwrap_or_default(),
+            stopping_since: self.stopping_since.lock().get(&key).copied(),
         };
         let step = plan(&seen, now);
         if matches!(step, Step::AwaitStop(_) | Step::Stop { .. }) {
-            self.gate.stopping_since.lock().entry(key).or_insert(now);
+            self.stopping_since.lock().entry(key.clone()).or_insert(now);
         } else if seen.stopping_since.is_some() {
-            self.gate.stopping_since.lock().remove(&key);
+            self.stopping_since.lock().remove(&key);
         }
-        match step {
+        let report = match step {
+            Step::Start(starts) | Step::AwaitStop(starts) if starts.pods.is_empty() => {
+                return self.start_pods(starts).await;
+            }
             Step::Start(starts) | Step::AwaitStop(starts) => self.start_pods(starts).await,
             Step::Recharge(recharge) => {
-                Report { error: self.recharge(workload, recharge).await.err(), ..Report::default() }
+                GateReport { error: self.recharge(workload, recharge).await.err(), ..GateReport::default() }
             }
             Step::Stop { pods, why } => {
-                let deletions = join_all(pods.into_iter().map(|pod| self.delete_pod(pod, why))).await;
-                Report {
-                    found: AtGate::Overdue,
-                    error: deletions.into_iter().find_map(Result::err),
-                    ..Report::default()
-                }
+                let error = write_all(pods.into_iter().map(|pod| self.delete_pod(pod, why))).await.err();
+                GateReport { state: GateState::Overdue, wake: None, error }
             }
-        }
+        };
+        usage.pods = self.workloads.pods_of(&key);
+        report
     }
 
     /// Starts the pods that were gated for a Workload just as their job left its queue.
-    pub(crate) async fn lift_all(&self, workload: Key) -> Outcome {
-        let pods = self.stores.pods.by(&Index::Workload(workload));
-        let pods = gated(&pods).into_iter().map(|pod| (pod, without_gate(pod, &[names::QUOTA_GATE]))).collect();
+    pub(crate) async fn lift_all(&self, workload: &Key) -> Outcome {
+        let pods = self.workloads.pods_of(workload);
+        let pods = gated(&pods).into_iter().map(|pod| (pod, without_gates(pod, &[names::QUOTA_GATE]))).collect();
         self.start_pods(Starts { pods, ..Starts::default() }).await.outcome(None)
     }
 
-    async fn start_pods(&self, Starts { pods, refused, has_conflict, wake }: Starts<'_>) -> Report {
+    async fn start_pods(&self, Starts { pods, refused, has_conflict, wake }: Starts<'_>) -> GateReport {
         for (pod, why) in refused {
-            let event = Event::warning("NoQuotaForPod", format!("{why}, so the pod stays gated"));
+            let event = Event::warning(NO_QUOTA_FOR_POD, format!("{why}, so the pod stays gated"));
             self.context.recorder.record(&kinds::POD, &pod.metadata, &event);
         }
         let lifts = pods.iter().map(|(pod, started)| {
             let stored = json!({"metadata": pod.metadata, "spec": pod.spec});
-            self.write_pod(pod, Change::edit(&pod.metadata, &stored, started), Priority::Urgent)
+            self.write_pod(&pod.metadata, Change::edit(&pod.metadata, &stored, started), Priority::Urgent)
         });
-        let error = join_all(lifts).await.into_iter().find_map(Result::err);
-        Report { found: if has_conflict { AtGate::Conflict } else { AtGate::Nothing }, wake, error }
+        let error = write_all(lifts).await.err();
+        GateReport { state: if has_conflict { GateState::Conflict } else { GateState::Nothing }, wake, error }
     }
 
     async fn delete_pod(&self, pod: &Pod, why: &str) -> Result<(), ApiError> {
-        self.write_pod(pod, Some(Change::delete(&pod.metadata)), Priority::Urgent).await?;
+        self.write_pod(&pod.metadata, Some(Change::delete(&pod.metadata)), Priority::Urgent).await?;
         let event = Event::warning("Stopped", format!("{why}, and the job's controller has not stopped the pod"));
         self.context.recorder.record(&kinds::POD, &pod.metadata, &event);
         Ok(())
-    }
-
-    pub(crate) async fn write_pod(
-        &self,
-        pod: &Pod,
-        change: Option<Change>,
-        priority: Priority,
-    ) -> Result<(), ApiError> {
-        let Some(change) = change else { return Ok(()) };
-        let written = self.context.writer.send(&self.stores.pods, change, priority).await;
-        if let Some(refusal) = written.as_ref().err().filter(|error| error.is_lasting()) {
-            let event = Event::warning("FailedUpdate", refusal.to_string());
-            self.context.recorder.record(&kinds::POD, &pod.metadata, &event);
-        }
-        written.map(drop)
     }
 
     /// Records the pods' size and evicts the Workload, which keeps its place in its queue.

@@ -4,23 +4,33 @@
 use std::sync::Arc;
 
 use berth_api::{Key, kueue::Workload, pod::Pod};
-use berth_runtime::{Controller, Index, LivePods, Outcome, Pace};
+use berth_runtime::{Controller, Outcome, PodDetail, RateLimit};
+use berth_workload::LivePods;
 
 use super::{JobState, membership::is_run_by_berth};
-use crate::Jobs;
+use crate::state::Jobs;
 
 pub(crate) fn start(jobs: &Arc<Jobs>) {
+    // Those pods have no gate, so their size is checked once they exist.
+    let is_ungated = |pod: &Pod| pod.workload().is_some() && pod.metadata.controller().is_some_and(is_run_by_berth);
+    jobs.stores.pods.keep(move |pod| if is_ungated(pod) { PodDetail::Size } else { PodDetail::Nothing });
+    let stopping_since = jobs.stopping_since.clone();
+    jobs.stores.workloads.on_change(move |old, new| {
+        if let (Some(gone), None) = (old, new) {
+            stopping_since.lock().remove(&gone.metadata.key());
+        }
+    });
     let [by_workload, by_pod] = [jobs.clone(), jobs.clone()];
-    Controller::new(&jobs.context, "pod-gate", Pace::workers(4))
+    Controller::new(&jobs.context, "pod-gate", RateLimit::workers(4))
         .related(&jobs.stores.workloads, move |workload| {
-            let has_pods = || !by_workload.stores.pods.keys_by(&Index::Workload(workload.metadata.key())).is_empty();
+            let has_pods = || !by_workload.workloads.pods_of(&workload.metadata.key()).is_empty();
             (by_workload.job_without_adapter(workload).is_some() && has_pods()).then(|| workload.metadata.key())
         })
         .related_when(&jobs.stores.pods, LivePods::stage, move |pod: &Pod| {
-            let workload = by_pod.stores.workloads.get(&LivePods::workload(pod).filter(|_| !pod.is_managed())?)?;
+            let workload = by_pod.stores.workloads.get(&pod.workload().filter(|_| !pod.is_managed())?)?;
             by_pod.job_without_adapter(&workload).map(|_| workload.metadata.key())
         })
-        .run(jobs.clone(), Jobs::gate_pass);
+        .run(jobs.clone(), Jobs::reconcile_gate);
 }
 
 impl Jobs {
@@ -28,15 +38,15 @@ impl Jobs {
         match workload.metadata.controller() {
             None if workload.metadata.owner_references.is_empty() => Some(JobState::Gone),
             None => None,
-            Some(owner) if owner.kind == "Pod" || self.scope.parent_kind(owner).is_some() => None,
+            Some(owner) if owner.kind == "Pod" || self.scope.kind_of(owner).is_some() => None,
             Some(owner) if is_run_by_berth(owner) => Some(JobState::RunByBerth),
             Some(_) => Some(JobState::Active),
         }
     }
 
-    async fn gate_pass(self: Arc<Self>, key: Key) -> Outcome {
+    async fn reconcile_gate(self: Arc<Self>, key: Key) -> Outcome {
         let Some(workload) = self.stores.workloads.get(&key) else { return Ok(None) };
         let Some(job) = self.job_without_adapter(&workload) else { return Ok(None) };
-        self.gate_pods(&workload, job).await.outcome(None)
+        self.gate_pods(&workload, job, &mut self.usage(&key, Some(&workload))).await.outcome(None)
     }
 }

@@ -13,9 +13,9 @@ mod tests;
 pub(crate) mod webhook;
 
 pub(crate) use self::{
-    apply::{Gate, Report},
+    apply::GateReport,
     controller::start,
     membership::Membership,
-    place::{Charge, Places},
-    plan::{JobState, Recharge, in_use, without_gate},
+    place::Places,
+    plan::{JobState, Recharge},
 };

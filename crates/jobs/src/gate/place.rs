@@ -1,13 +1,18 @@
 //! What an admission leaves room for: a number of places in each pod set, and the size of one.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     Amount, Quantity,
-    kueue::{ClusterQueueSpec, PodSetAssignment, Workload},
+    kueue::{ClusterQueue, PodSetAssignment, Workload},
     pod::PodSpec,
 };
 use berth_quota::{PodDefaults, ResourcePolicy};
+
+use crate::state::Jobs;
+
+// BRIDGE: until `quota` has its error type.
+pub(crate) type ChargeError = String;
 
 pub(crate) type Charge = BTreeMap<String, Amount>;
 
@@ -17,7 +22,13 @@ const INCIDENTAL: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 pub(crate) struct Places<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) policy: &'a ResourcePolicy,
-    pub(crate) queue: Option<&'a ClusterQueueSpec>,
+    pub(crate) queue: Option<Arc<ClusterQueue>>,
+}
+
+impl Jobs {
+    pub(crate) fn places<'a>(&'a self, workload: &'a Workload) -> Places<'a> {
+        Places { workload, policy: &self.config.resources, queue: self.stores.cluster_queue_of(workload) }
+    }
 }
 
 impl Places<'_> {
@@ -38,12 +49,12 @@ impl Places<'_> {
     }
 
     fn is_unlimited(&self, resource: &str) -> bool {
-        let is_covered = self.queue.is_none_or(|queue| queue.covers(resource));
+        let is_covered = self.queue.as_ref().is_none_or(|queue| queue.spec.covers(resource));
         !is_covered && (self.policy.ignores_undeclared() || INCIDENTAL.contains(&resource))
     }
 
-    /// The pod's requests that are above a place's. An error says why it has no charge.
-    pub(crate) fn excess(&self, pod_set: &str, pod: &PodSpec) -> Result<Charge, String> {
+    /// The pod's requests that are above a place's.
+    pub(crate) fn excess(&self, pod_set: &str, pod: &PodSpec) -> Result<Charge, ChargeError> {
         let mut charge = self.policy.charge(pod, &PodDefaults::default())?;
         charge.retain(|resource, amount| match self.size(pod_set, resource) {
             Some(size) => *amount > size,

@@ -1,17 +1,17 @@
 //! Which of a Workload's pods start, which wait, and which are deleted.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{
+    DecodeError, json,
     kueue::{PodSet, Workload, names::label},
     pod::{Pod, PodSpec, PodTemplate, names},
 };
-use berth_runtime::LivePods;
+use berth_workload::{InjectError, LivePods, PodSetInfo, StopReason, pod_set_of, pods_in_use, ungate, without_gates};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Charge, Places};
-use crate::protocol::{Grant, template};
+use super::place::{Charge, ChargeError, Places};
 
 /// How long a job's own controller has to stop its pods.
 pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -37,7 +37,7 @@ pub(super) struct Observed<'a> {
     pub(super) job: JobState,
     pub(super) pods: &'a [Arc<Pod>],
     /// Empty if they cannot be worked out. A pod then starts with what its template was given.
-    pub(super) grants: Vec<Grant>,
+    pub(super) infos: &'a [PodSetInfo],
     /// When the pods were first seen to have to stop.
     pub(super) stopping_since: Option<Timestamp>,
 }
@@ -85,8 +85,9 @@ impl Recharge {
 enum Obstacle {
     Full,
     TooLarge(Charge),
-    Invalid(String),
-    Conflict(String),
+    Unreadable(DecodeError),
+    Unchargeable(ChargeError),
+    Conflict(InjectError),
 }
 
 pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
@@ -106,11 +107,7 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
 fn stop_reason(workload: &Workload, job: JobState) -> Option<&'static str> {
     match job {
         JobState::Ended { .. } => Some("Its job has ended"),
-        _ if workload.is_finished() => Some("Its Workload has finished"),
-        _ if workload.metadata.is_deleting() => Some("Its Workload is being deleted"),
-        _ if workload.eviction().is_some() => Some("Its Workload is evicted"),
-        _ if !workload.is_admitted() => Some("Its Workload is not admitted"),
-        _ => None,
+        _ => StopReason::of(workload).map(StopReason::message),
     }
 }
 
@@ -144,14 +141,14 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
         return (starts, None);
     }
     let pod_sets = &places.workload.spec.pod_sets;
-    let mut used = in_use(places.workload, seen.pods, now);
+    let mut used = pods_in_use(places.workload, seen.pods, now);
     starts.wake = seen.pods.iter().filter_map(|pod| LivePods::one(pod, now).deadline()).min();
 
     let mut too_large = Vec::new();
     // A pod that names no pod set takes a place that those which do have left.
-    let (named, unnamed): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| own_set(pod_sets, pod).is_some());
+    let (named, unnamed): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| pod_set_of(pod_sets, pod).is_some());
     for pod in named.into_iter().chain(unnamed) {
-        let candidates = own_set(pod_sets, pod).map_or_else(|| likeliest_sets(pod_sets, pod), |own| vec![own]);
+        let candidates = pod_set_of(pod_sets, pod).map_or_else(|| likeliest_sets(pod_sets, pod), |own| vec![own]);
         let mut obstacles = Vec::new();
         let placed = candidates.into_iter().find_map(|pod_set| {
             let used = used.entry(&pod_set.name).or_default();
@@ -174,7 +171,8 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
                 let (name, count) = (&pod_set.name, places.count(&pod_set.name));
                 format!("Pod set {name} is charged for {count} pods, and that many have started and not stopped")
             }
-            Obstacle::Invalid(cause) => cause,
+            Obstacle::Unreadable(cause) => cause.to_string(),
+            Obstacle::Unchargeable(cause) => cause,
             Obstacle::Conflict(cause) => {
                 starts.has_conflict = true;
                 format!("It contradicts its admission: {cause}")
@@ -200,18 +198,17 @@ fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize) -> Resu
     if used >= seen.places.count(&pod_set.name) {
         return Err(Obstacle::Full);
     }
-    let excess =
-        pod.spec.read().and_then(|spec| seen.places.excess(&pod_set.name, &spec)).map_err(Obstacle::Invalid)?;
+    let spec = pod.spec.read().map_err(Obstacle::Unreadable)?;
+    let excess = seen.places.excess(&pod_set.name, &spec).map_err(Obstacle::Unchargeable)?;
     if !excess.is_empty() {
         return Err(Obstacle::TooLarge(excess));
     }
-    let mut started = without_gate(pod, &[names::QUOTA_GATE]);
-    match seen.grants.iter().find(|grant| grant.update.name == pod_set.name) {
-        Some(grant) => template::inject(&mut started, &grant.update),
-        None => template::set(&mut started, &["metadata", "labels", label::POD_SET], pod_set.name.clone().into()),
+    if let Some(info) = seen.infos.iter().find(|info| info.update.name == pod_set.name) {
+        return ungate(pod, &[names::QUOTA_GATE], info).map_err(Obstacle::Conflict);
     }
-    .map_err(Obstacle::Conflict)?;
-    Ok(started)
+    let mut started = without_gates(pod, &[names::QUOTA_GATE]);
+    let labelled = json::set(&mut started, &["metadata", "labels"], label::POD_SET, &*pod_set.name);
+    labelled.map(|()| started).map_err(|cause| Obstacle::Conflict(cause.into()))
 }
 
 /// Whether a pod is its template plus what was added as it was created, such as a sidecar or a LimitRange's default.
@@ -225,14 +222,10 @@ fn only_adds(pod: &Pod, pod_set: &PodSet) -> bool {
 fn outgrown(seen: &Observed) -> Option<Recharge> {
     let mut new = seen.pods.iter().filter(|pod| pod.status.phase == "Pending" && !pod.metadata.is_deleting());
     new.find_map(|pod| {
-        let pod_set = &own_set(&seen.places.workload.spec.pod_sets, pod)?.name;
+        let pod_set = &pod_set_of(&seen.places.workload.spec.pod_sets, pod)?.name;
         let excess = seen.places.excess(pod_set, &pod.spec.read().ok()?).ok()?;
         (!excess.is_empty()).then(|| Recharge::new(&seen.places, pod, pod_set, excess))
     })
-}
-
-fn own_set<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Option<&'a PodSet> {
-    pod_sets.iter().find(|pod_set| pod.metadata.label(label::POD_SET) == Some(&pod_set.name))
 }
 
 /// Those whose containers are most like the pod's, for a child that was made before its parent's templates were marked.
@@ -251,17 +244,6 @@ fn likeliest_sets<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Vec<&'a PodSet> {
     scored.into_iter().filter(|(likeness, _)| *likeness == best).map(|(_, pod_set)| pod_set).collect()
 }
 
-/// How many places are taken in each pod set.
-pub(crate) fn in_use<'a>(workload: &'a Workload, pods: &[Arc<Pod>], now: Timestamp) -> HashMap<&'a str, usize> {
-    let (pod_sets, mut used) = (&workload.spec.pod_sets, HashMap::new());
-    for pod in pods.iter().filter(|pod| !LivePods::one(pod, now).have_stopped()) {
-        if let Some(pod_set) = own_set(pod_sets, pod).or(pod_sets.first()) {
-            *used.entry(pod_set.name.as_str()).or_default() += 1;
-        }
-    }
-    used
-}
-
 fn is_waiting(pod: &Pod) -> bool {
     pod.has_gate(names::QUOTA_GATE) && !pod.metadata.is_deleting() && !pod.has_ended()
 }
@@ -271,13 +253,4 @@ pub(super) fn gated(pods: &[Arc<Pod>]) -> Vec<&Pod> {
     let mut gated: Vec<_> = pods.iter().map(Arc::as_ref).filter(|pod| is_waiting(pod)).collect();
     gated.sort_by_key(|pod| (pod.metadata.created(), pod.metadata.version()));
     gated
-}
-
-/// A pod's JSON without these gates. Those of others stay.
-pub(crate) fn without_gate(pod: &Pod, names: &[&str]) -> Value {
-    let mut pod = json!({"metadata": pod.metadata, "spec": pod.spec});
-    if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
-        gates.retain(|gate| !names.iter().any(|name| gate["name"] == *name));
-    }
-    pod
 }

@@ -8,15 +8,15 @@ use berth_api::{
     pod::{Pod, names},
 };
 use berth_quota::ResourcePolicy;
+use berth_workload::PodSetInfo;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
 
 use super::{
     JobState, Places,
     plan::{Observed, STOP_GRACE, Step, plan},
-    webhook::enroll,
+    webhook::attach,
 };
-use crate::protocol::Grant;
 
 const NOW: Timestamp = Timestamp::constant(1000, 0);
 const ENDED: JobState = JobState::Ended { keep: SignedDuration::ZERO };
@@ -91,20 +91,24 @@ impl Scene {
     /// The step, in a few words.
     fn plan(&self) -> String {
         let pods: Vec<_> = self.pods.split_whitespace().zip(0..).map(|(text, age)| pod(age, text)).collect();
-        let queue = from_value(json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": []}]})).unwrap();
-        let grant = |name: &str| {
+        let queue = json!({"spec": {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": []}]}});
+        let info = |name: &str| {
             let (labels, node_selector) =
                 ([(label::POD_SET.into(), name.into())].into(), [("zone".into(), "a".into())].into());
-            Grant {
+            PodSetInfo {
                 update: PodSetUpdate { name: name.into(), labels, node_selector, ..PodSetUpdate::default() },
                 count: 0,
             }
         };
         let seen = Observed {
-            places: Places { workload: &self.workload, policy: &ResourcePolicy::default(), queue: Some(&queue) },
+            places: Places {
+                workload: &self.workload,
+                policy: &ResourcePolicy::default(),
+                queue: Some(from_value(queue).unwrap()),
+            },
             job: self.job,
             pods: &pods,
-            grants: vec![grant("h"), grant("w")],
+            infos: &[info("h"), info("w")],
             stopping_since: self.stopping_since,
         };
         match plan(&seen, NOW) {
@@ -215,9 +219,9 @@ fn pods_that_their_controller_does_not_stop_in_time_are_deleted() {
 #[test]
 fn a_pod_that_names_its_node_is_gated_and_still_goes_there() {
     let mut pod = json!({"metadata": {"labels": {label::MANAGED: "true"}}, "spec": {"nodeName": "n"}});
-    enroll(&mut pod, "w", false).unwrap();
+    attach(&mut pod, "w", false).unwrap();
     let once = pod.clone();
-    enroll(&mut pod, "w", false).unwrap();
+    attach(&mut pod, "w", false).unwrap();
     assert_eq!(pod, once);
     let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}]);
     let want = json!({

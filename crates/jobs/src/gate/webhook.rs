@@ -1,19 +1,19 @@
 //! The gate's part in the pod webhooks.
 
 use berth_api::{
-    Findings, Key, Meta, json,
+    Findings, Key, Meta,
+    json::{self, TypeError},
     kueue::names::{annotation, label},
     pod::{Pod, PodSpec, PodTemplate, Toleration, names},
 };
-use berth_runtime::LivePods;
+use berth_workload::PodSetInfo;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Places;
-use crate::{Jobs, protocol::Grant};
+use crate::state::Jobs;
 
 /// Ties a new pod to its Workload, and gates it.
-pub(crate) fn enroll(pod: &mut Value, workload: &str, cleans_up: bool) -> Result<(), String> {
+pub(crate) fn attach(pod: &mut Value, workload: &str, cleans_up: bool) -> Result<(), TypeError> {
     let annotations = json::object(pod, &["metadata", "annotations"])?;
     annotations.insert(annotation::WORKLOAD.into(), workload.into());
     annotations.remove(names::CLEANS_UP);
@@ -26,7 +26,7 @@ pub(crate) fn enroll(pod: &mut Value, workload: &str, cleans_up: bool) -> Result
     unbind(pod)
 }
 
-pub(crate) fn add_gates(pod: &mut Value, names: &[&str]) -> Result<(), String> {
+pub(crate) fn add_gates(pod: &mut Value, names: &[&str]) -> Result<(), TypeError> {
     let gates = json::list(pod, &["spec", "schedulingGates"])?;
     for gate in names.iter().map(|name| json!({"name": name})) {
         if !gates.contains(&gate) {
@@ -37,7 +37,7 @@ pub(crate) fn add_gates(pod: &mut Value, names: &[&str]) -> Result<(), String> {
 }
 
 /// A gated pod cannot have a `nodeName`, so it is sent to that node as a DaemonSet's pods are.
-fn unbind(pod: &mut Value) -> Result<(), String> {
+fn unbind(pod: &mut Value) -> Result<(), TypeError> {
     let node = json::object(pod, &["spec"])?.remove("nodeName");
     let Some(node) = node.filter(|node| node.as_str().is_some_and(|name| !name.is_empty())) else { return Ok(()) };
     let required = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -68,7 +68,7 @@ impl Jobs {
         let templates = workload.spec.pod_sets.iter().filter_map(|set| set.template.read::<PodTemplate>().ok());
         let (mut labels, mut tolerations): (Vec<_>, Vec<_>) =
             templates.map(|template| (template.spec.node_selector, template.spec.tolerations)).unzip();
-        for Grant { update, .. } in self.composer.grants(&workload).unwrap_or_default() {
+        for PodSetInfo { update, .. } in self.workloads.pod_set_infos(&workload).unwrap_or_default() {
             labels.push(update.node_selector);
             tolerations.push(update.tolerations);
         }
@@ -90,8 +90,8 @@ impl Jobs {
 
     /// Refuses the edits by which a pod would leave its Workload, join another, or outgrow its place.
     pub(crate) fn check_pod_update(&self, pod: &Pod, old: &Pod, findings: &mut Findings) {
-        let workload = LivePods::workload(old);
-        if workload.is_none() && LivePods::workload(pod).is_none() {
+        let workload = old.workload();
+        if workload.is_none() && pod.workload().is_none() {
             return;
         }
         // A job's pod that passed for one that is queued by itself would be left to nobody.
@@ -113,9 +113,7 @@ impl Jobs {
         // One that waits is measured when it starts.
         let Some(workload) = workload.filter(|_| is_resized && !old.is_gated()) else { return };
         let Some(workload) = self.stores.workloads.get(&workload) else { return };
-        let queue = self.stores.cluster_queue_of(&workload);
-        let places =
-            Places { workload: &workload, policy: &self.config.resources, queue: queue.as_ref().map(|it| &it.spec) };
+        let places = self.places(&workload);
         let pod_set = old.metadata.label(label::POD_SET).unwrap_or("main");
         let before = places.excess(pod_set, &was).unwrap_or_default();
         match places.excess(pod_set, &spec) {

@@ -4,22 +4,23 @@
 use berth_api::{
     Kind,
     appwrapper::{
-        AppWrapper, Layout, Phase, PodSetInfo,
+        self, AppWrapper, Layout, Phase,
         names::condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
     },
     json, kinds,
     kueue::{PodSet, PodSetUpdate},
 };
 use berth_runtime::Source;
+use berth_workload::PodSetInfo;
 use serde_json::{Value, json};
 
 use super::Adapter;
-use crate::protocol::{Ending, Grant, Job, Role, State};
+use crate::job::{Ending, Job, JobError, Role, State};
 
 static KIND: Kind = kinds::APP_WRAPPER;
 const INFOS: &str = "podSetInfos";
 
-pub(super) struct Wrapper;
+pub(crate) struct Wrapper;
 
 impl Adapter for Wrapper {
     fn kind(&self) -> &Kind {
@@ -30,7 +31,7 @@ impl Adapter for Wrapper {
         Source::optional(kinds::APP_WRAPPER)
     }
 
-    fn read(&self, object: &Value) -> Result<Job, String> {
+    fn read(&self, object: &Value) -> Result<Job, JobError> {
         let (AppWrapper { metadata, spec, status }, layout) = decode(object)?;
         let mut roles = Vec::new();
         for part in &layout.parts {
@@ -66,33 +67,32 @@ impl Adapter for Wrapper {
         true
     }
 
-    fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), String> {
-        json::object(object, &["spec"])?.insert("suspend".into(), suspend.into());
-        Ok(())
+    fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), JobError> {
+        Ok(json::set(object, &["spec"], "suspend", suspend)?)
     }
 
-    fn start(&self, object: &mut Value, grants: &[Grant]) -> Result<(), String> {
-        let info = |grant: &Grant| {
-            let PodSetUpdate { labels, annotations, node_selector, tolerations, .. } = grant.update.clone();
-            PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates: Vec::new() }
+    fn start(&self, object: &mut Value, infos: &[PodSetInfo]) -> Result<(), JobError> {
+        let info = |info: &PodSetInfo| {
+            let PodSetUpdate { labels, annotations, node_selector, tolerations, .. } = info.update.clone();
+            appwrapper::PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates: Vec::new() }
         };
-        let (parts, mut grants) = (decode(object)?.1.parts, grants.iter());
+        let (parts, mut infos) = (decode(object)?.1.parts, infos.iter());
         for (component, part) in json::list(object, &["spec", "components"])?.iter_mut().zip(parts) {
-            let infos: Vec<_> = grants.by_ref().take(part.roles.len()).map(info).collect();
-            if !infos.is_empty() {
-                json::object(component, &[])?.insert(INFOS.into(), json!(infos));
+            let own: Vec<_> = infos.by_ref().take(part.roles.len()).map(info).collect();
+            if !own.is_empty() {
+                json::set(component, &[], INFOS, json!(own))?;
             }
         }
         json::object(object, &["spec"])?.remove("suspend");
         Ok(())
     }
 
-    fn has_grants(&self, object: &Value, grants: &[Grant]) -> bool {
+    fn has_infos(&self, object: &Value, infos: &[PodSetInfo]) -> bool {
         let mut started = object.clone();
-        self.start(&mut started, grants).is_err() || started["spec"]["components"] == object["spec"]["components"]
+        self.start(&mut started, infos).is_err() || started["spec"]["components"] == object["spec"]["components"]
     }
 
-    fn stop(&self, object: &mut Value, _: &[PodSet]) -> Result<(), String> {
+    fn stop(&self, object: &mut Value, _: &[PodSet]) -> Result<(), JobError> {
         for component in json::list(object, &["spec", "components"])? {
             json::object(component, &[])?.remove(INFOS);
         }
@@ -100,10 +100,10 @@ impl Adapter for Wrapper {
     }
 }
 
-fn decode(object: &Value) -> Result<(AppWrapper, Layout), String> {
+fn decode(object: &Value) -> Result<(AppWrapper, Layout), JobError> {
     let wrapper = berth_api::decode(&object.to_string())?;
     let layout = Layout::of(&wrapper);
-    if layout.errors.is_empty() { Ok((wrapper, layout)) } else { Err(layout.errors.join("; ")) }
+    if layout.errors.is_empty() { Ok((wrapper, layout)) } else { Err(JobError::InvalidWrapper(layout.errors)) }
 }
 
 /// A wrapped Pod is its own template, and has fields that a template may not.
@@ -156,23 +156,20 @@ mod tests {
     }
 
     #[test]
-    fn a_start_gives_each_component_its_grants_and_a_stop_takes_them_back() {
+    fn a_start_gives_each_component_its_pod_set_infos_and_a_stop_takes_them_back() {
         let (mut object, pod_sets) = (wrapper(), Wrapper.read(&wrapper()).unwrap().pod_sets());
         assert_eq!(pod_sets.iter().map(|set| &set.name).collect::<Vec<_>>(), ["v1-2-0", "v1-2-1"]);
         assert_eq!(pod_sets[0].template.to_value()["spec"]["runtimeClassName"], "vm");
-        let grant = |pool: &str| {
+        let info = |pool: &str| {
             let node_selector = [("pool".to_owned(), pool.to_owned())].into();
-            Grant { update: PodSetUpdate { node_selector, ..PodSetUpdate::default() }, count: 1 }
+            PodSetInfo { update: PodSetUpdate { node_selector, ..PodSetUpdate::default() }, count: 1 }
         };
-        Wrapper.start(&mut object, &[grant("x"), grant("y")]).unwrap();
+        Wrapper.start(&mut object, &[info("x"), info("y")]).unwrap();
         let infos = [0, 1, 2].map(|i| object["spec"]["components"][i][INFOS].clone());
         assert_eq!(json!(infos), json!([[{"nodeSelector": {"pool": "x"}}], null, [{"nodeSelector": {"pool": "y"}}]]));
         assert_eq!(Wrapper.read(&object).unwrap().state, State::Running);
-        let has_grants = |last| Wrapper.has_grants(&object, &[grant("x"), grant(last)]);
-        assert_eq!(
-            [has_grants("y"), has_grants("z"), Wrapper.has_grants(&wrapper(), &[grant("x")])],
-            [true, false, false]
-        );
+        let has_infos = |last| Wrapper.has_infos(&object, &[info("x"), info(last)]);
+        assert_eq!([has_infos("y"), has_infos("z"), Wrapper.has_infos(&wrapper(), &[info("x")])], [true, false, false]);
         Wrapper.stop(&mut object, &pod_sets).unwrap();
         assert_eq!(object, wrapper());
     }

@@ -1,17 +1,21 @@
 //! The adapter for `batch/v1` Jobs.
 
 use berth_api::{
-    Findings, Kind, json, kinds,
+    Finding, Findings, Kind,
+    elastic::Indexes,
+    json, kinds,
     kueue::{
         PodSet,
         names::{annotation, label},
     },
 };
 use berth_runtime::Source;
+use berth_workload::{PodSetInfo, template};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Adapter;
-use crate::protocol::{Ending, Grant, Job, Role, State, template};
+use crate::job::{Ending, Job, JobError, Role, State};
 
 /// Labels that the API server adds to a Job's template. They would tie a Workload to one Job's UID, and the Job's
 /// selector needs them back after a restore.
@@ -19,7 +23,7 @@ const GENERATED_LABELS: [&str; 3] = ["batch.kubernetes.io/controller-uid", "cont
 
 static KIND: Kind = kinds::JOB;
 
-pub(super) struct BatchJob;
+pub(crate) struct BatchJob;
 
 impl Adapter for BatchJob {
     fn kind(&self) -> &Kind {
@@ -30,7 +34,7 @@ impl Adapter for BatchJob {
         kinds::JOB.into()
     }
 
-    fn read(&self, job: &Value) -> Result<Job, String> {
+    fn read(&self, job: &Value) -> Result<Job, JobError> {
         let (spec, status) = (&job["spec"], &job["status"]);
         let mut pods = spec["template"].clone();
         if let Some(labels) = pods.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
@@ -43,7 +47,7 @@ impl Adapter for BatchJob {
         // The template cannot be changed while the Job has a start time, so it is not stopped until that is gone.
         // One whose end is decided will not run again, and needs its start time in order to end.
         let has_start_time = !status["startTime"].is_null();
-        let is_stopped = match verdict(status) {
+        let is_stopped = match pending_end(status) {
             Some(_) => has_start_time,
             None => !has_start_time && !is_marked_stopping(job) && !template::is_injected(&pods),
         };
@@ -63,35 +67,37 @@ impl Adapter for BatchJob {
         })
     }
 
-    fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), String> {
-        template::set(job, &["spec", "suspend"], suspend.into())
+    fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), JobError> {
+        Ok(json::set(job, &["spec"], "suspend", suspend)?)
     }
 
-    fn label_pods(&self, job: &mut Value) -> Result<(), String> {
+    fn label_pods(&self, job: &mut Value) -> Result<(), JobError> {
         json::object(job, &["spec", "template", "metadata", "labels"])?.entry(label::POD_SET).or_insert("".into());
         Ok(())
     }
 
-    fn start(&self, job: &mut Value, grants: &[Grant]) -> Result<(), String> {
-        let [grant] = grants else {
-            return Err(format!("a Job has one pod set, and its Workload has {}", grants.len()));
+    fn start(&self, job: &mut Value, infos: &[PodSetInfo]) -> Result<(), JobError> {
+        let [info] = infos else {
+            return Err(JobError::NotOnePodSet(infos.len()));
         };
-        template::inject(&mut job["spec"]["template"], &grant.update)?;
-        // A grant is smaller than the Job also when some of its pods are done, and that is no partial admission.
-        if grant.count < remaining(job).min(pod_count(job)) {
-            resize(job, grant.count);
+        info.inject(&mut job["spec"]["template"])?;
+        // A pod set info is smaller than the Job also when some of its pods are done, and that is no partial admission.
+        if info.count < remaining(job).min(pod_count(job)) {
+            resize(job, info.count);
         }
         unmark_stopping(job);
         job["spec"]["suspend"] = false.into();
         Ok(())
     }
 
-    fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), String> {
+    fn stop(&self, job: &mut Value, original: &[PodSet]) -> Result<(), JobError> {
         if job["spec"]["suspend"] != true {
             job["metadata"]["annotations"][annotation::STOPPING] = "true".into();
             return self.suspend(job);
         }
-        if let Some(decided_at) = verdict(&job["status"]).map(|verdict| verdict["lastTransitionTime"].clone()) {
+        if let Some(decided_at) =
+            pending_end(&job["status"]).map(|pending_end| pending_end["lastTransitionTime"].clone())
+        {
             if job["status"]["startTime"].is_null() {
                 job["status"]["startTime"] = decided_at;
             }
@@ -108,7 +114,7 @@ impl Adapter for BatchJob {
             let generated: Vec<_> = generated.map(|(key, value)| (key.clone(), value.clone())).collect();
             template::restore(&mut job["spec"]["template"], &original.template.to_value())?;
             for (key, value) in generated {
-                template::set(job, &["spec", "template", "metadata", "labels", &key], value)?;
+                json::set(job, &["spec", "template", "metadata", "labels"], &key, value)?;
             }
             resize(job, original.count);
         }
@@ -126,7 +132,7 @@ impl Adapter for BatchJob {
             findings.refuse(field(min_key), format_args!("must be below the Job's {} pods", pod_count(job)));
         }
         match completions_follow(job) {
-            Err(error) => findings.errors.push(error),
+            Err(error) => findings.errors.push(Finding::general(error)),
             Ok(true) if job["spec"]["completionMode"] != "Indexed" => {
                 findings.refuse(field(equal_key), "needs an Indexed Job")
             }
@@ -200,12 +206,7 @@ fn is_ready(job: &Value) -> bool {
 
 /// Counts the members of a list such as `1,3-5` that are below `limit`.
 fn indexes_below(list: &Value, limit: i32) -> i32 {
-    let size = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let end = last.parse::<i32>().ok()?.saturating_add(1).min(limit);
-        Some(end.saturating_sub(first.parse().ok()?).max(0))
-    };
-    list.as_str().unwrap_or_default().split(',').filter_map(size).fold(0, i32::saturating_add)
+    Indexes::deserialize(list).unwrap_or_default().count_below(limit.max(0).cast_unsigned()).cast_signed()
 }
 
 fn true_condition<'a>(status: &'a Value, types: [&str; 2]) -> Option<&'a Value> {
@@ -214,7 +215,7 @@ fn true_condition<'a>(status: &'a Value, types: [&str; 2]) -> Option<&'a Value> 
 }
 
 /// The condition that says how the Job will end, once its pods have stopped.
-fn verdict(status: &Value) -> Option<&Value> {
+fn pending_end(status: &Value) -> Option<&Value> {
     true_condition(status, ["SuccessCriteriaMet", "FailureTarget"])
 }
 
@@ -223,23 +224,27 @@ fn ending(status: &Value) -> Option<Ending> {
     Some(Ending::new(end["type"] == "Complete", end["message"].as_str().unwrap_or_default()))
 }
 
-fn min_parallelism(job: &Value) -> Result<Option<i32>, String> {
+fn min_parallelism(job: &Value) -> Result<Option<i32>, JobError> {
     let key = annotation::JOB_MIN_PARALLELISM;
     let Some(text) = job["metadata"]["annotations"][key].as_str() else { return Ok(None) };
     let min = text.parse().ok().filter(|&min| min > 0);
-    min.map(Some).ok_or_else(|| format!("metadata.annotations[{key}]: {text:?} is not a positive whole number"))
+    min.map(Some).ok_or_else(|| JobError::Annotation {
+        key,
+        value: text.to_owned(),
+        expected: "a positive whole number",
+    })
 }
 
-fn completions_follow(job: &Value) -> Result<bool, String> {
+fn completions_follow(job: &Value) -> Result<bool, JobError> {
     let key = annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM;
     match job["metadata"]["annotations"][key].as_str().map(str::to_ascii_lowercase).as_deref() {
         None | Some("false" | "f" | "0") => Ok(false),
         Some("true" | "t" | "1") => Ok(true),
-        Some(other) => Err(format!("metadata.annotations[{key}]: {other:?} is not true or false")),
+        Some(other) => Err(JobError::Annotation { key, value: other.to_owned(), expected: "true or false" }),
     }
 }
 
-/// Sets the parallelism of a Job that allows partial admission, or did until its annotation was spoilt.
+/// Sets the parallelism of a Job that allows partial admission, or did until its annotation became invalid.
 fn resize(job: &mut Value, count: i32) {
     if min_parallelism(job) == Ok(None) || count == pod_count(job) {
         return;
@@ -317,7 +322,7 @@ mod tests {
     fn completions_follow_a_partial_admission_only_until_an_index_has_finished() {
         let done = |list: &str, count: i32| json!({"completedIndexes": list, "succeeded": count});
         let cases = [
-            // (size, status, pods granted, parallelism and completions as it runs, and once it is stopped)
+            // (size, status, pods admitted, parallelism and completions as it runs, and once it is stopped)
             (4, json!({}), 4, [4, 4], [4, 4]),
             (4, json!({}), 2, [2, 2], [4, 4]),
             (4, done("0-1", 2), 2, [4, 4], [4, 4]),
@@ -331,10 +336,12 @@ mod tests {
             let spec = json!({"parallelism": size, "completions": size, "completionMode": "Indexed", "template": {}});
             let mut job = json!({"metadata": {"annotations": annotations}, "spec": spec, "status": status});
             let sizes = |job: &Value| ["parallelism", "completions"].map(|field| number(&job["spec"][field]));
-            BatchJob.start(&mut job, &[Grant { update: PodSetUpdate::default(), count }]).unwrap();
+            BatchJob.start(&mut job, &[PodSetInfo { update: PodSetUpdate::default(), count }]).unwrap();
             assert_eq!(sizes(&job), running, "{status}");
             let original = [PodSet::new(PodSet::default_name(), (&json!({})).into(), 4)];
-            (0..2).for_each(|_| BatchJob.stop(&mut job, &original).unwrap());
+            for _ in 0..2 {
+                BatchJob.stop(&mut job, &original).unwrap();
+            }
             assert_eq!(sizes(&job), stopped, "{status}");
         }
     }
@@ -373,7 +380,7 @@ mod tests {
         };
 
         let mut job = original.clone();
-        BatchJob.start(&mut job, &[Grant { update, count: 2 }]).unwrap();
+        BatchJob.start(&mut job, &[PodSetInfo { update, count: 2 }]).unwrap();
         job["status"]["startTime"] = "2026-01-01T00:00:00Z".into();
         assert_eq!(job["spec"]["parallelism"], 2);
         assert_eq!(job["spec"]["template"]["spec"]["nodeSelector"], json!({"zone": "z", "pool": "v"}));

@@ -4,37 +4,33 @@ use berth_api::{
     Kind, Meta, kinds,
     kueue::{
         Workload,
-        names::{RESOURCE_IN_USE, condition, label},
+        names::{condition, label},
     },
     pod::names,
 };
-use berth_runtime::{ApiError, Change, Event, Outcome, Priority};
-use futures::future::join_all;
+use berth_runtime::{ApiError, Change, Event, Outcome, Priority, write_all};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Pods,
     group::{Form, Member},
     plan::{Observed, Step},
+    state::Pods,
 };
 
 const MANAGER: &str = "kueue-pod-controller";
 const TERMINATION_TARGET: &str = "TerminationTarget";
 
-/// One pod's failure holds up no other.
 async fn together(writes: impl IntoIterator<Item = impl Future<Output = Result<(), ApiError>>>) -> Outcome {
-    join_all(writes).await.into_iter().collect::<Result<(), _>>().map(|()| None)
+    write_all(writes).await.map(|()| None)
 }
 
 impl Pods {
-    /// `speaker` is the pod or StatefulSet that hears about the Workload.
-    pub(super) async fn apply(&self, step: Step<'_>, seen: &Observed<'_>, kind: &Kind, speaker: &Meta) -> Outcome {
+    /// `subject` is the pod or StatefulSet that gets the Events about the Workload.
+    pub(super) async fn apply(&self, step: Step<'_>, seen: &Observed<'_>, kind: &Kind, subject: &Meta) -> Outcome {
         let (writer, workloads) = (&self.jobs.context.writer, &self.jobs.stores.workloads);
         match (step, seen.workload) {
-            (Step::Workload(step), workload) => {
-                self.jobs.apply(step, Some((kind, speaker, seen.request)), workload).await
-            }
+            (Step::Workload(step), _) => self.jobs.apply(step, Some((kind, subject))).await,
             (Step::Start(pods), Some(workload)) => {
                 let is_group = seen.group.form != Form::Lone;
                 together(pods.iter().map(|(member, started)| self.start(member, started, workload, is_group))).await
@@ -47,7 +43,7 @@ impl Pods {
                 let change = |each: &Member| Change::remove_finalizer(each.meta(), names::FINALIZER);
                 together(pods.into_iter().map(|each| self.write(each, Some(change(each)), Priority::Routine))).await
             }
-            (Step::LetGo(pods), _) => {
+            (Step::Unmanage(pods), _) => {
                 let change = |each: &Member| {
                     let mut freed = each.ungated();
                     let others = each.meta().finalizers.iter().filter(|held| *held != names::FINALIZER);
@@ -59,11 +55,13 @@ impl Pods {
             (Step::Refuse(pods), Some(workload)) => {
                 let why = if workload.is_finished() { "has finished" } else { "has no room for a pod like this" };
                 let note = format!("Workload {} {why}, so the pod stays gated", workload.metadata.name);
-                pods.into_iter().for_each(|each| self.tell(each, &Event::warning("NoMatchingWorkload", &note)));
+                for pod in pods {
+                    self.record(pod, &Event::warning("NoMatchingWorkload", &note));
+                }
                 Ok(None)
             }
             (Step::Own(owners), Some(Workload { metadata, .. })) => {
-                let job = metadata.label(label::JOB_UID).unwrap_or(&speaker.uid);
+                let job = metadata.label(label::JOB_UID).unwrap_or(&subject.uid);
                 let patch = json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job}}});
                 let change = Change::merge(metadata, patch);
                 writer.send(workloads, change, Priority::Urgent).await?;
@@ -77,14 +75,7 @@ impl Pods {
                 let change = Change::apply(&wanted.metadata, MANAGER, json!({"status": {"conditions": [condition]}}));
                 writer.send(workloads, change.to_status(), Priority::Urgent).await.map(|_| None)
             }
-            (Step::Withdraw, Some(Workload { metadata, .. })) => {
-                writer.send(workloads, Change::remove_finalizer(metadata, RESOURCE_IN_USE), Priority::Urgent).await?;
-                writer.send(workloads, Change::delete(metadata), Priority::Urgent).await?;
-                let note = format!("Deleted Workload {}, which no longer matches the pods", metadata.name);
-                self.jobs.context.recorder.record(kind, speaker, &Event::normal("DeletedWorkload", note));
-                Ok(None)
-            }
-            (Step::Start(_) | Step::Refuse(_) | Step::Recharge(_) | Step::Own(_) | Step::Withdraw, None) => Ok(None),
+            (Step::Start(_) | Step::Refuse(_) | Step::Recharge(_) | Step::Own(_), None) => Ok(None),
         }
     }
 
@@ -97,7 +88,7 @@ impl Pods {
     ) -> Result<(), ApiError> {
         self.write(member, Change::edit(member.meta(), &member.to_value(), started), Priority::Urgent).await?;
         let queue = workload.reservation().map_or("", |admission| &admission.cluster_queue);
-        self.tell(member, &Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
+        self.record(member, &Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
         if let Some(admitted) = workload.status.conditions.if_true(condition::ADMITTED) {
             let labels = [
                 ("name", names::ADMISSION_GATE),
@@ -117,22 +108,25 @@ impl Pods {
             let condition = json!({"type": TERMINATION_TARGET, "status": "True", "reason": reason, "message": why, "lastTransitionTime": since});
             let change = Change::apply(member.meta(), MANAGER, json!({"status": {"conditions": [condition]}}));
             self.write(member, Some(change.to_status()), Priority::Urgent).await?;
-            self.tell(member, &Event::normal("Stopped", why));
+            self.record(member, &Event::normal("Stopped", why));
         }
         self.write(member, Some(Change::delete(member.meta())), Priority::Urgent).await
     }
 
     async fn delete_excess(&self, member: &Member) -> Result<(), ApiError> {
         self.write(member, Some(Change::delete(member.meta())), Priority::Routine).await?;
-        self.tell(member, &Event::normal("ExcessPodDeleted", "Its group has all the pods of this role that it needs"));
+        self.record(
+            member,
+            &Event::normal("ExcessPodDeleted", "Its group has all the pods of this role that it needs"),
+        );
         Ok(())
     }
 
     async fn write(&self, member: &Member, change: Option<Change>, priority: Priority) -> Result<(), ApiError> {
-        self.jobs.write_pod(&member.pod, change, priority).await
+        self.jobs.write_pod(member.meta(), change, priority).await
     }
 
-    fn tell(&self, member: &Member, event: &Event) {
+    fn record(&self, member: &Member, event: &Event) {
         self.jobs.context.recorder.record(&kinds::POD, member.meta(), event);
     }
 }

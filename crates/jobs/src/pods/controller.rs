@@ -6,57 +6,50 @@ use berth_api::{
     Key, Kind, Meta, kinds,
     kueue::{
         Workload,
-        names::{annotation, label},
+        names::{annotation, label, reason},
     },
     pod::{Pod, PodTemplate, names},
 };
 use berth_quota::PodDefaults;
-use berth_runtime::{Controller, Event, Index, LivePods, Outcome, Pace};
+use berth_runtime::{Controller, Event, Outcome, RateLimit};
+use berth_workload::{Lifecycle, LivePods, Request, prebuilt_name};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    Pods,
-    group::{Form, Group, Member},
-    parents::Parent,
+    group::{Form, Group, GroupError, Member},
+    parents::{Parent, Set},
     plan::{Observed, plan},
-    sets::Set,
+    state::Pods,
 };
-use crate::{
-    gate::{Places, Recharge},
-    protocol::{Request, prebuilt_name, retire},
-    scope::Standing,
-};
+use crate::gate::{Places, Recharge};
 
 pub(super) fn start(this: &Arc<Pods>) {
-    let stores = &this.jobs.stores;
-    let pods = stores.pods.clone();
-    let by_workload = move |workload: &Workload| {
-        let owner = workload.metadata.controller().filter(|owner| kinds::POD.is(&owner.api_version, &owner.kind));
-        let owner = owner.map(|owner| Key::new(&workload.metadata.namespace, &owner.name));
-        pods.keys_by(&Index::Prebuilt(workload.metadata.key())).into_iter().chain(owner)
+    let (stores, by_prebuilt) = (&this.jobs.stores, this.by_prebuilt.clone());
+    let by_workload = move |Workload { metadata, .. }: &Workload| {
+        by_prebuilt.keys(metadata.key()).into_iter().chain(metadata.controller_key(&kinds::POD))
     };
     let lone = |pod: &Pod| (pod.is_managed() && pod.group_name().is_none()).then(|| pod.metadata.key());
     let mut lone = this.on_pods("pod", lone).related(&stores.workloads, by_workload);
     if let Some(deployments) = &this.deployments {
-        let (pods, kind) = (stores.pods.clone(), Parent::Deployment.kind().name);
+        let by_deployment = this.by_deployment.clone();
         let priority = |set: &Set| set.metadata.label(label::PRIORITY_CLASS).map(str::to_owned);
-        let its_pods = move |set: &Set| pods.keys_by(&Index::Controller(kind.to_string(), set.metadata.key()));
+        let its_pods = move |set: &Set| by_deployment.keys(set.metadata.key());
         lone = lone.related_when(deployments, priority, its_pods);
     }
-    lone.run(this.clone(), Pods::pass_lone);
+    lone.run(this.clone(), Pods::reconcile_lone);
 
-    let pods = stores.pods.clone();
+    let by_group = this.by_group.clone();
     let by_workload = move |workload: &Workload| {
         let key = workload.metadata.key();
-        (is_for_group(workload) || !pods.keys_by(&Index::PodGroup(key.clone())).is_empty()).then_some(key)
+        (is_for_group(workload) || !by_group.keys(&key).is_empty()).then_some(key)
     };
     let mut groups = this.on_pods("pod-group", Pod::group).related(&stores.workloads, by_workload);
     if let Some(sets) = &this.sets {
         let this = this.clone();
         groups = groups.related(sets, move |set| [this.group_of(set)]);
     }
-    groups.run(this.clone(), Pods::pass_group);
+    groups.run(this.clone(), Pods::reconcile_group);
 }
 
 fn is_for_group(workload: &Workload) -> bool {
@@ -65,38 +58,33 @@ fn is_for_group(workload: &Workload) -> bool {
 
 impl Pods {
     fn on_pods(&self, name: &str, key: fn(&Pod) -> Option<Key>) -> Controller {
-        let stores = &self.jobs.stores;
-        let pods = stores.pods.clone();
+        let pods = self.jobs.stores.pods.clone();
+        let controller = Controller::new(&self.jobs.context, name, RateLimit::workers(16)).related(&pods, key);
         // Priority classes change seldom, so this scans.
-        let all = move || pods.all().into_iter().filter_map(move |pod| key(&pod));
-        let all_again = all.clone();
-        Controller::new(&self.jobs.context, name, Pace::workers(16))
-            .related(&stores.pods, key)
-            .related_when(&stores.workload_classes, |_| (), move |_| all())
-            .related_when(&stores.pod_classes, |_| (), move |_| all_again())
+        self.jobs.workloads.on_new_class(controller, move || pods.each().filter_map(|pod| key(&pod)).collect())
     }
 
-    async fn pass_lone(self: Arc<Self>, key: Key) -> Outcome {
+    async fn reconcile_lone(self: Arc<Self>, key: Key) -> Outcome {
         let stores = &self.jobs.stores;
         let pod = stores.pods.get(&key).filter(|pod| pod.is_managed() && pod.group_name().is_none());
         let (mut own, mut wakes) = (None, Vec::new());
-        for workload in stores.workloads.by(&Index::Controller(kinds::POD.name.to_string(), key.clone())) {
-            match workload.metadata.controller().filter(|owner| kinds::POD.is(&owner.api_version, &owner.kind)) {
-                Some(owner) if pod.as_ref().is_some_and(|pod| pod.metadata.uid == owner.uid) => own = Some(workload),
-                Some(_) => wakes.extend(self.retire(&workload).await?),
-                None => {}
+        for workload in self.jobs.workloads.of_job(&kinds::POD, &key) {
+            if pod.as_ref().is_some_and(|pod| workload.metadata.is_controlled_by(&pod.metadata)) {
+                own = Some(workload);
+            } else {
+                wakes.extend(self.finish_orphan(&workload).await?);
             }
         }
         if let Some(pod) = pod {
             let prebuilt = || stores.workloads.get(&Key::new(key.namespace(), prebuilt_name(&pod.metadata)?));
             let workload = own.or_else(|| prebuilt().filter(|workload| workload.metadata.owner_references.is_empty()));
-            wakes.extend(self.drive(vec![pod], workload.as_deref(), None).await?);
+            wakes.extend(self.sync(vec![pod], workload.as_deref(), None).await?);
         }
         Ok(wakes.into_iter().min())
     }
 
-    async fn pass_group(self: Arc<Self>, key: Key) -> Outcome {
-        let pods = self.jobs.stores.pods.by(&Index::PodGroup(key.clone()));
+    async fn reconcile_group(self: Arc<Self>, key: Key) -> Outcome {
+        let pods = self.by_group.get(&key);
         let is_prebuilt = |workload: &Workload| {
             workload.metadata.controller().is_none() && pods.iter().any(|pod| prebuilt_name(&pod.metadata).is_some())
         };
@@ -104,57 +92,66 @@ impl Pods {
         let owners = workload.iter().flat_map(|workload| &workload.metadata.owner_references);
         let owners = owners.chain(pods.iter().filter_map(|pod| pod.metadata.controller())).collect();
         let set = self.stateful_set(&key, owners).await?;
-        self.drive(pods, workload.as_deref(), set.as_deref()).await
+        self.sync(pods, workload.as_deref(), set.as_deref()).await
     }
 
-    async fn retire(&self, workload: &Workload) -> Outcome {
+    async fn finish_orphan(&self, workload: &Workload) -> Outcome {
         let now = Timestamp::now();
-        let pods = LivePods::of(&self.jobs.stores.pods, &workload.metadata.key(), now);
-        self.jobs.apply(retire(workload, pods, now), None, Some(workload)).await
+        let pods = if workload.holds_quota() {
+            self.jobs.workloads.live_pods(&workload.metadata.key(), now)
+        } else {
+            LivePods::None
+        };
+        let step = Lifecycle { workload, pods, now }.finish(reason::OWNER_NOT_FOUND, "The job no longer exists");
+        self.jobs.apply(step, None).await
     }
 
-    async fn drive(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&Set>) -> Outcome {
+    async fn sync(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&Set>) -> Outcome {
         let (jobs, now) = (&self.jobs, Timestamp::now());
         let members = pods.into_iter().map(|pod| Member::new(pod, now)).collect();
         let mut group = Group::new(members, workload, set.map(|set| set.spec.replicas));
-        let queue = workload.and_then(|workload| jobs.stores.cluster_queue_of(workload));
-        let (policy, queue) = (&*jobs.config.resources, queue.as_ref().map(|queue| &queue.spec));
-        let places = workload.map(|workload| Places { workload, policy, queue });
-        places.iter().for_each(|places| self.size_up(&mut group, places));
-        let (kind, speaker) = match (set, group.leader(), workload) {
+        if let Some(workload) = workload {
+            self.measure(&mut group, &jobs.places(workload));
+        }
+        let (kind, subject) = match (set, group.leader(), workload) {
             (Some(set), ..) => (Parent::StatefulSet.kind(), &set.metadata),
             (None, Some(leader), _) => (kinds::POD, leader.meta()),
-            (None, None, Some(workload)) if is_ours_alone(workload) => return self.retire(workload).await,
+            (None, None, Some(workload)) if is_ours_alone(workload) => return self.finish_orphan(workload).await,
             (None, None, _) => return Ok(None),
         };
 
-        let mut request = self.request(&kind, &self.with_current_priority(speaker), &group, workload);
+        let (mut request, mut group_error) =
+            self.request(&kind, &self.with_current_priority(subject), &group, workload);
         if let Some(set) = set {
             self.group_of(set).name().clone_into(&mut request.metadata.name);
         }
         if workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
-            let note = format!("Workload {} belongs to something else", request.metadata.name);
+            let taken = GroupError::NameTaken(request.metadata.name.clone());
             if group.members.iter().any(Member::is_waiting) {
-                jobs.context.recorder.record(&kind, speaker, &Event::warning("WorkloadNameConflict", &note));
+                jobs.context.recorder.record(
+                    &kind,
+                    subject,
+                    &Event::warning("WorkloadNameConflict", taken.to_string()),
+                );
             }
-            request.obstacle = Some(note);
+            group_error = Some(taken);
         }
         let seen = Observed {
             group: &group,
             request: &request,
+            group_error,
             workload,
-            grants: workload.map_or(Ok(Vec::new()), |workload| jobs.composer.grants(workload)),
+            infos: workload.map_or(Ok(Vec::new()), |workload| jobs.workloads.pod_set_infos(workload)),
             is_queued: workload.is_some()
-                || (jobs.scope.standing_alone(speaker) == Standing::Queued
-                    && jobs.scope.manages_namespace(&speaker.namespace).await?),
+                || (jobs.scope.asks_for_queue(subject) && jobs.scope.manages_namespace(&subject.namespace).await?),
             keep_deactivated: jobs.config.keep_deactivated,
         };
-        self.apply(plan(&seen, now), &seen, &kind, speaker).await
+        self.apply(plan(&seen, now), &seen, &kind, subject).await
     }
 
     /// A role is only the pod's own claim, so each is held to its pod set: to the admission as it starts, and
     /// otherwise to the template, which a change to the rules of charging affects as it does the pod.
-    fn size_up(&self, group: &mut Group, places: &Places) {
+    fn measure(&self, group: &mut Group, places: &Places) {
         let Places { workload, policy, .. } = places;
         for pod_set in &workload.spec.pod_sets {
             let Ok(PodTemplate { spec, .. }) = pod_set.template.read() else { continue };
@@ -179,12 +176,18 @@ impl Pods {
         }
     }
 
-    fn request(&self, kind: &Kind, speaker: &Meta, group: &Group, workload: Option<&Workload>) -> Request {
+    fn request(
+        &self,
+        kind: &Kind,
+        subject: &Meta,
+        group: &Group,
+        workload: Option<&Workload>,
+    ) -> (Request, Option<GroupError>) {
         let pod_sets = group.pod_sets(workload.map_or(&[], |workload| &workload.spec.pod_sets));
-        let mut request = self.jobs.composer.request(kind, speaker, pod_sets.clone().unwrap_or_default(), "");
-        request.obstacle = pod_sets.err().or(request.obstacle);
+        let mut request = self.jobs.workloads.request(kind, subject, pod_sets.clone().unwrap_or_default(), "");
+        let mut error = pod_sets.err();
         if group.form == Form::Lone {
-            return request;
+            return (request, error);
         }
 
         let meta = &mut request.metadata;
@@ -196,24 +199,24 @@ impl Pods {
             ..OwnerReference::default()
         };
         if group.form == Form::StatefulSet {
-            (meta.owner_references, request.prebuilt) = (vec![owner(speaker)], false);
+            (meta.owner_references, request.prebuilt) = (vec![owner(subject)], false);
         } else {
             meta.name = group.leader().and_then(|leader| leader.pod.group_name()).unwrap_or_default().into();
             meta.owner_references = group.members.iter().map(|member| owner(member.meta())).collect();
             let gates =
-                group.seated().find_map(|each| each.meta().annotations.get_key_value(annotation::ADMISSION_GATED_BY));
+                group.active().find_map(|each| each.meta().annotations.get_key_value(annotation::ADMISSION_GATED_BY));
             meta.annotations.extend(gates.map(|(key, gates)| (key.clone(), gates.clone())));
             match group.shared_labels(&self.jobs.config.integrations.label_keys_to_copy) {
                 Ok(labels) => meta.labels.extend(labels),
-                Err(conflict) => request.obstacle = request.obstacle.or(Some(conflict)),
+                Err(conflict) => error = error.or(Some(conflict)),
             }
         }
         meta.annotations.insert(names::IS_GROUP_WORKLOAD.into(), "true".into());
-        request
+        (request, error)
     }
 }
 
-/// Whether nothing else looks after the Workload. The queue winds up one that has no owner.
+/// Whether nothing else looks after the Workload. The queue finishes one that has no owner.
 fn is_ours_alone(workload: &Workload) -> bool {
     let owners = &workload.metadata.owner_references;
     !owners.is_empty() && owners.iter().all(|owner| owner.kind == "Pod" || Parent::StatefulSet.is(owner))

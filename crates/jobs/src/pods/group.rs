@@ -7,11 +7,30 @@ use berth_api::{
     kueue::{MAX_POD_SETS, PodSet, Workload, names::label},
     pod::{Pod, PodSpec, names},
 };
-use berth_runtime::LivePods;
+use berth_workload::{LivePods, without_gates};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::gate::{Recharge, without_gate};
+use crate::gate::Recharge;
+
+/// Why a group cannot ask for quota.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum GroupError {
+    #[error("metadata.annotations[{}]: is needed in a pod group", names::GROUP_TOTAL_COUNT)]
+    NoTotalCount,
+    #[error("metadata.annotations[{key}]: {0:?} is not a positive whole number", key = names::GROUP_TOTAL_COUNT)]
+    InvalidTotalCount(String),
+    #[error("The group has {present} of its {size} pods")]
+    Incomplete { present: usize, size: usize },
+    #[error("Pods {0} and {1} differ in their queue or their group's total count")]
+    Inconsistent(String, String),
+    #[error("Pods {first} and {other} differ in the label {key}, which their Workload copies")]
+    LabelDiffers { first: String, other: String, key: String },
+    #[error("The group has {0} roles; the most is {MAX_POD_SETS}")]
+    TooManyRoles(usize),
+    #[error("Workload {0} belongs to something else")]
+    NameTaken(String),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
@@ -28,7 +47,7 @@ pub(super) enum Form {
 pub(super) struct Group {
     pub(super) form: Form,
     pub(super) size: usize,
-    /// Its pods are alike, so the first one speaks for all.
+    /// Its pods are alike, so the first one stands for all.
     pub(super) is_fast: bool,
     /// Those that have started come first, and then the oldest.
     pub(super) members: Vec<Member>,
@@ -52,7 +71,7 @@ impl Member {
         let spec: PodSpec = pod.spec.read().unwrap_or_default();
         let role = pod.group_name().and(pod.metadata.annotation(names::ROLE_HASH));
         // A pod that is being deleted can no longer be bound to a node.
-        let is_idle = spec.is_gated() || (pod.metadata.is_deleting() && spec.node_name.is_empty());
+        let is_idle = spec.has_gate(names::ADMISSION_GATE) || (pod.metadata.is_deleting() && spec.node_name.is_empty());
         Self {
             role: role.map_or_else(PodSet::default_name, str::to_owned),
             live: if is_idle { LivePods::None } else { LivePods::one(&pod, now) },
@@ -68,7 +87,7 @@ impl Member {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        self.spec.is_gated() && !self.is_over()
+        self.spec.has_gate(names::ADMISSION_GATE) && !self.is_over()
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -80,7 +99,7 @@ impl Member {
         self.pod.has_ended() || self.meta().is_deleting()
     }
 
-    pub(super) fn is_held(&self) -> bool {
+    pub(super) fn has_finalizer(&self) -> bool {
         self.meta().has_finalizer(names::FINALIZER)
     }
 
@@ -94,7 +113,7 @@ impl Member {
 
     /// Its JSON without our gates. Those of others stay.
     pub(super) fn ungated(&self) -> Value {
-        without_gate(&self.pod, &names::GATES)
+        without_gates(&self.pod, &names::GATES)
     }
 
     pub(super) fn template(&self, count: usize) -> PodSet {
@@ -107,19 +126,21 @@ impl Member {
     }
 }
 
-pub(super) fn total_count(pod: &Meta) -> Result<usize, String> {
-    let field = format!("metadata.annotations[{}]", names::GROUP_TOTAL_COUNT);
-    let text = pod.annotation(names::GROUP_TOTAL_COUNT).ok_or_else(|| format!("{field}: is needed in a pod group"))?;
+pub(super) fn total_count(pod: &Meta) -> Result<usize, GroupError> {
+    let text = pod.annotation(names::GROUP_TOTAL_COUNT).ok_or(GroupError::NoTotalCount)?;
     let count = text.parse::<i32>().ok().and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
-    count.ok_or_else(|| format!("{field}: {text:?} is not a positive whole number"))
+    count.ok_or_else(|| GroupError::InvalidTotalCount(text.to_owned()))
 }
 
 impl Group {
     /// `replicas` is that of the StatefulSet that the pods belong to, if there is one.
     pub(super) fn new(mut members: Vec<Member>, workload: Option<&Workload>, replicas: Option<usize>) -> Self {
         // The pods of an earlier group of this name may still be there.
-        members.retain(|each| !each.pod.has_ended() || each.is_held() || workload.is_some_and(|it| each.owns(it)));
-        members.sort_by_cached_key(|each| (each.spec.is_gated(), each.meta().created(), each.meta().name.clone()));
+        members
+            .retain(|each| !each.pod.has_ended() || each.has_finalizer() || workload.is_some_and(|it| each.owns(it)));
+        members.sort_by_cached_key(|each| {
+            (each.spec.has_gate(names::ADMISSION_GATE), each.meta().created(), each.meta().name.clone())
+        });
         let first = members.iter().find(|each| !each.is_over()).or(members.first()).map(|each| each.pod.clone());
         let says = |key| first.as_ref().is_some_and(|pod| pod.metadata.annotation(key) == Some("true"));
         let (form, size) = match (replicas, first.as_ref().filter(|pod| pod.group_name().is_some())) {
@@ -139,44 +160,46 @@ impl Group {
 
     /// Whether a pod has done its part. One that is about to vanish has been replaced already.
     pub(super) fn is_done(&self, member: &Member) -> bool {
-        member.pod.status.phase == "Succeeded" && !self.serves() && (member.is_held() || !member.meta().is_deleting())
+        member.pod.status.phase == "Succeeded"
+            && !self.serves()
+            && (member.has_finalizer() || !member.meta().is_deleting())
     }
 
     /// The pods that need no replacement.
-    pub(super) fn seated(&self) -> impl Iterator<Item = &Member> + Clone {
+    pub(super) fn active(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| !member.is_over() || self.is_done(member))
     }
 
-    /// The pod that speaks for the group.
+    /// The pod that stands for the group.
     pub(super) fn leader(&self) -> Option<&Member> {
-        self.seated().next().or(self.members.first())
+        self.active().next().or(self.members.first())
     }
 
     pub(super) fn live(&self) -> LivePods {
         self.members.iter().map(|member| member.live).max().unwrap_or_default()
     }
 
-    /// The labels with these keys that any of its pods has, or which two pods disagree about one.
-    pub(super) fn shared_labels(&self, keys: &[String]) -> Result<Labels, String> {
+    /// The labels with these keys that any of its pods has.
+    pub(super) fn shared_labels(&self, keys: &[String]) -> Result<Labels, GroupError> {
         let mut labels = Labels::new();
         for key in keys {
-            let mut values = self.seated().filter_map(|each| Some((&each.meta().name, each.meta().label(key)?)));
+            let mut values = self.active().filter_map(|each| Some((&each.meta().name, each.meta().label(key)?)));
             let Some((first, value)) = values.next() else { continue };
             if let Some((other, _)) = values.find(|(_, other)| *other != value) {
-                return Err(format!("Pods {first} and {other} differ in the label {key}, which their Workload copies"));
+                return Err(GroupError::LabelDiffers { first: first.clone(), other: other.clone(), key: key.clone() });
             }
             labels.insert(key.clone(), value.to_owned());
         }
         Ok(labels)
     }
 
-    /// One pod set for each role, or why the group cannot ask for quota yet. A role none of whose pods is waiting
+    /// One pod set for each role. A role none of whose pods is waiting
     /// keeps its `stored` template, since a pod that has started is no longer as the user wrote it.
-    pub(super) fn pod_sets(&self, stored: &[PodSet]) -> Result<Vec<PodSet>, String> {
+    pub(super) fn pod_sets(&self, stored: &[PodSet]) -> Result<Vec<PodSet>, GroupError> {
         let has_workload = !stored.is_empty();
-        let present: Vec<_> = self.seated().filter(|each| has_workload || each.is_waiting()).take(self.size).collect();
+        let present: Vec<_> = self.active().filter(|each| has_workload || each.is_waiting()).take(self.size).collect();
         let Some(first) = present.first().filter(|_| self.is_fast || present.len() == self.size) else {
-            return Err(format!("The group has {} of its {} pods", present.len(), self.size));
+            return Err(GroupError::Incomplete { present: present.len(), size: self.size });
         };
         let shared = |pod: &Meta| {
             [pod.label(label::QUEUE_NAME), pod.annotation(names::GROUP_TOTAL_COUNT)].map(|it| it.map(str::to_owned))
@@ -184,8 +207,7 @@ impl Group {
         if self.form != Form::StatefulSet
             && let Some(odd) = present.iter().find(|member| shared(member.meta()) != shared(first.meta()))
         {
-            let (first, odd) = (&first.meta().name, &odd.meta().name);
-            return Err(format!("Pods {first} and {odd} differ in their queue or their group's total count"));
+            return Err(GroupError::Inconsistent(first.meta().name.clone(), odd.meta().name.clone()));
         }
 
         let mut roles = BTreeMap::<_, Vec<_>>::new();
@@ -193,7 +215,7 @@ impl Group {
             roles.entry(&member.role).or_default().push(*member);
         }
         if roles.len() > MAX_POD_SETS {
-            return Err(format!("The group has {} roles; the most is {MAX_POD_SETS}", roles.len()));
+            return Err(GroupError::TooManyRoles(roles.len()));
         }
         let pod_set = |(role, members): (&String, Vec<&Member>)| {
             let waiting = members.iter().find(|member| member.is_waiting());

@@ -5,36 +5,30 @@
 
 mod apply;
 mod controller;
-mod cover;
+mod coverage;
 mod group;
 mod parents;
 mod plan;
 mod role;
 mod sets;
+mod state;
 #[cfg(test)]
 mod tests;
 mod webhook;
 
 use std::sync::Arc;
 
-use berth_runtime::{Histograms, Store, webhook::Webhook};
+use berth_api::{
+    Key,
+    pod::{Pod, parent_of},
+};
+use berth_runtime::{PodDetail, webhook::Webhook};
+use berth_workload::prebuilt_name;
 
-use self::{parents::Parent, sets::Set};
-use crate::Jobs;
+use self::{parents::Parent, state::Pods};
+use crate::state::Jobs;
 
-const POD: &str = "pod";
-/// Its names in `integrations.frameworks`.
-pub(crate) const FRAMEWORKS: [&str; 3] = [POD, Parent::Deployment.framework(), Parent::StatefulSet.framework()];
-
-struct Pods {
-    jobs: Arc<Jobs>,
-    /// Those that are queued, if the framework is on.
-    sets: Option<Store<Set>>,
-    deployments: Option<Store<Set>>,
-    gate_removal: Histograms,
-}
-
-/// Starts the controllers if any of [`FRAMEWORKS`] is on. The webhooks of pods serve every kind of job.
+/// Starts the controllers if pods, Deployments or StatefulSets are queued. The webhooks of pods serve every kind of job.
 pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
     let (context, integrations) = (&jobs.context, &jobs.config.integrations);
     let gate_removal = context.metrics.histograms(
@@ -50,7 +44,27 @@ pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
     });
     let [deployments, sets] =
         Parent::ALL.map(|parent| integrations.enables(parent.framework()).then(|| context.watch(parent.kind())));
-    let this = Arc::new(Pods { jobs: jobs.clone(), sets, deployments, gate_removal });
+    let pods = &jobs.stores.pods;
+    pods.keep(|pod| if pod.is_managed() { PodDetail::Size } else { PodDetail::Nothing });
+    let prebuilt = |pod: &Pod| {
+        let name = prebuilt_name(&pod.metadata).filter(|_| pod.is_managed() && pod.group_name().is_none())?;
+        Some(Key::new(&pod.metadata.namespace, name))
+    };
+    let parent = |kind| move |pod: &Pod| parent_of(&pod.metadata).filter(|(its, _)| *its == kind).map(|(_, key)| key);
+    let this = Arc::new(Pods {
+        by_group: pods.index("group", Pod::group),
+        by_prebuilt: pods.index("prebuilt", prebuilt),
+        by_deployment: pods.index("deployment", parent("Deployment")),
+        by_set: pods.index("stateful-set", parent("StatefulSet")),
+        workloads_by_set: jobs.stores.workloads.index("stateful-set", |workload| {
+            let sets = workload.metadata.owner_references.iter().filter(|owner| Parent::StatefulSet.is(owner));
+            sets.map(|set| Key::cluster(&set.uid)).collect::<Vec<_>>()
+        }),
+        jobs: jobs.clone(),
+        sets,
+        deployments,
+        gate_removal,
+    });
     if integrations.queues_pods() {
         controller::start(&this);
     }

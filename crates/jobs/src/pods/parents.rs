@@ -4,23 +4,26 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Kind, Meta, Object, RawJson, json, kinds,
+    Finding, Findings, Kind, Meta, Object, RawJson, json, kinds,
     kueue::{
         PodSet,
         names::{DEFAULT_LOCAL_QUEUE, annotation, label},
         validation,
     },
-    pod::{PodTemplate, names},
+    pod::{PodTemplate, TemplateMeta, names},
 };
-use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
+use berth_runtime::{
+    watched,
+    webhook::{Answer, Owner, Phase, Review, Webhook},
+};
+use berth_workload::{footprint, placement};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 
 use crate::{
-    Jobs,
-    protocol::{footprint, placement},
-    scope::Standing,
-    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
+    labels::{UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, queue_field},
+    owners::Queueing,
+    state::Jobs,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +43,35 @@ pub(super) struct Spec<Template> {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     ready_replicas: usize,
+}
+
+/// A Deployment or a StatefulSet, as it is cached.
+#[derive(Deserialize)]
+pub(super) struct Set {
+    pub(super) metadata: Meta,
+    pub(super) spec: Spec<Marks>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Marks {
+    metadata: TemplateMeta,
+}
+
+watched!(
+    Set,
+    fn trim(&mut self, (): ()) -> bool {
+        let marks = &mut self.spec.template.metadata;
+        marks.labels.clear();
+        marks.annotations.retain(|key, _| key == names::SUSPENDING_PARENT);
+        self.is_queued()
+    }
+);
+
+impl Set {
+    pub(super) fn is_queued(&self) -> bool {
+        self.spec.template.metadata.annotations.contains_key(names::SUSPENDING_PARENT)
+    }
 }
 
 /// Either kind, as its webhooks read it.
@@ -100,17 +132,16 @@ impl Parent {
             return Ok(Answer::default());
         }
         let mut object = review.object.to_value();
-        if old.is_none() && jobs.scope.takes_default_queue(&meta).await.map_err(cannot_tell)? {
+        if old.is_none() && jobs.scope.takes_default_queue(&meta).await.map_err(lookup_failed)? {
             meta.labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
-            let labels = json::object(&mut object, &["metadata", "labels"]).map_err(refusal)?;
+            let labels = json::object(&mut object, &["metadata", "labels"])?;
             labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
         }
-        if jobs.scope.standing(&meta).await.map_err(cannot_tell)? != Standing::Queued {
+        if jobs.scope.queueing(&meta).await.map_err(lookup_failed)? != Queueing::Queued {
             return Ok(Answer::default());
         }
 
-        let annotations =
-            json::object(&mut object, &["spec", "template", "metadata", "annotations"]).map_err(refusal)?;
+        let annotations = json::object(&mut object, &["spec", "template", "metadata", "annotations"])?;
         annotations.insert(names::SUSPENDING_PARENT.into(), self.framework().into());
         // The queue's label also makes the pod webhook fail closed for these pods.
         let queue = (label::QUEUE_NAME, meta.label(label::QUEUE_NAME));
@@ -120,9 +151,9 @@ impl Parent {
         let priority = marked.as_ref().map_or(&meta.labels, |template| &template.labels).get(label::PRIORITY_CLASS);
         let inherited = [queue, (label::PRIORITY_CLASS, priority.map(String::as_str))];
         let inherited = inherited.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        let labels = json::object(&mut object, &["spec", "template", "metadata", "labels"]).map_err(refusal)?;
+        let labels = json::object(&mut object, &["spec", "template", "metadata", "labels"])?;
         labels.extend(inherited.chain([(label::MANAGED, "true")]).map(|(key, value)| (key.to_owned(), value.into())));
-        Ok(Answer { edited: Some(object), ..Answer::default() })
+        Ok(Answer::edited(object))
     }
 
     async fn validate(self, jobs: Arc<Jobs>, review: Review) -> Result<Answer, Answer> {
@@ -130,17 +161,17 @@ impl Parent {
         new.metadata.namespace.clone_from(&review.namespace);
         let (meta, mut findings) = (&new.metadata, Findings::default());
         let old = old.filter(|old| old.spec.pods().metadata.annotations.contains_key(names::SUSPENDING_PARENT));
-        match jobs.scope.standing(meta).await.map_err(cannot_tell)? {
+        match jobs.scope.queueing(meta).await.map_err(lookup_failed)? {
             _ if meta.is_deleting() => return Ok(findings.into()),
-            Standing::Queued => {}
-            Standing::Unmanaged if meta.labels.contains_key(label::QUEUE_NAME) => {
+            Queueing::Queued => {}
+            Queueing::Unmanaged if meta.labels.contains_key(label::QUEUE_NAME) => {
                 findings.warn(queue_field(), format_args!("has no effect: {UNMANAGED_NAMESPACE}"));
                 return Ok(findings.into());
             }
-            Standing::Unmanaged
+            Queueing::Unmanaged
                 if old.as_ref().is_some_and(|old| old.metadata.labels.contains_key(label::QUEUE_NAME)) =>
             {
-                return Err(refusal(format!("{}: cannot be removed", queue_field())));
+                return Err(Answer::refusal(format!("{}: cannot be removed", queue_field())));
             }
             _ => return Ok(findings.into()),
         }
@@ -163,7 +194,7 @@ impl Parent {
         let pod_set = PodSet::new(PodSet::default_name(), new.spec.template.clone(), 1);
         validation::pod_set("spec.template", &pod_set, &mut findings);
         let advice = jobs.advise(meta, &[pod_set]).await.unwrap_or_default();
-        findings.warnings.extend(advice.into_iter().map(|event| event.note));
+        findings.warnings.extend(advice.into_iter().map(|event| Finding::general(event.note)));
         Ok(findings.into())
     }
 

@@ -1,6 +1,6 @@
 //! The hash that sorts a group's pods into roles.
 
-use berth_api::RawJson;
+use berth_api::{DecodeError, RawJson};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -41,9 +41,10 @@ fn requests_alone<S: serde::Serializer>(resources: &Option<Requests>, serializer
     resources.as_ref().map(|resources| &resources.requests).serialize(serializer)
 }
 
-pub(super) fn hash(spec: &RawJson) -> Result<String, String> {
-    let shape = serde_json::to_string(&spec.read::<Shape>()?).map_err(|error| error.to_string())?;
-    Ok(crate::protocol::hex(&Sha256::digest(format!(r#"{{"spec":{shape}}}"#))[..4]))
+pub(super) fn hash(spec: &RawJson) -> Result<String, DecodeError> {
+    let shape = serde_json::to_string(&spec.read::<Shape>()?).unwrap_or_default();
+    let digest = Sha256::digest(format!(r#"{{"spec":{shape}}}"#));
+    Ok(format!("{:08x}", u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]])))
 }
 
 #[cfg(test)]

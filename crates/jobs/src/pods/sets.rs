@@ -5,50 +5,20 @@ use std::sync::Arc;
 use berth_api::{
     Key, Meta,
     kueue::{PodSet, names::label},
-    pod::{TemplateMeta, names, parent_of},
+    pod::{names, parent_of},
 };
-use berth_runtime::{ApiError, Index, watched};
+use berth_runtime::ApiError;
+use berth_workload::workload_name;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde::Deserialize;
 
 use super::{
-    Pods,
-    parents::{Parent, Spec},
+    parents::{Parent, Set},
+    state::Pods,
 };
-use crate::protocol::workload_name;
 
 /// What [`Pods::follow_parent`] adds to the pods of a StatefulSet.
 const GROUP_MARKS: [&str; 5] =
     [names::GROUP_NAME, names::GROUP_TOTAL_COUNT, names::GROUP_FAST_ADMISSION, names::GROUP_SERVING, names::ROLE_HASH];
-
-/// A Deployment or a StatefulSet, as it is cached.
-#[derive(Deserialize)]
-pub(super) struct Set {
-    pub(super) metadata: Meta,
-    pub(super) spec: Spec<Marks>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Marks {
-    metadata: TemplateMeta,
-}
-
-watched!(
-    Set,
-    fn trim(&mut self) -> bool {
-        let marks = &mut self.spec.template.metadata;
-        marks.labels.clear();
-        marks.annotations.retain(|key, _| key == names::SUSPENDING_PARENT);
-        self.is_queued()
-    }
-);
-
-impl Set {
-    fn is_queued(&self) -> bool {
-        self.spec.template.metadata.annotations.contains_key(names::SUSPENDING_PARENT)
-    }
-}
 
 impl Pods {
     /// The kind of parent whose pod this is. It gets that parent's marks, and a mere copy of such a pod loses them.
@@ -89,10 +59,10 @@ impl Pods {
     /// The group of a StatefulSet's pods, which is also the key of its Workload. One that is made again over its
     /// orphaned pods goes on with theirs.
     pub(super) fn group_of(&self, set: &Set) -> Key {
-        let (stores, meta, kind) = (&self.jobs.stores, &set.metadata, Parent::StatefulSet.kind());
-        let owned = stores.workloads.keys_by(&Index::Owner(meta.uid.clone())).into_iter().min();
+        let (meta, kind) = (&set.metadata, Parent::StatefulSet.kind());
+        let owned = self.workloads_by_set.keys(&meta.uid).into_iter().min();
         let adopted = || {
-            let mut pods = stores.pods.by(&Index::Controller(kind.name.to_string(), meta.key()));
+            let mut pods = self.by_set.get(meta.key());
             pods.retain(|pod| {
                 !pod.metadata.is_deleting() && pod.metadata.controller().is_none_or(|it| it.uid == meta.uid)
             });

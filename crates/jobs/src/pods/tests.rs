@@ -8,6 +8,7 @@ use berth_api::{
     },
     pod::names,
 };
+use berth_workload::{PodSetInfo, Request, Step as WorkloadStep};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{from_value, json};
@@ -16,10 +17,7 @@ use super::{
     group::{Form, Group, Member},
     plan::{Observed, Step, plan},
 };
-use crate::{
-    gate::Recharge,
-    protocol::{Grant, Request, WorkloadStep},
-};
+use crate::gate::Recharge;
 
 const NOW: Timestamp = Timestamp::constant(1000, 0);
 
@@ -147,15 +145,16 @@ impl Scene {
         let request = Request {
             metadata: Meta { owner_references, ..Meta::default() },
             spec: WorkloadSpec { pod_sets: pod_sets.clone().unwrap_or_default(), ..WorkloadSpec::default() },
-            obstacle: pod_sets.err(),
+            obstacle: None,
             prebuilt: false,
         };
         let update = PodSetUpdate { node_selector: [("zone".into(), "a".into())].into(), ..PodSetUpdate::default() };
         let seen = Observed {
             group: &group,
             request: &request,
+            group_error: pod_sets.err(),
             workload: workload.as_ref(),
-            grants: Ok(vec![Grant { update, count: 2 }]),
+            infos: Ok(vec![PodSetInfo { update, count: 2 }]),
             is_queued: self.is_queued,
             keep_deactivated: Some(GoDuration::from_secs(0)),
         };
@@ -170,16 +169,15 @@ impl Scene {
             Step::Stop { pods, reason, .. } => list(&reason, pods),
             Step::DeleteExcess(pods) => list("excess", pods),
             Step::DropFinalizers(pods) => list("free", pods),
-            Step::LetGo(pods) => list("let go", pods),
+            Step::Unmanage(pods) => list("unmanage", pods),
             Step::Refuse(pods) => list("refuse", pods),
             Step::Own(owners) => format!("{} owners", owners.len()),
             Step::AwaitReplacements(wanted) => {
-                self.describe(WorkloadStep::Status(wanted, berth_runtime::Priority::Urgent))
+                self.describe(WorkloadStep::SetStatus(wanted, berth_runtime::Priority::Urgent))
             }
             Step::Recharge(_) => "recharge".into(),
-            Step::Withdraw => "withdraw".into(),
-            Step::Workload(WorkloadStep::Create) => format!("create {}", sizes(&request.spec.pod_sets)),
-            Step::Workload(WorkloadStep::Update(patch)) => {
+            Step::Workload(WorkloadStep::Create(_)) => format!("create {}", sizes(&request.spec.pod_sets)),
+            Step::Workload(WorkloadStep::Update(_, patch)) => {
                 format!("update {}", sizes(&from_value::<Vec<_>>(patch["spec"]["podSets"].clone()).unwrap()))
             }
             Step::Workload(step) => self.describe(step),
@@ -187,7 +185,7 @@ impl Scene {
     }
 
     fn describe(&self, step: WorkloadStep) -> String {
-        crate::protocol::tests::describe(step, self.workload.as_ref())
+        crate::plan::tests::describe(step, self.workload.as_ref())
     }
 }
 
@@ -211,20 +209,20 @@ fn a_lone_pod_runs_once_and_its_workload_ends_with_it() {
         (alone(Lone, "w1:gated"), "create main=1"),
         (alone(Lone, "w1:gated+deleting"), "free w1"),
         (alone(Lone, "w1:"), "NoMatchingWorkload w1"),
-        (Scene { is_queued: false, ..alone(Lone, "w1:gated") }, "let go w1"),
-        (Scene { is_queued: false, ..alone(Lone, "w1:free") }, "rest"),
-        (waiting(Lone, "w1:gated"), "rest"),
+        (Scene { is_queued: false, ..alone(Lone, "w1:gated") }, "unmanage w1"),
+        (Scene { is_queued: false, ..alone(Lone, "w1:free") }, "wait"),
+        (waiting(Lone, "w1:gated"), "wait"),
         (waiting(Lone, "w1:gated+pinned"), "update main=1"),
         (waiting(Lone, "w1:"), "NotAdmitted w1"),
         (waiting(Lone, "w1:gated+deleting"), "Finished=True/OwnerNotFound"),
         (waiting(Lone, "w1:gated").with(expired), "delete"),
         (admitted(Lone, "w1:gated"), "start w1"),
-        (admitted(Lone, "w1:gated").with(|workload| workload.spec.queue_name = "old".into()), "withdraw"),
+        (admitted(Lone, "w1:gated").with(|workload| workload.spec.queue_name = "old".into()), "discard"),
         (admitted(Lone, "w1:gated+pinned"), "Finished=True/FailedToStart"),
         (admitted(Lone, "w1:ready").with(|workload| workload.set_pods_ready(false, NOW)), "PodsReady=True/Started"),
-        (admitted(Lone, "w1:ready"), "rest"),
+        (admitted(Lone, "w1:ready"), "wait"),
         (admitted(Lone, "w1:large"), "NoMatchingWorkload w1"),
-        (admitted(Lone, "w1:deleting"), "rest a while"),
+        (admitted(Lone, "w1:deleting"), "wait a while"),
         (admitted(Lone, "w1:deleting+unbound"), "Finished=True/OwnerNotFound"),
         (admitted(Lone, "w1:lost"), "Finished=True/OwnerNotFound"),
         (admitted(Lone, "w1:succeeded"), "Finished=True/Succeeded"),
@@ -232,12 +230,12 @@ fn a_lone_pod_runs_once_and_its_workload_ends_with_it() {
     check([
         (evicted(Lone, "w1:gated"), RELEASED),
         (evicted(Lone, "w1:"), "WorkloadEvictedDueToPreempted w1"),
-        (evicted(Lone, "w1:deleting"), "rest a while"),
+        (evicted(Lone, "w1:deleting"), "wait a while"),
         (evicted(Lone, "w1:deleting+failed"), "Finished=True/Failed"),
         (finished(Lone, "w1:succeeded"), "free w1"),
         (finished(Lone, "w1:succeeded+free"), "drop finalizer"),
         (deleted(Lone, "w1:gated"), "WorkloadDeleted w1"),
-        (deleted(Lone, "w1:deleting+free"), "rest a while"),
+        (deleted(Lone, "w1:deleting+free"), "wait a while"),
     ]);
 }
 
@@ -265,11 +263,11 @@ fn a_group_asks_once_it_is_whole_and_keeps_to_its_size() {
         (admitted(Batch, "w1: w2: d1:"), "NoMatchingWorkload d1"),
     ]);
     check([
-        (admitted(Batch, "w1:ready w2:"), "rest"),
+        (admitted(Batch, "w1:ready w2:"), "wait"),
         (admitted(Batch, "w1:ready w2:succeeded"), "reclaim 1"),
         (admitted(Batch, "w1:succeeded w2:succeeded"), "Finished=True/Succeeded"),
         (finished(Batch, "w1:succeeded+free w3:gated+new").unheld(), "refuse w3"),
-        (finished(Batch, "w3:gated+new").unheld(), "withdraw"),
+        (finished(Batch, "w3:gated+new").unheld(), "discard"),
         (deleted(Batch, "w1:succeeded w2: w3:gated+new"), "WorkloadDeleted w1 w2"),
     ]);
 }
@@ -279,17 +277,17 @@ fn a_group_that_lacks_pods_waits_for_replacements_outside_its_queue() {
     use Form::Batch;
     check([
         (admitted(Batch, "w1:failed w2:"), "WaitingForReplacementPods=True/PodsFailed"),
-        (admitted(Batch, "w1:failed w2:").lacking("PodsFailed"), "rest"),
+        (admitted(Batch, "w1:failed w2:").lacking("PodsFailed"), "wait"),
         (admitted(Batch, "w1:failed w2: w3:gated"), "free w1"),
         (admitted(Batch, "w2: w3:gated").lacking("PodsFailed"), "WaitingForReplacementPods=False/PodsReady"),
-        (admitted(Batch, "w1:deleting+free w2: w3:gated"), "rest a while"),
+        (admitted(Batch, "w1:deleting+free w2: w3:gated"), "wait a while"),
         (admitted(Batch, "w1:deleting+free+succeeded w2: w3:gated"), "start w3"),
-        (admitted(Batch, "w1:failed+final w2:").lacking("PodsFailed"), "rest"),
+        (admitted(Batch, "w1:failed+final w2:").lacking("PodsFailed"), "wait"),
         (admitted(Batch, "w1:failed+final w2:succeeded"), "Finished=True/Failed"),
         (admitted(Batch, "w1:failed+deleting w2:failed+deleting"), "Finished=True/OwnerNotFound"),
         (evicted(Batch, "w1: w2:gated"), "WorkloadEvictedDueToPreempted w1"),
         (evicted(Batch, "w1:deleting w2:gated"), "WaitingForReplacementPods=True/Preempted"),
-        (evicted(Batch, "w1:deleting w2:gated").lacking("Preempted"), "rest a while"),
+        (evicted(Batch, "w1:deleting w2:gated").lacking("Preempted"), "wait a while"),
         (evicted(Batch, "w1:failed+deleting w2:lost").lacking("Preempted"), RELEASED),
     ]);
 }
@@ -302,13 +300,13 @@ fn serving_pods_make_way_for_their_namesakes_and_a_stateful_set_keeps_its_worklo
         (admitted(Serving, "w1:succeeded+free w2: w3:gated"), "start w3"),
         (deleted(Serving, "w1:gated w2:"), "WorkloadDeleted w2"),
         (deleted(Serving, "w1:gated"), "drop finalizer"),
-        (alone(StatefulSet, ""), "rest"),
+        (alone(StatefulSet, ""), "wait"),
         (alone(StatefulSet, "w1:gated"), "create w=2"),
         (evicted(StatefulSet, "").lacking("Preempted"), RELEASED),
         (waiting(StatefulSet, "w1:gated").sized(3), "update w=3"),
-        (admitted(StatefulSet, "w1:gated").sized(3), "withdraw"),
+        (admitted(StatefulSet, "w1:gated").sized(3), "discard"),
         (admitted(StatefulSet, "w1: w2: w3:gated").sized(3), "NoMatchingWorkload w1 w2"),
-        (admitted(StatefulSet, "w1:gated w2:deleting+free").sized(3), "rest a while"),
+        (admitted(StatefulSet, "w1:gated w2:deleting+free").sized(3), "wait a while"),
         (
             admitted(StatefulSet, "w1:").with(|workload| workload.spec.queue_name = "old".into()),
             "NoMatchingWorkload w1",
@@ -316,9 +314,9 @@ fn serving_pods_make_way_for_their_namesakes_and_a_stateful_set_keeps_its_worklo
         (admitted(StatefulSet, "w1: w2:gated+large"), "recharge"),
         (admitted(StatefulSet, "w1: w2:gated+pinned"), "NoMatchingWorkload w1"),
         (admitted(StatefulSet, "w1: w2: w3:").sized(3), "excess w3"),
-        (admitted(StatefulSet, "w1: w2:deleting+free").sized(1), "rest a while"),
+        (admitted(StatefulSet, "w1: w2:deleting+free").sized(1), "wait a while"),
         (admitted(StatefulSet, "w1:").sized(1), "update w=1"),
-        (admitted(StatefulSet, "").sized(0), "withdraw"),
-        (finished(StatefulSet, "w1:gated+new").unheld(), "rest"),
+        (admitted(StatefulSet, "").sized(0), "discard"),
+        (finished(StatefulSet, "w1:gated+new").unheld(), "wait"),
     ]);
 }

@@ -3,26 +3,26 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Meta, json, kinds,
+    Finding, Findings, Meta, json, kinds,
     kueue::{names::label, validation},
     pod::{Pod, PodSpec, names},
     syntax,
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
+use berth_workload::prebuilt_name;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Pods,
-    cover::Cover,
+    coverage::Coverage,
     group::{Member, total_count},
     parents::Parent,
     role,
+    state::Pods,
 };
 use crate::{
-    gate::webhook::{add_gates, enroll},
-    protocol::prebuilt_name,
-    webhook::{UNMANAGED_NAMESPACE, cannot_tell, check_changes, check_labels, marks_differ, queue_field, refusal},
+    gate::webhook::{add_gates, attach},
+    labels::{UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, queue_field},
 };
 
 pub(super) fn for_pods(pods: &Arc<Pods>) -> [Webhook; 2] {
@@ -36,42 +36,42 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     let (Pod { metadata: mut meta, spec, .. }, _) = review.objects()?;
     meta.namespace.clone_from(&review.namespace);
     let written = meta.clone();
-    let cover = this.cover(&mut meta).await?;
+    let cover = this.coverage(&mut meta).await?;
     let has_copied_gate = spec.get().contains(names::QUOTA_GATE);
-    if matches!(cover, Cover::None | Cover::Unsupported) && meta == written && !has_copied_gate {
+    if matches!(cover, Coverage::None | Coverage::Unsupported) && meta == written && !has_copied_gate {
         return Ok(Answer::default());
     }
 
     let mut pod = review.object.to_value();
-    if let Cover::Job { workload, cleans_up } = &cover {
-        enroll(&mut pod, workload, *cleans_up).map_err(refusal)?;
+    if let Coverage::Job { workload, cleans_up } = &cover {
+        attach(&mut pod, workload, *cleans_up)?;
         this.jobs.drop_earlier_flavors(&meta, &mut pod, workload);
-        return Ok(Answer { edited: Some(pod), ..Answer::default() });
+        return Ok(Answer::edited(pod));
     }
     if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
         gates.retain(|gate| gate["name"] != names::QUOTA_GATE);
     }
-    if cover == Cover::Own {
-        if !spec.read::<PodSpec>().map_err(refusal)?.node_name.is_empty() {
-            return Err(refusal("spec.nodeName: a pod that is bound to a node cannot wait for quota".into()));
+    if cover == Coverage::Own {
+        if !spec.read::<PodSpec>()?.node_name.is_empty() {
+            return Err(Answer::refusal("spec.nodeName: a pod that is bound to a node cannot wait for quota"));
         }
         meta.labels.insert(label::MANAGED.into(), "true".into());
         if !meta.annotations.contains_key(names::ROLE_HASH) {
-            meta.annotations.insert(names::ROLE_HASH.into(), role::hash(&spec).map_err(refusal)?);
+            meta.annotations.insert(names::ROLE_HASH.into(), role::hash(&spec)?);
         }
         // A parent's pods never finish, so there is no outcome to wait for.
         if Parent::of(&meta).is_none() && !meta.has_finalizer(names::FINALIZER) {
             meta.finalizers.push(names::FINALIZER.into());
         }
-        add_gates(&mut pod, &names::GATES).map_err(refusal)?;
+        add_gates(&mut pod, &names::GATES)?;
     }
     let marks = [
         ("labels", json!(meta.labels)),
         ("annotations", json!(meta.annotations)),
         ("finalizers", json!(meta.finalizers)),
     ];
-    json::object(&mut pod, &["metadata"]).map_err(refusal)?.extend(marks.map(|(key, value)| (key.to_owned(), value)));
-    Ok(Answer { edited: Some(pod), ..Answer::default() })
+    json::object(&mut pod, &["metadata"])?.extend(marks.map(|(key, value)| (key.to_owned(), value)));
+    Ok(Answer::edited(pod))
 }
 
 /// For a pod that is not queued by itself: one that should have a gate, or whose queue label has no effect.
@@ -81,19 +81,19 @@ async fn check_unmanaged(this: &Pods, pod: &Pod, old: Option<&Pod>, findings: &m
     if pod.has_gate(names::QUOTA_GATE) || (old.is_some() && !gains_queue) {
         return Ok(());
     }
-    match (this.cover(&mut meta.clone()).await?, old) {
-        (Cover::Job { .. } | Cover::Own, None) => {
+    match (this.coverage(&mut meta.clone()).await?, old) {
+        (Coverage::Job { .. } | Coverage::Own, None) => {
             let why = "a queued pod must be created with its gate, and another webhook has changed this one";
             findings.refuse("spec.schedulingGates", why);
         }
-        (Cover::Own, Some(_)) => findings.refuse(queue_field(), "a pod can be queued only as it is created"),
-        (Cover::Unsupported, _) => findings.refuse(queue_field(), "Berth is not set to queue plain pods"),
-        (Cover::None, _)
-            if gains_queue && !this.jobs.scope.manages_namespace(&meta.namespace).await.map_err(cannot_tell)? =>
+        (Coverage::Own, Some(_)) => findings.refuse(queue_field(), "a pod can be queued only as it is created"),
+        (Coverage::Unsupported, _) => findings.refuse(queue_field(), "Berth is not set to queue plain pods"),
+        (Coverage::None, _)
+            if gains_queue && !this.jobs.scope.manages_namespace(&meta.namespace).await.map_err(lookup_failed)? =>
         {
             findings.warn(queue_field(), format_args!("has no effect: {UNMANAGED_NAMESPACE}"));
         }
-        (Cover::Job { .. } | Cover::None, _) => {}
+        (Coverage::Job { .. } | Coverage::None, _) => {}
     }
     Ok(())
 }
@@ -114,15 +114,17 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     if meta.is_deleting() {
         return Ok(findings.into());
     }
-    if !old.as_ref().map_or(member.spec.is_gated() && member.pod.is_managed(), Pod::is_managed) {
+    if !old.as_ref().map_or(member.spec.has_gate(names::ADMISSION_GATE) && member.pod.is_managed(), Pod::is_managed) {
         check_unmanaged(&this, &member.pod, old.as_ref(), &mut findings).await?;
         return Ok(findings.into());
     }
 
     if let Some(old) = old {
-        let runs = !member.spec.is_gated() && !member.pod.has_ended();
-        check_changes(meta, &old.metadata, [runs; 2], jobs.scope.has_default_queue(&meta.namespace), &mut findings);
-        if !member.spec.is_gated() && old.spec.read::<PodSpec>().is_ok_and(|spec| spec.is_gated()) {
+        let runs = !member.spec.has_gate(names::ADMISSION_GATE) && !member.pod.has_ended();
+        check_changes(meta, &old.metadata, [runs; 2], jobs.workloads.has_default_queue(&meta.namespace), &mut findings);
+        if !member.spec.has_gate(names::ADMISSION_GATE)
+            && old.spec.read::<PodSpec>().is_ok_and(|spec| spec.has_gate(names::ADMISSION_GATE))
+        {
             findings.refuse("spec.schedulingGates", format_args!("only admission lifts {}", names::ADMISSION_GATE));
         }
         if marks_differ(meta, &old.metadata) {
@@ -133,7 +135,7 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         let pod_set = member.template(1);
         validation::pod_set("pod", &pod_set, &mut findings);
         let advice = jobs.advise(meta, &[pod_set]).await.unwrap_or_default();
-        findings.warnings.extend(advice.into_iter().map(|event| event.note));
+        findings.warnings.extend(advice.into_iter().map(|event| Finding::general(event.note)));
     }
     Ok(findings.into())
 }
@@ -170,7 +172,7 @@ fn check_group(pod: &Pod, findings: &mut Findings) {
         findings.refuse(annotation_field(key), "must be \"true\" or \"false\"");
     }
     match (total_count(meta), meta.label(names::GROUP_POD_INDEX)) {
-        (Err(error), _) => findings.errors.push(error),
+        (Err(error), _) => findings.errors.push(Finding::general(error)),
         (Ok(total), Some(index)) if !index.parse().is_ok_and(|index: usize| index < total) => {
             let field = format!("metadata.labels[{}]", names::GROUP_POD_INDEX);
             findings.refuse(field, format_args!("must be a whole number below {total}"));

@@ -3,9 +3,12 @@
 use std::{fs, io, path::Path};
 
 use berth_api::{
+    Finding,
     text::{self, NotText, closest},
     yaml::{self, YamlError},
 };
+use berth_jobs::Integrations;
+use serde::Deserialize;
 use serde_json::Value;
 use serde_value::DeserializerError;
 
@@ -35,6 +38,19 @@ pub enum Invalid {
     Settings(Vec<Located>),
 }
 
+/// The part of the `queue` section that is for `jobs`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ForJobs {
+    queue: JobsSection,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobsSection {
+    integrations: Integrations,
+}
+
 /// A file that has no error.
 pub struct ConfigFile {
     pub config: Config,
@@ -58,14 +74,14 @@ impl ConfigFile {
             return Err(Invalid::NotAMapping);
         };
         let lines = Lines::of(&text);
-        let config: Config = serde_path_to_error::deserialize(tree).map_err(|error| {
+        let invalid = |error: serde_path_to_error::Error<DeserializerError>| {
             Invalid::Settings(vec![lines.locate(&error.path().to_string(), &explain(error.inner()))])
-        })?;
-        let findings = config.check();
-        let locate = |finding: &String| {
-            let (path, message) = finding.split_once(": ").unwrap_or_default();
-            lines.locate(path, message)
         };
+        let config: Config = serde_path_to_error::deserialize(tree.clone()).map_err(invalid)?;
+        let ForJobs { queue } = serde_path_to_error::deserialize(tree).map_err(invalid)?;
+        let config = Config { integrations: queue.integrations, ..config };
+        let findings = config.check();
+        let locate = |finding: &Finding| lines.locate(finding.field(), finding.message());
         if !findings.errors.is_empty() {
             return Err(Invalid::Settings(findings.errors.iter().map(locate).collect()));
         }

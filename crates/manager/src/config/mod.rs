@@ -8,7 +8,9 @@ use std::{num::NonZeroU32, path::PathBuf};
 use berth_api::{Findings, GoDuration, Key, syntax};
 use berth_cluster_resources::Settings;
 use berth_flyteadmin as flyteadmin;
-use berth_runtime::{HealthPolicy, LeaseTimes, WriteLimits};
+use berth_jobs::Integrations;
+use berth_nodes::HealthPolicy;
+use berth_runtime::{LeaseTimes, WriteLimits};
 use serde::Deserialize;
 
 pub use self::file::{ConfigError, ConfigFile, Invalid};
@@ -21,6 +23,9 @@ pub struct Config {
     pub(crate) leader_election: LeaderElection,
     pub(crate) webhook: WebhookConfig,
     pub queue: berth_queue::Config,
+    /// From `queue.integrations`.
+    #[serde(skip)]
+    pub integrations: Integrations,
     pub(crate) appwrapper: berth_appwrapper::Config,
     pub node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
@@ -93,6 +98,7 @@ impl Config {
     fn check(&self) -> Findings {
         let mut findings = Findings::default();
         self.queue.check("queue", &mut findings);
+        self.integrations.check("queue.integrations", &mut findings);
         self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
         self.elastic_batch.check("elasticBatch", &mut findings);
@@ -125,6 +131,16 @@ impl Config {
             }
         }
         findings
+    }
+
+    pub(crate) fn jobs(&self) -> berth_jobs::Config {
+        berth_jobs::Config {
+            integrations: self.integrations.clone(),
+            manage_jobs_without_queue_name: self.queue.manage_jobs_without_queue_name,
+            namespace_selector: self.queue.managed_jobs_namespace_selector.clone(),
+            keep_deactivated: self.queue.keep_deactivated(),
+            resources: self.queue.policy().resources,
+        }
     }
 
     pub fn into_resources(self) -> Settings {

@@ -25,7 +25,7 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
         let is_ours = wrapper.spec.managed_by.as_ref().is_none_or(|name| name == CONTROLLER);
         if is_ours && !matches!(wrapper.status.phase, Phase::Succeeded | Phase::Failed) {
             let Layout { parts, errors } = Layout::of(wrapper);
-            if let Some(cause) = errors.into_iter().chain(berth.config.appwrapper.objections(&parts)).next() {
+            if let Some(cause) = errors.into_iter().chain(berth.config.appwrapper.check_parts(&parts)).next() {
                 let remedy = "Let them end, or set appwrapper.wrappableKinds and maxPodSets to suit them";
                 check.fail(
                     "Berth cannot run these AppWrappers",
@@ -65,7 +65,7 @@ fn queues(state: &ClusterState, check: &mut Check) {
 }
 
 fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, berth: &Installation, check: &mut Check) {
-    let (meta, integrations) = (&workload.metadata, berth.config.queue.integrations());
+    let (meta, integrations) = (&workload.metadata, &berth.config.integrations);
     let object = format!("Workload {}", meta.key());
     for pod_set in &workload.spec.pod_sets {
         if let Some(feature) = pod_set.unsupported_feature(&pod_set.template.read::<PodTemplate>().unwrap_or_default())

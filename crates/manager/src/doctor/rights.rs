@@ -99,7 +99,7 @@ fn needed(berth: &Installation, is_installed: bool) -> Vec<Right> {
     for (verbs, group, resources) in rules.chain(INSTALLER.iter().filter(|_| !is_installed)) {
         need(verbs, group, resources, all());
     }
-    let integrations = berth.config.queue.integrations();
+    let integrations = &berth.config.integrations;
     if berth.runs(QUEUE) {
         for kind in integrations.suspendable_kinds() {
             need("list watch patch", kind.group(), &kind.plural, all());

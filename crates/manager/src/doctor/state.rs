@@ -187,7 +187,7 @@ async fn jobs(api: &Api, workloads: &[Workload], berth: &Installation) -> Read<(
     let owners: Vec<_> = running.filter_map(|workload| workload.metadata.controller()).collect();
     let uids: BTreeSet<_> = owners.iter().map(|owner| &owner.uid).collect();
     let mut jobs = Vec::new();
-    for kind in berth.config.queue.integrations().suspendable_kinds() {
+    for kind in berth.config.integrations.suspendable_kinds() {
         if owners.iter().any(|owner| kind.is(&owner.api_version, &owner.kind)) {
             for job in list(api, &kind).await? {
                 let uid = job.read::<berth_api::Object>().unwrap_or_default().metadata.uid;

@@ -23,7 +23,7 @@ pub async fn lift_gates(context: &Context) -> Result<usize, UninstallError> {
     let deadline = Instant::now() + Duration::from_secs(15);
     loop {
         match gates::lift_all(context).await {
-            Err(error) if !error.is_lasting() && Instant::now() < deadline => sleep(Duration::from_millis(500)).await,
+            Err(error) if !error.is_permanent() && Instant::now() < deadline => sleep(Duration::from_millis(500)).await,
             lifted => return lifted.map_err(UninstallError::LiftGates),
         }
     }

@@ -1,5 +1,7 @@
 //! Bounds on what a review may cost. They are checked on the text, before anything is built from it.
 
+use berth_api::Finding;
+
 /// Real jobs, with their `managedFields`, are about 20 deep. JSON loads to 128, which leaves room for the Workload and
 /// the review that a job's template is put into.
 const MAX_DEPTH: usize = 100;
@@ -29,8 +31,8 @@ pub(super) fn check_nesting(json: &str) -> Result<(), TooDeep> {
 }
 
 /// The first few findings, and how many more there are.
-pub(super) fn truncate(findings: &[String]) -> Vec<String> {
-    let shorten = |text: &String| match text.split_at(text.floor_char_boundary(MAX_FINDING_BYTES)) {
+pub(super) fn truncate(findings: &[Finding]) -> Vec<String> {
+    let shorten = |text: &Finding| match text.split_at(text.floor_char_boundary(MAX_FINDING_BYTES)) {
         (whole, "") => whole.to_owned(),
         (start, _) => format!("{start}..."),
     };
@@ -47,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_long_refusal_is_cut() {
-        let said = truncate(&vec!["é".repeat(1000); 25]);
+        let said = truncate(&vec![Finding::general("é".repeat(1000)); 25]);
         assert_eq!((said.len(), said[0].len(), said[20].as_str()), (21, 1027, "and 5 more"));
     }
 

@@ -19,7 +19,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn of(config: &Config) -> Self {
-        let jobs = config.queue.jobs();
+        let jobs = config.jobs();
         let integrations = &jobs.integrations;
         let is_on = |kind: &Kind| {
             integrations.frameworks.as_ref().is_none_or(|listed| listed.contains(&kind.name.to_lowercase()))

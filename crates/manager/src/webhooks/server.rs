@@ -20,7 +20,7 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use berth_api::{
-    Fields, Findings, Object, RawJson, kinds,
+    Fields, Object, RawJson, kinds,
     kueue::{conversion::convert_fields, names::label},
 };
 use berth_runtime::{
@@ -185,14 +185,14 @@ async fn admission(
     context.informers.loaded().await;
     let is_probe = probe::is_probe(hook, &review);
     let Answer { findings, edited } = if is_probe {
-        Findings { errors: vec![probe::ANSWER.into()], warnings: Vec::new() }.into()
+        Answer::refusal(probe::ANSWER)
     } else if kueue.is_some_and(|kueue| is_left_to_kueue(kueue, hook, &review)) {
         Answer::default()
     } else if let Err(cause) = limits::check_nesting(object.get()) {
         // One that was stored with no webhook in place must be able to lose its finalizers.
         let is_leaving =
             object.read::<Object>().is_ok_and(|it| it.metadata.is_deleting() && review.operation == "UPDATE");
-        Findings { errors: (!is_leaving).then(|| cause.to_string()).into_iter().collect(), warnings: Vec::new() }.into()
+        if is_leaving { Answer::default() } else { Answer::refusal(cause) }
     } else {
         hook.review(review).await
     };

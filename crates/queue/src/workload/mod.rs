@@ -10,9 +10,10 @@ use berth_api::{
     Key, kinds,
     kueue::{ClusterQueue, names::RESOURCE_IN_USE},
 };
-use berth_jobs::write_status;
 use berth_quota::Verdict;
-use berth_runtime::{Change, Controller, Event, Index, LivePods, Outcome, Pace, Priority, WorkQueue};
+use berth_runtime::{Change, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
+use berth_workload::LivePods;
+use berth_workload::write_status;
 use jiff::Timestamp;
 
 pub(crate) use self::plan::sync_pods_ready;
@@ -20,19 +21,19 @@ use self::plan::{Observed, Step, plan};
 use crate::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
-    let (stores, workloads, by_queue) = (&this.stores, this.stores.workloads.clone(), this.clone());
+    let (stores, workloads, by_queue) = (&this.stores, this.indexes.workloads_by_local_queue.clone(), this.clone());
     let bearing = |queue: &ClusterQueue| {
         (queue.spec.stop_policy, queue.spec.check_rules().to_vec(), queue.metadata.is_deleting())
     };
-    let controller = Controller::new(&this.context, "workload", Pace::workers(8))
+    let controller = Controller::new(&this.context, "workload", RateLimit::workers(8))
         .of(&stores.workloads)
         .related_when(&stores.cluster_queues, bearing, move |queue| by_queue.workloads_of(&queue.metadata.name))
         .related_when(
             &stores.local_queues,
             |queue| queue.spec.clone(),
-            move |queue| workloads.keys_by(&Index::LocalQueue(queue.metadata.key())),
+            move |queue| workloads.keys(queue.metadata.key()),
         )
-        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), LivePods::workload);
+        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), berth_api::pod::Pod::workload);
     let queue = controller.queue();
     controller.run(this.clone(), pass);
     queue
@@ -59,7 +60,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
         cluster_queue: cluster_queue.as_deref(),
         waiting,
         leading_since: *this.leading_since.get_or_init(|| now),
-        pods: if is_ownerless { LivePods::of(&stores.pods, &key, now) } else { LivePods::None },
+        pods: if is_ownerless { stores.live_pods(&key, now) } else { LivePods::None },
     };
 
     let (writer, meta) = (&this.context.writer, &workload.metadata);

@@ -11,7 +11,8 @@ use berth_api::{
     },
 };
 use berth_quota::Cause;
-use berth_runtime::{Backoff, Event, LivePods};
+use berth_runtime::{Backoff, Event};
+use berth_workload::LivePods;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};

@@ -6,7 +6,7 @@ use berth_api::{
     },
 };
 use berth_quota::Cause;
-use berth_runtime::LivePods;
+use berth_workload::LivePods;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, from_value, json};

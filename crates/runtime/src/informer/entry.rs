@@ -18,10 +18,11 @@ enum Form<K> {
 }
 
 impl<K: Watched> Entry<K> {
-    pub(super) fn new(object: Arc<K>) -> Self {
+    /// `packed` is the object's JSON, if that is to be kept in its place.
+    pub(super) fn new(object: Arc<K>, packed: Option<String>) -> Self {
         let (created, version) = (object.meta().created().as_second(), object.meta().version());
         // An object that would not read back, such as one with a date before the year 0, must not get lost.
-        let packed = object.pack().filter(|json| serde_json::from_str::<K>(json).is_ok());
+        let packed = packed.filter(|json| serde_json::from_str::<K>(json).is_ok());
         Self { created, version, form: packed.map_or(Form::Whole(object), |json| Form::Packed(json.into())) }
     }
 
@@ -51,7 +52,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_workload_reads_back_the_same_and_is_packed_only_while_it_holds_no_quota() {
+    fn a_workload_reads_back_the_same_and_is_packed_only_if_asked_and_readable() {
         let cases = [
             ("False", "2026-01-01T00:00:00Z", true),
             ("True", "2026-01-01T00:00:00Z", false),
@@ -65,7 +66,8 @@ mod tests {
                 "status": {"conditions": [condition], "admission": {"clusterQueue": "q"}},
             });
             let workload: Arc<Workload> = berth_api::decode(&json.to_string()).unwrap();
-            let entry = Entry::new(workload.clone());
+            let entry =
+                Entry::new(workload.clone(), serde_json::to_string(&workload).ok().filter(|_| !workload.holds_quota()));
             assert_eq!(matches!(entry.form, Form::Packed(_)), is_packed, "{reserved} since {since}");
             assert_eq!(entry.object(), Some(workload));
         }

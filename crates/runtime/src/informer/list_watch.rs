@@ -1,6 +1,6 @@
 //! Keeps one store in step with the API server. Each has its own task and its own backoff.
 
-use std::{collections::HashSet, fmt::Write, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
 use berth_api::Object;
 use futures::{AsyncBufReadExt, StreamExt};
@@ -12,14 +12,14 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Source, Store, Watched, store::News};
+use super::{Source, Store, Watched, store::Origin};
 use crate::{
     Api, ApiError, Backoff, Listener, Wake,
     api::{JSON, partial},
     metrics::Counters,
 };
 
-const PAGE_SIZE: usize = 500;
+const PAGE_SIZE: &str = "500";
 /// The server sends a bookmark about once a minute, so a watch that is silent for this long has died.
 const SILENCE: Duration = Duration::from_secs(90);
 const RETRY: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(10) };
@@ -32,18 +32,21 @@ pub(super) struct Progress {
     /// When the last complete list began.
     pub(super) listed: watch::Sender<Option<Instant>>,
     /// When the server last answered; nothing while the kind is not installed.
-    pub(super) heard: Mutex<Option<Instant>>,
+    pub(super) answered: Mutex<Option<Instant>>,
     pub(super) relist: Notify,
+    pub(super) failure: watch::Sender<Option<ApiError>>,
 }
 
-pub(super) struct ListWatch<K> {
+/// One watch and its cache. Controllers share theirs through [`crate::Context::watch`]; a command makes its own.
+pub struct Informer<K: Watched> {
     pub(super) api: Api,
     pub(super) source: Source,
     pub(super) store: Store<K>,
     pub(super) progress: Arc<Progress>,
     /// Names of CRDs that changed, if the kind may be absent.
     pub(super) crds: Option<Listener<String>>,
-    pub(super) errors: Counters,
+    /// Without them, failures are not logged either.
+    pub(super) errors: Option<Counters>,
 }
 
 #[derive(Deserialize)]
@@ -67,10 +70,26 @@ struct WatchEvent<'a> {
     object: &'a RawValue,
 }
 
-impl<K: Watched> ListWatch<K> {
-    pub(super) async fn run(mut self) {
+impl<K: Watched> Informer<K> {
+    pub fn new(api: Api, source: impl Into<Source>) -> Self {
+        let source = source.into();
+        let store = Store::new(source.kind.clone(), None);
+        Self { api, source, store, progress: Arc::default(), crds: None, errors: None }
+    }
+
+    pub fn store(&self) -> Store<K> {
+        self.store.clone()
+    }
+
+    /// Why the watch is failing, while it is.
+    pub fn failure(&self) -> watch::Receiver<Option<ApiError>> {
+        self.progress.failure.subscribe()
+    }
+
+    /// Keeps the cache up to date for ever. It goes on from [`Self::list`], if that was called.
+    pub async fn run(mut self) {
         let mut failures = 0;
-        let mut listed = false;
+        let mut listed = self.progress.listed.borrow().is_some();
         loop {
             let began = Instant::now();
             let result = if listed {
@@ -104,8 +123,12 @@ impl<K: Watched> ListWatch<K> {
                     if code == Some(404) && (self.store.len() == 0 || failures > 8) {
                         self.note_absent(began);
                     }
-                    tracing::warn!(kind = %self.source.kind.name, %error, "cannot watch; trying again");
-                    self.errors.inc(&[("kind", &self.source.kind.name)]);
+                    if let Some(errors) = &self.errors {
+                        tracing::warn!(kind = %self.source.kind.name, %error, "cannot watch; trying again");
+                        errors.inc(&[("kind", &self.source.kind.name)]);
+                    }
+                    // One dropped connection is not worth telling.
+                    self.progress.failure.send_replace((failures > 1).then_some(error));
                     sleep(RETRY.jittered(failures)).await;
                 }
             }
@@ -116,7 +139,7 @@ impl<K: Watched> ListWatch<K> {
     fn note_absent(&self, began: Instant) {
         self.store.end_list(&HashSet::new(), u64::MAX);
         self.store.advance(0);
-        *self.progress.heard.lock() = None;
+        *self.progress.answered.lock() = None;
         self.progress.listed.send_replace(Some(began));
     }
 
@@ -136,12 +159,12 @@ impl<K: Watched> ListWatch<K> {
     }
 
     /// A consistent read of the whole collection.
-    async fn list(&self) -> Result<(), ApiError> {
+    pub async fn list(&self) -> Result<(), ApiError> {
         let began = Instant::now();
         let mut listed = HashSet::new();
         let mut next_page = String::new();
         loop {
-            let url = format!("{}&limit={PAGE_SIZE}&continue={}", self.url(), escape(&next_page));
+            let url = self.source.url(&[("limit", PAGE_SIZE), ("continue", &next_page)]);
             let body = self.api.read(&url, self.accept("PartialObjectMetadataList").as_str()).await?;
             let page: Page = serde_json::from_str(&body).map_err(|cause| ApiError::unanswered(&url, &cause))?;
             let version = page.metadata.resource_version.parse().unwrap_or(0);
@@ -149,8 +172,8 @@ impl<K: Watched> ListWatch<K> {
                 self.store.begin_list(version);
             }
             let items = page.items.into_iter().flatten();
-            listed.extend(items.filter_map(|item| self.store.absorb(item.get(), News::Listed)).map(|(key, _)| key));
-            self.heard();
+            listed.extend(items.filter_map(|item| self.store.ingest(item.get(), Origin::Listed)).map(|(key, _)| key));
+            self.note_answer();
             next_page = page.metadata.r#continue;
             if next_page.is_empty() {
                 self.store.end_list(&listed, version);
@@ -165,17 +188,20 @@ impl<K: Watched> ListWatch<K> {
         let request = format!("watch {}", self.source.kind.plural);
         let (position, seconds) = (self.store.position(), fastrand::u32(300..600));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={position}");
-        let body = self.api.stream(&format!("{}&{query}", self.url()), &self.accept("PartialObjectMetadata")).await?;
+        let body = self
+            .api
+            .stream(&format!("{}&{query}", self.source.url(&[])), &self.accept("PartialObjectMetadata"))
+            .await?;
         let mut lines = pin!(body.lines());
-        self.heard();
+        self.note_answer();
         while let Some(line) = timeout(SILENCE, lines.next()).await.unwrap_or_default() {
             let line = line.map_err(|cause| ApiError::unanswered(&request, &cause))?;
             let event: WatchEvent =
                 serde_json::from_str(&line).map_err(|cause| ApiError::unanswered(&request, &cause))?;
             let json = event.object.get();
             match event.r#type {
-                "ADDED" | "MODIFIED" => drop(self.store.absorb(json, News::Changed)),
-                "DELETED" => drop(self.store.absorb(json, News::Deleted)),
+                "ADDED" | "MODIFIED" => drop(self.store.ingest(json, Origin::Changed)),
+                "DELETED" => drop(self.store.ingest(json, Origin::Deleted)),
                 "BOOKMARK" => {
                     let bookmark = berth_api::decode::<Object>(json).map_or(0, |object| object.metadata.version());
                     self.store.advance(bookmark.max(self.store.position()));
@@ -185,33 +211,17 @@ impl<K: Watched> ListWatch<K> {
                     return Err(ApiError::Refused { request, code: status.code, message: status.message });
                 }
             }
-            self.heard();
+            self.note_answer();
         }
         Ok(())
     }
 
-    fn heard(&self) {
-        *self.progress.heard.lock() = Some(Instant::now());
-    }
-
-    fn url(&self) -> String {
-        let Source { kind, only, label, .. } = &self.source;
-        match only {
-            Some(key) => {
-                format!("{}?fieldSelector=metadata.name%3D{}", kind.collection_path(key.namespace()), key.name())
-            }
-            None => format!("{}?labelSelector={}", kind.collection_path(""), label.unwrap_or_default()),
-        }
+    fn note_answer(&self) {
+        *self.progress.answered.lock() = Some(Instant::now());
+        self.progress.failure.send_if_modified(|failure| failure.take().is_some());
     }
 
     fn accept(&self, kind: &str) -> String {
         if self.source.metadata_only { partial(kind) } else { JSON.to_owned() }
     }
-}
-
-fn escape(token: &str) -> String {
-    token.bytes().fold(String::new(), |mut escaped, byte| {
-        let _ = write!(escaped, "%{byte:02X}");
-        escaped
-    })
 }

@@ -1,5 +1,5 @@
-//! One kind's cache. The watch feeds it, and so do the answers to our own writes: a pass always sees what the
-//! pass before it wrote, however far the watch lags.
+//! One kind's cache. The watch feeds it, and so do the answers to our own writes: a reconcile always sees what the
+//! reconcile before it wrote, however far the watch lags.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,61 +8,94 @@ use std::{
 
 use berth_api::{Key, Kind, Object};
 use parking_lot::RwLock;
+use serde::Serialize;
 
-use super::{Index, Watched, entry::Entry};
+use super::{Watched, entry::Entry};
 use crate::metrics::Counters;
 
 /// Called with the old and the new object. Each change is told once, but calls can overlap, so take one as a wake-up
 /// and read the store, or keep only sums.
 type Handler<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
-pub struct Store<K>(Arc<Shared<K>>);
+type Rule<K, T> = Box<dyn Fn(&K) -> T + Send + Sync>;
 
-struct Shared<K> {
+pub struct Store<K: Watched>(Arc<Shared<K>>);
+
+struct Shared<K: Watched> {
     kind: Kind,
     contents: RwLock<Contents<K>>,
     handlers: RwLock<Vec<Handler<K>>>,
     /// Shared from a change until it is announced, so that a new handler does not also meet it as already there.
-    news: RwLock<()>,
-    undecodable: Counters,
+    announcing: RwLock<()>,
+    details: RwLock<Vec<Rule<K, K::Detail>>>,
+    /// Without it, they are not logged either.
+    undecodable: Option<Counters>,
 }
 
 struct Contents<K> {
     objects: HashMap<Key, Entry<K>>,
-    indexes: HashMap<Index, HashSet<Key>>,
+    indexes: Vec<Index<K>>,
+    /// An object is packed if all of these agree, and there is one.
+    packers: Vec<Packer<K>>,
     /// The version up to which the watch has told us everything.
     position: u64,
 }
 
-/// Where a piece of news about an object came from.
+struct Index<K> {
+    name: &'static str,
+    values: Rule<K, Vec<Key>>,
+    keys: HashMap<Box<str>, HashSet<Key>>,
+}
+
+struct Packer<K> {
+    is_read_often: fn(&K) -> bool,
+    encode: fn(&K) -> serde_json::Result<String>,
+}
+
+/// Where a version of an object came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum News {
+pub(crate) enum Origin {
     Listed,
     Changed,
     Deleted,
     Written,
 }
 
-impl<K> Clone for Store<K> {
+impl<K: Watched> Clone for Store<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
 impl<K: Watched> Store<K> {
-    pub(super) fn new(kind: Kind, undecodable: Counters) -> Self {
-        let contents = Contents { objects: HashMap::new(), indexes: HashMap::new(), position: 0 };
+    pub(super) fn new(kind: Kind, undecodable: Option<Counters>) -> Self {
+        let contents = Contents { objects: HashMap::new(), indexes: Vec::new(), packers: Vec::new(), position: 0 };
         Self(Arc::new(Shared {
             kind,
             contents: RwLock::new(contents),
             handlers: RwLock::default(),
-            news: RwLock::default(),
+            announcing: RwLock::default(),
+            details: RwLock::default(),
             undecodable,
         }))
     }
 
     pub fn kind(&self) -> &Kind {
         &self.0.kind
+    }
+
+    /// Says how much of each object the caller reads. The cache keeps the most that any caller asks for. It counts
+    /// only for objects that are yet to arrive: see [`crate::Informers::start_together`].
+    pub fn keep(&self, detail: impl Fn(&K) -> K::Detail + Send + Sync + 'static) {
+        self.0.details.write().push(Box::new(detail));
+    }
+
+    /// Keeps objects as JSON and decodes them for each reader, except those that some caller reads often.
+    pub fn pack_unless(&self, is_read_often: fn(&K) -> bool)
+    where
+        K: Serialize,
+    {
+        self.0.contents.write().packers.push(Packer { is_read_often, encode: serde_json::to_string });
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
@@ -88,14 +121,29 @@ impl<K: Watched> Store<K> {
         self.0.contents.read().objects.values().cloned().collect()
     }
 
-    pub fn by(&self, index: &Index) -> Vec<Arc<K>> {
+    /// Returns the position of the index of this name, which is made if there is none.
+    pub(super) fn add_index(&self, name: &'static str, values: Rule<K, Vec<Key>>) -> usize {
+        let mut contents = self.0.contents.write();
+        contents.indexes.iter().position(|index| index.name == name).unwrap_or_else(|| {
+            let mut index = Index { name, values, keys: HashMap::new() };
+            for (key, entry) in &contents.objects {
+                if let Some(object) = entry.clone().object() {
+                    index.insert(key, &object);
+                }
+            }
+            contents.indexes.push(index);
+            contents.indexes.len() - 1
+        })
+    }
+
+    pub(super) fn indexed(&self, index: usize, value: &str) -> Vec<Arc<K>> {
         let contents = self.0.contents.read();
-        let keys = contents.indexes.get(index).into_iter().flatten();
+        let keys = contents.indexes[index].keys.get(value).into_iter().flatten();
         keys.filter_map(|key| contents.objects.get(key)?.clone().object()).collect()
     }
 
-    pub fn keys_by(&self, index: &Index) -> Vec<Key> {
-        self.0.contents.read().indexes.get(index).into_iter().flatten().cloned().collect()
+    pub(super) fn indexed_keys(&self, index: usize, value: &str) -> Vec<Key> {
+        self.0.contents.read().indexes[index].keys.get(value).into_iter().flatten().cloned().collect()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -104,7 +152,7 @@ impl<K: Watched> Store<K> {
 
     /// Calls `handler` for every object that is here already, oldest first, and then on every change.
     pub fn on_change(&self, handler: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
-        let (handler, _no_news) = (Arc::new(handler), self.0.news.write());
+        let (handler, _exclusive) = (Arc::new(handler), self.0.announcing.write());
         self.0.handlers.write().push(handler.clone());
         let mut present = self.entries();
         present.sort_unstable_by_key(|entry| (entry.created, entry.version));
@@ -114,23 +162,23 @@ impl<K: Watched> Store<K> {
     }
 
     /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
-    pub(crate) fn absorb(&self, json: &str, news: News) -> Option<(Key, Option<Arc<K>>)> {
-        let _news = self.0.news.read_recursive();
-        let (key, version, object) = self.decode(json, news)?;
-        let new = object.clone().filter(|_| news != News::Deleted);
+    pub(crate) fn ingest(&self, json: &str, origin: Origin) -> Option<(Key, Option<Arc<K>>)> {
+        let _announcing = self.0.announcing.read_recursive();
+        let (key, version, object) = self.decode(json, origin)?;
+        let new = object.clone().filter(|_| origin != Origin::Deleted);
 
         let mut contents = self.0.contents.write();
         let known = contents.objects.get(&key).map_or(0, |known| known.version);
-        let is_news = match news {
+        let is_newer = match origin {
             // The watch may have reported the object's deletion since this write.
-            News::Written => version > known.max(contents.position),
-            News::Deleted => version >= known,
-            News::Listed | News::Changed => version > known,
+            Origin::Written => version > known.max(contents.position),
+            Origin::Deleted => version >= known,
+            Origin::Listed | Origin::Changed => version > known,
         };
-        if matches!(news, News::Changed | News::Deleted) {
+        if matches!(origin, Origin::Changed | Origin::Deleted) {
             contents.position = version;
         }
-        if is_news {
+        if is_newer {
             let old = contents.replace(&key, new.clone());
             drop(contents);
             self.announce(old.as_deref(), new.as_deref());
@@ -139,20 +187,21 @@ impl<K: Watched> Store<K> {
     }
 
     /// An object that cannot be decoded, or is not wanted, reads as absent, so that no old version of it lingers.
-    fn decode(&self, json: &str, news: News) -> Option<(Key, u64, Option<Arc<K>>)> {
+    fn decode(&self, json: &str, origin: Origin) -> Option<(Key, u64, Option<Arc<K>>)> {
         let cause = match berth_api::decode::<K>(json) {
             Ok(mut object) => {
                 object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
                 let (key, version) = (object.meta().key(), object.meta().version());
-                return Some((key, version, object.trim().then(|| Arc::new(object))));
+                let detail = self.0.details.read().iter().map(|detail| detail(&object)).max().unwrap_or_default();
+                return Some((key, version, object.trim(detail).then(|| Arc::new(object))));
             }
             Err(cause) => cause,
         };
         let meta = berth_api::decode::<Object>(json).ok().map(|object| object.metadata);
-        if news != News::Deleted {
+        if let Some(undecodable) = self.0.undecodable.as_ref().filter(|_| origin != Origin::Deleted) {
             let object = meta.as_ref().map(|meta| meta.key().to_string());
-            tracing::warn!(kind = %self.0.kind.name, object, cause, "skipping an object that cannot be decoded");
-            self.0.undecodable.inc(&[("kind", &self.0.kind.name)]);
+            tracing::warn!(kind = %self.0.kind.name, object, %cause, "skipping an object that cannot be decoded");
+            undecodable.inc(&[("kind", &self.0.kind.name)]);
         }
         meta.map(|meta| (meta.key(), meta.version(), None))
     }
@@ -168,7 +217,7 @@ impl<K: Watched> Store<K> {
 
     /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
     pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
-        let _news = self.0.news.read_recursive();
+        let _announcing = self.0.announcing.read_recursive();
         let mut contents = self.0.contents.write();
         let is_gone = |(key, entry): &(&Key, &Entry<K>)| !listed.contains(*key) && entry.version <= version;
         let gone: Vec<_> = contents.objects.iter().filter(is_gone).map(|(key, _)| key.clone()).collect();
@@ -202,18 +251,32 @@ impl<K: Watched> Contents<K> {
     fn replace(&mut self, key: &Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
         // Reusing the stored key lets the map and the indexes share one string.
         let (key, old) = self.objects.remove_entry(key).map_or((key.clone(), None), |(key, old)| (key, old.object()));
-        for index in old.iter().flat_map(|old| old.indexes()) {
-            if self.indexes.get_mut(&index).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
-                self.indexes.remove(&index);
-            }
+        if let Some(old) = &old {
+            self.indexes.iter_mut().for_each(|index| index.remove(&key, old));
         }
         if let Some(new) = new {
-            for index in new.indexes() {
-                self.indexes.entry(index).or_default().insert(key.clone());
-            }
-            self.objects.insert(key, Entry::new(new));
+            self.indexes.iter_mut().for_each(|index| index.insert(&key, &new));
+            let is_read_often = self.packers.iter().any(|packer| (packer.is_read_often)(&new));
+            let packed = self.packers.first().filter(|_| !is_read_often).and_then(|packer| (packer.encode)(&new).ok());
+            self.objects.insert(key, Entry::new(new, packed));
         }
         old
+    }
+}
+
+impl<K> Index<K> {
+    fn insert(&mut self, key: &Key, object: &K) {
+        for value in (self.values)(object) {
+            self.keys.entry(value.as_str().into()).or_default().insert(key.clone());
+        }
+    }
+
+    fn remove(&mut self, key: &Key, object: &K) {
+        for value in (self.values)(object) {
+            if self.keys.get_mut(value.as_str()).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.keys.remove(value.as_str());
+            }
+        }
     }
 }
 
@@ -235,7 +298,7 @@ mod tests {
     impl Fixture {
         fn new() -> Self {
             let metrics = Metrics::default();
-            let store = Store::new(kinds::LOCAL_QUEUE, metrics.counters("undecodable", ""));
+            let store = Store::new(kinds::LOCAL_QUEUE, Some(metrics.counters("undecodable", "")));
             let heard = Arc::<Mutex<Vec<String>>>::default();
             let log = heard.clone();
             store.on_change(move |old: Option<&LocalQueue>, new| {
@@ -245,9 +308,9 @@ mod tests {
             Self { store, metrics, heard }
         }
 
-        fn tell(&self, news: News, name: &str, version: u64, cluster_queue: impl serde::Serialize) {
+        fn tell(&self, origin: Origin, name: &str, version: u64, cluster_queue: impl serde::Serialize) {
             let meta = json!({"name": name, "resourceVersion": version.to_string()});
-            self.store.absorb(&json!({"metadata": meta, "spec": {"clusterQueue": cluster_queue}}).to_string(), news);
+            self.store.ingest(&json!({"metadata": meta, "spec": {"clusterQueue": cluster_queue}}).to_string(), origin);
         }
 
         fn heard(&self) -> Vec<String> {
@@ -258,21 +321,23 @@ mod tests {
     #[test]
     fn our_own_write_is_seen_at_once_and_a_lagging_watch_does_not_undo_it() {
         let fixture = Fixture::new();
-        fixture.tell(News::Changed, "a", 1, "x");
-        fixture.tell(News::Written, "a", 3, "y");
-        fixture.tell(News::Changed, "a", 2, "x");
-        fixture.tell(News::Changed, "a", 3, "y");
+        fixture.tell(Origin::Changed, "a", 1, "x");
+        let by_queue = fixture.store.index("queue", |queue| [Key::cluster(&queue.spec.cluster_queue)]);
+        assert_eq!(by_queue.keys("x"), [Key::cluster("a")], "a late index covers what is there already");
+        fixture.tell(Origin::Written, "a", 3, "y");
+        fixture.tell(Origin::Changed, "a", 2, "x");
+        fixture.tell(Origin::Changed, "a", 3, "y");
         assert_eq!(fixture.heard(), ["a 0>1", "a 1>3"]);
-        assert_eq!(fixture.store.keys_by(&Index::ClusterQueue("x".into())), []);
-        assert_eq!(fixture.store.keys_by(&Index::ClusterQueue("y".into())), [Key::cluster("a")]);
+        assert_eq!(by_queue.keys("x"), []);
+        assert_eq!(by_queue.keys("y"), [Key::cluster("a")]);
     }
 
     #[test]
     fn a_late_answer_does_not_bring_back_a_deleted_object() {
         let fixture = Fixture::new();
-        fixture.tell(News::Changed, "a", 2, "x");
-        fixture.tell(News::Deleted, "a", 3, "x");
-        fixture.tell(News::Written, "a", 2, "x");
+        fixture.tell(Origin::Changed, "a", 2, "x");
+        fixture.tell(Origin::Deleted, "a", 3, "x");
+        fixture.tell(Origin::Written, "a", 2, "x");
         assert_eq!(fixture.heard(), ["a 0>2", "a 2>0"]);
     }
 
@@ -280,14 +345,14 @@ mod tests {
     fn a_relist_reports_missed_deletions_even_after_a_list_that_failed_midway() {
         let fixture = Fixture::new();
         for (name, version) in [("kept", 1), ("gone", 2), ("half-listed", 3)] {
-            fixture.tell(News::Changed, name, version, "x");
+            fixture.tell(Origin::Changed, name, version, "x");
         }
         fixture.store.begin_list(5);
-        fixture.tell(News::Listed, "half-listed", 3, "x");
+        fixture.tell(Origin::Listed, "half-listed", 3, "x");
         fixture.store.begin_list(9);
-        fixture.tell(News::Written, "just-made", 10, "x");
+        fixture.tell(Origin::Written, "just-made", 10, "x");
         fixture.heard();
-        fixture.tell(News::Listed, "kept", 1, "x");
+        fixture.tell(Origin::Listed, "kept", 1, "x");
         fixture.store.end_list(&HashSet::from([Key::cluster("kept")]), 9);
         let mut heard = fixture.heard();
         heard.sort();
@@ -297,18 +362,18 @@ mod tests {
     #[test]
     fn a_restored_etcd_replaces_what_we_knew() {
         let fixture = Fixture::new();
-        fixture.tell(News::Changed, "a", 50, "x");
+        fixture.tell(Origin::Changed, "a", 50, "x");
         fixture.store.begin_list(20);
-        fixture.tell(News::Listed, "a", 10, "y");
+        fixture.tell(Origin::Listed, "a", 10, "y");
         assert_eq!(fixture.heard(), ["a 0>50", "a 50>0", "a 0>10"]);
     }
 
     #[test]
     fn an_undecodable_object_is_counted_and_its_old_version_goes() {
         let fixture = Fixture::new();
-        fixture.tell(News::Changed, "a", 1, "x");
-        fixture.tell(News::Changed, "a", 2, ["not", "a", "name"]);
-        fixture.tell(News::Changed, "b", 3, "x");
+        fixture.tell(Origin::Changed, "a", 1, "x");
+        fixture.tell(Origin::Changed, "a", 2, ["not", "a", "name"]);
+        fixture.tell(Origin::Changed, "b", 3, "x");
         assert_eq!(fixture.heard(), ["a 0>1", "a 1>0", "b 0>3"]);
         assert!(fixture.metrics.render().unwrap().contains("undecodable_total{kind=\"LocalQueue\"} 1"));
     }

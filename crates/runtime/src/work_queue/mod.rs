@@ -1,4 +1,4 @@
-//! The work queue: the keys that need a pass. A key waits once however often it is added, and has one pass at a time.
+//! The work queue: the keys that need a reconcile. A key waits once however often it is added, and has one reconcile at a time.
 
 mod limiter;
 #[cfg(test)]
@@ -22,7 +22,7 @@ pub use self::limiter::{Backoff, TokenBucket};
 
 /// How fast a queue is worked.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct RateLimit {
     pub workers: usize,
     /// Delays the retry of one key.
     pub backoff: Backoff,
@@ -31,7 +31,7 @@ pub struct Pace {
     pub sub_queue: SubQueue,
 }
 
-impl Pace {
+impl RateLimit {
     pub fn workers(workers: usize) -> Self {
         let backoff = Backoff { base: Duration::from_millis(10), max: Duration::from_secs(30) };
         Self { workers, backoff, bucket: TokenBucket::new(200, 1000), sub_queue: SubQueue::Simple }
@@ -43,7 +43,7 @@ impl Pace {
 pub enum SubQueue {
     /// They join the queue at once.
     Simple,
-    /// They gather, and at most `size` of them join the queue each `interval`. The first after a lull goes at once.
+    /// They gather, and at most `size` of them join the queue each `interval`. The first after a quiet time goes at once.
     Batch { interval: Duration, size: usize },
 }
 
@@ -56,9 +56,9 @@ struct Shared {
 }
 
 struct State {
-    pace: Pace,
+    rate_limit: RateLimit,
     ready: Unique,
-    /// Keys in a pass, and whether each was added again meanwhile.
+    /// Keys in a reconcile, and whether each was added again meanwhile.
     running: HashMap<Key, bool>,
     failures: HashMap<Key, u32>,
     timers: BTreeSet<(Instant, Key)>,
@@ -88,17 +88,17 @@ impl Unique {
     }
 }
 
-/// How a pass ended, as far as the queue cares.
-pub(crate) enum Next {
-    Rest,
+/// How a reconcile ended, as far as the queue cares.
+pub(crate) enum Requeue {
+    No,
     After(Duration),
-    Retry,
+    WithBackoff,
 }
 
 impl WorkQueue {
-    pub fn new(pace: Pace) -> Self {
+    pub fn new(rate_limit: RateLimit) -> Self {
         let state = State {
-            pace,
+            rate_limit,
             ready: Unique::default(),
             running: HashMap::new(),
             failures: HashMap::new(),
@@ -114,14 +114,14 @@ impl WorkQueue {
         self.change(|state| state.add(key));
     }
 
-    /// Adds the key later. Of two such times the earlier counts, and a pass that starts sooner cancels it.
+    /// Adds the key later. Of two such times the earlier counts, and a reconcile that starts sooner cancels it.
     pub fn add_after(&self, key: Key, delay: Duration) {
         self.change(|state| state.add_after(key, delay));
     }
 
     /// Adds the key through the sub-queue.
     pub fn add_for_child(&self, key: Key) {
-        self.change(|state| match state.pace.sub_queue {
+        self.change(|state| match state.rate_limit.sub_queue {
             SubQueue::Simple => state.add(key),
             SubQueue::Batch { .. } => state.batch.push(key),
         });
@@ -136,40 +136,40 @@ impl WorkQueue {
         self.0.changed.notify_one();
     }
 
-    /// Runs passes until `stop`, then lets those under way finish. `pass` must not panic.
-    pub(crate) async fn work<F>(&self, stop: impl Future<Output = ()>, pass: impl Fn(Key) -> F)
+    /// Runs reconciles until `stop`, then lets those under way finish. `reconcile` must not panic.
+    pub(crate) async fn work<F>(&self, stop: impl Future<Output = ()>, reconcile: impl Fn(Key) -> F)
     where
-        F: Future<Output = Next> + Send + 'static,
+        F: Future<Output = Requeue> + Send + 'static,
     {
-        let workers = self.0.state.lock().pace.workers;
-        let mut passes = JoinSet::new();
+        let workers = self.0.state.lock().rate_limit.workers;
+        let mut reconciles = JoinSet::new();
         let mut stop = std::pin::pin!(stop);
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
-                Some(_) = passes.join_next() => {}
-                key = self.next(), if passes.len() < workers => {
-                    let (queue, pass) = (self.clone(), pass(key.clone()));
-                    passes.spawn(async move {
-                        let next = pass.await;
+                Some(_) = reconciles.join_next() => {}
+                key = self.next(), if reconciles.len() < workers => {
+                    let (queue, reconcile) = (self.clone(), reconcile(key.clone()));
+                    reconciles.spawn(async move {
+                        let next = reconcile.await;
                         queue.change(|state| state.finish(key, &next));
                     });
                 }
             }
         }
-        while passes.join_next().await.is_some() {}
+        while reconciles.join_next().await.is_some() {}
     }
 
     async fn next(&self) -> Key {
         loop {
-            let alarm = match self.0.state.lock().start(Instant::now()) {
+            let due = match self.0.state.lock().start(Instant::now()) {
                 Ok(key) => return key,
-                Err(alarm) => alarm,
+                Err(due) => due,
             };
             tokio::select! {
                 () = self.0.changed.notified() => {}
-                () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
         }
     }
@@ -184,7 +184,7 @@ impl State {
     }
 
     fn add_after(&mut self, key: Key, delay: Duration) {
-        // A tenant can name a time that an `Instant` cannot hold. Waking early costs only a pass.
+        // A tenant can name a time that an `Instant` cannot hold. Waking early costs only a reconcile.
         let due = Instant::now() + delay.min(Duration::from_hours(24 * 365));
         if self.timer_of.get(&key).is_none_or(|&earlier| due < earlier) {
             self.cancel_timer(&key);
@@ -199,19 +199,21 @@ impl State {
         }
     }
 
-    /// Takes the next key for a pass, or says when there will be one.
+    /// Takes the next key for a reconcile, or says when there will be one.
     fn start(&mut self, now: Instant) -> Result<Key, Option<Instant>> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
             self.cancel_timer(&key);
             self.add(key);
         }
-        if let SubQueue::Batch { interval, size } = self.pace.sub_queue
+        if let SubQueue::Batch { interval, size } = self.rate_limit.sub_queue
             && self.next_batch <= now
             && !self.batch.order.is_empty()
         {
             self.next_batch = now + interval;
             let batch: Vec<_> = std::iter::from_fn(|| self.batch.pop()).take(size).collect();
-            batch.into_iter().for_each(|key| self.add(key));
+            for key in batch {
+                self.add(key);
+            }
         }
 
         let Some(key) = self.ready.pop() else {
@@ -223,14 +225,14 @@ impl State {
         Ok(key)
     }
 
-    fn finish(&mut self, key: Key, next: &Next) {
+    fn finish(&mut self, key: Key, next: &Requeue) {
         let failures = self.failures.remove(&key).unwrap_or(0).saturating_add(1);
         match next {
-            Next::Rest => {}
-            Next::After(delay) => self.add_after(key.clone(), *delay),
-            Next::Retry => {
+            Requeue::No => {}
+            Requeue::After(delay) => self.add_after(key.clone(), *delay),
+            Requeue::WithBackoff => {
                 self.failures.insert(key.clone(), failures);
-                let delay = self.pace.backoff.delay(failures).max(self.pace.bucket.take(Instant::now()));
+                let delay = self.rate_limit.backoff.delay(failures).max(self.rate_limit.bucket.take(Instant::now()));
                 self.add_after(key.clone(), delay);
             }
         }

@@ -4,8 +4,11 @@ use berth_api::{Key, Kind, Meta};
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::OWN_WRITE;
 use crate::api::JSON;
+
+/// The `fieldValidation` of our writes. With our user name it exempts them from our own webhooks, and it tells them
+/// from an administrator's when the manager runs on that administrator's credentials.
+pub const OWN_WRITE: &str = "Ignore";
 
 const MANAGER: &str = "berth";
 

@@ -1,24 +1,24 @@
 //! The one way out to the API server for writes: bounded, rate limited, in order of priority, and fenced by the lease.
 
 mod change;
-mod gate;
+mod semaphore;
 
 use std::{sync::Arc, time::Duration};
 
 use berth_api::{Key, Kind};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use self::gate::Gate;
-pub use self::{change::Change, gate::Priority};
-use crate::{
-    Api, ApiError, Backoff, Counters, Histograms, Metrics, Role, Store, TokenBucket, Watched, informer::News,
-    leader::Term, metrics::latency_buckets,
+use self::semaphore::Semaphore;
+pub use self::{
+    change::{Change, OWN_WRITE},
+    semaphore::Priority,
 };
-
-/// The `fieldValidation` of our writes. With our user name it exempts them from our own webhooks, and it tells them
-/// from an administrator's when the manager runs on that administrator's credentials.
-pub const OWN_WRITE: &str = "Ignore";
+use crate::{
+    Api, ApiError, Backoff, Counters, Histograms, Metrics, Role, Store, TokenBucket, Watched, informer::Origin,
+    leadership::Leadership, metrics::latency_buckets,
+};
 
 /// Enough to keep the API server busy. More would only wait there, where priorities do not apply.
 const IN_FLIGHT: usize = 16;
@@ -31,29 +31,38 @@ pub struct WriteLimits {
     pub burst: u32,
 }
 
+/// Makes writes that do not depend on each other. One that fails holds up no other, and none is dropped with its
+/// outcome unknown. Of several errors, one that is not a mere conflict is returned.
+pub fn write_all<F: Future<Output = Result<(), ApiError>>>(
+    writes: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Result<(), ApiError>> {
+    let results = stream::iter(Vec::from_iter(writes)).buffer_unordered(IN_FLIGHT).collect::<Vec<_>>();
+    async { results.await.into_iter().filter_map(Result::err).min_by_key(ApiError::is_stale).map_or(Ok(()), Err) }
+}
+
 #[derive(Clone)]
 pub struct Writer {
     pub(crate) controller: &'static str,
     api: Api,
-    term: Term,
-    gate: Gate,
+    leadership: Leadership,
+    semaphore: Semaphore,
     bucket: Arc<Mutex<TokenBucket>>,
     writes: Counters,
     durations: Histograms,
 }
 
 impl Writer {
-    pub(crate) fn new(api: Api, term: Term, limits: WriteLimits, metrics: &Metrics) -> Self {
-        let gate = Gate::new(IN_FLIGHT);
-        let watched = gate.clone();
+    pub(crate) fn new(api: Api, leadership: Leadership, limits: WriteLimits, metrics: &Metrics) -> Self {
+        let semaphore = Semaphore::new(IN_FLIGHT);
+        let watched = semaphore.clone();
         metrics.gauges(move |gauges| {
             gauges.count(("berth_api_writes_waiting", "Writes that wait for their turn."), &[], watched.waiting());
         });
         Self {
             controller: "manager",
             api,
-            term,
-            gate,
+            leadership,
+            semaphore,
             bucket: Arc::new(Mutex::new(TokenBucket::new(limits.per_second, limits.burst))),
             writes: metrics.counters("berth_api_writes", "Writes sent to the API server."),
             durations: metrics.histograms(
@@ -72,12 +81,12 @@ impl Writer {
     /// It has its own limits, so a flood of other writes cannot cost the leader its lease.
     pub fn unfenced(&self) -> Self {
         let bucket = Arc::new(Mutex::new(TokenBucket::new(50, 100)));
-        Self { term: Term::new(Role::Standalone), gate: Gate::new(4), bucket, ..self.clone() }
+        Self { leadership: Leadership::new(Role::Standalone), semaphore: Semaphore::new(4), bucket, ..self.clone() }
     }
 
     /// Whether the lease still holds, for a write that cannot go through this writer.
     pub fn may_write(&self) -> bool {
-        self.term.may_write()
+        self.leadership.may_write()
     }
 
     /// Makes a change and puts the result in the cache, even if the answer is lost. Returns the object as it now is;
@@ -91,9 +100,9 @@ impl Writer {
         let (is_delete, key) = (change.is_delete(), change.key().clone());
         match self.send_uncached(store.kind(), change, priority).await {
             Ok(_) if is_delete => Ok(None),
-            Ok(answer) => Ok(store.absorb(&answer, News::Written).and_then(|(_, object)| object)),
+            Ok(answer) => Ok(store.ingest(&answer, Origin::Written).and_then(|(_, object)| object)),
             Err(error) if is_delete && error.code() == Some(404) => Ok(None),
-            // It may have started a pod or a job, whose quota a pass that did not see that would give away.
+            // It may have started a pod or a job, whose quota a reconcile that did not see that would give away.
             Err(error @ ApiError::Unanswered { .. }) if !is_delete => {
                 self.read_back(store, &key).await;
                 Err(error)
@@ -106,7 +115,12 @@ impl Writer {
     pub(crate) async fn read_back<K: Watched>(&self, store: &Store<K>, key: &Key) {
         for failures in 1.. {
             match self.api.list_one(store.kind(), key).await {
-                Ok(found) => return found.iter().for_each(|json| drop(store.absorb(json.get(), News::Written))),
+                Ok(found) => {
+                    if let Some(json) = found {
+                        store.ingest(json.get(), Origin::Written);
+                    }
+                    return;
+                }
                 Err(error) if matches!(error.code(), None | Some(429)) && self.may_write() => {
                     tracing::warn!(%error, "cannot tell whether a write was made; asking again");
                     sleep(READ_BACK.jittered(failures)).await;
@@ -118,12 +132,12 @@ impl Writer {
 
     /// Makes a change to a kind that nobody here watches. Returns the answer's JSON.
     pub async fn send_uncached(&self, kind: &Kind, change: Change, priority: Priority) -> Result<String, ApiError> {
-        let _place = self.gate.enter(priority).await;
+        let _permit = self.semaphore.acquire(priority).await;
         let wait = self.bucket.lock().take(Instant::now());
         if !wait.is_zero() {
             sleep(wait).await;
         }
-        if !self.term.may_write() {
+        if !self.leadership.may_write() {
             return Err(ApiError::NotLeader);
         }
 

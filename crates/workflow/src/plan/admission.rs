@@ -9,6 +9,7 @@ use berth_api::{
     pod::names::WORKFLOW,
 };
 use berth_flyte::status::{Failure, NodeStatus, TaskPhase};
+use berth_workload::{StopReason, deactivation_by_queue, is_over};
 use serde_json::{Value, json};
 
 use super::{
@@ -44,7 +45,7 @@ fn take_queue_labels(pod: &mut Value) -> Labels {
 }
 
 fn may_run(workload: &Workload) -> bool {
-    workload.is_admitted() && workload.eviction().is_none() && workload.spec.active
+    berth_workload::may_run(workload) && workload.spec.active
 }
 
 impl Round<'_> {
@@ -59,10 +60,7 @@ impl Round<'_> {
         };
 
         let workload = children.workloads.get(&name);
-        // The queue has given up on it. One that a person has deactivated is only on hold.
-        if let Some(eviction) = workload.filter(|it| !it.spec.active).and_then(|it| it.eviction())
-            && eviction.reason.starts_with("DeactivatedDueTo")
-        {
+        if let Some(eviction) = workload.and_then(|workload| deactivation_by_queue(workload)) {
             return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
         }
         if let Some(earlier) = children.busy_pod(&task.place.path) {
@@ -80,8 +78,7 @@ impl Round<'_> {
             return Ok(wait(status, TaskPhase::WaitingForResources, &waiting_for(earlier)));
         }
         if let Some(workload) = workload {
-            let is_spent =
-                workload.is_finished() || workload.metadata.is_deleting() || children.flavorless.contains(&name);
+            let is_spent = is_over(workload) || children.flavorless.contains(&name);
             let is_occupied = !children.charged_to(workload).have_stopped();
             // The status may be behind a later run, which has ended or is the very pod that uses the quota.
             if (is_spent || (is_occupied && may_run(workload))) && self.may_have_run(task, &pod_name, status)? {
@@ -147,12 +144,11 @@ impl Round<'_> {
 
     /// Why a pod that runs under this Workload must stop, if it must.
     pub(super) fn eviction(&self, name: &str) -> Option<String> {
-        match self.seen.children.workloads.get(name).filter(|workload| !workload.metadata.is_deleting()) {
-            None => Some("Its Workload was deleted".to_owned()),
-            Some(workload) => match workload.eviction() {
-                Some(eviction) => Some(format!("Evicted: {}", eviction.reason)),
-                None => (!workload.is_admitted() || workload.is_finished()).then(|| "It lost its quota".to_owned()),
-            },
-        }
+        let workload = self.seen.children.workloads.get(name);
+        Some(match workload.map_or(Some(StopReason::Deleted), |workload| StopReason::of(workload))? {
+            StopReason::Deleted => "Its Workload was deleted".to_owned(),
+            StopReason::Evicted(eviction) => format!("Evicted: {}", eviction.reason),
+            StopReason::Finished | StopReason::NotAdmitted => "It lost its quota".to_owned(),
+        })
     }
 }

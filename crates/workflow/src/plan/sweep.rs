@@ -11,7 +11,8 @@ use berth_api::{
     pod::Pod,
 };
 use berth_flyte::names::POD_FINALIZER;
-use berth_runtime::{Change, LivePods, Priority};
+use berth_runtime::Change;
+use berth_workload::{Lifecycle, LivePods, Step};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{InUse, verdict::primary_end};
@@ -22,7 +23,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Sweep {
-    pub(crate) workloads: Vec<WorkloadStep>,
+    pub(crate) workloads: Vec<Step>,
     /// These destroy what the status is worked out from, so they wait until it is stored.
     pub(crate) pods: Vec<Change>,
     /// Pods whose task has ended and whose sidecars run on. They wait likewise.
@@ -32,12 +33,6 @@ pub(crate) struct Sweep {
     /// The pods that are stopped for an eviction with no walk to relaunch their tasks.
     pub(crate) yielded: Vec<String>,
     pub(crate) wake: Option<Timestamp>,
-}
-
-#[derive(Debug)]
-pub(crate) enum WorkloadStep {
-    Status(Box<Workload>, Priority),
-    Change(Change),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +67,7 @@ fn stop_deadline(pod: &Pod) -> Option<Timestamp> {
 }
 
 /// Admitted so long ago that others should have the quota, at the cost of the task's place in line.
-fn lies_fallow(workload: &Workload, now: Timestamp) -> bool {
+fn is_idle_reservation(workload: &Workload, now: Timestamp) -> bool {
     let admitted = workload.status.conditions.if_true(condition::ADMITTED).filter(|_| !workload.is_finished());
     admitted.is_some_and(|admitted| now.duration_since(admitted.since()) >= SignedDuration::from_mins(1))
 }
@@ -131,59 +126,42 @@ pub(crate) fn sweep(children: &Children, in_use: &InUse, stage: Stage, now: Time
     for (name, workload) in &children.workloads {
         let (pods, live) = (under.remove(&Some(name)).unwrap_or_default(), children.charged_to(workload));
         sweep.wake = sweep.wake.into_iter().chain(live.deadline()).min();
-        sweep.workloads.extend(match stage {
+        let lifecycle = Lifecycle { workload, pods: live, now };
+        let step = match stage {
             Stage::Unsettled if in_use.workloads.contains(name) => None,
             Stage::Stalled if workload.eviction().is_some() || !live.have_stopped() => {
-                follow(workload, &pods, children, now)
+                follow(lifecycle, &pods, children)
             }
             // The next walk asks for the quota again.
-            Stage::Stalled if pods.is_empty() && lies_fallow(workload, now) => wind_up(workload, &pods, true, now),
+            Stage::Stalled if pods.is_empty() && is_idle_reservation(workload, now) => Some(lifecycle.discard()),
             Stage::Unsettled | Stage::Stalled
                 if pods.is_empty() || pods.iter().any(|pod| pod.metadata.is_deleting()) =>
             {
                 None
             }
-            _ if in_use.workloads.contains(name) => follow(workload, &pods, children, now),
-            _ if !live.have_stopped() => None,
-            _ => wind_up(workload, &pods, stage == Stage::Aborting || in_use.outdated.contains(name), now),
-        });
+            _ if in_use.workloads.contains(name) => follow(lifecycle, &pods, children),
+            _ if stage == Stage::Aborting || in_use.outdated.contains(name) => Some(lifecycle.discard()),
+            _ => Some(finish(lifecycle, &pods)),
+        };
+        sweep.workloads.extend(step.filter(|step| step.target().is_some()));
     }
     sweep
 }
 
-fn status(workload: &Workload, priority: Priority, change: impl FnOnce(&mut Workload)) -> WorkloadStep {
-    let mut changed = workload.clone();
-    change(&mut changed);
-    WorkloadStep::Status(Box::new(changed), priority)
-}
-
-fn follow(workload: &Workload, pods: &[&Pod], children: &Children, now: Timestamp) -> Option<WorkloadStep> {
-    if workload.eviction().is_some() {
-        let is_free = workload.holds_quota() && children.charged_to(workload).have_stopped();
-        return is_free.then(|| status(workload, Priority::Urgent, |workload| workload.release(now)));
+fn follow(lifecycle: Lifecycle, pods: &[&Pod], children: &Children) -> Option<Step> {
+    if lifecycle.workload.eviction().is_some() {
+        return lifecycle.release();
     }
     let is_ready = pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down()));
-    let is_news = is_ready != workload.status.conditions.is_true(condition::PODS_READY);
-    let is_wanted = !children.has_own_queue || workload.status.conditions.get(condition::PODS_READY).is_some();
-    (workload.is_admitted() && is_news && is_wanted)
-        .then(|| status(workload, Priority::Routine, |it| it.set_pods_ready(is_ready, now)))
+    lifecycle.report_ready(is_ready, children.has_own_queue).filter(|_| lifecycle.workload.is_admitted())
 }
 
-/// Its pods have stopped.
-fn wind_up(workload: &Workload, pods: &[&Pod], must_go: bool, now: Timestamp) -> Option<WorkloadStep> {
-    let meta = &workload.metadata;
-    if !must_go && !workload.is_finished() && !meta.is_deleting() {
-        let last = pods.iter().max_by_key(|pod| pod.metadata.created());
-        let has_succeeded = last.and_then(|pod| primary_end(pod)).is_some_and(|end| end.exit_code == 0);
-        let (reason, message) = match last.map(|pod| if has_succeeded { "Succeeded" } else { &pod.status.phase }) {
-            Some("Succeeded") => ("Succeeded", "The task's pod has ended"),
-            Some("Failed") => ("Failed", "The task's pod has failed"),
-            _ => ("Failed", "The task's attempt is over"),
-        };
-        Some(status(workload, Priority::Urgent, |workload| workload.finish(reason, message, now)))
-    } else if meta.has_finalizer(RESOURCE_IN_USE) {
-        Some(WorkloadStep::Change(Change::remove_finalizer(meta, RESOURCE_IN_USE)))
-    } else {
-        (must_go && !meta.is_deleting()).then(|| WorkloadStep::Change(Change::delete(meta)))
+fn finish(lifecycle: Lifecycle, pods: &[&Pod]) -> Step {
+    let last = pods.iter().max_by_key(|pod| pod.metadata.created());
+    let has_succeeded = last.and_then(|pod| primary_end(pod)).is_some_and(|end| end.exit_code == 0);
+    match last.map(|pod| if has_succeeded { "Succeeded" } else { &pod.status.phase }) {
+        Some("Succeeded") => lifecycle.finish("Succeeded", "The task's pod has ended"),
+        Some("Failed") => lifecycle.finish("Failed", "The task's pod has failed"),
+        _ => lifecycle.finish("Failed", "The task's attempt is over"),
     }
 }

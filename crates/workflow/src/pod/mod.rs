@@ -86,7 +86,7 @@ impl Attempt<'_> {
         if let Some(seconds) = pod["spec"]["terminationGracePeriodSeconds"].as_u64() {
             pod["metadata"]["annotations"][GRACE_SECONDS] = seconds.to_string().into();
         }
-        self.seen.health.avoid_sick_nodes(&mut pod)?;
+        self.seen.health.avoid_sick_nodes(&mut pod).map_err(|cause| cause.to_string())?;
         Ok(pod)
     }
 

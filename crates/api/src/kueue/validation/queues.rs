@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{effect, frozen, tolerations};
+use super::fields::{effect, frozen, tolerations};
 use crate::{
     Findings,
     kueue::{

@@ -2,6 +2,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::Findings;
 
 /// Sets each JSON pointer of `edits` in a copy of `base`; null removes the field.
 fn edited<T: DeserializeOwned>(base: &Value, edits: &Value) -> T {

@@ -1,6 +1,6 @@
 //! Rules for Workloads, their status included.
 
-use super::{frozen, tolerations};
+use super::fields::{frozen, tolerations};
 use crate::{
     Findings, Meta, kinds,
     kueue::{Admission, CheckState, PodSet, PriorityClassRef, Workload, names::label},
@@ -73,7 +73,7 @@ fn pod_sets(pod_sets: &[PodSet], findings: &mut Findings) {
 pub fn pod_set(field: &str, pod_set: &PodSet, findings: &mut Findings) {
     let template: PodTemplate = match pod_set.template.read() {
         Ok(template) => template,
-        Err(error) => return findings.errors.push(format!("{field}.{error}")),
+        Err(error) => return findings.errors.push(crate::Finding::from(error).within(field)),
     };
     syntax::check_labels(&format!("{field}.metadata.labels"), &template.metadata.labels, findings);
     let spec = &template.spec;

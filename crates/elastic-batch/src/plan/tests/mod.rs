@@ -2,12 +2,16 @@ mod aimaster;
 mod running;
 mod with_quota;
 
+use std::collections::BTreeMap;
+
 use berth_api::{
-    elastic::{KIND, State},
+    elastic::{ElasticBatchJob, KIND, Role, State},
     kueue::{Admission, ClusterQueueSpec, Eviction, PodSet, PodSetAssignment, names::reason},
     pod::Pod,
 };
-use serde_json::json;
+use berth_workload::{self as workload, Request};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
 
 use super::{pods::WINDOW, *};
 use crate::{Config, check::check, render};
@@ -75,7 +79,7 @@ impl World {
 
     fn request(&self) -> Option<Request> {
         let queue = self.job.metadata.label("kueue.x-k8s.io/queue-name")?;
-        let mut gang = Workload::default();
+        let mut gang = Request::default();
         (gang.metadata.name, gang.spec.queue_name) = ("g".to_owned(), queue.to_owned());
         gang.metadata.finalizers = vec![berth_api::kueue::names::RESOURCE_IN_USE.to_owned()];
         gang.metadata.owner_references = vec![self.job.metadata.as_controller(&KIND)];
@@ -83,7 +87,7 @@ impl World {
             let template = render::template(&self.job, role, &Config::default()).unwrap();
             gang.spec.pod_sets.push(PodSet::new(role.label().to_owned(), (&template).into(), 0));
         }
-        Some(Request { gang, obstacle: None })
+        Some(gang)
     }
 
     /// Plans until nothing is left to do. Each plan is first carried out as far as its status, as after a crash.
@@ -94,11 +98,12 @@ impl World {
                 pods.iter().map(|(name, pod)| Member::of(pod, Some(&job), name == self.sick, self.now)).collect();
             let admitted = workloads.iter().filter(|(_, workload)| workload.is_admitted() && self.has_lost_flavor);
             let flavorless = admitted.map(|(name, _)| name.as_str()).collect();
-            let (fault, workloads) = (check(&job).errors.pop(), workloads.values().collect());
+            let (errors, workloads) = (check(&job).errors, workloads.values().collect());
             let (has_service, is_elastic) = (self.has_service, self.is_elastic);
             let seen = Observed {
                 job: &job,
-                fault,
+                errors,
+                password: None,
                 request: self.request(),
                 pods,
                 workloads,
@@ -138,28 +143,38 @@ impl World {
                 (pod["metadata"]["name"], pod["metadata"]["creationTimestamp"]) = (json!(name), json!(now));
                 (pod["spec"]["nodeName"], pod["status"]) = (json!("node"), json!({"phase": "Running"}));
                 let mut pod: Pod = berth_api::decode(&pod.to_string()).unwrap();
-                under.into_iter().for_each(|workload| charge(&mut pod, workload));
+                if let Some(workload) = under {
+                    charge(&mut pod, workload);
+                }
                 assert!(self.pods.insert(name[2..].to_owned(), pod).is_none(), "{name} exists");
             }
             Step::DeletePod(pod) => {
                 self.pod(&pod.name[2..]).metadata.deletion_timestamp = serde_json::from_value(json!(now)).ok()
             }
-            Step::LetGo(pod) => self.pod(&pod.name[2..]).metadata.finalizers.clear(),
+            Step::RemoveFinalizers(pod) => self.pod(&pod.name[2..]).metadata.finalizers.clear(),
             Step::Adopt(pod) => {
                 self.pod(&pod.name[2..]).metadata.owner_references = vec![self.job.metadata.as_controller(&KIND)]
             }
             Step::Transfer(pod, to) => charge(self.pod(&pod.name[2..]), to),
             Step::CreateService => self.has_service = true,
-            Step::CreateWorkload(new) | Step::WorkloadStatus(new) => {
-                drop(self.workloads.insert(new.metadata.name.clone(), *new))
-            }
-            Step::EditWorkload(old, patch) => {
-                self.workload(&old.name).spec = berth_api::decode(&patch["spec"].to_string()).unwrap();
-            }
-            Step::Reclaim(workload, pods) => self.workload(&workload.name).status.reclaimable_pods = pods,
-            Step::ReleaseWorkload(workload) => self.workload(&workload.name).metadata.finalizers.clear(),
-            Step::DiscardWorkload(workload) => drop(self.workloads.remove(&workload.name)),
+            Step::Workload(step) => self.write(step),
             Step::DeleteJob => self.is_deleted = true,
+        }
+    }
+
+    fn write(&mut self, step: workload::Step) {
+        use workload::Step::{Create, Discard, Reclaim, RemoveFinalizer, SetStatus, Update};
+        match step {
+            Create(new) | SetStatus(new, _) => drop(self.workloads.insert(new.metadata.name.clone(), *new)),
+            Update(old, patch) => {
+                let mut spec = json!(self.workload(&old.name).spec);
+                json_patch::merge(&mut spec, &patch["spec"]);
+                self.workload(&old.name).spec = berth_api::decode(&spec.to_string()).unwrap();
+            }
+            Reclaim(workload, pods) => self.workload(&workload.name).status.reclaimable_pods = pods,
+            RemoveFinalizer(workload) => self.workload(&workload.name).metadata.finalizers.clear(),
+            Discard(workload) => drop(self.workloads.remove(&workload.name)),
+            other => panic!("{other:?}"),
         }
     }
 
@@ -212,7 +227,7 @@ impl World {
         self.settle()
     }
 
-    /// There is a pass only if the last one asked for it.
+    /// There is a reconcile only if the last one asked for it.
     fn sleep(&mut self, seconds: i64) -> &mut Self {
         self.now += SignedDuration::from_secs(seconds);
         if self.wake.is_some_and(|wake| wake <= self.now) { self.settle() } else { self }

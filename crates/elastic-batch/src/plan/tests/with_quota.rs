@@ -62,7 +62,7 @@ fn pods_give_way_even_when_their_job_has_left_its_queue_or_is_being_deleted() {
 
     world.workload("g").evict(&Eviction::new(reason::PREEMPTED, ""), START);
     let pods: Vec<_> = world.pods.values().map(|pod| Member::of(pod, None, false, START)).collect();
-    let steps = retire(&pods, &world.workloads.values().collect::<Vec<_>>()).steps;
+    let steps = plan_deleted(&pods, &world.workloads.values().collect::<Vec<_>>(), START).steps;
     assert_eq!(steps, [Step::DeletePod(&world.pods["worker-1"].metadata)]);
 }
 

@@ -8,7 +8,8 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::path::{Path, View};
+use super::path::{DeclarationError, Path, View};
+use crate::job::JobError;
 
 /// A whole number that is not negative.
 #[derive(Clone, Debug)]
@@ -48,14 +49,14 @@ pub(super) enum Test {
 }
 
 impl Number {
-    pub(super) fn compute(&self, view: View) -> Result<u64, String> {
+    pub(super) fn compute(&self, view: View) -> Result<u64, JobError> {
         let formula = match self {
             Self::Fixed(number) => return Ok(*number),
             Self::At(path) if path.is_single() => return path.require(view, "a count", Value::as_u64),
             Self::At(path) => {
                 let add = |sum: u64, value: &Value| Some(sum.saturating_add(value.as_u64()?));
                 let sum = path.all(view).into_iter().try_fold(0, add);
-                return sum.ok_or_else(|| format!("{}: leads to something other than counts", path.resolve(view)));
+                return sum.ok_or_else(|| JobError::NotCounts { path: path.resolve(view).to_string() });
             }
             Self::Of(formula) => formula,
         };
@@ -75,7 +76,7 @@ impl Number {
     }
 
     /// What is wrong with it, whatever the job.
-    pub(super) fn check(&self, has_item: bool) -> Result<(), String> {
+    pub(super) fn check(&self, has_item: bool) -> Result<(), DeclarationError> {
         match self {
             Self::Fixed(_) => Ok(()),
             Self::At(path) => check_path(path, has_item),
@@ -113,7 +114,7 @@ impl Test {
         job["status"]["conditions"].as_array()?.iter().find(|each| each["type"] == *r#type && each["status"] == "True")
     }
 
-    pub(super) fn check(&self, has_item: bool) -> Result<(), String> {
+    pub(super) fn check(&self, has_item: bool) -> Result<(), DeclarationError> {
         match self {
             Self::Condition(_) => Ok(()),
             Self::IsSet(path) => check_path(path, has_item),
@@ -125,12 +126,12 @@ impl Test {
     }
 }
 
-pub(super) fn check_path(path: &Path, has_item: bool) -> Result<(), String> {
-    if path.uses_item() && !has_item { Err(format!("{path} needs a pod set that has `each`")) } else { Ok(()) }
+pub(super) fn check_path(path: &Path, has_item: bool) -> Result<(), DeclarationError> {
+    if path.uses_item() && !has_item { Err(DeclarationError::NeedsEach(path.clone())) } else { Ok(()) }
 }
 
-fn non_empty<T>(list: &[T]) -> Result<&[T], String> {
-    if list.is_empty() { Err("has an empty list".into()) } else { Ok(list) }
+fn non_empty<T>(list: &[T]) -> Result<&[T], DeclarationError> {
+    if list.is_empty() { Err(DeclarationError::EmptyList) } else { Ok(list) }
 }
 
 fn is_set(value: &Value) -> bool {

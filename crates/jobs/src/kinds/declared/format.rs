@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     expression::{Number, Test, check_path},
-    path::Path,
+    path::{DeclarationError, Path},
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -166,13 +166,13 @@ impl PodSets {
     }
 }
 
-fn check_writable(path: &Path, has_item: bool) -> Result<(), String> {
+fn check_writable(path: &Path, has_item: bool) -> Result<(), DeclarationError> {
     check_path(path, has_item)?;
     let is_in_spec = path.starts_with("spec") || path.uses_item();
-    if is_in_spec && path.is_single() { Ok(()) } else { Err(format!("{path} must lead to one place in the spec")) }
+    if is_in_spec && path.is_single() { Ok(()) } else { Err(DeclarationError::NotWritable(path.clone())) }
 }
 
-fn check_pod_spec(spec: &Value) -> Result<(), String> {
+fn check_pod_spec(spec: &Value) -> Result<(), DeclarationError> {
     RawJson::from(&json!({"spec": spec})).read::<PodTemplate>()?;
-    if spec["containers"][0].is_object() { Ok(()) } else { Err("needs a container".into()) }
+    if spec["containers"][0].is_object() { Ok(()) } else { Err(DeclarationError::NoContainer) }
 }

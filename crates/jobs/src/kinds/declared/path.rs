@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use berth_api::DecodeError;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::job::JobError;
 
 /// Stands for the entry of a pod set's `each`.
 const ITEM: &str = "item";
@@ -25,6 +28,25 @@ enum Step {
     },
 }
 
+/// What is wrong with a part of a declaration, whatever the job.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum DeclarationError {
+    #[error("{0:?} is not a path such as spec.groups[0].size")]
+    MalformedPath(String),
+    #[error("{0:?} must start with metadata, spec, status or {ITEM}")]
+    UnknownRoot(String),
+    #[error("{0} needs a pod set that has `each`")]
+    NeedsEach(Path),
+    #[error("{0} must lead to one place in the spec")]
+    NotWritable(Path),
+    #[error("has an empty list")]
+    EmptyList,
+    #[error("needs a container")]
+    NoContainer,
+    #[error(transparent)]
+    PodSpec(#[from] DecodeError),
+}
+
 /// A job, and the pod set of it that is being read.
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
@@ -40,15 +62,15 @@ impl<'a> From<&'a Value> for View<'a> {
 }
 
 impl TryFrom<String> for Path {
-    type Error = String;
+    type Error = DeclarationError;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let path = Self(steps(&text).ok_or_else(|| format!("{text:?} is not a path such as spec.groups[0].size"))?);
+    fn try_from(text: String) -> Result<Self, DeclarationError> {
+        let path = Self(steps(&text).ok_or_else(|| DeclarationError::MalformedPath(text.clone()))?);
         // Only these parts of a job are cached.
         if ["metadata", "spec", "status", ITEM].into_iter().any(|root| path.starts_with(root)) {
             Ok(path)
         } else {
-            Err(format!("{text:?} must start with metadata, spec, status or {ITEM}"))
+            Err(DeclarationError::UnknownRoot(text))
         }
     }
 }
@@ -129,19 +151,20 @@ impl Path {
         self.all(view).pop()
     }
 
-    /// What it leads to, as `read` takes it. The error names the path and says `what` should be there.
+    /// What it leads to, as `read` takes it.
     pub(super) fn require<'a, T>(
         &self,
         view: View<'a>,
-        what: &str,
+        expected: &'static str,
         read: impl FnOnce(&'a Value) -> Option<T>,
-    ) -> Result<T, String> {
-        let expected = |fault| format!("{}: {fault}, and the declaration expects {what} there", self.resolve(view));
-        read(self.find(view).ok_or_else(|| expected("is missing"))?).ok_or_else(|| expected("is something else"))
+    ) -> Result<T, JobError> {
+        let path = || self.resolve(view).to_string();
+        let found = self.find(view).ok_or_else(|| JobError::Missing { path: path(), expected })?;
+        read(found).ok_or_else(|| JobError::WrongType { path: path(), expected })
     }
 
     /// The place that it leads to, with any missing objects on the way made.
-    pub(super) fn place<'a>(&self, job: &'a mut Value) -> Result<&'a mut Value, String> {
+    pub(super) fn entry<'a>(&self, job: &'a mut Value) -> Result<&'a mut Value, JobError> {
         let descend = |place: &'a mut Value, step: &Step| {
             if place.is_null() {
                 *place = Map::new().into();
@@ -152,7 +175,7 @@ impl Path {
                 _ => None,
             }
         };
-        self.0.iter().try_fold(job, descend).ok_or_else(|| format!("{self}: is not inside an object"))
+        self.0.iter().try_fold(job, descend).ok_or_else(|| JobError::NotWritable { path: self.to_string() })
     }
 }
 
@@ -208,7 +231,7 @@ mod tests {
     #[test]
     fn malformed_paths_are_refused() {
         for text in ["", ".spec", "spec.", "spec..a", "spec[", "spec[]", "spec[0]a", "spec.*", "spec[=x]", "data.a"] {
-            assert!(Path::try_from(text.to_owned()).unwrap_err().contains(&format!("{text:?}")), "{text}");
+            assert!(Path::try_from(text.to_owned()).unwrap_err().to_string().contains(&format!("{text:?}")), "{text}");
         }
     }
 
@@ -220,7 +243,7 @@ mod tests {
             let Ok(path) = Path::try_from(text) else { return Ok(()) };
             prop_assert_eq!(Path::try_from(path.to_string()), Ok(path.clone()));
             let mut job = json!({"spec": {"a": [{"a": "b"}, 1], "b": "text"}});
-            if path.place(&mut job).map(|place| *place = "here".into()).is_ok() {
+            if path.entry(&mut job).map(|place| *place = "here".into()).is_ok() {
                 prop_assert_eq!(path.all((&job).into()), ["here"]);
             }
         }

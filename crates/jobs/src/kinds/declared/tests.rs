@@ -1,9 +1,15 @@
 use berth_api::{
-    Labels,
+    Findings, Labels,
     kueue::{PodSetUpdate, names::annotation},
 };
+use berth_workload::PodSetInfo;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{adapter::parse, path::Path, *};
+use crate::{
+    job::{Role, State},
+    kinds::Adapter,
+};
 
 const FIXTURE: &str = include_str!("../../../fixtures/declaration-v1.yaml");
 
@@ -17,7 +23,7 @@ fn pods() -> Value {
 }
 
 fn with(mut job: Value, path: &str, value: impl Into<Value>) -> Value {
-    *Path::try_from(path.to_owned()).unwrap().place(&mut job).unwrap() = value.into();
+    *Path::try_from(path.to_owned()).unwrap().entry(&mut job).unwrap() = value.into();
     job
 }
 
@@ -51,7 +57,7 @@ fn sizes(kind: &str, job: &Value) -> String {
     };
     adapter(kind)
         .read(job)
-        .map_or_else(|error| error, |job| job.roles.iter().map(describe).collect::<Vec<_>>().join(" "))
+        .map_or_else(|error| error.to_string(), |job| job.roles.iter().map(describe).collect::<Vec<_>>().join(" "))
 }
 
 #[test]
@@ -176,13 +182,16 @@ fn stopping_undoes_starting() {
         let (adapter, mut job) = (adapter(kind), example(kind));
         adapter.suspend(&mut job).unwrap();
         let before = adapter.read(&job).unwrap();
-        let grant = |role: &Role| {
+        let info = |role: &Role| {
             let name = role.pod_set.name.clone();
             let one = |key: &str| Labels::from([(key.to_owned(), name.clone())]);
             let (node_selector, annotations) = (one("pool"), one(annotation::WORKLOAD));
-            Grant { update: PodSetUpdate { name, node_selector, annotations, ..PodSetUpdate::default() }, count: 0 }
+            PodSetInfo {
+                update: PodSetUpdate { name, node_selector, annotations, ..PodSetUpdate::default() },
+                count: 0,
+            }
         };
-        adapter.start(&mut job, &before.roles.iter().map(grant).collect::<Vec<_>>()).unwrap();
+        adapter.start(&mut job, &before.roles.iter().map(info).collect::<Vec<_>>()).unwrap();
         let running = adapter.read(&job).unwrap();
         for Role { pod_set, .. } in &running.roles {
             let spec = &pod_set.template.to_value()["spec"];
@@ -241,7 +250,8 @@ fn a_mistake_in_a_declaration_is_named_with_its_path() {
         ("reruns:", "rerun:", "rerun: unknown field"),
     ];
     for (right, wrong, want) in cases {
-        let error = parse(&FIXTURE.replace(right, wrong)).map_or_else(|error| error, |parsed| errors(&parsed));
+        let error =
+            parse(&FIXTURE.replace(right, wrong)).map_or_else(|error| error.to_string(), |parsed| errors(&parsed));
         assert!(error.starts_with(want), "{wrong}: {error}");
     }
 }

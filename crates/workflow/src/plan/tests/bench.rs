@@ -13,7 +13,8 @@ use berth_flyte::{
     proto::{LiteralMap, WorkflowExecutionIdentifier},
     status::Status,
 };
-use berth_runtime::HealthPolicy;
+use berth_nodes::HealthPolicy;
+use berth_workload::Step;
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
 use serde_json::{Value, json};
@@ -23,7 +24,7 @@ use crate::{
     observe::{Children, Execution, Known, Observed},
     plan::{
         Creation, Need, Report, plan, report,
-        sweep::{Stage, WorkloadStep, sweep},
+        sweep::{Stage, sweep},
     },
 };
 
@@ -196,16 +197,12 @@ impl Bench {
         }
     }
 
-    fn change(&mut self, step: WorkloadStep) {
+    fn change(&mut self, step: Step) {
         match step {
-            WorkloadStep::Status(workload, _) => drop(self.workloads.insert(workload.metadata.name.clone(), *workload)),
-            WorkloadStep::Change(change) => {
-                let body = change.body();
-                self.workloads.retain(|name, _| body["preconditions"]["uid"] != *name);
-                let patched =
-                    body["metadata"]["resourceVersion"].as_str().and_then(|name| self.workloads.get_mut(name));
-                patched.into_iter().for_each(|workload| workload.metadata.finalizers.clear());
-            }
+            Step::SetStatus(workload, _) => drop(self.workloads.insert(workload.metadata.name.clone(), *workload)),
+            Step::RemoveFinalizer(meta) => self.workloads.get_mut(&meta.name).unwrap().metadata.finalizers.clear(),
+            Step::Discard(meta) => drop(self.workloads.remove(&meta.name)),
+            other => panic!("{other:?}"),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What keeps one workflow from taking more than its part of the manager or the queue.
 
 use berth_api::kueue::Eviction;
+use berth_workload::Step;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -9,7 +10,7 @@ use crate::{
     observe::Children,
     plan::{
         InUse,
-        sweep::{Stage, WorkloadStep, sweep},
+        sweep::{Stage, sweep},
     },
 };
 
@@ -64,10 +65,10 @@ fn a_stalled_workflow_reports_ready_pods_and_gives_up_quota_that_it_cannot_use()
             serde_json::from_value(json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
                 .unwrap();
     }
-    assert!(matches!(&steps(&bench, 60)[..], [WorkloadStep::Status(next, _)] if next.holds_quota()));
+    assert!(matches!(&steps(&bench, 60)[..], [Step::SetStatus(next, _)] if next.holds_quota()));
     bench.pods.clear();
     assert!(steps(&bench, 59).is_empty());
-    assert!(matches!(&steps(&bench, 60)[..], [WorkloadStep::Change(_)]));
+    assert!(matches!(&steps(&bench, 60)[..], [Step::Discard(_)]));
 }
 
 #[test]
@@ -87,6 +88,6 @@ fn a_workflow_that_is_stalled_or_marked_as_ended_still_gives_way() {
         bench.workloads.values_mut().for_each(|workload| workload.evict(&Eviction::new("Preempted", ""), now));
         assert_eq!((deletes(&bench), swept(&bench).workloads.len()), (1, 0));
         bench.pods.clear();
-        assert!(matches!(&swept(&bench).workloads[..], [WorkloadStep::Status(next, _)] if !next.holds_quota()));
+        assert!(matches!(&swept(&bench).workloads[..], [Step::SetStatus(next, _)] if !next.holds_quota()));
     }
 }

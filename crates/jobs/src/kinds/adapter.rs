@@ -1,0 +1,98 @@
+use berth_api::{Findings, Kind, Object, RawJson, kueue::PodSet};
+use berth_runtime::Source;
+use berth_workload::PodSetInfo;
+use serde_json::{Value, json};
+
+use crate::job::{Job, JobError};
+
+/// A job of any kind, as it is cached.
+pub(crate) type JobObject = Object<RawJson, RawJson>;
+
+/// The JSON that adapters work on.
+pub(crate) fn to_value(object: &JobObject) -> Value {
+    json!({"metadata": object.metadata, "spec": object.spec.to_value(), "status": object.status.to_value()})
+}
+
+pub(crate) trait Adapter: Send + Sync {
+    fn kind(&self) -> &Kind;
+
+    /// Labels the metrics of its loop.
+    fn name(&self) -> String {
+        self.kind().name.to_lowercase()
+    }
+
+    fn source(&self) -> Source;
+
+    fn read(&self, object: &Value) -> Result<Job, JobError>;
+
+    /// Why this job is not queued, whatever its labels say.
+    fn exemption(&self, _object: &JobObject) -> Option<&str> {
+        None
+    }
+
+    /// Whether its webhook refuses every edit to the pods.
+    fn is_immutable(&self) -> bool {
+        false
+    }
+
+    /// Sets the suspend flag and nothing else.
+    fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), JobError>;
+
+    fn suspend(&self, object: &mut Value) -> Result<(), JobError> {
+        self.set_suspend(object, true)
+    }
+
+    /// Gives the pods of a child the `podset` label, with which they are refused while the manager is down. It is for
+    /// a kind that is made before its parent has started, and so has no marks to copy.
+    fn label_pods(&self, _object: &mut Value) -> Result<(), JobError> {
+        Ok(())
+    }
+
+    /// Adds each pod set info to its pod set, and clears the suspend flag.
+    fn start(&self, object: &mut Value, infos: &[PodSetInfo]) -> Result<(), JobError>;
+
+    /// Whether a running job still carries its pod set infos. `kubectl apply` replaces lists, and drops what they had gained.
+    fn has_infos(&self, _object: &Value, _grants: &[PodSetInfo]) -> bool {
+        true
+    }
+
+    /// Takes the next step towards a job that is suspended and has its `original` pod sets back.
+    /// One step changes either the status or the rest, since they are written apart.
+    fn stop(&self, object: &mut Value, original: &[PodSet]) -> Result<(), JobError>;
+
+    /// The kind's own rules for a queued job.
+    fn check(&self, _object: &Value, _old: Option<&Value>, _findings: &mut Findings) {}
+}
+
+/// A job that is left to MultiKueue gets no pods from its own controller, and would hold its quota for nothing.
+pub(crate) fn check_manager(job: &Value) -> Result<(), JobError> {
+    let holders = [("spec", &job["spec"]), ("spec.runPolicy", &job["spec"]["runPolicy"])];
+    match holders.into_iter().find(|(_, holder)| holder["managedBy"] == "kueue.x-k8s.io/multikueue") {
+        Some((holder, _)) => Err(JobError::MultiKueue { holder }),
+        None => Ok(()),
+    }
+}
+
+/// A kind's name in `integrations.frameworks`.
+pub(crate) fn framework(kind: &Kind) -> String {
+    format!("{}/{}", kind.group(), kind.name.to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kind_of_job_may_be_left_to_multikueue() {
+        let by = |name: &str| json!({"managedBy": name});
+        for (spec, want) in [
+            (by("kueue.x-k8s.io/multikueue"), Some("spec.managedBy")),
+            (json!({"runPolicy": by("kueue.x-k8s.io/multikueue")}), Some("spec.runPolicy.managedBy")),
+            (by("example.com/other"), None),
+            (json!({}), None),
+        ] {
+            let refusal = check_manager(&json!({"spec": spec})).err().map(|error| error.to_string());
+            assert_eq!(refusal.as_deref().and_then(|cause| cause.split(':').next()), want, "{spec}");
+        }
+    }
+}

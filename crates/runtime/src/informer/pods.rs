@@ -1,0 +1,75 @@
+//! Label selectors have no OR, so the one pod watch gets every pod, and keeps of each what some controller asks for.
+
+use berth_api::{Key, Meta, RawJson, pod::Pod};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Indexer, Store, Watched};
+
+/// How much of a pod is cached. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodDetail {
+    #[default]
+    Nothing,
+    /// Its metadata, phase and conditions. A gated pod keeps its spec too, which goes into its Workload or is edited
+    /// as it starts.
+    Phase,
+    /// Its node and its resources.
+    Size,
+    /// The states of its containers.
+    Containers,
+    Whole,
+}
+
+impl Watched for Pod {
+    type Detail = PodDetail;
+
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.metadata
+    }
+
+    fn trim(&mut self, detail: PodDetail) -> bool {
+        if detail == PodDetail::Nothing {
+            return false;
+        }
+        if detail < PodDetail::Containers {
+            (self.status.container_statuses, self.status.init_container_statuses) = (Vec::new(), Vec::new());
+        }
+        if detail < PodDetail::Whole && !self.is_gated() {
+            let size = (detail >= PodDetail::Size).then(|| self.spec.read::<PodSize>().ok()).flatten();
+            self.spec = size.map_or_else(RawJson::default, |size| (&json!(size)).into());
+        }
+        true
+    }
+}
+
+impl Store<Pod> {
+    /// For a controller that runs pods: caches those that have a `job` with their containers, and indexes them by it.
+    pub fn track(&self, name: &'static str, job: fn(&Meta) -> Option<Key>) -> Indexer<Pod> {
+        self.keep(move |pod| job(&pod.metadata).map_or(PodDetail::Nothing, |_| PodDetail::Containers));
+        self.index(name, move |pod| job(&pod.metadata))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSize {
+    containers: Vec<ContainerSize>,
+    init_containers: Vec<ContainerSize>,
+    resources: RawJson,
+    overhead: RawJson,
+    node_name: String,
+    scheduling_gates: Vec<Value>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerSize {
+    name: String,
+    resources: RawJson,
+    restart_policy: String,
+}

@@ -1,0 +1,195 @@
+//! The caches that a job's controller reads, and the writes that it makes to Workloads and their pods.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Key, Kind, Meta, kinds,
+    kueue::{
+        Admission, LocalQueue, PodSet, PriorityClassRef, ResourceFlavor, Workload, WorkloadPriorityClass,
+        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, annotation, label},
+    },
+    pod::{Pod, PodTemplate, PriorityClass},
+};
+use berth_runtime::{ApiError, Change, Context, Controller, Indexer, Priority, Source, Store, Writer};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    ComposeError, InjectError, LivePods, PodSetInfo, Request, Step,
+    status::{write_reclaimable, write_status},
+    stores::register,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CreatePodError {
+    #[error(transparent)]
+    Inject(#[from] InjectError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+#[derive(Clone)]
+pub struct Workloads {
+    pub store: Store<Workload>,
+    pub pods: Store<Pod>,
+    writer: Writer,
+    by_controller: Indexer<Workload>,
+    pods_by_workload: Indexer<Pod>,
+    local_queues: Store<LocalQueue>,
+    flavors: Store<ResourceFlavor>,
+    workload_classes: Store<WorkloadPriorityClass>,
+    pod_classes: Store<PriorityClass>,
+    copied_labels: Vec<String>,
+}
+
+impl Workloads {
+    /// The queue's kinds need not be installed, since a job that names no queue runs without them.
+    pub fn watch(context: &Context, copied_labels: &[String]) -> Self {
+        let (store, pods) = (context.watch(Source::optional(kinds::WORKLOAD)), context.watch(kinds::POD));
+        let controller = |Workload { metadata, .. }: &Workload| {
+            metadata.controller().map(|owner| Key::new(&metadata.namespace, &owner.name))
+        };
+        Self {
+            pods_by_workload: register(&store, &pods),
+            by_controller: store.index("controller", controller),
+            local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
+            flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
+            workload_classes: context.watch(Source::optional(kinds::WORKLOAD_PRIORITY_CLASS)),
+            pod_classes: context.watch(kinds::PRIORITY_CLASS),
+            writer: context.writer.clone(),
+            copied_labels: copied_labels.to_vec(),
+            store,
+            pods,
+        }
+    }
+
+    /// Reconciles these keys when a priority class comes or goes, since a Workload may be waiting for one.
+    pub fn on_new_class(
+        &self,
+        controller: Controller,
+        keys: impl Fn() -> Vec<Key> + Clone + Send + Sync + 'static,
+    ) -> Controller {
+        let same = keys.clone();
+        let controller = controller.related_when(&self.workload_classes, |_| (), move |_| keys());
+        controller.related_when(&self.pod_classes, |_| (), move |_| same())
+    }
+
+    /// Those whose controlling owner has this key, of any kind. They are still found once that owner is gone.
+    pub fn controlled_by(&self, owner: &Key) -> Vec<Arc<Workload>> {
+        self.by_controller.get(owner)
+    }
+
+    /// Includes those of an earlier job of the same name.
+    pub fn of_job(&self, kind: &Kind, job: &Key) -> Vec<Arc<Workload>> {
+        let mut workloads = self.controlled_by(job);
+        workloads.retain(|workload| workload.metadata.controller_key(kind).is_some());
+        workloads
+    }
+
+    /// The pods that carry a Workload's name, whatever made them.
+    pub fn pods_of(&self, workload: &Key) -> Vec<Arc<Pod>> {
+        self.pods_by_workload.get(workload)
+    }
+
+    pub fn live_pods(&self, workload: &Key, now: Timestamp) -> LivePods {
+        LivePods::among(&self.pods_of(workload), now)
+    }
+
+    pub fn has_default_queue(&self, namespace: &str) -> bool {
+        self.local_queues.get(&Key::new(namespace, DEFAULT_LOCAL_QUEUE)).is_some()
+    }
+
+    /// Whether it was admitted on a flavor that no longer exists, so that no pod can start under it.
+    pub fn has_lost_flavor(&self, workload: &Workload) -> bool {
+        workload.reservation().into_iter().flat_map(Admission::flavors).any(|name| self.flavors.named(name).is_none())
+    }
+
+    /// `pod_class` is a PriorityClass that goes before those of the templates; usually empty.
+    pub fn request(&self, kind: &Kind, job: &Meta, pod_sets: Vec<PodSet>, pod_class: &str) -> Request {
+        let priority = self.priority(job, pod_class, &pod_sets);
+        Request::new(kind, job, pod_sets, priority, &self.copied_labels)
+    }
+
+    /// For a controller that makes its own pods. Its jobs have no prebuilt Workload and no hold annotation.
+    pub fn own_request(&self, kind: &Kind, job: &Meta, pod_sets: Vec<PodSet>, pod_class: &str) -> Request {
+        let mut job = job.clone();
+        job.labels.remove(label::PREBUILT_WORKLOAD_NAME);
+        job.annotations.retain(|key, _| key != annotation::HOLD && key != label::PREBUILT_WORKLOAD_NAME);
+        self.request(kind, &job, pod_sets, pod_class)
+    }
+
+    /// From the job's label, else from `pod_class` or the first pod set that names one, else from the global default.
+    fn priority(
+        &self,
+        job: &Meta,
+        pod_class: &str,
+        pod_sets: &[PodSet],
+    ) -> Result<Option<(PriorityClassRef, i32)>, ComposeError> {
+        let missing = |kind, name: &str| ComposeError::PriorityClassNotFound { kind, name: name.to_owned() };
+        if let Some(name) = job.label(label::PRIORITY_CLASS) {
+            let class = self.workload_classes.named(name).ok_or_else(|| missing("WorkloadPriorityClass", name))?;
+            return Ok(Some((PriorityClassRef::new(&kinds::WORKLOAD_PRIORITY_CLASS, name), class.value)));
+        }
+        let templates = pod_sets.iter().filter_map(|pod_set| pod_set.template.read::<PodTemplate>().ok());
+        let named = templates.map(|template| template.spec.priority_class_name);
+        let class = match [pod_class.to_owned()].into_iter().chain(named).find(|name| !name.is_empty()) {
+            Some(name) => Some(self.pod_classes.named(&name).ok_or_else(|| missing("PriorityClass", &name))?),
+            None => self.pod_classes.each().filter(|class| class.global_default).min_by_key(|class| class.value),
+        };
+        Ok(class.map(|class| (PriorityClassRef::new(&kinds::PRIORITY_CLASS, &class.metadata.name), class.value)))
+    }
+
+    /// One for each pod set, in the order of the spec. Empty without a reservation.
+    pub fn pod_set_infos(&self, workload: &Workload) -> Result<Vec<PodSetInfo>, InjectError> {
+        PodSetInfo::all(workload, |name| self.flavors.named(name))
+    }
+
+    /// Makes a step's writes. Events are the caller's, since each kind of job has its own.
+    pub async fn apply(&self, step: &Step) -> Result<(), ApiError> {
+        let send = async |change, priority| self.writer.send(&self.store, change, priority).await.map(drop);
+        match step {
+            Step::Wait(_) | Step::Blocked(_) => Ok(()),
+            Step::Create(workload) => {
+                let body = json!({"metadata": workload.metadata, "spec": workload.spec});
+                send(Change::create(workload.metadata.key(), body), Priority::Routine).await
+            }
+            Step::Update(meta, patch) => send(Change::merge(meta, patch.clone()), Priority::Routine).await,
+            Step::SetStatus(wanted, priority) => write_status(&self.writer, &self.store, wanted, *priority).await,
+            Step::Reclaim(meta, pods) => write_reclaimable(&self.writer, &self.store, meta, pods).await,
+            Step::RemoveFinalizer(meta) => {
+                // Quota that a deleted Workload holds comes free with this write.
+                let priority = if meta.is_deleting() { Priority::Urgent } else { Priority::Routine };
+                send(Change::remove_finalizer(meta, RESOURCE_IN_USE), priority).await
+            }
+            Step::Delete(meta, _) => send(Change::delete(meta), Priority::Urgent).await,
+            Step::Discard(meta) => {
+                if meta.has_finalizer(RESOURCE_IN_USE) {
+                    send(Change::remove_finalizer(meta, RESOURCE_IN_USE), Priority::Urgent).await?;
+                }
+                send(Change::delete(meta), Priority::Urgent).await
+            }
+        }
+    }
+
+    /// Creates a pod in the named pod set of an admitted Workload, or else outside any queue.
+    pub async fn create_pod(
+        &self,
+        key: Key,
+        mut pod: Value,
+        under: Option<(&Workload, &str)>,
+    ) -> Result<(), CreatePodError> {
+        let change = if let Some((workload, pod_set)) = under {
+            let info = self.pod_set_infos(workload)?.into_iter().find(|info| info.update.name == pod_set);
+            info.ok_or_else(|| InjectError::NotAdmitted(pod_set.to_owned()))?.inject(&mut pod)?;
+            Change::create(key, pod)
+        } else {
+            // The webhooks review it like any other pod, so that it cannot slip past a default queue.
+            Change::create_reviewed(key, pod)
+        };
+        Ok(self.write_pod(change, Priority::Routine).await?)
+    }
+
+    pub async fn write_pod(&self, change: Change, priority: Priority) -> Result<(), ApiError> {
+        self.writer.send(&self.pods, change, priority).await.map(drop)
+    }
+}

@@ -1,0 +1,29 @@
+//! The parts of a pod that decide its quota and its flavors.
+
+use berth_api::{
+    RawJson,
+    pod::{PodSpec, PodTemplate},
+};
+
+/// Whether pods of two templates are charged the same and may go to the same flavors.
+pub fn same_footprint(a: &RawJson, b: &RawJson) -> bool {
+    let both = || a.read::<PodTemplate>().ok().zip(b.read::<PodTemplate>().ok());
+    a.get() == b.get()
+        || both()
+            .is_some_and(|(a, b)| footprint(&a.spec) == footprint(&b.spec) && placement(&a.spec) == placement(&b.spec))
+}
+
+pub fn footprint(spec: &PodSpec) -> impl PartialEq {
+    (
+        &spec.containers,
+        &spec.init_containers,
+        &spec.resources,
+        &spec.overhead,
+        &spec.runtime_class_name,
+        spec.resource_claims.len(),
+    )
+}
+
+pub fn placement(spec: &PodSpec) -> impl PartialEq {
+    (&spec.node_selector, spec.required_node_terms(), &spec.tolerations)
+}

@@ -1,0 +1,36 @@
+//! The job's side of a Workload, for every controller that runs pods under quota.
+//!
+//! | Stage | Where |
+//! |---|---|
+//! | Create | [`Workloads::request`] says what a job asks for, and [`Request::create`] asks |
+//! | Wait | [`Lifecycle::update`] keeps a Workload in line with its job |
+//! | Start | [`PodSetInfo`] is what an admission adds to a pod; every pod gets it from [`ungate`] or [`Workloads::create_pod`] |
+//! | Stop | [`StopReason`] says when pods may not run; stopping them is the controller's part |
+//! | Count pods | [`LivePods`], [`pods_in_use`] |
+//! | Release, finish | [`Lifecycle`], which gives nothing back while pods are live |
+//!
+//! Each decision is a pure function that returns a [`Step`], and [`Workloads::apply`] makes its writes.
+
+mod client;
+mod footprint;
+mod lifecycle;
+mod live_pods;
+mod pod_set_info;
+mod request;
+mod status;
+mod step;
+mod stores;
+pub mod template;
+
+pub use self::{
+    client::{CreatePodError, Workloads},
+    footprint::{footprint, placement, same_footprint},
+    lifecycle::{Lifecycle, StopReason, deactivation_by_queue, is_over, may_run},
+    live_pods::{LivePods, pod_set_of, pods_in_use},
+    pod_set_info::{PodSetInfo, ungate, without_gates},
+    request::{ComposeError, Request, max_execution_time, prebuilt_name, requested_name, workload_name},
+    status::write_status,
+    step::Step,
+    stores::Stores,
+    template::InjectError,
+};

@@ -1,0 +1,133 @@
+//! The Workload that a job asks for.
+
+use berth_api::{
+    Kind, Labels, Meta, event,
+    kueue::{
+        PodSet, PriorityClassRef, Workload, WorkloadSpec,
+        names::{RESOURCE_IN_USE, annotation, label},
+    },
+};
+use berth_runtime::Event;
+use sha1::{Digest, Sha1};
+
+use crate::Step;
+
+/// The Workload that a job should have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub metadata: Meta,
+    pub spec: WorkloadSpec,
+    /// Why it cannot be made yet. One that exists already lives on.
+    pub obstacle: Option<ComposeError>,
+    /// Whether the job names a Workload that someone else makes.
+    pub prebuilt: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ComposeError {
+    #[error("{kind} {name:?} does not exist")]
+    PriorityClassNotFound { kind: &'static str, name: String },
+    #[error("metadata.labels[{key}]: {0:?} is not a positive whole number", key = label::MAX_EXEC_TIME_SECONDS)]
+    MaxExecutionTime(String),
+    #[error("Workload {0} does not exist")]
+    PrebuiltNotFound(String),
+}
+
+/// The name that Kueue would choose, so that either finds the other's Workloads.
+pub fn workload_name(kind: &Kind, job: &Meta) -> String {
+    let digest = Sha1::digest(format!("{}\n{}\n{}\n{}", kind.name, kind.group(), job.name, job.uid));
+    let stem = format!("{}-{}", kind.name.to_lowercase(), job.name);
+    let suffix = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]) >> 12;
+    format!("{}-{suffix:05x}", stem[..stem.floor_char_boundary(247)].trim_end_matches('.'))
+}
+
+pub fn prebuilt_name(job: &Meta) -> Option<&str> {
+    job.annotation(label::PREBUILT_WORKLOAD_NAME).or(job.label(label::PREBUILT_WORKLOAD_NAME))
+}
+
+/// The name of the Workload that a job has, or will have.
+pub fn requested_name(kind: &Kind, job: &Meta) -> String {
+    prebuilt_name(job).map_or_else(|| workload_name(kind, job), str::to_owned)
+}
+
+pub fn max_execution_time(job: &Meta) -> Result<Option<i32>, ComposeError> {
+    let Some(text) = job.label(label::MAX_EXEC_TIME_SECONDS) else { return Ok(None) };
+    let seconds = text.parse().ok().filter(|&seconds| seconds > 0);
+    seconds.map(Some).ok_or_else(|| ComposeError::MaxExecutionTime(text.to_owned()))
+}
+
+impl Request {
+    pub(crate) fn new(
+        kind: &Kind,
+        job: &Meta,
+        pod_sets: Vec<PodSet>,
+        priority: Result<Option<(PriorityClassRef, i32)>, ComposeError>,
+        copied_labels: &[String],
+    ) -> Self {
+        let mut labels = pick(&job.labels, copied_labels.iter().map(String::as_str));
+        labels.insert(label::JOB_UID.to_owned(), job.uid.clone());
+        let time_limit = max_execution_time(job);
+        let obstacle = priority.as_ref().err().or(time_limit.as_ref().err()).cloned();
+        let (class, priority) = priority.unwrap_or_default().unzip();
+        let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
+        Self {
+            metadata: Meta {
+                name: requested_name(kind, job),
+                namespace: job.namespace.clone(),
+                labels,
+                annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY].into_iter().chain(hold)),
+                finalizers: vec![RESOURCE_IN_USE.to_owned()],
+                owner_references: vec![job.as_controller(kind)],
+                ..Meta::default()
+            },
+            spec: WorkloadSpec {
+                pod_sets,
+                queue_name: job.label(label::QUEUE_NAME).unwrap_or_default().to_owned(),
+                priority: Some(priority.unwrap_or(0)),
+                priority_class_ref: class,
+                active: hold.is_none(),
+                maximum_execution_time_seconds: time_limit.unwrap_or_default(),
+                ..WorkloadSpec::default()
+            },
+            obstacle,
+            prebuilt: prebuilt_name(job).is_some(),
+        }
+    }
+
+    /// The step for a job that has no Workload.
+    pub fn create(&self) -> Step {
+        let Self { metadata, spec, .. } = self.clone();
+        match &self.obstacle {
+            _ if self.prebuilt => Step::blocked(&ComposeError::PrebuiltNotFound(metadata.name)),
+            Some(obstacle @ ComposeError::PriorityClassNotFound { .. }) => {
+                let event = Event::warning(event::COMPOSE_FAILED, obstacle.to_string());
+                Step::Blocked(Event { action: Some(event::FIND_PRIORITY_CLASS), ..event })
+            }
+            Some(obstacle) => Step::blocked(obstacle),
+            None => Step::Create(Box::new(Workload { metadata, spec, ..Workload::default() })),
+        }
+    }
+}
+
+fn pick<'a>(from: &Labels, keys: impl IntoIterator<Item = &'a str>) -> Labels {
+    keys.into_iter().filter_map(|key| Some((key.to_owned(), from.get(key)?.clone()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::{kinds, syntax};
+
+    use super::*;
+
+    #[test]
+    fn workloads_get_the_names_that_kueue_gives_them() {
+        let job = |name: &str| Meta {
+            name: name.into(),
+            uid: "00000000-0000-0000-0000-000000000001".into(),
+            ..Meta::default()
+        };
+        assert_eq!(workload_name(&kinds::JOB, &job("sample")), "job-sample-17ca4");
+        assert_eq!(workload_name(&kinds::JOB, &job(&"a".repeat(253))).len(), 253);
+        assert_eq!(syntax::dns_subdomain(&workload_name(&kinds::JOB, &job(&format!("{}.b", "a".repeat(242))))), Ok(()));
+    }
+}

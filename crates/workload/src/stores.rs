@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use berth_api::{
+    Key, Object, kinds,
+    kueue::{ClusterQueue, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
+    pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
+};
+use berth_quota::PodDefaults;
+use berth_runtime::{Context, Indexer, PodDetail, Source, Store};
+use jiff::Timestamp;
+
+use crate::LivePods;
+
+/// The caches that both the jobs and the queue read.
+#[derive(Clone)]
+pub struct Stores {
+    pub workloads: Store<Workload>,
+    pub local_queues: Store<LocalQueue>,
+    pub cluster_queues: Store<ClusterQueue>,
+    pub flavors: Store<ResourceFlavor>,
+    pub workload_classes: Store<WorkloadPriorityClass>,
+    pub pod_classes: Store<PriorityClass>,
+    pub namespaces: Store<Object>,
+    pub limit_ranges: Store<LimitRange>,
+    pub runtime_classes: Store<RuntimeClass>,
+    pub pods: Store<Pod>,
+    pods_by_workload: Indexer<Pod>,
+    limit_ranges_by_namespace: Indexer<LimitRange>,
+}
+
+/// What every reader of Workloads needs of the caches. Returns the pods by the Workload whose name they carry.
+pub(crate) fn register(workloads: &Store<Workload>, pods: &Store<Pod>) -> Indexer<Pod> {
+    // Hardware bounds how many hold quota, but not how many wait or have finished.
+    workloads.pack_unless(Workload::holds_quota);
+    pods.keep(|pod| pod.workload().map_or(PodDetail::Nothing, |_| PodDetail::Phase));
+    pods.index("workload", Pod::workload)
+}
+
+impl Stores {
+    pub fn watch(context: &Context) -> Self {
+        let (workloads, limit_ranges) = (context.watch(kinds::WORKLOAD), context.watch(kinds::LIMIT_RANGE));
+        let pods = context.watch(kinds::POD);
+        Self {
+            pods_by_workload: register(&workloads, &pods),
+            limit_ranges_by_namespace: limit_ranges.index_by_namespace(),
+            local_queues: context.watch(kinds::LOCAL_QUEUE),
+            cluster_queues: context.watch(kinds::CLUSTER_QUEUE),
+            flavors: context.watch(kinds::RESOURCE_FLAVOR),
+            workload_classes: context.watch(kinds::WORKLOAD_PRIORITY_CLASS),
+            pod_classes: context.watch(kinds::PRIORITY_CLASS),
+            namespaces: context.watch(Source::metadata(kinds::NAMESPACE)),
+            runtime_classes: context.watch(kinds::RUNTIME_CLASS),
+            workloads,
+            limit_ranges,
+            pods,
+        }
+    }
+
+    pub fn live_pods(&self, workload: &Key, now: Timestamp) -> LivePods {
+        LivePods::among(&self.pods_by_workload.get(workload), now)
+    }
+
+    /// Where a Workload holds quota.
+    pub fn cluster_queue_of(&self, workload: &Workload) -> Option<Arc<ClusterQueue>> {
+        self.cluster_queues.named(&workload.reservation()?.cluster_queue)
+    }
+
+    /// What the API server will add to a pod of this namespace when it is created.
+    pub fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
+        let mut limit_ranges = self.limit_ranges_by_namespace.get(namespace);
+        limit_ranges.sort_by(|a: &Arc<LimitRange>, b| a.metadata.name.cmp(&b.metadata.name));
+        let class = self.runtime_classes.named(&spec.runtime_class_name);
+        PodDefaults {
+            limits: limit_ranges.iter().flat_map(|range| range.spec.limits.clone()).collect(),
+            overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+        }
+    }
+}
