@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
     sync::mpsc::{self, Receiver},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,7 +36,7 @@ pub struct Browser {
     messages: Receiver<Value>,
     session: Option<Value>,
     calls: u64,
-    complaints: Vec<String>,
+    errors: Vec<String>,
     folder: TempDir,
 }
 
@@ -57,7 +57,7 @@ impl Browser {
             texts.filter_map(|text| serde_json::from_slice(&text).ok()).try_for_each(|message| sender.send(message))
         });
 
-        let mut browser = Self { child, messages, session: None, calls: 0, complaints: Vec::new(), folder };
+        let mut browser = Self { child, messages, session: None, calls: 0, errors: Vec::new(), folder };
         let tab = browser.call("Target.createTarget", &json!({"url": "about:blank"}))?;
         let attached = browser.call("Target.attachToTarget", &json!({"targetId": tab["targetId"], "flatten": true}))?;
         browser.session = Some(attached["sessionId"].clone());
@@ -69,19 +69,26 @@ impl Browser {
     pub fn call(&mut self, method: &str, params: &Value) -> Result<Value> {
         self.calls += 1;
         let mut request = json!({"id": self.calls, "method": method, "params": params});
-        self.session.iter().for_each(|session| request["sessionId"] = session.clone());
+        if let Some(session) = &self.session {
+            request["sessionId"] = session.clone();
+        }
         // If it has ended, its log says more than the broken pipe.
         let _ = self.child.stdin.as_mut().map(|pipe| pipe.write_all(format!("{request}\0").as_bytes()));
-        while let Ok(mut message) = self.messages.recv_timeout(Duration::from_secs(120)) {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while let Some(mut message) = self.next_message(deadline) {
             if message["id"] == self.calls {
                 ensure!(message["error"].is_null(), "{method}: {}", message["error"]);
                 return Ok(message["result"].take());
             }
             if message["method"] == "Runtime.exceptionThrown" || message["params"]["entry"]["level"] == "error" {
-                self.complaints.push(message["params"].to_string());
+                self.errors.push(message["params"].to_string());
             }
         }
         bail!("the browser does not answer {method}:\n{}", fs::read_to_string(self.folder.path().join("log"))?)
+    }
+
+    fn next_message(&self, deadline: Instant) -> Option<Value> {
+        self.messages.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
     }
 
     /// The value of a JavaScript expression in the page.
@@ -93,8 +100,8 @@ impl Browser {
     }
 
     /// The page's uncaught exceptions, failed requests and breaches of its security policy so far.
-    pub fn complaints(&self) -> &[String] {
-        &self.complaints
+    pub fn errors(&self) -> &[String] {
+        &self.errors
     }
 }
 
@@ -102,8 +109,10 @@ impl Drop for Browser {
     fn drop(&mut self) {
         // It takes its helpers with it, and stops writing to its folder, only if it ends by itself.
         drop(self.child.stdin.take());
-        while self.messages.recv_timeout(Duration::from_secs(10)).is_ok() {}
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while self.next_message(deadline).is_some() {}
         let _ = self.child.kill();
+        #[expect(clippy::disallowed_methods, reason = "it has been killed")]
         let _ = self.child.wait();
     }
 }

@@ -5,6 +5,7 @@
 mod browser;
 mod checksum;
 mod cluster;
+mod logs;
 mod manager;
 mod ports;
 mod process;
@@ -19,9 +20,10 @@ pub mod root;
 
 pub use browser::Browser;
 pub use cluster::{BUSYBOX, Cluster, Level};
+pub use logs::keep_logs;
 pub use manager::{Manager, ManagerOptions, berth_binary};
 pub use ports::free_port;
-pub use process::{Output, Process, Run};
+pub use process::{Output, Process, Run, await_exit};
 pub use prometheus::{Prometheus, Sample, check_metrics};
 pub use simulated::{SimulatedNode, SimulatedNodes};
-pub use wait::{eventually, eventually_within, until};
+pub use wait::{eventually, eventually_within, lines, until};

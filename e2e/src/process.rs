@@ -5,12 +5,14 @@ use std::{
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
+    process::{self, Child, Command, ExitStatus, Stdio},
+    sync::mpsc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use crate::wait;
 
@@ -21,32 +23,59 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// Runs a command to its end. Failure is an error that carries what the command printed.
+/// Runs a command to its end, or kills it at a limit.
 pub trait Run {
+    /// Failure is an error that carries what the command printed.
     fn run_with_stdin(&mut self, stdin: &str) -> Result<Output>;
 
     fn run(&mut self) -> Result<Output> {
         self.run_with_stdin("")
     }
+
+    /// For a command that may fail.
+    fn capture(&mut self) -> Result<process::Output>;
 }
 
 impl Run for Command {
     fn run_with_stdin(&mut self, stdin: &str) -> Result<Output> {
-        let words = [self.get_program()].into_iter().chain(self.get_args());
-        let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = self.spawn().with_context(|| format!("starting `{line}`"))?;
-        let pipe = child.stdin.take();
-        let output = thread::scope(|scope| {
-            // A command that stops reading explains itself better than the broken pipe does.
-            scope.spawn(|| pipe.map(|mut pipe| pipe.write_all(stdin.as_bytes())));
-            child.wait_with_output()
-        })?;
+        let output = capture(self, stdin, wait::command_limit())?;
         let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-        ensure!(output.status.success(), "`{line}` failed ({}):\n{stderr}{stdout}", output.status);
+        ensure!(output.status.success(), "`{}` failed ({}):\n{stderr}{stdout}", line(self), output.status);
         Ok(Output { stdout, stderr })
     }
+
+    fn capture(&mut self) -> Result<process::Output> {
+        capture(self, "", wait::command_limit())
+    }
+}
+
+fn line(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+fn capture(command: &mut Command, stdin: &str, limit: Duration) -> Result<process::Output> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().with_context(|| format!("starting `{}`", line(command)))?;
+    let handle = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+    let (pipe, stdin, (sender, ended)) = (child.stdin.take(), stdin.to_owned(), mpsc::channel());
+    // A command that stops reading explains itself better than the broken pipe does.
+    thread::spawn(move || pipe.map(|mut pipe| pipe.write_all(stdin.as_bytes())));
+    #[expect(clippy::disallowed_methods, reason = "nothing waits for this thread past the limit")]
+    thread::spawn(move || sender.send(child.wait_with_output()));
+    let Ok(output) = ended.recv_timeout(limit) else {
+        let _ = pidfd_send_signal(handle, Signal::KILL);
+        bail!("`{}` did not end within {limit:?}", line(command));
+    };
+    Ok(output?)
+}
+
+/// Waits for a child to exit, and kills it if it does not.
+pub fn await_exit(child: &mut Child) -> Result<ExitStatus> {
+    let status = wait::until("a process to exit", || child.try_wait()?.context("it is still running"));
+    child.kill()?;
+    status
 }
 
 /// A long-running process of a cluster. Dropping it kills it.
@@ -87,8 +116,7 @@ impl Process {
 
     /// Waits for the process to exit by itself.
     pub fn wait(&mut self) -> Result<ExitStatus> {
-        let what = format!("{} to exit", self.name);
-        wait::blocking(&what, || Ok(()), || self.child.try_wait()?.context("it is still running"))
+        await_exit(&mut self.child).with_context(|| self.name.clone())
     }
 
     /// Sends SIGTERM and waits for the exit.
@@ -103,6 +131,7 @@ impl Process {
     /// Sends SIGKILL and waits for the exit.
     pub fn kill(&mut self) -> Result<ExitStatus> {
         self.child.kill()?;
+        #[expect(clippy::disallowed_methods, reason = "it has been killed")]
         Ok(self.child.wait()?)
     }
 }
@@ -118,4 +147,15 @@ pub(crate) fn workspace_binary(name: &str) -> Result<PathBuf> {
     let running = env::current_exe()?;
     let found = running.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| Path::is_file(path));
     found.with_context(|| format!("no {name} beside {}; run `cargo build -p {name}`", running.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_never_ends_is_given_up() {
+        let error = capture(Command::new("sleep").arg("600"), "", Duration::from_millis(50)).unwrap_err();
+        assert_eq!(error.to_string(), "`sleep 600` did not end within 50ms");
+    }
 }

@@ -6,21 +6,21 @@
 
 use std::{
     env, fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
-    panic,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::{Mutex, MutexGuard, Once, PoisonError},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, setsid};
 
-use crate::{cluster::cgroup, process::workspace_binary, wait};
-
-/// A file in a cluster's folder whose presence makes the reaper spare the logs.
-const FAILED: &str = "failed";
+use crate::{
+    cluster::cgroup,
+    logs::{FAILED, keep_logs_on_panic, live_folders},
+    process::workspace_binary,
+    wait,
+};
 
 /// The owner's end of a reaper. Dropping it cleans up and waits for that to finish.
 #[derive(Debug)]
@@ -35,10 +35,8 @@ impl Reaper {
         let mut command = Command::new(workspace_binary("berth-e2e")?);
         command.arg("reap").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().context("starting the reaper")?;
-        let mut dir = String::new();
-        BufReader::new(child.stdout.take().context("the reaper has no output")?).read_line(&mut dir)?;
-        ensure!(!dir.is_empty(), "the reaper ended before it made the cluster's folder");
-        let dir = PathBuf::from(dir.trim_end());
+        let output = child.stdout.take().context("the reaper has no output")?;
+        let dir = PathBuf::from(wait::lines(output).next().context("the reaper did not make the cluster's folder")?);
         live_folders().push(dir.clone());
         Ok(Self { child, dir })
     }
@@ -58,32 +56,9 @@ impl Drop for Reaper {
     fn drop(&mut self) {
         live_folders().retain(|dir| *dir != self.dir);
         // This closes the pipe before it waits.
+        #[expect(clippy::disallowed_methods, reason = "its own waits have limits")]
         let _ = self.child.wait();
     }
-}
-
-fn live_folders() -> MutexGuard<'static, Vec<PathBuf>> {
-    static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-    FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Keeps the logs of every cluster that this process has running, since a failure does not say which one it concerns.
-/// Panics and waits that run out call this. `BERTH_KEEP_LOGS` keeps logs whatever happens.
-pub fn keep_logs() {
-    for dir in live_folders().iter() {
-        let _ = fs::write(dir.join(FAILED), "");
-    }
-}
-
-fn keep_logs_on_panic() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            keep_logs();
-            report(panic);
-        }));
-    });
 }
 
 /// The reaper process itself.

@@ -1,13 +1,16 @@
-//! Waiting for something to become true.
+//! Waiting for something to become true. Every wait has a limit, and `clippy.toml` forbids the calls that have none.
 
 use std::{
+    io::{BufRead, BufReader, Read},
+    iter,
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::reaper;
+use crate::logs::keep_logs;
 
 /// Long waits look less often, which leaves a small machine's CPU to whatever they are waiting for.
 fn pause(started: Instant) -> Duration {
@@ -19,6 +22,18 @@ fn patience() -> Duration {
     Duration::from_secs(
         std::env::var("BERTH_PATIENCE_SECONDS").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(120),
     )
+}
+
+/// For a whole command or request, which may download a program or do several waits of its own.
+pub(crate) fn command_limit() -> Duration {
+    patience() * 5
+}
+
+/// The lines of a pipe, until it closes or is silent for as long as a command may take.
+pub fn lines(pipe: impl Read + Send + 'static) -> impl Iterator<Item = String> {
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    iter::from_fn(move || lines.recv_timeout(command_limit()).ok()).fuse()
 }
 
 /// Repeats `attempt` until it succeeds. Its last error is the report, so have it say what it saw:
@@ -60,7 +75,7 @@ pub(crate) fn blocking<T>(
 ) -> Result<T> {
     let started = Instant::now();
     loop {
-        can_succeed().inspect_err(|_| reaper::keep_logs()).with_context(|| format!("waiting for {what}"))?;
+        can_succeed().inspect_err(|_| keep_logs()).with_context(|| format!("waiting for {what}"))?;
         match attempt() {
             Ok(value) => return Ok(value),
             Err(last_seen) if started.elapsed() > patience() => return Err(give_up(patience(), what, last_seen)),
@@ -70,7 +85,7 @@ pub(crate) fn blocking<T>(
 }
 
 fn give_up(limit: Duration, what: &str, last_seen: anyhow::Error) -> anyhow::Error {
-    reaper::keep_logs();
+    keep_logs();
     last_seen.context(format!("waited {limit:?} for {what}"))
 }
 

@@ -1,5 +1,5 @@
 //! The command line, with no cluster.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::unwrap_used)]
 
 use std::{
     collections::BTreeMap,

@@ -27,7 +27,14 @@ pub(super) fn load_busybox(cluster: &Cluster) -> Result<()> {
     image.import(cluster, &[BUSYBOX, "busybox:1"], &json!({"Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}))
 }
 
-pub(super) fn load_binary(cluster: &Cluster, tag: &str, binary: &Path) -> Result<()> {
+impl Cluster {
+    /// Gives the node an image whose entry point is `binary`, as `/berth`, run by user 65532.
+    pub fn load_image(&self, tag: &str, binary: &Path) -> Result<()> {
+        load_binary(self, tag, binary).with_context(|| format!("loading the image {tag}"))
+    }
+}
+
+fn load_binary(cluster: &Cluster, tag: &str, binary: &Path) -> Result<()> {
     let image = Image::new(cluster)?;
     let libraries = image.add_program(binary, "berth")?;
     // The image has no ld.so.cache to say where they are.
@@ -55,7 +62,7 @@ impl Image {
     fn add_program(&self, program: &Path, at: &str) -> Result<Vec<PathBuf>> {
         self.add_file(program, Path::new(at))?;
         // ldd fails on a static program, and then lists nothing.
-        let listing = Command::new("ldd").arg(program).output().context("starting ldd")?.stdout;
+        let listing = Command::new("ldd").arg(program).capture().context("starting ldd")?.stdout;
         let libraries = libraries(&String::from_utf8_lossy(&listing));
         for library in &libraries {
             self.add_file(library, library.strip_prefix("/")?)?;

@@ -6,6 +6,7 @@ mod credentials;
 mod image;
 mod node;
 mod sandbox;
+mod start;
 
 use std::{
     env,
@@ -23,13 +24,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-pub use self::image::BUSYBOX;
 use self::{credentials::Credentials, sandbox::Sandbox};
-use crate::{
-    Output, Process, Run, free_port, programs,
-    reaper::{self, Reaper},
-    root, wait,
-};
+use crate::{Output, Process, Run, keep_logs, programs, reaper::Reaper, wait};
+
+pub use self::image::BUSYBOX;
 
 /// How much of Kubernetes runs. Each level includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -40,17 +38,6 @@ pub enum Level {
     Control,
     /// Adds containerd, a kubelet and kube-proxy, in a network with no way out. Needs root.
     Node,
-}
-
-impl Level {
-    fn programs(self) -> impl Iterator<Item = &'static str> {
-        let by_level: [(Self, &[&str]); 3] = [
-            (Self::Api, &["etcd", "kube-apiserver", "kubectl"]),
-            (Self::Control, &["kube-controller-manager", "kube-scheduler"]),
-            (Self::Node, node::PROGRAMS),
-        ];
-        by_level.into_iter().filter(move |(level, _)| *level <= self).flat_map(|(_, programs)| programs).copied()
-    }
 }
 
 /// A running cluster. All of it is removed when it is dropped or when this process ends, however that happens.
@@ -67,52 +54,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts a cluster and blocks until it is ready, fetching any program that is missing.
-    pub fn start(level: Level) -> Result<Self> {
-        Self::start_with(level, &[])
-    }
-
-    /// A cluster at [`Level::Control`] of the oldest Kubernetes that Berth supports.
-    pub fn start_oldest() -> Result<Self> {
-        Self::start_with(Level::Control, &programs::oldest_control_plane()?)
-    }
-
-    /// `chosen` take the place of the programs of their names.
-    fn start_with(level: Level, chosen: &[PathBuf]) -> Result<Self> {
-        ensure!(level < Level::Node || root::available(), "a cluster with a real node needs root");
-        let reaper = Reaper::start()?;
-        let mut cluster = Self {
-            level,
-            api_port: free_port()?,
-            credentials: Credentials::generate()?,
-            kubeconfig: reaper.dir().join("state/kubeconfig"),
-            serial: AtomicUsize::new(1),
-            components: Vec::new(),
-            sandbox: None,
-            reaper,
-        };
-        chosen.iter().try_for_each(|program| cluster.link(program, program.file_name().unwrap_or_default()))?;
-        level.programs().try_for_each(|program| cluster.add_to_path(program))?;
-        cluster.boot().inspect_err(|_| reaper::keep_logs())?;
-        Ok(cluster)
-    }
-
-    fn boot(&mut self) -> Result<()> {
-        fs::write(&self.kubeconfig, self.credentials.kubeconfig(self.api_port, &self.credentials.admin_token))?;
-        if self.level == Level::Node {
-            self.sandbox = Some(Sandbox::create(self)?);
-            node::start_runtime(self)?;
-        }
-        control_plane::start_api(self)?;
-        if self.level >= Level::Control {
-            control_plane::start_controllers(self)?;
-        }
-        if self.level == Level::Node {
-            node::join(self)?;
-        }
-        Ok(())
-    }
-
     pub fn level(&self) -> Level {
         self.level
     }
@@ -141,7 +82,7 @@ impl Cluster {
         }
         let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        config.proxy_url = None;
+        (config.proxy_url, config.read_timeout) = (None, Some(wait::command_limit()));
         Ok(config.try_into()?)
     }
 
@@ -152,12 +93,12 @@ impl Cluster {
             // Threads start in their creator's namespace. Workers keep tasks going while the test blocks on kubectl.
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(future)
         });
-        outcome.inspect_err(|_| reaper::keep_logs())
+        outcome.inspect_err(|_| keep_logs())
     }
 
     /// Runs `work` with the calling thread in the cluster's network. Its sockets and threads stay there.
     pub fn in_network<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _visit = self.sandbox.as_ref().map(|sandbox| sandbox.network.enter()).transpose()?;
+        let _guard = self.sandbox.as_ref().map(|sandbox| sandbox.network.enter()).transpose()?;
         work()
     }
 
@@ -219,11 +160,6 @@ impl Cluster {
         let process = Process::spawn(name, command, self.logs().join(self.numbered(name) + ".log"))?;
         self.reaper.adopt(process.pid())?;
         Ok(process)
-    }
-
-    /// Gives the node an image whose entry point is `binary`, as `/berth`, run by user 65532.
-    pub fn load_image(&self, tag: &str, binary: &Path) -> Result<()> {
-        image::load_binary(self, tag, binary).with_context(|| format!("loading the image {tag}"))
     }
 
     /// The folder of every process's log.

@@ -8,13 +8,13 @@ use std::{
     fs::{self, File},
     marker::PhantomData,
     os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
     process::Command,
 };
 
 use anyhow::{Context, Result};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::Cluster;
 use crate::{Process, wait};
 
 pub(super) const NODE_ADDRESS: &str = "10.244.0.1";
@@ -58,13 +58,16 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(super) fn create(cluster: &Cluster) -> Result<Self> {
-        let mut command = cluster.command("unshare");
+    /// `command` is `unshare`, and `ready` a path that does not exist yet.
+    pub(super) fn create(
+        mut command: Command,
+        ready: &Path,
+        spawn: impl FnOnce(&mut Command) -> Result<Process>,
+    ) -> Result<Self> {
         command.args(["--net", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]);
-        let ready = cluster.state("sandbox-ready");
-        command.args(["sh", "-ec", &first_process_script()]).env("READY_FILE", &ready);
-        let mut holder = cluster.spawn("sandbox", &mut command)?;
-        wait::blocking("the node's namespaces", || holder.ensure_running(), || Ok(fs::metadata(&ready)?))?;
+        command.args(["sh", "-ec", &first_process_script()]).env("READY_FILE", ready);
+        let mut holder = spawn(&mut command)?;
+        wait::blocking("the node's namespaces", || holder.ensure_running(), || Ok(fs::metadata(ready)?))?;
         let path = format!("/proc/{}/ns/net", holder.pid());
         Ok(Self { network: Network { file: File::open(&path)?, path }, holder })
     }
@@ -97,19 +100,19 @@ impl Network {
     }
 
     /// Moves the calling thread here until the result is dropped.
-    pub(super) fn enter(&self) -> Result<Visit> {
+    pub(super) fn enter(&self) -> Result<NetworkGuard> {
         let home = File::open(CURRENT_NETWORK)?;
         move_thread_to(&self.file).context("entering the cluster's network")?;
-        Ok(Visit { home, same_thread: PhantomData })
+        Ok(NetworkGuard { home, same_thread: PhantomData })
     }
 }
 
-pub(super) struct Visit {
+pub(super) struct NetworkGuard {
     home: File,
     same_thread: PhantomData<*const ()>,
 }
 
-impl Drop for Visit {
+impl Drop for NetworkGuard {
     fn drop(&mut self) {
         let _ = move_thread_to(&self.home);
     }

@@ -1,20 +1,17 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{
-    Scene,
-    stage::{Stage, States, condition, key, sample},
-};
+use super::session::{Scenario, Session, States, condition, key, sample};
 
-pub(super) const SCENE: Scene = Scene { title: "An AppWrapper starts again when its Job breaks", play };
+pub(super) const SCENARIO: Scenario = Scenario { title: "An AppWrapper starts again when its Job breaks", run };
 
-fn play(stage: &Stage) -> Result<()> {
-    stage.apply(sample!("appwrapper.yaml"))?;
-    stage.follow("appwrappers", wrappers, "running, attempt 1")?;
+fn run(session: &Session) -> Result<()> {
+    session.apply(sample!("appwrapper.yaml"))?;
+    session.follow("appwrappers", wrappers, "running, attempt 1")?;
     // A Job whose deadline has passed fails.
-    stage.show(r#"patch job evaluate --namespace vision --patch {"spec":{"activeDeadlineSeconds":1}}"#)?;
-    stage.follow("appwrappers", wrappers, "succeeded")?;
-    stage.show("get appwrappers --all-namespaces")
+    session.show(r#"patch job evaluate --namespace vision --patch {"spec":{"activeDeadlineSeconds":1}}"#)?;
+    session.follow("appwrappers", wrappers, "succeeded")?;
+    session.show("get appwrappers --all-namespaces")
 }
 
 fn wrappers(objects: &[Value]) -> States {

@@ -1,17 +1,14 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{
-    Scene,
-    stage::{Stage, States, condition, key, sample},
-};
+use super::session::{Scenario, Session, States, condition, key, sample};
 
-pub(super) const SCENE: Scene = Scene { title: "An elastic job spreads over idle quota", play };
+pub(super) const SCENARIO: Scenario = Scenario { title: "An elastic job spreads over idle quota", run };
 
-fn play(stage: &Stage) -> Result<()> {
-    stage.apply(sample!("elastic-batch.yaml"))?;
-    stage.follow("elasticbatchjobs", progress, "succeeded")?;
-    stage.show("get elasticbatchjobs --all-namespaces")
+fn run(session: &Session) -> Result<()> {
+    session.apply(sample!("elastic-batch.yaml"))?;
+    session.follow("elasticbatchjobs", progress, "succeeded")?;
+    session.show("get elasticbatchjobs --all-namespaces")
 }
 
 fn progress(jobs: &[Value]) -> States {

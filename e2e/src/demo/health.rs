@@ -1,29 +1,27 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{
-    Scene,
-    stage::{Stage, States, condition, key, sample},
-};
+use super::session::{Scenario, Session, States, condition, key, sample};
 
-pub(super) const SCENE: Scene = Scene { title: "Work leaves a sick node, and the slack queue lends less", play };
+pub(super) const SCENARIO: Scenario =
+    Scenario { title: "Work leaves a sick node, and the slack queue lends less", run };
 
 const RUNNING: &str = "running, 0 retries spent";
 
-fn play(stage: &Stage) -> Result<()> {
+fn run(session: &Session) -> Result<()> {
     // A pod that only sleeps needs no real device.
     let gpus = r#"{"status":{"capacity":{"nvidia.com/gpu":"4"},"allocatable":{"nvidia.com/gpu":"4"}}}"#;
-    stage.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
-    stage.apply(sample!("node-health.yaml"))?;
-    stage.follow("appwrappers", wrappers, RUNNING)?;
+    session.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
+    session.apply(sample!("node-health.yaml"))?;
+    session.follow("appwrappers", wrappers, RUNNING)?;
     let judge = |verdict, lending, wrapper| {
-        stage.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={verdict}"))?;
-        stage.follow("clusterqueues", slack, lending)?;
-        stage.follow("appwrappers", wrappers, wrapper)
+        session.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={verdict}"))?;
+        session.follow("clusterqueues", slack, lending)?;
+        session.follow("appwrappers", wrappers, wrapper)
     };
     judge("EVICT", "lends 2 GPUs", "waiting for a healthy node")?;
-    stage.berth("status")?;
-    stage.berth("why appwrapper/pretrain --namespace language")?;
+    session.berth("status")?;
+    session.berth("why appwrapper/pretrain --namespace language")?;
     judge("PASS", "lends all its GPUs", RUNNING)
 }
 

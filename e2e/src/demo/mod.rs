@@ -1,13 +1,11 @@
-//! The demo: a local cluster, Berth, and a scene for each controller.
-//!
-//! Ctrl-C needs no handling here. It ends the process, and the cluster's reaper does the rest.
+//! The demo: a local cluster, Berth, and a scenario for each controller.
 
 mod appwrapper;
 mod elastic;
 mod health;
 mod quota;
+mod session;
 mod simulate;
-mod stage;
 mod tenants;
 mod workflow;
 
@@ -16,24 +14,28 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::PathBuf,
-    thread,
+    process, thread,
 };
 
 use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, berth_binary, root};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
-use self::stage::Stage;
+use self::session::{Scenario, Session};
 
-struct Scene {
-    title: &'static str,
-    play: fn(&Stage) -> Result<()>,
-}
-
-const SCENES: &[Scene] =
-    &[quota::SCENE, appwrapper::SCENE, elastic::SCENE, workflow::SCENE, health::SCENE, tenants::SCENE, simulate::SCENE];
+const SCENARIOS: &[Scenario] = &[
+    quota::SCENARIO,
+    appwrapper::SCENARIO,
+    elastic::SCENARIO,
+    workflow::SCENARIO,
+    health::SCENARIO,
+    tenants::SCENARIO,
+    simulate::SCENARIO,
+];
 
 pub(crate) fn run(stay: bool) -> Result<()> {
+    exit_on_interrupt()?;
     println!("Starting a local cluster.");
     let cluster = start_cluster()?;
     let _nodes = (cluster.level() < Level::Node)
@@ -46,9 +48,9 @@ pub(crate) fn run(stay: bool) -> Result<()> {
         Manager::start(&cluster, ManagerOptions { config: Some(config), args, ..ManagerOptions::default() })?;
     println!("Berth is running.");
 
-    for scene in SCENES {
-        println!("\n== {}", scene.title);
-        (scene.play)(&Stage::new(&cluster, &projects))?;
+    for scenario in SCENARIOS {
+        println!("\n== {}", scenario.title);
+        (scenario.run)(&Session::new(&cluster, &projects))?;
     }
     if stay {
         let folder = commands_folder(&cluster)?;
@@ -61,6 +63,17 @@ pub(crate) fn run(stay: bool) -> Result<()> {
         }
     }
     println!("\nRemoving the cluster.");
+    Ok(())
+}
+
+/// A process in the background of a script starts with SIGINT ignored. The cluster's reaper does the clean-up.
+fn exit_on_interrupt() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut interrupts = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
+    thread::spawn(move || {
+        runtime.block_on(interrupts.recv());
+        process::exit(130)
+    });
     Ok(())
 }
 

@@ -1,20 +1,17 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{
-    Scene,
-    stage::{Stage, States, condition, key, sample},
-};
+use super::session::{Scenario, Session, States, condition, key, sample};
 
-pub(super) const SCENE: Scene = Scene { title: "A Job waits while its team's quota is full", play };
+pub(super) const SCENARIO: Scenario = Scenario { title: "A Job waits while its team's quota is full", run };
 
-fn play(stage: &Stage) -> Result<()> {
-    stage.apply(sample!("queues.yaml"))?;
-    stage.apply(sample!("jobs.yaml"))?;
-    stage.await_some(4, "workloads", |workload| workload["status"]["conditions"].is_array())?;
-    stage.berth("list --all-namespaces")?;
-    stage.berth("why job/train-3 --namespace vision")?;
-    stage.follow("jobs,workloads", jobs, "finished")
+fn run(session: &Session) -> Result<()> {
+    session.apply(sample!("queues.yaml"))?;
+    session.apply(sample!("jobs.yaml"))?;
+    session.await_some(4, "workloads", |workload| workload["status"]["conditions"].is_array())?;
+    session.berth("list --all-namespaces")?;
+    session.berth("why job/train-3 --namespace vision")?;
+    session.follow("jobs,workloads", jobs, "finished")
 }
 
 fn jobs(objects: &[Value]) -> States {

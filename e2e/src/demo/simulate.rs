@@ -1,10 +1,11 @@
 use anyhow::Result;
 
-use super::{Scene, stage::Stage};
+use super::session::{Scenario, Session};
 
-pub(super) const SCENE: Scene = Scene { title: "An administrator tries a change of quota before making it", play };
+pub(super) const SCENARIO: Scenario =
+    Scenario { title: "An administrator tries a change of quota before making it", run };
 
-fn play(stage: &Stage) -> Result<()> {
+fn run(session: &Session) -> Result<()> {
     let folder = "config/samples/simulate";
-    stage.berth(&format!("simulate -f {folder}/queues.yaml --jobs {folder}/jobs.csv --compare {folder}/reclaim.yaml"))
+    session.berth(&format!("simulate -f {folder}/queues.yaml --jobs {folder}/jobs.csv --compare {folder}/reclaim.yaml"))
 }

@@ -4,12 +4,9 @@ use anyhow::Result;
 use berth_e2e::Cluster;
 use serde_json::{Value, json};
 
-use super::{
-    Scene,
-    stage::{Stage, sample},
-};
+use super::session::{Scenario, Session, sample};
 
-pub(super) const SCENE: Scene = Scene { title: "A workflow runs its tasks under the team's quota", play };
+pub(super) const SCENARIO: Scenario = Scenario { title: "A workflow runs its tasks under the team's quota", run };
 
 /// The controller's configuration, with a folder of this machine as the store.
 pub(super) fn config(cluster: &Cluster) -> Result<Value> {
@@ -19,10 +16,10 @@ pub(super) fn config(cluster: &Cluster) -> Result<Value> {
     Ok(json!({"storage": storage}))
 }
 
-fn play(stage: &Stage) -> Result<()> {
-    stage.apply(sample!("workflow.yaml"))?;
-    stage.berth("workflow signal release publish true --namespace vision")?;
-    stage.berth("workflow get release --wait --namespace vision")?;
-    stage.berth("workflow get release --namespace vision")?;
-    stage.show("get flyteworkflows --all-namespaces")
+fn run(session: &Session) -> Result<()> {
+    session.apply(sample!("workflow.yaml"))?;
+    session.berth("workflow signal release publish true --namespace vision")?;
+    session.berth("workflow get release --wait --namespace vision")?;
+    session.berth("workflow get release --namespace vision")?;
+    session.show("get flyteworkflows --all-namespaces")
 }

@@ -6,6 +6,7 @@
 mod catalog;
 mod conda;
 mod debian;
+mod host;
 mod python;
 mod release;
 
@@ -13,13 +14,16 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::catalog::Package;
+pub(crate) use self::host::architecture;
+use self::{
+    catalog::Package,
+    host::{installed, is_usable},
+};
 
 /// The path of a program, which is fetched if the machine lacks it.
 pub fn find(program: &str) -> Result<PathBuf> {
@@ -49,28 +53,6 @@ pub(crate) fn oldest_control_plane() -> Result<Vec<PathBuf>> {
 /// The cached folder of a program's package, even if the machine has that program too.
 pub fn folder(program: &str) -> Result<PathBuf> {
     cached(catalog::package_of(program)?).with_context(|| format!("fetching {program}"))
-}
-
-/// Go's name for this machine's architecture, which releases and images use.
-pub(crate) fn architecture() -> &'static str {
-    match env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
-}
-
-fn installed(program: &str) -> Option<PathBuf> {
-    let lists = ["KUBEBUILDER_ASSETS", "PATH"].map(env::var_os);
-    let dirs = lists.iter().flatten().flat_map(env::split_paths);
-    dirs.filter_map(|dir| path::absolute(dir.join(program)).ok()).find(|path| is_usable(path))
-}
-
-fn is_usable(path: &Path) -> bool {
-    let Ok(target) = path.canonicalize() else { return false };
-    // The Google Cloud SDK's kubectl is a dispatcher that asks the server for its version before it starts another.
-    let is_dispatcher = target.iter().any(|part| part == "google-cloud-sdk" || part == "google-cloud-cli");
-    !is_dispatcher && target.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 fn cache_dir() -> Result<PathBuf> {

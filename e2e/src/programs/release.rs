@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{architecture, installed};
+use super::host::{architecture, installed};
 use crate::{Run, checksum::sha256};
 
 /// A `folder` is a URL without its scheme, and `{arch}` stands for the architecture.

@@ -2,14 +2,13 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::Result;
-use berth_e2e::{Run, root};
+use berth_e2e::{Run, await_exit, lines, root};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
@@ -23,15 +22,17 @@ fn files(path: &Path) -> Vec<PathBuf> {
 #[test]
 fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     let temp = TempDir::new()?;
-    let mut demo = Command::new(env!("CARGO_BIN_EXE_berth-e2e"));
+    // As in the background of a script, where SIGINT is ignored.
+    let mut demo = Command::new("sh");
+    demo.args(["-c", r#"trap "" INT; exec "$@""#, "sh", env!("CARGO_BIN_EXE_berth-e2e")]);
     demo.args(["demo", "--stay"]).env("TMPDIR", temp.path()).env_remove("BERTH_KEEP_LOGS");
     let mut demo = demo.process_group(0).stdout(Stdio::piped()).spawn()?;
-    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let mut lines = lines(demo.stdout.take().unwrap());
     let told = lines.by_ref().take_while(|line| !line.contains("In another terminal")).collect::<Vec<_>>().join("\n");
     let advice = lines.by_ref().take(3).collect::<Vec<_>>().join("\n");
     let workloads = Command::new("sh").args(["-ec", &format!("{advice}\nberth list -A --finished")]).run();
     kill_process_group(Pid::from_child(&demo), Signal::INT)?;
-    demo.wait()?;
+    await_exit(&mut demo)?;
 
     assert!(told.contains(if root::available() { "Pods are real" } else { "Pods are simulated" }), "{told}");
     assert!(!told.contains("Warning"), "{told}");

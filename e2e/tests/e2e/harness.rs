@@ -13,8 +13,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{
-    BUSYBOX, Cluster, Level, Output, Prometheus, Run, SimulatedNode, SimulatedNodes, check_metrics, eventually,
-    programs, require_root,
+    BUSYBOX, Cluster, Level, Output, Prometheus, Run, SimulatedNode, SimulatedNodes, await_exit, check_metrics,
+    eventually, lines, programs, require_root,
 };
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -184,13 +184,13 @@ fn leaves_nothing_behind(level: Level, signal: Signal) -> Result<()> {
         .process_group(0)
         .stdout(Stdio::piped())
         .spawn()?;
-    let first_line = BufReader::new(owner.stdout.take().unwrap()).lines().next().transpose()?;
+    let first_line = lines(owner.stdout.take().unwrap()).next();
     assert_eq!(first_line.as_deref(), Some("up"));
     let folder = fs::read_dir(temp.path())?.next().context("the cluster has no folder")??;
     let processes = processes_with(&marker).len();
 
     kill_process_group(Pid::from_child(&owner), signal)?;
-    owner.wait()?;
+    await_exit(&mut owner)?;
     assert!(processes > 5, "only {processes} processes were seen while the cluster ran");
     tokio::runtime::Runtime::new()?.block_on(eventually("the clean-up", async || {
         let cgroups = ["/sys/fs/cgroup", "/sys/fs/cgroup/pids"].map(|root| Path::new(root).join(folder.file_name()));
@@ -266,7 +266,7 @@ fn releases_come_from_a_mirror_once_however_many_ask() -> Result<()> {
     let source = TempDir::new()?;
     fs::create_dir(source.path().join("etcd-v3"))?;
     fs::write(source.path().join("etcd-v3/etcd"), script)?;
-    let archive = Command::new("tar").args(["-cz", "--mode=755", "etcd-v3"]).current_dir(&source).output()?.stdout;
+    let archive = Command::new("tar").args(["-cz", "--mode=755", "etcd-v3"]).current_dir(&source).capture()?.stdout;
     let machine = BareMachine::new(HashMap::from([
         ("/kubectl.sha256", sha256(script)),
         ("/kubectl", script.to_vec()),

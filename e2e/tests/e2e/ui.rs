@@ -38,7 +38,7 @@ fn the_page_shows_a_busy_cluster_as_it_changes_and_only_to_its_user() -> Result<
     it_follows_changes(&mut page, &vision)?;
     names_and_messages_are_only_text(&mut page, &language)?;
     a_long_list_is_paged_and_searched(&mut page, &speech)?;
-    assert_eq!(page.browser.complaints(), [""; 0]);
+    assert_eq!(page.browser.errors(), [""; 0]);
     it_guards_what_it_shows(&mut page, &cluster)?;
 
     page.server.kill()?;
@@ -248,7 +248,7 @@ impl Page {
         until(&format!("{selector} with {parts:?}"), || {
             let texts = self.texts(selector)?;
             let is_there = texts.iter().any(|text| parts.iter().all(|part| text.contains(part)));
-            ensure!(is_there, "there are {texts:#?}, and the browser says {:?}", self.browser.complaints());
+            ensure!(is_there, "there are {texts:#?}, and the browser says {:?}", self.browser.errors());
             Ok(())
         })
     }

@@ -1,5 +1,5 @@
 //! The shape of the workspace: which crates may import which, and no import cycle between modules.
-#![allow(clippy::panic, clippy::unwrap_used)]
+#![allow(clippy::disallowed_methods, clippy::panic, clippy::unwrap_used)]
 
 mod cycles;
 mod metadata;

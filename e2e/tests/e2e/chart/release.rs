@@ -1,7 +1,7 @@
 //! Berth as pods on a real node, from `helm install` to `helm uninstall`.
 
 use anyhow::{Context, Result};
-use berth_e2e::{Cluster, Level, Prometheus, berth_binary, chart, check_metrics, require_root, until};
+use berth_e2e::{Cluster, Level, Prometheus, Run, berth_binary, chart, check_metrics, require_root, until};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
@@ -171,7 +171,7 @@ fn people_get_the_aggregated_roles(cluster: &Cluster) {
         cluster.kubectl(&["create", "clusterrolebinding", role, "--clusterrole", role, "--user", role]).unwrap();
         let ask = |question: &str| {
             let output =
-                cluster.command("kubectl").args(["auth", "can-i", "--as", role]).args(question.split(' ')).output();
+                cluster.command("kubectl").args(["auth", "can-i", "--as", role]).args(question.split(' ')).capture();
             String::from_utf8(output.unwrap().stdout).unwrap().trim().to_owned()
         };
         await_eq(want, || questions.map(ask).join(" "));

@@ -1,7 +1,7 @@
 //! The manager under the chart's rights and webhooks, with no node.
 
 use anyhow::Result;
-use berth_e2e::{Cluster, Level, Manager};
+use berth_e2e::{Cluster, Level, Manager, Run};
 use serde_json::{Value, json};
 
 use crate::kit::{Api, Team, With, await_eq, job, workload};
@@ -46,7 +46,7 @@ fn the_queue_controller_needs_no_more_than_its_rights_and_fails_closed_only_wher
         "patch mutatingwebhookconfigurations/other",
     ] {
         let ask = format!("auth can-i --as=system:serviceaccount:berth-system:berth {question}");
-        let answer = cluster.command("kubectl").args(ask.split(' ')).output()?.stdout;
+        let answer = cluster.command("kubectl").args(ask.split(' ')).capture()?.stdout;
         assert_eq!(String::from_utf8(answer)?, "no\n", "{question}");
     }
 

@@ -4,7 +4,7 @@ mod why;
 
 use std::{path::PathBuf, process::Command};
 
-use berth_e2e::{Cluster, berth_binary};
+use berth_e2e::{Cluster, Run, berth_binary};
 use serde_json::{Value, json};
 
 use crate::{
@@ -56,7 +56,7 @@ impl<'a> User<'a> {
 
     /// What it prints, or if it fails, its errors.
     fn berth(&self, line: &str) -> Result<String, String> {
-        let (output, text) = (self.command(line).output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        let (output, text) = (self.command(line).capture().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
         if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
@@ -253,8 +253,8 @@ fn every_reader_says_so_when_the_managers_configuration_cannot_be_decoded() {
     assert_eq!(json!([why["cause"], why["position"]]), json!(["QuotaFull", null]));
     assert!(why["details"].to_string().contains("queue.newerKey: unknown key"), "{why}");
     for line in ["why b", "list", "status", "hold b --dry-run", "drain cq/team --dry-run", "simulate --from-cluster"] {
-        let errors = String::from_utf8(admin.command(line).output().unwrap().stderr).unwrap();
+        let errors = String::from_utf8(admin.command(line).capture().unwrap().stderr).unwrap();
         assert!(errors.contains("configuration cannot be decoded"), "{line}: {errors}");
     }
-    assert!(!admin.command("simulate --from-cluster").output().unwrap().status.success());
+    assert!(!admin.command("simulate --from-cluster").capture().unwrap().status.success());
 }

@@ -1,6 +1,6 @@
 //! `berth why` for each cause. The user of one namespace must be given the same cause, in fewer words.
 
-use berth_e2e::{BUSYBOX, Cluster, Level, berth_binary};
+use berth_e2e::{BUSYBOX, Cluster, Level, Run, berth_binary};
 use serde_json::{Value, json};
 
 use super::{SUBMITTER, User};
@@ -183,7 +183,7 @@ fn it_follows_a_check_to_a_backoff_and_shows_its_message_as_text() {
 #[test]
 fn it_sees_through_to_sick_nodes_and_upstream_tasks() -> anyhow::Result<()> {
     let cluster = Cluster::start(Level::Api)?;
-    let bare = cluster.command(berth_binary()?).arg("status").output()?;
+    let bare = cluster.command(berth_binary()?).arg("status").capture()?;
     assert!(!bare.status.success() && bare.stderr.starts_with(b"berth: Berth is not installed: "), "{bare:?}");
 
     let store = cluster.scratch_path("store");

@@ -187,6 +187,6 @@ impl<'a> Site<'a> {
             self.cluster.logs().join("history.jsonl"),
             events.iter().map(line).collect::<Vec<_>>().join("\n"),
         );
-        berth_e2e::reaper::keep_logs();
+        berth_e2e::keep_logs();
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes, chart};
+use berth_e2e::{Cluster, Level, Manager, ManagerOptions, Run, SimulatedNode, SimulatedNodes, chart};
 use serde_json::{Value, json};
 
 use super::{QUOTA, Site, hard, replace, writes};
@@ -169,7 +169,7 @@ fn under_the_chart_a_new_project_runs_a_job_through_its_own_queue() -> Result<()
     {
         let ask =
             format!("auth can-i --as=system:serviceaccount:berth-system:berth --namespace=berth-system {question}");
-        assert_eq!(cluster.command("kubectl").args(ask.split(' ')).output()?.stdout, b"no\n", "{question}");
+        assert_eq!(cluster.command("kubectl").args(ask.split(' ')).capture()?.stdout, b"no\n", "{question}");
     }
     Ok(())
 }

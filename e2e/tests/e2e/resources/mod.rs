@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use berth_e2e::{Cluster, berth_binary};
+use berth_e2e::{Cluster, Run, berth_binary};
 use serde_json::{Value, json};
 
 use crate::kit::{Api, With};
@@ -61,7 +61,7 @@ impl<'a> Site<'a> {
     #[track_caller]
     fn sync(&self, flags: &[&str], counts: [usize; 6]) -> String {
         let mut command = self.cluster.command(berth_binary().unwrap());
-        let output = command.args(["resources", "sync", "--config"]).arg(&self.config).args(flags).output().unwrap();
+        let output = command.args(["resources", "sync", "--config"]).arg(&self.config).args(flags).capture().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();
         let names = ["created", "updated", "already there", "errored", "orphaned", "pruned"];
         let want: Vec<_> = counts.iter().zip(names).map(|(count, name)| format!("{count} {name}")).collect();

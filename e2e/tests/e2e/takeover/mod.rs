@@ -19,7 +19,8 @@ const CRD: &str = "CustomResourceDefinition";
 /// The checks that do not pass, such as `crds=fail`, and the whole report.
 fn doctor(cluster: &Cluster, flags: &[&str]) -> (String, String) {
     let mut command = cluster.command(berth_binary().unwrap());
-    let output = command.args(["doctor", "--controllers=queue,appwrapper", "-o", "json"]).args(flags).output().unwrap();
+    let output =
+        command.args(["doctor", "--controllers=queue,appwrapper", "-o", "json"]).args(flags).capture().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["result"] != "ok");
     let summary: Vec<_> =

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
-use berth_e2e::{berth_binary, chart};
+use berth_e2e::{Run, berth_binary, chart};
 use serde_json::json;
 
 use crate::kit::With;
@@ -42,7 +42,7 @@ fn the_chart_and_the_manager_refuse_credentials_and_say_where_they_go() -> Resul
         std::fs::write(&file, config.to_string())?;
         let mut run = Command::new(berth_binary()?);
         let by_manager =
-            run.arg("run").arg("--config").arg(&file).arg("--kubeconfig").arg(&no_cluster).output()?.stderr;
+            run.arg("run").arg("--config").arg(&file).arg("--kubeconfig").arg(&no_cluster).capture()?.stderr;
         let rendered = chart::render(&json!({"controllers": {"workflow": {"enabled": true}}, "config": config}));
         let by_chart = rendered.err().map(|error| error.root_cause().to_string()).unwrap_or_default();
         for told in [String::from_utf8(by_manager)?, by_chart] {

@@ -14,7 +14,7 @@ use std::{
     sync::LazyLock,
 };
 
-use berth_e2e::{BUSYBOX, Cluster, Level, Manager, SimulatedNode, SimulatedNodes, berth_binary};
+use berth_e2e::{BUSYBOX, Cluster, Level, Manager, Run, SimulatedNode, SimulatedNodes, berth_binary};
 use serde_json::{Value, json};
 
 use crate::kit::{Api, Team, With, await_eq};
@@ -152,7 +152,7 @@ pub(crate) fn await_end(team: &Team, name: &str, want: &str) -> Value {
 /// Runs `berth workflow`. Returns its standard output, or if it fails, its standard error.
 pub(crate) fn berth(cluster: &Cluster, team: &Team, args: &[&str]) -> Result<String, String> {
     let mut command = cluster.command(berth_binary().unwrap());
-    let output = command.args(["workflow", "--namespace", &team.name]).args(args).output().unwrap();
+    let output = command.args(["workflow", "--namespace", &team.name]).args(args).capture().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }

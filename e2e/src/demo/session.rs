@@ -1,9 +1,9 @@
-//! What a scene can do: apply a sample, tell of objects as they change, and show a table.
+//! What a scenario can do: apply a sample, tell of objects as they change, and show a table.
 
 use std::{collections::BTreeMap, io, path::Path, time::Instant};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, berth_binary, until};
+use berth_e2e::{Cluster, await_exit, berth_binary, until};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -20,14 +20,19 @@ pub(super) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// By name. An object that is between two states has none.
 pub(super) type States = BTreeMap<String, Option<String>>;
 
-pub(super) struct Stage<'a> {
+pub(super) struct Scenario {
+    pub(super) title: &'static str,
+    pub(super) run: fn(&Session) -> Result<()>,
+}
+
+pub(super) struct Session<'a> {
     cluster: &'a Cluster,
     /// The file of the manager's from which it takes its projects.
     pub(super) projects: &'a Path,
     began: Instant,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Session<'a> {
     pub(super) fn new(cluster: &'a Cluster, projects: &'a Path) -> Self {
         Self { cluster, projects, began: Instant::now() }
     }
@@ -50,7 +55,8 @@ impl<'a> Stage<'a> {
         println!("\n$ berth {words}");
         let mut berth = self.cluster.command(berth_binary()?);
         berth.args(words.split(' ')).current_dir(ROOT);
-        let status = berth.stderr(io::stdout()).status()?;
+        let mut berth = berth.stderr(io::stdout()).spawn()?;
+        let status = await_exit(&mut berth)?;
         ensure!(status.success(), "berth {words}: {status}");
         Ok(())
     }
@@ -58,11 +64,11 @@ impl<'a> Stage<'a> {
     /// Prints each new state of the objects of `kinds`, until all are in the `last`.
     pub(super) fn follow(&self, kinds: &str, describe: fn(&[Value]) -> States, last: &str) -> Result<()> {
         println!();
-        let mut told = BTreeMap::new();
+        let mut printed = BTreeMap::new();
         until(&format!("all to be {last}"), || {
             let states = describe(&self.list(kinds)?);
             for (name, state) in states.iter().filter_map(|(name, state)| Some((name, state.as_ref()?))) {
-                if told.insert(name.clone(), state.clone()).as_ref() != Some(state) {
+                if printed.insert(name.clone(), state.clone()).as_ref() != Some(state) {
                     println!("{:>4}s  {name:<20} {state}", self.began.elapsed().as_secs());
                 }
             }
