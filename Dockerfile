@@ -1,5 +1,5 @@
 # The build's Debian release is the image's, so the binary finds the C library that it was linked against.
-FROM rust:1-bookworm AS build
+FROM rust:1.95.0-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release --package berth

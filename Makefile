@@ -1,5 +1,6 @@
 # End-to-end tests mostly wait for a cluster, so more run at once than there are cores.
 TEST_THREADS ?= 4
+export RUSTUP_TOOLCHAIN ?= $(shell .ci/toolchain)
 
 .PHONY: demo test lint generate simulate soak bench
 
@@ -14,7 +15,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 
-# Rewrites the CRDs in config/ and in the chart, and the fixtures of the command line.
+# Rewrites the chart's CRDs, their links in config/crds, and the fixtures of the command line.
 generate:
 	BERTH_UPDATE=1 cargo test --locked --workspace --lib --test cli -- version_1 documented_form committed_crds
 

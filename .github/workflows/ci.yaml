@@ -14,6 +14,6 @@ jobs:
     steps:
     - uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: rustup toolchain install stable --profile minimal --component clippy,rustfmt
+    - run: rustup toolchain install "$(.ci/toolchain)" --profile minimal --component clippy,rustfmt
     # Root, for the tests with real containers, but with this user's toolchain. The harness fetches with conda.
     - run: sudo env "PATH=$PATH:$CONDA/condabin" "RUSTUP_HOME=$HOME/.rustup" .ci/run

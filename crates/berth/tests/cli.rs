@@ -4,7 +4,7 @@
 use std::{
     collections::BTreeMap,
     env, fs,
-    os::unix::process::CommandExt,
+    os::unix::{fs::symlink, process::CommandExt},
     path::Path,
     process::{Command, Output},
 };
@@ -86,6 +86,20 @@ fn the_sample_is_simulated_and_a_shell_can_complete_the_command() {
 }
 
 #[test]
+fn a_site_of_more_than_a_thousand_manifests_is_simulated() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let sample = include_str!("../../../config/samples/simulate/queues.yaml");
+    let queue = |n| {
+        let head = "---\napiVersion: kueue.x-k8s.io/v1beta2\nkind: LocalQueue";
+        format!("{head}\nmetadata: {{name: main, namespace: team-{n}}}\nspec: {{clusterQueue: vision}}\n")
+    };
+    fs::write(folder.join("large.yaml"), sample.to_owned() + &(0..2000).map(queue).collect::<String>()).unwrap();
+    fs::write(folder.join("large.csv"), "queue,duration,gpu\nteam-1999/main,1h,1\n").unwrap();
+    let output = berth().current_dir(folder).args(["simulate", "-f", "large.yaml", "--jobs", "large.csv"]).output();
+    assert!(String::from_utf8_lossy(&output.as_ref().unwrap().stdout).contains("ends after 1h"), "{output:?}");
+}
+
+#[test]
 fn it_also_works_as_a_kubectl_plugin() {
     let help = berth().arg0("/usr/local/bin/kubectl-berth").arg("--help").output().unwrap();
     assert!(String::from_utf8_lossy(&help.stdout).contains("Usage: kubectl berth"));
@@ -102,19 +116,32 @@ fn the_committed_crds_are_the_generated_ones() {
     let generated: BTreeMap<_, _> = format!("\n{printed}").split("\n---\n").skip(1).map(file).collect();
     assert!(generated.contains_key("workloads.kueue.x-k8s.io.yaml"));
 
-    for folder in ["config/crds", "charts/berth/definitions"] {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder);
-        if env::var_os("BERTH_UPDATE").is_some_and(|update| update == "1") {
-            let _ = fs::remove_dir_all(&path);
-            fs::create_dir(&path).unwrap();
-            generated.iter().for_each(|(name, yaml)| fs::write(path.join(name), yaml).unwrap());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let [files, links] = ["charts/berth/definitions", "config/crds"].map(|folder| root.join(folder));
+    if env::var_os("BERTH_UPDATE").is_some_and(|update| update == "1") {
+        for folder in [&files, &links] {
+            fs::remove_dir_all(folder).and_then(|()| fs::create_dir(folder)).unwrap();
         }
+        for (name, yaml) in &generated {
+            fs::write(files.join(name), yaml).unwrap();
+            // One for each file, since kubectl does not follow a link to a folder.
+            symlink(format!("../../charts/berth/definitions/{name}"), links.join(name)).unwrap();
+        }
+    }
+    for folder in [files, links] {
         let read =
             |file: fs::DirEntry| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap());
-        let committed: BTreeMap<_, _> = fs::read_dir(&path).unwrap().flatten().map(read).collect();
+        let committed: BTreeMap<_, _> = fs::read_dir(&folder).unwrap().flatten().map(read).collect();
         let stale = generated.keys().chain(committed.keys()).find(|name| generated.get(*name) != committed.get(*name));
-        assert_eq!(stale, None, "{folder} is stale; run `make generate`");
+        assert_eq!(stale, None, "{} is stale; run `make generate`", folder.display());
     }
+}
+
+#[test]
+fn the_image_is_built_with_the_pinned_toolchain() {
+    let version = include_str!("../../../rust-toolchain.toml").split('"').nth(1).unwrap();
+    assert!(include_str!("../../../Dockerfile").contains(&format!("FROM rust:{version}-")));
+    assert!(version.starts_with(env!("CARGO_PKG_RUST_VERSION")));
 }
 
 #[test]
