@@ -27,7 +27,7 @@ pub fn start(context: &Context, config: Config, health: &Health) -> Vec<Webhook>
     let pods = context.watch(kinds::POD);
     let this = Arc::new(Wrappers {
         stored: context.watch(kinds::APP_WRAPPER),
-        pods_by_wrapper: pods.track("appwrapper-label", labelled_wrapper),
+        pods_by_wrapper: pods.track("appwrapper", labelled_wrapper),
         components: config.kinds().filter(|kind| *kind != kinds::POD).map(watch).collect(),
         phases: context.metrics.counters("appwrapper_phase", "Times that an AppWrapper has entered a phase."),
         context: context.clone(),

@@ -1,4 +1,4 @@
-//! What is wrong with a job. The controller asks too, since a job may have been stored with no webhook in replica.
+//! What is wrong with a job. The controller asks too, since a job may have been stored with no webhook in place.
 
 use std::collections::BTreeSet;
 

@@ -1,6 +1,6 @@
 //! Ways to find objects without a scan.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use berth_api::Key;
 
@@ -30,13 +30,14 @@ impl<K: Watched> Indexer<K> {
 }
 
 impl<K: Watched> Store<K> {
-    /// Indexes each object by its `values`. Callers that give the same name share one index.
+    /// Indexes each object by its `values`. Calls with the same name and the same function share one index.
     pub fn index<I: IntoIterator<Item = Key>>(
         &self,
         name: &'static str,
         values: impl Fn(&K) -> I + Send + Sync + 'static,
     ) -> Indexer<K> {
-        let position = self.add_index(name, Box::new(move |object| values(object).into_iter().collect()));
+        let position =
+            self.add_index((name, values.type_id()), Box::new(move |object| values(object).into_iter().collect()));
         Indexer { store: self.clone(), position }
     }
 

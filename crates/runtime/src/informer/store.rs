@@ -2,6 +2,7 @@
 //! reconcile before it wrote, however far the watch lags.
 
 use std::{
+    any::TypeId,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -41,8 +42,11 @@ struct Contents<K> {
     position: u64,
 }
 
+/// A name, and the type of the function, so that two controllers cannot pick the same by chance.
+type IndexId = (&'static str, TypeId);
+
 struct Index<K> {
-    name: &'static str,
+    id: IndexId,
     values: Rule<K, Vec<Key>>,
     keys: HashMap<Box<str>, HashSet<Key>>,
 }
@@ -121,11 +125,11 @@ impl<K: Watched> Store<K> {
         self.0.contents.read().objects.values().cloned().collect()
     }
 
-    /// Returns the position of the index of this name, which is made if there is none.
-    pub(super) fn add_index(&self, name: &'static str, values: Rule<K, Vec<Key>>) -> usize {
+    /// Returns the position of the index with this id, which is made if there is none.
+    pub(super) fn add_index(&self, id: IndexId, values: Rule<K, Vec<Key>>) -> usize {
         let mut contents = self.0.contents.write();
-        contents.indexes.iter().position(|index| index.name == name).unwrap_or_else(|| {
-            let mut index = Index { name, values, keys: HashMap::new() };
+        contents.indexes.iter().position(|index| index.id == id).unwrap_or_else(|| {
+            let mut index = Index { id, values, keys: HashMap::new() };
             for (key, entry) in &contents.objects {
                 if let Some(object) = entry.clone().object() {
                     index.insert(key, &object);
@@ -330,6 +334,8 @@ mod tests {
         assert_eq!(fixture.heard(), ["a 0>1", "a 1>3"]);
         assert_eq!(by_queue.keys("x"), []);
         assert_eq!(by_queue.keys("y"), [Key::cluster("a")]);
+        let by_name = fixture.store.index("queue", |queue| [queue.metadata.key()]);
+        assert_eq!(by_name.keys("a"), [Key::cluster("a")], "another function has its own index, whatever its name");
     }
 
     #[test]
