@@ -1,7 +1,7 @@
 # Every setting of Berth, with its default. Those that are commented out are off unless you set them.
 
 clientConnection:
-  # A limit on writes to the API server. It is high, so that the API server sets the pace.
+  # A limit on writes to the API server. It is high, so that the API server itself is the limit.
   qps: 2000
   burst: 2000
 
@@ -60,7 +60,7 @@ queue:
   # fairSharing:
   #   preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]
 
-  # In ClusterQueues that ask for it, serve first the LocalQueue that has used least of late.
+  # In ClusterQueues that ask for it, serve first the LocalQueue that has the lowest recent usage.
   # admissionFairSharing:
   #   usageHalfLifeTime: 168h
   #   usageSamplingInterval: 5m
@@ -205,7 +205,7 @@ workflow:
     # batchingInterval: 1s
     # batchSize: 100
     rateLimiter:
-      # The wait after a failed pass: expfailure (for each workflow), bucket (for all together), or maxof both.
+      # The wait after a failed reconcile: expfailure (for each workflow), bucket (for all together), or maxof both.
       type: maxof
       # baseDelay: 1s
       # maxDelay: 60s

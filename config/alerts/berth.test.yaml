@@ -51,7 +51,7 @@ tests:
     - exp_labels: {severity: warning, controller: workflow, kind: Pod}
       exp_annotations:
         summary: 75% of the workflow controller's writes to the kind Pod fail.
-        description: Read the API server's answer in the leader's log, then mend the right, ResourceQuota, other webhook or overload behind it.
+        description: Read the API server's answer in the leader's log, then fix the right, ResourceQuota, other webhook or overload behind it.
 
 - name: a queue starves only if it is active and has room
   interval: 1m

@@ -27,7 +27,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $value | humanizePercentage }} of the {{ $labels.controller }} controller's writes to the kind {{ $labels.kind }} fail."
-      description: Read the API server's answer in the leader's log, then mend the right, ResourceQuota, other webhook or overload behind it.
+      description: Read the API server's answer in the leader's log, then fix the right, ResourceQuota, other webhook or overload behind it.
 
   - alert: BerthQueueStarving
     # A full queue is only busy, and a stopped one waits on purpose.

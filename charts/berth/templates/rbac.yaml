@@ -44,7 +44,7 @@ subjects:
 {{- $_ := set $roles "webhooks" (include "berth.webhookRights" . | fromYaml) }}
 {{- end }}
 {{- if or $roles.queue $roles.appwrapper $roles.workflow }}
-{{- $_ := set $roles "rivals" (include "berth.rivalRights" . | fromYaml) }}
+{{- $_ := set $roles "rivals" (include "berth.takeoverRights" . | fromYaml) }}
 {{- end }}
 {{- if include "berth.authenticatesScrapes" . }}
 {{- $_ := set $roles "metrics" (include "berth.metricsRights" . | fromYaml) }}
@@ -70,7 +70,7 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{- define "berth.rivalRights" }}
+{{- define "berth.takeoverRights" }}
 rules:
 # To tell a controller that Berth replaces from a tenant who has made a Lease of the same name.
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, rolebindings], verbs: [list]}

@@ -37,12 +37,8 @@ pub struct Options {
     targets: Vec<String>,
     #[command(flatten)]
     selection: Selection,
-    /// Do not ask before a hold deletes what cannot be brought back, such as an AppWrapper's volume.
-    #[arg(long, short)]
-    yes: bool,
-    /// Ask the API server, and change nothing.
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     flags: ScopeFlags,
 }
@@ -55,12 +51,8 @@ pub struct DrainOptions {
     /// Return only when their work has stopped.
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
-    /// Do not ask before deleting what cannot be brought back, such as a pod that has no controller.
-    #[arg(long, short)]
-    yes: bool,
-    /// Ask the API server, and change nothing.
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     flags: ScopeFlags,
 }
@@ -94,12 +86,12 @@ fn patch(kind: &Kind, meta: &Meta, mut body: Value) -> Patch {
     Patch { kind: kind.clone(), key: meta.key(), body }
 }
 
-pub async fn run(action: Action, Options { targets, selection, yes, dry_run, flags }: Options) -> anyhow::Result<()> {
+pub async fn run(action: Action, Options { targets, selection, consent, flags }: Options) -> anyhow::Result<()> {
     let (reader, scope) = flags.connect().await?;
     let snapshot = reader.load(&scope).await?;
     scope.check(&snapshot)?;
     let model = Model::new(&snapshot, Timestamp::now());
-    let mut targets = Finder { snapshot: &snapshot, model: &model, scope: &scope }.all(&targets, true)?;
+    let mut targets = Finder::new(&snapshot, &model, &scope).all(&targets, true)?;
     if selection.is_set() {
         let chosen = model.works().filter(|work| scope.covers(&work.key) && selection.takes(&snapshot, work));
         let open = chosen.filter(|work| work.is_queued() && !model.row(work).state.has_ended());
@@ -115,7 +107,7 @@ pub async fn run(action: Action, Options { targets, selection, yes, dry_run, fla
         // A pod that has started is refused below.
         let works = targets.iter().filter_map(|(kind, key)| model.work(kind, key));
         let works = works.filter(|work| !matches!(work.kind, "Pod" | POD_GROUP));
-        losses::confirm(&lost(works, |_| true, &snapshot, &scope), Consent { yes, dry_run })?;
+        losses::confirm(&lost(works, |_| true, &snapshot, &scope), consent)?;
     }
     let steps = targets.iter().map(|(kind, key)| match model.work(kind, key) {
         Some(work) if scope.all_namespaces => {
@@ -124,17 +116,17 @@ pub async fn run(action: Action, Options { targets, selection, yes, dry_run, fla
         Some(work) => (work.title(), for_job(action, work, model.row(work).state, &snapshot)),
         None => for_queue(action, kind, key, &snapshot),
     });
-    apply(&reader, steps.collect(), dry_run).await
+    apply(&reader, steps.collect(), consent.dry_run).await
 }
 
-pub async fn drain(DrainOptions { targets, wait, yes, dry_run, flags }: DrainOptions) -> anyhow::Result<()> {
+pub async fn drain(DrainOptions { targets, wait, consent, flags }: DrainOptions) -> anyhow::Result<()> {
     let (reader, scope) = flags.connect().await?;
     // A ClusterQueue's work is in any namespace.
     let mut live =
         reader.follow(&Scope { namespace: scope.namespace.clone(), all_namespaces: true, events: false }).await?;
     let snapshot = live.snapshot();
     let model = Model::new(&snapshot, Timestamp::now());
-    let targets = Finder { snapshot: &snapshot, model: &model, scope: &scope }.all(&targets, true)?;
+    let targets = Finder::new(&snapshot, &model, &scope).all(&targets, true)?;
     ensure!(targets.iter().all(|(kind, _)| is_queue(kind)), "only a queue can be drained; berth hold stops a job");
     let sees_work = targets.iter().all(|target| sees_work(target, &snapshot));
     ensure!(!wait || sees_work, "--wait takes the right to list all of the queue's Workloads");
@@ -143,14 +135,14 @@ pub async fn drain(DrainOptions { targets, wait, yes, dry_run, flags }: DrainOpt
     loop {
         let mut losses = lost_by_drain(&targets, &live.snapshot(), &scope);
         losses.retain(|loss| !accepted.contains(loss));
-        losses::confirm(&losses, Consent { yes, dry_run })?;
-        if losses.is_empty() || yes || dry_run {
+        losses::confirm(&losses, consent)?;
+        if losses.is_empty() || consent.yes || consent.dry_run {
             break;
         }
         accepted.extend(losses);
     }
     let steps = targets.iter().map(|(kind, key)| for_queue(Action::Drain, kind, key, &snapshot));
-    apply(&reader, steps.collect(), dry_run).await?;
+    apply(&reader, steps.collect(), consent.dry_run).await?;
     if wait {
         while targets.iter().any(|target| reserving_workloads(target, &live.snapshot()) > 0) {
             tokio::join!(live.changed(), tokio::time::sleep(std::time::Duration::from_millis(200)));
@@ -348,7 +340,9 @@ async fn apply(reader: &Reader, steps: Vec<(String, anyhow::Result<Step>)>, dry_
         [] => Ok(()),
         [only] if all == 1 => bail!("{only}"),
         _ => {
-            failures.iter().for_each(|failure| eprintln!("berth: {}", safe(failure)));
+            for failure in &failures {
+                eprintln!("berth: {}", safe(failure));
+            }
             bail!("{} of {all} could not be changed", failures.len())
         }
     }

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{bail, ensure};
 use berth_api::{Object, appwrapper::AppWrapperSpec, kueue::Workload, pod::Pod};
 use berth_overview::{POD_GROUP, Snapshot, Work, some_of};
+use clap::Args;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -61,10 +62,13 @@ fn outlives_its_pods(spec: &Value, status: &Value) -> bool {
     !has_rules && number(&status["failed"]) + number(&status["active"]).max(1) <= number(&spec["backoffLimit"])
 }
 
-/// How the user has answered in advance.
-#[derive(Clone, Copy)]
+#[derive(Args, Clone, Copy)]
 pub(crate) struct Consent {
+    /// Do not ask before deleting what cannot be brought back, such as a bare pod or an AppWrapper's volume.
+    #[arg(long, short)]
     pub(crate) yes: bool,
+    /// Ask the API server, and change nothing.
+    #[arg(long)]
     pub(crate) dry_run: bool,
 }
 
@@ -77,11 +81,15 @@ pub(crate) fn confirm(losses: &[String], consent: Consent) -> anyhow::Result<()>
     if consent.yes || consent.dry_run {
         let mut page = Page::default();
         page.line(heading);
-        losses.iter().for_each(|loss| page.line(format!("  {loss}")));
+        for loss in losses {
+            page.line(format!("  {loss}"));
+        }
         return Ok(page.print()?);
     }
     eprintln!("{heading}");
-    losses.iter().for_each(|loss| eprintln!("  {}", safe(loss)));
+    for loss in losses {
+        eprintln!("  {}", safe(loss));
+    }
     if !io::stdin().is_terminal() {
         bail!("nothing was changed; add --yes to lose that work, or hold its queue and let it end");
     }

@@ -1,5 +1,6 @@
 //! `--user`, `-l` and `--queue`.
 
+use anyhow::{anyhow, bail};
 use berth_api::{Findings, LabelSelector, Requirement, kueue::names::label, text::suggestion};
 use berth_overview::{Snapshot, Work};
 use clap::Args;
@@ -51,7 +52,7 @@ impl Selection {
 }
 
 /// In kubectl's syntax.
-fn selector(text: &str) -> Result<LabelSelector, String> {
+fn selector(text: &str) -> anyhow::Result<LabelSelector> {
     let mut depth = 0;
     let terms = text.split(|c| {
         depth += i32::from(c == '(') - i32::from(c == ')');
@@ -61,10 +62,10 @@ fn selector(text: &str) -> Result<LabelSelector, String> {
         LabelSelector { match_expressions: terms.map(requirement).collect::<Result<_, _>>()?, ..Default::default() };
     let mut findings = Findings::default();
     selector.check("", &mut findings);
-    findings.errors.first().map_or(Ok(selector), |error| Err(error.message().to_owned()))
+    findings.errors.first().map_or(Ok(selector), |error| Err(anyhow!("{}", error.message())))
 }
 
-fn requirement(term: &str) -> Result<Requirement, String> {
+fn requirement(term: &str) -> anyhow::Result<Requirement> {
     let term = term.trim();
     let compared = [("!=", "NotIn"), ("==", "In"), ("=", "In")]
         .into_iter()
@@ -73,7 +74,7 @@ fn requirement(term: &str) -> Result<Requirement, String> {
         (Some((before, values)), _) => match before.trim().rsplit_once(' ') {
             Some((key, "in")) => (key, "In", values.split(',').collect()),
             Some((key, "notin")) => (key, "NotIn", values.split(',').collect()),
-            _ => return Err(format!("{term:?} is not KEY in (VALUES) or KEY notin (VALUES)")),
+            _ => bail!("{term:?} is not KEY in (VALUES) or KEY notin (VALUES)"),
         },
         (None, Some(compared)) => compared,
         (None, None) => {

@@ -50,12 +50,16 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
             vec!["QUEUE", "ADMITTED", "WAITING", "FLAVOR", "RESOURCE", "", "USED", "QUOTA", "BORROWED", "LENT"];
         head.extend(["MAY BORROW", "MAY LEND"].into_iter().filter(|_| wide));
         let mut rows = Vec::new();
-        status.quota.iter().for_each(|root| branch(root, "", "", wide, &mut rows));
+        for root in &status.quota {
+            branch(root, "", "", wide, &mut rows);
+        }
         page.table(&head, rows);
         let legend = Text::styled(GREEN, "█").then(FAINT, " used  ").then(YELLOW, "▓").then(FAINT, " borrowed  ");
         page.line(legend.then(CYAN, "▒").then(FAINT, " lent  · idle"));
         page.gap();
-        status.quota.iter().flat_map(|root| remarks(root, true)).for_each(|remark| page.line(remark));
+        for remark in status.quota.iter().flat_map(|root| remarks(root, true)) {
+            page.line(remark);
+        }
     } else if !is_hidden("ClusterQueue") && !is_hidden("Cohort") {
         page.line("There are no ClusterQueues.");
     }

@@ -1,5 +1,7 @@
 //! The objects that a command names, as `KIND/NAME`, `KIND NAME` or just `NAME`.
 
+use std::collections::{BTreeSet, HashMap};
+
 use anyhow::{anyhow, bail};
 use berth_api::{Key, text::suggestion};
 use berth_overview::{Model, POD_GROUP, Snapshot, short_kind, some_of};
@@ -30,12 +32,27 @@ pub(crate) fn is_queue(kind: &str) -> bool {
 }
 
 pub(crate) struct Finder<'a, 'm> {
-    pub(crate) snapshot: &'a Snapshot,
-    pub(crate) model: &'m Model<'a>,
-    pub(crate) scope: &'m Scope,
+    snapshot: &'a Snapshot,
+    model: &'m Model<'a>,
+    scope: &'m Scope,
+    /// Every job, part of a job and queue.
+    by_name: HashMap<&'m str, BTreeSet<(&'a str, &'m Key)>>,
+    kinds: BTreeSet<&'a str>,
 }
 
-impl<'a> Finder<'a, '_> {
+impl<'a, 'm> Finder<'a, 'm> {
+    pub(crate) fn new(snapshot: &'a Snapshot, model: &'m Model<'a>, scope: &'m Scope) -> Self {
+        let mut kinds: BTreeSet<_> = snapshot.jobs.keys().chain(snapshot.limits.keys()).map(String::as_str).collect();
+        let cluster_queues = snapshot.cluster_queues.keys().map(|key| (CLUSTER_QUEUE, key));
+        let local_queues = snapshot.local_queues.keys().map(|key| (LOCAL_QUEUE, key));
+        let mut by_name = HashMap::<_, BTreeSet<_>>::new();
+        for (kind, key) in model.known().chain(cluster_queues).chain(local_queues) {
+            by_name.entry(key.name()).or_default().insert((kind, key));
+            kinds.insert(kind);
+        }
+        Self { snapshot, model, scope, by_name, kinds }
+    }
+
     /// `queues` says whether a bare name may be a queue's.
     pub(crate) fn all(&self, words: &[String], queues: bool) -> anyhow::Result<Vec<Target<'a>>> {
         match words {
@@ -55,11 +72,13 @@ impl<'a> Finder<'a, '_> {
 
     /// In any letter case, singular or plural, with or without its group.
     fn kind(&self, word: &str) -> anyhow::Result<&'a str> {
-        let others = self.snapshot.jobs.keys().chain(self.snapshot.limits.keys()).map(String::as_str);
-        let others: std::collections::BTreeSet<_> = others.chain(self.model.known().map(|(kind, _)| kind)).collect();
         let short =
             KINDS.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| ((*name).to_owned(), kind)));
-        let long = KINDS.into_iter().map(|(kind, _)| kind).chain(others).map(|kind| (kind.to_lowercase(), kind));
+        let long = KINDS
+            .into_iter()
+            .map(|(kind, _)| kind)
+            .chain(self.kinds.iter().copied())
+            .map(|kind| (kind.to_lowercase(), kind));
         let (names, bare): (Vec<_>, _) =
             (long.chain(short).collect(), word.split('.').next().unwrap_or_default().to_lowercase());
         let found = names.iter().find(|(name, _)| *name == bare || bare.strip_suffix('s') == Some(name));
@@ -68,23 +87,18 @@ impl<'a> Finder<'a, '_> {
     }
 
     fn one(&self, kind: Option<&'a str>, name: &str, queues: bool) -> anyhow::Result<Target<'a>> {
-        let Self { snapshot, model, scope } = self;
-        let cluster_queues = snapshot.cluster_queues.keys().map(|key| (CLUSTER_QUEUE, key));
-        let all_queues = cluster_queues.chain(snapshot.local_queues.keys().map(|key| (LOCAL_QUEUE, key)));
-        let mut known: Vec<_> =
-            model.known().chain(all_queues.filter(|_| queues || kind.is_some_and(is_queue))).collect();
-        known.sort();
-        known.dedup();
-        let (here, elsewhere): (Vec<_>, Vec<_>) =
-            known.into_iter().partition(|(its, key)| *its == CLUSTER_QUEUE || scope.covers(key));
-        let is_it = |(its, key): &&(&str, &Key)| key.name() == name && kind.is_none_or(|kind| kind == *its);
+        let Self { snapshot, model, scope, by_name, .. } = self;
+        let is_allowed = |(its, _): &&(&str, &Key)| queues || kind.is_some_and(is_queue) || !is_queue(its);
+        let is_here = |(its, key): &&(&str, &Key)| *its == CLUSTER_QUEUE || scope.covers(key);
+        let named = by_name.get(name).into_iter().flatten().filter(is_allowed);
+        let (mut found, elsewhere): (Vec<&_>, Vec<&_>) =
+            named.filter(|(its, _)| kind.is_none_or(|kind| kind == *its)).partition(is_here);
         let title = |(kind, key): &(&str, &Key)| format!("{}/{}", short_kind(kind), key.name());
         let in_full = |target: &(&str, &Key)| match target.1.namespace() {
             "" => title(target),
             namespace => format!("{} -n {namespace}", title(target)),
         };
 
-        let mut found: Vec<_> = here.iter().filter(is_it).collect();
         // A wrapper and the Job in it often share a name, and are the same work.
         let whole = |(kind, key): &(&'a str, &Key)| model.work(kind, key).map(|work| (work.kind, work.key.clone()));
         found.dedup_by(|a, b| whole(a).is_some() && whole(a) == whole(b));
@@ -98,12 +112,15 @@ impl<'a> Finder<'a, '_> {
                 bail!("you may not list {what}s in {}", scope.describe())
             }
             [] => {
-                let titles: Vec<_> = here
-                    .iter()
+                let titles: Vec<_> = by_name
+                    .values()
+                    .flatten()
+                    .filter(is_allowed)
+                    .filter(is_here)
                     .filter(|(its, _)| kind == Some(its) || !matches!(*its, "Pod" | "Workload"))
                     .map(title)
                     .collect();
-                let near = match elsewhere.iter().find(is_it) {
+                let near = match elsewhere.first() {
                     Some(other) => format!("; did you mean {}?", in_full(other)),
                     None => suggestion(name, titles.iter().map(String::as_str)),
                 };

@@ -36,7 +36,7 @@ pub async fn run(Options { target, output, flags }: Options) -> anyhow::Result<(
         let now = Timestamp::now();
         scope.check(snapshot)?;
         let model = Model::new(snapshot, now);
-        let targets = match (Finder { snapshot, model: &model, scope: &scope }).all(&target, false) {
+        let targets = match Finder::new(snapshot, &model, &scope).all(&target, false) {
             Err(_) if shown.is_some() => bail!("{} is gone", target.join(" ")),
             found => found?,
         };

@@ -3,6 +3,7 @@
 use berth_api::{
     Key,
     elastic::{self, JobStatus},
+    event,
     kueue::{
         Workload,
         names::{annotation, condition, label},
@@ -121,10 +122,10 @@ impl<'a> Model<'a> {
             Some(name) => ("WorkloadPriorityClass", Some(name), snapshot.workload_classes.keys().collect()),
             None => ("PriorityClass", pod_class(&spec), snapshot.pod_classes.keys().collect()),
         };
-        let warning = self.warnings(work).into_iter().rfind(|warning| warning.reason == "ErrWorkloadCompose");
+        let warning = self.warnings(work).into_iter().rfind(|warning| warning.reason == event::COMPOSE_FAILED);
         let is_missing = |name: &&str| match snapshot.has_all(&[kind]) {
             true => !known.contains(&&Key::cluster(name)),
-            false => warning.is_some_and(|warning| warning.message == format!("{kind} {name:?} does not exist")),
+            false => warning.is_some_and(|warning| warning.action == event::FIND_PRIORITY_CLASS),
         };
         if let Some(name) = name.filter(is_missing) {
             let near = suggestion(name, known.iter().map(|key| key.name()));

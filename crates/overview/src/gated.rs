@@ -1,6 +1,9 @@
 //! The pods of an admitted job that wait behind Berth's gate, for a place in their pod set.
 
+use std::collections::HashMap;
+
 use berth_api::{
+    event::NO_QUOTA_FOR_POD,
     kueue::{Workload, names::label},
     pod::{Pod, PodSpec, PodTemplate, names::QUOTA_GATE},
 };
@@ -13,7 +16,12 @@ use crate::{
     words::{amount, clause, count},
 };
 
-const REFUSAL: &str = "NoQuotaForPod";
+/// How many pods of one pod set have passed the gate.
+#[derive(Clone, Copy, Default)]
+struct Started {
+    all: usize,
+    stopping: usize,
+}
 
 impl<'a> Model<'a> {
     /// Nothing if no pod waits, or the manager is only about to start them.
@@ -21,7 +29,14 @@ impl<'a> Model<'a> {
         let (gated, started): (Vec<&Pod>, Vec<&Pod>) =
             pods.iter().filter(|pod| !pod.has_ended()).partition(|pod| pod.has_gate(QUOTA_GATE));
         let gated: Vec<_> = gated.into_iter().filter(|pod| !pod.metadata.is_deleting()).collect();
-        let (why, remedy) = gated.iter().find_map(|pod| self.obstacle(pod, &started, workload))?;
+        let mut by_pod_set = HashMap::<_, Started>::new();
+        for pod in &started {
+            let count = by_pod_set.entry(pod.metadata.label(label::POD_SET)).or_default();
+            count.all += 1;
+            count.stopping += usize::from(pod.metadata.is_deleting());
+        }
+        let beside = |pod: &Pod| by_pod_set.get(&pod.metadata.label(label::POD_SET)).copied().unwrap_or_default();
+        let (why, remedy) = gated.iter().find_map(|pod| self.obstacle(pod, beside(pod), workload))?;
         let runs = started.iter().any(|pod| pod.status.phase == "Running" && !pod.metadata.is_deleting());
         let waits = if gated.len() == 1 { "waits" } else { "wait" };
         let reason =
@@ -31,19 +46,17 @@ impl<'a> Model<'a> {
     }
 
     /// Why one pod has no place, and what would give it one.
-    fn obstacle(&self, pod: &Pod, started: &[&Pod], workload: &Workload) -> Option<(String, &'static str)> {
+    fn obstacle(&self, pod: &Pod, started: Started, workload: &Workload) -> Option<(String, &'static str)> {
         let name = pod.metadata.label(label::POD_SET).unwrap_or_default();
         let assignments = &workload.reservation()?.pod_set_assignments;
         let pod_set = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == name);
         if let Some((pod_set, assignment)) = pod_set.zip(assignments.iter().find(|it| it.name == name)) {
             let stated = requests(&pod_set.template.read::<PodTemplate>().unwrap_or_default().spec);
             let asked = requests(&pod.spec.read::<PodSpec>().unwrap_or_default());
-            let holders = started.iter().filter(|it| it.metadata.label(label::POD_SET) == Some(name));
-            let (taken, stopping) = (holders.clone().count(), holders.filter(|it| it.metadata.is_deleting()).count());
             let places = usize::try_from(assignment.count.unwrap_or(pod_set.count)).unwrap_or(0);
-            if taken >= places {
+            if started.all >= places {
                 let why = format!("pod set {name} is full, with {} in use", count(places, "place"));
-                return Some(match stopping {
+                return Some(match started.stopping {
                     0 => (why, "They start as its other pods end. To run more at once, submit a larger job"),
                     _ => (why, "A place comes free when the pod that is being deleted has stopped"),
                 });
@@ -56,7 +69,8 @@ impl<'a> Model<'a> {
             }
         }
         let warnings = self.warnings.get(&*pod.metadata.uid)?;
-        let refusal = warnings.iter().filter(|it| it.reason == REFUSAL).max_by_key(|it| it.metadata.version())?;
+        let refusal =
+            warnings.iter().filter(|it| it.reason == NO_QUOTA_FOR_POD).max_by_key(|it| it.metadata.version())?;
         Some((clause(&refusal.message), "Submit a job whose pod sets have room for these pods"))
     }
 }

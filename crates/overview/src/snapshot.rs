@@ -7,12 +7,10 @@ use berth_api::{
     kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
 };
-use berth_nodes::HealthPolicy;
-use berth_nodes::Node;
+use berth_nodes::{HealthPolicy, Node};
 use berth_quota::{PodDefaults, Policy, Scheduler};
-use berth_runtime::{Watched, watched};
 use berth_workflow::FlyteWorkflow;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;
 pub(crate) type JobObject = Object<RawJson, RawJson>;
@@ -77,10 +75,26 @@ pub(crate) struct Warning {
     pub(crate) metadata: Meta,
     pub(crate) involved_object: Meta,
     pub(crate) reason: String,
+    pub(crate) action: String,
     pub(crate) message: String,
 }
 
-watched!(Warning);
+trait HasMeta: DeserializeOwned {
+    fn meta(&mut self) -> &mut Meta;
+}
+
+macro_rules! has_meta {
+    ($($type:ty),*) => {$(
+        impl HasMeta for $type {
+            fn meta(&mut self) -> &mut Meta {
+                &mut self.metadata
+            }
+        }
+    )*};
+}
+
+has_meta!(AdmissionCheck, ClusterQueue, Cohort, FlyteWorkflow, JobObject, LimitRange, LocalQueue, Node, Object, Pod);
+has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Warning, Workload, WorkloadPriorityClass);
 
 /// The objects of one kind.
 trait Table {
@@ -88,11 +102,11 @@ trait Table {
     fn empty(&mut self);
 }
 
-impl<T: Watched> Table for Objects<T> {
+impl<T: HasMeta> Table for Objects<T> {
     /// An object that cannot be decoded reads as absent, as it does to the manager.
     fn set(&mut self, json: &str, exists: bool) {
         if let Some(mut object) = exists.then(|| serde_json::from_str::<T>(json).ok()).flatten() {
-            object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            object.meta().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
             self.insert(object.meta().key(), Arc::new(object));
         } else if let Ok(Object { metadata, .. }) = serde_json::from_str::<Object>(json) {
             self.remove(&metadata.key());

@@ -36,12 +36,12 @@ impl<'a> Model<'a> {
         let finding = self.finding(work);
         let mut details = finding.details.clone();
         if let Some(workload) = finding.workload {
-            details.extend(self.place(workload, &finding));
+            details.extend(self.position_details(workload, &finding));
             details.extend(
                 finding
                     .short_of
                     .iter()
-                    .flat_map(|(flavor, resource)| self.rivals(workload, &finding, flavor, resource)),
+                    .flat_map(|(flavor, resource)| self.quota_users(workload, &finding, flavor, resource)),
             );
             details.extend(self.past(workload, &finding));
         }
@@ -70,7 +70,7 @@ impl<'a> Model<'a> {
     }
 
     /// Where it stands in line, and what holds up a strict one.
-    fn place(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
+    fn position_details(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
         let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
         let Some((line, &position)) = self.replay.lines.get(queue).zip(self.replay.positions.get(&key)) else {
             let is_in_line = matches!(finding.cause, Some(Cause::QuotaFull | Cause::BehindHead | Cause::Preempted));
@@ -99,29 +99,29 @@ impl<'a> Model<'a> {
     }
 
     /// Who has the quota that it is short of.
-    fn rivals(&self, workload: &Workload, finding: &Finding, flavor: &str, resource: &str) -> Vec<String> {
+    fn quota_users(&self, workload: &Workload, finding: &Finding, flavor: &str, resource: &str) -> Vec<String> {
         let (namespace, queue) = (&workload.metadata.namespace, self.snapshot.cluster_queue_of(workload));
         let quota = self.replay.quota(queue, flavor, resource);
         let sick = self.sick_in(flavor, resource).filter(|_| quota.is_some_and(|quota| quota.healed != quota.room));
         if finding.state == State::Blocked {
             return sick.into_iter().collect();
         }
-        let held = |holder: &Workload| -> Amount {
-            let assignments = holder.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
+        let held = |reserved: &Workload| -> Amount {
+            let assignments = reserved.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
             let here = assignments.filter(|it| it.flavors.get(resource).is_some_and(|given| given == flavor));
-            here.map(|assignment| holder.still_held(assignment, resource)).sum()
+            here.map(|assignment| reserved.still_held(assignment, resource)).sum()
         };
-        let holders = self
+        let users = self
             .snapshot
             .workloads
             .iter()
             .filter(|(_, it)| it.holds_quota() && self.snapshot.cluster_queue_of(it) == queue);
         let mut by_work = std::collections::BTreeMap::<_, Amount>::new();
-        for (key, holder) in holders.filter(|(_, holder)| held(holder) > 0) {
-            *by_work.entry(self.work_of(key).map(|work| work.title_from(namespace))).or_default() += held(holder);
+        for (key, reserved) in users.filter(|(_, reserved)| held(reserved) > 0) {
+            *by_work.entry(self.work_of(key).map(|work| work.title_from(namespace))).or_default() += held(reserved);
         }
-        let mut holders: Vec<_> = by_work.into_iter().filter_map(|(name, held)| Some((name?, held))).collect();
-        holders.sort_by_key(|(_, held)| -held);
+        let mut users: Vec<_> = by_work.into_iter().filter_map(|(name, held)| Some((name?, held))).collect();
+        users.sort_by_key(|(_, held)| -held);
         let borrowers = self.replay.neighbours(queue).filter_map(|other| {
             let row = &self.replay.quota(other, flavor, resource)?.row;
             (row.reserved > row.nominal).then(|| (other.to_owned(), row.reserved - row.nominal))
@@ -135,7 +135,7 @@ impl<'a> Model<'a> {
             false => "In this namespace, the quota is held by",
         };
         let borrowers = sentence("Other queues that are borrowing:", borrowers.collect());
-        [sentence(start, holders), borrowers, sick].into_iter().flatten().collect()
+        [sentence(start, users), borrowers, sick].into_iter().flatten().collect()
     }
 
     /// Its last preemption, which stays on record after it has been admitted again.

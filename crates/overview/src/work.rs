@@ -110,14 +110,20 @@ impl<'a> Works<'a> {
     pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
         let mut works = Self::default();
         for (kind, jobs) in &snapshot.jobs {
-            jobs.iter().for_each(|(key, job)| works.add_job(&(kind, key.clone()), Job::Object(job)));
+            for (key, job) in jobs {
+                works.add_job(&(kind, key.clone()), Job::Object(job));
+            }
         }
         for (key, workflow) in &snapshot.workflows {
             works.add_job(&("FlyteWorkflow", key.clone()), Job::Workflow(workflow));
         }
-        snapshot.workloads.values().for_each(|workload| works.add_workload(workload, snapshot));
+        for workload in snapshot.workloads.values() {
+            works.add_workload(workload, snapshot);
+        }
         works.fold_inner_jobs();
-        snapshot.pods.values().for_each(|pod| works.add_pod(pod));
+        for pod in snapshot.pods.values() {
+            works.add_pod(pod);
+        }
         works
     }
 

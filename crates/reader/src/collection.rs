@@ -1,73 +1,58 @@
-//! Lists the objects of one kind.
+//! The objects of one kind, in the widest scope that the caller may list.
 
-use berth_api::Kind;
-use berth_overview::Snapshot;
-use berth_runtime::{Api, ApiError};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use std::time::Duration;
 
-pub(crate) const JSON: &str = "application/json";
+use berth_api::{Kind, Meta, Object, RawJson};
+use berth_runtime::{Api, ApiError, Informer, Source, watched};
+use serde::{Deserialize, Deserializer, de::Error};
+
 pub(crate) const EVENT: Kind = Kind::new("v1", "Event", "events");
 
-/// The objects of one kind, in one namespace or in all.
-#[derive(Clone)]
-pub(crate) struct Collection {
-    pub(crate) kind: Kind,
-    pub(crate) namespace: String,
+/// An object of any kind. The snapshot decodes it.
+pub(crate) struct Raw {
+    metadata: Meta,
+    pub(crate) json: RawJson,
 }
 
-#[derive(Default)]
-pub(crate) struct Listing {
-    items: Vec<Box<RawValue>>,
-    pub(crate) version: String,
+watched!(Raw);
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = RawJson::deserialize(deserializer)?;
+        let Object { metadata, .. } = serde_json::from_str::<Object>(json.get()).map_err(D::Error::custom)?;
+        Ok(Self { metadata, json })
+    }
+}
+
+pub(crate) struct Collection {
+    /// Nothing for all.
+    pub(crate) namespace: Option<String>,
+    pub(crate) informer: Informer<Raw>,
 }
 
 impl Collection {
-    pub(crate) fn url(&self, query: &[(&str, &str)]) -> String {
-        let only_warnings = (self.kind == EVENT).then_some(("fieldSelector", "type=Warning"));
-        let query =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(query).extend_pairs(only_warnings).finish();
-        format!("{}?{query}", self.kind.collection_path(&self.namespace))
-    }
-
-    pub(crate) async fn list(&self, api: &Api) -> Result<Listing, ApiError> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let (mut items, mut next) = (Vec::new(), String::new());
-        loop {
-            let url = self.url(&[("limit", "1000"), ("continue", &next)]);
-            let page: Page = serde_json::from_str(&read(api, &url).await?).map_err(|cause| ApiError::Unanswered {
-                request: url,
-                cause: format!("its answer is no list: {cause}"),
-            })?;
-            items.extend(page.items.into_iter().flatten());
-            next = page.metadata.continue_.unwrap_or_default();
-            if next.is_empty() {
-                return Ok(Listing { items, version: page.metadata.resource_version.unwrap_or_default() });
-            }
+    /// Lists it in `namespace`, or for none, across the cluster. If that is forbidden, lists it in `fallback`.
+    pub(crate) async fn read(
+        api: &Api,
+        kind: &Kind,
+        namespace: Option<&str>,
+        fallback: Option<&str>,
+    ) -> Result<Self, ApiError> {
+        match Self::list(api, kind, namespace).await {
+            Err(error) if error.code() == Some(403) && fallback != namespace => Self::list(api, kind, fallback).await,
+            listed => listed,
         }
     }
-}
 
-/// The server asks for patience while it is busy, and for a moment after any change to a CRD.
-async fn read(api: &Api, url: &str) -> Result<String, ApiError> {
-    for pause in [100, 400, 1500] {
-        match api.read(url, JSON).await {
-            Err(error) if error.code() == Some(429) => {
-                tokio::time::sleep(std::time::Duration::from_millis(pause)).await
-            }
-            answer => return answer,
+    async fn list(api: &Api, kind: &Kind, namespace: Option<&str>) -> Result<Self, ApiError> {
+        let source = Source::from(kind.clone()).in_namespace(namespace.unwrap_or_default());
+        let informer = Informer::new(api.clone(), source.with_fields(if *kind == EVENT { "type=Warning" } else { "" }));
+        // The server asks for patience while it is busy, and for a moment after any change to a CRD.
+        let mut pauses = [100, 400, 1500].map(Duration::from_millis).into_iter();
+        while let Err(error) = informer.list().await {
+            let pause = pauses.next().filter(|_| error.code() == Some(429));
+            tokio::time::sleep(pause.ok_or(error)?).await;
         }
-    }
-    api.read(url, JSON).await
-}
-
-impl Listing {
-    pub(crate) fn fill(&self, snapshot: &mut Snapshot, kind: &Kind) {
-        snapshot.clear(&kind.name);
-        self.items.iter().for_each(|item| snapshot.put(&kind.name, item.get()));
+        Ok(Self { namespace: namespace.map(str::to_owned), informer })
     }
 }

@@ -6,11 +6,11 @@ use berth_manager::{
     config::{Config, ConfigFile},
 };
 use berth_overview::{Settings, Snapshot, safe};
-use berth_runtime::{Api, ApiError};
+use berth_runtime::{Api, ApiError, Informer};
 use serde_json::Value;
 
 use crate::{
-    collection::{Collection, EVENT, Listing},
+    collection::{Collection, EVENT, Raw},
     error::ReadError,
     live::Live,
     scope::Scope,
@@ -45,17 +45,23 @@ impl Reader {
     }
 
     pub async fn load(&self, scope: &Scope) -> Result<Snapshot, ReadError> {
-        Ok(self.read(scope).await?.0)
+        let (mut snapshot, informers) = self.list(scope).await?;
+        for store in informers.into_iter().map(|informer| informer.store()) {
+            for object in store.each() {
+                snapshot.put(&store.kind().name, object.json.get());
+            }
+        }
+        Ok(snapshot)
     }
 
     /// Loads, and then keeps up by watch.
     pub async fn follow(&self, scope: &Scope) -> Result<Live, ReadError> {
-        let (snapshot, versions) = self.read(scope).await?;
-        Ok(Live::start(&self.api, snapshot, versions))
+        let (snapshot, informers) = self.list(scope).await?;
+        Ok(Live::start(snapshot, informers))
     }
 
-    /// Also returns what was read, each with the version to watch it from.
-    async fn read(&self, scope: &Scope) -> Result<(Snapshot, Vec<(Collection, String)>), ReadError> {
+    /// A snapshot with no objects yet, and the informers that have them.
+    async fn list(&self, scope: &Scope) -> Result<(Snapshot, Vec<Informer<Raw>>), ReadError> {
         let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
         for kind in OWN_KINDS.into_iter().skip(1).chain(config.integrations.suspendable_kinds()) {
@@ -63,30 +69,28 @@ impl Reader {
                 jobs.push(kind);
             }
         }
-        let both = ["", scope.namespace.as_str()];
-        let (all, one) = both.split_at(1);
-        let places = if scope.all_namespaces { &both[..] } else { one };
-        let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, all)))
-            .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, &both[..])))
-            .chain(jobs.into_iter().map(|kind| (kind, places)))
-            .chain(scope.events.then_some((EVENT, places)));
-        let lists = futures::future::join_all(wanted.map(|(kind, places)| self.widest(kind, places))).await;
+        let own = Some(scope.namespace.as_str());
+        let of_jobs = own.filter(|_| !scope.all_namespaces);
+        let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, None, None)))
+            .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, None, own)))
+            .chain(jobs.into_iter().chain(scope.events.then_some(EVENT)).map(|kind| (kind, of_jobs, own)));
+        let read =
+            async |(kind, namespace, fallback)| (Collection::read(&self.api, &kind, namespace, fallback).await, kind);
+        let lists = futures::future::join_all(wanted.map(read)).await;
 
         let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);
         snapshot.settings = settings;
-        let (mut versions, mut has_own, mut is_refused) = (Vec::new(), false, false);
-        for (collection, listed) in lists {
-            let Collection { kind, namespace } = &collection;
-            let is_own = OWN_KINDS.contains(kind);
+        let (mut informers, mut has_own, mut is_refused) = (Vec::new(), false, false);
+        for (listed, kind) in lists {
+            let is_own = OWN_KINDS.contains(&kind);
             match listed {
-                Ok(listing) => {
-                    listing.fill(&mut snapshot, kind);
+                Ok(Collection { namespace, informer }) => {
                     has_own |= is_own;
-                    snapshot.kinds.insert(kind.name.to_string(), kind.clone());
-                    snapshot
-                        .limits
-                        .extend((!namespace.is_empty()).then(|| (kind.name.to_string(), Some(namespace.clone()))));
-                    versions.push((collection.clone(), listing.version.clone()));
+                    if namespace.is_some() {
+                        snapshot.limits.insert(kind.name.to_string(), namespace);
+                    }
+                    snapshot.kinds.insert(kind.name.to_string(), kind);
+                    informers.push(informer);
                 }
                 Err(error) if error.code() == Some(403) => {
                     is_refused |= is_own;
@@ -97,23 +101,10 @@ impl Reader {
             }
         }
         match (has_own, is_refused) {
-            (true, _) => Ok((snapshot, versions)),
+            (true, _) => Ok((snapshot, informers)),
             (false, true) => Err(ReadError::NamespaceForbidden(scope.namespace.clone())),
             (false, false) => Err(ReadError::NotInstalled { server: self.server.clone() }),
         }
-    }
-
-    /// Lists the first of these namespaces that the caller may.
-    async fn widest(&self, kind: Kind, namespaces: &[&str]) -> (Collection, Result<Listing, ApiError>) {
-        let (mut collection, mut listed) = (Collection { kind, namespace: String::new() }, Ok(Listing::default()));
-        for namespace in namespaces {
-            (*namespace).clone_into(&mut collection.namespace);
-            listed = collection.list(&self.api).await;
-            if listed.as_ref().err().and_then(ApiError::code) != Some(403) {
-                break;
-            }
-        }
-        (collection, listed)
     }
 
     /// The configuration that the chart gave the manager, or the defaults if there is none to be read.

@@ -14,15 +14,15 @@ fn run(session: &Session) -> Result<()> {
     session.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
     session.apply(sample!("node-health.yaml"))?;
     session.follow("appwrappers", wrappers, RUNNING)?;
-    let judge = |verdict, lending, wrapper| {
-        session.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={verdict}"))?;
+    let set_health = |health, lending, wrapper| {
+        session.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={health}"))?;
         session.follow("clusterqueues", slack, lending)?;
         session.follow("appwrappers", wrappers, wrapper)
     };
-    judge("EVICT", "lends 2 GPUs", "waiting for a healthy node")?;
+    set_health("EVICT", "lends 2 GPUs", "waiting for a healthy node")?;
     session.berth("status")?;
     session.berth("why appwrapper/pretrain --namespace language")?;
-    judge("PASS", "lends all its GPUs", RUNNING)
+    set_health("PASS", "lends all its GPUs", RUNNING)
 }
 
 fn wrappers(objects: &[Value]) -> States {

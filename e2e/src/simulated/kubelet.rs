@@ -53,7 +53,9 @@ impl Kubelet<'_> {
         let list = api.list(&ListParams::default().fields(BOUND)).await?;
         let listed: HashSet<_> = list.iter().map(ResourceExt::uid).collect();
         self.pods.retain(|uid, _| listed.contains(uid));
-        list.items.into_iter().for_each(|pod| self.observe(pod));
+        for pod in list.items {
+            self.observe(pod);
+        }
 
         let version = list.metadata.resource_version.unwrap_or_default();
         let mut events = pin!(api.watch(&WatchParams::default().fields(BOUND), &version).await?);

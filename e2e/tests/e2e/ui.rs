@@ -80,8 +80,8 @@ fn the_page_shows_a_busy_cluster_as_it_changes_and_only_to_its_user() -> Result<
 /// 48 GPUs, of which 8 are sick and the rest are taken.
 fn fill(api: &Api) -> [Team<'_>; 3] {
     api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": "h100"}}));
-    for (name, verdict) in [("gpu-6", "EVICT"), ("gpu-2", "WARN")] {
-        api.patch("Node", name, &json!({"metadata": {"labels": {"autopilot.ibm.com/gpuhealth": verdict}}}));
+    for (name, health) in [("gpu-6", "EVICT"), ("gpu-2", "WARN")] {
+        api.patch("Node", name, &json!({"metadata": {"labels": {"autopilot.ibm.com/gpuhealth": health}}}));
     }
     let [vision, speech, language, slack] =
         [("vision", 16), ("speech", 8), ("language", 16), ("slack", 8)].map(|(name, gpus)| {
@@ -142,20 +142,20 @@ fn it_shows_quota_the_line_nodes_and_workflows(page: &mut Page) -> Result<()> {
         ["good", "busy", "slow", "idle"].map(|it| page.texts(&format!(".node.{it}")).unwrap().len())
     });
     assert_eq!(page.browser.eval(&format!("new Set({fills}).size"))?, 4);
-    page.photograph("overview")?;
+    page.screenshot("overview")?;
 
     page.click("#line a", "finetune")?;
     page.shows("#why", &["finetune", "What would change it"])?;
-    page.photograph("why")?;
+    page.screenshot("why")?;
     page.click("nav a", "Nodes")?;
     page.shows("#hardware tr", &[GPU, "h100", "48"])?;
-    page.photograph("nodes")
+    page.screenshot("nodes")
 }
 
 fn it_follows_changes(page: &mut Page, vision: &Team) -> Result<()> {
     page.click("nav a", "Jobs")?;
     page.shows("#jobs tr", &["finetune", "Waiting"])?;
-    page.photograph("jobs")?;
+    page.screenshot("jobs")?;
     vision.delete("Job", "pretrain");
     page.shows("#jobs tr", &["finetune", "Running"])
 }
@@ -173,7 +173,7 @@ fn names_and_messages_are_only_text(page: &mut Page, team: &Team) -> Result<()> 
     assert_eq!(page.texts("main img")?, [""; 0]);
     page.click(".entry", "release")?;
     page.shows(".node", &["train-a"])?;
-    page.photograph("workflows")
+    page.screenshot("workflows")
 }
 
 fn a_long_list_is_paged_and_searched(page: &mut Page, team: &Team) -> Result<()> {
@@ -260,7 +260,7 @@ impl Page {
     }
 
     /// Also checks that the view fits the window, and follows the system's choice of light or dark.
-    fn photograph(&mut self, name: &str) -> Result<()> {
+    fn screenshot(&mut self, name: &str) -> Result<()> {
         let mut backgrounds = Vec::new();
         for scheme in ["dark", "light"] {
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});

@@ -134,7 +134,9 @@ impl Report {
             let (stuck, most) = (&outcome.never_started, if wide { usize::MAX } else { MOST_STUCK });
             page.gap();
             page.line(format!("{} would never start{when}:", count(stuck.len(), "job")));
-            stuck.iter().take(most).for_each(|job| page.line(format!("  {}: {}", job.name, job.reason)));
+            for job in stuck.iter().take(most) {
+                page.line(format!("  {}: {}", job.name, job.reason));
+            }
             if stuck.len() > most {
                 page.line(format!("  -o wide shows {} more.", stuck.len() - most));
             }

@@ -147,7 +147,7 @@ impl Config {
         Settings { resources: self.cluster_resources, flyteadmin: self.flyteadmin }
     }
 
-    /// High enough by default that the API server sets the pace.
+    /// High enough by default that the API server itself is the limit.
     pub(crate) fn write_limits(&self) -> WriteLimits {
         let ClientConnection { qps, burst } = self.client_connection;
         WriteLimits { per_second: qps.map_or(2000, NonZeroU32::get), burst: burst.map_or(2000, NonZeroU32::get) }

@@ -230,11 +230,11 @@ fn conversion(body: &[u8]) -> Reply<ConversionReview> {
         let mut object = convert_fields(object.read()?, &desired_api_version)?;
         // Half of the object, which the API server would parse and then replace with its own copy.
         object.edit("metadata", |metadata: &mut Fields| metadata.remove("managedFields"));
-        Ok::<_, String>(object)
+        Ok::<_, Box<dyn std::error::Error>>(object)
     };
     let (result, objects) = match objects.into_iter().map(convert).collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
-        Err(message) => (json!({"status": "Failed", "message": message}), Vec::new()),
+        Err(error) => (json!({"status": "Failed", "message": error.to_string()}), Vec::new()),
     };
     let response = Converted { uid, result, objects };
     Ok(Json(ConversionReview { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }))

@@ -161,7 +161,7 @@ fn an_upgrade_removes_webhooks_but_resets_no_ca_bundle() -> Result<()> {
     let cluster = Cluster::start(Level::Api)?;
     let api = Api::new(&cluster);
     helm(&cluster, "install", &json!({}), &[])?;
-    // It fills in the bundles and then stops, so that it cannot mend what an upgrade breaks.
+    // It fills in the bundles and then stops, so that it cannot fix what an upgrade breaks.
     let mut manager = Manager::start(&cluster, ManagerOptions { skip_install: true, ..ManagerOptions::default() })?;
     manager.terminate()?;
     let secret = || api.get("Secret", "berth-system/berth-webhook-cert")["data"].clone();

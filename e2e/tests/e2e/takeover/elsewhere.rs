@@ -39,9 +39,9 @@ fn berth_stands_by_for_flytepropeller_and_for_kueue_in_any_namespace_but_a_tenan
     let mut manager = Manager::under_chart(&cluster, &["queue", "workflow"], &values)?;
     let team = Team::new(&api, "team", 9, json!({}));
 
-    let rivals =
+    let others =
         [("Kueue", kueue("batch")), ("Kueue", kueue("unbound")), ("FlytePropeller", "flyte/propeller-leader".into())];
-    for (i, (name, lease)) in rivals.iter().enumerate() {
+    for (i, (name, lease)) in others.iter().enumerate() {
         hold(&api, lease, "manager", 3600);
         await_eq(true, || manager.log().contains(&format!("{name} has taken the Lease {lease}")));
         assert_eq!(manager.wait()?.code(), Some(1));

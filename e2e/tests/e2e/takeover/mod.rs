@@ -88,7 +88,7 @@ fn berth_takes_over_running_work_gives_it_back_and_leaves_no_finalizer() -> Resu
     await_eq(true, || manager.log().contains(&format!("standing by: Kueue holds the Lease {KUEUE_LEASE}")));
     assert_eq!(["kueue-system", "team"].map(|namespace| may_ungate(&cluster, namespace)), [true, false]);
     hold(&api, KUEUE_LEASE, "", 1);
-    await_eq([0.0, 1.0], || ["Kueue", "AppWrapper"].map(|rival| metric(&manager, "berth_rival_live", &[rival])));
+    await_eq([0.0, 1.0], || ["Kueue", "AppWrapper"].map(|other| metric(&manager, "berth_rival_live", &[other])));
     assert!(
         metric(&manager, "berth_leader", &[]) == 0.0 && team.states() == states("w1=waiting w2=waiting w3=waiting")
     );
