@@ -79,7 +79,9 @@ impl Metrics {
             (&totals.failed, entered(State::Failed)),
             (&totals.restarted, entered(State::Restarting)),
         ];
-        steps.into_iter().for_each(|(total, happened)| _ = total.fetch_add(happened.into(), Relaxed));
+        for (total, happened) in steps {
+            total.fetch_add(happened.into(), Relaxed);
+        }
 
         let launched = |status: &JobStatus| -> u64 {
             let pods = Role::ALL

@@ -193,3 +193,49 @@ impl Lifecycle<'_> {
         Box::new(self.workload.metadata.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_api::kueue::{Admission, ClusterQueueSpec, Eviction, names::reason};
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::constant(1000, 0);
+
+    fn word(step: Option<Step>) -> &'static str {
+        match step {
+            None => "-",
+            Some(Step::Wait(_)) => "wait",
+            Some(Step::SetStatus(wanted, _)) if wanted.is_finished() => "finish",
+            Some(Step::SetStatus(wanted, _)) if !wanted.holds_quota() => "release",
+            Some(Step::RemoveFinalizer(_)) => "finalizer",
+            Some(Step::Discard(_)) => "discard",
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn quota_is_given_up_only_once_the_pods_have_stopped() {
+        let mut admitted = Workload::default();
+        admitted.metadata.finalizers.push(RESOURCE_IN_USE.into());
+        admitted.reserve(Admission::default(), &ClusterQueueSpec::default(), NOW);
+        let [mut evicted, mut finished, mut deleted] = [(); 3].map(|()| admitted.clone());
+        evicted.evict(&Eviction::new(reason::PREEMPTED, ""), NOW);
+        finished.finish("Succeeded", "", NOW);
+        deleted.metadata.deletion_timestamp = serde_json::from_value(json!(NOW)).ok();
+        let cases = [
+            (&admitted, ["-", "finish", "discard"]),
+            (&evicted, ["release", "finish", "discard"]),
+            (&finished, ["finalizer", "finalizer", "discard"]),
+            (&deleted, ["finalizer"; 3]),
+        ];
+        for (workload, once_stopped) in cases {
+            for pods in [LivePods::None, LivePods::Lost, LivePods::Until(NOW), LivePods::Some] {
+                let lifecycle = Lifecycle { workload, pods, now: NOW };
+                let steps = [lifecycle.release(), Some(lifecycle.finish("Failed", "")), Some(lifecycle.discard())];
+                let want = once_stopped.map(|step| if step == "-" || pods.have_stopped() { step } else { "wait" });
+                assert_eq!(steps.map(word), want, "{pods:?}");
+            }
+        }
+    }
+}

@@ -120,6 +120,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_missing_priority_class_is_marked_as_one() {
+        let no_class = ComposeError::PriorityClassNotFound { kind: "PriorityClass", name: "a".into() };
+        let cases = [(no_class, Some(event::FIND_PRIORITY_CLASS)), (ComposeError::MaxExecutionTime("0".into()), None)];
+        for (obstacle, action) in cases {
+            let step = Request { obstacle: Some(obstacle), ..Request::default() }.create();
+            assert!(matches!(&step, Step::Blocked(event) if event.action == action), "{step:?}");
+        }
+    }
+
+    #[test]
     fn workloads_get_the_names_that_kueue_gives_them() {
         let job = |name: &str| Meta {
             name: name.into(),

@@ -25,8 +25,8 @@ fn gpu_wrapper(name: &str, gpus: u32) -> Value {
     wrapper(name, &[job]).with(in_queue()).with(tuned(&[("retryLimit", "0")]))
 }
 
-fn flag(api: &Api, node: &str, verdict: &str) {
-    api.patch("Node", node, &json!({"metadata": {"labels": {HEALTH: verdict}}}));
+fn flag(api: &Api, node: &str, value: &str) {
+    api.patch("Node", node, &json!({"metadata": {"labels": {HEALTH: value}}}));
 }
 
 /// The slack queue's limit for each flavor, with `-` for none.
@@ -150,10 +150,10 @@ fn the_slack_queue_follows_the_nodes_and_survives_a_restart() -> Result<()> {
     let (original, events) = (slack.cluster_queue()["spec"].clone(), Team { api: &api, name: "default".into() });
     let cordon = |node| drop(api.patch("Node", node, &json!({"spec": {"unschedulable": true}})));
 
-    for (node, verdict, want) in
+    for (node, value, want) in
         [("one", "EVICT", "2"), ("two", "TESTING", "0"), ("one", "WARN", "2"), ("two", "PASS", "-")]
     {
-        flag(&api, node, verdict);
+        flag(&api, node, value);
         await_eq(want, || limits(&api));
         assert_eq!(read(&manager, "berth_slack_queue_shortfall", &[]), if want == "0" { "2" } else { "0" });
     }
@@ -167,7 +167,7 @@ fn the_slack_queue_follows_the_nodes_and_survives_a_restart() -> Result<()> {
     edit_quota(&api, "nominalQuota", 8);
     await_eq("4", || limits(&api));
 
-    // Neither a heartbeat nor the loss of a healthy node is news.
+    // Neither a heartbeat nor the loss of a healthy node is a change.
     let changes: f64 = read(&manager, "berth_node_health_changes_total", &[]).parse()?;
     let heartbeat = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"});
     api.patch("Node", "one", &json!({"status": {"conditions": [heartbeat]}}));

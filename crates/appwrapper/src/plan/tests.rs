@@ -133,7 +133,9 @@ impl Scene {
             if next.action.is_none() && next.status == self.seen.wrapper.status {
                 return std::mem::take(&mut self.log).join(" ");
             }
-            next.action.into_iter().for_each(|action| self.act(action));
+            if let Some(action) = next.action {
+                self.act(action);
+            }
             if next.status.phase != self.seen.wrapper.status.phase {
                 self.log.push(format!("{:?}", next.status.phase));
             }
@@ -425,6 +427,12 @@ fn a_teardown_that_hangs_is_forced_and_ends_when_the_pods_have_stopped() {
     scene.is_stuck = true;
     assert_eq!(scene.delete_wrapper().settle(), "Terminating");
     assert_eq!(scene.after(600), "forced");
+    // A status with only the message of `DeletingResources` to show for it is forced once more.
+    scene.seen.wrapper.status.conditions.remove(DELETION_FORCED);
+    assert_eq!(
+        (scene.settle().as_str(), scene.condition(DELETION_FORCED).as_str()),
+        ("forced", "True GracePeriodOver")
+    );
     assert_eq!((scene.wake, scene.condition(QUOTA_RESERVED).as_str()), (Some(scene.now + 30), "True Resuming"));
     scene.seen.members[0].pods.iter_mut().for_each(|pod| pod.life = LivePods::Lost);
     scene.settle();

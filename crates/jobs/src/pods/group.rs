@@ -142,16 +142,16 @@ impl Group {
             (each.spec.has_gate(names::ADMISSION_GATE), each.meta().created(), each.meta().name.clone())
         });
         let first = members.iter().find(|each| !each.is_over()).or(members.first()).map(|each| each.pod.clone());
-        let says = |key| first.as_ref().is_some_and(|pod| pod.metadata.annotation(key) == Some("true"));
+        let has_flag = |key| first.as_ref().is_some_and(|pod| pod.metadata.annotation(key) == Some("true"));
         let (form, size) = match (replicas, first.as_ref().filter(|pod| pod.group_name().is_some())) {
             (Some(replicas), _) => (Form::StatefulSet, replicas),
             (None, None) => (Form::Lone, 1),
             (None, Some(pod)) => {
-                let form = if says(names::GROUP_SERVING) { Form::Serving } else { Form::Batch };
+                let form = if has_flag(names::GROUP_SERVING) { Form::Serving } else { Form::Batch };
                 (form, total_count(&pod.metadata).unwrap_or(0))
             }
         };
-        Self { form, size, is_fast: form == Form::StatefulSet || says(names::GROUP_FAST_ADMISSION), members }
+        Self { form, size, is_fast: form == Form::StatefulSet || has_flag(names::GROUP_FAST_ADMISSION), members }
     }
 
     pub(super) fn serves(&self) -> bool {

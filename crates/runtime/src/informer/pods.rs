@@ -73,3 +73,31 @@ struct ContainerSize {
     resources: RawJson,
     restart_policy: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_api::kinds;
+
+    use super::*;
+    use crate::informer::Origin;
+
+    #[test]
+    fn a_pod_is_cached_in_the_most_detail_that_any_controller_asks_for() {
+        let pods = Store::<Pod>::new(kinds::POD, None);
+        pods.keep(|pod| pod.metadata.label("queued").map_or(PodDetail::Nothing, |_| PodDetail::Phase));
+        let by_job = pods.track("job", |pod| pod.label("job").map(Key::cluster));
+        let cases = [
+            // (labels, node and containers as cached)
+            (json!({}), None),
+            (json!({"queued": ""}), Some((String::new(), 0))),
+            (json!({"queued": "", "job": "j"}), Some(("n".to_owned(), 1))),
+        ];
+        for (version, (labels, want)) in (1..).zip(cases) {
+            let metadata = json!({"name": "p", "resourceVersion": format!("{version}"), "labels": labels});
+            let pod = json!({"metadata": metadata, "spec": {"nodeName": "n"}, "status": {"containerStatuses": [{}]}});
+            pods.ingest(&pod.to_string(), Origin::Changed);
+            assert_eq!(pods.named("p").map(|pod| (pod.node_name(), pod.status.container_statuses.len())), want);
+        }
+        assert_eq!(by_job.keys("j"), [Key::cluster("p")]);
+    }
+}

@@ -112,7 +112,7 @@ impl Informers {
         self.kinds_where(|informer| informer.progress.listed.borrow().is_none())
     }
 
-    /// The kinds of which nothing has been heard for this long.
+    /// The kinds that have had no answer for this long.
     pub fn silent_for(&self, limit: Duration) -> Vec<String> {
         self.kinds_where(|informer| {
             informer.progress.answered.lock().is_some_and(|answered| answered.elapsed() > limit)

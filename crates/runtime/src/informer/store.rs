@@ -296,20 +296,20 @@ mod tests {
     struct Fixture {
         store: Store<LocalQueue>,
         metrics: Metrics,
-        heard: Arc<Mutex<Vec<String>>>,
+        changes: Arc<Mutex<Vec<String>>>,
     }
 
     impl Fixture {
         fn new() -> Self {
             let metrics = Metrics::default();
             let store = Store::new(kinds::LOCAL_QUEUE, Some(metrics.counters("undecodable", "")));
-            let heard = Arc::<Mutex<Vec<String>>>::default();
-            let log = heard.clone();
+            let changes = Arc::<Mutex<Vec<String>>>::default();
+            let log = changes.clone();
             store.on_change(move |old: Option<&LocalQueue>, new| {
                 let version = |queue: Option<&LocalQueue>| queue.map_or(0, |queue| queue.metadata.version());
                 log.lock().push(format!("{} {}>{}", new.or(old).unwrap().metadata.name, version(old), version(new)));
             });
-            Self { store, metrics, heard }
+            Self { store, metrics, changes }
         }
 
         fn tell(&self, origin: Origin, name: &str, version: u64, cluster_queue: impl serde::Serialize) {
@@ -317,8 +317,8 @@ mod tests {
             self.store.ingest(&json!({"metadata": meta, "spec": {"clusterQueue": cluster_queue}}).to_string(), origin);
         }
 
-        fn heard(&self) -> Vec<String> {
-            std::mem::take(&mut self.heard.lock())
+        fn changes(&self) -> Vec<String> {
+            std::mem::take(&mut self.changes.lock())
         }
     }
 
@@ -331,7 +331,7 @@ mod tests {
         fixture.tell(Origin::Written, "a", 3, "y");
         fixture.tell(Origin::Changed, "a", 2, "x");
         fixture.tell(Origin::Changed, "a", 3, "y");
-        assert_eq!(fixture.heard(), ["a 0>1", "a 1>3"]);
+        assert_eq!(fixture.changes(), ["a 0>1", "a 1>3"]);
         assert_eq!(by_queue.keys("x"), []);
         assert_eq!(by_queue.keys("y"), [Key::cluster("a")]);
         let by_name = fixture.store.index("queue", |queue| [queue.metadata.key()]);
@@ -344,7 +344,7 @@ mod tests {
         fixture.tell(Origin::Changed, "a", 2, "x");
         fixture.tell(Origin::Deleted, "a", 3, "x");
         fixture.tell(Origin::Written, "a", 2, "x");
-        assert_eq!(fixture.heard(), ["a 0>2", "a 2>0"]);
+        assert_eq!(fixture.changes(), ["a 0>2", "a 2>0"]);
     }
 
     #[test]
@@ -357,12 +357,12 @@ mod tests {
         fixture.tell(Origin::Listed, "half-listed", 3, "x");
         fixture.store.begin_list(9);
         fixture.tell(Origin::Written, "just-made", 10, "x");
-        fixture.heard();
+        fixture.changes();
         fixture.tell(Origin::Listed, "kept", 1, "x");
         fixture.store.end_list(&HashSet::from([Key::cluster("kept")]), 9);
-        let mut heard = fixture.heard();
-        heard.sort();
-        assert_eq!(heard, ["gone 2>0", "half-listed 3>0"]);
+        let mut changes = fixture.changes();
+        changes.sort();
+        assert_eq!(changes, ["gone 2>0", "half-listed 3>0"]);
     }
 
     #[test]
@@ -371,7 +371,7 @@ mod tests {
         fixture.tell(Origin::Changed, "a", 50, "x");
         fixture.store.begin_list(20);
         fixture.tell(Origin::Listed, "a", 10, "y");
-        assert_eq!(fixture.heard(), ["a 0>50", "a 50>0", "a 0>10"]);
+        assert_eq!(fixture.changes(), ["a 0>50", "a 50>0", "a 0>10"]);
     }
 
     #[test]
@@ -380,7 +380,7 @@ mod tests {
         fixture.tell(Origin::Changed, "a", 1, "x");
         fixture.tell(Origin::Changed, "a", 2, ["not", "a", "name"]);
         fixture.tell(Origin::Changed, "b", 3, "x");
-        assert_eq!(fixture.heard(), ["a 0>1", "a 1>0", "b 0>3"]);
+        assert_eq!(fixture.changes(), ["a 0>1", "a 1>0", "b 0>3"]);
         assert!(fixture.metrics.render().unwrap().contains("undecodable_total{kind=\"LocalQueue\"} 1"));
     }
 }

@@ -24,7 +24,7 @@ struct State {
     waiting: BTreeMap<(Priority, u64), oneshot::Sender<Permit>>,
 }
 
-/// A permit among the writes in flight, given up on drop.
+/// The right to have one write in flight, given up on drop.
 pub(super) struct Permit(Option<Semaphore>);
 
 impl Semaphore {

@@ -81,7 +81,7 @@ pub(super) struct AddedContainer {
 #[serde(deny_unknown_fields)]
 pub(super) struct Rule {
     pub(super) when: Test,
-    /// Said to the user.
+    /// Shown to the user.
     pub(super) message: String,
 }
 
