@@ -3,7 +3,7 @@
 use std::{io::Write, path::PathBuf};
 
 use anyhow::ensure;
-use berth_manager::{check_templates, config::ConfigFile};
+use berth_manager::{config::ConfigFile, resources::check_templates};
 use clap::Subcommand;
 
 #[derive(Subcommand)]

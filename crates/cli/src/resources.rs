@@ -2,8 +2,12 @@
 
 use std::{cell::Cell, io::Write, path::PathBuf};
 
-use anyhow::{anyhow, ensure};
-use berth_manager::{ClusterOptions, SyncMode, SyncReport, config::Config, sync_once};
+use anyhow::ensure;
+use berth_manager::{
+    ClusterOptions,
+    config::Config,
+    resources::{Cause, Mode, Report, sync_once},
+};
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
@@ -29,14 +33,14 @@ pub struct SyncOptions {
 
 pub async fn run(Command::Sync(options): Command) -> anyhow::Result<()> {
     let settings = Config::load(Some(&options.config))?.into_resources();
-    let own = options.cluster.connect().await.map_err(|error| format!("{error:#}"));
-    let (mode, failed) = (SyncMode { dry_run: options.dry_run, prune: options.prune }, Cell::new(false));
-    let print = |report: SyncReport| {
+    let own = options.cluster.connect().await.map_err(Cause::new);
+    let (mode, failed) = (Mode { dry_run: options.dry_run, prune: options.prune }, Cell::new(false));
+    let print = |report: Report| {
         failed.set(failed.get() || report.has_errors());
         // A reader that has left must not stop the other clusters' syncs halfway.
         let _ = write!(std::io::stdout(), "{report}");
     };
-    sync_once(settings, own, mode, print).await.map_err(|cause| anyhow!(cause))?;
+    sync_once(settings, own, mode, print).await?;
     ensure!(!failed.get(), "not everything could be synced");
     Ok(())
 }

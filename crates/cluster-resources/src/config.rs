@@ -14,11 +14,11 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::template;
+use crate::template::{self, DOMAIN, NAMESPACE, PROJECT};
 
-pub(crate) const NAMESPACE: &str = "namespace";
-pub(crate) const PROJECT: &str = "project";
-pub(crate) const DOMAIN: &str = "domain";
+#[derive(Debug, thiserror::Error)]
+#[error("{{{{ {0} }}}} is neither project nor domain")]
+pub(crate) struct UnknownMappingKey(String);
 
 /// The sections that this controller reads.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,7 +64,17 @@ impl Default for Config {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NamespaceMapping {
-    pub(crate) template: String,
+    template: String,
+}
+
+impl NamespaceMapping {
+    pub(crate) fn namespace(&self, project: &str, domain: &str) -> Result<String, UnknownMappingKey> {
+        template::expand(&self.template, |key| match key {
+            PROJECT => Ok(project.to_owned()),
+            DOMAIN => Ok(domain.to_owned()),
+            _ => Err(UnknownMappingKey(key.to_owned())),
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -163,8 +173,7 @@ impl Config {
 
     /// Nothing if the template is wrong, which [`Self::check`] reports.
     pub fn namespace_of(&self, project: &str, domain: &str) -> Option<String> {
-        let value = |key: &str| Ok(if key == PROJECT { project } else { domain }.to_owned());
-        template::expand(&self.namespace_mapping.template, value).ok()
+        self.namespace_mapping.namespace(project, domain).ok()
     }
 
     pub(crate) fn targets(&self) -> Vec<Cluster> {
@@ -186,15 +195,11 @@ impl Config {
         if self.refresh_interval.to_std() < Duration::from_secs(1) {
             findings.refuse(field("refreshInterval"), "must be at least 1s");
         }
-        let name = |key: &str| match key {
-            PROJECT | DOMAIN => Ok(String::new()),
-            _ => Err(format!("{{{{ {key} }}}} is neither project nor domain")),
-        };
-        findings.check(field("namespaceMapping.template"), template::expand(&self.namespace_mapping.template, name));
-        if !self.service_account.is_empty() {
-            let parts = self.service_account.split_once('/').ok_or_else(|| "must be NAMESPACE/NAME".to_owned());
-            let valid = parts.and_then(|(at, name)| Ok(syntax::dns_label(at).and(syntax::dns_subdomain(name))?));
-            findings.check(field("serviceAccount"), valid);
+        findings.check(field("namespaceMapping.template"), self.namespace_mapping.namespace("", ""));
+        if let Some((at, name)) = self.service_account.split_once('/') {
+            findings.check(field("serviceAccount"), syntax::dns_label(at).and(syntax::dns_subdomain(name)));
+        } else if !self.service_account.is_empty() {
+            findings.refuse(field("serviceAccount"), "must be NAMESPACE/NAME");
         }
         self.check_projects(section, admin, findings);
         self.check_data(section, findings);
@@ -249,8 +254,8 @@ impl Config {
 mod tests {
     use super::*;
 
-    fn read(yaml: &str) -> Result<Config, String> {
-        serde_json::from_value(serde_saphyr::from_str(yaml).unwrap()).map_err(|error| error.to_string())
+    fn read(yaml: &str) -> serde_json::Result<Config> {
+        serde_json::from_value(serde_saphyr::from_str(yaml).unwrap())
     }
 
     #[test]

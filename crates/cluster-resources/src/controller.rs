@@ -15,9 +15,10 @@ use tokio::{
 };
 
 use crate::{
+    cause::Cause,
     config::{Cluster, Settings},
     desired::Desired,
-    inputs::Inputs,
+    inputs::{InputError, Inputs},
     projects::Projects,
     report::{Action, Report},
     sync::{Mode, Syncer},
@@ -32,7 +33,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LOGGED_ERRORS: usize = 20;
 
 /// `load` gives the settings as they now are. It is called often, and may block.
-pub fn start(context: &Context, load: impl Fn() -> Result<Settings, String> + Send + Sync + 'static) {
+pub fn start(context: &Context, load: impl Fn() -> Result<Settings, Cause> + Send + Sync + 'static) {
     let (context, metrics, load) = (context.clone(), SyncMetrics::new(context), Arc::new(load));
     context.tasks.clone().spawn("cluster-resources", async move {
         context.leading().await;
@@ -47,7 +48,10 @@ pub fn start(context: &Context, load: impl Fn() -> Result<Settings, String> + Se
         let (mut last_read, mut acted_on) = (None, None);
         while !controller.context.tasks.is_stopping() {
             let load = load.clone();
-            let Ok(read) = spawn_blocking(move || load().and_then(Inputs::read)).await else { return };
+            let Ok(read) = spawn_blocking(move || load().map_err(InputError::Settings).and_then(Inputs::read)).await
+            else {
+                return;
+            };
             // A file that is being written may parse, so a change counts once two reads agree on it.
             if last_read.as_ref() == Some(&read) && acted_on != last_read {
                 controller.reload(&read);
@@ -83,7 +87,7 @@ struct Current {
 }
 
 impl Controller {
-    fn reload(&mut self, read: &Result<Inputs, String>) {
+    fn reload(&mut self, read: &Result<Inputs, InputError>) {
         self.metrics.state.lock().is_stale = read.is_err();
         match read {
             Err(error) => tracing::error!(%error, "cluster-resources keeps to what it last read"),

@@ -1,19 +1,66 @@
 //! What every target should hold: each template, rendered for each tenant. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use berth_api::{json, syntax};
+use berth_api::{
+    json::{self, TypeError},
+    syntax::{self, SyntaxError},
+};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use crate::{
-    config::{DOMAIN, NAMESPACE, PROJECT},
-    inputs::Inputs,
+    config::{NamespaceMapping, UnknownMappingKey},
+    inputs::{Inputs, SourceError},
     projects::{Listing, Tenant},
-    template::{Template, expand},
+    template::{DOMAIN, NAMESPACE, PROJECT, RenderError, Template, expand},
 };
 
 const RESERVED: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
+/// Why nothing is rendered for a tenant.
+#[derive(Debug, thiserror::Error)]
+enum TenantError<'a> {
+    #[error(transparent)]
+    Mapping(UnknownMappingKey),
+    #[error("its namespace {0}")]
+    InvalidNamespace(SyntaxError),
+    #[error("its namespace {0} is Kubernetes' own")]
+    ReservedNamespace(String),
+    #[error("its namespace {namespace} is also that of {}", describe(.other))]
+    SharedNamespace { namespace: String, other: &'a Tenant },
+    #[error("cannot get its attributes from flyteadmin: {0}")]
+    NoAttributes(&'a berth_flyteadmin::Error),
+    #[error("an attribute cannot replace the namespace")]
+    NamespaceAttribute,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum KeyError {
+    #[error("unknown key {{{{ {0} }}}}")]
+    Unknown(String),
+    #[error("{{{{ {0} }}}}: {1}")]
+    Source(String, SourceError),
+    /// Its value names another key.
+    #[error("{{{{ {0} }}}}: {1}")]
+    Nested(String, Box<Self>),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ManifestError {
+    #[error(transparent)]
+    Render(#[from] RenderError<KeyError>),
+    #[error("{0} must be a string")]
+    NotAString(String),
+    #[error("apiVersion: {0}")]
+    ApiVersion(SyntaxError),
+    #[error("metadata.name: {0:?} cannot be a name")]
+    Name(String),
+    #[error(transparent)]
+    Type(#[from] TypeError),
+    #[error("{file}: document {}: {cause}", .index + 1)]
+    InDocument { file: String, index: usize, cause: Box<Self> },
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Desired {
@@ -27,7 +74,7 @@ pub(crate) struct Manifest {
     pub(crate) project: String,
     pub(crate) namespace: String,
     pub(crate) file: String,
-    /// Its place in the file.
+    /// Its index in the file.
     pub(crate) document: usize,
     pub(crate) api_version: String,
     pub(crate) kind: String,
@@ -37,14 +84,14 @@ pub(crate) struct Manifest {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Problem {
-    /// Whose objects are in doubt, and so safe from pruning. Without one, everybody's are.
+    /// Whose objects may be missing, and so safe from pruning. Without one, everybody's are.
     pub(crate) project: Option<String>,
     pub(crate) message: String,
 }
 
 impl Problem {
-    pub(crate) fn general(message: impl Into<String>) -> Self {
-        Self { project: None, message: message.into() }
+    pub(crate) fn general(cause: impl std::fmt::Display) -> Self {
+        Self { project: None, message: cause.to_string() }
     }
 }
 
@@ -58,12 +105,14 @@ impl Desired {
     pub(crate) fn render(inputs: &Inputs, listing: &Listing) -> Self {
         let mut desired = Self::default();
         desired.problems.extend(listing.failure.iter().map(Problem::general));
-        let parse = |(file, bytes): (&String, &Result<Vec<u8>, String>)| {
-            let template = bytes.as_ref().map_err(String::clone).and_then(|bytes| Template::parse(file, bytes));
-            template.map_err(|cause| desired.problems.push(Problem::general(cause))).ok()
-        };
-        let templates: Vec<_> = inputs.files.iter().filter_map(parse).collect();
-        let mapping = &inputs.settings.resources.namespace_mapping.template;
+        let mut templates = Vec::new();
+        for (file, contents) in &inputs.files {
+            match Template::load(file, contents) {
+                Ok(template) => templates.push(template),
+                Err(cause) => desired.problems.push(Problem::general(cause)),
+            }
+        }
+        let mapping = &inputs.settings.resources.namespace_mapping;
         for (tenant, namespace) in namespaces(mapping, &listing.tenants) {
             let mut report =
                 |message| desired.problems.push(Problem { project: Some(tenant.project.clone()), message });
@@ -90,30 +139,25 @@ fn describe(tenant: &Tenant) -> String {
 }
 
 /// Of two tenants that make one namespace neither gets it, so that a new project cannot take over an old one's.
-fn namespaces<'a>(mapping: &str, tenants: &'a [Tenant]) -> Vec<(&'a Tenant, Result<String, String>)> {
-    let name = |tenant: &Tenant| {
-        let name =
-            expand(mapping, |key| Ok(if key == PROJECT { &tenant.project } else { &tenant.domain.name }.clone()))?;
-        syntax::dns_label(&name).map_err(|rule| format!("its namespace {rule}"))?;
-        if RESERVED.contains(&name.as_str()) {
-            Err(format!("its namespace {name} is Kubernetes' own"))
-        } else {
-            Ok(name)
+fn namespaces<'a>(
+    mapping: &NamespaceMapping,
+    tenants: &'a [Tenant],
+) -> Vec<(&'a Tenant, Result<String, TenantError<'a>>)> {
+    let name = |tenant: &Tenant| mapping.namespace(&tenant.project, &tenant.domain.name);
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for tenant in tenants {
+        owners.entry(name(tenant).ok()).or_default().push(tenant);
+    }
+    let checked = |tenant: &Tenant| {
+        let namespace = name(tenant).map_err(TenantError::Mapping)?;
+        syntax::dns_label(&namespace).map_err(TenantError::InvalidNamespace)?;
+        match owners[&Some(namespace.clone())].iter().find(|other| !std::ptr::eq(**other, tenant)) {
+            _ if RESERVED.contains(&namespace.as_str()) => Err(TenantError::ReservedNamespace(namespace)),
+            Some(other) => Err(TenantError::SharedNamespace { namespace, other }),
+            None => Ok(namespace),
         }
     };
-    let names: Vec<_> = tenants.iter().map(name).collect();
-    let mut makers = BTreeMap::<_, BTreeSet<_>>::new();
-    for (index, name) in names.iter().enumerate() {
-        makers.entry(name).or_default().insert(index);
-    }
-    let unique = |(index, name): (usize, &Result<String, String>)| match (
-        name,
-        makers[name].iter().find(|&&other| other != index),
-    ) {
-        (Ok(name), Some(&other)) => Err(format!("its namespace {name} is also that of {}", describe(&tenants[other]))),
-        _ => name.clone(),
-    };
-    tenants.iter().zip(names.iter().enumerate().map(unique)).collect()
+    tenants.iter().map(|tenant| (tenant, checked(tenant))).collect()
 }
 
 /// The values of one tenant's keys.
@@ -125,53 +169,56 @@ struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    fn new(inputs: &'a Inputs, tenant: &'a Tenant, namespace: String) -> Result<Self, String> {
-        let attributes = tenant.attributes.as_ref().map_err(String::clone)?;
+    fn new(inputs: &'a Inputs, tenant: &'a Tenant, namespace: String) -> Result<Self, TenantError<'a>> {
+        let attributes = tenant.attributes.as_ref().map_err(TenantError::NoAttributes)?;
         if attributes.contains_key(NAMESPACE) {
-            return Err("an attribute cannot replace the namespace".into());
+            return Err(TenantError::NamespaceAttribute);
         }
         Ok(Self { inputs, tenant, attributes, namespace })
     }
 
     /// The project's attribute, or else the domain's value, either of which may name the defaults.
-    fn get(&self, key: &str) -> Result<String, String> {
+    fn get(&self, key: &str) -> Result<String, KeyError> {
         let of_domain = || self.inputs.by_domain.get(&self.tenant.domain.id)?.get(key).cloned();
         let Some(value) = self.attributes.get(key).cloned().map(Ok).or_else(of_domain) else {
             return self.default(key);
         };
-        value
-            .and_then(|value| expand(&value, |key| self.default(key)))
-            .map_err(|cause| format!("{{{{ {key} }}}}: {cause}"))
+        let value = value.map_err(|cause| KeyError::Source(key.to_owned(), cause))?;
+        expand(&value, |key| self.default(key)).map_err(|cause| KeyError::Nested(key.to_owned(), cause.into()))
     }
 
-    fn default(&self, key: &str) -> Result<String, String> {
+    fn default(&self, key: &str) -> Result<String, KeyError> {
         match (key, self.inputs.defaults.get(key)) {
             (NAMESPACE, _) => Ok(self.namespace.clone()),
             (PROJECT, _) => Ok(self.tenant.project.clone()),
             (DOMAIN, _) => Ok(self.tenant.domain.id.clone()),
-            (_, Some(value)) => value.clone().map_err(|cause| format!("{{{{ {key} }}}}: {cause}")),
-            (_, None) => Err(format!("unknown key {{{{ {key} }}}}")),
+            (_, Some(value)) => value.clone().map_err(|cause| KeyError::Source(key.to_owned(), cause)),
+            (_, None) => Err(KeyError::Unknown(key.to_owned())),
         }
     }
 
-    fn render(&self, template: &Template) -> Result<Vec<Manifest>, String> {
+    fn render(&self, template: &Template) -> Result<Vec<Manifest>, ManifestError> {
         let (file, documents) = (template.file(), template.render(&|key| self.get(key))?);
-        let manifest = |(document, body)| {
-            self.manifest(file, document, body).map_err(|cause| format!("{file}: document {}: {cause}", document + 1))
+        let manifest = |(index, body)| {
+            self.manifest(file, index, body).map_err(|cause| ManifestError::InDocument {
+                file: file.to_owned(),
+                index,
+                cause: cause.into(),
+            })
         };
         documents.into_iter().enumerate().map(manifest).collect()
     }
 
-    fn manifest(&self, file: &str, document: usize, mut body: Value) -> Result<Manifest, String> {
+    fn manifest(&self, file: &str, document: usize, mut body: Value) -> Result<Manifest, ManifestError> {
         let text = |pointer: &str| {
             let text = body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
-            text.map(str::to_owned).ok_or_else(|| format!("{} must be a string", pointer[1..].replace('/', ".")))
+            text.map(str::to_owned).ok_or_else(|| ManifestError::NotAString(pointer[1..].replace('/', ".")))
         };
         let (api_version, kind, name) = (text("/apiVersion")?, text("/kind")?, text("/metadata/name")?);
         // Both become part of a URL.
-        api_version.splitn(2, '/').try_for_each(syntax::dns_subdomain).map_err(|rule| format!("apiVersion: {rule}"))?;
+        api_version.splitn(2, '/').try_for_each(syntax::dns_subdomain).map_err(ManifestError::ApiVersion)?;
         if name.contains(['/', '%']) || [".", ".."].contains(&name.as_str()) {
-            return Err(format!("metadata.name: {name:?} cannot be a name"));
+            return Err(ManifestError::Name(name));
         }
         for field in ["labels", "annotations"] {
             json::object(&mut body, &["metadata", field])?;
@@ -188,11 +235,11 @@ impl<'a> Values<'a> {
 }
 
 /// The server stores `stringData` as `data`, where we would own nothing, and so notice no edit and remove no key.
-fn encode_string_data(secret: &mut Value) -> Result<(), String> {
+fn encode_string_data(secret: &mut Value) -> Result<(), ManifestError> {
     let strings = std::mem::take(json::object(secret, &["stringData"])?);
     json::object(secret, &[])?.remove("stringData");
     for (key, text) in strings {
-        let text = text.as_str().ok_or_else(|| format!("stringData.{key} must be a string"))?;
+        let text = text.as_str().ok_or_else(|| ManifestError::NotAString(format!("stringData.{key}")))?;
         json::object(secret, &["data"])?.insert(key, json!(ByteString(text.into())));
     }
     Ok(())
@@ -201,7 +248,7 @@ fn encode_string_data(secret: &mut Value) -> Result<(), String> {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::{Settings, projects::Projects};
+    use crate::{config::Settings, projects::Projects};
 
     pub(crate) fn desired(config: &str, files: &[&str]) -> Desired {
         let resources = serde_json::from_value(serde_saphyr::from_str(config).unwrap()).unwrap();

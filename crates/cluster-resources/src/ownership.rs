@@ -19,7 +19,7 @@ const FLYTE: [&str; 2] = ["flyteadmin", "flyte"];
 /// The metadata of an object in a target.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Live {
+pub(crate) struct LiveMeta {
     namespace: String,
     name: String,
     pub(crate) uid: String,
@@ -39,7 +39,7 @@ fn is_flytes(entry: &Value) -> bool {
         && entry["subresource"].is_null()
 }
 
-impl Live {
+impl LiveMeta {
     pub(crate) fn of(object: &Value) -> Self {
         Self::deserialize(&object["metadata"]).unwrap_or_default()
     }
@@ -122,9 +122,9 @@ fn paths(fields: &Value, path: &str, found: &mut BTreeSet<String>) {
 mod tests {
     use super::*;
 
-    fn live(entries: &[(&str, &str, Value)]) -> Live {
+    fn live(entries: &[(&str, &str, Value)]) -> LiveMeta {
         let entry = |(manager, operation, spec): &(_, _, _)| json!({"manager": manager, "operation": operation, "apiVersion": "v1", "fieldsV1": {"f:spec": spec}});
-        Live { managed_fields: entries.iter().map(entry).collect(), ..Live::default() }
+        LiveMeta { managed_fields: entries.iter().map(entry).collect(), ..LiveMeta::default() }
     }
 
     #[test]

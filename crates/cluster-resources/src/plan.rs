@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{Key, Kind};
+use berth_runtime::ApiError;
 use serde_json::Value;
 
 use crate::{
     desired::{Desired, Manifest, Problem},
-    ownership::{self, Live},
+    ownership::{self, LiveMeta},
 };
 
 /// A kind, as a target serves it.
@@ -27,16 +28,26 @@ impl Resource {
 }
 
 /// By `apiVersion`: its kinds, or why they are not known.
-pub(crate) type Served = BTreeMap<String, Result<Vec<Resource>, String>>;
+pub(crate) type Served = BTreeMap<String, Result<Vec<Resource>, ApiError>>;
 
-pub(crate) struct Wanted<'a> {
+#[derive(Debug, thiserror::Error)]
+enum ResolveError<'a> {
+    #[error("{0}")]
+    Discovery(&'a ApiError),
+    #[error("the cluster does not serve {} in {}", .0.kind, .0.api_version)]
+    NotServed(&'a Manifest),
+    #[error("{} {} names another namespace, {:?}", .0.kind, .0.name, .1)]
+    OtherNamespace(&'a Manifest, &'a str),
+}
+
+pub(crate) struct DesiredObject<'a> {
     pub(crate) manifest: &'a Manifest,
     pub(crate) resource: &'a Resource,
     pub(crate) key: Key,
     is_shared: bool,
 }
 
-impl Wanted<'_> {
+impl DesiredObject<'_> {
     /// With every mark but the checksum.
     pub(crate) fn body(&self) -> Value {
         let mut body = self.manifest.body.clone();
@@ -55,7 +66,7 @@ impl Wanted<'_> {
 pub(crate) struct Plan<'a> {
     /// One for each document of each file, in order. A stage ends before the next begins, so a namespace, or whatever
     /// tenants share, is there before what needs it.
-    pub(crate) stages: Vec<Vec<Wanted<'a>>>,
+    pub(crate) stages: Vec<Vec<DesiredObject<'a>>>,
     pub(crate) problems: Vec<Problem>,
     named: BTreeSet<(GroupKind, Key)>,
 }
@@ -63,25 +74,25 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(crate) fn new(desired: &'a Desired, served: &'a Served) -> Self {
         let mut plan = Self { problems: desired.problems.clone(), ..Self::default() };
-        let mut makers = BTreeMap::<_, Vec<_>>::new();
+        let mut sources = BTreeMap::<_, Vec<_>>::new();
         for manifest in &desired.manifests {
-            match place(manifest, served) {
-                Ok(wanted) => makers.entry((wanted.resource.id(), wanted.key.clone())).or_default().push(wanted),
+            match resolve(manifest, served) {
+                Ok(wanted) => sources.entry((wanted.resource.id(), wanted.key.clone())).or_default().push(wanted),
                 Err(cause) => plan.problems.push(manifest.problem(cause)),
             }
         }
         let mut stages = BTreeMap::<_, Vec<_>>::new();
-        for (id, mut makers) in makers {
+        for (id, mut sources) in sources {
             plan.named.insert(id);
-            let Some(mut wanted) = makers.pop() else { continue };
+            let Some(mut wanted) = sources.pop() else { continue };
             let manifest = wanted.manifest;
-            if let Some(rival) = makers.iter().find(|other| other.manifest.body != manifest.body) {
-                let Manifest { namespace, file, kind, .. } = rival.manifest;
+            if let Some(conflicting) = sources.iter().find(|other| other.manifest.body != manifest.body) {
+                let Manifest { namespace, file, kind, .. } = conflicting.manifest;
                 let cause = format!("{kind} {} is also made, differently, by {file} for {namespace}", wanted.key);
                 plan.problems.push(manifest.problem(cause));
                 continue;
             }
-            wanted.is_shared = makers.iter().any(|other| other.manifest.project != manifest.project);
+            wanted.is_shared = sources.iter().any(|other| other.manifest.project != manifest.project);
             stages.entry((&manifest.file, manifest.document)).or_default().push(wanted);
         }
         plan.stages = stages.into_values().collect();
@@ -89,7 +100,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Why nothing can be called an orphan, if that is so.
-    pub(crate) fn doubt(&self) -> Option<&'static str> {
+    pub(crate) fn prune_blocker(&self) -> Option<&'static str> {
         if self.problems.iter().any(|problem| problem.project.is_none()) {
             Some("the templates or the projects could not all be read")
         } else {
@@ -98,28 +109,28 @@ impl<'a> Plan<'a> {
     }
 
     /// Whether its template or its project is surely gone. An object may be missing from a project that has a problem.
-    pub(crate) fn is_orphan(&self, resource: &Resource, live: &Live) -> bool {
-        let is_in_doubt = |problem: &Problem| live.project().is_none_or(|own| problem.project.as_deref() == Some(own));
+    pub(crate) fn is_orphan(&self, resource: &Resource, live: &LiveMeta) -> bool {
+        let affects_it = |problem: &Problem| live.project().is_none_or(|own| problem.project.as_deref() == Some(own));
         live.is_ours()
             && live.deletion_timestamp.is_none()
             && !self.named.contains(&(resource.id(), live.key()))
-            && self.doubt().is_none()
-            && !self.problems.iter().any(is_in_doubt)
+            && self.prune_blocker().is_none()
+            && !self.problems.iter().any(affects_it)
     }
 }
 
-fn place<'a>(manifest: &'a Manifest, served: &'a Served) -> Result<Wanted<'a>, String> {
+fn resolve<'a>(manifest: &'a Manifest, served: &'a Served) -> Result<DesiredObject<'a>, ResolveError<'a>> {
     let Manifest { api_version, kind, name, namespace, .. } = manifest;
-    let resources = served.get(api_version).map(Result::as_ref).transpose().map_err(String::clone)?;
+    let resources = served.get(api_version).map(Result::as_ref).transpose().map_err(ResolveError::Discovery)?;
     let resource = resources.into_iter().flatten().find(|resource| resource.kind.name == *kind);
-    let resource = resource.ok_or_else(|| format!("the cluster does not serve {kind} in {api_version}"))?;
+    let resource = resource.ok_or(ResolveError::NotServed(manifest))?;
     let stated = manifest.body["metadata"]["namespace"].as_str().filter(|stated| !stated.is_empty());
     let key = match stated {
         _ if !resource.is_namespaced => Key::cluster(name),
-        Some(other) if other != namespace => return Err(format!("{kind} {name} names another namespace, {other:?}")),
+        Some(other) if other != namespace => return Err(ResolveError::OtherNamespace(manifest, other)),
         _ => Key::new(namespace, name),
     };
-    Ok(Wanted { manifest, resource, key, is_shared: false })
+    Ok(DesiredObject { manifest, resource, key, is_shared: false })
 }
 
 #[cfg(test)]
@@ -184,12 +195,12 @@ mod tests {
                 let fields = [json!({"manager": manager, "operation": "Apply"})];
                 let metadata =
                     json!({"namespace": namespace, "name": name, "annotations": annotations, "managedFields": fields});
-                Live::of(&json!({"metadata": metadata}))
+                LiveMeta::of(&json!({"metadata": metadata}))
             };
             let plan = Plan::new(&desired, &served);
-            let verdicts =
+            let are_orphans =
                 [ownership::MANAGER, "copier"].map(|manager| plan.is_orphan(&resource("Inner"), &live(manager)));
-            assert_eq!(verdicts, [want, false], "{case}");
+            assert_eq!(are_orphans, [want, false], "{case}");
         }
     }
 }

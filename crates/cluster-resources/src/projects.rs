@@ -18,26 +18,26 @@ const CALLS_IN_FLIGHT: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ListError {
-    #[error(transparent)]
+    #[error("cannot list flyteadmin's projects: {0}")]
     Call(#[from] Error),
-    #[error("it gave the page token {0:?} twice")]
+    #[error("cannot list flyteadmin's projects: it gave the page token {0:?} twice")]
     RepeatedToken(String),
 }
 
 /// One domain of one project.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct Tenant {
     pub(crate) project: String,
     pub(crate) domain: Domain,
     /// Without its attributes it is not synced, since the defaults would replace them.
-    pub(crate) attributes: Result<BTreeMap<String, String>, String>,
+    pub(crate) attributes: Result<BTreeMap<String, String>, Error>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Listing {
     pub(crate) tenants: Vec<Tenant>,
     /// Why `tenants` is only what was last known.
-    pub(crate) failure: Option<String>,
+    pub(crate) failure: Option<ListError>,
 }
 
 pub(crate) struct Projects {
@@ -82,7 +82,7 @@ impl Projects {
                 let tenants = stream::iter(calls).buffered(CALLS_IN_FLIGHT).collect().await;
                 self.listing = Listing { tenants, failure: None };
             }
-            Err(error) => self.listing.failure = Some(format!("cannot list flyteadmin's projects: {error}")),
+            Err(error) => self.listing.failure = Some(error),
         }
     }
 }
@@ -127,7 +127,7 @@ async fn tenant(admin: &Client, project: String, domain: Domain) -> Tenant {
             Ok(found.map(|Target::ClusterResourceAttributes(own)| own.attributes).unwrap_or_default())
         }
         Err(error) if error.is_not_found() => Ok(BTreeMap::new()),
-        Err(error) => Err(format!("cannot get its attributes from flyteadmin: {error}")),
+        Err(error) => Err(error),
     };
     Tenant { project, domain, attributes }
 }

@@ -38,7 +38,7 @@ pub struct Report {
     pub(crate) already_there: usize,
     pub(crate) errors: Vec<String>,
     /// Why orphans were not looked for.
-    pub(crate) doubt: Option<&'static str>,
+    pub(crate) prune_blocker: Option<&'static str>,
     /// Whether a request failed, so that the same sync may soon do better.
     pub(crate) is_worth_retrying: bool,
 }
@@ -69,7 +69,9 @@ impl fmt::Display for Report {
             diff.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         }
         self.errors.iter().try_for_each(|error| writeln!(f, "error: {error}"))?;
-        self.doubt.iter().try_for_each(|doubt| writeln!(f, "nothing counts as orphaned, since {doubt}"))?;
+        if let Some(reason) = self.prune_blocker {
+            writeln!(f, "nothing counts as orphaned, since {reason}")?;
+        }
         writeln!(f, "{}{}: {}", self.cluster, if self.is_dry_run { " (dry run)" } else { "" }, self.summary())
     }
 }

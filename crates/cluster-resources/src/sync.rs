@@ -8,13 +8,14 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::{
+    cause::Cause,
     config::Cluster,
     desired::{Desired, Problem},
     diff,
-    ownership::{CHECKSUM, Live},
-    plan::{GroupKind, Plan, Resource, Served, Wanted},
+    ownership::{CHECKSUM, LiveMeta},
+    plan::{DesiredObject, GroupKind, Plan, Resource, Served},
     report::{Action, Entry, Report},
-    target::Target,
+    target::{ConnectError, Target},
 };
 
 const IN_FLIGHT: usize = 8;
@@ -27,61 +28,59 @@ pub struct Mode {
 
 pub(crate) struct Syncer {
     cluster: Cluster,
-    own: Result<Api, String>,
-    fence: Option<Writer>,
+    own: Result<Api, Cause>,
+    leadership: Option<Writer>,
     /// The kinds that may hold objects of ours. The first sync must search all, since a template may have just gone.
     kinds: Option<BTreeSet<GroupKind>>,
 }
 
 impl Syncer {
-    pub(crate) fn new(cluster: Cluster, own: Result<Api, String>, fence: Option<Writer>) -> Self {
-        Self { cluster, own, fence, kinds: None }
+    pub(crate) fn new(cluster: Cluster, own: Result<Api, Cause>, leadership: Option<Writer>) -> Self {
+        Self { cluster, own, leadership, kinds: None }
     }
 
     pub(crate) async fn sync(&mut self, desired: &Desired, mode: Mode) -> Report {
         let mut report = Report { cluster: self.cluster.name.clone(), is_dry_run: mode.dry_run, ..Report::default() };
         let (target, versions, served) = match self.discover(desired).await {
             Ok(found) => found,
-            Err(cause) => return Report { errors: vec![cause], is_worth_retrying: true, ..report },
+            Err(cause) => return Report { errors: vec![cause.to_string()], is_worth_retrying: true, ..report },
         };
         let plan = Plan::new(desired, &served);
-        // What only this cluster finds wrong, such as a kind that it lacks, may mend by itself.
+        // What only this cluster finds wrong, such as a kind that it lacks, may be fixed with no change of ours.
         report.is_worth_retrying = plan.problems.len() > desired.problems.len();
-        let mut pass = Pass { target: &target, mode, plan, listed: BTreeMap::new(), report };
-        for stage in std::mem::take(&mut pass.plan.stages) {
-            pass.apply(&stage).await;
+        let mut run = Run { target: &target, mode, plan, listed: BTreeMap::new(), report };
+        for stage in std::mem::take(&mut run.plan.stages) {
+            run.apply(&stage).await;
         }
-        pass.report.doubt = pass.plan.doubt();
-        if pass.report.doubt.is_none() {
+        run.report.prune_blocker = run.plan.prune_blocker();
+        if run.report.prune_blocker.is_none() {
             let resources = versions.iter().filter_map(|version| served.get(version)?.as_ref().ok()).flatten();
-            let is_complete = pass.search(resources.collect(), self.kinds.as_ref()).await;
+            let is_complete = run.search(resources.collect(), self.kinds.as_ref()).await;
             if is_complete && self.kinds.is_none() {
                 self.kinds = Some(BTreeSet::new());
             }
-            pass.settle_orphans().await;
+            run.handle_orphans().await;
         }
         if let Some(kinds) = &mut self.kinds {
-            let is_used = |id: &&GroupKind| !pass.listed[*id].1.is_empty();
-            kinds.extend(pass.listed.keys().filter(is_used).cloned());
+            let is_used = |id: &&GroupKind| !run.listed[*id].1.is_empty();
+            kinds.extend(run.listed.keys().filter(is_used).cloned());
             kinds.extend(desired.manifests.iter().map(|manifest| {
                 (manifest.api_version.rsplit_once('/').unwrap_or_default().0.to_owned(), manifest.kind.clone())
             }));
         }
-        Report { errors: pass.plan.problems.into_iter().map(|problem| problem.message).collect(), ..pass.report }
+        Report { errors: run.plan.problems.into_iter().map(|problem| problem.message).collect(), ..run.report }
     }
 
-    async fn discover(&self, desired: &Desired) -> Result<(Target, Vec<String>, Served), String> {
-        let target = Target::connect(&self.cluster, self.own.clone(), self.fence.clone()).await?;
-        let mut versions = target.versions().await.map_err(|error| format!("cannot reach the cluster: {error}"))?;
+    async fn discover(&self, desired: &Desired) -> Result<(Target, Vec<String>, Served), ConnectError> {
+        let target = Target::connect(&self.cluster, self.own.clone(), self.leadership.clone()).await?;
+        let mut versions = target.versions().await?;
         let named: BTreeSet<_> = desired.manifests.iter().map(|manifest| &manifest.api_version).collect();
         versions.retain(|version| {
             let (group, _) = version.rsplit_once('/').unwrap_or_default();
             named.contains(version) || self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind.0 == group))
         });
         let answers = in_parallel(versions.iter().map(|version| target.resources(version)).collect()).await;
-        let served =
-            versions.iter().cloned().zip(answers.into_iter().map(|kinds| kinds.map_err(|error| error.to_string())));
-        let served = served.collect();
+        let served = versions.iter().cloned().zip(answers).collect();
         Ok((target, versions, served))
     }
 }
@@ -90,25 +89,25 @@ async fn in_parallel<T>(requests: Vec<impl Future<Output = T>>) -> Vec<T> {
     stream::iter(requests).buffered(IN_FLIGHT).collect().await
 }
 
-struct Pass<'a> {
+struct Run<'a> {
     target: &'a Target,
     mode: Mode,
     plan: Plan<'a>,
-    /// What had our label before this pass wrote to its kind.
-    listed: BTreeMap<GroupKind, (&'a Resource, BTreeMap<Key, Live>)>,
+    /// What had our label before this sync wrote to its kind.
+    listed: BTreeMap<GroupKind, (&'a Resource, BTreeMap<Key, LiveMeta>)>,
     report: Report,
 }
 
-impl<'a> Pass<'a> {
-    async fn apply(&mut self, stage: &[Wanted<'a>]) {
+impl<'a> Run<'a> {
+    async fn apply(&mut self, stage: &[DesiredObject<'a>]) {
         let (mut due, mut unlisted) = (Vec::new(), BTreeMap::new());
         for wanted in stage {
             let (id, Resource { kind, .. }) = (wanted.resource.id(), wanted.resource);
-            if let (btree_map::Entry::Vacant(place), false) =
+            if let (btree_map::Entry::Vacant(vacant), false) =
                 (self.listed.entry(id.clone()), unlisted.contains_key(&id))
             {
                 match self.target.list(kind).await {
-                    Ok(objects) => drop(place.insert((wanted.resource, objects))),
+                    Ok(objects) => drop(vacant.insert((wanted.resource, objects))),
                     Err(error) => drop(unlisted.insert(id.clone(), error)),
                 }
             }
@@ -161,7 +160,7 @@ impl<'a> Pass<'a> {
         is_complete
     }
 
-    async fn settle_orphans(&mut self) {
+    async fn handle_orphans(&mut self) {
         let mut failures = Vec::new();
         for (resource, objects) in self.listed.values() {
             let kind = &resource.kind;
@@ -170,7 +169,7 @@ impl<'a> Pass<'a> {
                 let deleted = if prunes && !self.mode.dry_run { self.target.delete(kind, live).await } else { Ok(()) };
                 let action = if prunes && deleted.is_ok() { Action::Pruned } else { Action::Orphaned };
                 self.report.entries.push(Entry { action, object: format!("{} {key}", kind.name), diff: Vec::new() });
-                failures.extend(deleted.err().map(|error| Problem::general(error.to_string())));
+                failures.extend(deleted.err().map(Problem::general));
             }
         }
         self.plan.problems.extend(failures);
@@ -178,7 +177,7 @@ impl<'a> Pass<'a> {
 }
 
 /// Tries the apply first, since the checksum covers the fields that it will make ours.
-async fn write(target: &Target, wanted: &Wanted<'_>, dry_run: bool) -> Result<Entry, ApiError> {
+async fn write(target: &Target, wanted: &DesiredObject<'_>, dry_run: bool) -> Result<Entry, ApiError> {
     let (kind, key, body) = (&wanted.resource.kind, &wanted.key, wanted.body());
     let stamped = |checksum: String| {
         let mut stamped = body.clone();
@@ -195,12 +194,12 @@ async fn write(target: &Target, wanted: &Wanted<'_>, dry_run: bool) -> Result<En
     let mut entry = Entry { action, object: format!("{} {key}", kind.name), diff: Vec::new() };
     if dry_run {
         entry.diff = diff::lines(before.as_ref().unwrap_or(&Value::Null), &after);
-        entry.diff.extend(Live::of(&after).left_by_flyte().iter().map(|path| format!("- {path}: (left by Flyte)")));
+        entry.diff.extend(LiveMeta::of(&after).left_by_flyte().iter().map(|path| format!("- {path}: (left by Flyte)")));
         return Ok(entry);
     }
-    if let Some(adoption) = before.and_then(|before| Live::of(&before).adoption()) {
+    if let Some(adoption) = before.and_then(|before| LiveMeta::of(&before).adoption()) {
         target.merge(kind, key, &adoption).await?;
     }
-    target.apply(kind, key, &stamped(Live::of(&after).checksum(&body)), false).await?;
+    target.apply(kind, key, &stamped(LiveMeta::of(&after).checksum(&body)), false).await?;
     Ok(entry)
 }

@@ -1,6 +1,9 @@
 //! The requests that a sync makes of one cluster.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use berth_api::{Key, Kind};
 use berth_runtime::{Api, ApiError, Writer};
@@ -10,8 +13,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::{
+    cause::Cause,
     config::Cluster,
-    ownership::{LABEL, Live, MANAGER},
+    ownership::{LABEL, LiveMeta, MANAGER},
     plan::Resource,
 };
 
@@ -19,10 +23,20 @@ const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error(transparent)]
+    NoOwnCluster(#[from] Cause),
+    #[error("cannot use {}: {cause}", .file.display())]
+    Kubeconfig { file: PathBuf, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("cannot reach the cluster: {0}")]
+    Unreachable(#[from] ApiError),
+}
+
 pub(crate) struct Target {
     api: Api,
     /// Asked before each write whether we still lead. It sends none, so a slow target holds up no other controller.
-    fence: Option<Writer>,
+    leadership: Option<Writer>,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -34,25 +48,30 @@ fn path(kind: &Kind, key: &Key) -> String {
     format!("{}/{}", kind.collection_path(key.namespace()), utf8_percent_encode(key.name(), ESCAPED))
 }
 
+async fn from_kubeconfig(
+    file: &Path,
+    context: Option<String>,
+) -> Result<Api, Box<dyn std::error::Error + Send + Sync>> {
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let kubeconfig = Kubeconfig::read_from(file)?;
+    Ok(Api::new(kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?)?)
+}
+
 impl Target {
     /// Reads the kubeconfig anew, so that its credentials can be replaced.
     pub(crate) async fn connect(
         cluster: &Cluster,
-        own: Result<Api, String>,
-        fence: Option<Writer>,
-    ) -> Result<Self, String> {
+        own: Result<Api, Cause>,
+        leadership: Option<Writer>,
+    ) -> Result<Self, ConnectError> {
         let api = match (&cluster.kubeconfig, &cluster.user) {
             (None, None) => own?,
             (None, Some(user)) => own?.impersonating(user),
-            (Some(file), _) => {
-                let unusable = |cause: &dyn std::fmt::Display| format!("cannot use {}: {cause}", file.display());
-                let options = KubeConfigOptions { context: cluster.context.clone(), ..KubeConfigOptions::default() };
-                let kubeconfig = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
-                let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-                Api::new(config.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?
-            }
+            (Some(file), _) => from_kubeconfig(file, cluster.context.clone())
+                .await
+                .map_err(|cause| ConnectError::Kubeconfig { file: file.clone(), cause })?,
         };
-        Ok(Self { api, fence })
+        Ok(Self { api, leadership })
     }
 
     /// Every `apiVersion` that the cluster serves, with each group's preferred one first.
@@ -80,12 +99,12 @@ impl Target {
     }
 
     /// The objects of a kind that have our label, in every namespace.
-    pub(crate) async fn list(&self, kind: &Kind) -> Result<BTreeMap<Key, Live>, ApiError> {
+    pub(crate) async fn list(&self, kind: &Kind) -> Result<BTreeMap<Key, LiveMeta>, ApiError> {
         let (mut found, mut token) = (BTreeMap::new(), String::new());
         loop {
             let url = format!("{}?labelSelector={LABEL}&limit=500&continue={token}", kind.collection_path(""));
             let page = self.read(&url, METADATA_LIST).await?;
-            found.extend(items(&page["items"]).map(Live::of).map(|live| (live.key(), live)));
+            found.extend(items(&page["items"]).map(LiveMeta::of).map(|live| (live.key(), live)));
             match page["metadata"]["continue"].as_str() {
                 None | Some("") => return Ok(found),
                 Some(next) => token = utf8_percent_encode(next, ESCAPED).to_string(),
@@ -113,7 +132,7 @@ impl Target {
     }
 
     /// Deletes this object, and never a later one of the same name.
-    pub(crate) async fn delete(&self, kind: &Kind, live: &Live) -> Result<(), ApiError> {
+    pub(crate) async fn delete(&self, kind: &Kind, live: &LiveMeta) -> Result<(), ApiError> {
         let options = json!({"preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
         match self.write(Method::DELETE, &format!("{}?", path(kind, &live.key())), JSON, &options).await {
             Err(error) if !error.is_stale() => Err(error),
@@ -126,7 +145,7 @@ impl Target {
     }
 
     async fn write(&self, method: Method, url: &str, content_type: &str, body: &Value) -> Result<Value, ApiError> {
-        if self.fence.as_ref().is_some_and(|writer| !writer.may_write()) {
+        if self.leadership.as_ref().is_some_and(|writer| !writer.may_write()) {
             return Err(ApiError::NotLeader);
         }
         parse(

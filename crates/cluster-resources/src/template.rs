@@ -1,31 +1,67 @@
 //! Template files. Each is parsed before any value is known, with a mark for each `{{ key }}`, and values go into the
 //! parsed scalars. So no value is ever read as YAML, and none can add a field or an object.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, convert::Infallible, ops::Range};
 
+use berth_api::{text::NotText, yaml::YamlError};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use crate::config::{DOMAIN, NAMESPACE, PROJECT};
+use crate::cause::Cause;
 
-/// Stands on both sides of a slot's number. It is a private-use character, which YAML takes for a letter.
+// The built-in keys.
+pub(crate) const NAMESPACE: &str = "namespace";
+pub(crate) const PROJECT: &str = "project";
+pub(crate) const DOMAIN: &str = "domain";
+
+/// Stands on both sides of a placeholder's number. It is a private-use character, which YAML takes for a letter.
 const MARK: char = '\u{f8f0}';
 /// Gives the two braces themselves, as in Go's templates.
 const BRACES: &str = "\"{{\"";
 /// Under these, Kubernetes takes only strings.
 const TEXT_FIELDS: [&str; 4] = ["name", "labels", "annotations", "matchLabels"];
 
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {cause}")]
+pub(crate) struct FileError {
+    file: String,
+    cause: ParseError,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ParseError {
+    #[error(transparent)]
+    Unreadable(Cause),
+    #[error(transparent)]
+    NotText(#[from] NotText),
+    #[error("is empty; remove it, or leave a comment in it")]
+    Empty,
+    #[error("holds the character U+F8F0; pass it in a value instead")]
+    HasMark,
+    #[error(transparent)]
+    Yaml(#[from] YamlError),
+}
+
+/// `E` says why a key has no value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RenderError<E> {
+    #[error("{file}:{line}: {cause}")]
+    Key { file: String, line: usize, cause: E },
+    #[error("{file}: a value makes a second field named {name:?}")]
+    DuplicateField { file: String, name: String },
+}
+
 #[derive(Debug)]
 pub(crate) struct Template {
     file: String,
     documents: Vec<Value>,
-    slots: Vec<Slot>,
-    /// The slots that stand outside quotes.
+    placeholders: Vec<Placeholder>,
+    /// The placeholders that stand outside quotes.
     bare: BTreeSet<usize>,
 }
 
 #[derive(Debug)]
-struct Slot {
+struct Placeholder {
     key: String,
     line: usize,
 }
@@ -48,7 +84,7 @@ fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     text.match_indices('{').filter_map(move |(start, _)| at(start))
 }
 
-fn replace(text: &str, mut with: impl FnMut(usize, &str) -> Result<String, String>) -> Result<String, String> {
+fn replace<E>(text: &str, mut with: impl FnMut(usize, &str) -> Result<String, E>) -> Result<String, E> {
     let (mut replaced, mut done) = (String::new(), 0);
     for (range, key) in placeholders(text) {
         // Empty where the braces overlap those before.
@@ -60,33 +96,38 @@ fn replace(text: &str, mut with: impl FnMut(usize, &str) -> Result<String, Strin
 }
 
 /// Fills in the keys of plain text.
-pub(crate) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
+pub(crate) fn expand<E>(text: &str, value_of: impl Fn(&str) -> Result<String, E>) -> Result<String, E> {
     replace(text, |_, key| if key == BRACES { Ok("{{".into()) } else { value_of(key) })
 }
 
 impl Template {
-    pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Self, String> {
-        let text = berth_api::text::decode(bytes).map_err(|cause| format!("{file}: {cause}"))?;
+    pub(crate) fn load(file: &str, contents: &Result<Vec<u8>, Cause>) -> Result<Self, FileError> {
+        let bytes = contents.as_ref().map_err(|cause| ParseError::Unreadable(cause.clone()));
+        bytes.and_then(|bytes| Self::parse(file, bytes)).map_err(|cause| FileError { file: file.to_owned(), cause })
+    }
+
+    fn parse(file: &str, bytes: &[u8]) -> Result<Self, ParseError> {
+        let text = berth_api::text::decode(bytes)?;
         // More likely a failed copy than a wish to have its objects pruned.
         if text.trim().is_empty() {
-            return Err(format!("{file}: is empty; remove it, or leave a comment in it"));
+            return Err(ParseError::Empty);
         }
         if text.contains(MARK) {
-            return Err(format!("{file}: holds the character U+F8F0; pass it in a value instead"));
+            return Err(ParseError::HasMark);
         }
-        let mut slots = Vec::new();
-        let marked = replace(&text, |start, key| {
-            slots.push(Slot { key: key.to_owned(), line: text[..start].matches('\n').count() + 1 });
-            Ok(format!("{MARK}{}{MARK}", slots.len() - 1))
-        })?;
-        let documents = berth_api::yaml::documents_1_1(&marked).map_err(|error| format!("{file}: {error}"))?;
+        let mut placeholders = Vec::new();
+        let Ok(marked) = replace::<Infallible>(&text, |start, key| {
+            placeholders.push(Placeholder { key: key.to_owned(), line: text[..start].matches('\n').count() + 1 });
+            Ok(format!("{MARK}{}{MARK}", placeholders.len() - 1))
+        });
+        let documents = berth_api::yaml::documents_1_1(&marked)?;
         let mut bare = BTreeSet::new();
         for (event, _) in Parser::new_from_str(&marked).map_while(Result::ok) {
             if let Event::Scalar(scalar, ScalarStyle::Plain, _, None) = event {
                 bare.extend(scalar.split(MARK).skip(1).step_by(2).filter_map(|number| number.parse::<usize>().ok()));
             }
         }
-        Ok(Self { file: file.to_owned(), documents, slots, bare })
+        Ok(Self { file: file.to_owned(), documents, placeholders, bare })
     }
 
     pub(crate) fn file(&self) -> &str {
@@ -94,7 +135,10 @@ impl Template {
     }
 
     /// Every document of the file, or none.
-    pub(crate) fn render(&self, value_of: &impl Fn(&str) -> Result<String, String>) -> Result<Vec<Value>, String> {
+    pub(crate) fn render<E>(
+        &self,
+        value_of: &impl Fn(&str) -> Result<String, E>,
+    ) -> Result<Vec<Value>, RenderError<E>> {
         let render = |document: &Value| {
             let is_data = ["ConfigMap", "Secret"].iter().any(|kind| document["kind"] == *kind);
             self.fill(document, false, is_data, value_of)
@@ -102,13 +146,13 @@ impl Template {
         self.documents.iter().map(render).collect()
     }
 
-    fn fill(
+    fn fill<E>(
         &self,
         node: &Value,
         is_text: bool,
         is_data: bool,
-        value_of: &impl Fn(&str) -> Result<String, String>,
-    ) -> Result<Value, String> {
+        value_of: &impl Fn(&str) -> Result<String, E>,
+    ) -> Result<Value, RenderError<E>> {
         match node {
             Value::String(scalar) => self.scalar(scalar, is_text, value_of),
             Value::Array(items) => items.iter().map(|item| self.fill(item, is_text, is_data, value_of)).collect(),
@@ -118,7 +162,7 @@ impl Template {
                     let is_text = is_text || TEXT_FIELDS.contains(&name.as_str()) || (is_data && value.is_object());
                     let name = self.scalar(name, true, value_of)?.as_str().unwrap_or_default().to_owned();
                     if filled.insert(name.clone(), self.fill(value, is_text, is_data, value_of)?).is_some() {
-                        return Err(format!("{}: a value makes a second field named {name:?}", self.file));
+                        return Err(RenderError::DuplicateField { file: self.file.clone(), name });
                     }
                 }
                 Ok(filled.into())
@@ -128,23 +172,23 @@ impl Template {
     }
 
     /// Outside quotes, space around the result goes, and a number or a boolean is one, as if it had been typed there.
-    fn scalar(
+    fn scalar<E>(
         &self,
         marked: &str,
         mut is_text: bool,
-        value_of: &impl Fn(&str) -> Result<String, String>,
-    ) -> Result<Value, String> {
+        value_of: &impl Fn(&str) -> Result<String, E>,
+    ) -> Result<Value, RenderError<E>> {
         let (mut text, mut is_bare) = (String::new(), false);
         for (index, piece) in marked.split(MARK).enumerate() {
-            let slot = piece.parse().ok().filter(|_| index % 2 == 1);
-            let Some((number, Slot { key, line })) =
-                slot.and_then(|number: usize| Some((number, self.slots.get(number)?)))
+            let number = piece.parse().ok().filter(|_| index % 2 == 1);
+            let Some((number, Placeholder { key, line })) =
+                number.and_then(|number: usize| Some((number, self.placeholders.get(number)?)))
             else {
                 text.push_str(piece);
                 continue;
             };
             let value = if key == BRACES { Ok("{{".into()) } else { value_of(key) };
-            text.push_str(&value.map_err(|cause| format!("{}:{line}: {cause}", self.file))?);
+            text.push_str(&value.map_err(|cause| RenderError::Key { file: self.file.clone(), line: *line, cause })?);
             is_bare = self.bare.contains(&number);
             is_text |= [NAMESPACE, PROJECT, DOMAIN].contains(&key.as_str());
         }
@@ -165,10 +209,12 @@ mod tests {
 
     use super::*;
 
-    fn render(template: impl AsRef<[u8]>, value: &str) -> Result<Vec<Value>, String> {
-        let value_of =
-            |key: &str| if ["v", PROJECT].contains(&key) { Ok(value.into()) } else { Err(format!("no {key}")) };
-        Template::parse("t.yaml", template.as_ref())?.render(&value_of)
+    fn render(template: impl AsRef<[u8]>, value: &str) -> Result<Vec<Value>, Cause> {
+        let value_of = |key: &str| {
+            if ["v", PROJECT].contains(&key) { Ok(value.into()) } else { Err(Cause::new(format!("no {key}"))) }
+        };
+        let template = Template::load("t.yaml", &Ok(template.as_ref().into())).map_err(Cause::new)?;
+        template.render(&value_of).map_err(Cause::new)
     }
 
     #[test]
@@ -240,7 +286,7 @@ mod tests {
             (b"a: caf\xe9", "t.yaml: line 1 is not UTF-8"),
         ];
         for (template, want) in cases {
-            let error = render(template, "x").unwrap_err();
+            let error = render(template, "x").unwrap_err().to_string();
             assert!(error.contains(want), "{error}");
         }
     }
@@ -252,7 +298,7 @@ mod tests {
         ) {
             match render(&template, "x") {
                 Ok(documents) => prop_assert!(!json!(documents).to_string().contains(MARK)),
-                Err(error) => prop_assert!(error.starts_with("t.yaml:"), "{error}"),
+                Err(error) => prop_assert!(error.to_string().starts_with("t.yaml:"), "{error}"),
             }
         }
 

@@ -9,12 +9,25 @@ use crate::proto::{self, Binary, Literal, PromiseAttribute, primitive, promise_a
 const MSGPACK: &str = "msgpack";
 const MAX_DEPTH: usize = 128;
 
-pub(crate) fn unpack(binary: &Binary) -> Result<Pack, String> {
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AttributeError {
+    #[error("a binary value tagged {0:?} has no attributes")]
+    NotMsgpack(String),
+    #[error("the msgpack is damaged: {0}")]
+    Damaged(#[from] rmpv::decode::Error),
+    #[error("there is no attribute {0:?}")]
+    NoAttribute(String),
+    #[error("there is no item {0}")]
+    NoItem(i32),
+    #[error("a step of the attribute path is empty")]
+    EmptyStep,
+}
+
+pub(crate) fn unpack(binary: &Binary) -> Result<Pack, AttributeError> {
     if binary.tag != MSGPACK {
-        return Err(format!("a binary value tagged {:?} has no attributes", binary.tag));
+        return Err(AttributeError::NotMsgpack(binary.tag.clone()));
     }
-    rmpv::decode::read_value_with_max_depth(&mut &*binary.value, MAX_DEPTH)
-        .map_err(|cause| format!("the msgpack is damaged: {cause}"))
+    Ok(rmpv::decode::read_value_with_max_depth(&mut &*binary.value, MAX_DEPTH)?)
 }
 
 pub(crate) fn pack(value: &Pack) -> Literal {
@@ -62,24 +75,24 @@ pub(crate) fn item<T>(items: &[T], index: i32) -> Option<&T> {
     items.get(if index < 0 { items.len().checked_sub(distance)? } else { distance })
 }
 
-pub(crate) fn missing(step: &PromiseAttribute) -> String {
+pub(crate) fn missing(step: &PromiseAttribute) -> AttributeError {
     match &step.value {
-        Some(Step::StringValue(key)) => format!("there is no attribute {key:?}"),
-        Some(Step::IntValue(index)) => format!("there is no item {index}"),
-        None => "a step of the attribute path is empty".to_owned(),
+        Some(Step::StringValue(key)) => AttributeError::NoAttribute(key.clone()),
+        Some(Step::IntValue(index)) => AttributeError::NoItem(*index),
+        None => AttributeError::EmptyStep,
     }
 }
 
 /// Follows a path that is not empty into a scalar.
-pub(crate) fn follow(scalar: Option<&scalar::Value>, path: &[PromiseAttribute]) -> Result<Literal, String> {
+pub(crate) fn follow(scalar: Option<&scalar::Value>, path: &[PromiseAttribute]) -> Result<Literal, AttributeError> {
     match scalar {
         Some(scalar::Value::Binary(binary)) => follow_msgpack(&unpack(binary)?, path),
         Some(scalar::Value::Generic(fields)) => follow_struct(fields, path),
-        _ => Err(path.first().map(missing).unwrap_or_default()),
+        _ => Err(path.first().map_or(AttributeError::EmptyStep, missing)),
     }
 }
 
-fn follow_msgpack(root: &Pack, path: &[PromiseAttribute]) -> Result<Literal, String> {
+fn follow_msgpack(root: &Pack, path: &[PromiseAttribute]) -> Result<Literal, AttributeError> {
     let mut value = root;
     for step in path {
         let next = match (value, &step.value) {
@@ -112,7 +125,7 @@ fn as_primitive(value: &Pack) -> Option<Literal> {
     Some(primitive.into())
 }
 
-fn follow_struct(root: &prost_types::Struct, path: &[PromiseAttribute]) -> Result<Literal, String> {
+fn follow_struct(root: &prost_types::Struct, path: &[PromiseAttribute]) -> Result<Literal, AttributeError> {
     let root = Kind::StructValue(root.clone());
     let mut value = Some(&root);
     for step in path {

@@ -5,23 +5,42 @@ use std::sync::Arc;
 use prost::Message;
 
 use crate::{
-    attribute,
+    attribute::{self, AttributeError},
     proto::{
         Binding, BindingData, BindingDataCollection, BindingDataMap, Literal, LiteralMap, OutputReference,
         PromiseAttribute, binding_data::Value as Data, literal::Value, promise_attribute::Value as Step,
     },
 };
 
+#[derive(Debug, thiserror::Error)]
+#[error("{var}: {cause}")]
+pub struct BindingError {
+    var: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("it is bound to nothing")]
+    Unbound,
+    #[error("the values are larger than the limit on outputs")]
+    TooLarge,
+    #[error("its attribute path has more than {MAX_STEPS} steps")]
+    PathTooLong,
+    #[error("node {node} has no output {name:?}")]
+    NoOutput { node: String, name: String },
+    #[error(transparent)]
+    Attribute(AttributeError),
+}
+
 /// Where promised values come from. An error of its own, such as "not read yet", passes through untouched.
-pub trait Producers {
-    type Error;
+pub trait Upstream {
+    type Error: From<BindingError>;
 
     /// A node's outputs, and the name that `var` has among them.
     fn outputs(&mut self, node: &str, var: &str) -> Result<(Arc<LiteralMap>, String), Self::Error>;
 
     fn offloaded(&mut self, uri: &str) -> Result<Literal, Self::Error>;
-
-    fn unresolved(&self, cause: String) -> Self::Error;
 }
 
 impl Binding {
@@ -59,16 +78,16 @@ fn constant(literal: Literal) -> BindingData {
 }
 
 /// `limit` bounds the bytes that promises bring in, since one output can be promised any number of times.
-pub fn resolve<'a, P: Producers>(
+pub fn resolve<'a, P: Upstream>(
     bindings: impl IntoIterator<Item = &'a Binding>,
-    producers: &mut P,
+    upstream: &mut P,
     limit: usize,
 ) -> Result<LiteralMap, P::Error> {
-    let mut resolver = Resolver { producers, room: limit, var: "" };
+    let mut resolver = Resolver { upstream, room: limit, var: "" };
     let mut resolved = LiteralMap::default();
     for Binding { var, binding } in bindings {
         resolver.var = var;
-        let data = binding.as_ref().ok_or_else(|| resolver.fail("it is bound to nothing"))?;
+        let data = binding.as_ref().ok_or_else(|| resolver.fail(Cause::Unbound))?;
         resolved.literals.insert(var.clone(), resolver.data(data)?);
     }
     Ok(resolved)
@@ -77,18 +96,18 @@ pub fn resolve<'a, P: Producers>(
 const MAX_STEPS: usize = 16;
 
 struct Resolver<'a, P> {
-    producers: &'a mut P,
+    upstream: &'a mut P,
     room: usize,
     var: &'a str,
 }
 
-impl<P: Producers> Resolver<'_, P> {
-    fn fail(&self, cause: &str) -> P::Error {
-        self.producers.unresolved(format!("{}: {cause}", self.var))
+impl<P: Upstream> Resolver<'_, P> {
+    fn fail(&self, cause: Cause) -> P::Error {
+        BindingError { var: self.var.to_owned(), cause }.into()
     }
 
     fn data(&mut self, data: &BindingData) -> Result<Literal, P::Error> {
-        Ok(match data.value.as_ref().ok_or_else(|| self.fail("it is bound to nothing"))? {
+        Ok(match data.value.as_ref().ok_or_else(|| self.fail(Cause::Unbound))? {
             Data::Scalar(scalar) => Value::Scalar(scalar.clone().into()).into(),
             Data::OffloadedMetadata(offloaded) => Value::OffloadedMetadata(offloaded.clone()).into(),
             Data::Collection(list) => {
@@ -96,12 +115,12 @@ impl<P: Producers> Resolver<'_, P> {
             }
             Data::Map(map) => {
                 let entries = map.bindings.iter().map(|(key, each)| Ok((key.clone(), self.data(each)?)));
-                Literal::map(entries.collect::<Result<_, _>>()?)
+                Literal::map(entries.collect::<Result<_, P::Error>>()?)
             }
             Data::Promise(promise) => {
                 let literal = self.promise(promise)?;
                 let room = self.room.checked_sub(literal.encoded_len());
-                self.room = room.ok_or_else(|| self.fail("the values are larger than the limit on outputs"))?;
+                self.room = room.ok_or_else(|| self.fail(Cause::TooLarge))?;
                 literal
             }
         })
@@ -110,11 +129,11 @@ impl<P: Producers> Resolver<'_, P> {
     fn promise(&mut self, promise: &OutputReference) -> Result<Literal, P::Error> {
         // An offloaded value can lead back to itself, so only this bounds the descent.
         if promise.attr_path.len() > MAX_STEPS {
-            return Err(self.fail(&format!("its attribute path has more than {MAX_STEPS} steps")));
+            return Err(self.fail(Cause::PathTooLong));
         }
         let (var, index) = split_index(&promise.var);
-        let (outputs, name) = self.producers.outputs(&promise.node_id, var)?;
-        let absent = || self.fail(&format!("node {} has no output {name:?}", promise.node_id));
+        let (outputs, name) = self.upstream.outputs(&promise.node_id, var)?;
+        let absent = || self.fail(Cause::NoOutput { node: promise.node_id.clone(), name: name.clone() });
         let literal = outputs.literals.get(&name).ok_or_else(absent)?;
         let index = index.map(|index| PromiseAttribute { value: Some(Step::IntValue(index)) });
         self.follow(literal, &index.into_iter().chain(promise.attr_path.iter().cloned()).collect::<Vec<_>>())
@@ -122,14 +141,14 @@ impl<P: Producers> Resolver<'_, P> {
 
     fn follow(&mut self, literal: &Literal, path: &[PromiseAttribute]) -> Result<Literal, P::Error> {
         let Some((step, rest)) = path.split_first() else { return Ok(literal.clone()) };
-        let fetched = literal.offloaded().map(|uri| self.producers.offloaded(uri)).transpose()?;
+        let fetched = literal.offloaded().map(|uri| self.upstream.offloaded(uri)).transpose()?;
         let literal = fetched.as_ref().unwrap_or(literal).plain();
         let next = match (&literal.value, &step.value) {
             (Some(Value::Map(map)), Some(Step::StringValue(key))) => map.literals.get(key),
             (Some(Value::Collection(list)), Some(Step::IntValue(index))) => attribute::item(&list.literals, *index),
-            _ => return attribute::follow(literal.scalar(), path).map_err(|cause| self.fail(&cause)),
+            _ => return attribute::follow(literal.scalar(), path).map_err(|cause| self.fail(Cause::Attribute(cause))),
         };
-        self.follow(next.ok_or_else(|| self.fail(&attribute::missing(step)))?, rest)
+        self.follow(next.ok_or_else(|| self.fail(Cause::Attribute(attribute::missing(step))))?, rest)
     }
 }
 
@@ -147,19 +166,15 @@ mod tests {
 
     struct One(Arc<LiteralMap>);
 
-    impl Producers for One {
-        type Error = String;
+    impl Upstream for One {
+        type Error = BindingError;
 
-        fn outputs(&mut self, _: &str, var: &str) -> Result<(Arc<LiteralMap>, String), String> {
+        fn outputs(&mut self, _: &str, var: &str) -> Result<(Arc<LiteralMap>, String), BindingError> {
             Ok((self.0.clone(), var.to_owned()))
         }
 
-        fn offloaded(&mut self, uri: &str) -> Result<Literal, String> {
+        fn offloaded(&mut self, uri: &str) -> Result<Literal, BindingError> {
             Ok(self.0.literals[uri].clone())
-        }
-
-        fn unresolved(&self, cause: String) -> String {
-            cause
         }
     }
 
@@ -172,13 +187,13 @@ mod tests {
             "old": {"scalar": {"generic": record}},
             "far": {"offloadedMetadata": {"uri": "list"}},
         }});
-        let mut producers = One(Arc::new(serde_json::from_value(outputs).unwrap()));
+        let mut upstream = One(Arc::new(serde_json::from_value(outputs).unwrap()));
         let mut follow = |var: &str, path: Json, limit| {
             let step = |step: &Json| json!({if step.is_string() { "stringValue" } else { "intValue" }: step});
             let path: Vec<_> = path.as_array().unwrap().iter().map(step).collect();
             let binding = json!({"var": "x", "binding": {"promise": {"nodeId": "n0", "var": var, "attrPath": path}}});
-            let resolved = resolve([&serde_json::from_value(binding).unwrap()], &mut producers, limit);
-            resolved.map(|map| map.literals["x"].clone())
+            let resolved = resolve([&serde_json::from_value(binding).unwrap()], &mut upstream, limit);
+            resolved.map(|map| map.literals["x"].clone()).map_err(|error| error.to_string())
         };
         let three = Literal::from(crate::proto::primitive::Value::Integer(3));
         let cases = [

@@ -3,15 +3,29 @@
 use std::cmp::Ordering;
 
 use crate::proto::{
-    BooleanExpression, ComparisonExpression, Literal, LiteralMap, LiteralType, Operand, boolean_expression::Expr,
-    comparison_expression::Operator, conjunction_expression::LogicalOperator, literal, operand::Val,
-    primitive::Value as Primitive, scalar,
+    BooleanExpression, ComparisonExpression, Literal, LiteralMap, LiteralType, Operand, SimpleType,
+    boolean_expression::Expr, comparison_expression::Operator, conjunction_expression::LogicalOperator, literal,
+    operand::Val, primitive::Value as Primitive, scalar,
 };
 
+#[derive(Debug, thiserror::Error)]
+pub enum ConditionError {
+    #[error("a condition is empty")]
+    Empty,
+    #[error("an operand is empty")]
+    EmptyOperand,
+    #[error("there is no input {0:?}")]
+    NoInput(String),
+    #[error("only primitive values can be compared")]
+    NotPrimitive,
+    #[error("{} {} {} is not a valid comparison", LiteralType::from(*.0), .1.as_str_name(), LiteralType::from(*.2))]
+    Incomparable(SimpleType, Operator, SimpleType),
+}
+
 /// Whether the condition holds for the branch's inputs.
-pub fn holds(condition: &BooleanExpression, inputs: &LiteralMap) -> Result<bool, String> {
-    let side = |side: &Option<Box<BooleanExpression>>| holds(side.as_deref().ok_or("a condition is empty")?, inputs);
-    match condition.expr.as_ref().ok_or("a condition is empty")? {
+pub fn holds(condition: &BooleanExpression, inputs: &LiteralMap) -> Result<bool, ConditionError> {
+    let side = |side: &Option<Box<BooleanExpression>>| holds(side.as_deref().ok_or(ConditionError::Empty)?, inputs);
+    match condition.expr.as_ref().ok_or(ConditionError::Empty)? {
         Expr::Comparison(comparison) => compare(comparison, inputs),
         Expr::Conjunction(both) => Ok(match both.operator() {
             LogicalOperator::And => side(&both.left_expression)? && side(&both.right_expression)?,
@@ -34,20 +48,20 @@ pub(crate) fn variables(condition: &BooleanExpression) -> Vec<&str> {
 }
 
 /// Nothing stands for Python's `None`.
-fn value(operand: Option<&Operand>, inputs: &LiteralMap) -> Result<Option<Primitive>, String> {
-    let literal: Literal = match operand.and_then(|operand| operand.val.as_ref()).ok_or("an operand is empty")? {
+fn value(operand: Option<&Operand>, inputs: &LiteralMap) -> Result<Option<Primitive>, ConditionError> {
+    let literal: Literal = match operand.and_then(|operand| operand.val.as_ref()).ok_or(ConditionError::EmptyOperand)? {
         Val::Primitive(primitive) => scalar::Value::Primitive(primitive.clone()).into(),
         Val::Scalar(scalar) => literal::Value::Scalar(scalar.clone().into()).into(),
-        Val::Var(name) => inputs.literals.get(name).ok_or_else(|| format!("there is no input {name:?}"))?.clone(),
+        Val::Var(name) => inputs.literals.get(name).ok_or_else(|| ConditionError::NoInput(name.clone()))?.clone(),
     };
     match literal.plain().scalar() {
         Some(scalar::Value::Primitive(primitive)) => Ok(primitive.value.clone()),
         Some(scalar::Value::NoneType(_)) => Ok(None),
-        _ => Err("only primitive values can be compared".to_owned()),
+        _ => Err(ConditionError::NotPrimitive),
     }
 }
 
-fn compare(comparison: &ComparisonExpression, inputs: &LiteralMap) -> Result<bool, String> {
+fn compare(comparison: &ComparisonExpression, inputs: &LiteralMap) -> Result<bool, ConditionError> {
     let operator = comparison.operator();
     let is_equality = matches!(operator, Operator::Eq | Operator::Neq);
     let sides = (value(comparison.left_value.as_ref(), inputs)?, value(comparison.right_value.as_ref(), inputs)?);
@@ -64,8 +78,8 @@ fn compare(comparison: &ComparisonExpression, inputs: &LiteralMap) -> Result<boo
         (Some(Primitive::Boolean(a)), Some(Primitive::Boolean(b))) if is_equality => a.partial_cmp(&b),
         (None, other) | (other, None) if is_equality => other.is_none().then_some(Ordering::Equal),
         (a, b) => {
-            let [a, b] = [a, b].map(|side| LiteralType::from(side.map(|side| side.r#type()).unwrap_or_default()));
-            return Err(format!("{a} {} {b} is not a valid comparison", operator.as_str_name()));
+            let [a, b] = [a, b].map(|side| side.map(|side| side.r#type()).unwrap_or_default());
+            return Err(ConditionError::Incomparable(a, operator, b));
         }
     };
     Ok(match operator {
@@ -104,7 +118,7 @@ mod tests {
         ];
         for (condition, want) in cases {
             let got = holds(&serde_json::from_value(condition.clone()).unwrap(), &inputs);
-            assert_eq!(got, want.map_err(str::to_owned), "{condition}");
+            assert_eq!(got.map_err(|error| error.to_string()), want.map_err(str::to_owned), "{condition}");
         }
     }
 }

@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::{
     attribute,
-    literal::{brief, check_uri},
     proto::{self, Literal, LiteralType, PromiseAttribute, promise_attribute::Value as Step, scalar},
+    value_error::{ValueError, brief, check_uri},
 };
 
 const MAX_DEPTH: usize = 64;
@@ -23,14 +23,14 @@ impl Budget {
         Self(2_000_000)
     }
 
-    fn spend(&mut self, steps: usize) -> Result<(), String> {
+    fn spend(&mut self, steps: usize) -> Result<(), ValueError> {
         self.0 = self.0.saturating_sub(steps);
-        if self.0 == 0 { Err("it is too large to check against its schema".to_owned()) } else { Ok(()) }
+        if self.0 == 0 { Err(ValueError::TooLarge) } else { Ok(()) }
     }
 }
 
 /// A type with no schema, such as a plain `dict`, takes any object.
-pub(crate) fn from_json(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, String> {
+pub(crate) fn from_json(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, ValueError> {
     let Some(schema) = &r#type.metadata else { return Ok(attribute::pack(&attribute::from_json(json))) };
     budget.spend(schema.encoded_len() / 16)?;
     let root = proto::struct_to_json(schema);
@@ -61,10 +61,10 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn read(&mut self, json: &Json, schema: &Json) -> Result<Pack, String> {
+    fn read(&mut self, json: &Json, schema: &Json) -> Result<Pack, ValueError> {
         self.budget.spend(1 + json.as_str().map_or(0, str::len) / 16)?;
         if self.depth >= MAX_DEPTH {
-            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
+            return Err(ValueError::TooDeep(MAX_DEPTH));
         }
         self.depth += 1;
         let value = self.read_any(json, schema);
@@ -72,7 +72,7 @@ impl Reader<'_> {
         value
     }
 
-    fn read_any(&mut self, json: &Json, schema: &Json) -> Result<Pack, String> {
+    fn read_any(&mut self, json: &Json, schema: &Json) -> Result<Pack, ValueError> {
         // Python allows `x: int = None`.
         if json.is_null() && schema.get("default") == Some(&Json::Null) {
             return Ok(Pack::Nil);
@@ -88,18 +88,18 @@ impl Reader<'_> {
         if let Some(members) = members {
             self.budget.spend(members.len())?;
             if !members.iter().any(|member| member == json || (json.is_number() && member.as_f64() == json.as_f64())) {
-                return Err(format!("{} is not one of {}", brief(json), brief(&json!(members))));
+                return Err(ValueError::NotAMember { value: brief(json), members: brief(&json!(members)) });
             }
         }
         let kinds = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-        let mut outcome = Err("its schema has no type".to_owned());
+        let mut outcome = Err(ValueError::Untyped);
         for kind in kinds.iter().rev().take(8) {
             outcome = outcome.or_else(|_| self.read_as(json, kind.as_str().unwrap_or_default(), schema));
         }
         outcome
     }
 
-    fn read_union(&mut self, json: &Json, variants: &[Json]) -> Result<Pack, String> {
+    fn read_union(&mut self, json: &Json, variants: &[Json]) -> Result<Pack, ValueError> {
         self.budget.spend(variants.len())?;
         // A whole number is an integer and "nan" is text, wherever a float stands in the union.
         let (floats, others): (Vec<_>, Vec<_>) = variants.iter().partition(|variant| variant["type"] == "number");
@@ -111,11 +111,10 @@ impl Reader<'_> {
                 Err(_) => {}
             }
         }
-        causes.dedup();
-        Err(crate::status::shorten(&causes.join(", and "), 512))
+        Err(ValueError::no_variant(&causes))
     }
 
-    fn read_as(&mut self, json: &Json, kind: &str, schema: &Json) -> Result<Pack, String> {
+    fn read_as(&mut self, json: &Json, kind: &str, schema: &Json) -> Result<Pack, ValueError> {
         let format = schema["format"].as_str().unwrap_or_default();
         let value = match (kind, json) {
             ("object", Json::Object(fields)) if schema["properties"].is_object() => {
@@ -145,10 +144,10 @@ impl Reader<'_> {
         } else {
             kind
         };
-        value.ok_or_else(|| format!("{} is not of type {name}", brief(json)))
+        value.ok_or_else(|| ValueError::WrongType { value: brief(json), wanted: name.to_owned() })
     }
 
-    fn read_class(&mut self, given: &Map<String, Json>, schema: &Json) -> Result<Pack, String> {
+    fn read_class(&mut self, given: &Map<String, Json>, schema: &Json) -> Result<Pack, ValueError> {
         let (empty, mut fields) = (Map::new(), Vec::new());
         let declared = schema["properties"].as_object().unwrap_or(&empty);
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
@@ -156,15 +155,15 @@ impl Reader<'_> {
         for (name, json) in given {
             let others = schema.get("additionalProperties").filter(|others| **others != false);
             let Some(field) = declared.get(name).or(others) else {
-                let known: Vec<_> = declared.keys().map(String::as_str).collect();
-                return Err(format!("there is no field {name}; the fields are {}", known.join(", ")));
+                return Err(ValueError::UnknownField { name: name.clone(), known: declared.keys().cloned().collect() });
             };
-            fields.push((name, self.read(json, field).map_err(|cause| format!("field {name}: {cause}"))?));
+            fields
+                .push((name, self.read(json, field).map_err(|cause| ValueError::InField(name.clone(), cause.into()))?));
         }
         let uri_field = uri_field(schema);
         let mut required = required.iter().filter_map(Json::as_str).chain(uri_field);
         if let Some(name) = required.find(|name| !given.contains_key(*name)) {
-            return Err(format!("field {name} is missing"));
+            return Err(ValueError::MissingField(name.to_owned()));
         }
         if let Some(uri) = uri_field.and_then(|name| given.get(name)) {
             check_uri(uri)?;
@@ -184,10 +183,10 @@ impl Reader<'_> {
         Ok(Pack::Map(fields.into_iter().map(|(name, value)| (name.as_str().into(), value)).collect()))
     }
 
-    fn read_map(&mut self, entries: &Map<String, Json>, schema: &Json) -> Result<Pack, String> {
+    fn read_map(&mut self, entries: &Map<String, Json>, schema: &Json) -> Result<Pack, ValueError> {
         let (keys, mut read) = (&schema["propertyNames"], Vec::new());
         for (name, json) in entries {
-            let at = |cause| format!("key {name}: {cause}");
+            let at = |cause| ValueError::InKey(name.clone(), Box::new(cause));
             // JSON has only text for keys.
             let key = self.read(&json!(name), keys).or_else(|cause| match name.parse() {
                 Ok(key) => self.read(&key, keys),
@@ -198,18 +197,18 @@ impl Reader<'_> {
         Ok(Pack::Map(read))
     }
 
-    fn read_list(&mut self, items: &[Json], schema: &Json) -> Result<Pack, String> {
+    fn read_list(&mut self, items: &[Json], schema: &Json) -> Result<Pack, ValueError> {
         let count = items.len() as u64;
         if let Some(least) = schema["minItems"].as_u64().filter(|least| count < *least) {
-            return Err(format!("it has {count} items, and needs {least}"));
+            return Err(ValueError::TooFewItems { count, least });
         }
         if let Some(most) = schema["maxItems"].as_u64().filter(|most| count > *most) {
-            return Err(format!("it has {count} items, and takes {most}"));
+            return Err(ValueError::TooManyItems { count, most });
         }
         let mut read = Vec::new();
         for (index, json) in items.iter().enumerate() {
             let item = schema["prefixItems"].get(index).unwrap_or(&schema["items"]);
-            read.push(self.read(json, item).map_err(|cause| format!("item {index}: {cause}"))?);
+            read.push(self.read(json, item).map_err(|cause| ValueError::InItem(index, cause.into()))?);
         }
         Ok(Pack::Array(read))
     }
@@ -246,9 +245,9 @@ fn read_text(text: &str, format: &str) -> Option<Pack> {
 mod tests {
     use super::*;
 
-    fn read(schema: &Json, given: &Json) -> Result<Json, String> {
+    fn read(schema: &Json, given: &Json) -> Result<Json, ValueError> {
         let r#type = serde_json::from_value(json!({"simple": "STRUCT", "metadata": schema})).unwrap();
-        crate::literal::from_json(given, &r#type).map(|literal| literal.to_json())
+        from_json(given, &r#type, &mut Budget::new()).map(|literal| literal.to_json())
     }
 
     #[test]
@@ -300,7 +299,8 @@ mod tests {
         for (field, given, want) in cases {
             let schema = json!({"type": "object", "properties": {"x": field}, "$defs": {"Inner": inner}});
             let object = |value: Option<Json>| Json::Object(value.into_iter().map(|it| ("x".to_owned(), it)).collect());
-            assert_eq!(read(&schema, &object(given)), want.map(object).map_err(str::to_owned), "{field}");
+            let got = read(&schema, &object(given)).map_err(|error| error.to_string());
+            assert_eq!(got, want.map(object).map_err(str::to_owned), "{field}");
         }
     }
 

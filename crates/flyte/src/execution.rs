@@ -9,16 +9,16 @@ use serde_json::{Map, Value, json};
 use crate::{
     compile::Registration,
     dataclass,
+    go_json::{is_default, null_as_default},
     graph::Definition,
-    is_default,
     launch_plan::PlanSettings,
     literal,
     names::{self, FINALIZER, label},
-    null_as_default,
     proto::{
         Binding, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
         parameter::Behavior,
     },
+    value_error::ValueError,
 };
 
 #[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
@@ -117,29 +117,55 @@ pub struct Signals {
     pub values: Map<String, Value>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum SignalError {
+    #[error("{annotation}: version {0} is not known", annotation = Signals::ANNOTATION)]
+    Version(u32),
+    #[error("{annotation}: {0}", annotation = Signals::ANNOTATION)]
+    Malformed(#[from] serde_json::Error),
+    #[error(transparent)]
+    Value(#[from] ValueError),
+}
+
 impl Signals {
     pub const ANNOTATION: &str = "berth.dev/signals";
 
-    pub fn read(annotation: Option<&str>) -> Result<Self, String> {
-        match annotation.map(serde_json::from_str::<Self>) {
+    pub fn read(annotation: Option<&str>) -> Result<Self, SignalError> {
+        match annotation.map(serde_json::from_str::<Self>).transpose()? {
             None => Ok(Self { version: 1, values: Map::new() }),
-            Some(Ok(signals)) if signals.version == 1 => Ok(signals),
-            Some(Ok(Self { version, .. })) => Err(format!("{}: version {version} is not known", Self::ANNOTATION)),
-            Some(Err(cause)) => Err(format!("{}: {cause}", Self::ANNOTATION)),
+            Some(signals @ Self { version: 1, .. }) => Ok(signals),
+            Some(Self { version, .. }) => Err(SignalError::Version(version)),
         }
     }
+
+    /// Nothing if it has not been sent.
+    pub fn get(&self, id: &str, r#type: &LiteralType) -> Result<Option<Literal>, SignalError> {
+        Ok(self.values.get(id).map(|json| literal::from_json(json, r#type)).transpose()?)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("input {0} is fixed by the launch plan")]
+    Fixed(String),
+    #[error("there is no input {name}; the workflow takes {}", if .known.is_empty() { "none".into() } else { .known.join(", ") })]
+    Unknown { name: String, known: Vec<String> },
+    #[error("input {name} ({wanted}) is missing")]
+    Missing { name: String, wanted: String },
+    #[error("input {name}: {cause}")]
+    Invalid { name: String, cause: ValueError },
 }
 
 /// A compiled launch plan, which lacks only its inputs.
 #[derive(Debug)]
-pub struct Launch {
+pub struct CompiledLaunchPlan {
     pub definition: Definition,
     pub(crate) registration: Registration,
     pub(crate) plan: LaunchPlanSpec,
     pub(crate) workflow: WorkflowTemplate,
 }
 
-impl Launch {
+impl CompiledLaunchPlan {
     /// Those that a user may give.
     fn open_inputs(&self) -> BTreeMap<&str, LiteralType> {
         let is_fixed = |name: &str| self.plan.fixed_inputs.iter().any(|fixed| fixed.literals.contains_key(name));
@@ -149,35 +175,34 @@ impl Launch {
     }
 
     /// `typed` is from the command line and wins over `given`, which wins over the defaults.
-    pub fn inputs(&self, mut given: Map<String, Value>, typed: &[(String, String)]) -> Result<LiteralMap, String> {
+    pub fn inputs(&self, mut given: Map<String, Value>, typed: &[(String, String)]) -> Result<LiteralMap, InputError> {
         let (open, mut inputs) = (self.open_inputs(), self.plan.fixed_inputs.clone().unwrap_or_default());
         for (name, text) in typed {
             given.insert(name.clone(), open.get(&**name).map_or(Value::Null, |r#type| literal::typed(text, r#type)));
         }
         if let Some(name) = given.keys().find(|name| !open.contains_key(name.as_str())) {
             let known: Vec<_> = open.iter().map(|(name, r#type)| format!("{name} ({type})")).collect();
-            return Err(match () {
-                () if inputs.literals.contains_key(name) => format!("input {name} is fixed by the launch plan"),
-                () if known.is_empty() => format!("there is no input {name}; the workflow takes none"),
-                () => format!("there is no input {name}; the workflow takes {}", known.join(", ")),
+            return Err(match inputs.literals.contains_key(name) {
+                true => InputError::Fixed(name.clone()),
+                false => InputError::Unknown { name: name.clone(), known },
             });
         }
         for (name, r#type) in open {
             let parameter = self.plan.default_inputs.as_ref().and_then(|defaults| defaults.parameters.get(name));
             let value = match (given.get(name), parameter.and_then(|parameter| parameter.behavior.as_ref())) {
-                (Some(json), _) => {
-                    self.read_input(name, json, &r#type).map_err(|cause| format!("input {name}: {cause}"))?
-                }
+                (Some(json), _) => self
+                    .read_input(name, json, &r#type)
+                    .map_err(|cause| InputError::Invalid { name: name.to_owned(), cause })?,
                 (None, Some(Behavior::Default(value))) => value.clone(),
                 (None, _) if r#type.is_optional() => Literal::none(),
-                (None, _) => return Err(format!("input {name} ({type}) is missing")),
+                (None, _) => return Err(InputError::Missing { name: name.to_owned(), wanted: r#type.to_string() }),
             };
             inputs.literals.insert(name.to_owned(), value);
         }
         Ok(inputs)
     }
 
-    fn read_input(&self, name: &str, json: &Value, r#type: &LiteralType) -> Result<Literal, String> {
+    fn read_input(&self, name: &str, json: &Value, r#type: &LiteralType) -> Result<Literal, ValueError> {
         let (value, graph) = (literal::from_json(json, r#type)?, &self.definition.spec);
         let bindings = graph.nodes.values().chain(&graph.on_failure).flat_map(|node| &node.input_bindings);
         for promise in bindings.flat_map(Binding::promises) {
@@ -186,9 +211,7 @@ impl Launch {
                 && !promise.attr_path.is_empty()
                 && let Some(field) = dataclass::absent_field(&value, r#type, &promise.attr_path)
             {
-                return Err(format!(
-                    "give the field {field}: the workflow reads it, and its default is not in the package"
-                ));
+                return Err(ValueError::UnknownDefault(field));
             }
         }
         Ok(value)
@@ -251,7 +274,7 @@ mod tests {
         let signals = Signals::read(Some(include_str!("../fixtures/signals-v1.json"))).unwrap();
         assert_eq!(json!(signals.values), json!({"go": true, "amount": 41}));
         assert_eq!(
-            Signals::read(Some(r#"{"version":2,"values":{}}"#)).unwrap_err(),
+            Signals::read(Some(r#"{"version":2,"values":{}}"#)).unwrap_err().to_string(),
             "berth.dev/signals: version 2 is not known"
         );
     }

@@ -50,7 +50,11 @@ fn rewrite_files(literal: &mut Literal, rewrite: Rewrite) {
                 blob.uri = uri;
             }
         }
-        Some(scalar::Value::Union(union)) => union.value.iter_mut().for_each(|inner| rewrite_files(inner, rewrite)),
+        Some(scalar::Value::Union(union)) => {
+            if let Some(inner) = &mut union.value {
+                rewrite_files(inner, rewrite);
+            }
+        }
         // Decoding takes far more memory than the bytes do, so it is left out where there can be no file.
         Some(scalar::Value::Binary(binary)) if binary.value.windows(5).any(|bytes| bytes == b"\xa4path") => {
             if let Ok(mut value) = attribute::unpack(binary)
@@ -67,7 +71,11 @@ fn rewrite_files(literal: &mut Literal, rewrite: Rewrite) {
 fn rewrite_fields(value: &mut Pack, rewrite: Rewrite) -> bool {
     let mut has_changed = false;
     match value {
-        Pack::Array(items) => items.iter_mut().for_each(|item| has_changed |= rewrite_fields(item, rewrite)),
+        Pack::Array(items) => {
+            for item in items {
+                has_changed |= rewrite_fields(item, rewrite);
+            }
+        }
         Pack::Map(fields) => {
             let is_file = fields.iter().all(|(name, _)| matches!(name.as_str(), Some("path" | "metadata")));
             for (name, field) in fields {

@@ -3,35 +3,28 @@
 
 mod attribute;
 pub mod binding;
+mod compact_array;
 pub mod compile;
 pub mod condition;
 mod dataclass;
 pub mod execution;
 pub mod files;
+mod go_json;
 pub mod graph;
 pub mod launch_plan;
 pub mod literal;
 pub mod names;
+mod object;
 mod package;
-mod packed;
+
 pub mod proto;
 pub mod status;
 mod types;
+mod value_error;
 mod wire;
 
-pub use package::Package;
-pub use packed::Packed;
+pub use compact_array::CompactArray;
+pub use object::{ReadError, WorkflowExt};
+pub use package::{Package, PackageError};
+pub use value_error::ValueError;
 pub use wire::count_messages;
-
-/// Go writes `null` for an empty map or list.
-fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: serde::Deserializer<'de>,
-    T: Default + serde::Deserialize<'de>,
-{
-    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}

@@ -13,6 +13,7 @@ use crate::{
         SimpleType, StructuredDataset, StructuredDatasetMetadata, TypeStructure, Union, Void, literal::Value,
         literal_type::Type, primitive, scalar,
     },
+    value_error::{ValueError, brief, check_uri},
 };
 
 impl From<Value> for Literal {
@@ -139,35 +140,24 @@ pub fn typed(text: &str, r#type: &LiteralType) -> Json {
     }
 }
 
-pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, String> {
+pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, ValueError> {
     read(json, r#type, &mut Budget::new())
 }
 
-/// The start of a value, for a message.
-pub(crate) fn brief(json: &Json) -> String {
-    let text = json.to_string();
-    let end = text.floor_char_boundary(80);
-    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
-}
-
-pub(crate) fn check_uri(json: &Json) -> Result<&str, String> {
-    let uri = json.as_str().filter(|uri| uri.starts_with('/') || uri.contains("://"));
-    uri.ok_or_else(|| format!("{} is not a URI or an absolute path that the task's pod can read", brief(json)))
-}
-
-fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, String> {
-    let misfit = || format!("{} is not of type {type}", brief(json));
+fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, ValueError> {
+    let mismatch = || ValueError::WrongType { value: brief(json), wanted: r#type.to_string() };
     let uri = || check_uri(json).map(str::to_owned);
-    match r#type.r#type.as_ref().ok_or_else(misfit)? {
+    match r#type.r#type.as_ref().ok_or_else(mismatch)? {
         Type::Simple(_) => match (r#type.simple(), json) {
             (Some(SimpleType::Struct), Json::Object(_)) => dataclass::from_json(json, r#type, budget),
             (Some(SimpleType::Datetime), Json::String(text)) => read_time(text, r#type),
-            (simple, _) => simple.and_then(|simple| simple_from_json(json, simple)).ok_or_else(misfit),
+            (simple, _) => simple.and_then(|simple| simple_from_json(json, simple)).ok_or_else(mismatch),
         },
         Type::CollectionType(item) => {
-            let each = |(index, json)| read(json, item, budget).map_err(|cause| format!("item {index}: {cause}"));
+            let each =
+                |(index, json)| read(json, item, budget).map_err(|cause| ValueError::InItem(index, cause.into()));
             json.as_array()
-                .ok_or_else(misfit)?
+                .ok_or_else(mismatch)?
                 .iter()
                 .enumerate()
                 .map(each)
@@ -176,13 +166,13 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
         }
         Type::MapValueType(item) => {
             let each = |(key, json): (&String, _)| {
-                let value = read(json, item, budget).map_err(|cause| format!("key {key}: {cause}"))?;
+                let value = read(json, item, budget).map_err(|cause| ValueError::InKey(key.clone(), cause.into()))?;
                 Ok((key.clone(), value))
             };
-            json.as_object().ok_or_else(misfit)?.iter().map(each).collect::<Result<_, _>>().map(Literal::map)
+            json.as_object().ok_or_else(mismatch)?.iter().map(each).collect::<Result<_, _>>().map(Literal::map)
         }
         Type::EnumType(all) => {
-            let chosen = all.values.iter().find(|value| json == *value).ok_or_else(misfit)?;
+            let chosen = all.values.iter().find(|value| json == *value).ok_or_else(mismatch)?;
             Ok(primitive::Value::StringValue(chosen.clone()).into())
         }
         Type::UnionType(union) => {
@@ -199,8 +189,8 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
                 }
             }
             // With one type besides None, or an object, the cause says more than the type's name.
-            let is_telling = causes.len() == 1 || json.is_object();
-            Err(if is_telling { crate::status::shorten(&causes.join(", and "), 512) } else { misfit() })
+            let shows_causes = causes.len() == 1 || json.is_object();
+            Err(if shows_causes { ValueError::no_variant(&causes) } else { mismatch() })
         }
         Type::Blob(blob) => {
             let metadata = Some(BlobMetadata { r#type: Some(blob.clone()) });
@@ -215,22 +205,18 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
 }
 
 /// A `date` travels as a time, of which the task takes the day in UTC. Only within a union does its type say so.
-fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, String> {
-    let misfit =
-        || format!("{} is not a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z", brief(&json!(text)));
-    let written = text.strip_suffix(['Z', 'z']).unwrap_or(text).parse::<civil::DateTime>().map_err(|_| misfit())?;
+fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, ValueError> {
+    let mismatch = || ValueError::NotATime(brief(&json!(text)));
+    let written = text.strip_suffix(['Z', 'z']).unwrap_or(text).parse::<civil::DateTime>().map_err(|_| mismatch())?;
     let day = written.date();
     let time = if r#type.tag() == "date" || day.to_string() == text {
-        Offset::UTC.to_timestamp(day.into()).map_err(|_| misfit())?
+        Offset::UTC.to_timestamp(day.into()).map_err(|_| mismatch())?
     } else {
-        text.parse::<Timestamp>().map_err(|_| misfit())?
+        text.parse::<Timestamp>().map_err(|_| mismatch())?
     };
     let is_another_day = Offset::UTC.to_datetime(time).date() != day;
     if is_another_day && r#type.tag() != "datetime" {
-        return Err(format!(
-            "{text} is on another day in UTC, and flytekit does not record whether a date or a datetime is wanted; \
-             write {day} for the date, or {time} for the datetime"
-        ));
+        return Err(ValueError::AmbiguousDay { text: text.to_owned(), day, time });
     }
     Ok(primitive::Value::Datetime(proto::timestamp(time).normalized()).into())
 }
@@ -286,7 +272,8 @@ mod tests {
             let r#type: LiteralType = serde_json::from_value(r#type).unwrap();
             let literal = from_json(&typed(text, &r#type), &r#type);
             assert!(literal.iter().all(|literal| r#type.holds(literal)), "{text} as {type}");
-            assert_eq!(literal.map(|literal| literal.to_json()), want.map_err(str::to_owned), "{text} as {type}");
+            let got = literal.map(|literal| literal.to_json()).map_err(|error| error.to_string());
+            assert_eq!(got, want.map_err(str::to_owned), "{text} as {type}");
         }
     }
 
@@ -311,7 +298,7 @@ mod tests {
         for (text, r#type, want) in cases {
             match (from_json(&json!(text), &serde_json::from_value(r#type).unwrap()), want) {
                 (Ok(literal), Ok(want)) => assert_eq!(literal.to_json(), want, "{text}"),
-                (Err(cause), Err(want)) => assert!(cause.contains(want), "{text}: {cause}"),
+                (Err(cause), Err(want)) => assert!(cause.to_string().contains(want), "{text}: {cause}"),
                 (got, _) => panic!("{text}: {got:?}"),
             }
         }

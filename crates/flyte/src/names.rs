@@ -10,6 +10,10 @@ pub const FINALIZER: &str = "flyte.org/finalizer";
 pub const OLD_FINALIZER: &str = "flyte-finalizer";
 pub const POD_FINALIZER: &str = "flyte.org/finalizer-k8s";
 
+/// On pods and Workloads: the ids from the top-level node down to theirs, joined by `/`.
+pub const NODE_ANNOTATION: &str = "berth.dev/node";
+/// The annotation that names the container whose end is the task's.
+pub const PRIMARY_CONTAINER: &str = "primary_container_name";
 /// On an execution that flyteadmin did not create, and is not told of.
 pub const STANDALONE: &str = "berth.dev/standalone";
 /// On a child execution: the name of the one that waits for it.
@@ -34,16 +38,16 @@ fn letter(alphabet: &[u8], index: u64) -> char {
 }
 
 /// The parts joined by `-`, or a hash of that if it is longer than `max`.
-pub fn fit(max: usize, parts: &[&str]) -> String {
+pub fn fixed_length_id(max: usize, parts: &[&str]) -> String {
     let joined = parts.iter().copied().skip_while(|part| part.is_empty()).collect::<Vec<_>>().join("-");
     if joined.len() <= max {
         return joined;
     }
-    spell(&fnv(&joined).to_be_bytes())
+    base32(&fnv(&joined).to_be_bytes())
 }
 
 /// `f`, and the hash in Flyte's base 32.
-fn spell(hash: &[u8]) -> String {
+fn base32(hash: &[u8]) -> String {
     let bit = |at: usize| hash.get(at / 8).map_or(0, |byte| u64::from(byte >> (7 - at % 8) & 1));
     let digits =
         (0..hash.len() * 8).step_by(5).map(|first| (first..first + 5).fold(0, |digit, at| digit << 1 | bit(at)));
@@ -57,7 +61,7 @@ pub fn child_execution(parent: &str, node: &str, attempt: u32) -> String {
         return joined;
     }
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    spell(&joined.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_be_bytes())
+    base32(&joined.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_be_bytes())
 }
 
 /// As a DNS label, which is also a valid label value.
@@ -82,9 +86,9 @@ mod tests {
 
     #[test]
     fn names_are_those_that_flyte_gives() {
-        assert_eq!(fit(20, &["", "", "n0"]), "n0");
-        assert_eq!(fit(50, &["abc", "n0", "0"]), "abc-n0-0");
-        assert_eq!(fit(20, &[&"x".repeat(24)]), "fuaa3aji");
+        assert_eq!(fixed_length_id(20, &["", "", "n0"]), "n0");
+        assert_eq!(fixed_length_id(50, &["abc", "n0", "0"]), "abc-n0-0");
+        assert_eq!(fixed_length_id(20, &[&"x".repeat(24)]), "fuaa3aji");
         assert_eq!(
             ["abc", &"x".repeat(20)].map(|parent| child_execution(parent, "n0", 0)),
             ["abc-n0-0", "fzvzjrfsnfhvjg"]

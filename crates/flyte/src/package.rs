@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, io::Read};
 use prost::Message;
 
 use crate::{
-    compile::{Entities, Registration},
-    execution::Launch,
+    compile::{CompileError, Entities, Registration},
+    execution::CompiledLaunchPlan,
     proto::{
         K8sPod, Node, TaskTemplate, WorkflowTemplate,
         admin::{LaunchPlan, TaskSpec, WorkflowSpec},
@@ -17,6 +17,26 @@ use crate::{
 
 /// Where `pyflyte-fast-execute` is told to unpack the code.
 const CODE_FOLDER: &str = "/root";
+
+#[derive(Debug, thiserror::Error)]
+pub enum PackageError {
+    #[error("it is not a whole archive from `pyflyte package`: {0}")]
+    Archive(#[from] std::io::Error),
+    #[error("it unpacks to more than the limit of {} MiB", Package::MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("{0} is a sparse file")]
+    SparseFile(String),
+    #[error("{file} is damaged: {cause}")]
+    Damaged { file: String, cause: prost::DecodeError },
+    #[error("it holds no workflow")]
+    Empty,
+    #[error("the package has no workflow or launch plan {name}; it has {}", .known.join(", "))]
+    NoLaunchPlan { name: String, known: Vec<String> },
+    #[error("the workflow of launch plan {0} is not in the package")]
+    NoWorkflow(String),
+    #[error(transparent)]
+    Compile(#[from] CompileError),
+}
 
 #[derive(Debug, Default)]
 pub struct Package {
@@ -31,27 +51,26 @@ impl Package {
     /// Once unpacked.
     pub const MAX_BYTES: u64 = 256 << 20;
 
-    pub fn read(archive: &[u8]) -> Result<Self, String> {
-        let damaged = |cause: std::io::Error| format!("it is not a whole archive from `pyflyte package`: {cause}");
+    pub fn read(archive: &[u8]) -> Result<Self, PackageError> {
         // Reading to the end makes gzip check its sum.
         let mut unpacked = Vec::new();
-        flate2::read::GzDecoder::new(archive).take(Self::MAX_BYTES + 1).read_to_end(&mut unpacked).map_err(damaged)?;
+        flate2::read::GzDecoder::new(archive).take(Self::MAX_BYTES + 1).read_to_end(&mut unpacked)?;
         if unpacked.len() as u64 > Self::MAX_BYTES {
-            return Err(format!("it unpacks to more than the limit of {} MiB", Self::MAX_BYTES >> 20));
+            return Err(PackageError::TooLarge);
         }
         let mut package = Self::default();
-        for entry in tar::Archive::new(&*unpacked).entries().map_err(damaged)? {
-            let (mut entry, mut contents) = (entry.map_err(damaged)?, Vec::new());
-            let name = entry.path().map_err(damaged)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        for entry in tar::Archive::new(&*unpacked).entries()? {
+            let (mut entry, mut contents) = (entry?, Vec::new());
+            let name = entry.path()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
             // A sparse file, which pyflyte never writes, can stand for any number of zeros.
             if entry.header().entry_type().is_gnu_sparse() {
-                return Err(format!("{name} is a sparse file"));
+                return Err(PackageError::SparseFile(name));
             }
-            entry.read_to_end(&mut contents).map_err(damaged)?;
-            package.add(&name, contents).map_err(|cause| format!("{name} is damaged: {cause}"))?;
+            entry.read_to_end(&mut contents)?;
+            package.add(&name, contents).map_err(|cause| PackageError::Damaged { file: name, cause })?;
         }
         if package.launch_plans.is_empty() {
-            return Err("it holds no workflow".to_owned());
+            return Err(PackageError::Empty);
         }
         Ok(package)
     }
@@ -89,17 +108,17 @@ impl Package {
     }
 
     /// Compiles a launch plan. Every workflow has one of its own name.
-    pub fn compile(self, name: &str, registration: Registration) -> Result<Launch, String> {
-        let names = || self.launch_plans.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-        let unknown = || format!("the package has no workflow or launch plan {name}; it has {}", names());
+    pub fn compile(self, name: &str, registration: Registration) -> Result<CompiledLaunchPlan, PackageError> {
+        let unknown =
+            || PackageError::NoLaunchPlan { name: name.to_owned(), known: self.launch_plans.keys().cloned().collect() };
         let plan = self.launch_plans.get(name).ok_or_else(unknown)?.spec.clone().unwrap_or_default();
         let workflow = self.workflows.iter().rfind(|workflow| workflow.id == plan.workflow_id).cloned();
-        let workflow = workflow.ok_or_else(|| format!("the workflow of launch plan {name} is not in the package"))?;
+        let workflow = workflow.ok_or_else(|| PackageError::NoWorkflow(name.to_owned()))?;
         let mut entities = Entities::new(registration.clone(), self.tasks, self.workflows);
         for other in self.launch_plans.into_values() {
             entities.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
         }
-        Ok(Launch { definition: entities.compile(&workflow)?, registration, plan, workflow })
+        Ok(CompiledLaunchPlan { definition: entities.compile(&workflow)?, registration, plan, workflow })
     }
 }
 
@@ -128,11 +147,16 @@ fn fill_node(node: &mut Node, uri: &str) {
                 fill_pod(pod, uri);
             }
         }
-        Some(node::Target::ArrayNode(array)) => array.node.iter_mut().for_each(|inner| fill_node(inner, uri)),
+        Some(node::Target::ArrayNode(array)) => {
+            if let Some(inner) = &mut array.node {
+                fill_node(inner, uri);
+            }
+        }
         Some(node::Target::BranchNode(branch)) => {
             let Some(block) = &mut branch.if_else else { return };
-            for case in block.case.as_deref_mut().into_iter().chain(&mut block.other) {
-                case.then_node.iter_mut().for_each(|inner| fill_node(inner, uri));
+            let cases = block.case.as_deref_mut().into_iter().chain(&mut block.other);
+            for inner in cases.filter_map(|case| case.then_node.as_mut()) {
+                fill_node(inner, uri);
             }
             if let Some(if_else_block::Default::ElseNode(inner)) = &mut block.default {
                 fill_node(inner, uri);
@@ -185,10 +209,10 @@ mod tests {
         [("t_1.pb", task.encode_to_vec()), ("w_2.pb", workflow.encode_to_vec()), ("w_3.pb", plan.encode_to_vec())]
     });
 
-    fn compile(archive: &[u8]) -> Result<serde_json::Value, String> {
+    fn compile(archive: &[u8]) -> Result<serde_json::Value, PackageError> {
         let registration = Registration { project: "p".into(), domain: "d".into(), version: "v".into() };
         let launch = Package::read(archive)?.compile("w", registration)?;
-        launch.object(&crate::proto::LiteralMap::default()).map_err(|error| error.to_string())
+        Ok(launch.object(&crate::proto::LiteralMap::default()).unwrap())
     }
 
     proptest! {
@@ -238,7 +262,7 @@ mod tests {
             (archive("notes.txt", b""), "it holds no workflow"),
         ];
         for (bytes, want) in cases {
-            let error = Package::read(&bytes).unwrap_err();
+            let error = Package::read(&bytes).unwrap_err().to_string();
             assert!(error.starts_with(want), "{error}");
         }
         assert_eq!(Package::read(&whole).unwrap().launch_plans.len(), 1);

@@ -22,9 +22,13 @@ pub mod admin {
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"));
 
-fn descriptor<T: Name>() -> Result<MessageDescriptor, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("the schema has no {0}")]
+struct UnknownMessage(&'static str);
+
+fn descriptor<T: Name>() -> Result<MessageDescriptor, UnknownMessage> {
     static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
-    POOL.get_message_by_name(&T::full_name()).ok_or_else(|| format!("the schema has no {}", T::NAME))
+    POOL.get_message_by_name(&T::full_name()).ok_or(UnknownMessage(T::NAME))
 }
 
 /// Gives messages protobuf's JSON mapping. It also reads what Go's own encoder makes of them.

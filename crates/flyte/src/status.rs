@@ -10,9 +10,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::{
-    Packed, is_default, null_as_default,
-    proto::{ExecutionError, execution_error::ErrorKind},
+    compact_array::CompactArray,
+    go_json::{is_default, null_as_default},
+    names::DYNAMIC_NODE,
+    proto::{ExecutionError, execution_error},
 };
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a phase")]
+pub struct UnknownPhase(u32);
 
 /// An enum that is stored as the position of its variant.
 macro_rules! numbered {
@@ -28,11 +34,11 @@ macro_rules! numbered {
         }
 
         impl TryFrom<u32> for $name {
-            type Error = String;
+            type Error = UnknownPhase;
 
-            fn try_from(number: u32) -> Result<Self, String> {
+            fn try_from(number: u32) -> Result<Self, UnknownPhase> {
                 let all = [Self::$first, $(Self::$rest),*];
-                all.get(number as usize).copied().ok_or_else(|| format!("{number} is not a phase"))
+                all.get(number as usize).copied().ok_or(UnknownPhase(number))
             }
         }
 
@@ -75,6 +81,15 @@ impl NodePhase {
 
 pub type Nodes = BTreeMap<String, NodeStatus>;
 
+/// The path of the innermost node that failed in this way.
+pub fn failed_node(nodes: &Nodes, failure: &Failure) -> Option<String> {
+    if let Some(dynamic) = nodes.get(DYNAMIC_NODE) {
+        return failed_node(&dynamic.sub_node_status, failure);
+    }
+    let (id, status) = nodes.iter().rfind(|(_, status)| status.error.as_ref() == Some(failure))?;
+    Some(failed_node(&status.sub_node_status, failure).map_or_else(|| id.clone(), |inner| format!("{id}/{inner}")))
+}
+
 #[serde_with::apply(
     Option => #[serde(skip_serializing_if = "Option::is_none")],
     String => #[serde(skip_serializing_if = "is_default")],
@@ -91,20 +106,20 @@ pub struct Status {
     /// Only for people and other programs. The controller works its paths out anew.
     pub data_dir: String,
     pub output_ref: String,
-    /// Passes in a row that a system error has ended.
+    /// Reconciles in a row that a system error has ended.
     pub failed_attempts: u32,
     pub def_version: u32,
     pub error: Option<Failure>,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub node_status: Nodes,
     #[serde(skip_serializing_if = "is_default")]
-    pub berth: Notes,
+    pub berth: StatusExtension,
 }
 
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Notes {
+pub struct StatusExtension {
     /// Of everything that is under a `berth` key.
     pub version: u32,
     /// The phase as a word, and the finished and all top-level nodes, for `kubectl get`.
@@ -114,9 +129,32 @@ pub struct Notes {
     pub abandoned: bool,
     /// The outputs as the text of plain JSON, if they are small. A merge patch could not carry a null inside them.
     pub outputs: String,
-    /// Pods that were stopped for an eviction while the workflow was held up. Their tasks have yet to be relaunched.
-    pub yielded: BTreeSet<String>,
+    /// Pods that were stopped for an eviction while the workflow was in backoff. Their tasks have yet to be relaunched.
+    #[serde(rename = "yielded")]
+    pub evicted_pods: BTreeSet<String>,
     pub flyteadmin: Reported,
+    /// What is down, while the whole workflow waits for it.
+    pub waiting_on: Option<Dependency>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Dependency {
+    Flyteadmin,
+    Store,
+    StoreAccess,
+    ApiServer,
+}
+
+impl fmt::Display for Dependency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Flyteadmin => "flyteadmin",
+            Self::Store => "the store",
+            Self::StoreAccess => "access to the store",
+            Self::ApiServer => "the API server",
+        })
+    }
 }
 
 /// What flyteadmin has been told, as far as that must be taken back when work is stopped.
@@ -158,7 +196,7 @@ pub struct NodeStatus {
     pub dynamic_node_status: Option<DynamicStatus>,
     pub gate_node_status: Option<InnerStatus>,
     pub array_node_status: Option<Box<ArrayStatus>>,
-    pub berth: NodeNotes,
+    pub berth: NodeExtension,
 }
 
 impl NodeStatus {
@@ -169,9 +207,9 @@ impl NodeStatus {
 }
 
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeNotes {
+pub struct NodeExtension {
     /// Pods that were given up through no fault of the task's, and spent no attempt.
     pub relaunches: u32,
     /// How much of the workflow's parallelism it takes up.
@@ -179,7 +217,17 @@ pub struct NodeNotes {
     /// Set while it waits for quota, which stops its clocks.
     pub waiting_since: Option<Timestamp>,
     /// What does not count against its active deadline.
-    pub excused_millis: i64,
+    #[serde(rename = "excusedMillis")]
+    pub paused_millis: i64,
+    /// Set on a gate that is not open yet.
+    pub waiting_on: Option<WaitingOn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WaitingOn {
+    Signal { id: String },
+    Sleep,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,17 +266,17 @@ pub struct ArrayStatus {
     /// The first item's failure.
     #[serde(serialize_with = "as_go_struct", skip_serializing_if = "Option::is_none")]
     pub execution_error: Option<Failure>,
-    pub subphase: Packed,
-    pub subtphase: Packed,
-    pub subattempts: Packed,
-    pub subsysfailures: Packed,
-    pub berth: ArrayNotes,
+    pub subphase: CompactArray,
+    pub subtphase: CompactArray,
+    pub subattempts: CompactArray,
+    pub subsysfailures: CompactArray,
+    pub berth: ArrayExtension,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ArrayNotes {
-    pub relaunches: Packed,
+pub struct ArrayExtension {
+    pub relaunches: CompactArray,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -236,18 +284,18 @@ pub struct ArrayNotes {
 pub struct Failure {
     pub code: String,
     pub message: String,
-    pub kind: Blame,
+    pub kind: ErrorKind,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Blame {
+pub enum ErrorKind {
     #[default]
     User = 1,
     System = 2,
 }
 
-impl<'de> Deserialize<'de> for Blame {
+impl<'de> Deserialize<'de> for ErrorKind {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Value::deserialize(deserializer)
             .map(|kind| if kind == "SYSTEM" || kind == 2 { Self::System } else { Self::User })
@@ -261,12 +309,12 @@ fn as_go_struct<S: Serializer>(failure: &Option<Failure>, serializer: S) -> Resu
 }
 
 impl Failure {
-    pub fn user(code: &str, message: impl AsRef<str>) -> Self {
-        Self { code: shorten(code, 128), message: shorten(message.as_ref(), 2048), kind: Blame::User }
+    pub fn user(code: &str, message: impl fmt::Display) -> Self {
+        Self { code: shorten(code, 128), message: shorten(&message.to_string(), 2048), kind: ErrorKind::User }
     }
 
-    pub fn system(code: &str, message: impl AsRef<str>) -> Self {
-        Self { kind: Blame::System, ..Self::user(code, message) }
+    pub fn system(code: &str, message: impl fmt::Display) -> Self {
+        Self { kind: ErrorKind::System, ..Self::user(code, message) }
     }
 }
 
@@ -278,7 +326,10 @@ impl From<&Failure> for ExecutionError {
 
 impl From<&ExecutionError> for Failure {
     fn from(error: &ExecutionError) -> Self {
-        (if error.kind() == ErrorKind::System { Self::system } else { Self::user })(&error.code, &error.message)
+        (if error.kind() == execution_error::ErrorKind::System { Self::system } else { Self::user })(
+            &error.code,
+            &error.message,
+        )
     }
 }
 

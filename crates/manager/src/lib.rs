@@ -11,13 +11,11 @@ mod http;
 mod install;
 mod metrics_auth;
 mod options;
-mod resources;
+pub mod resources;
 mod run;
 mod takeover;
 pub mod uninstall;
 mod webhooks;
-
-pub use berth_cluster_resources::{Mode as SyncMode, Report as SyncReport, check_templates, sync_once};
 
 pub use self::{
     cluster::{ClusterOptions, ConnectError, DEFAULT_NAMESPACE, namespace},

@@ -1,13 +1,12 @@
 //! An execution as people and scripts see it.
 
-use std::fmt::Write;
-
+use berth_api::FlyteWorkflow;
 use berth_flyte::{
-    graph::{Branch, Definition, Graph, MAX_DEPTH, Work},
+    ReadError, WorkflowExt,
+    graph::{Branch, Definition, Graph, MAX_DEPTH, NodeKind},
     names::{DYNAMIC_NODE, END_NODE, START_NODE},
-    status::{Failure, NodePhase, NodeStatus, Nodes, Phase, shorten},
+    status::{Failure, NodePhase, NodeStatus, Nodes, Phase, WaitingOn, failed_node, shorten},
 };
-use berth_workflow::FlyteWorkflow;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -29,6 +28,9 @@ pub struct Report {
     output_ref: String,
     /// Each is followed by those within it.
     pub nodes: Vec<Row>,
+    /// The path of the node that the error comes from.
+    #[serde(skip)]
+    failed_node: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -48,6 +50,8 @@ pub struct Row {
     depth: usize,
     #[serde(skip)]
     is_waiting: bool,
+    #[serde(skip)]
+    waiting_on: Option<WaitingOn>,
     /// The ids of the nodes beside it that it comes after.
     #[serde(skip)]
     pub needs: Vec<String>,
@@ -112,7 +116,9 @@ impl Walk<'_> {
         };
         let mut extra: Vec<_> = nodes.iter().filter(is_extra).map(|(id, _)| id).collect();
         extra.sort_by_key(|id| (id.len(), *id));
-        known.chain(extra).for_each(|id| self.node(graph, nodes, id, parent, depth));
+        for id in known.chain(extra) {
+            self.node(graph, nodes, id, parent, depth);
+        }
     }
 
     fn node(&mut self, graph: Option<&Graph>, nodes: &Nodes, id: &str, parent: &str, depth: usize) {
@@ -131,6 +137,7 @@ impl Walk<'_> {
             items: items(status),
             depth,
             is_waiting: status.phase == NodePhase::Queued || items(status).is_some_and(|items| items.queued > 0),
+            waiting_on: status.berth.waiting_on.clone(),
             needs: graph.map(|graph| needs(graph, id, 0)).unwrap_or_default(),
         });
         let (within, inner) = (format!("{path}/"), &status.sub_node_status);
@@ -140,8 +147,8 @@ impl Walk<'_> {
         } else if let Some(dynamic) = inner.get(DYNAMIC_NODE) {
             self.graph(None, &dynamic.sub_node_status, &within, depth + 1);
         } else if !inner.is_empty() {
-            let work = node.and_then(|node| self.definition.work(node).ok());
-            let graph = if let Some(Work::SubWorkflow(graph)) = work { Some(graph) } else { None };
+            let work = node.and_then(|node| self.definition.kind_of(node).ok());
+            let graph = if let Some(NodeKind::SubWorkflow(graph)) = work { Some(graph) } else { None };
             self.graph(graph, inner, &within, depth + 1);
         }
     }
@@ -154,6 +161,12 @@ impl Row {
 
     pub fn parent(&self) -> &str {
         self.path.rsplit_once('/').map_or("", |(parent, _)| parent)
+    }
+
+    /// Its id, indented by its depth, and its name, phase, duration and detail.
+    pub fn cells(&self) -> [String; 5] {
+        let id = "  ".repeat(self.depth) + self.id();
+        [id, shorten(&self.name, 40), self.phase.to_string(), rounded(self.seconds), self.detail()]
     }
 
     pub fn detail(&self) -> String {
@@ -177,12 +190,13 @@ impl Row {
 }
 
 impl Report {
-    pub fn of(object: &FlyteWorkflow, now: Timestamp) -> Result<Self, String> {
+    pub fn of(object: &FlyteWorkflow, now: Timestamp) -> Result<Self, ReadError> {
         let (status, definition) = (object.status()?, object.definition().unwrap_or_default());
         let mut walk = Walk { definition: &definition, now, rows: Vec::new() };
         walk.graph(Some(&definition.spec), &status.node_status, "", 0);
         Ok(Self {
             version: 1,
+            failed_node: status.error.as_ref().and_then(|error| failed_node(&status.node_status, error)),
             name: object.metadata.name.clone(),
             namespace: object.metadata.namespace.clone(),
             phase: status.phase,
@@ -196,7 +210,7 @@ impl Report {
     }
 
     pub fn awaits(&self, signal: &str) -> bool {
-        self.nodes.iter().any(|row| row.message.starts_with(&format!("Waiting for signal {signal} (")))
+        self.nodes.iter().any(|row| matches!(&row.waiting_on, Some(WaitingOn::Signal { id }) if id == signal))
     }
 
     pub fn waits_for_quota(&self) -> bool {
@@ -216,34 +230,22 @@ impl Report {
         let begun = self.nodes.iter().filter(|row| row.phase != NodePhase::NotYetStarted);
         let line =
             |row: &Row| format!("{:<10} {:<20} {:<10} {}", row.path, shorten(&row.name, 32), row.phase, row.detail());
-        let trouble =
+        let outage =
             Some((String::new(), self.message.clone())).filter(|_| self.error.is_none() && !self.message.is_empty());
-        begun.map(|row| (row.path.clone(), line(row).trim_end().to_owned())).chain(trouble).collect()
+        begun.map(|row| (row.path.clone(), line(row).trim_end().to_owned())).chain(outage).collect()
     }
 
-    pub fn tree(&self) -> String {
-        let cells = |row: &Row| {
-            let id = "  ".repeat(row.depth) + row.id();
-            [id, shorten(&row.name, 40), row.phase.to_string(), rounded(row.seconds), row.detail()]
-        };
-        let head = ["NODE", "NAME", "PHASE", "DURATION", "DETAIL"].map(str::to_owned);
-        let table: Vec<_> = std::iter::once(head).chain(self.nodes.iter().map(cells)).collect();
-        let widths = [0, 1, 2, 3].map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-        let mut text =
-            format!("{}  {}  {}", self.name, self.phase, rounded(self.seconds)).trim_end().to_owned() + "\n\n";
-        for row in &table {
-            let padded = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  "));
-            let _ = writeln!(text, "{}", (padded.collect::<Vec<_>>().concat() + &row[4]).trim_end());
-        }
-        text
+    pub fn heading(&self) -> String {
+        format!("{}  {}  {}", self.name, self.phase, rounded(self.seconds)).trim_end().to_owned()
     }
 
     /// The outputs or the error, after an empty line.
     pub fn result(&self) -> String {
         let lines = match (&self.error, &self.outputs) {
             (Some(error), _) => {
-                let node = self.message.strip_prefix("node ").and_then(|rest| rest.split_once(": "));
-                vec![format!("{}{error}", node.map(|(node, _)| format!("node {node}: ")).unwrap_or_default())]
+                vec![
+                    self.failed_node.as_ref().map_or_else(|| error.to_string(), |node| format!("node {node}: {error}")),
+                ]
             }
             (None, Value::Object(outputs)) => outputs.iter().map(|(name, value)| format!("{name} = {value}")).collect(),
             _ if self.output_ref.is_empty() => {
@@ -267,7 +269,7 @@ mod tests {
         let error = json!({"code": "USER:Error", "message": "Traceback\nValueError: no\n", "kind": "USER"});
         let failed = json!({"phase": 6, "startedAt": at(1), "stoppedAt": at(62), "attempts": 1, "error": error});
         let sleep = |name: &str| json!({"name": name, "kind": "gate", "gate": {"sleep": {}}});
-        let object = json!({
+        let mut object = json!({
             "metadata": {"name": "abc", "namespace": "team"},
             "spec": {"nodes": {"n0": {"kind": "workflow", "workflow": {"subWorkflowRef": "s"}}, "n1": sleep("later")}},
             "subWorkflows": {"s": {"nodes": {"n0": sleep("inner")}}},
@@ -277,16 +279,19 @@ mod tests {
             },
         });
         let report = Report::of(&berth_api::decode(&object.to_string()).unwrap(), at(99)).unwrap();
-        let want = "abc  Failed  1m3s
+        let want = [
+            ["n0", "", "Failed", "", ""],
+            ["  n0", "inner", "Failed", "1m1s", "attempt 2, USER:Error: ValueError: no"],
+            ["n1", "later", "NotYetStarted", "", ""],
+        ];
+        assert_eq!(report.heading(), "abc  Failed  1m3s");
+        assert_eq!(report.nodes.iter().map(Row::cells).collect::<Vec<_>>(), want);
 
-NODE  NAME   PHASE          DURATION  DETAIL
-n0           Failed
-  n0  inner  Failed         1m1s      attempt 2, USER:Error: ValueError: no
-n1    later  NotYetStarted
-";
-        assert_eq!(report.tree(), want);
-        assert!(report.result().starts_with("\nnode n0/n0: USER:Error: Traceback"));
         let fixture: Value = serde_json::from_str(include_str!("../../berth/fixtures/execution-v1.json")).unwrap();
         assert_eq!(json!(report), fixture);
+
+        object["status"]["nodeStatus"]["n0"]["error"] = error;
+        let report = Report::of(&berth_api::decode(&object.to_string()).unwrap(), at(99)).unwrap();
+        assert!(report.result().starts_with("\nnode n0/n0: USER:Error: Traceback"));
     }
 }

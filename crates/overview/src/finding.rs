@@ -10,7 +10,7 @@ use berth_api::{
     },
     text::suggestion,
 };
-use berth_workflow::NODE_ANNOTATION;
+use berth_flyte::{WorkflowExt, names::NODE_ANNOTATION};
 use serde_json::Value;
 
 use crate::{
@@ -72,7 +72,7 @@ impl<'a> Model<'a> {
         }
         let (spare, needed): (Vec<_>, Vec<_>) = work.unfinished().partition(|it| it.opportunist_of().is_some());
         let workloads = if needed.is_empty() && work.job.is_none() { &spare } else { &needed };
-        let Some(finding) = self.gravest(work, workloads) else { return self.without_workload(work) };
+        let Some(finding) = self.gravest(work, workloads, None) else { return self.without_workload(work) };
         let idle = spare.iter().filter(|workload| !workload.holds_quota()).count();
         match finding {
             Finding { state: State::Running, cause: None, .. } if idle > 0 => {
@@ -82,14 +82,19 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// It counts as running while any of them runs.
-    pub(crate) fn gravest(&self, work: &Work<'a>, workloads: &[&'a Workload]) -> Option<Finding<'a>> {
+    /// It counts as running while any of them runs. The reason names its task, unless that is `own_task`.
+    pub(crate) fn gravest(
+        &self,
+        work: &Work<'a>,
+        workloads: &[&'a Workload],
+        own_task: Option<&str>,
+    ) -> Option<Finding<'a>> {
         let position = |it: &Finding| self.replay.positions.get(&it.workload?.metadata.key()).copied();
         let all: Vec<_> = workloads.iter().map(|workload| self.of_workload(work, workload)).collect();
         let running = all.iter().filter(|finding| finding.state == State::Running).count();
         let mut finding = all.into_iter().min_by_key(|it| (it.urgency_rank(), position(it).unwrap_or(usize::MAX)))?;
         let task = finding.workload.and_then(|workload| workload.metadata.annotation(NODE_ANNOTATION));
-        if let Some(task) = task.filter(|_| !finding.reason.is_empty()) {
+        if let Some(task) = task.filter(|_| !finding.reason.is_empty() && task != own_task) {
             finding.reason = format!("Task {task}: {}", clause(&finding.reason));
         }
         if running > 0 && finding.state != State::Running {

@@ -3,13 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
-    Key, Kind, Meta, Object, RawJson,
+    FlyteWorkflow, Key, Kind, Meta, Object, RawJson,
     kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
 };
 use berth_nodes::{HealthPolicy, Node};
 use berth_quota::{PodDefaults, Policy, Scheduler};
-use berth_workflow::FlyteWorkflow;
 use serde::{Deserialize, de::DeserializeOwned};
 
 pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::Meta;
-use berth_flyte::status::{NodePhase, NodeStatus, Nodes, Phase};
-use berth_workflow::{FlyteWorkflow, NODE_ANNOTATION};
+use berth_api::{FlyteWorkflow, Meta};
+use berth_flyte::{
+    WorkflowExt,
+    names::NODE_ANNOTATION,
+    status::{NodePhase, NodeStatus, Nodes, Phase, WaitingOn},
+};
 
 use crate::{
     finding::Finding,
@@ -21,8 +24,8 @@ impl<'a> Model<'a> {
             Ok(status) => status,
             Err(cause) => return Finding::new(State::Blocked, Cause::Invalid, format!("It cannot be read: {cause}")),
         };
-        let noted = || {
-            let (id, found) = noted(&status.node_status)?;
+        let of_nodes = || {
+            let (id, found) = first_message(work, &status.node_status)?;
             Some(Finding { reason: format!("Task {id}: {}", clause(&found.reason)), ..found })
         };
         if work.pods.iter().any(|pod| !pod.has_ended()) {
@@ -34,7 +37,7 @@ impl<'a> Model<'a> {
             // An outage holds up the whole workflow, whatever its nodes last waited for.
             Finding::new(State::Waiting, Cause::Other, &status.message)
         } else {
-            noted().unwrap_or_else(|| Finding::new(State::Running, None, &status.message))
+            of_nodes().unwrap_or_else(|| Finding::new(State::Running, None, &status.message))
         }
     }
 
@@ -60,17 +63,15 @@ impl<'a> Model<'a> {
             let needs: Vec<_> = needs
                 .map(|part| format!("{}, which is {}", part.name, part.state.to_string().to_lowercase()))
                 .collect();
-            let found = self.gravest(work, &workloads).unwrap_or_else(|| match own.phase {
+            let found = self.gravest(work, &workloads, Some(id)).unwrap_or_else(|| match own.phase {
                 NodePhase::NotYetStarted if !needs.is_empty() => {
                     Finding::new(State::Waiting, Cause::UpstreamTask, format!("It waits for {}", some_of(needs)))
                 }
                 NodePhase::NotYetStarted => Finding::new(State::Waiting, None, "It has not started yet"),
                 _ if !pods.is_empty() => self.of_pods(work, &pods, None),
-                _ => note(own).or_else(|| Some(noted(&own.sub_node_status)?.1)).unwrap_or(Finding::new(
-                    State::Running,
-                    None,
-                    "",
-                )),
+                _ => from_message(work, own)
+                    .or_else(|| Some(first_message(work, &own.sub_node_status)?.1))
+                    .unwrap_or(Finding::new(State::Running, None, "")),
             });
             let title = node.map(|node| &node.name).filter(|name| !name.is_empty() && *name != id);
             open.insert(id, parts.len());
@@ -78,10 +79,7 @@ impl<'a> Model<'a> {
                 name: title.map_or(id.clone(), |title| format!("{id} ({title})")),
                 state: found.state,
                 cause: found.cause,
-                reason: match found.reason.strip_prefix(&format!("Task {id}: it")) {
-                    Some(rest) => format!("It{rest}"),
-                    None => found.reason.replacen(&format!("Task {id}: "), "", 1),
-                },
+                reason: found.reason,
             });
         }
         parts
@@ -89,17 +87,19 @@ impl<'a> Model<'a> {
 }
 
 /// What the controller has said of a node that has not ended.
-fn note<'a>(node: &NodeStatus) -> Option<Finding<'a>> {
+fn from_message<'a>(work: &Work, node: &NodeStatus) -> Option<Finding<'a>> {
     let message = Some(&node.message).filter(|message| !message.is_empty() && !node.phase.is_terminal())?;
-    Some(match message.strip_prefix("Waiting for signal ").and_then(|rest| rest.split(' ').next()) {
-        Some(signal) => Finding::new(State::Blocked, Cause::Signal, message)
-            .remedy(format!("Answer it: berth workflow signal EXECUTION {signal} VALUE")),
-        None => Finding::new(State::Waiting, Cause::Other, message),
-    })
+    let Some(WaitingOn::Signal { id }) = &node.berth.waiting_on else {
+        return Some(Finding::new(State::Waiting, Cause::Other, message));
+    };
+    let command = format!("berth workflow signal {} -n {} {id} VALUE", work.key.name(), work.key.namespace());
+    Some(Finding::new(State::Blocked, Cause::Signal, message).remedy(format!("Answer it: {command}")))
 }
 
-/// The first node, at any depth, that has a note, with the id of the top-level node that it is in.
-fn noted<'a>(nodes: &Nodes) -> Option<(&str, Finding<'a>)> {
+/// The first node, at any depth, that has a message, with the id of the top-level node that it is in.
+fn first_message<'a, 'n>(work: &Work, nodes: &'n Nodes) -> Option<(&'n str, Finding<'a>)> {
     let mut open = nodes.iter().filter(|(_, node)| !node.phase.is_terminal());
-    open.find_map(|(id, node)| Some((id.as_str(), note(node).or_else(|| Some(noted(&node.sub_node_status)?.1))?)))
+    open.find_map(|(id, node)| {
+        Some((id.as_str(), from_message(work, node).or_else(|| Some(first_message(work, &node.sub_node_status)?.1))?))
+    })
 }

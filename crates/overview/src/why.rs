@@ -7,6 +7,7 @@ use berth_api::{
         names::{condition, reason},
     },
 };
+use berth_flyte::names::NODE_ANNOTATION;
 
 use crate::{
     finding::Finding,
@@ -50,8 +51,7 @@ impl<'a> Model<'a> {
         }
         details.extend(self.snapshot.settings.problem());
         let parts = if let Some(Job::Workflow(workflow)) = work.job { self.tasks(work, workflow) } else { Vec::new() };
-        let execution = format!("signal {} -n {}", work.key.name(), work.key.namespace());
-        let remedies = finding.remedies.iter().map(|it| it.replace("signal EXECUTION", &execution)).collect();
+        let remedies = finding.remedies.clone();
         Some(Why { row: self.row_of(work, finding), details, remedies, parts })
     }
 
@@ -60,11 +60,7 @@ impl<'a> Model<'a> {
     }
 
     fn name_of(&self, workload: &Key, namespace: &str) -> String {
-        let task = self
-            .snapshot
-            .workloads
-            .get(workload)
-            .and_then(|it| it.metadata.annotation(berth_workflow::NODE_ANNOTATION));
+        let task = self.snapshot.workloads.get(workload).and_then(|it| it.metadata.annotation(NODE_ANNOTATION));
         let title = self.work_of(workload).map_or(workload.to_string(), |work| work.title_from(namespace));
         task.map_or(title.clone(), |task| format!("task {task} of {title}"))
     }

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{
-    Key, Meta,
+    FlyteWorkflow, Key, Meta,
     kueue::{
         Workload,
         names::{annotation, label},
     },
     pod::{Pod, names},
 };
-use berth_workflow::FlyteWorkflow;
 
 use crate::snapshot::{JobObject, Snapshot};
 

@@ -10,5 +10,5 @@ mod volume;
 pub use self::{
     error::{OpenError, PathError, StorageError},
     path::{Path, Root},
-    storage::{Storage, StorePrefix},
+    storage::{Durability, Storage, StorePrefix},
 };

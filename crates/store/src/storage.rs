@@ -32,6 +32,13 @@ impl StorePrefix {
     }
 }
 
+/// Whether a write to a volume outlasts a power cut. One to a bucket always does.
+#[derive(Clone, Copy, Debug)]
+pub enum Durability {
+    Flushed,
+    Unflushed,
+}
+
 pub struct Storage {
     url: String,
     backend: Backend,
@@ -101,9 +108,23 @@ impl Storage {
     }
 
     pub async fn write(&self, namespace: &str, path: &Path, contents: Vec<u8>) -> Result<(), StorageError> {
+        self.write_as(namespace, path, contents, Durability::Flushed).await
+    }
+
+    pub async fn write_as(
+        &self,
+        namespace: &str,
+        path: &Path,
+        contents: Vec<u8>,
+        durability: Durability,
+    ) -> Result<(), StorageError> {
+        let write = match durability {
+            Durability::Flushed => volume::write,
+            Durability::Unflushed => volume::write_unflushed,
+        };
         let path = format!("{namespace}/{}", path.as_str());
         match &self.backend {
-            Backend::Volume(base) => on_volume(base, move |base| volume::write(base, &path, &contents)).await,
+            Backend::Volume(base) => on_volume(base, move |base| write(base, &path, &contents)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.write(&path, contents)).await,
         }
     }

@@ -99,6 +99,12 @@ pub(crate) fn write(base: &Path, path: &str, contents: &[u8]) -> Result<(), Stor
     write_with(base, path, contents, &flush)
 }
 
+/// Its folders are still flushed, since other blobs may come to rely on them.
+pub(crate) fn write_unflushed(base: &Path, path: &str, contents: &[u8]) -> Result<(), StorageError> {
+    make_folder(base, split(path).0)?;
+    write_with(base, path, contents, &|_| Ok(()))
+}
+
 fn write_with(base: &Path, path: &str, contents: &[u8], flush: Flush) -> Result<(), StorageError> {
     let base = enter_base(base)?;
     let attempt = || {

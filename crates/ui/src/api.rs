@@ -41,7 +41,7 @@ pub(crate) fn answer(views: &mut Views, path: &str, query: &Query) -> Option<Val
         "why" => json!(views.why(text(query, "kind"), &key)),
         "workflow" => match views.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {
             Some(Ok(report)) => graph::level(&report, text(query, "path"), number(query, "step").unwrap_or(0)),
-            Some(Err(cause)) => json!({"problem": cause}),
+            Some(Err(cause)) => json!({"problem": cause.to_string()}),
             None => Value::Null,
         },
         _ => return None,

@@ -1,8 +1,8 @@
 use std::{collections::BTreeMap, time::Instant};
 
+use berth_api::FlyteWorkflow;
+use berth_flyte::WorkflowExt;
 use berth_runtime::{Counters, Histograms, Store};
-
-use crate::FlyteWorkflow;
 
 const WORKFLOWS: (&str, &str) = ("berth_workflows", "Workflows that have not completed.");
 
@@ -37,11 +37,11 @@ impl Metrics {
         Self {
             completed: metrics.counters("berth_workflows_completed", "Workflows that have ended."),
             system_errors: metrics
-                .counters("berth_workflow_system_errors", "Passes ended by the store or the API server."),
-            stale: metrics.counters("berth_workflow_stale_passes", "Passes left out because the cache was behind."),
+                .counters("berth_workflow_system_errors", "Reconciles ended by the store or the API server."),
+            stale: metrics.counters("berth_workflow_stale_passes", "Reconciles skipped because the cache was behind."),
             streaks: metrics.histograms(
                 "berth_workflow_streak_rounds",
-                "Rounds that changed something, in one pass.",
+                "Rounds that changed something, in one reconcile.",
                 vec![0.0, 1.0, 2.0, 4.0, 8.0, 16.0],
             ),
             collected: metrics.counters("berth_workflow_gc_deletions", "Deletions of expired workflows."),

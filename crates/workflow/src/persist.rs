@@ -1,6 +1,6 @@
 //! When and how the status is written.
 
-use berth_api::{Key, Meta, kinds};
+use berth_api::{FlyteWorkflow, Key, Meta, kinds};
 use berth_flyte::{
     names::{FINALIZER, PARENT, label},
     status::{Failure, NodePhase, Nodes, Phase, Status},
@@ -10,45 +10,49 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
-    FlyteWorkflow, Workflows,
-    collector::{COMPLETED_TIME, foreign_finalizers},
-    memo::Memo,
+    controller::Workflows,
+    metadata::{COMPLETED_TIME, foreign_finalizers},
     plan::abandon,
+    state::WorkflowState,
 };
 
 const TOO_LARGE: &str = "WorkflowTooLarge";
 
 /// How long a change may stay unwritten, so that those that follow it share the write. No work waits for it.
-pub(crate) fn patience(stored: &Status, working: &Status) -> SignedDuration {
-    fn outline(nodes: &Nodes, into: &mut Vec<(NodePhase, u32, usize)>) {
+pub(crate) fn write_delay(stored: &Status, working: &Status) -> SignedDuration {
+    fn summarize(nodes: &Nodes, into: &mut Vec<(NodePhase, u32, usize)>) {
         for status in nodes.values() {
             into.push((status.phase, status.run(), status.message.len()));
             if status.array_node_status.is_none() {
-                outline(&status.sub_node_status, into);
+                summarize(&status.sub_node_status, into);
             }
         }
     }
     let [before, after] = [stored, working].map(|status| {
         let mut nodes = Vec::new();
-        outline(&status.node_status, &mut nodes);
+        summarize(&status.node_status, &mut nodes);
         nodes
     });
     let is_under_way = matches!(working.phase, Phase::Running | Phase::Succeeding);
-    match () {
-        () if (working.phase != stored.phase && !is_under_way) || working.failed_attempts != stored.failed_attempts => {
-            SignedDuration::ZERO
-        }
+    if (working.phase != stored.phase && !is_under_way) || working.failed_attempts != stored.failed_attempts {
+        SignedDuration::ZERO
+    } else if before == after && working.phase == stored.phase {
         // Only a map's items have moved on.
-        () if before == after && working.phase == stored.phase => SignedDuration::from_secs(5),
-        () if after.len() > 100 => SignedDuration::from_secs(2),
-        () => SignedDuration::from_millis(500),
+        SignedDuration::from_secs(5)
+    } else if after.len() > 100 {
+        SignedDuration::from_secs(2)
+    } else {
+        SignedDuration::from_millis(500)
     }
 }
 
-/// The API server has a limit of its own, and passes on etcd's two as internal errors.
+/// The API server has a limit of its own. It passes on etcd's two as internal errors that only their text tells apart.
 fn is_too_large(error: &ApiError) -> bool {
     let signs = ["request is too large", "larger than max"];
-    error.code() == Some(413) || signs.iter().any(|sign| error.to_string().contains(sign))
+    match error {
+        ApiError::Unanswered { cause, .. } => signs.iter().any(|sign| cause.contains(sign)),
+        _ => error.code() == Some(413),
+    }
 }
 
 /// `completes` takes the workflow out of the cache and lets it be deleted.
@@ -73,14 +77,14 @@ impl Workflows {
     pub(crate) async fn persist(
         &self,
         object: &FlyteWorkflow,
-        memo: &mut Memo,
+        state: &mut WorkflowState,
         completes: bool,
     ) -> Result<bool, ApiError> {
         let (meta, now) = (&object.metadata, Timestamp::now());
-        memo.working.last_updated_at = Some(now);
+        state.working.last_updated_at = Some(now);
         let before = json!({"status": object.status.to_value()});
-        let mut after = json!({"metadata": metadata(meta, &memo.working, completes, now), "status": memo.working});
-        if memo.is_shedding {
+        let mut after = json!({"metadata": metadata(meta, &state.working, completes, now), "status": state.working});
+        if state.drops_definition {
             for field in ["spec", "tasks", "subWorkflows", "inputs"] {
                 after[field] = Value::Null;
             }
@@ -88,29 +92,29 @@ impl Workflows {
         let Some(change) = Change::edit(meta, &before, &after) else { return Ok(true) };
         match self.context.writer.send(&self.objects, change, Priority::Routine).await {
             Ok(written) => {
-                if memo.working.phase.is_terminal() && !memo.stored.phase.is_terminal() {
-                    self.announce(meta, &memo.working);
+                if state.working.phase.is_terminal() && !state.stored.phase.is_terminal() {
+                    self.record_completion(meta, &state.working);
                 }
-                memo.note_written(written.as_deref());
+                state.note_written(written.as_deref());
                 Ok(true)
             }
-            Err(error) if is_too_large(&error) && !memo.is_shedding => {
-                // If not even the bare verdict fits, the definition makes room for it.
-                memo.is_shedding = memo.working.node_status.is_empty() && memo.working.berth.abandoned;
-                (memo.working.node_status, memo.working.berth.outputs) = Default::default();
-                memo.discard_unreported();
+            Err(error) if is_too_large(&error) && !state.drops_definition => {
+                // If not even the bare error fits, the definition makes room for it.
+                state.drops_definition = state.working.node_status.is_empty() && state.working.berth.abandoned;
+                (state.working.node_status, state.working.berth.outputs) = Default::default();
+                state.discard_pending_events();
                 let failure = Failure::system(TOO_LARGE, format!("the workflow no longer fits in one object: {error}"));
-                abandon(&mut memo.working, failure, now);
+                abandon(&mut state.working, failure, now);
                 Ok(false)
             }
             Err(error) => {
-                memo.doubted_version = Some(meta.version());
+                state.failed_write_version = Some(meta.version());
                 Err(error)
             }
         }
     }
 
-    fn announce(&self, meta: &Meta, status: &Status) {
+    fn record_completion(&self, meta: &Meta, status: &Status) {
         let phase = status.phase.to_string();
         if let Some((admin, parent)) = self.admin.as_ref().zip(meta.annotation(PARENT)) {
             admin.wake_parent(Key::new(&meta.namespace, parent), &meta.name);

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::ensure;
 use berth_api::pod::names::WORKFLOW;
-use berth_workflow::{NODE_ANNOTATION, PRIMARY_CONTAINER};
+use berth_flyte::names::{NODE_ANNOTATION, PRIMARY_CONTAINER};
 use clap::Args;
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -13,7 +13,7 @@ use kube::{
     api::{ListParams, LogParams},
 };
 
-use super::{Executions, explain};
+use super::executions::{Executions, explain};
 use crate::terminal::safe;
 
 #[derive(Args)]

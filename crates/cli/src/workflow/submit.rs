@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use berth_api::{kueue::names::label as queue_label, syntax};
 use berth_flyte::{
-    Package,
+    Package, WorkflowExt,
     compile::Registration,
     execution::{self, ExecutionId, Signals},
     names::{label, sanitize},
@@ -25,7 +25,8 @@ use kube::api::PostParams;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Executions, Format, View, explain, print, read};
+use super::executions::{Executions, View, explain, print, read};
+use crate::output::Format;
 
 /// What Flyte's control plane gives a launch plan that sets none.
 const DEFAULT_PARALLELISM: u32 = 25;
@@ -84,12 +85,13 @@ pub(super) struct StartOptions {
     view: View,
 }
 
-fn pair(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("it must be KEY=VALUE".into())
+fn pair(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("it must be KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
-fn label_value(text: &str) -> Result<String, String> {
-    Ok(syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())?)
+fn label_value(text: &str) -> Result<String, syntax::SyntaxError> {
+    syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())
 }
 
 fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {
@@ -114,7 +116,7 @@ fn read_package(path: &Path) -> anyhow::Result<(Package, String)> {
         "it is larger than the limit of {} MiB",
         Package::MAX_BYTES >> 20
     );
-    Ok((Package::read(&archive).map_err(|cause| anyhow!(cause))?, digest(&archive)))
+    Ok((Package::read(&archive)?, digest(&archive)))
 }
 
 fn digest(bytes: &[u8]) -> String {
@@ -133,7 +135,9 @@ impl StartOptions {
         for (key, value) in
             [(queue_label::QUEUE_NAME, &self.queue), (queue_label::PRIORITY_CLASS, &self.priority_class)]
         {
-            value.iter().for_each(|value| object["metadata"]["labels"][key] = json!(value));
+            if let Some(value) = value {
+                object["metadata"]["labels"][key] = json!(value);
+            }
         }
         object["apiVersion"] = json!(berth_api::kinds::FLYTE_WORKFLOW.api_version);
         object["kind"] = json!(berth_api::kinds::FLYTE_WORKFLOW.name);
@@ -156,14 +160,13 @@ pub(super) async fn run(
              workflow.storage.url, or package without --fast and put the code in the image",
         )?;
         let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
-        let path =
-            berth_store::Path::parse(&format!("code/{}/{name}", digest(&code))).map_err(|cause| anyhow!(cause))?;
+        let path = berth_store::Path::parse(&format!("code/{}/{name}", digest(&code)))?;
         package.locate_code(storage.uri(&connect().await?.namespace, &path).trim_start_matches("file://"));
         upload = Some((storage, path, code));
     }
     let registration = Registration { project: options.project.clone(), domain: options.domain.clone(), version };
-    let launch = package.compile(&options.workflow, registration).map_err(|cause| anyhow!(cause))?;
-    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs).map_err(|cause| anyhow!(cause))?;
+    let launch = package.compile(&options.workflow, registration)?;
+    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs)?;
 
     let mut object = launch.object(&inputs)?;
     let config = &mut object["executionConfig"];
@@ -198,7 +201,7 @@ pub(super) async fn run(
 impl Executions {
     pub(super) async fn retry(&self, name: &str, options: StartOptions) -> anyhow::Result<()> {
         let failed = self.get(name).await?;
-        let phase = failed.status().map_err(|cause| anyhow!(cause))?.phase;
+        let phase = failed.status()?.phase;
         ensure!(phase == Phase::Failed, "only a failed execution can be retried, and {name} is in the phase {phase}");
 
         let (mut labels, mut annotations) = (failed.metadata.labels.clone(), failed.metadata.annotations.clone());
@@ -219,7 +222,9 @@ impl Executions {
 
     async fn start(&self, object: Value, view: View) -> anyhow::Result<()> {
         let created = match self.api.create(&PostParams::default(), &serde_json::from_value(object)?).await {
-            Err(kube::Error::Api(status)) if status.code == 404 && !status.message.contains("namespaces") => {
+            Err(kube::Error::Api(status))
+                if status.code == 404 && status.details.as_ref().is_none_or(|missing| missing.kind != "namespaces") =>
+            {
                 Err(anyhow!("the cluster has no FlyteWorkflow kind; switch on Berth's workflow controller"))
             }
             created => created.map_err(explain),
@@ -227,9 +232,7 @@ impl Executions {
         let created = read(&created?)?;
         match view.output {
             _ if view.wait => self.wait(created, view.output).await,
-            Format::Json | Format::Yaml => {
-                print(&view.output.encode(&Report::of(&created, Timestamp::now()).map_err(anyhow::Error::msg)?)?)
-            }
+            Format::Json | Format::Yaml => print(&view.output.encode(&Report::of(&created, Timestamp::now())?)?),
             Format::Text | Format::Wide => print(&format!("{}\n", created.metadata.name)),
         }
     }

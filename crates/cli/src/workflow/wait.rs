@@ -4,27 +4,30 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{bail, ensure};
 use berth_api::{
-    kinds,
+    FlyteWorkflow, kinds,
     kueue::{Workload, names::condition},
     pod::names::WORKFLOW,
 };
-use berth_flyte::status::Phase;
+use berth_flyte::{names::NODE_ANNOTATION, status::Phase};
 use berth_overview::execution::Report;
-use berth_workflow::{FlyteWorkflow, NODE_ANNOTATION};
-use futures::{StreamExt, pin_mut};
+use berth_runtime::{ApiError, Informer, Source};
 use jiff::Timestamp;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{DeleteParams, ListParams};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
-use super::{Executions, Format, dynamic, explain, print, read};
-use crate::terminal::safe;
+use super::executions::{Executions, dynamic, explain, print};
+use crate::{output::Format, terminal::safe};
 
-/// How many times in a row the API server may fail to answer, a few seconds apart.
-const PATIENCE: u32 = 60;
+/// How long the API server may fail to answer.
+const LONGEST_OUTAGE: Duration = Duration::from_mins(5);
 
 impl Executions {
     /// With the queue's own reasons for the nodes that wait for quota, if the user may read them.
     pub(super) async fn report(&self, object: &FlyteWorkflow) -> anyhow::Result<Report> {
-        let mut report = Report::of(object, Timestamp::now()).map_err(anyhow::Error::msg)?;
+        let mut report = Report::of(object, Timestamp::now())?;
         if !report.waits_for_quota() {
             return Ok(report);
         }
@@ -47,40 +50,38 @@ impl Executions {
         mut object: FlyteWorkflow,
         mut is_done: impl AsyncFnMut(&FlyteWorkflow) -> anyhow::Result<bool>,
     ) -> anyhow::Result<(FlyteWorkflow, bool)> {
-        let (name, uid, mut failures) = (object.metadata.name.clone(), object.metadata.uid.clone(), 0);
-        let one = WatchParams::default().fields(&format!("metadata.name={name}"));
-        let mut version = object.metadata.resource_version.clone();
-        while !is_done(&object).await? {
-            if let Ok(events) = self.api.watch(&one, &version).await {
-                pin_mut!(events);
-                while let Some(Ok(event)) = events.next().await {
-                    match event {
-                        WatchEvent::Deleted(last) => return Ok((read(&last)?, true)),
-                        WatchEvent::Added(next) | WatchEvent::Modified(next) => object = read(&next)?,
-                        WatchEvent::Bookmark(_) => continue,
-                        WatchEvent::Error(_) => break,
-                    }
-                    if is_done(&object).await? {
-                        return Ok((object, false));
-                    }
-                }
-            }
-            tokio::time::sleep(Duration::from_secs(if failures == 0 { 1 } else { 5 })).await;
-            // A list's version is current, unlike that of an object which has long been unchanged.
-            match self.api.list(&ListParams::default().fields(&format!("metadata.name={name}"))).await {
-                Ok(list) => {
-                    let found = list.items.iter().find(|it| it.metadata.uid.as_ref() == Some(&uid));
-                    let Some(current) = found else { return Ok((object, true)) };
-                    (object, version, failures) =
-                        (read(current)?, list.metadata.resource_version.unwrap_or_default(), 0);
-                }
-                Err(error) if failures >= PATIENCE => {
-                    return Err(explain(error).context(format!("lost sight of {name}")));
-                }
-                Err(_) => failures += 1,
-            }
+        let (key, uid) = (object.metadata.key(), object.metadata.uid.clone());
+        let informer =
+            Informer::<FlyteWorkflow>::new(self.watcher.clone(), Source::one(kinds::FLYTE_WORKFLOW, key.clone()));
+        let ((sender, mut changes), store, failure) = (mpsc::unbounded_channel(), informer.store(), informer.failure());
+        store.on_change(move |_, new| drop(sender.send(new.cloned())));
+        informer.list().await?;
+        if store.get(&key).is_none() {
+            return Ok((object, true));
         }
-        Ok((object, false))
+        let follow = async {
+            while let Some(next) = changes.recv().await.flatten().filter(|next| next.metadata.uid == uid) {
+                object = next;
+                if is_done(&object).await? {
+                    return Ok((object, false));
+                }
+            }
+            Ok((object, true))
+        };
+        tokio::select! {
+            end = follow => end,
+            Some(cause) = long_outage(failure) => bail!("lost sight of {}: {cause}", key.name()),
+            () = informer.run() => bail!("lost sight of {}", key.name()),
+        }
+    }
+
+    pub(super) async fn abort(&self, name: &str, wait: bool) -> anyhow::Result<()> {
+        let object = self.running(name).await?;
+        self.api.delete(name, &DeleteParams::background()).await.map_err(explain)?;
+        if wait {
+            self.watch(object, async |_| Ok(false)).await?;
+        }
+        print(&format!("{name} is {}\n", if wait { "aborted" } else { "being aborted" }))
     }
 
     pub(super) async fn wait(&self, object: FlyteWorkflow, format: Format) -> anyhow::Result<()> {
@@ -96,7 +97,7 @@ impl Executions {
             Ok(report.phase.is_terminal())
         };
         let (last, is_gone) = self.watch(object, show).await?;
-        let report = Report::of(&last, Timestamp::now()).map_err(anyhow::Error::msg)?;
+        let report = Report::of(&last, Timestamp::now())?;
         ensure!(report.phase.is_terminal() || !is_gone, "{name} was deleted");
         if !format.is_text() {
             print(&format.encode(&report)?)?;
@@ -107,6 +108,15 @@ impl Executions {
             Phase::Success => Ok(()),
             Phase::Aborted => bail!("{name} was aborted"),
             _ => bail!("{name} failed\n{}", report.result().trim()),
+        }
+    }
+}
+
+async fn long_outage(mut failure: watch::Receiver<Option<ApiError>>) -> Option<ApiError> {
+    loop {
+        let first = failure.wait_for(Option::is_some).await.ok()?.clone();
+        if timeout(LONGEST_OUTAGE, failure.wait_for(Option::is_none)).await.is_err() {
+            return first;
         }
     }
 }

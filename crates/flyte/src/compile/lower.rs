@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use super::Entities;
+use super::{entities::Entities, error::CompileError};
 use crate::{
     graph::{
-        Array, Branch, Call, Case, Deadline, Definition, Gate, Graph, MAX_DEPTH, Node, RUN_TO_COMPLETION, Requirements,
+        Array, Branch, Call, Case, Deadline, Definition, Gate, Graph, GraphError, MAX_DEPTH, Node, RUN_TO_COMPLETION,
+        Requirements,
     },
     launch_plan::PlanSettings,
     names::{END_NODE, START_NODE},
@@ -34,16 +35,16 @@ impl<'a> Lowering<'a> {
         Self { entities, is_compiled, definition: Definition::default(), depth: 0, task_bytes: 0 }
     }
 
-    pub(super) fn definition(mut self, workflow: &WorkflowTemplate) -> Result<Definition, String> {
+    pub(super) fn definition(mut self, workflow: &WorkflowTemplate) -> Result<Definition, CompileError> {
         let spec = self.graph(workflow)?;
         Ok(Definition { spec, ..self.definition })
     }
 
-    fn graph(&mut self, workflow: &WorkflowTemplate) -> Result<Graph, String> {
+    fn graph(&mut self, workflow: &WorkflowTemplate) -> Result<Graph, CompileError> {
         let id = self.entities.filled(workflow.id.as_ref());
         let mut graph = Graph {
             id: format!("{}:{}:{}", id.project, id.domain, id.name),
-            output_bindings: workflow.outputs.iter().map(anchored).collect(),
+            output_bindings: workflow.outputs.iter().map(with_start_node).collect(),
             ..Graph::default()
         };
         if workflow.metadata.is_some_and(|metadata| metadata.on_failure() != OnFailurePolicy::FailImmediately) {
@@ -58,7 +59,7 @@ impl<'a> Lowering<'a> {
             graph.nodes.insert(id.into(), node.into());
         }
 
-        let within = |cause| format!("workflow {}: {cause}", id.name);
+        let within = |cause| CompileError::InWorkflow(id.name.clone(), Box::new(cause));
         let is_own = |node: &&proto::Node| !self.is_compiled || ![START_NODE, END_NODE].contains(&node.id.as_str());
         let nodes: Vec<_> = workflow.nodes.iter().filter(is_own).collect();
         for node in &nodes {
@@ -72,36 +73,37 @@ impl<'a> Lowering<'a> {
         Ok(graph)
     }
 
-    fn add(&mut self, graph: &mut Graph, source: &proto::Node, id: String) -> Result<(), String> {
-        let node = self.node(graph, source, id.clone()).map_err(|cause| format!("node {id}: {cause}"))?;
+    fn add(&mut self, graph: &mut Graph, source: &proto::Node, id: String) -> Result<(), CompileError> {
+        let node =
+            self.node(graph, source, id.clone()).map_err(|cause| CompileError::InNode(id.clone(), cause.into()))?;
         let promised = node.input_bindings.iter().flat_map(Binding::promises).map(|promise| &promise.node_id);
         let upstream: BTreeSet<_> = source.upstream_node_ids.iter().chain(promised).cloned().collect();
         graph.edges.upstream.insert(id.clone(), upstream.into_iter().filter(|id| !id.is_empty()).collect());
-        graph.nodes.insert(id, node.into()).map_or(Ok(()), |twin| Err(format!("two nodes have the id {}", twin.id)))
+        graph.nodes.insert(id, node.into()).map_or(Ok(()), |other| Err(CompileError::DuplicateId(other.id)))
     }
 
-    fn node(&mut self, graph: &mut Graph, source: &proto::Node, id: String) -> Result<Node, String> {
+    fn node(&mut self, graph: &mut Graph, source: &proto::Node, id: String) -> Result<Node, CompileError> {
         if self.depth > MAX_DEPTH {
-            return Err(format!("it is nested more than {MAX_DEPTH} deep, or within itself"));
+            return Err(GraphError::TooDeep.into());
         }
         let metadata = source.metadata.clone().unwrap_or_default();
         let mut node = Node {
             id,
             name: metadata.name.clone(),
-            input_bindings: source.inputs.iter().map(anchored).collect(),
+            input_bindings: source.inputs.iter().map(with_start_node).collect(),
             output_alias: source.output_aliases.clone(),
             interruptible: metadata.interruptible_value.map(|overrides::InterruptibleValue::Interruptible(is)| is),
             ..Node::default()
         };
         limit(&mut node, metadata.retries.map_or(0, |strategy| strategy.retries), metadata.timeout.as_ref());
         self.depth += 1;
-        let kind = match source.target.as_ref().ok_or("it is of no kind that Berth knows")? {
+        let kind = match source.target.as_ref().ok_or(CompileError::UnknownKind)? {
             Target::TaskNode(task) => self.task(&mut node, task, &metadata).map(|()| "task"),
             Target::WorkflowNode(call) => self.call(&mut node, call).map(|()| "workflow"),
             Target::ArrayNode(array) => self.array(graph, &mut node, array).map(|()| "array"),
             Target::GateNode(gate) => lower_gate(&mut node, gate.condition.clone()).map(|()| "gate"),
             Target::BranchNode(branch) => {
-                let block = branch.if_else.as_ref().ok_or("its branch is empty")?;
+                let block = branch.if_else.as_ref().ok_or(CompileError::EmptyBranch)?;
                 self.branch(graph, &mut node, block).map(|()| "branch")
             }
         };
@@ -109,14 +111,14 @@ impl<'a> Lowering<'a> {
         Ok(Node { kind: kind?.to_owned(), ..node })
     }
 
-    fn task(&mut self, node: &mut Node, source: &TaskNode, own: &NodeMetadata) -> Result<(), String> {
+    fn task(&mut self, node: &mut Node, source: &TaskNode, own: &NodeMetadata) -> Result<(), CompileError> {
         let id = source.reference.as_ref().map(|task_node::Reference::ReferenceId(id)| id);
         node.task = self.entities.key("TASK", id);
-        let unknown = || format!("there is no task {}", self.entities.filled(id).name);
+        let unknown = || GraphError::NoTask(self.entities.filled(id).name);
         let mut task = self.entities.tasks.get(&node.task).ok_or_else(unknown)?.clone();
         self.task_bytes += task.encoded_len();
         if self.task_bytes > 128 << 20 {
-            return Err("the tasks of the nodes up to this one come to more than 128 MiB".to_owned());
+            return Err(CompileError::TasksTooLarge);
         }
         task.id = Some(self.entities.filled(id));
         let interface = task.interface.get_or_insert_default();
@@ -155,18 +157,17 @@ impl<'a> Lowering<'a> {
     }
 
     /// A launch plan that is at hand becomes a sub-workflow with the plan's inputs bound.
-    fn call(&mut self, node: &mut Node, source: &WorkflowNode) -> Result<(), String> {
+    fn call(&mut self, node: &mut Node, source: &WorkflowNode) -> Result<(), CompileError> {
         let (entities, mut settings) = (self.entities, None);
-        let id = match source.reference.as_ref().ok_or("it refers to no workflow")? {
+        let id = match source.reference.as_ref().ok_or(CompileError::EmptyCall)? {
             Reference::SubWorkflowRef(id) => Some(id),
-            Reference::LaunchplanRef(id) if entities.calls_out => {
+            Reference::LaunchplanRef(id) if entities.uses_flyteadmin => {
                 node.workflow = Some(Call { launch_plan_ref_id: Some(id.clone()), ..Call::default() });
                 return Ok(());
             }
             Reference::LaunchplanRef(id) => {
                 let plan = entities.launch_plans.get(&entities.key("LAUNCH_PLAN", Some(id)));
-                let plan =
-                    plan.ok_or_else(|| format!("launch plan {} is not among the definitions at hand", id.name))?;
+                let plan = plan.ok_or_else(|| CompileError::NoLaunchPlan(id.name.clone()))?;
                 for (var, fixed) in plan.fixed_inputs.iter().flat_map(|fixed| &fixed.literals) {
                     node.input_bindings.retain(|binding| binding.var != *var);
                     bind(node, var, fixed);
@@ -181,9 +182,11 @@ impl<'a> Lowering<'a> {
             }
         };
         let key = entities.key("WORKFLOW", id);
-        let unknown = || format!("there is no workflow {}", entities.filled(id).name);
+        let unknown = || CompileError::NoWorkflow(entities.filled(id).name);
         let workflow = entities.workflows.get(&key).ok_or_else(unknown)?;
-        workflow.interface.iter().for_each(|interface| bind_optional(node, interface.inputs()));
+        if let Some(interface) = &workflow.interface {
+            bind_optional(node, interface.inputs());
+        }
         if !self.definition.sub_workflows.contains_key(&key) {
             let graph = self.graph(workflow)?;
             self.definition.sub_workflows.insert(key.clone(), graph);
@@ -198,8 +201,8 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn array(&mut self, graph: &mut Graph, node: &mut Node, source: &ArrayNode) -> Result<(), String> {
-        let inner = source.node.as_ref().ok_or("it maps nothing")?;
+    fn array(&mut self, graph: &mut Graph, node: &mut Node, source: &ArrayNode) -> Result<(), CompileError> {
+        let inner = source.node.as_ref().ok_or(CompileError::EmptyMap)?;
         let mut array = Array {
             node: self.node(graph, inner, inner.id.clone())?,
             parallelism: source.parallelism_option.map(|array_node::ParallelismOption::Parallelism(most)| most),
@@ -221,7 +224,7 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn branch(&mut self, graph: &mut Graph, node: &mut Node, block: &IfElseBlock) -> Result<(), String> {
+    fn branch(&mut self, graph: &mut Graph, node: &mut Node, block: &IfElseBlock) -> Result<(), CompileError> {
         // flytekit numbers a branch's children from n0 again.
         let mut adopt = |child: &proto::Node| {
             let id = if self.is_compiled { child.id.clone() } else { format!("{}-{}", node.id, child.id) };
@@ -229,11 +232,11 @@ impl<'a> Lowering<'a> {
         };
         let mut cases = Vec::new();
         for case in block.case.as_deref().into_iter().chain(&block.other) {
-            let then = adopt(case.then_node.as_ref().ok_or("a case leads to no node")?)?;
+            let then = adopt(case.then_node.as_ref().ok_or(CompileError::EmptyCase)?)?;
             cases.push(Case { condition: case.condition.clone().unwrap_or_default(), then });
         }
         let mut cases = cases.into_iter();
-        let mut branch = Branch { r#if: cases.next().ok_or("its branch has no case")?, ..Branch::default() };
+        let mut branch = Branch { r#if: cases.next().ok_or(CompileError::EmptyBranch)?, ..Branch::default() };
         branch.else_if = cases.collect();
         match &block.default {
             Some(if_else_block::Default::ElseNode(child)) => branch.r#else = Some(adopt(child)?),
@@ -245,9 +248,9 @@ impl<'a> Lowering<'a> {
     }
 }
 
-fn lower_gate(node: &mut Node, condition: Option<Condition>) -> Result<(), String> {
+fn lower_gate(node: &mut Node, condition: Option<Condition>) -> Result<(), CompileError> {
     let of = |kind: &str| Gate { kind: kind.to_owned(), ..Gate::default() };
-    node.gate = Some(match condition.ok_or("its gate is empty")? {
+    node.gate = Some(match condition.ok_or(CompileError::EmptyGate)? {
         Condition::Approve(approve) => Gate { approve: Some(approve), ..of("approve") },
         Condition::Signal(signal) => Gate { signal: Some(signal), ..of("signal") },
         Condition::Sleep(sleep) => {
@@ -286,17 +289,19 @@ fn strip(variables: &mut Variables) {
 }
 
 /// A promise that names no node means an input of the workflow.
-fn anchored(binding: &Binding) -> Binding {
-    fn anchor(data: &mut BindingData) {
+fn with_start_node(binding: &Binding) -> Binding {
+    fn fill_start_node(data: &mut BindingData) {
         match &mut data.value {
             Some(Data::Promise(promise)) if promise.node_id.is_empty() => promise.node_id = START_NODE.into(),
-            Some(Data::Collection(list)) => list.bindings.iter_mut().for_each(anchor),
-            Some(Data::Map(map)) => map.bindings.values_mut().for_each(anchor),
+            Some(Data::Collection(list)) => list.bindings.iter_mut().for_each(fill_start_node),
+            Some(Data::Map(map)) => map.bindings.values_mut().for_each(fill_start_node),
             _ => {}
         }
     }
     let mut binding = binding.clone();
-    binding.binding.iter_mut().for_each(anchor);
+    if let Some(data) = &mut binding.binding {
+        fill_start_node(data);
+    }
     binding
 }
 

@@ -97,7 +97,7 @@ fn a_fault_is_reported_with_its_node() {
     ];
     for (nodes, want) in cases {
         let workflow = workflow("w", nodes);
-        let error = entities([workflow.clone()]).compile(&workflow).unwrap_err();
+        let error = entities([workflow.clone()]).compile(&workflow).unwrap_err().to_string();
         assert!(error.contains(want), "{error}");
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Definition, Graph, MAX_DEPTH, MAX_NODES, Node, RUN_TO_COMPLETION, Work};
+use super::{
+    definition::{Branch, Definition, Graph, Node, NodeKind, RUN_TO_COMPLETION},
+    error::{GraphError, MAX_DEPTH, MAX_NODES},
+};
 use crate::{
     condition,
     names::{DYNAMIC_NODE, END_NODE, START_NODE},
@@ -11,23 +14,28 @@ use crate::{
 
 impl Definition {
     /// Refuses unknown references, cycles and what is over the limits, and fills in what walking needs.
-    pub fn prepare(mut self) -> Result<Self, String> {
+    pub fn prepare(mut self) -> Result<Self, GraphError> {
         if self.spec.nodes.is_empty() {
-            return Err("the workflow has no nodes".to_owned());
+            return Err(GraphError::Empty);
         }
         for graph in std::iter::once(&mut self.spec).chain(self.sub_workflows.values_mut()) {
-            graph.prepare().map_err(|cause| format!("workflow {}: {cause}", graph.id))?;
+            graph.prepare().map_err(|cause| GraphError::InWorkflow(graph.id.clone(), cause.into()))?;
         }
-        let count = self.all_nodes().filter(|node| !is_terminus(&node.id)).count();
+        let count = self.all_nodes().filter(|node| !is_start_or_end(&node.id)).count();
         if count > MAX_NODES {
-            return Err(format!("the workflow has {count} nodes, and the limit is {MAX_NODES}"));
+            return Err(GraphError::TooManyNodes(count));
         }
         self.descend(&self.spec, 0, &mut BTreeSet::new())?;
         Ok(self)
     }
 
     /// `seen` keeps a graph that many nodes call from being visited more than once for each depth.
-    fn descend(&self, graph: &Graph, depth: usize, seen: &mut BTreeSet<(*const Graph, usize)>) -> Result<(), String> {
+    fn descend(
+        &self,
+        graph: &Graph,
+        depth: usize,
+        seen: &mut BTreeSet<(*const Graph, usize)>,
+    ) -> Result<(), GraphError> {
         if !seen.insert((graph, depth)) {
             return Ok(());
         }
@@ -41,20 +49,21 @@ impl Definition {
         node: &Node,
         depth: usize,
         seen: &mut BTreeSet<(*const Graph, usize)>,
-    ) -> Result<(), String> {
-        let at = |cause: String| format!("workflow {}: node {}: {cause}", graph.id, node.id);
+    ) -> Result<(), GraphError> {
+        let at =
+            |cause| GraphError::InNode { workflow: graph.id.clone(), node: node.id.clone(), cause: Box::new(cause) };
         if depth > MAX_DEPTH {
-            return Err(at(format!("it is nested more than {MAX_DEPTH} deep, or within itself")));
+            return Err(at(GraphError::TooDeep));
         }
-        match self.work(node).map_err(at)? {
-            Work::SubWorkflow(inner) => self.descend(inner, depth + 1, seen),
-            Work::Array(array) if array.node.branch.is_some() => Err(at("a branch cannot be mapped".to_owned())),
-            Work::Array(array) => self.visit(graph, &array.node, depth + 1, seen),
-            Work::Branch(branch) => {
+        match self.kind_of(node).map_err(at)? {
+            NodeKind::SubWorkflow(inner) => self.descend(inner, depth + 1, seen),
+            NodeKind::Array(array) if array.node.branch.is_some() => Err(at(GraphError::MappedBranch)),
+            NodeKind::Array(array) => self.visit(graph, &array.node, depth + 1, seen),
+            NodeKind::Branch(branch) => {
                 let is_bound = |name: &&str| node.input_bindings.iter().any(|binding| binding.var == *name);
                 let mut named = branch.cases().flat_map(|case| condition::variables(&case.condition));
                 if let Some(name) = named.find(|name| !is_bound(name)) {
-                    return Err(at(format!("a condition names {name:?}, which is not one of its inputs")));
+                    return Err(at(GraphError::UnboundCondition(name.to_owned())));
                 }
                 let mut children = branch.children().filter_map(|id| graph.nodes.get(id));
                 children.try_for_each(|child| self.visit(graph, child, depth + 1, seen))
@@ -64,17 +73,17 @@ impl Definition {
     }
 }
 
-fn is_terminus(id: &str) -> bool {
+fn is_start_or_end(id: &str) -> bool {
     id == START_NODE || id == END_NODE
 }
 
 /// An id names a folder of the store.
-fn check_id(id: &str) -> Result<(), String> {
+fn check_id(id: &str) -> Result<(), GraphError> {
     let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if is_plain && (1..=200).contains(&id.len()) && !id.starts_with('.') && id != DYNAMIC_NODE {
         return Ok(());
     }
-    Err(format!("{id:?} is not a node id of up to 200 letters, digits, '.', '_' and '-'"))
+    Err(GraphError::BadId(id.to_owned()))
 }
 
 fn producers(bindings: &[Binding]) -> impl Iterator<Item = &String> {
@@ -82,9 +91,9 @@ fn producers(bindings: &[Binding]) -> impl Iterator<Item = &String> {
 }
 
 impl Graph {
-    fn prepare(&mut self) -> Result<(), String> {
+    fn prepare(&mut self) -> Result<(), GraphError> {
         if !["", "FAIL_IMMEDIATELY", RUN_TO_COMPLETION].contains(&self.on_failure_policy.as_str()) {
-            return Err(format!("{:?} is not a failure policy", self.on_failure_policy));
+            return Err(GraphError::UnknownPolicy(self.on_failure_policy.clone()));
         }
         if let Some(end) = self.nodes.get(END_NODE).filter(|_| self.output_bindings.is_empty()) {
             self.output_bindings.clone_from(&end.input_bindings);
@@ -107,15 +116,15 @@ impl Graph {
     }
 
     /// The branch that holds each of the branches' children.
-    fn parents(&self) -> Result<BTreeMap<String, String>, String> {
+    fn parents(&self) -> Result<BTreeMap<String, String>, GraphError> {
         let mut parents = BTreeMap::new();
         for node in self.nodes.values().chain(&self.on_failure) {
-            for child in node.branch.iter().flat_map(super::Branch::children) {
-                if !self.nodes.contains_key(child) || is_terminus(child) {
-                    return Err(format!("node {}: there is no node {child:?}", node.id));
+            for child in node.branch.iter().flat_map(Branch::children) {
+                if !self.nodes.contains_key(child) || is_start_or_end(child) {
+                    return Err(GraphError::NoChild { branch: node.id.clone(), child: child.clone() });
                 }
                 if parents.insert(child.clone(), node.id.clone()).is_some() {
-                    return Err(format!("node {child} is in more than one case of a branch"));
+                    return Err(GraphError::SharedChild(child.clone()));
                 }
             }
         }
@@ -123,7 +132,7 @@ impl Graph {
     }
 
     /// Edges, and the producers of inputs even where an edge is missing.
-    fn needs(&self, parents: &BTreeMap<String, String>) -> Result<BTreeMap<String, BTreeSet<String>>, String> {
+    fn needs(&self, parents: &BTreeMap<String, String>) -> Result<BTreeMap<String, BTreeSet<String>>, GraphError> {
         let downstream = if self.edges.downstream.is_empty() { &self.connections } else { &self.edges.downstream };
         let forward = downstream.iter().flat_map(|(from, all)| all.iter().map(move |to| (to.as_str(), from)));
         let backward = self.edges.upstream.iter().flat_map(|(to, all)| all.iter().map(move |from| (to.as_str(), from)));
@@ -137,10 +146,10 @@ impl Graph {
                 continue;
             }
             if !self.nodes.contains_key(from) || from == END_NODE {
-                return Err(format!("node {to} refers to node {from:?}, which does not exist"));
+                return Err(GraphError::NoUpstream { node: to.to_owned(), upstream: from.clone() });
             }
             if to != END_NODE && self.node(to).is_none() {
-                return Err(format!("node {from} leads to node {to:?}, which does not exist"));
+                return Err(GraphError::NoDownstream { node: from.clone(), downstream: to.to_owned() });
             }
             needs.entry(to.to_owned()).or_default().insert(from.clone());
         }
@@ -151,13 +160,13 @@ impl Graph {
         &self,
         parents: &BTreeMap<String, String>,
         needs: &BTreeMap<String, BTreeSet<String>>,
-    ) -> Result<Vec<String>, String> {
+    ) -> Result<Vec<String>, GraphError> {
         // A branch ends only after its child, so it takes on the child's needs.
         let outermost = |id: &str| {
             let chain = std::iter::successors(self.node(id), |node| self.node(parents.get(&node.id)?));
             chain.take(MAX_DEPTH + 2).last().map_or("", |node| node.id.as_str())
         };
-        let is_top = |id: &&str| !is_terminus(id) && !parents.contains_key(*id);
+        let is_top = |id: &&str| !is_start_or_end(id) && !parents.contains_key(*id);
         let mut awaited: BTreeMap<_, _> =
             self.nodes.keys().map(String::as_str).filter(is_top).map(|id| (id, BTreeSet::new())).collect();
         let mut followers = BTreeMap::<_, Vec<_>>::new();
@@ -184,7 +193,7 @@ impl Graph {
         // Going backwards from any node that is left leads into the cycle.
         let back = |id: &&str| awaited.get(id)?.first().copied();
         match std::iter::successors(awaited.keys().next().copied(), back).take(awaited.len() + 1).last() {
-            Some(id) => Err(format!("node {id} is part of a cycle")),
+            Some(id) => Err(GraphError::Cycle(id.to_owned())),
             None => Ok(order),
         }
     }

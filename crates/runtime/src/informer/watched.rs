@@ -1,7 +1,7 @@
 //! What an informer needs to know of a kind.
 
 use berth_api::{
-    Meta, Object, RawJson, Unread,
+    FlyteWorkflow, Meta, Object, RawJson, Unread,
     elastic::ElasticBatchJob,
     kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
     pod::{LimitRange, PriorityClass, RuntimeClass},
@@ -46,6 +46,7 @@ macro_rules! watched {
 watched!(Object<Unread>);
 watched!(Object<RawJson, RawJson>);
 watched!(AdmissionCheck);
+watched!(FlyteWorkflow);
 watched!(ClusterQueue);
 watched!(Cohort);
 watched!(ElasticBatchJob);

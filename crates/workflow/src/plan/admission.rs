@@ -1,4 +1,4 @@
-//! Quota for a task: one Workload for each attempt, which its relaunches share so that they keep its place in line.
+//! Quota for a task: one Workload for each attempt, which its relaunches share to keep its position in the queue.
 
 use berth_api::{
     Labels, Meta, kinds,
@@ -8,16 +8,23 @@ use berth_api::{
     },
     pod::names::WORKFLOW,
 };
-use berth_flyte::status::{Failure, NodeStatus, TaskPhase};
+use berth_flyte::{
+    names::NODE_ANNOTATION,
+    status::{NodeStatus, TaskPhase},
+};
 use berth_workload::{StopReason, deactivation_by_queue, is_over};
 use serde_json::{Value, json};
 
 use super::{
-    Creation, Flow, Progress, Round, Stop,
-    place::digest,
-    task::{Task, wait, waiting_for},
+    context::digest,
+    output::Creation,
+    planner::Planner,
+    pod_state::waiting_for,
+    scope::Task,
+    status::wait,
+    step::{Advance, Progress, Stop},
 };
-use crate::{NODE_ANNOTATION, object::CACHE_KEY};
+use crate::metadata::CACHE_KEY;
 
 /// On a Workload: a digest of what it was asked for, so that a task edited since cannot start a larger pod under it.
 const SHAPE: &str = "berth.dev/pod-shape";
@@ -44,16 +51,16 @@ fn take_queue_labels(pod: &mut Value) -> Labels {
     taken
 }
 
-fn may_run(workload: &Workload) -> bool {
+fn is_runnable(workload: &Workload) -> bool {
     berth_workload::may_run(workload) && workload.spec.active
 }
 
-impl Round<'_> {
+impl Planner<'_> {
     /// Gets a task that has no pod its quota, if it needs any, and then its pod.
-    pub(super) fn admit(&mut self, task: &Task, pod_name: String, status: &mut NodeStatus) -> Flow {
-        let (meta, children) = (self.seen.meta, self.seen.children);
-        let identity = [meta.uid.as_bytes(), task.place.folder.as_str().as_bytes(), &status.attempts.to_be_bytes()];
-        let stem = task.place.pod_name(&meta.name, status.attempts);
+    pub(super) fn admit(&mut self, task: &Task, pod_name: String, status: &mut NodeStatus) -> Advance {
+        let (meta, children) = (self.observed.meta, self.observed.children);
+        let identity = [meta.uid.as_bytes(), task.ctx.folder.as_str().as_bytes(), &status.attempts.to_be_bytes()];
+        let stem = task.ctx.pod_name(&meta.name, status.attempts);
         let name = format!("flyteworkflow-{stem}-{}", &digest(&identity)[..10]);
         let waiting = |status: &mut _, queue: &str| {
             Ok(wait(status, TaskPhase::WaitingForResources, &format!("Waiting for quota in queue {queue}")))
@@ -61,9 +68,9 @@ impl Round<'_> {
 
         let workload = children.workloads.get(&name);
         if let Some(eviction) = workload.and_then(|workload| deactivation_by_queue(workload)) {
-            return Err(Stop::Fail(Failure::user(&eviction.reason, &eviction.message)));
+            return Err(Stop::user(&eviction.reason, &eviction.message));
         }
-        if let Some(earlier) = children.busy_pod(&task.place.path) {
+        if let Some(earlier) = children.busy_pod(&task.ctx.path) {
             // The status may be behind the run whose pod that is.
             if self.may_have_run(task, &pod_name, status)? {
                 return Ok(self.relaunch(status, String::new()));
@@ -78,29 +85,29 @@ impl Round<'_> {
             return Ok(wait(status, TaskPhase::WaitingForResources, &waiting_for(earlier)));
         }
         if let Some(workload) = workload {
-            let is_spent = is_over(workload) || children.flavorless.contains(&name);
+            let is_unusable = is_over(workload) || children.missing_flavor.contains(&name);
             let is_occupied = !children.charged_to(workload).have_stopped();
             // The status may be behind a later run, which has ended or is the very pod that uses the quota.
-            if (is_spent || (is_occupied && may_run(workload))) && self.may_have_run(task, &pod_name, status)? {
+            if (is_unusable || (is_occupied && is_runnable(workload))) && self.may_have_run(task, &pod_name, status)? {
                 return Ok(self.relaunch(status, String::new()));
             }
             let in_use = &mut self.plan.in_use;
-            (if is_spent { &mut in_use.outdated } else { &mut in_use.workloads }).insert(name.clone());
+            (if is_unusable { &mut in_use.outdated } else { &mut in_use.workloads }).insert(name.clone());
             // An earlier pod of this attempt uses the quota until it has stopped.
-            if is_spent || !may_run(workload) || is_occupied {
+            if is_unusable || !is_runnable(workload) || is_occupied {
                 return waiting(status, &workload.spec.queue_name);
             }
         }
         for name in [&pod_name, &name] {
-            if let Some(progress) = self.obstacle(name, status)? {
+            if let Some(progress) = self.creation_blocker(name, status)? {
                 return Ok(progress);
             }
         }
 
         self.has_room()?;
         let mut pod = self.pod_body(task, &pod_name, status)?;
-        let turn = self.serial_key(task)?;
-        if let Some(key) = &turn {
+        let cache_key = self.serial_key(task)?;
+        if let Some(key) = &cache_key {
             pod["metadata"]["annotations"][CACHE_KEY] = json!(key);
         }
         let mut labels = take_queue_labels(&mut pod);
@@ -124,8 +131,8 @@ impl Round<'_> {
             (None, Some(queue)) => {
                 labels.extend([(label::JOB_UID.into(), meta.uid.clone()), (WORKFLOW.into(), meta.name.clone())]);
                 let mut annotations =
-                    Labels::from([(NODE_ANNOTATION.into(), task.place.path.clone()), (SHAPE.into(), shape)]);
-                annotations.extend(turn.map(|key| (CACHE_KEY.into(), key)));
+                    Labels::from([(NODE_ANNOTATION.into(), task.ctx.path.clone()), (SHAPE.into(), shape)]);
+                annotations.extend(cache_key.map(|key| (CACHE_KEY.into(), key)));
                 let metadata = Meta {
                     name,
                     namespace: meta.namespace.clone(),
@@ -144,7 +151,7 @@ impl Round<'_> {
 
     /// Why a pod that runs under this Workload must stop, if it must.
     pub(super) fn eviction(&self, name: &str) -> Option<String> {
-        let workload = self.seen.children.workloads.get(name);
+        let workload = self.observed.children.workloads.get(name);
         Some(match workload.map_or(Some(StopReason::Deleted), |workload| StopReason::of(workload))? {
             StopReason::Deleted => "Its Workload was deleted".to_owned(),
             StopReason::Evicted(eviction) => format!("Evicted: {}", eviction.reason),

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use berth_flyte::{
-    Packed,
-    graph::{Array, Work},
+    CompactArray,
+    graph::{Array, NodeKind},
     proto::{Literal, LiteralMap},
-    status::{ArrayNotes, ArrayStatus, Failure, InnerPhase, NodePhase, NodeStatus, Nodes, TaskPhase, TaskStatus},
+    status::{ArrayExtension, ArrayStatus, Failure, InnerPhase, NodePhase, NodeStatus, Nodes, TaskPhase, TaskStatus},
 };
 
 use super::{
-    Flow, Place, Progress, Round, Stop,
-    graph::Scope,
-    place::{Item, Parent, item_id},
+    context::{Item, NodeContext, Parent, item_id},
+    planner::Planner,
+    scope::Scope,
+    status::MAX_ITEMS,
+    step::{Advance, Progress, Stop},
 };
 use crate::config::ArrayParallelism;
 
-pub(super) const MAX_ITEMS: usize = 100_000;
 /// Items that wait for quota or for their pod at one time, so that a wide map does not flood its queue.
 const MAX_WAITING: usize = 256;
 
@@ -30,9 +31,9 @@ fn unpack(status: &ArrayStatus) -> Vec<Row> {
 }
 
 fn pack(rows: &[Row], status: &mut ArrayStatus) {
-    let column = |field: usize| Packed::new(&rows.iter().map(|row| row[field]).collect::<Vec<_>>());
+    let column = |field: usize| CompactArray::new(&rows.iter().map(|row| row[field]).collect::<Vec<_>>());
     [status.subphase, status.subtphase, status.subattempts, status.subsysfailures] = [0, 1, 2, 3].map(column);
-    status.berth = ArrayNotes { relaunches: column(4) };
+    status.berth = ArrayExtension { relaunches: column(4) };
 }
 
 fn phase_of(row: &Row) -> NodePhase {
@@ -67,13 +68,16 @@ pub(super) fn changed_items(
     changed.map(|(index, (was, is))| (index, expand(&was), expand(&is))).collect()
 }
 
-fn size(array: &Array, inputs: &LiteralMap) -> Result<usize, String> {
+fn size(array: &Array, inputs: &LiteralMap) -> Result<usize, Stop> {
+    const CODE: &str = "InvalidArrayLength";
     let mapped = inputs.literals.iter().filter(|(name, _)| !array.bound_inputs.contains(name));
     let mut lengths = mapped.filter_map(|(name, literal)| Some((name, literal.items()?.len())));
     let Some((first, size)) = lengths.next() else { return Ok(1) };
     match lengths.find(|(_, length)| *length != size) {
-        Some((other, length)) => Err(format!("{first} has {size} items, and {other} has {length}")),
-        None if size > MAX_ITEMS => Err(format!("{first} has {size} items, and the limit is {MAX_ITEMS}")),
+        Some((other, length)) => Err(Stop::user(CODE, format!("{first} has {size} items, and {other} has {length}"))),
+        None if size > MAX_ITEMS => {
+            Err(Stop::user(CODE, format!("{first} has {size} items, and the limit is {MAX_ITEMS}")))
+        }
         None => Ok(size),
     }
 }
@@ -82,53 +86,56 @@ fn size(array: &Array, inputs: &LiteralMap) -> Result<usize, String> {
 struct Map<'a> {
     scope: &'a Scope<'a>,
     array: &'a Array,
-    place: &'a Place,
+    ctx: &'a NodeContext,
     parent: Parent,
     /// The inputs that are not mapped, if the items are tasks.
     bound: Option<Arc<[String]>>,
 }
 
 impl Map<'_> {
-    fn item(&self, index: usize) -> Place {
+    fn item(&self, index: usize) -> NodeContext {
         let own = self.parent.item(index);
         match self.bound.clone() {
-            Some(bound) => Place { inputs: self.place.inputs.clone(), item: Some(Item { index, bound }), ..own },
+            Some(bound) => NodeContext { inputs: self.ctx.inputs.clone(), item: Some(Item { index, bound }), ..own },
             None => own,
         }
     }
 }
 
-impl Round<'_> {
+impl Planner<'_> {
     /// Whether each item takes a slot of the workflow's parallelism, rather than the whole map one.
-    pub(super) fn shares_parallelism(&self, array: &Array, place: &Place) -> bool {
-        let policy = self.seen.config.array_parallelism;
-        !place.is_mapped
+    pub(super) fn shares_parallelism(&self, array: &Array, ctx: &NodeContext) -> bool {
+        let policy = self.observed.config.array_parallelism;
+        !ctx.is_mapped
             && match array.parallelism {
                 None => policy != ArrayParallelism::Unlimited,
                 Some(own) => own == 0 && policy == ArrayParallelism::Workflow,
             }
     }
 
-    pub(super) fn array(&mut self, scope: &Scope, array: &Array, place: &Place, status: &mut NodeStatus) -> Flow {
+    pub(super) fn array(
+        &mut self,
+        scope: &Scope,
+        array: &Array,
+        ctx: &NodeContext,
+        status: &mut NodeStatus,
+    ) -> Advance {
         let mut rows = if let Some(state) = &status.array_node_status {
             unpack(state)
         } else {
-            let inputs = self.map_inputs(place)?;
-            vec![
-                Row::default();
-                size(array, &inputs).map_err(|cause| Stop::Fail(Failure::user("InvalidArrayLength", cause)))?
-            ]
+            let inputs = self.map_inputs(ctx)?;
+            vec![Row::default(); size(array, &inputs)?]
         };
         let bound = array.maps_a_task().then(|| array.bound_inputs.as_slice().into());
-        let map = Map { scope, array, place, parent: place.within(status), bound };
-        let outputs = place.outputs(status);
+        let map = Map { scope, array, ctx, parent: ctx.within(status), bound };
+        let outputs = ctx.outputs(status);
         let state = status.array_node_status.get_or_insert_default();
         let progress = self.items(&map, &mut rows, &mut status.sub_node_status, &mut state.execution_error);
         state.phase = InnerPhase::Executing;
         pack(&rows, state);
 
         let count = |chosen: fn(NodePhase) -> bool| rows.iter().filter(|row| chosen(phase_of(row))).count();
-        if self.shares_parallelism(array, place) {
+        if self.shares_parallelism(array, ctx) {
             status.berth.slots = count(is_live).try_into().unwrap_or(u32::MAX);
         }
         let (size, failed, required) = (rows.len(), count(NodePhase::has_failed), array.required(rows.len()));
@@ -144,14 +151,14 @@ impl Round<'_> {
         Ok(progress)
     }
 
-    fn map_inputs(&mut self, place: &Place) -> Result<Arc<LiteralMap>, Stop> {
-        let inputs = self.literals(&place.inputs)?;
+    fn map_inputs(&mut self, ctx: &NodeContext) -> Result<Arc<LiteralMap>, Stop> {
+        let inputs = self.literals(&ctx.inputs)?;
         self.inline(inputs)
     }
 
     /// `full` has the statuses of the running items that need more than a row.
     fn items(&mut self, map: &Map, rows: &mut [Row], full: &mut Nodes, first_error: &mut Option<Failure>) -> Progress {
-        let shares = self.shares_parallelism(map.array, map.place);
+        let shares = self.shares_parallelism(map.array, map.ctx);
         let limit = map.array.parallelism.filter(|limit| *limit > 0).map_or(usize::MAX, |limit| limit as usize);
         let mut live = rows.iter().filter(|row| is_live(phase_of(row))).count();
         let mut waiting = rows.iter().filter(|row| phase_of(row) == NodePhase::Queued).count();
@@ -160,20 +167,20 @@ impl Round<'_> {
             let (id, is_new) = (item_id(index), phase_of(row) == NodePhase::NotYetStarted);
             if is_new {
                 let has_room = live < limit && waiting < MAX_WAITING && (!shares || self.has_free_slot());
-                if self.is_full() || !(has_room || self.seen.children.has_begun(&map.parent.path_of(&id))) {
+                if self.is_full() || !(has_room || self.observed.children.has_begun(&map.parent.path_of(&id))) {
                     progress = progress.max(Progress::Waiting);
                     continue;
                 }
                 (live, waiting, self.slots) = (live + 1, waiting + 1, self.slots.saturating_add(shares.into()));
             }
-            let (place, node) = (map.item(index), &map.array.node);
+            let (ctx, node) = (map.item(index), &map.array.node);
             let mut item = full.remove(&id).unwrap_or_else(|| expand(row));
-            let begun = if is_new { self.start_item(map, index, &place, &mut item) } else { Ok(()) };
+            let begun = if is_new { self.start_item(map, index, &ctx, &mut item) } else { Ok(()) };
             let own = match begun {
-                Ok(()) => self.node(map.scope, node, &place, &mut item, &mut Nodes::new()),
+                Ok(()) => self.node(map.scope, node, &ctx, &mut item, &mut Nodes::new()),
                 Err(stop) => {
-                    let own = self.conclude(node, None, Err(stop), &mut item);
-                    self.report_end(map.scope.subject(node, &place), &item);
+                    let own = self.finish_attempt(node, None, Err(stop), &mut item);
+                    self.report_end(map.scope.subject(node, &ctx), &item);
                     own
                 }
             };
@@ -192,16 +199,16 @@ impl Round<'_> {
         progress
     }
 
-    fn start_item(&mut self, map: &Map, index: usize, place: &Place, item: &mut NodeStatus) -> Result<(), Stop> {
-        if place.item.is_none() {
+    fn start_item(&mut self, map: &Map, index: usize, ctx: &NodeContext, item: &mut NodeStatus) -> Result<(), Stop> {
+        if ctx.item.is_none() {
             // Flyte's control plane repeats the map's own bindings here, so only constants add anything.
             let own = map.array.node.input_bindings.iter().filter(|binding| binding.promises().is_empty());
             let mut inputs = self.resolve(map.scope, &own.cloned().collect::<Vec<_>>(), &Nodes::new())?;
-            for (name, literal) in &self.map_inputs(map.place)?.literals {
+            for (name, literal) in &self.map_inputs(map.ctx)?.literals {
                 let own = literal.items().filter(|_| !map.array.bound_inputs.contains(name));
                 inputs.literals.insert(name.clone(), own.and_then(|all| all.get(index)).unwrap_or(literal).clone());
             }
-            self.put(place.inputs.clone(), &inputs)?;
+            self.put(ctx.inputs.clone(), &inputs)?;
         }
         self.begin(item);
         Ok(())
@@ -211,12 +218,12 @@ impl Round<'_> {
     fn gather(&mut self, map: &Map, rows: &[Row]) -> Result<LiteralMap, Stop> {
         let mut node = &map.array.node;
         let names: Vec<_> = loop {
-            match map.scope.definition.work(node) {
-                Ok(Work::Array(inner)) => node = &inner.node,
-                Ok(Work::Task(_, task)) => break task.outputs().keys().collect(),
-                Ok(Work::SubWorkflow(graph)) => break graph.outputs.variables.keys().collect(),
-                Ok(Work::Signal(gate)) => break vec![&gate.output_variable_name],
-                Ok(Work::LaunchPlan(id)) => break self.output_names(id)?,
+            match map.scope.definition.kind_of(node) {
+                Ok(NodeKind::Array(inner)) => node = &inner.node,
+                Ok(NodeKind::Task(_, task)) => break task.outputs().keys().collect(),
+                Ok(NodeKind::SubWorkflow(graph)) => break graph.outputs.variables.keys().collect(),
+                Ok(NodeKind::Signal(gate)) => break vec![&gate.output_variable_name],
+                Ok(NodeKind::LaunchPlan(id)) => break self.output_names(id)?,
                 _ => break Vec::new(),
             }
         };
@@ -226,7 +233,7 @@ impl Round<'_> {
         let path = |(index, row)| phase_of(row).has_outputs().then(|| map.parent.item(index).outputs(&expand(row)));
         let paths: Vec<_> = rows.iter().enumerate().map(path).collect();
         let read = paths.iter().flatten().filter_map(|path| self.blob(path).ok()?);
-        if read.map(|blob| blob.bytes.len()).sum::<usize>() > self.seen.config.max_output_bytes() {
+        if read.map(|blob| blob.bytes.len()).sum::<usize>() > self.observed.config.max_output_bytes() {
             return Err(self.too_large("the sum of the items' outputs"));
         }
         self.prefetch(paths.iter().flatten())?;

@@ -1,67 +1,69 @@
 //! The store as a round sees it: what has been read for it, and what it has written itself.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use berth_flyte::{
+    compile::CompileError,
     graph::Definition,
     proto::{Literal, LiteralMap},
-    status::Failure,
 };
+use berth_store::{Path, StorageError};
 use prost::Message;
 
-use super::{Need, Round, Stop};
-use crate::{Path, StorageError, observe::Blob};
+use super::{observed::Blob, output::Lookup, planner::Planner, step::Stop};
 
-impl Round<'_> {
+impl Planner<'_> {
     /// Asks for all of the paths at once, so that they take one round and not one each.
     pub(super) fn prefetch<'p>(&mut self, paths: impl IntoIterator<Item = &'p Path>) -> Result<(), Stop> {
-        let unread = paths.into_iter().filter(|path| self.blob(path).is_err_and(|stop| stop == Stop::Unread)).count();
-        if unread == 0 { Ok(()) } else { Err(Stop::Unread) }
+        let unread =
+            paths.into_iter().filter(|path| self.blob(path).is_err_and(|stop| stop == Stop::NeedsData)).count();
+        if unread == 0 { Ok(()) } else { Err(Stop::NeedsData) }
     }
 
     pub(super) fn blob(&mut self, path: &Path) -> Result<Option<Arc<Blob>>, Stop> {
-        if let Some(written) = self.plan.blobs.get(path).or(self.plan.keepsakes.get(path)) {
+        let planned = [&self.plan.blobs, &self.plan.cache_entries, &self.plan.records];
+        if let Some(written) = planned.iter().find_map(|blobs| blobs.get(path)) {
             return Ok(Some(written.clone()));
         }
-        match self.seen.known.blobs.get(path) {
+        match self.observed.fetched.blobs.get(path) {
             Some(Ok(blob)) => Ok(blob.clone()),
-            Some(Err(StorageError::TooLarge)) => Err(self.too_large(&self.seen.root.uri(path))),
-            Some(Err(error)) => Err(Stop::Fail(Failure::user("StorageRefused", error.to_string()))),
+            Some(Err(StorageError::TooLarge)) => Err(self.too_large(&self.observed.root.uri(path))),
+            Some(Err(error)) => Err(Stop::user("StorageRefused", error)),
             None => {
-                self.plan.needs.insert(Need::Blob(path.clone()));
-                Err(Stop::Unread)
+                self.plan.lookups.insert(Lookup::Blob(path.clone()));
+                Err(Stop::NeedsData)
             }
         }
     }
 
     pub(super) fn too_large(&self, what: &str) -> Stop {
-        let message = format!("{what} is larger than the limit of {} bytes", self.seen.config.max_output_bytes());
-        Stop::Fail(Failure::user("OutputSizeExceeded", message))
+        let message = format!("{what} is larger than the limit of {} bytes", self.observed.config.max_output_bytes());
+        Stop::user("OutputSizeExceeded", message)
     }
 
-    fn damaged(&self, path: &Path, cause: &impl ToString) -> Stop {
-        Stop::Fail(Failure::user("DamagedData", format!("{}: {}", self.seen.root.uri(path), cause.to_string())))
+    fn damaged(&self, path: &Path, cause: impl Display) -> Stop {
+        Stop::user("DamagedData", format!("{}: {cause}", self.observed.root.uri(path)))
     }
 
     pub(super) fn message<T: Message + Default>(&mut self, path: &Path) -> Result<Option<T>, Stop> {
-        self.blob(path)?.map(|blob| T::decode(&*blob.bytes).map_err(|cause| self.damaged(path, &cause))).transpose()
+        self.blob(path)?.map(|blob| T::decode(&*blob.bytes).map_err(|cause| self.damaged(path, cause))).transpose()
     }
 
     /// A node without outputs leaves no file, so one that is missing reads as empty.
     pub(super) fn literals(&mut self, path: &Path) -> Result<Arc<LiteralMap>, Stop> {
         let Some(blob) = self.blob(path)? else { return Ok(Arc::default()) };
-        let decode = || LiteralMap::decode(&*blob.bytes).map(Arc::new).map_err(|cause| cause.to_string());
-        blob.literals.get_or_init(decode).clone().map_err(|cause| self.damaged(path, &cause))
+        let decode = || LiteralMap::decode(&*blob.bytes).map(Arc::new);
+        blob.literals.get_or_init(decode).clone().map_err(|cause| self.damaged(path, cause))
     }
 
     pub(super) fn locate(&self, uri: &str) -> Result<Path, Stop> {
-        self.seen.root.path(uri).map_err(|cause| Stop::Fail(Failure::user("StorageRefused", cause.to_string())))
+        self.observed.root.path(uri).map_err(|cause| Stop::user("StorageRefused", cause))
     }
 
     /// What a tenant's URI holds.
     pub(super) fn fetch<T: Message + Default>(&mut self, uri: &str) -> Result<T, Stop> {
         let path = self.locate(uri)?;
-        self.message(&path)?.ok_or_else(|| self.damaged(&path, &"it does not exist"))
+        self.message(&path)?.ok_or_else(|| self.damaged(&path, "it does not exist"))
     }
 
     /// The inputs, with those that were offloaded read in.
@@ -69,7 +71,7 @@ impl Round<'_> {
         if inputs.literals.values().all(|literal| literal.offloaded().is_none()) {
             return Ok(inputs);
         }
-        let (mut inputs, mut room) = (Arc::unwrap_or_clone(inputs), self.seen.config.max_output_bytes());
+        let (mut inputs, mut room) = (Arc::unwrap_or_clone(inputs), self.observed.config.max_output_bytes());
         for literal in inputs.literals.values_mut() {
             if let Some(uri) = literal.offloaded() {
                 *literal = self.fetch::<Literal>(uri)?;
@@ -82,8 +84,8 @@ impl Round<'_> {
     }
 
     pub(super) fn put(&mut self, path: Path, message: &impl Message) -> Result<(), Stop> {
-        if message.encoded_len() > self.seen.config.max_output_bytes() {
-            return Err(self.too_large(&self.seen.root.uri(&path)));
+        if message.encoded_len() > self.observed.config.max_output_bytes() {
+            return Err(self.too_large(&self.observed.root.uri(&path)));
         }
         self.has_room()?;
         self.written += message.encoded_len();
@@ -96,14 +98,14 @@ impl Round<'_> {
         &mut self,
         path: &Path,
         code: &str,
-        compile: impl FnOnce(T) -> Result<Definition, String>,
+        compile: impl FnOnce(T) -> Result<Definition, CompileError>,
     ) -> Result<Arc<Definition>, Stop> {
-        let known = self.seen.known.definitions.get(path).or(self.plan.in_use.definitions.get(path));
-        let definition = if let Some(definition) = known {
+        let fetched = self.observed.fetched.definitions.get(path).or(self.plan.in_use.definitions.get(path));
+        let definition = if let Some(definition) = fetched {
             definition.clone()
         } else {
-            let source = self.message(path)?.ok_or_else(|| self.damaged(path, &"it does not exist"))?;
-            let definition = compile(source).map_err(|cause| Stop::Fail(Failure::user(code, cause)))?;
+            let source = self.message(path)?.ok_or_else(|| self.damaged(path, "it does not exist"))?;
+            let definition = compile(source).map_err(|cause| Stop::user(code, cause))?;
             self.check_runnable(&definition)?;
             Arc::new(definition)
         };

@@ -2,13 +2,17 @@
 
 use berth_flyte::{
     condition,
-    graph::{Branch, Node, Work},
+    graph::{Branch, Node},
     proto::LiteralMap,
     status::{BranchPhase, BranchStatus, Failure, NodePhase, NodeStatus, Nodes},
 };
-use jiff::Timestamp;
 
-use super::{Flow, Place, Progress, Round, Stop, graph::Scope, node::abort_one};
+use super::{
+    context::NodeContext,
+    planner::Planner,
+    scope::Scope,
+    step::{Advance, Progress, Stop},
+};
 
 fn choose<'a>(branch: &'a Branch, inputs: &LiteralMap) -> Result<&'a String, Failure> {
     const MALFORMED: &str = "MalformedBranchUserError";
@@ -23,38 +27,29 @@ fn choose<'a>(branch: &'a Branch, inputs: &LiteralMap) -> Result<&'a String, Fai
     })
 }
 
-pub(super) fn abort_children(scope: &Scope, node: &Node, siblings: &mut Nodes, now: Timestamp) {
-    // Only the nesting of real branches has been checked.
-    let Ok(Work::Branch(branch)) = scope.definition.work(node) else { return };
-    for child in branch.children().filter_map(|id| scope.graph.nodes.get(id)) {
-        siblings.get_mut(&child.id).into_iter().for_each(|status| abort_one(status, now));
-        abort_children(scope, child, siblings, now);
-    }
-}
-
-impl Round<'_> {
+impl Planner<'_> {
     pub(super) fn branch(
         &mut self,
         scope: &Scope,
         node: &Node,
         branch: &Branch,
-        place: &Place,
+        ctx: &NodeContext,
         status: &mut NodeStatus,
         siblings: &mut Nodes,
-    ) -> Flow {
+    ) -> Advance {
         let decided = status.branch_status.as_ref().and_then(|status| status.final_node_id.as_ref());
         let decided = branch.children().find(|id| Some(*id) == decided);
-        let chosen = if let Some(id) = decided { Ok(id) } else { choose(branch, &*self.literals(&place.inputs)?) };
+        let chosen = if let Some(id) = decided { Ok(id) } else { choose(branch, &*self.literals(&ctx.inputs)?) };
         let phase = if chosen.is_ok() { BranchPhase::Success } else { BranchPhase::Error };
         status.branch_status =
             Some(BranchStatus { phase, final_node_id: chosen.as_ref().ok().map(|id| (*id).clone()) });
         for other in branch.children().filter(|id| chosen != Ok(id)) {
             siblings.insert(other.clone(), NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() });
         }
-        let Some(child) = scope.graph.nodes.get(chosen.map_err(Stop::Fail)?) else { return Ok(Progress::Ended) };
+        let Some(child) = scope.graph.nodes.get(chosen?) else { return Ok(Progress::Ended) };
 
-        let parent = place.within(status);
-        let progress = self.member(scope, child, &parent, siblings, None);
+        let parent = ctx.within(status);
+        let progress = self.start_or_advance(scope, child, &parent, siblings, None);
         let Some(own) = siblings.get_mut(&child.id) else { return Ok(progress) };
         own.parent_node.clone_from(&node.id);
         match own.phase {
@@ -66,7 +61,7 @@ impl Round<'_> {
                     let value = outputs.literals.get(&alias.var).cloned();
                     outputs.literals.extend(value.map(|value| (alias.alias.clone(), value)));
                 }
-                self.put(place.outputs(status), &outputs)?;
+                self.put(ctx.outputs(status), &outputs)?;
             }
             _ => {}
         }

@@ -3,74 +3,42 @@
 use std::sync::Arc;
 
 use berth_flyte::{
-    binding::{self, Producers},
-    graph::{Definition, Graph, Node, Work},
-    names::{DYNAMIC_NODE, START_NODE},
+    binding::{self, Upstream},
+    graph::{Node, NodeKind},
     proto::{Binding, Literal, LiteralMap},
-    status::{Failure, NodePhase, NodeStatus, Nodes},
+    status::{Failure, NodePhase, NodeStatus, Nodes, failed_node},
 };
 
 use super::{
-    Flow, Progress, Round, Stop,
-    node::abort,
-    place::{Parent, Place},
-    report::Subject,
+    context::{NodeContext, Parent},
+    planner::Planner,
+    scope::Scope,
+    status::abort,
+    step::{Advance, Progress, Stop},
 };
-use berth_store::Path;
 
 /// The input by which a failure node learns the cause.
 const ERROR_INPUT: &str = "err";
 
-pub(super) struct Scope<'a> {
-    pub(super) definition: &'a Definition,
-    pub(super) graph: &'a Graph,
-    pub(super) parent: Parent,
-    pub(super) inputs: Path,
-    pub(super) outputs: Path,
-}
-
-impl Scope<'_> {
-    pub(super) fn subject<'a>(&'a self, node: &'a Node, place: &'a Place) -> Subject<'a> {
-        Subject { node, work: self.definition.work(node).ok(), place }
-    }
-
-    /// Nothing if the node has not succeeded.
-    fn outputs_of(&self, id: &str, nodes: &Nodes) -> Option<Path> {
-        if id == START_NODE {
-            return Some(self.inputs.clone());
-        }
-        nodes.get(id).filter(|status| status.phase.has_outputs()).map(|status| self.parent.child(id).outputs(status))
-    }
-}
-
-/// The path of the innermost node that failed in this way.
-pub(super) fn culprit(nodes: &Nodes, failure: &Failure) -> Option<String> {
-    if let Some(dynamic) = nodes.get(DYNAMIC_NODE) {
-        return culprit(&dynamic.sub_node_status, failure);
-    }
-    let (id, status) = nodes.iter().rfind(|(_, status)| status.error.as_ref() == Some(failure))?;
-    Some(culprit(&status.sub_node_status, failure).map_or_else(|| id.clone(), |inner| format!("{id}/{inner}")))
-}
-
-impl Round<'_> {
+impl Planner<'_> {
     /// `error` is the graph's own record of its failure, kept while it cleans up.
-    pub(super) fn graph(&mut self, scope: &Scope, nodes: &mut Nodes, error: &mut Option<Failure>) -> Flow {
+    pub(super) fn graph(&mut self, scope: &Scope, nodes: &mut Nodes, error: &mut Option<Failure>) -> Advance {
         if error.is_none() {
             let planned = self.plan.starts();
             match self.advance(scope, nodes) {
                 Err(Stop::Retry(failure) | Stop::Fail(failure)) => *error = Some(failure),
-                flow => return flow,
+                advance => return advance,
             }
             self.plan.cancel(planned);
-            abort(nodes, self.seen.now);
+            abort(nodes, self.observed.now);
         }
-        let (failure, children) = (error.clone().unwrap_or_default(), self.seen.children);
+        let (failure, children) = (error.clone().unwrap_or_default(), self.observed.children);
         let Some(handler) = &scope.graph.on_failure else { return Err(Stop::Fail(failure)) };
         let has_begun = nodes.contains_key(&handler.id) || children.has_begun(&scope.parent.path_of(&handler.id));
         if !has_begun && children.is_busy(&scope.parent.path) {
             return Ok(Progress::Running);
         }
-        match self.member(scope, handler, &scope.parent, nodes, Some(&failure)) {
+        match self.start_or_advance(scope, handler, &scope.parent, nodes, Some(&failure)) {
             Progress::Ended => Err(Stop::Fail(match nodes.get(&handler.id).and_then(|status| status.error.as_ref()) {
                 Some(own) => {
                     let message = format!("the failure node failed: {}\nIt ran after {failure}", own.message);
@@ -82,10 +50,10 @@ impl Round<'_> {
         }
     }
 
-    fn advance(&mut self, scope: &Scope, nodes: &mut Nodes) -> Flow {
+    fn advance(&mut self, scope: &Scope, nodes: &mut Nodes) -> Advance {
         let (mut progress, mut failures) = (Progress::Ended, Vec::new());
         for node in scope.graph.order.iter().filter_map(|id| scope.graph.nodes.get(id)) {
-            progress = progress.max(self.member(scope, node, &scope.parent, nodes, None));
+            progress = progress.max(self.start_or_advance(scope, node, &scope.parent, nodes, None));
             if let Some(status) = nodes.get(&node.id).filter(|status| status.phase.has_failed()) {
                 failures.push((status.stopped_at, status.error.clone().unwrap_or_default()));
                 if !scope.graph.runs_to_completion() {
@@ -106,7 +74,7 @@ impl Round<'_> {
     }
 
     /// Starts a node if it is ready, and advances it. `cause` is given to a failure node.
-    pub(super) fn member(
+    pub(super) fn start_or_advance(
         &mut self,
         scope: &Scope,
         node: &Node,
@@ -128,17 +96,17 @@ impl Round<'_> {
             _ => {}
         }
 
-        let (place, mut status) = (parent.child(&node.id), nodes.remove(&node.id).unwrap_or_default());
+        let (ctx, mut status) = (parent.child(&node.id), nodes.remove(&node.id).unwrap_or_default());
         let progress = match status.phase {
-            NodePhase::NotYetStarted => match self.start(scope, node, &place, &mut status, nodes, cause) {
-                Ok(Progress::Running) => self.node(scope, node, &place, &mut status, nodes),
-                flow => {
-                    let progress = self.conclude(node, None, flow, &mut status);
-                    self.report_end(scope.subject(node, &place), &status);
+            NodePhase::NotYetStarted => match self.start(scope, node, &ctx, &mut status, nodes, cause) {
+                Ok(Progress::Running) => self.node(scope, node, &ctx, &mut status, nodes),
+                advance => {
+                    let progress = self.finish_attempt(node, None, advance, &mut status);
+                    self.report_end(scope.subject(node, &ctx), &status);
                     progress
                 }
             },
-            _ => self.node(scope, node, &place, &mut status, nodes),
+            _ => self.node(scope, node, &ctx, &mut status, nodes),
         };
         if status.phase != NodePhase::NotYetStarted {
             nodes.insert(node.id.clone(), status);
@@ -151,41 +119,42 @@ impl Round<'_> {
         &mut self,
         scope: &Scope,
         node: &Node,
-        place: &Place,
+        ctx: &NodeContext,
         status: &mut NodeStatus,
         nodes: &Nodes,
         cause: Option<&Failure>,
-    ) -> Flow {
-        let work = scope.definition.work(node);
+    ) -> Advance {
+        let work = scope.definition.kind_of(node);
         let takes_slot = match work {
-            Ok(Work::Task(..) | Work::LaunchPlan(_)) => !place.is_mapped,
-            Ok(Work::Array(array)) => !place.is_mapped && !self.shares_parallelism(array, place),
+            Ok(NodeKind::Task(..) | NodeKind::LaunchPlan(_)) => !ctx.is_mapped,
+            Ok(NodeKind::Array(array)) => !ctx.is_mapped && !self.shares_parallelism(array, ctx),
             _ => false,
         };
         if self.is_full() {
             return Ok(Progress::Unknown);
         }
-        if takes_slot && !self.has_free_slot() && !self.seen.children.has_begun(&place.path) {
+        if takes_slot && !self.has_free_slot() && !self.observed.children.has_begun(&ctx.path) {
             return Ok(Progress::Waiting);
         }
         // The slot is kept for this round even if the inputs are not read yet, or all would be read at once.
         self.slots = self.slots.saturating_add(takes_slot.into());
         let mut inputs = self.resolve(scope, &node.input_bindings, nodes)?;
-        let is_declared = matches!(work, Ok(Work::Task(_, task)) if task.inputs().contains_key(ERROR_INPUT));
+        let is_declared = matches!(work, Ok(NodeKind::Task(_, task)) if task.inputs().contains_key(ERROR_INPUT));
         if let Some(cause) = cause.filter(|_| is_declared || inputs.literals.contains_key(ERROR_INPUT)) {
-            let error = Literal::error(culprit(nodes, cause).unwrap_or_default(), cause.message.clone());
+            let error = Literal::error(failed_node(nodes, cause).unwrap_or_default(), cause.message.clone());
             inputs.literals.insert(ERROR_INPUT.into(), error);
         }
         // A failure node answers this execution's failure, not an earlier one's.
-        let recovered = if cause.is_none() { self.earlier_outputs(scope.subject(node, place), &inputs)? } else { None };
+        let recovered = if cause.is_none() { self.earlier_outputs(scope.subject(node, ctx), &inputs)? } else { None };
         // A task reads its file even if it is empty, and so does flyteadmin.
-        let is_read = self.seen.reported_as.is_some() || !matches!(work, Ok(Work::Sleep(_) | Work::Signal(_)));
+        let is_read =
+            self.observed.reported_as.is_some() || !matches!(work, Ok(NodeKind::Sleep(_) | NodeKind::Signal(_)));
         if is_read || !inputs.literals.is_empty() {
-            self.copy_input_files(scope.definition, node, place, &mut inputs);
-            self.put(place.inputs.clone(), &inputs)?;
+            self.copy_input_files(scope.definition, node, ctx, &mut inputs);
+            self.put(ctx.inputs.clone(), &inputs)?;
         }
         if let Some(outputs) = recovered {
-            self.put(place.outputs(status), &outputs)?;
+            self.put(ctx.outputs(status), &outputs)?;
             status.phase = NodePhase::Recovered;
             return Ok(Progress::Ended);
         }
@@ -198,35 +167,31 @@ impl Round<'_> {
         let promises = bindings.iter().flat_map(Binding::promises);
         let paths: Vec<_> = promises.filter_map(|promise| scope.outputs_of(&promise.node_id, nodes)).collect();
         self.prefetch(&paths)?;
-        let limit = self.seen.config.max_output_bytes();
-        let mut values = binding::resolve(bindings, &mut Siblings { round: self, scope, nodes }, limit)?;
+        let limit = self.observed.config.max_output_bytes();
+        let mut values = binding::resolve(bindings, &mut Siblings { planner: self, scope, nodes }, limit)?;
         values.restore_paths();
         Ok(values)
     }
 }
 
 struct Siblings<'a, 'r> {
-    round: &'a mut Round<'r>,
+    planner: &'a mut Planner<'r>,
     scope: &'a Scope<'a>,
     nodes: &'a Nodes,
 }
 
-impl Producers for Siblings<'_, '_> {
+impl Upstream for Siblings<'_, '_> {
     type Error = Stop;
 
     fn outputs(&mut self, id: &str, var: &str) -> Result<(Arc<LiteralMap>, String), Stop> {
         let path = self.scope.outputs_of(id, self.nodes);
-        let path = path.ok_or_else(|| self.unresolved(format!("node {id} has not succeeded")))?;
+        let path = path.ok_or_else(|| Stop::unresolved(format!("node {id} has not succeeded")))?;
         let mut aliases = self.scope.graph.nodes.get(id).into_iter().flat_map(|node| &node.output_alias);
         let name = aliases.find(|alias| alias.alias == var).map_or(var, |alias| &alias.var);
-        Ok((self.round.literals(&path)?, name.to_owned()))
+        Ok((self.planner.literals(&path)?, name.to_owned()))
     }
 
     fn offloaded(&mut self, uri: &str) -> Result<Literal, Stop> {
-        self.round.fetch(uri)
-    }
-
-    fn unresolved(&self, cause: String) -> Stop {
-        Stop::Fail(Failure::system("BindingResolutionFailure", cause))
+        self.planner.fetch(uri)
     }
 }

@@ -12,28 +12,31 @@ use berth_flyteadmin::proto::admin::{
 };
 use prost::Message;
 
-use super::{Flow, Need, Place, Progress, Round, Stop, workflow::MALFORMED};
-use crate::{
-    flyteadmin::{Answer, Launch, Outputs, Question},
-    observe::Refusal,
+use super::{
+    context::NodeContext,
+    observed::Refusal,
+    output::Lookup,
+    planner::Planner,
+    query::{Answer, Launch, Outputs, Query},
+    step::{Advance, MALFORMED, Progress, Stop},
 };
 
 const LAUNCHES_PER_ROUND: usize = 64;
 const NOT_LAUNCHED: &str = "LaunchPlanExecutionFailed";
 
-impl<'a> Round<'a> {
+impl<'a> Planner<'a> {
     /// Nothing if flyteadmin has no answer yet, and then the workflow is woken to ask again.
-    pub(super) fn ask(&mut self, question: Question) -> Result<Option<&'a Answer>, Stop> {
-        let known = self.seen.known;
-        match (known.answers.get(&question), known.polls.get(&question)) {
+    pub(super) fn ask(&mut self, query: Query) -> Result<Option<&'a Answer>, Stop> {
+        let fetched = self.observed.fetched;
+        match (fetched.answers.get(&query), fetched.polls.get(&query)) {
             (Some(answer), _) => Ok(Some(answer)),
             (None, Some(&next)) => {
                 self.wake_at(next);
                 Ok(None)
             }
             (None, None) => {
-                self.plan.needs.insert(Need::Answer(question));
-                Err(Stop::Unread)
+                self.plan.lookups.insert(Lookup::Answer(query));
+                Err(Stop::NeedsData)
             }
         }
     }
@@ -48,82 +51,82 @@ impl<'a> Round<'a> {
 
     /// The execution that this one recovers, if flyteadmin may be asked about it.
     pub(super) fn earlier_execution(&self) -> Option<&'a str> {
-        let (own, earlier) = (self.seen.reported_as?, &self.settings.execution_config.recovery_execution);
+        let (own, earlier) = (self.observed.reported_as?, &self.settings.execution_config.recovery_execution);
         ((&own.project, &own.domain) == (&earlier.project, &earlier.domain)).then_some(&earlier.name)
     }
 
     /// The execution on whose behalf the plan is called. Berth's login can read every project's, and a tenant cannot.
     fn caller(&self, plan: &Identifier) -> Result<&'a WorkflowExecutionIdentifier, Stop> {
         let unconnected = || Failure::user(MALFORMED, format!("launch plan {} needs flyteadmin", plan.name));
-        let id = self.seen.reported_as.ok_or_else(|| Stop::Fail(unconnected()))?;
-        if plan.project == id.project || self.seen.config.flyteadmin.launch_plan_projects.contains(&plan.project) {
+        let id = self.observed.reported_as.ok_or_else(|| Stop::Fail(unconnected()))?;
+        if plan.project == id.project || self.observed.config.flyteadmin.launch_plan_projects.contains(&plan.project) {
             return Ok(id);
         }
         let Identifier { name, project, .. } = plan;
         let message = format!(
             "launch plan {name} is of project {project:?}, which is not in workflow.flyteadmin.launchPlanProjects"
         );
-        Err(Stop::Fail(Failure::user(NOT_LAUNCHED, message)))
+        Err(Stop::user(NOT_LAUNCHED, message))
     }
 
     pub(super) fn output_names(&mut self, plan: &Identifier) -> Result<Vec<&'a String>, Stop> {
         self.caller(plan)?;
-        Ok(match self.ask(Question::Interface(plan.encode_to_vec()))? {
+        Ok(match self.ask(Query::Interface(plan.encode_to_vec()))? {
             Some(Answer::Names(names)) => names.iter().collect(),
             _ => Vec::new(),
         })
     }
 
-    pub(super) fn launch_plan(&mut self, plan: &Identifier, place: &Place, status: &mut NodeStatus) -> Flow {
+    pub(super) fn launch_plan(&mut self, plan: &Identifier, ctx: &NodeContext, status: &mut NodeStatus) -> Advance {
         let id = self.caller(plan)?;
-        let name = child_execution(&id.name, &place.id, status.run());
+        let name = child_execution(&id.name, &ctx.id, status.run());
         self.plan.in_use.children.insert(name.clone());
         self.reported.children.insert(name.clone());
-        let refusal = self.seen.known.refusals.get(&name);
-        if let Some(Refusal::Denied { message, .. }) = refusal {
+        let refusal = self.observed.fetched.refusals.get(&name);
+        if let Some(Refusal::Rejected(_, message)) = refusal {
             let message = format!("flyteadmin does not start launch plan {}: {message}", plan.name);
-            return Err(Stop::Fail(Failure::user(NOT_LAUNCHED, message)));
+            return Err(Stop::user(NOT_LAUNCHED, message));
         }
-        let answer = self.ask(Question::Child(name.clone()))?;
+        let answer = self.ask(Query::Child(name.clone()))?;
         if let Some(Answer::Absent) = answer {
             if status.phase != NodePhase::Queued || refusal.is_some() {
-                return Err(Stop::Fail(Failure::system("NotFound", format!("flyteadmin has no execution {name}"))));
+                return Err(Stop::system("NotFound", format!("flyteadmin has no execution {name}")));
             }
             if self.plan.launches.len() < LAUNCHES_PER_ROUND {
                 self.has_room()?;
-                let request = self.request(id, name, plan, place)?;
+                let request = self.request(id, name, plan, ctx)?;
                 self.written += request.encoded_len();
                 let earlier = self.earlier_execution().filter(|_| status.run() == 0);
                 self.plan
                     .launches
-                    .push(Launch { request, earlier: earlier.map(|name| (name.to_owned(), place.id.clone())) });
+                    .push(Launch { request, earlier: earlier.map(|name| (name.to_owned(), ctx.id.clone())) });
             }
             return Ok(Progress::Unknown);
         }
         self.mark_running(status);
         status.workflow_node_status = Some(InnerStatus { phase: InnerPhase::Executing, execution_error: None });
         status.message = format!("Waiting for execution {name}");
-        let flow = match answer {
+        let advance = match answer {
             Some(Answer::Outputs(outputs)) => match self.outputs_at(outputs)? {
                 Some(outputs) => {
-                    self.put(place.outputs(status), &outputs)?;
+                    self.put(ctx.outputs(status), &outputs)?;
                     Ok(Progress::Ended)
                 }
                 // An engine may name a file of outputs, and write none for a workflow that has none.
                 None if self.output_names(plan)?.is_empty() => {
-                    self.put(place.outputs(status), &LiteralMap::default())?;
+                    self.put(ctx.outputs(status), &LiteralMap::default())?;
                     Ok(Progress::Ended)
                 }
                 None => {
                     let message = format!("the outputs of execution {name} cannot be read at {}", outputs.uri);
-                    Err(Stop::Fail(Failure::system("OutputsNotFound", message)))
+                    Err(Stop::system("OutputsNotFound", message))
                 }
             },
             Some(Answer::Failed(failure)) => Err(Stop::Fail(failure.clone())),
             _ => return Ok(Progress::Running),
         };
         self.reported.children.remove(&name);
-        flow
+        advance
     }
 
     /// The child inherits all that was set for this execution.
@@ -132,9 +135,9 @@ impl<'a> Round<'a> {
         id: &WorkflowExecutionIdentifier,
         name: String,
         plan: &Identifier,
-        place: &Place,
+        ctx: &NodeContext,
     ) -> Result<ExecutionCreateRequest, Stop> {
-        let (meta, settings) = (self.seen.meta, self.settings);
+        let (meta, settings) = (self.observed.meta, self.settings);
         let (mut labels, mut annotations) = (meta.labels.clone(), meta.annotations.clone());
         labels.retain(|key, _| ![label::EXECUTION_ID, label::SHARD_KEY, label::WORKFLOW_NAME].contains(&key.as_str()));
         annotations.retain(|key, _| key != Signals::ANNOTATION && !key.starts_with("kubectl.kubernetes.io/"));
@@ -146,7 +149,7 @@ impl<'a> Round<'a> {
             launch_plan: Some(plan.clone()),
             metadata: Some(ExecutionMetadata {
                 mode: ExecutionMode::ChildWorkflow.into(),
-                parent_node_execution: Some(id.node(&place.id)),
+                parent_node_execution: Some(id.node(&ctx.id)),
             }),
             labels: Some(Labels { values: labels }),
             annotations: Some(Annotations { values: annotations }),
@@ -157,7 +160,7 @@ impl<'a> Round<'a> {
             overwrite_cache: config.overwrite_cache,
             envs: Some(Envs { values: variables.collect() }),
         };
-        let (project, domain, inputs) = (id.project.clone(), id.domain.clone(), self.literals(&place.inputs)?);
+        let (project, domain, inputs) = (id.project.clone(), id.domain.clone(), self.literals(&ctx.inputs)?);
         Ok(ExecutionCreateRequest { project, domain, name, spec: Some(spec), inputs: Some((*inputs).clone()) })
     }
 }

@@ -3,22 +3,21 @@
 use std::sync::Arc;
 
 use berth_flyte::{
-    graph::Work,
+    graph::NodeKind,
     proto::{Literal, LiteralMap, TaskMetadata, literal::Value},
     status::{NodePhase, NodeStatus},
 };
+use berth_store::Path;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Need, Place, Round, Stop,
-    place::{data_dir, digest},
-    report::Subject,
-    task::Task,
-};
-use crate::{
-    Path,
-    flyteadmin::{Answer, Question},
+    context::{NodeContext, data_dir, digest},
+    output::Lookup,
+    planner::Planner,
+    query::{Answer, Query},
+    scope::{Subject, Task},
+    step::{Stop, or_miss},
 };
 
 /// Left in the store for each task and gate that succeeds, so that a retry needs nothing of the old object.
@@ -32,8 +31,8 @@ struct Record {
     outputs: String,
 }
 
-fn record_path(data_dir: &Path, place: &Place) -> Path {
-    data_dir.join(".finished").join(digest(&[place.path.as_bytes()]))
+fn record_path(data_dir: &Path, ctx: &NodeContext) -> Path {
+    data_dir.join(".finished").join(digest(&[ctx.path.as_bytes()]))
 }
 
 fn cache_path(key: &str) -> Path {
@@ -51,40 +50,35 @@ fn reduce(literal: &mut Literal) {
     }
 }
 
-/// An entry that is damaged, or that a tenant has replaced with a link, is as good as none.
-pub(super) fn or_miss<T>(found: Result<Option<T>, Stop>) -> Result<Option<T>, Stop> {
-    found.or_else(|stop| if stop == Stop::Unread { Err(stop) } else { Ok(None) })
-}
-
-impl Round<'_> {
-    pub(super) fn record(&mut self, work: &str, place: &Place, status: &NodeStatus) -> Result<(), Stop> {
-        let (inputs, outputs) = (self.inputs_digest(place)?, place.outputs(status).as_str().to_owned());
+impl Planner<'_> {
+    pub(super) fn record(&mut self, work: &str, ctx: &NodeContext, status: &NodeStatus) -> Result<(), Stop> {
+        let (inputs, outputs) = (self.inputs_digest(ctx)?, ctx.outputs(status).as_str().to_owned());
         let record = serde_json::to_vec(&Record { version: 1, work: work.to_owned(), inputs, outputs });
-        self.plan.keepsakes.insert(record_path(&self.data_dir, place), Arc::new(record.unwrap_or_default().into()));
+        self.plan.records.insert(record_path(&self.data_dir, ctx), Arc::new(record.unwrap_or_default().into()));
         Ok(())
     }
 
-    pub(super) fn inputs_digest(&mut self, place: &Place) -> Result<String, Stop> {
-        let blob = or_miss(self.blob(&place.inputs))?.unwrap_or_default();
+    pub(super) fn inputs_digest(&mut self, ctx: &NodeContext) -> Result<String, Stop> {
+        let blob = or_miss(self.blob(&ctx.inputs))?.unwrap_or_default();
         Ok(blob.digest.get_or_init(|| digest(&[&blob.bytes])).clone())
     }
 
     /// Takes over the outputs of the execution to recover, if this node did the same work there on the same inputs.
-    pub(super) fn recover(&mut self, work: &str, place: &Place, status: &mut NodeStatus) -> Result<bool, Stop> {
+    pub(super) fn recover(&mut self, work: &str, ctx: &NodeContext, status: &mut NodeStatus) -> Result<bool, Stop> {
         let earlier = &self.settings.execution_config.recovery_execution;
         if earlier.name.is_empty() {
             return Ok(false);
         }
-        let path = record_path(&data_dir(earlier, &earlier.name), place);
+        let path = record_path(&data_dir(earlier, &earlier.name), ctx);
         let record = or_miss(self.blob(&path))?.and_then(|blob| serde_json::from_slice::<Record>(&blob.bytes).ok());
         let Some(record) = record.filter(|record| record.version == 1 && record.work == work) else { return Ok(false) };
         let Ok(outputs) = Path::parse(&record.outputs) else { return Ok(false) };
-        self.prefetch([&outputs, &place.inputs])?;
+        self.prefetch([&outputs, &ctx.inputs])?;
         let (is_same, outputs) =
-            (self.inputs_digest(place)? == record.inputs, or_miss(self.message::<LiteralMap>(&outputs))?);
+            (self.inputs_digest(ctx)? == record.inputs, or_miss(self.message::<LiteralMap>(&outputs))?);
         let Some(outputs) = outputs.filter(|_| is_same) else { return Ok(false) };
-        self.put(place.outputs(status), &outputs)?;
-        self.record(work, place, status)?;
+        self.put(ctx.outputs(status), &outputs)?;
+        self.record(work, ctx, status)?;
         status.phase = NodePhase::Recovered;
         Ok(true)
     }
@@ -92,14 +86,14 @@ impl Round<'_> {
     /// What the node gave in the execution to recover, by flyteadmin's record. Any controller may have run that one.
     pub(super) fn earlier_outputs(
         &mut self,
-        Subject { work, place, .. }: Subject,
+        Subject { work, ctx, .. }: Subject,
         given: &LiteralMap,
     ) -> Result<Option<LiteralMap>, Stop> {
         // A branch decides again, and its child is recovered.
-        let earlier = self.earlier_execution().filter(|_| !matches!(work, Some(Work::Branch(_))));
+        let earlier = self.earlier_execution().filter(|_| !matches!(work, Some(NodeKind::Branch(_))));
         let Some(execution) = earlier else { return Ok(None) };
-        let question = Question::Earlier { execution: execution.to_owned(), node: place.id.clone() };
-        let Some(Answer::Finished { inputs, outputs }) = self.ask(question)? else { return Ok(None) };
+        let query = Query::Earlier { execution: execution.to_owned(), node: ctx.id.clone() };
+        let Some(Answer::Finished { inputs, outputs }) = self.ask(query)? else { return Ok(None) };
         // A dynamic task that has run again may give the same ids to other work.
         let mut inputs = inputs.clone();
         inputs.restore_paths();
@@ -107,8 +101,8 @@ impl Round<'_> {
             return Ok(None);
         }
         let declared = match work {
-            Some(Work::Task(_, task)) => task.outputs(),
-            Some(Work::SubWorkflow(graph)) => &graph.outputs.variables,
+            Some(NodeKind::Task(_, task)) => task.outputs(),
+            Some(NodeKind::SubWorkflow(graph)) => &graph.outputs.variables,
             _ => return or_miss(self.outputs_at(outputs)),
         };
         let outputs = or_miss(self.outputs_at(outputs))?.unwrap_or_default();
@@ -119,11 +113,11 @@ impl Round<'_> {
     pub(super) fn cache_key(&mut self, task: &Task) -> Result<Option<String>, Stop> {
         let Some(metadata) = task.template.metadata.as_ref().filter(|it| it.discoverable) else { return Ok(None) };
         let TaskMetadata { discovery_version, cache_ignore_input_vars: ignored, .. } = metadata;
-        let all = self.literals(&task.place.inputs)?;
-        let all = if task.place.item.is_some() { self.inline(all)? } else { all };
+        let all = self.literals(&task.ctx.inputs)?;
+        let all = if task.ctx.item.is_some() { self.inline(all)? } else { all };
         let mut inputs = LiteralMap::default();
         for (name, literal) in all.literals.iter().filter(|(name, _)| !ignored.contains(name)) {
-            let own = task.place.item.as_ref().filter(|item| !item.bound.contains(name));
+            let own = task.ctx.item.as_ref().filter(|item| !item.bound.contains(name));
             let mut literal = own.and_then(|item| literal.items()?.get(item.index)).unwrap_or(literal).clone();
             literal.restore_paths();
             reduce(&mut literal);
@@ -136,46 +130,46 @@ impl Round<'_> {
         Ok(Some(digest(&[project, domain, name, version, &interface, &inputs.encode_to_vec()])))
     }
 
-    /// The cache key of a task whose runs with equal inputs take turns.
+    /// The cache key of a task with `cache_serialize`.
     pub(super) fn serial_key(&mut self, task: &Task) -> Result<Option<String>, Stop> {
         let is_serial = task.template.metadata.as_ref().is_some_and(|metadata| metadata.cache_serializable);
         if is_serial { self.cache_key(task) } else { Ok(None) }
     }
 
-    /// Whether this node is the one to fill the entry, if its runs take turns.
+    /// Whether this node is the one to fill the entry, if the task has `cache_serialize`.
     pub(super) fn reserve(&mut self, task: &Task) -> Result<bool, Stop> {
         let Some(key) = self.serial_key(task)? else { return Ok(true) };
-        let claim = (key, task.place.path.clone());
-        let Some(&is_held) = self.seen.known.reservations.get(&claim) else {
-            self.plan.needs.insert(Need::Reservation(claim.0, claim.1));
-            return Err(Stop::Unread);
+        let reservation = (key, task.ctx.path.clone());
+        let Some(&is_held) = self.observed.fetched.reservations.get(&reservation) else {
+            self.plan.lookups.insert(Lookup::Reservation(reservation.0, reservation.1));
+            return Err(Stop::NeedsData);
         };
-        self.plan.in_use.reservations.insert(claim);
+        self.plan.in_use.reservations.insert(reservation);
         Ok(is_held)
     }
 
     pub(super) fn take_from_cache(&mut self, task: &Task, status: &mut NodeStatus) -> Result<bool, Stop> {
-        let key = self.cache_key(task)?.filter(|_| !task.place.settings.overwrite_cache);
+        let key = self.cache_key(task)?.filter(|_| !task.ctx.settings.overwrite_cache);
         let Some(key) = key else { return Ok(false) };
         let is_whole =
             |found: &LiteralMap| task.template.outputs().keys().all(|name| found.literals.contains_key(name));
         let Some(outputs) = or_miss(self.message(&cache_path(&key)))?.filter(is_whole) else { return Ok(false) };
-        self.put(task.place.outputs(status), &outputs)?;
-        self.record(task.key, task.place, status)?;
+        self.put(task.ctx.outputs(status), &outputs)?;
+        self.record(task.key, task.ctx, status)?;
         status.cached = true;
         Ok(true)
     }
 
     /// Keeps the outputs of a task that has succeeded. `key` is its cache key.
-    pub(super) fn keep(&mut self, task: &Task, key: Option<&str>, status: &NodeStatus) -> Result<(), Stop> {
-        let path = task.place.outputs(status);
+    pub(super) fn save_for_reuse(&mut self, task: &Task, key: Option<&str>, status: &NodeStatus) -> Result<(), Stop> {
+        let path = task.ctx.outputs(status);
         let outputs = self.blob(&path)?;
         if outputs.is_none() {
             // A retry then tells a task without outputs from one whose outputs have been lost.
-            self.plan.keepsakes.insert(path, Arc::default());
+            self.plan.records.insert(path, Arc::default());
         }
-        self.plan.keepsakes.extend(key.map(|key| (cache_path(key), outputs.unwrap_or_default())));
-        self.record(task.key, task.place, status)
+        self.plan.cache_entries.extend(key.map(|key| (cache_path(key), outputs.unwrap_or_default())));
+        self.record(task.key, task.ctx, status)
     }
 }
 

@@ -7,6 +7,7 @@ mod flyteadmin;
 mod pods;
 mod quota;
 mod reports;
+mod upgrade;
 
 use std::{
     fs,

@@ -2,11 +2,11 @@
 
 use super::*;
 
-fn calling(plan: &Value, more: &Value) -> Bench {
+fn calling(plan: &Value, more: &Value) -> Harness {
     let call = json!({"kind": "workflow", "workflow": {"subWorkflowRef": "s", "berth": plan}});
     let inner =
         json!({"subWorkflows": {"s": {"nodes": {"a": plain(), "b": plain()}, "outputBindings": from("o0", "a")}}});
-    flow(&json!({"n0": call, "n1": plain()}), &merged(inner, more))
+    workflow(&json!({"n0": call, "n1": plain()}), &merged(inner, more))
 }
 
 #[test]
@@ -16,22 +16,22 @@ fn its_settings_reach_its_own_tasks_where_the_caller_has_none() {
         "interruptible": true, "maxParallelism": 1,
     });
     let caller = json!({"metadata": {"labels": {"team": "caller"}}, "executionConfig": {"EnvironmentVariables": {"B": "caller"}}});
-    let mut bench = calling(&plan, &caller);
-    assert_eq!(bench.settle(), "w-n0-0-a-0 w-n1-0");
+    let mut harness = calling(&plan, &caller);
+    assert_eq!(harness.settle(), "w-n0-0-a-0 w-n1-0");
     let settings = |pod: &Value| {
         let (labels, env) = (&pod["metadata"]["labels"], pod["spec"]["containers"][0]["env"].as_array().unwrap());
         let variables = ["A", "B"].map(|name| env.iter().find(|it| it["name"] == name).map(|it| &it["value"]));
         json!([labels["tier"], labels["team"], labels["interruptible"], variables, pod["spec"]["serviceAccountName"]])
     };
-    assert_eq!(settings(bench.pod("w-n0-0-a-0")), json!(["plan", "caller", "true", ["plan", "caller"], "plan"]));
-    assert_eq!(settings(bench.pod("w-n1-0")), json!([null, "caller", "false", [null, "caller"], null]));
-    assert_eq!(bench.succeed("w-n0-0-a-0", 1), "w-n0-0-b-0 w-n1-0");
+    assert_eq!(settings(harness.pod("w-n0-0-a-0")), json!(["plan", "caller", "true", ["plan", "caller"], "plan"]));
+    assert_eq!(settings(harness.pod("w-n1-0")), json!([null, "caller", "false", [null, "caller"], null]));
+    assert_eq!(harness.succeed("w-n0-0-a-0", 1), "w-n0-0-b-0 w-n1-0");
 }
 
 #[test]
 fn it_can_overwrite_the_cache_for_its_own_tasks() {
     let cached = json!({"tasks": {"t": {"metadata": {"discoverable": true}}}});
-    let mut first = flow(&json!({"n0": plain()}), &cached);
+    let mut first = workflow(&json!({"n0": plain()}), &cached);
     first.settle();
     first.succeed("w-n0-0", 1);
     let mut next = calling(&json!({"overwriteCache": true}), &merged(cached, &json!({"metadata": {"name": "v"}})));

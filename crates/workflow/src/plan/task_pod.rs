@@ -1,0 +1,141 @@
+//! Runs a task as one pod: creates the pod, and follows it to its end. What the task left behind is read in `task`.
+
+use berth_api::{kueue::names::annotation, pod::Pod};
+use berth_flyte::status::{NodeStatus, TaskPhase, TaskStatus, shorten};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::{
+    observed::Refusal,
+    output::{Creation, Lookup},
+    planner::Planner,
+    pod::{PodBuilder, PodError, mounted_folders},
+    pod_state::{PodState, deleted, may_run, waiting_for},
+    scope::Task,
+    status::wait,
+    step::{Advance, Progress, Stop},
+};
+
+const MARKER: &str = "launched";
+/// More would keep the round from seeing the pods that end meanwhile.
+const CREATIONS_PER_ROUND: usize = 128;
+
+impl Planner<'_> {
+    /// Whether an earlier manager got as far as creating the pod of this name.
+    pub(super) fn may_have_run(&mut self, task: &Task, name: &str, status: &NodeStatus) -> Result<bool, Stop> {
+        let marker = task.ctx.run_folder(status).join(MARKER);
+        Ok(!self.observed.fetched.marked.contains(name) && self.blob(&marker)?.is_some())
+    }
+
+    /// Creates the pod, unless it may have run already. `workload` has been admitted.
+    pub(super) fn launch(
+        &mut self,
+        task: &Task,
+        name: String,
+        body: Value,
+        workload: Option<String>,
+        status: &mut NodeStatus,
+    ) -> Advance {
+        if self.may_have_run(task, &name, status)? {
+            return Ok(self.relaunch(status, String::new()));
+        }
+        let marker = task.ctx.run_folder(status).join(MARKER);
+        let template = task.ctx.folder.join("task.pb");
+        if body.to_string().contains(template.as_str()) {
+            self.put(template, task.template)?;
+        }
+        let folders = mounted_folders(&body);
+        self.plan.creations.push(Creation::Pod { name, body, marker, folders, workload });
+        Ok(Progress::Unknown)
+    }
+
+    /// What keeps the pod or Workload of this name from being created in this round.
+    pub(super) fn creation_blocker(&mut self, name: &str, status: &mut NodeStatus) -> Result<Option<Progress>, Stop> {
+        Ok(match (self.observed.fetched.refusals.get(name), &self.observed.fetched.quota_backoff) {
+            (Some(Refusal::Rejected(rejection, message)), _) => return Err(rejection.stop(message)),
+            (Some(Refusal::NameTaken), _) => Some(self.relaunch(status, String::new())),
+            (Some(Refusal::NotYetCached), _) => Some(Progress::Unknown),
+            (None, Some(quota_backoff)) if !self.is_due(Some(quota_backoff.until)) => Some(wait(
+                status,
+                TaskPhase::WaitingForResources,
+                &format!("Waiting for room in ResourceQuota {}", quota_backoff.quota),
+            )),
+            (None, _) if self.plan.creations.len() >= CREATIONS_PER_ROUND => Some(Progress::Unknown),
+            (None, _) => None,
+        })
+    }
+
+    pub(super) fn pod_body(&mut self, task: &Task, name: &str, status: &NodeStatus) -> Result<Value, Stop> {
+        let malformed = |cause: PodError| Stop::user("BadTaskSpecification", cause);
+        let own = task.template.metadata.as_ref().map(|it| &it.pod_template_name).filter(|name| !name.is_empty());
+        let wanted = own.unwrap_or(&self.observed.config.pods.default_pod_template_name);
+        let inputs = self.literals(&task.ctx.inputs);
+        let base = match self.observed.fetched.pod_templates.get(wanted) {
+            _ if wanted.is_empty() => None,
+            Some(None) if own.is_some() => return Err(malformed(PodError::NoTemplate(wanted.clone()))),
+            Some(found) => found.as_ref(),
+            None => {
+                self.plan.lookups.insert(Lookup::PodTemplate(wanted.clone()));
+                return Err(Stop::NeedsData);
+            }
+        };
+        let builder =
+            PodBuilder { observed: self.observed, settings: self.settings, task, status, name, inputs: &*inputs? };
+        builder.build(base).map_err(malformed)
+    }
+
+    pub(super) fn follow_pod(&mut self, task: &Task, pod: &Pod, status: &mut NodeStatus) -> Advance {
+        let (observed, name) = (self.observed, &pod.metadata.name);
+        let was_interrupted = status.task.is_some_and(|task| task.phase == TaskPhase::Aborted);
+        if pod.metadata.is_deleting() && (was_interrupted || may_run(pod)) {
+            return self.follow_deleted(task, pod, status);
+        }
+        let workload = pod.metadata.annotation(annotation::WORKLOAD);
+        self.plan.in_use.pods.insert(name.clone());
+        self.plan.in_use.workloads.extend(workload.map(str::to_owned));
+        self.mark_running(status);
+        // One phase for all of a pod's life, which saves two writes for each task.
+        status.task = Some(TaskStatus { phase: TaskPhase::Running });
+        // An item of a map keeps no times. A pod's are cut to the second.
+        status.la_started_at =
+            status.la_started_at.or(pod.metadata.created().checked_add(SignedDuration::from_secs(1)).ok());
+
+        let state = PodState::of(pod, &observed.config.pods, observed.now);
+        if state == PodState::Succeeded {
+            return self.collect(task, status);
+        }
+        if let Some(resource) = observed.children.sick.get(name) {
+            return Ok(self.leave_unhealthy_node(pod, resource, status));
+        }
+        match state {
+            PodState::Live { note, deadline } => {
+                if let Some(why) = workload.and_then(|name| self.eviction(name)) {
+                    return Ok(self.relaunch(status, why));
+                }
+                self.is_due(deadline);
+                status.message = shorten(&note, 256);
+                Ok(Progress::Running)
+            }
+            PodState::Failed(stop) => Err(self.reported_error(task, status)?.unwrap_or(stop)),
+            PodState::Succeeded => Ok(Progress::Ended),
+        }
+    }
+
+    /// A pod that was deleted as it ran may yet finish its work, such as on a node that is cut off. Neither it nor its
+    /// Workload is in use any more, so the cleanup lets them go.
+    fn follow_deleted(&mut self, task: &Task, pod: &Pod, status: &mut NodeStatus) -> Advance {
+        if let Some(resource) = self.observed.children.sick.get(&pod.metadata.name) {
+            return Ok(self.leave_unhealthy_node(pod, resource, status));
+        }
+        if !may_run(pod) {
+            return self.result_from_files(task, status, deleted(&pod.metadata.name));
+        }
+        self.mark_running(status);
+        (status.task, status.message) = (Some(TaskStatus { phase: TaskPhase::Aborted }), waiting_for(pod));
+        Ok(Progress::Waiting)
+    }
+
+    fn leave_unhealthy_node(&self, pod: &Pod, resource: &str, status: &mut NodeStatus) -> Progress {
+        self.relaunch(status, format!("Moved off node {}, where {resource} is bad", pod.node_name()))
+    }
+}
