@@ -1,7 +1,6 @@
 //! The objects that Berth reads and writes: types, defaults, validation and conversion. No I/O.
 
 pub mod appwrapper;
-mod bridge;
 mod condition;
 mod decode;
 mod duration;
