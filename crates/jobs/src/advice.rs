@@ -53,7 +53,7 @@ impl Jobs {
                 Ok(charge) => {
                     requested.extend(charge.into_iter().filter(|(_, amount)| *amount > 0).map(|(name, _)| name))
                 }
-                Err(cause) => return Ok([advice, vec![Event::warning("InvalidRequests", cause)]].concat()),
+                Err(cause) => return Ok([advice, vec![Event::warning("InvalidRequests", cause.to_string())]].concat()),
             }
         }
         let queue = cluster.as_ref().map(|queue| (queue.metadata.name.as_str(), &queue.spec));

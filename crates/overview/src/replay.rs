@@ -1,4 +1,4 @@
-//! Puts a snapshot through the manager's own scheduler, for the figures, the order and the causes.
+//! Puts a snapshot through the manager's own scheduler, for the figures, the order and the reasons.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -8,9 +8,12 @@ use std::{
 
 use berth_api::{
     Amount, Key, Meta,
-    kueue::{Admission, ClusterQueue, PodSetAssignment, PodSetRequest, QueueingStrategy, Workload, names::condition},
+    kueue::{
+        Admission, ClusterQueue, PendingReason, PodSetAssignment, PodSetRequest, QueueingStrategy, Workload,
+        names::condition,
+    },
 };
-use berth_quota::{Cause, QueueReport, QuotaRow, Room, Scheduler, Verdict};
+use berth_quota::{Decision, QueueReport, QuotaRow, Room, Scheduler};
 use jiff::Timestamp;
 
 use crate::snapshot::Snapshot;
@@ -35,10 +38,10 @@ pub(crate) struct Replay {
     /// Empty unless the caller may read all that decides a queue's room.
     pub(crate) queues: BTreeMap<String, Queue>,
     /// By ClusterQueue. Empty unless the caller may read every Workload.
-    pub(crate) lines: BTreeMap<Arc<str>, Vec<Key>>,
+    pub(crate) order: BTreeMap<Arc<str>, Vec<Key>>,
     pub(crate) positions: HashMap<Key, usize>,
-    pub(crate) causes: HashMap<Key, Cause>,
-    /// Waiting Workloads that a pass would admit.
+    pub(crate) reasons: HashMap<Key, PendingReason>,
+    /// Waiting Workloads that a cycle would admit.
     pub(crate) fitting: HashSet<Key>,
     pub(crate) requests: HashMap<Key, Vec<PodSetRequest>>,
 }
@@ -48,13 +51,18 @@ impl Replay {
         let (mut scheduler, mut replay) = (snapshot.scheduler(), Self::default());
         let has_workloads = snapshot.has_all(&["Workload", "LocalQueue"]);
         let has_policy = snapshot.settings.problem().is_none();
+        let mut set_workload = |workload: &Workload| {
+            let defaults = |spec: &_| snapshot.pod_defaults(&workload.metadata.namespace, spec);
+            scheduler.set_workload(&workload.metadata.key(), Some(workload), &defaults);
+        };
         if has_workloads {
-            snapshot.workloads.values().for_each(|workload| snapshot.tell(&mut scheduler, workload));
-            if has_policy {
-                replay.lines = scheduler.order();
-            }
+            snapshot.workloads.values().for_each(|workload| set_workload(workload));
         } else {
-            snapshot.cluster_queues.values().for_each(|queue| snapshot.tell(&mut scheduler, &all_holders(queue, now)));
+            snapshot.cluster_queues.values().for_each(|queue| set_workload(&all_reserved(queue, now)));
+        }
+        scheduler.refresh();
+        if has_workloads && has_policy {
+            replay.order = scheduler.order();
         }
         if snapshot.has_all(&["ClusterQueue", "Cohort"]) {
             replay.queues = queues(snapshot, &mut scheduler);
@@ -63,11 +71,11 @@ impl Replay {
             && has_policy
             && snapshot.has_all(&["ClusterQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Namespace"])
         {
-            scheduler.schedule(now);
+            scheduler.schedule(now, &|| true);
         }
         for (key, workload) in snapshot.workloads.iter().filter(|(_, it)| !it.holds_quota() && !it.is_finished()) {
-            let replayed = match scheduler.verdict(&workload.metadata) {
-                Some(Verdict::Wait(cause)) => Some(cause),
+            let replayed = match scheduler.decision(&workload.metadata) {
+                Some(Decision::Wait(reason)) => Some(reason),
                 Some(_) => {
                     replay.fitting.insert(key.clone());
                     None
@@ -75,32 +83,35 @@ impl Replay {
                 None => None,
             };
             // The manager may have settings that we cannot read, so where the two disagree, its word stands.
-            let cause = match (replayed, recorded(workload).and_then(Cause::read)) {
+            let reason = match (replayed, workload.pending_reason()) {
                 (Some(replayed), Some(recorded)) if discriminant(&replayed) == discriminant(&recorded) => {
                     Some(replayed)
                 }
                 (replayed, recorded) => recorded.or(replayed),
             };
-            replay.causes.extend(cause.map(|cause| (key.clone(), cause)));
+            replay.reasons.extend(reason.map(|reason| (key.clone(), reason)));
             if workload.status.resource_requests.is_empty() {
                 replay.requests.insert(key.clone(), scheduler.requests(key));
             }
         }
-        replay.number_lines(snapshot);
+        replay.number_queues(snapshot);
         replay
     }
 
     /// Leaves out those that are ahead of no one, since they are passed by every time.
-    fn number_lines(&mut self, snapshot: &Snapshot) {
-        for (name, line) in &mut self.lines {
+    fn number_queues(&mut self, snapshot: &Snapshot) {
+        for (name, waiting) in &mut self.order {
             let is_strict = is_strict(snapshot.cluster_queue(name));
-            line.retain(|key| match self.causes.get(key) {
+            waiting.retain(|key| match self.reasons.get(key) {
                 Some(
-                    Cause::NotRequeued | Cause::Invalid(_) | Cause::NamespaceNotSelected(_) | Cause::NoClusterQueue(_),
+                    PendingReason::NotRequeued
+                    | PendingReason::Invalid { .. }
+                    | PendingReason::NamespaceNotSelected { .. }
+                    | PendingReason::NoClusterQueue { .. },
                 ) => false,
-                cause => is_strict || !cause.is_some_and(Cause::never_fits),
+                reason => is_strict || !reason.is_some_and(PendingReason::never_fits),
             });
-            self.positions.extend(line.iter().cloned().zip(1..));
+            self.positions.extend(waiting.iter().cloned().zip(1..));
         }
     }
 
@@ -139,6 +150,7 @@ fn queues(snapshot: &Snapshot, scheduler: &mut Scheduler) -> BTreeMap<String, Qu
     for (key, slack) in &snapshot.cluster_queues {
         let Some(healed) = berth_nodes::healed(slack) else { continue };
         scheduler.set_cluster_queue(key.name(), Some(&healed));
+        scheduler.refresh();
         for (name, queue) in &mut queues {
             let rows = scheduler.cluster_queue(name).map(|report| report.rows).unwrap_or_default();
             let lends = |row: &QuotaRow| row.lending_limit.unwrap_or(row.nominal);
@@ -153,7 +165,7 @@ fn queues(snapshot: &Snapshot, scheduler: &mut Scheduler) -> BTreeMap<String, Qu
 }
 
 /// One Workload that holds all that a queue's status reports, in place of those that the caller may not read.
-fn all_holders(queue: &ClusterQueue, now: Timestamp) -> Workload {
+fn all_reserved(queue: &ClusterQueue, now: Timestamp) -> Workload {
     let of_flavor = |flavor: &berth_api::kueue::FlavorUsage| {
         let totals = flavor.resources.iter().map(|used| (used.name.clone(), used.total.clone().unwrap_or_default()));
         PodSetAssignment {
@@ -163,8 +175,8 @@ fn all_holders(queue: &ClusterQueue, now: Timestamp) -> Workload {
         }
     };
     let name = queue.metadata.name.clone();
-    let mut holder = Workload { metadata: Meta { name: name.clone(), ..Meta::default() }, ..Workload::default() };
+    let mut reserved = Workload { metadata: Meta { name: name.clone(), ..Meta::default() }, ..Workload::default() };
     let pod_set_assignments = queue.status.flavors_reservation.iter().map(of_flavor).collect();
-    holder.reserve(Admission { cluster_queue: name, pod_set_assignments }, &queue.spec, now);
-    holder
+    reserved.reserve(Admission { cluster_queue: name, pod_set_assignments }, &queue.spec, now);
+    reserved
 }

@@ -2,9 +2,8 @@
 
 use berth_api::{
     Amount,
-    kueue::{ReclaimWithinCohort, WithinClusterQueue, Workload},
+    kueue::{FlavorReason, ReclaimWithinCohort, WithinClusterQueue, Workload},
 };
-use berth_quota::Misfit;
 
 use crate::{
     finding::Finding,
@@ -27,7 +26,7 @@ struct Lack<'a> {
 
 impl Lack<'_> {
     /// Whether healthy nodes alone would end it, or for one that is too large, make it a matter of waiting.
-    fn is_for_sickness(&self) -> bool {
+    fn is_for_sick_nodes(&self) -> bool {
         self.quota.is_some_and(|Quota { room, healed, .. }| match self.most {
             Some(_) => (room.most + 1..=healed.most).contains(&self.request),
             None => (room.now + 1..=healed.now).contains(&self.request),
@@ -36,13 +35,13 @@ impl Lack<'_> {
 }
 
 impl<'a> Model<'a> {
-    pub(crate) fn shortage(&self, workload: &Workload, pod_set: &str, misfits: &[Misfit]) -> Finding<'a> {
+    pub(crate) fn shortage(&self, workload: &Workload, pod_set: &str, reasons: &[FlavorReason]) -> Finding<'a> {
         let queue = self.snapshot.cluster_queue_of(workload);
         let (mut lacks, mut mismatches) = (Vec::new(), Vec::new());
-        for misfit in misfits {
-            let (flavor, resource, request, most) = match misfit {
-                Misfit::InUse { flavor, resource, request } => (flavor, resource, request, None),
-                Misfit::TooLarge { flavor, resource, request, most } => (flavor, resource, request, Some(most)),
+        for reason in reasons {
+            let (flavor, resource, request, most) = match reason {
+                FlavorReason::InUse { flavor, resource, request } => (flavor, resource, request, None),
+                FlavorReason::TooLarge { flavor, resource, request, most } => (flavor, resource, request, Some(most)),
                 other => {
                     mismatches.push(other);
                     continue;
@@ -52,10 +51,10 @@ impl<'a> Model<'a> {
             lacks.push(Lack { flavor, resource, request, most, quota: self.replay.quota(queue, flavor, resource) });
         }
         // The most hopeful flavor speaks.
-        lacks.sort_by_key(|lack| (lack.most.is_some(), !lack.is_for_sickness()));
+        lacks.sort_by_key(|lack| (lack.most.is_some(), !lack.is_for_sick_nodes()));
         let Some(first) = lacks.first() else { return Self::mismatch(queue, &mismatches) };
         let same_flavor = || lacks.iter().filter(|lack| lack.flavor == first.flavor);
-        let lead = same_flavor().find(|lack| !lack.is_for_sickness()).unwrap_or(first);
+        let lead = same_flavor().find(|lack| !lack.is_for_sick_nodes()).unwrap_or(first);
 
         let names_flavor = !mismatches.is_empty() || same_flavor().count() < lacks.len();
         let shrinks = workload.spec.pod_sets.iter().any(|set| set.name == pod_set && set.min_count.is_some());
@@ -64,7 +63,7 @@ impl<'a> Model<'a> {
             let least = if shrinks || workload.spec.pod_sets.len() > 1 { "at least " } else { "" };
             format!("It needs {least}{}{of}; {}", amount(lack.resource, lack.request), self.supply(queue, lack))
         };
-        let mut finding = if lead.is_for_sickness() {
+        let mut finding = if lead.is_for_sick_nodes() {
             Finding::new(State::Waiting, Cause::SickNodes, sentence(lead))
                 .remedy("The quota is lent again as the sick nodes heal".to_owned())
         } else if let Some(most) = lead.most {
@@ -84,25 +83,27 @@ impl<'a> Model<'a> {
             finding.remedies.extend(self.ways_in(queue, lead, same_flavor().count() == 1));
         }
         finding.details.extend(lacks.iter().filter(|lack| !std::ptr::eq(*lack, lead)).map(sentence));
-        finding.details.extend(mismatches.iter().map(|misfit| format!("It cannot use {}", unusable(misfit))));
+        finding.details.extend(mismatches.iter().map(|reason| format!("It cannot use {}", unusable(reason))));
         Finding { short_of: Some((lead.flavor.to_owned(), lead.resource.to_owned())), ..finding }
     }
 
-    fn mismatch(queue: &str, misfits: &[&Misfit]) -> Finding<'a> {
-        if misfits.iter().any(|misfit| matches!(misfit, Misfit::Awaited { .. })) {
+    fn mismatch(queue: &str, reasons: &[&FlavorReason]) -> Finding<'a> {
+        if reasons.iter().any(|reason| matches!(reason, FlavorReason::Awaited { .. })) {
             let reason = "It runs only on idle quota, and other work is waiting for that";
             return Finding::new(State::Waiting, Cause::QuotaKept, reason);
         }
-        let all: Vec<_> = misfits.iter().map(|misfit| unusable(misfit)).collect();
+        let all: Vec<_> = reasons.iter().map(|reason| unusable(reason)).collect();
         let reason = format!("No flavor of ClusterQueue {queue} suits it: it cannot use {}", all.join(", or "));
-        let remedy = |misfit: &&Misfit| match misfit {
-            Misfit::Taint { flavor, taint } => Some(format!("To use {flavor}, give its pods a toleration for {taint}")),
-            Misfit::Affinity { flavor } => {
+        let remedy = |reason: &&FlavorReason| match reason {
+            FlavorReason::Taint { flavor, taint } => {
+                Some(format!("To use {flavor}, give its pods a toleration for {taint}"))
+            }
+            FlavorReason::Affinity { flavor } => {
                 Some(format!("To use {flavor}, change its pods' nodeSelector or node affinity"))
             }
             _ => None,
         };
-        let remedies = misfits.iter().filter_map(remedy).chain(["Use a queue with other flavors".to_owned()]).collect();
+        let remedies = reasons.iter().filter_map(remedy).chain(["Use a queue with other flavors".to_owned()]).collect();
         Finding { remedies, ..Finding::new(State::Blocked, Cause::NoMatchingFlavor, reason) }
     }
 
@@ -195,12 +196,16 @@ impl<'a> Model<'a> {
     }
 }
 
-fn unusable(misfit: &Misfit) -> String {
-    match misfit {
-        Misfit::Taint { flavor, taint } => format!("flavor {flavor}, whose taint {taint} it does not tolerate"),
-        Misfit::Affinity { flavor } => format!("flavor {flavor}, whose labels its node selector or affinity rules out"),
-        Misfit::Topology { flavor } => format!("flavor {flavor}, which needs placement by topology"),
-        Misfit::Awaited { flavor, .. } | Misfit::InUse { flavor, .. } | Misfit::TooLarge { flavor, .. } => {
+fn unusable(reason: &FlavorReason) -> String {
+    match reason {
+        FlavorReason::Taint { flavor, taint } => format!("flavor {flavor}, whose taint {taint} it does not tolerate"),
+        FlavorReason::Affinity { flavor } => {
+            format!("flavor {flavor}, whose labels its node selector or affinity rules out")
+        }
+        FlavorReason::Topology { flavor } => format!("flavor {flavor}, which needs placement by topology"),
+        FlavorReason::Awaited { flavor, .. }
+        | FlavorReason::InUse { flavor, .. }
+        | FlavorReason::TooLarge { flavor, .. } => {
             format!("flavor {flavor}, which other work is waiting for")
         }
     }

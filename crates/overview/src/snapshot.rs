@@ -189,18 +189,14 @@ impl Snapshot {
         scheduler
     }
 
-    /// Tells a scheduler of a Workload, with what the API server would add to its pods.
-    pub fn tell(&self, scheduler: &mut Scheduler, workload: &Workload) {
-        let namespace = &workload.metadata.namespace;
-        let defaults = |spec: &PodSpec| {
-            let from = self.limit_ranges.range(Key::new(namespace, "")..);
-            let ranges = from.take_while(|(key, _)| key.namespace() == namespace);
-            let class = self.runtime_classes.get(&Key::cluster(&spec.runtime_class_name));
-            PodDefaults {
-                limits: ranges.flat_map(|(_, range)| range.spec.limits.clone()).collect(),
-                overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
-            }
-        };
-        scheduler.set_workload(&workload.metadata.key(), Some(workload), &defaults);
+    /// What the API server would add to a pod.
+    pub fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
+        let from = self.limit_ranges.range(Key::new(namespace, "")..);
+        let ranges = from.take_while(|(key, _)| key.namespace() == namespace);
+        let class = self.runtime_classes.get(&Key::cluster(&spec.runtime_class_name));
+        PodDefaults {
+            limits: ranges.flat_map(|(_, range)| range.spec.limits.clone()).collect(),
+            overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+        }
     }
 }

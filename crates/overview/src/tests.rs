@@ -1,6 +1,9 @@
 //! What is said of small clusters. No manager has looked at these, so every cause comes from the replay.
 
-use berth_api::{Key, kueue::Workload};
+use berth_api::{
+    Key,
+    kueue::{FlavorReason, PendingReason, Workload},
+};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -168,15 +171,17 @@ fn what_can_never_fit_is_ahead_of_no_one_unless_the_line_is_strict() {
 
 #[test]
 fn the_managers_word_stands_where_we_lack_its_settings_or_the_right_to_look() {
-    let said = |message: &str| {
+    let said = |reason: &PendingReason| {
         let mut workload = Workload::default();
-        workload.wait("Pending", message, now());
+        workload.wait_for(reason, now());
         json!({"status": workload.status})
     };
-    let full =
-        said("Pod set main does not fit: it needs 2 nvidia.com/gpu, and flavor a100 has insufficient unused quota");
-    let blocked = said("It waits until the pods of every admitted Workload are ready");
-    let site = Site::new().gpus("a", 4).job("a/it", 2, &blocked).job("a/other", 1, &said("couldn't assign flavors"));
+    let in_use = FlavorReason::InUse { flavor: "a100".into(), resource: GPU.into(), request: "2".parse().unwrap() };
+    let full = said(&PendingReason::NoFlavor { pod_set: "main".into(), flavors: vec![in_use] });
+    let mut by_kueue = Workload::default();
+    by_kueue.wait("Pending", "couldn't assign flavors", now());
+    let site = Site::new().gpus("a", 4).job("a/it", 2, &said(&PendingReason::WaitingForPodsReady));
+    let site = site.job("a/other", 1, &json!({"status": by_kueue.status}));
     assert_eq!(site.why("a/it").row.cause, Some(Cause::PodsNotReadyElsewhere));
     assert_eq!(site.why("a/other").row.reason, "couldn't assign flavors");
 

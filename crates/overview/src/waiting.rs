@@ -1,20 +1,20 @@
 //! Why one Workload has not been admitted, or has lost its admission.
 
 use berth_api::{
-    Condition, Key,
+    Key,
     kueue::{
-        CheckState, StopPolicy, Workload,
+        CheckState, InactiveReason, PendingReason, StopPolicy, Workload,
         names::{annotation, label, reason},
     },
+    text::suggestion,
 };
-use berth_quota::{Cause as Verdict, Inactive};
 
 use crate::{
     finding::{Finding, resume_command},
     model::Model,
     replay::recorded,
     views::{Cause, State},
-    words::{clause, some_of, span, suggestion},
+    words::{clause, some_of, span},
     work::Work,
 };
 
@@ -23,7 +23,7 @@ impl<'a> Model<'a> {
         let finding = match workload.eviction() {
             _ if !workload.holds_quota() => self.without_quota(work, workload),
             Some(eviction) if eviction.reason == reason::PREEMPTED => {
-                let reason = format!("It is being preempted by {}", self.preemptor(workload, eviction));
+                let reason = format!("It is being preempted by {}", self.preemptor(workload));
                 Finding::new(State::Stopping, Cause::Preempted, reason)
             }
             Some(eviction) => {
@@ -58,12 +58,8 @@ impl<'a> Model<'a> {
         if !workload.spec.active {
             let finding = match eviction.filter(|eviction| eviction.reason.starts_with("DeactivatedDueTo")) {
                 Some(eviction) => {
-                    let why = eviction.message.split_once(": ").map_or(eviction.message.as_str(), |(_, why)| why);
-                    Finding::new(
-                        State::Blocked,
-                        Cause::Deactivated,
-                        format!("The queue gave up on it: {}", clause(why)),
-                    )
+                    let reason = format!("The queue gave up on it: {}", clause(&eviction.message));
+                    Finding::new(State::Blocked, Cause::Deactivated, reason)
                 }
                 None => Finding::new(State::Held, Cause::OnHold, "It is on hold"),
             };
@@ -74,7 +70,7 @@ impl<'a> Model<'a> {
         if let Some(gates) = workload.gated_by() {
             return Finding::new(State::Waiting, Cause::Gated, format!("It is kept out of its queue by {gates}"))
                 .remedy(format!(
-                    "It joins the line when the annotation {} is removed",
+                    "It joins its queue when the annotation {} is removed",
                     annotation::ADMISSION_GATED_BY
                 ));
         }
@@ -84,16 +80,16 @@ impl<'a> Model<'a> {
             let left = span(until.as_second() - self.now.as_second());
             return Finding::new(State::Waiting, Cause::Backoff, reason)
                 .detail(count.filter(|count| *count > 1).map(|count| format!("That has happened {count} times")))
-                .remedy(format!("It joins the line again by itself in {left}"));
+                .remedy(format!("It joins its queue again by itself in {left}"));
         }
-        if workload.claim().is_some() {
+        if workload.nomination().is_some() {
             let reason = "It has preempted other work, and starts when that has stopped";
             return Finding::new(State::Waiting, Cause::Preempting, reason);
         }
-        let finding = self.stopped(workload).unwrap_or_else(|| self.in_line(work, workload));
+        let finding = self.stopped(workload).unwrap_or_else(|| self.queued(work, workload));
         match eviction.filter(|eviction| eviction.reason == reason::PREEMPTED && finding.state == State::Waiting) {
-            Some(eviction) => {
-                let reason = format!("It was preempted by {}, and waits again", self.preemptor(workload, eviction));
+            Some(_) => {
+                let reason = format!("It was preempted by {}, and waits again", self.preemptor(workload));
                 let details = [vec![finding.reason.clone()], finding.details.clone()].concat();
                 Finding { cause: Some(Cause::Preempted), reason, details, ..finding }
             }
@@ -101,38 +97,35 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// The message has the preemptor's UID, and its name only within one namespace.
-    pub(crate) fn preemptor(&self, victim: &Workload, Condition { message, .. }: &Condition) -> String {
-        let between = |start, end| Some(message.split_once(start)?.1.split_once(end)?.0);
-        let known = between("(UID: ", ")").and_then(|uid| self.by_uid.get(uid.split(',').next()?));
-        if let Some(work) = known.and_then(|key| self.works.find(&("Workload", (*key).clone()))) {
-            let by = work.submitter().map_or(String::new(), |user| format!(" (submitted by {user})"));
-            return work.title_from(&victim.metadata.namespace) + &by;
-        }
-        let queue = between("preemptor path: ", ";").and_then(|path| path.rsplit('/').next());
-        match (between("for Workload ", " "), queue.or(between("in ClusterQueue ", ":"))) {
-            (Some(name), _) => format!("workload/{name}"),
-            (None, Some(queue)) => format!("work of another namespace, in ClusterQueue {queue}"),
-            (None, None) => "other work".to_owned(),
-        }
+    /// By name where the caller may see it, and else by its queue.
+    pub(crate) fn preemptor(&self, victim: &Workload) -> String {
+        let Some(by) = victim.preempted_by() else { return "other work".to_owned() };
+        let Some(work) =
+            self.by_uid.get(by.uid.as_str()).and_then(|key| self.works.find(&("Workload", (*key).clone())))
+        else {
+            let elsewhere = format!("work of another namespace, in ClusterQueue {}", by.cluster_queue);
+            return by.name.map_or(elsewhere, |name| format!("workload/{name}"));
+        };
+        let submitter = work.submitter().map_or(String::new(), |user| format!(" (submitted by {user})"));
+        work.title_from(&victim.metadata.namespace) + &submitter
     }
 
     /// The queues' specs say so before the Workload does.
     fn stopped(&self, workload: &Workload) -> Option<Finding<'a>> {
         let (snapshot, key) = (self.snapshot, workload.local_queue());
-        let (name, verdict) = (snapshot.cluster_queue_of(workload), self.replay.causes.get(&workload.metadata.key()));
+        let (name, pending) = (snapshot.cluster_queue_of(workload), self.replay.reasons.get(&workload.metadata.key()));
         let local = match snapshot.local_queues.get(&key) {
             Some(queue) => queue.spec.stop_policy != StopPolicy::None,
-            None => matches!(verdict, Some(Verdict::LocalQueueStopped(_))),
+            None => matches!(pending, Some(PendingReason::LocalQueueStopped { .. })),
         };
-        let (queue, target) = match (snapshot.cluster_queue(name), verdict) {
+        let (queue, target) = match (snapshot.cluster_queue(name), pending) {
             _ if local => {
                 (format!("LocalQueue {}", key.name()), format!("localqueue/{} -n {}", key.name(), key.namespace()))
             }
             (Some(queue), _) if queue.spec.stop_policy != StopPolicy::None => {
                 (format!("ClusterQueue {name}"), format!("clusterqueue/{name}"))
             }
-            (None, Some(Verdict::ClusterQueueInactive(name, Inactive::Stopped))) => {
+            (None, Some(PendingReason::ClusterQueueInactive { name, why: InactiveReason::Stopped })) => {
                 (format!("ClusterQueue {name}"), format!("clusterqueue/{name}"))
             }
             _ => return None,
@@ -142,7 +135,7 @@ impl<'a> Model<'a> {
         Some(finding.remedy(format!("An administrator can resume the queue: berth resume {target}")))
     }
 
-    fn in_line(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
+    fn queued(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
         let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
         let waiting = |cause, reason: String| Finding::new(State::Waiting, cause, reason);
         let untried = |reason: &str| {
@@ -150,22 +143,22 @@ impl<'a> Model<'a> {
                 .remedy("If this lasts, check that Berth's manager runs".to_owned())
         };
         let fits = self.replay.fitting.contains(&key);
-        match self.replay.causes.get(&key) {
+        match self.replay.reasons.get(&key) {
             None if fits && recorded(workload).is_none() => untried("It fits, and has yet to be admitted"),
             None => match recorded(workload) {
                 Some(message) => waiting(Cause::Other, message.to_owned()),
                 None => untried("The scheduler has yet to look at it"),
             },
             Some(
-                Verdict::NotRequeued
-                | Verdict::LocalQueueStopped(_)
-                | Verdict::ClusterQueueInactive(_, Inactive::Stopped),
-            ) => untried("It is about to join the line again"),
-            Some(Verdict::NoFlavor { pod_set, misfits }) => self.shortage(workload, pod_set, misfits).detail(
+                PendingReason::NotRequeued
+                | PendingReason::LocalQueueStopped { .. }
+                | PendingReason::ClusterQueueInactive { why: InactiveReason::Stopped, .. },
+            ) => untried("It is about to join its queue again"),
+            Some(PendingReason::NoFlavor { pod_set, flavors }) => self.shortage(workload, pod_set, flavors).detail(
                 fits.then(|| "It may fit by now. If it stays here, check that Berth's manager runs".to_owned()),
             ),
-            Some(Verdict::BehindHead) => {
-                let head = self.replay.lines.get(queue).and_then(|line| line.first()).filter(|head| **head != key);
+            Some(PendingReason::BehindHead) => {
+                let head = self.replay.order.get(queue).and_then(|order| order.first()).filter(|head| **head != key);
                 let head = head.and_then(|head| self.works.find(&("Workload", head.clone())));
                 let head = head.map_or("earlier work".to_owned(), |head| head.title_from(key.namespace()));
                 waiting(
@@ -175,28 +168,28 @@ impl<'a> Model<'a> {
                 .remedy("It moves up as the work ahead of it starts, is deleted or is put on hold".to_owned())
                 .remedy("A higher priority than that work's would put it ahead".to_owned())
             }
-            Some(Verdict::Yielding) => {
+            Some(PendingReason::QuotaReservedForOther) => {
                 waiting(Cause::QuotaKept, "It would fit, but the free quota is kept for work that goes first".into())
                     .remedy("It is tried again once that work has started".to_owned())
             }
-            Some(Verdict::AwaitingPodsReady) => waiting(
+            Some(PendingReason::WaitingForPodsReady) => waiting(
                 Cause::PodsNotReadyElsewhere,
                 "It fits, but work is admitted one job at a time, and the last one's pods are not ready yet".into(),
             ),
-            Some(refused @ Verdict::Refused(_)) => waiting(Cause::Other, refused.to_string()),
+            Some(refused @ PendingReason::Refused { .. }) => waiting(Cause::Other, refused.to_string()),
             Some(other) => self.mistake(work, workload, other),
         }
     }
 
-    /// The causes that last until someone corrects a job or a queue.
-    fn mistake(&self, work: &Work<'a>, workload: &Workload, verdict: &Verdict) -> Finding<'a> {
+    /// The reasons that last until someone corrects a job or a queue.
+    fn mistake(&self, work: &Work<'a>, workload: &Workload, pending: &PendingReason) -> Finding<'a> {
         let (namespace, queue) = (&workload.metadata.namespace, self.snapshot.cluster_queue_of(workload));
         let (blocked, spec) = (
             |cause, reason: String| Finding::new(State::Blocked, cause, reason),
             self.snapshot.cluster_queue(queue).map(|queue| &queue.spec),
         );
-        match verdict {
-            Verdict::NoLocalQueue(name) => {
+        match pending {
+            PendingReason::NoLocalQueue { name } => {
                 let here = self.snapshot.local_queues.keys().filter(|key| key.namespace() == namespace);
                 let known: Vec<_> = here.map(Key::name).collect();
                 let reason = match name.as_str() {
@@ -212,7 +205,7 @@ impl<'a> Model<'a> {
                     .remedy((!known.is_empty()).then(|| format!("Set its {field} to a queue that exists: {others}")))
                     .remedy("An administrator can create the LocalQueue".to_owned())
             }
-            Verdict::NoClusterQueue(name) => {
+            PendingReason::NoClusterQueue { name } => {
                 let local = &workload.spec.queue_name;
                 blocked(
                     Cause::QueueMissing,
@@ -220,12 +213,12 @@ impl<'a> Model<'a> {
                 )
                 .remedy(format!("Use another queue, or have an administrator create ClusterQueue {name}"))
             }
-            Verdict::ClusterQueueInactive(name, why) => blocked(
+            PendingReason::ClusterQueueInactive { name, why } => blocked(
                 Cause::QueueInactive,
                 format!("Its ClusterQueue {name} admits nothing: {}", clause(&why.to_string())),
             )
-            .remedy(format!("Use another queue, or have an administrator mend ClusterQueue {name}")),
-            Verdict::NamespaceNotSelected(name) => {
+            .remedy(format!("Use another queue, or have an administrator fix ClusterQueue {name}")),
+            PendingReason::NamespaceNotSelected { cluster_queue: name } => {
                 let selector = spec.map(|spec| match &spec.namespace_selector {
                     Some(selector) => format!("The queue's namespaceSelector is {}", serde_json::json!(selector)),
                     None => "The queue has no namespaceSelector, and so takes no namespace; {} takes all".to_owned(),
@@ -240,7 +233,7 @@ impl<'a> Model<'a> {
                         .to_owned(),
                 )
             }
-            Verdict::Uncovered { resource, .. } => {
+            PendingReason::Uncovered { resource, .. } => {
                 let groups = spec.into_iter().flat_map(|spec| &spec.resource_groups);
                 let covered: Vec<_> = groups.flat_map(|group| group.covered_resources.clone()).collect();
                 blocked(

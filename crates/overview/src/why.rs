@@ -3,7 +3,7 @@
 use berth_api::{
     Amount, Key,
     kueue::{
-        Workload,
+        PreemptionReason, Workload,
         names::{condition, reason},
     },
 };
@@ -18,17 +18,6 @@ use crate::{
     words::{amount, clause, count, ordinal, some_of, span},
     work::{Job, Work},
 };
-
-/// The words for each reason in a `Preempted` message, in both forms that are stored, and what they mean.
-const PREEMPTION_REASONS: [([&str; 2], &str); 4] = [
-    (["prioritization in the ClusterQueue", ": InClusterQueue"], ", for work that goes before it in its own queue"),
-    (["while borrowing", ": InCohortReclaimWhileBorrowing"], ", because it ran on borrowed quota at a lower priority"),
-    (
-        ["reclamation within the cohort", ": InCohortReclamation"],
-        ", because it ran on borrowed quota and the owner wanted that back",
-    ),
-    (["Fair Sharing within", ": InCohortFairSharing"], ", because its queue had more than its fair share"),
-];
 
 impl<'a> Model<'a> {
     /// For a part of a job, such as a pod, it is the whole job's answer.
@@ -68,7 +57,7 @@ impl<'a> Model<'a> {
     /// Where it stands in line, and what holds up a strict one.
     fn position_details(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
         let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
-        let Some((line, &position)) = self.replay.lines.get(queue).zip(self.replay.positions.get(&key)) else {
+        let Some((line, &position)) = self.replay.order.get(queue).zip(self.replay.positions.get(&key)) else {
             let is_in_line = matches!(finding.cause, Some(Cause::QuotaFull | Cause::BehindHead | Cause::Preempted));
             let is_hidden = is_in_line && !workload.holds_quota() && !self.snapshot.has_all(&["Workload"]);
             let unknown = "Its place in line depends on other namespaces, which you may not read";
@@ -142,13 +131,18 @@ impl<'a> Model<'a> {
             times => format!(". It has been preempted {times} times in all"),
         };
         let ago = span(self.now.as_second() - preempted.since().as_second());
-        // The condition's reason is replaced at the next admission, so only the message still has it.
-        let is_for = |(words, _): &&([&str; 2], &str)| words.iter().any(|it| preempted.message.contains(it));
-        let why = PREEMPTION_REASONS.iter().find(is_for).map_or("", |(_, why)| why);
+        let why = workload.preempted_by().map_or("", |by| match by.reason {
+            PreemptionReason::InClusterQueue => ", for work that goes before it in its own queue",
+            PreemptionReason::InCohortReclamation => {
+                ", because it ran on borrowed quota and the owner wanted that back"
+            }
+            PreemptionReason::InCohortReclaimWhileBorrowing => ", because it ran on borrowed quota at a lower priority",
+            PreemptionReason::InCohortFairSharing => ", because its queue had more than its fair share",
+        });
         let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);
         Some(match finding.cause {
             Some(Cause::Preempted) if is_latest => format!("It was preempted {ago} ago{why}{times}"),
-            _ => format!("Earlier it was preempted by {}{why}{times}", self.preemptor(workload, preempted)),
+            _ => format!("Earlier it was preempted by {}{why}{times}", self.preemptor(workload)),
         })
     }
 }

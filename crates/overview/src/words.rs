@@ -2,7 +2,6 @@
 
 use std::fmt::Write as _;
 
-pub(crate) use berth_api::text::suggestion; // BRIDGE
 use berth_api::{Amount, Quantity};
 
 /// In plain units: cores, bytes or devices.
@@ -110,6 +109,8 @@ pub fn safe(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use berth_api::text::suggestion;
+
     use super::*;
 
     #[test]

@@ -1,45 +1,61 @@
-//! Writes the scheduler's admissions, claims and evictions. It has a queue of its own, so that these never wait behind
-//! the statuses of Workloads that do not fit.
+//! Writes the scheduler's admissions, evictions and nominations. They have loops of their own, so that they never wait
+//! behind the statuses of Workloads that do not fit, nor an eviction behind the nominations of other preemptors.
 
 use std::sync::Arc;
 
 use berth_api::{
     Key, Meta, kinds,
-    kueue::{
-        Admission, Eviction, Workload,
-        names::{condition, label, reason},
-    },
+    kueue::{Admission, PreemptedBy, PreemptionReason, Workload, names::label},
 };
-use berth_quota::{Preemption, Verdict};
+use berth_quota::{Decision, Preemption};
 use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
 use berth_workload::write_status;
 use jiff::Timestamp;
 
-use crate::{Queueing, workload::sync_pods_ready};
+use crate::{queueing::Queueing, workload::sync_pods_ready};
 
-pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
+pub(crate) fn start_admissions(this: &Arc<Queueing>) -> WorkQueue {
     let controller = Controller::new(&this.context, "admission", RateLimit::workers(32));
     let queue = controller.queue();
-    controller.run(this.clone(), pass);
+    controller.run(this.clone(), reconcile_admission);
     queue
 }
 
-async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+pub(crate) fn start_nominations(this: &Arc<Queueing>) -> WorkQueue {
+    let controller = Controller::new(&this.context, "nomination", RateLimit::workers(8));
+    let queue = controller.queue();
+    controller.run(this.clone(), reconcile_nomination);
+    queue
+}
+
+async fn reconcile_admission(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(seen) = this.stores.workloads.get(&key) else { return Ok(None) };
-    let verdict = this.scheduler.lock().verdict(&seen.metadata);
-    let (mut workload, now) = (Workload::clone(&seen), Timestamp::now());
-    match verdict {
-        Some(Verdict::Admit(admission)) => this.admit(workload, admission, now).await?,
-        Some(Verdict::Claim(claim)) => {
-            workload.status.resource_requests = this.scheduler.lock().requests(&key);
-            workload.record_claim(claim, now);
-            sync_pods_ready(&mut workload, &this.config, now);
-            this.write(&workload).await?;
-        }
-        Some(Verdict::Evict(preemption)) => this.preempt(workload, &preemption, now).await?,
-        Some(Verdict::Wait(_)) | None => {}
+    let workload = Workload::clone(&seen);
+    match this.scheduler.query(move |scheduler| scheduler.decision(&seen.metadata)).await {
+        Some(Decision::Admit(admission)) => this.admit(workload, admission, Timestamp::now()).await?,
+        Some(Decision::Evict(preemption)) => this.preempt(workload, &preemption, Timestamp::now()).await?,
+        _ => {}
     }
     Ok(None)
+}
+
+async fn reconcile_nomination(this: Arc<Queueing>, key: Key) -> Outcome {
+    let Some(seen) = this.stores.workloads.get(&key) else { return Ok(None) };
+    let mut workload = Workload::clone(&seen);
+    let decided = this.scheduler.query(move |it| Some((it.decision(&seen.metadata)?, it.requests(&key))));
+    let Some((Decision::Nominate(nomination), requests)) = decided.await else { return Ok(None) };
+    let now = Timestamp::now();
+    workload.status.resource_requests = requests;
+    if let Err(error) = workload.nominate(nomination, now) {
+        this.report_refusal(workload.metadata, &error);
+        return Ok(None);
+    }
+    sync_pods_ready(&mut workload, &this.config, now);
+    let written = this.write(&workload).await;
+    if let Some(error) = written.as_ref().err().filter(|error| error.is_permanent()) {
+        this.report_refusal(workload.metadata, error);
+    }
+    written.map(|()| None)
 }
 
 impl Queueing {
@@ -47,51 +63,57 @@ impl Queueing {
         write_status(&self.context.writer, &self.stores.workloads, workload, Priority::Urgent).await
     }
 
+    fn report_refusal(&self, workload: Meta, cause: &dyn std::fmt::Display) {
+        let message = cause.to_string();
+        self.scheduler.update(move |scheduler| scheduler.write_refused(&workload, message, Timestamp::now()));
+    }
+
     async fn admit(&self, mut workload: Workload, admission: Admission, now: Timestamp) -> Result<(), ApiError> {
         let Some(queue) = self.stores.cluster_queues.named(&admission.cluster_queue) else {
-            self.scheduler.lock().admission_refused(&workload.metadata, "its ClusterQueue is gone", now);
-            self.changed.notify_one();
+            self.report_refusal(workload.metadata, &"its ClusterQueue is gone");
             return Ok(());
         };
         workload.reserve(admission, &queue.spec, now);
         sync_pods_ready(&mut workload, &self.config, now);
         let written = self.write(&workload).await;
         match &written {
-            Err(ApiError::Unanswered { .. }) => self.scheduler.lock().admission_unanswered(&workload.metadata),
-            Err(error) if error.is_permanent() => {
-                self.scheduler.lock().admission_refused(&workload.metadata, &error.to_string(), now);
-                self.changed.notify_one();
+            Err(ApiError::Unanswered { .. }) => {
+                self.scheduler.update(move |scheduler| scheduler.admission_unanswered(&workload.metadata));
             }
+            Err(error) if error.is_permanent() => self.report_refusal(workload.metadata, error),
             _ => {}
         }
         written
     }
 
     async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Result<(), ApiError> {
-        let Preemption { preemptor, preemptor_queue, reason: why } = preemption;
+        let Preemption { preemptor, preemptor_queue, reason } = preemption;
         let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(()) };
         let victim_queue = self.cluster_queue_of(&victim).unwrap_or_default();
-        let message = preemption_message(&preemptor, why, &self.path_of(preemptor_queue), &self.path_of(&victim_queue));
-        victim.evict(&Eviction::new(reason::PREEMPTED, &message), now);
-        victim.set_condition(condition::PREEMPTED, true, why, &message, now);
+        let message =
+            preemption_message(&preemptor, *reason, &self.path_of(preemptor_queue), &self.path_of(&victim_queue));
+        let (uid, cluster_queue) = (preemptor.metadata.uid.clone(), preemptor_queue.clone());
+        let is_neighbour = victim.metadata.namespace == preemptor.metadata.namespace;
+        let name = is_neighbour.then(|| preemptor.metadata.name.clone());
+        victim.preempt(PreemptedBy { uid, name, cluster_queue, reason: *reason }, &message, now);
         self.write(&victim).await?;
 
         let record = |about: &Workload, event| self.context.recorder.record(&kinds::WORKLOAD, &about.metadata, &event);
         record(&victim, Event::normal("Preempted", message));
         // Names in one namespace are not shown to another's users; the UID is enough for an administrator.
-        let Meta { name, namespace, uid, .. } = &victim.metadata;
-        let note = match *namespace == preemptor.metadata.namespace {
+        let Meta { name, uid, .. } = &victim.metadata;
+        let note = match is_neighbour {
             true => format!("Preempted Workload {name} (UID: {uid})"),
             false => format!("Preempted a Workload of another namespace (UID: {uid})"),
         };
         record(&preemptor, Event::normal("PreemptedWorkload", note));
-        self.totals.preemption(self.context.role(), preemptor_queue, why);
+        self.totals.preemption(self.context.role(), preemptor_queue, reason.as_str());
         Ok(())
     }
 
     /// Such as `/root-cohort/cohort/queue`.
     fn path_of(&self, cluster_queue: &str) -> String {
-        let mut names = self.scheduler.lock().cohorts_above(cluster_queue);
+        let mut names = self.scheduler.snapshot().cohorts_above(cluster_queue).to_vec();
         names.reverse();
         names.push(cluster_queue.to_owned());
         format!("/{}", names.join("/"))
@@ -99,14 +121,18 @@ impl Queueing {
 }
 
 /// Scripts pick the UIDs and the paths out of this, so it has Kueue's form.
-fn preemption_message(preemptor: &Workload, reason: &str, preemptor_path: &str, victim_path: &str) -> String {
+fn preemption_message(
+    preemptor: &Workload,
+    reason: PreemptionReason,
+    preemptor_path: &str,
+    victim_path: &str,
+) -> String {
     let (uid, job_uid) = (&preemptor.metadata.uid, preemptor.metadata.label(label::JOB_UID).unwrap_or("UNKNOWN"));
     let cause = match reason {
-        "InClusterQueue" => "prioritization in the ClusterQueue",
-        "InCohortReclamation" => "reclamation within the cohort",
-        "InCohortFairSharing" => "Fair Sharing within the cohort",
-        "InCohortReclaimWhileBorrowing" => "reclamation within the cohort while borrowing",
-        other => other,
+        PreemptionReason::InClusterQueue => "prioritization in the ClusterQueue",
+        PreemptionReason::InCohortReclamation => "reclamation within the cohort",
+        PreemptionReason::InCohortFairSharing => "Fair Sharing within the cohort",
+        PreemptionReason::InCohortReclaimWhileBorrowing => "reclamation within the cohort while borrowing",
     };
     format!(
         "Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {cause}; \

@@ -8,7 +8,7 @@ use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, WorkQueue}
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 /// Nothing reads it. A write must change something, or the Workload keeps its version.
 const FENCED_AT: &str = "berth.dev/fenced-at";
@@ -16,13 +16,14 @@ const FENCED_AT: &str = "berth.dev/fenced-at";
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let controller = Controller::new(&this.context, "fence", RateLimit::workers(8));
     let queue = controller.queue();
-    controller.run(this.clone(), pass);
+    controller.run(this.clone(), reconcile);
     queue
 }
 
-async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(workload) = this.stores.workloads.get(&key) else { return Ok(None) };
-    let priority = match this.scheduler.lock().needs_fence(&workload.metadata) {
+    let seen = workload.clone();
+    let priority = match this.scheduler.query(move |scheduler| scheduler.needs_fence(&seen.metadata)).await {
         Some(Urgency::BeforeAnyAdmission) => Priority::Urgent,
         Some(Urgency::Background) => Priority::Routine,
         None => return Ok(None),
@@ -31,8 +32,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
     let written = this.context.writer.send(&this.stores.workloads, change, priority).await;
     // A webhook that is down shows as a 500, so that counts too.
     if written.as_ref().is_err_and(|error| error.is_permanent() || error.code() == Some(500)) {
-        this.scheduler.lock().fence_refused(&key);
-        this.changed.notify_one();
+        this.scheduler.update(move |scheduler| scheduler.fence_refused(&key));
     }
     written.map(|_| None)
 }

@@ -8,7 +8,7 @@ use berth_api::{
 };
 use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, Store, Watched};
 
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) {
     let flavors = |queue: &ClusterQueue| queue.spec.flavors().map(Key::cluster).collect::<Vec<_>>();
@@ -20,23 +20,24 @@ pub(crate) fn start(this: &Arc<Queueing>) {
         .of(&this.stores.flavors)
         .related_when(&this.stores.cluster_queues, flavors, flavors)
         .related(&this.stores.workloads, being_deleted)
-        .run(this.clone(), flavor_pass);
+        .run(this.clone(), reconcile_flavor);
 
     let checks =
         |queue: &ClusterQueue| queue.spec.check_rules().iter().map(|rule| Key::cluster(&rule.name)).collect::<Vec<_>>();
     Controller::new(&this.context, "admission-check", RateLimit::workers(2))
         .of(&this.checks)
         .related_when(&this.stores.cluster_queues, checks, checks)
-        .run(this.clone(), check_pass);
+        .run(this.clone(), reconcile_check);
 }
 
 /// A job needs its flavor's labels and tolerations for every pod that it makes, also once no queue names the flavor.
-async fn flavor_pass(this: Arc<Queueing>, key: Key) -> Outcome {
-    let in_use = this.scheduler.lock().uses_flavor(key.name());
+async fn reconcile_flavor(this: Arc<Queueing>, key: Key) -> Outcome {
+    let name = key.name().to_owned();
+    let in_use = this.scheduler.query(move |scheduler| Some(scheduler.uses_flavor(&name))).await != Some(false);
     guard(&this, &this.stores.flavors, &key, in_use).await
 }
 
-async fn check_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile_check(this: Arc<Queueing>, key: Key) -> Outcome {
     let in_use = !this.indexes.cluster_queues_by_check.keys(key.name()).is_empty();
     guard(&this, &this.checks, &key, in_use).await
 }

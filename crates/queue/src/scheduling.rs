@@ -1,108 +1,146 @@
-//! Keeps the scheduler informed, on every replica, and runs its passes on the leader.
+//! The scheduler's thread. It takes in changes, runs a cycle if it leads, answers queries, and publishes its reports.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, mpsc::Receiver},
+    time::{Duration, Instant},
+};
 
-use berth_api::{Key, kueue::Workload, pod::PodSpec};
-use berth_quota::{Scheduler, Verdict};
-use berth_runtime::{Role, Store, Watched, WorkQueue};
+use berth_quota::{Decision, Scheduler};
+use berth_runtime::{Role, WorkQueue, until};
 use jiff::Timestamp;
 
-use crate::{Queueing, status::StatusQueues};
+use crate::{
+    queueing::Queueing,
+    scheduler::{Message, Snapshot},
+    status::StatusQueues,
+};
 
-/// The loops that write what a pass decided.
+/// The time for taking in changes, and again for a cycle. What is left over goes to the next.
+const BUDGET: Duration = Duration::from_millis(10);
+
+/// The least time between two snapshots, and how many times its own cost must pass after one.
+const SNAPSHOT_INTERVAL: (Duration, u32) = (Duration::from_millis(20), 20);
+
+/// The loops that write what a cycle decided.
 pub(crate) struct Loops {
-    pub(crate) decisions: WorkQueue,
+    pub(crate) admissions: WorkQueue,
+    pub(crate) nominations: WorkQueue,
     pub(crate) fence: WorkQueue,
     pub(crate) workloads: WorkQueue,
     pub(crate) status: StatusQueues,
 }
 
-pub(crate) fn feed(this: &Arc<Queueing>) {
-    let stores = &this.stores;
-    follow(this, &stores.cluster_queues, |_, scheduler, key, queue| scheduler.set_cluster_queue(key.name(), queue));
-    follow(this, &this.cohorts, |_, scheduler, key, cohort| scheduler.set_cohort(key.name(), cohort));
-    follow(this, &stores.flavors, |_, scheduler, key, flavor| scheduler.set_flavor(key.name(), flavor));
-    follow(this, &this.checks, |_, scheduler, key, check| scheduler.set_check(key.name(), check));
-    follow(this, &stores.local_queues, |_, scheduler, key, queue| scheduler.set_local_queue(key, queue));
-    follow(this, &stores.namespaces, |_, scheduler, key, namespace| {
-        scheduler.set_namespace(key.name(), namespace.map(|namespace| &namespace.metadata.labels));
-    });
-    follow(this, &stores.workloads, Queueing::tell_of_workload);
-    // These two change what waiting Workloads will be charged. They change seldom, so a scan will do.
-    follow(this, &stores.limit_ranges, |this, scheduler, key, _| this.recharge(scheduler, Some(key.namespace())));
-    follow(this, &stores.runtime_classes, |this, scheduler, _, _| this.recharge(scheduler, None));
+struct Thread {
+    this: Arc<Queueing>,
+    loops: Loops,
+    scheduler: Scheduler,
+    is_leading: bool,
+    next_cycle: Option<Timestamp>,
+    is_snapshot_stale: bool,
+    next_snapshot: Instant,
 }
 
-/// The object is read from its store under the lock, so the scheduler never goes back to an older version.
-fn follow<K: Watched>(this: &Arc<Queueing>, store: &Store<K>, tell: fn(&Queueing, &mut Scheduler, &Key, Option<&K>)) {
-    let (this, source) = (this.clone(), store.clone());
-    store.on_change(move |old, new| {
-        let Some(key) = new.or(old).map(|object| object.meta().key()) else { return };
-        let mut scheduler = this.scheduler.lock();
-        tell(&this, &mut scheduler, &key, source.get(&key).as_deref());
-        this.changed.notify_one();
+pub(crate) fn start(this: &Arc<Queueing>, messages: Receiver<Message>, loops: Loops) {
+    let thread = Thread {
+        this: this.clone(),
+        loops,
+        scheduler: Scheduler::new(this.config.policy()),
+        is_leading: false,
+        next_cycle: None,
+        is_snapshot_stale: false,
+        next_snapshot: Instant::now(),
+    };
+    let (tasks, this) = (this.context.tasks.clone(), this.clone());
+    tasks.clone().spawn("scheduler", async move {
+        if let Err(error) = tokio::task::spawn_blocking(move || thread.run(&messages)).await {
+            tasks.fail(error);
+        }
+    });
+    this.context.tasks.clone().spawn("scheduler's leadership", async move {
+        this.context.leading().await;
+        this.scheduler.send(Message::Lead);
+        this.context.tasks.stopping().await;
     });
 }
 
-impl Queueing {
-    fn tell_of_workload(&self, scheduler: &mut Scheduler, key: &Key, workload: Option<&Workload>) {
-        let defaults = |spec: &PodSpec| self.stores.pod_defaults(key.namespace(), spec);
-        scheduler.set_workload(key, workload, &defaults);
-    }
+impl Thread {
+    fn run(mut self, messages: &Receiver<Message>) {
+        loop {
+            let to_snapshot = self.is_snapshot_stale.then(|| self.next_snapshot.duration_since(Instant::now()));
+            let wait = to_snapshot.into_iter().chain(self.next_cycle.map(until)).min();
+            let first = messages.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
 
-    fn recharge(&self, scheduler: &mut Scheduler, namespace: Option<&str>) {
-        for key in scheduler.waiters(namespace) {
-            self.tell_of_workload(scheduler, &key, self.stores.workloads.get(&key).as_deref());
+            let (began, mut queries) = (Instant::now(), Vec::new());
+            let mut has_changed = self.next_cycle.is_some_and(|due| due <= Timestamp::now());
+            for message in first.into_iter().chain(messages.try_iter()) {
+                has_changed |= !matches!(message, Message::Query(_));
+                match message {
+                    Message::Update(change) => change(&mut self.scheduler),
+                    Message::Query(query) => queries.push(query),
+                    Message::Lead => self.lead(),
+                }
+                if began.elapsed() > BUDGET {
+                    break;
+                }
+            }
+            self.is_snapshot_stale |= has_changed;
+            if has_changed && self.is_leading {
+                self.cycle();
+            }
+            for query in queries {
+                self.scheduler.refresh();
+                query(&self.scheduler);
+            }
+            if self.is_snapshot_stale && self.next_snapshot <= Instant::now() {
+                self.publish();
+            }
         }
     }
 
-    /// The Workloads that name a ClusterQueue's LocalQueues, or hold its quota.
-    pub(crate) fn workloads_of(&self, cluster_queue: &str) -> Vec<Key> {
-        let local_queues = self.indexes.local_queues_by_cluster_queue.keys(cluster_queue);
-        let queued = local_queues.iter().flat_map(|queue| self.indexes.workloads_by_local_queue.keys(queue));
-        queued.chain(self.indexes.workloads_by_reservation.keys(cluster_queue)).collect()
+    fn lead(&mut self) {
+        self.is_leading = true;
+        if self.this.context.role() != Role::Standalone {
+            self.scheduler.expect_late_admissions();
+        }
     }
 
-    /// Makes one pass, and returns when the next is due at the latest.
-    fn schedule(&self, loops: &Loops) -> Option<Timestamp> {
-        let (began, mut scheduler) = (Instant::now(), self.scheduler.lock());
-        let pass = scheduler.schedule(Timestamp::now());
-        for key in pass.to_fence {
-            loops.fence.add(key);
+    fn cycle(&mut self) {
+        let began = Instant::now();
+        let cycle = self.scheduler.schedule(Timestamp::now(), &|| began.elapsed() < BUDGET);
+        self.next_cycle = cycle.next;
+        if cycle.attempts > 0 {
+            self.this.totals.attempt(self.this.context.role(), cycle.admitted > 0, began.elapsed());
         }
-        for key in pass.touched {
-            let Some(workload) = self.stores.workloads.get(&key) else { continue };
-            match scheduler.verdict(&workload.metadata) {
-                Some(Verdict::Wait(_)) => loops.workloads.add(key),
-                Some(_) => loops.decisions.add(key),
+        if cycle.all_queues_changed {
+            // What is written next may name a queue's cohorts.
+            self.publish();
+            self.loops.status.refresh_all(&self.this);
+        }
+        for key in cycle.to_fence {
+            self.loops.fence.add(key);
+        }
+        for key in cycle.touched {
+            if let Some((local_queue, cluster_queue)) = self.scheduler.queues_of(&key) {
+                self.loops.status.refresh(local_queue, cluster_queue);
+            }
+            match self.scheduler.latest_decision(&key) {
+                Some(Decision::Admit(_) | Decision::Evict(_)) => self.loops.admissions.add(key),
+                Some(Decision::Nominate(_)) => self.loops.nominations.add(key),
+                Some(Decision::Wait(_)) => self.loops.workloads.add(key),
                 None => {}
             }
-            loops.status.refresh(self, &workload);
         }
-        drop(scheduler);
-        if pass.all_queues_changed {
-            loops.status.refresh_all(self);
-        }
-        if pass.attempted {
-            self.totals.attempt(self.context.role(), pass.admitted > 0, began.elapsed());
-        }
-        pass.next
     }
-}
 
-pub(crate) fn start(this: &Arc<Queueing>, loops: Loops) {
-    let this = this.clone();
-    this.context.tasks.clone().spawn("scheduler", async move {
-        this.context.leading().await;
-        if this.context.role() != Role::Standalone {
-            this.scheduler.lock().expect_late_admissions();
+    fn publish(&mut self) {
+        let began = Instant::now();
+        self.scheduler.refresh();
+        let (old, new) = (self.this.scheduler.publish(Snapshot::of(&self.scheduler)), self.this.scheduler.snapshot());
+        // A cohort with no object of its own ends with its last member.
+        for cohort in old.cohorts.keys().filter(|name| !new.cohorts.contains_key(*name)) {
+            self.this.totals.forget_cohort(cohort);
         }
-        loop {
-            let changed = this.changed.notified();
-            match this.schedule(&loops) {
-                Some(due) => drop(tokio::time::timeout(berth_runtime::until(due), changed).await),
-                None => changed.await,
-            }
-        }
-    });
+        self.is_snapshot_stale = false;
+        self.next_snapshot = Instant::now() + SNAPSHOT_INTERVAL.0.max(began.elapsed() * SNAPSHOT_INTERVAL.1);
+    }
 }

@@ -5,18 +5,18 @@ use std::{sync::Arc, time::Duration};
 use berth_api::{
     Amount, Key, Quantity,
     kueue::{
-        ClusterQueue, ClusterQueueStatus, CohortStatus, Consumption, FairSharingStatus, FlavorUsage, LocalQueue,
-        LocalQueueStatus, LocalSharingStatus, QueueStatus, ResourceUsage, StopPolicy, Workload, names::condition,
+        ClusterQueue, ClusterQueueStatus, CohortStatus, Consumption, FairSharingStatus, FlavorUsage, InactiveReason,
+        LocalQueue, LocalQueueStatus, LocalSharingStatus, QueueStatus, ResourceUsage, StopPolicy, names::condition,
     },
 };
-use berth_quota::{Counts, Inactive, LocalQueueReport, QueueReport, QuotaRow};
+use berth_quota::{Counts, LocalQueueReport, QueueReport, QuotaRow};
 use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, Store, SubQueue, Watched, WorkQueue};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Queueing, finalizers};
+use crate::{finalizers, queueing::Queueing};
 
 #[derive(Clone)]
 pub(crate) struct StatusQueues {
@@ -27,11 +27,11 @@ pub(crate) struct StatusQueues {
 
 pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
     // One write at a time, so these slow down with a busy API server and leave it to the Workloads.
-    let pace = RateLimit {
+    let limit = RateLimit {
         sub_queue: SubQueue::Batch { interval: Duration::from_secs(1), size: 250 },
         ..RateLimit::workers(1)
     };
-    let controller = |name| Controller::new(&this.context, name, pace);
+    let controller = |name| Controller::new(&this.context, name, limit);
     let (stores, for_workloads, for_queues) = (&this.stores, this.clone(), this.clone());
 
     // Their own changes go through the batch too, or each status write would wake the next.
@@ -47,7 +47,8 @@ pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
     let cohorts = controller("cohort").related(&this.cohorts, |cohort| [cohort.metadata.key()]).related(
         &stores.cluster_queues,
         move |queue| {
-            for_queues.scheduler.lock().cohorts_above(&queue.metadata.name).into_iter().map(|name| Key::cluster(&name))
+            let snapshot = for_queues.scheduler.snapshot();
+            snapshot.cohorts_above(&queue.metadata.name).iter().map(|name| Key::cluster(name)).collect::<Vec<_>>()
         },
     );
 
@@ -56,18 +57,16 @@ pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
         local_queues: local_queues.queue(),
         cohorts: cohorts.queue(),
     };
-    cluster_queues.run(this.clone(), cluster_queue_pass);
-    local_queues.run(this.clone(), local_queue_pass);
-    cohorts.run(this.clone(), cohort_pass);
+    cluster_queues.run(this.clone(), reconcile_cluster_queue);
+    local_queues.run(this.clone(), reconcile_local_queue);
+    cohorts.run(this.clone(), reconcile_cohort);
     queues
 }
 
 impl StatusQueues {
-    pub(crate) fn refresh(&self, this: &Queueing, workload: &Workload) {
-        self.local_queues.add_for_child(workload.local_queue());
-        if let Some(name) = this.cluster_queue_of(workload) {
-            self.cluster_queues.add_for_child(Key::cluster(&name));
-        }
+    pub(crate) fn refresh(&self, local_queue: &Key, cluster_queue: &str) {
+        self.local_queues.add_for_child(local_queue.clone());
+        self.cluster_queues.add_for_child(Key::cluster(cluster_queue));
     }
 
     pub(crate) fn refresh_all(&self, this: &Queueing) {
@@ -81,12 +80,6 @@ impl StatusQueues {
 }
 
 impl Queueing {
-    /// Where it holds quota, or else where it waits.
-    pub(crate) fn cluster_queue_of(&self, workload: &Workload) -> Option<String> {
-        let reserved_in = workload.reservation().map(|admission| admission.cluster_queue.clone());
-        reserved_in.or_else(|| Some(self.stores.local_queues.get(&workload.local_queue())?.spec.cluster_queue.clone()))
-    }
-
     async fn update_status<K: Watched, S: PartialEq + Serialize>(
         &self,
         store: &Store<K>,
@@ -103,37 +96,31 @@ impl Queueing {
     }
 }
 
-async fn cluster_queue_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile_cluster_queue(this: Arc<Queueing>, key: Key) -> Outcome {
     let store = &this.stores.cluster_queues;
     let queue = store.get(&key);
-    let report = this.scheduler.lock().cluster_queue(key.name());
+    let report = this.scheduler.query(move |scheduler| scheduler.cluster_queue(key.name())).await;
     let Some((queue, report)) = queue.zip(report) else { return Ok(None) };
     // Only once the scheduler knows of the deletion is it sure to admit nothing more.
-    let in_use = report.counts.reserving > 0 || report.inactive != Some(Inactive::Terminating);
+    let in_use = report.counts.reserving > 0 || report.inactive != Some(InactiveReason::Terminating);
     if let Some(change) = finalizers::plan(&queue.metadata, in_use) {
         return this.context.writer.send(store, change, Priority::Routine).await.map(|_| None);
     }
     this.update_status(store, &queue, &queue.status, &cluster_queue_status(&queue, &report, Timestamp::now())).await
 }
 
-async fn local_queue_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile_local_queue(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(queue) = this.stores.local_queues.get(&key) else { return Ok(None) };
-    let status = {
-        let scheduler = this.scheduler.lock();
-        let Some(report) = scheduler.local_queue(&key) else { return Ok(None) };
-        local_queue_status(
-            &queue,
-            &report,
-            scheduler.cluster_queue(&queue.spec.cluster_queue).as_ref(),
-            Timestamp::now(),
-        )
+    let Some(report) = this.scheduler.query(move |scheduler| scheduler.local_queue(&key)).await else {
+        return Ok(None);
     };
+    let status = local_queue_status(&queue, &report, Timestamp::now());
     this.update_status(&this.stores.local_queues, &queue, &queue.status, &status).await
 }
 
-async fn cohort_pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile_cohort(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(cohort) = this.cohorts.get(&key) else { return Ok(None) };
-    let share = this.scheduler.lock().cohort(key.name()).and_then(|report| report.share);
+    let share = this.scheduler.query(move |scheduler| scheduler.cohort_share(key.name())).await;
     let status = CohortStatus { fair_sharing: share.map(fair_sharing_status) };
     this.update_status(&this.cohorts, &cohort, &cohort.status, &status).await
 }
@@ -148,19 +135,16 @@ fn cluster_queue_status(queue: &ClusterQueue, report: &QueueReport, now: Timesta
     let borrowed = |row: &QuotaRow, total: Amount| Some(if in_cohort { (total - row.nominal).max(0) } else { 0 });
     let mut status = queue_status(&queue.status, report.counts, &report.rows, borrowed);
     status.fair_sharing = report.share.map(fair_sharing_status);
-    let (reason, message) =
-        report.inactive.as_ref().map_or(("Ready", "It admits Workloads".into()), |why| (why.reason(), why.to_string()));
+    let (reason, message) = report
+        .inactive
+        .as_ref()
+        .map_or(("Ready", "It admits Workloads".into()), |why| (why.condition_reason(), why.to_string()));
     status.conditions.set(&queue.metadata, condition::ACTIVE, report.inactive.is_none(), reason, &message, now);
     status
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "the casts saturate, and the figures are for display")]
-fn local_queue_status(
-    queue: &LocalQueue,
-    report: &LocalQueueReport,
-    cluster: Option<&QueueReport>,
-    now: Timestamp,
-) -> LocalQueueStatus {
+fn local_queue_status(queue: &LocalQueue, report: &LocalQueueReport, now: Timestamp) -> LocalQueueStatus {
     let mut status = queue_status(&queue.status, report.counts, &report.rows, |_, _| None);
     status.fair_sharing = report.consumed.as_ref().map(|(consumed, sampled_at)| {
         let quantity =
@@ -170,11 +154,11 @@ fn local_queue_status(
         LocalSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(consumption) }
     });
     let name = &queue.spec.cluster_queue;
-    let (reason, message) = match cluster.map(|cluster| &cluster.inactive) {
+    let (reason, message) = match &report.cluster_queue {
         _ if queue.spec.stop_policy != StopPolicy::None => ("Stopped", "It is stopped".to_owned()),
         None => ("ClusterQueueDoesNotExist", format!("ClusterQueue {name} does not exist")),
-        Some(Some(why)) => ("ClusterQueueIsInactive", format!("ClusterQueue {name} is inactive. {why}")),
-        Some(None) => ("Ready", format!("It takes Workloads to ClusterQueue {name}")),
+        Some(Err(why)) => ("ClusterQueueIsInactive", format!("ClusterQueue {name} is inactive. {why}")),
+        Some(Ok(())) => ("Ready", format!("It takes Workloads to ClusterQueue {name}")),
     };
     status.conditions.set(&queue.metadata, condition::ACTIVE, reason == "Ready", reason, &message, now);
     status

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Findings, Key, Kind, Object, Quantity, kinds,
+    Finding, Findings, Key, Kind, Object, Quantity, kinds,
     kueue::{BorrowPolicy, ClusterQueue, ClusterQueueSpec, FairSharing, names::RESOURCE_IN_USE, validation},
 };
 use berth_quota::QueueReport;
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 use serde::de::DeserializeOwned;
 
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
     let protect =
@@ -76,12 +76,9 @@ fn unused_weight(sharing: Option<&FairSharing>, is_on: bool, section: &str, find
 async fn cluster_queue(this: Arc<Queueing>, review: Review) -> Result<Answer, Answer> {
     if review.operation == "DELETE" {
         let name = review.old_object.read::<Object>().unwrap_or_default().metadata.name;
-        let report = this.scheduler.lock().cluster_queue(&name);
-        let warnings = report
-            .and_then(|report| deleted_while_busy(&name, &report))
-            .map(berth_api::Finding::general)
-            .into_iter()
-            .collect();
+        let snapshot = this.scheduler.snapshot();
+        let warning = snapshot.cluster_queues.get(&name).and_then(|report| deleted_while_busy(&name, report));
+        let warnings = warning.map(Finding::general).into_iter().collect();
         return Ok(Findings { warnings, ..Findings::default() }.into());
     }
     let (queue, old): (ClusterQueue, _) = review.objects()?;
@@ -89,8 +86,8 @@ async fn cluster_queue(this: Arc<Queueing>, review: Review) -> Result<Answer, An
     if old.is_none_or(|old| old.spec != queue.spec) {
         this.advise_on_reach(&queue, &mut findings).await;
         this.advise_on_sharing(&queue.spec, &mut findings);
-        if let Some(report) = this.scheduler.lock().cluster_queue(&queue.metadata.name) {
-            drops_below_usage(&queue.spec, &report, &mut findings);
+        if let Some(report) = this.scheduler.snapshot().cluster_queues.get(&queue.metadata.name) {
+            drops_below_usage(&queue.spec, report, &mut findings);
         }
     }
     Ok(findings.into())

@@ -8,7 +8,7 @@ use berth_api::{
     Key,
     kueue::{ClusterQueue, LocalQueue, ResourceFlavor, Workload},
 };
-use berth_quota::{PodDefaults, Policy, Scheduler, Strategy, Verdict};
+use berth_quota::{Decision, PodDefaults, Policy, Scheduler, Strategy};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -64,9 +64,9 @@ fn backlog(queues: usize) -> Vec<Workload> {
 /// The backlog, once it holds quota in a cohort of `queues`.
 fn running(queues: usize, mut workloads: Vec<Workload>) -> Vec<Workload> {
     let mut scheduler = site(Policy::default(), queues, &workloads);
-    scheduler.schedule(NOW);
+    scheduler.schedule(NOW, &|| true);
     for workload in &mut workloads {
-        if let Some(Verdict::Admit(admission)) = scheduler.verdict(&workload.metadata) {
+        if let Some(Decision::Admit(admission)) = scheduler.decision(&workload.metadata) {
             workload.reserve(admission, &cluster_queue("any", 0).spec, NOW);
         }
     }
@@ -95,7 +95,7 @@ fn admission(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(COUNT as u64)).sample_size(20);
     for queues in [1, 25] {
         let workloads = backlog(queues);
-        let pass = |scheduler: &mut Scheduler| assert_eq!(scheduler.schedule(NOW).admitted, COUNT);
+        let pass = |scheduler: &mut Scheduler| assert_eq!(scheduler.schedule(NOW, &|| true).admitted, COUNT);
         group.bench_function(format!("queues={queues}"), |bencher| {
             bencher.iter_batched_ref(|| site(Policy::default(), queues, &workloads), pass, BatchSize::PerIteration);
         });
@@ -112,13 +112,13 @@ fn preemption(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("preemption");
     for (name, policy, queues, busy) in cases {
         let mut scheduler = site(policy, queues, &running(queues, backlog(busy)));
-        scheduler.schedule(NOW);
+        scheduler.schedule(NOW, &|| true);
         let preemptor = workload("urgent", queues - 1, 100, 8);
         group.bench_function(name, |bencher| {
             bencher.iter(|| {
                 tell(&mut scheduler, &preemptor);
-                black_box(scheduler.schedule(NOW));
-                assert!(matches!(scheduler.verdict(&preemptor.metadata), Some(Verdict::Claim(_))));
+                black_box(scheduler.schedule(NOW, &|| true));
+                assert!(matches!(scheduler.decision(&preemptor.metadata), Some(Decision::Nominate(_))));
                 scheduler.set_workload(&preemptor.metadata.key(), None, &|_| PodDefaults::default());
             });
         });

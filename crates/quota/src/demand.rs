@@ -1,7 +1,7 @@
 //! A waiting Workload, cut down to what the scheduler needs. Equal demands get equal answers, so one try serves all.
 
 use berth_api::{
-    Amount, Key, MAX_AMOUNT, PodRequests,
+    Amount, DecodeError, Key, MAX_AMOUNT, PodRequests,
     kueue::{
         CheckState, GatePosition, PodSet, Workload,
         names::{annotation, condition, reason},
@@ -9,7 +9,7 @@ use berth_api::{
     pod::{PodSpec, PodTemplate},
 };
 
-use crate::{PodDefaults, ResourcePolicy, placement::Placement, plan::OFTEN};
+use crate::{ChargeError, PodDefaults, ResourcePolicy, placement::Placement, preempt::OFTEN};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
@@ -39,6 +39,16 @@ pub(crate) struct PodSetDemand {
 pub(crate) enum Obstacle {
     NotRequeued,
     Invalid(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PodSetError {
+    #[error("Its template is malformed: {0}")]
+    Template(#[from] DecodeError),
+    #[error("It asks for {0}, which Berth does not do")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    Charge(#[from] ChargeError),
 }
 
 /// The total for `count` pods. It stays a multiple of `count` even where it is cut off, as an admission must be.
@@ -96,20 +106,32 @@ impl Demand {
             timed_out_on: timed_out_on.flat_map(|list| list.split(',')).map(str::to_owned).collect(),
         })
     }
+
+    pub(crate) fn counts(&self) -> Vec<i32> {
+        self.pod_sets.iter().map(|pod_set| pod_set.count).collect()
+    }
+
+    /// The count of each pod set at its smallest.
+    pub(crate) fn fewest(&self) -> Vec<i32> {
+        self.pod_sets.iter().map(PodSetDemand::fewest).collect()
+    }
 }
 
 impl PodSetDemand {
+    pub(crate) fn fewest(&self) -> i32 {
+        self.min_count.unwrap_or(self.count)
+    }
+
     fn of(
         pod_set: &PodSet,
         count: i32,
         observed: &PodRequests,
         policy: &ResourcePolicy,
         defaults: &dyn Fn(&PodSpec) -> PodDefaults,
-    ) -> Result<Self, String> {
-        let template: PodTemplate =
-            pod_set.template.read().map_err(|why| format!("Its template is malformed: {why}"))?;
+    ) -> Result<Self, PodSetError> {
+        let template: PodTemplate = pod_set.template.read()?;
         if let Some(feature) = pod_set.unsupported_feature(&template) {
-            return Err(format!("It asks for {feature}, which Berth does not do"));
+            return Err(PodSetError::Unsupported(feature));
         }
         let mut charge = policy.charge(&template.spec, &defaults(&template.spec))?;
         observed.raise(&pod_set.name, &mut charge);

@@ -1,23 +1,25 @@
 //! Who holds quota, who waits for it, and who gets it next. No I/O, no clock and no async.
 //!
 //! A [`Scheduler`] is told of every queue and Workload. [`Scheduler::schedule`] then decides, and
-//! [`Scheduler::verdict`] says what should be written to each Workload that the decision touched.
+//! [`Scheduler::decision`] says what should be written to each Workload that the cycle touched.
 
-mod cause;
+mod assign;
+mod cycle;
 mod demand;
+pub mod forecast;
 mod ledger;
+mod pending;
 mod placement;
-mod plan;
 mod policy;
-mod recorded;
+mod preempt;
 mod requests;
-mod scheduler;
+mod summary_map;
 #[cfg(test)]
 mod tests;
 
-pub use cause::{Cause, Inactive, Misfit};
-pub use policy::{Policy, Strategy, UsageSharing};
-pub use requests::{PodDefaults, ResourcePolicy};
-pub use scheduler::{
-    CohortReport, Counts, LocalQueueReport, Pass, Preemption, QueueReport, QuotaRow, Room, Scheduler, Urgency, Verdict,
+pub use cycle::{
+    CohortReport, Counts, Cycle, Decision, LocalQueueReport, Preemption, QueueReport, QuotaRow, Room, Scheduler,
+    Urgency,
 };
+pub use policy::{Policy, Strategy, UsageSharing};
+pub use requests::{ChargeError, OutOfBounds, PodDefaults, ResourcePolicy};

@@ -2,11 +2,9 @@
 
 use berth_api::{
     Labels, Requirement,
-    kueue::ResourceFlavorSpec,
+    kueue::{FlavorReason, ResourceFlavorSpec},
     pod::{NodeSelectorTerm, PodSpec, Taint, Toleration},
 };
-
-use crate::Misfit;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Placement {
@@ -21,17 +19,17 @@ impl Placement {
         Self { node_selector: spec.node_selector.clone(), terms, tolerations: spec.tolerations.clone() }
     }
 
-    pub(crate) fn misfit(&self, name: &str, flavor: &ResourceFlavorSpec) -> Option<Misfit> {
+    pub(crate) fn mismatch(&self, name: &str, flavor: &ResourceFlavorSpec) -> Option<FlavorReason> {
         let repels = |taint: &&Taint| {
             let mut tolerations = self.tolerations.iter().chain(&flavor.tolerations);
             taint.effect != "PreferNoSchedule" && !tolerations.any(|toleration| toleration.tolerates(taint))
         };
         if flavor.topology_name.is_some() {
-            Some(Misfit::Topology { flavor: name.to_owned() })
+            Some(FlavorReason::Topology { flavor: name.to_owned() })
         } else if let Some(taint) = flavor.node_taints.iter().find(repels) {
-            Some(Misfit::Taint { flavor: name.to_owned(), taint: taint.to_string() })
+            Some(FlavorReason::Taint { flavor: name.to_owned(), taint: taint.to_string() })
         } else {
-            (!self.selects(&flavor.node_labels)).then(|| Misfit::Affinity { flavor: name.to_owned() })
+            (!self.selects(&flavor.node_labels)).then(|| FlavorReason::Affinity { flavor: name.to_owned() })
         }
     }
 
@@ -77,7 +75,7 @@ mod tests {
         for (pod, flavor, want) in cases {
             let placement = Placement::of(&from_value(pod.clone()).unwrap());
             assert_eq!(
-                placement.misfit("f", &from_value(flavor.clone()).unwrap()).is_none(),
+                placement.mismatch("f", &from_value(flavor.clone()).unwrap()).is_none(),
                 want,
                 "{pod} on {flavor}"
             );

@@ -26,7 +26,7 @@ pub enum Strategy {
     LessThanInitialShare,
 }
 
-/// Admission fair sharing: within a ClusterQueue, the LocalQueue that has used least of late goes first.
+/// Admission fair sharing: within a ClusterQueue, the LocalQueue that has used least in recent times goes first.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct UsageSharing {

@@ -56,6 +56,28 @@ pub struct PodDefaults {
     pub overhead: ResourceList,
 }
 
+/// Why the API server would refuse to create a pod, or Berth to charge it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ChargeError {
+    #[error("It has {0} init containers; the most is {MAX_INIT_CONTAINERS}")]
+    InitContainers(usize),
+    #[error("Container {0}: {1}")]
+    Container(String, OutOfBounds),
+    #[error("The pod: {0}")]
+    Pod(OutOfBounds),
+}
+
+/// Each has the resource and the bound.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum OutOfBounds {
+    #[error("its request for {0} is above its limit of {1}")]
+    Limit(String, Quantity),
+    #[error("its {0} is above the LimitRange maximum of {1}")]
+    Maximum(String, Quantity),
+    #[error("its {0} is below the LimitRange minimum of {1}")]
+    Minimum(String, Quantity),
+}
+
 impl ResourcePolicy {
     /// Whether a request for a resource that the queue does not cover is let through uncharged.
     pub fn ignores_undeclared(&self) -> bool {
@@ -80,7 +102,7 @@ impl ResourcePolicy {
     }
 
     /// What one such pod is charged, or why the API server would refuse to create it.
-    pub fn charge(&self, spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, String> {
+    pub fn charge(&self, spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, ChargeError> {
         let mut requests = pod_requests(spec, defaults)?;
         requests.retain(|name, _| !self.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
         let mut charge = self.transform(&requests);
@@ -123,20 +145,17 @@ fn add_all(sum: &mut Millis, more: &Millis) {
 
 const MAX_INIT_CONTAINERS: usize = 100;
 
-fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String> {
+fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, ChargeError> {
     let limits_of = |r#type| defaults.limits.iter().filter(|limit| limit.r#type == r#type).collect::<Vec<_>>();
     let container_limits = limits_of("Container");
     let requests = |container: &Container| {
         container_requests(&container.resources, &container_limits)
-            .map_err(|why| format!("Container {}: {why}", container.name))
+            .map_err(|why| ChargeError::Container(container.name.clone(), why))
     };
 
     // Each is summed with every sidecar before it, and the scheduler waits meanwhile.
     if spec.init_containers.len() > MAX_INIT_CONTAINERS {
-        return Err(format!(
-            "It has {} init containers; the most is {MAX_INIT_CONTAINERS}",
-            spec.init_containers.len()
-        ));
+        return Err(ChargeError::InitContainers(spec.init_containers.len()));
     }
     // Init containers run one by one, each beside the sidecars declared before it.
     let (mut running, mut peak) = (Millis::new(), Millis::new());
@@ -159,7 +178,7 @@ fn pod_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<Millis, String
     let own = pod.requests.iter().map(|(name, quantity)| (name.clone(), quantity.millis())).collect();
     within_limits(&own, &pod.limits)
         .and_then(|()| within_bounds(&peak, &pod.limits, &limits_of("Pod")))
-        .map_err(|why| format!("The pod: {why}"))?;
+        .map_err(ChargeError::Pod)?;
     let overhead = if spec.overhead.is_empty() { &defaults.overhead } else { &spec.overhead };
     overhead.iter().for_each(|(name, quantity)| add(&mut peak, name, quantity.millis()));
     Ok(peak)
@@ -173,7 +192,7 @@ fn raise(peak: &mut Millis, at_least: Millis) {
 }
 
 /// A container's own limit stands in for a missing request before any LimitRange default does.
-fn container_requests<'a>(own: &'a Resources, ranges: &[&'a Limit]) -> Result<Millis, String> {
+fn container_requests<'a>(own: &'a Resources, ranges: &[&'a Limit]) -> Result<Millis, OutOfBounds> {
     let first_of = |lists: &mut dyn Iterator<Item = &'a ResourceList>| {
         let mut merged = ResourceList::new();
         for (name, quantity) in lists.flatten() {
@@ -189,23 +208,23 @@ fn container_requests<'a>(own: &'a Resources, ranges: &[&'a Limit]) -> Result<Mi
     within_bounds(&requests, &limits, ranges).map(|()| requests)
 }
 
-fn within_limits(requests: &Millis, limits: &ResourceList) -> Result<(), String> {
+fn within_limits(requests: &Millis, limits: &ResourceList) -> Result<(), OutOfBounds> {
     match limits.iter().find(|(name, limit)| requests.get(*name) > Some(&limit.millis())) {
-        Some((name, limit)) => Err(format!("its request for {name} is above its limit of {limit}")),
+        Some((name, limit)) => Err(OutOfBounds::Limit(name.clone(), limit.clone())),
         None => Ok(()),
     }
 }
 
-fn within_bounds(requests: &Millis, limits: &ResourceList, ranges: &[&Limit]) -> Result<(), String> {
+fn within_bounds(requests: &Millis, limits: &ResourceList, ranges: &[&Limit]) -> Result<(), OutOfBounds> {
     for range in ranges {
         let highest = |name: &String| requests.get(name).copied().max(limits.get(name).map(Quantity::millis));
         if let Some((name, max)) = range.max.iter().find(|(name, max)| highest(name) > Some(max.millis())) {
-            return Err(format!("its {name} is above the LimitRange maximum of {max}"));
+            return Err(OutOfBounds::Maximum(name.clone(), max.clone()));
         }
         if let Some((name, min)) =
             range.min.iter().find(|(name, min)| requests.get(*name).is_some_and(|r| *r < min.millis()))
         {
-            return Err(format!("its {name} is below the LimitRange minimum of {min}"));
+            return Err(OutOfBounds::Minimum(name.clone(), min.clone()));
         }
     }
     Ok(())
@@ -239,7 +258,7 @@ mod tests {
                 .map(|(name, &n)| format!("{name}={}", Quantity::of(name, n)))
                 .collect::<Vec<_>>()
                 .join(" "),
-            Err(why) => why,
+            Err(why) => why.to_string(),
         }
     }
 

@@ -12,6 +12,7 @@ mod objects;
 mod report;
 mod runner;
 mod stage;
+mod storm;
 mod workflows;
 
 use std::path::PathBuf;
@@ -69,6 +70,8 @@ enum Scenario {
     Mixed,
     /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
     Blocked,
+    /// 5,000 Workloads run, and 5,000 others preempt them at once.
+    Storm,
     /// 5,000 and then 50,000 Workloads wait in 1,000 queues, across a restart.
     Scale,
     /// 5,000 Nodes and 20,000 pods that belong to no queue.
@@ -111,6 +114,7 @@ impl Scenario {
             Self::Start => jobs::start(stage).await,
             Self::Mixed => mixed::play(stage).await,
             Self::Blocked => backlog::blocked(stage).await,
+            Self::Storm => storm::play(stage).await,
             Self::Scale => footprint::scale(stage).await,
             Self::Bystanders => footprint::bystanders(stage).await,
             Self::Wrappers => jobs::wrappers(stage).await,

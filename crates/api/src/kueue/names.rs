@@ -52,6 +52,13 @@ pub mod condition {
     pub const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
     /// On a preemptor: the quota that its victims free is kept for it.
     pub const QUOTA_CLAIMED: &str = "berth.dev/QuotaClaimed";
+    /// A claim that is too long for one message goes on in the next of these.
+    pub const QUOTA_CLAIMED_PARTS: [&str; 4] =
+        [QUOTA_CLAIMED, "berth.dev/QuotaClaimed2", "berth.dev/QuotaClaimed3", "berth.dev/QuotaClaimed4"];
+    /// On a waiting Workload: the message of `QuotaReserved`, as data.
+    pub const PENDING_REASON: &str = "berth.dev/PendingReason";
+    /// On a victim: the message of `Preempted`, as data.
+    pub const PREEMPTED_BY: &str = "berth.dev/PreemptedBy";
 }
 
 /// The reasons that code branches on. Those that are only written stand where they are written.

@@ -12,13 +12,13 @@ use berth_api::{
     text::suggestion,
 };
 use berth_overview::{Snapshot, is_bytes, some_of};
+use berth_quota::forecast::Job;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::{
     cells::{CellError, Moment, Notation},
-    engine::Job,
     sheet::Sheet,
 };
 

@@ -1,7 +1,6 @@
 //! `berth simulate`: tries a list of jobs on a set of quotas, or on two.
 
 mod cells;
-mod engine;
 mod jobs;
 mod manifests;
 mod report;
@@ -16,17 +15,16 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use berth_api::LabelSelector;
 use berth_api::{GoDuration, text, yaml::MAX_BYTES};
 use berth_manager::{ClusterOptions, config::Config};
 use berth_overview::Snapshot;
+use berth_quota::forecast::{Job, replay};
 use berth_reader::{Reader, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
-use self::{
-    engine::Job,
-    report::{Outcome, Report},
-};
+use self::report::{Outcome, Report};
 use crate::{output::Format, terminal::safe};
 
 /// What `-f` replaces of a cluster.
@@ -90,7 +88,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 fn outcome(site: &Snapshot, jobs: &[Job]) -> Outcome {
-    Outcome::of(site, jobs, &engine::run(site, jobs))
+    let mut scheduler = site.scheduler();
+    // The question is about quota, so every namespace is let in and every check passes.
+    for (key, queue) in &site.cluster_queues {
+        let mut queue = queue.as_ref().clone();
+        (queue.spec.namespace_selector, queue.spec.admission_checks_strategy) = (Some(LabelSelector::default()), None);
+        scheduler.set_cluster_queue(key.name(), Some(&queue));
+    }
+    Outcome::of(site, jobs, &replay(scheduler, jobs, &|namespace, spec| site.pod_defaults(namespace, spec)))
 }
 
 async fn load(options: &Options) -> anyhow::Result<Snapshot> {

@@ -7,9 +7,9 @@ use std::{
 
 use berth_api::{Key, kueue::ClusterQueue};
 use berth_overview::{Amounts, Snapshot, count, span};
+use berth_quota::forecast::{Job, JobResult};
 use serde::Serialize;
 
-use super::engine::{Fate, Job};
 use crate::terminal::{BOLD, FAINT, Page, Text};
 
 /// Of the jobs that never start, unless the output is wide.
@@ -52,14 +52,15 @@ struct Stuck {
 }
 
 impl Outcome {
-    pub(super) fn of(site: &Snapshot, jobs: &[Job], fates: &[Fate]) -> Self {
+    pub(super) fn of(site: &Snapshot, jobs: &[Job], results: &[JobResult]) -> Self {
         let start = jobs.iter().map(|job| job.workload.metadata.created()).min();
-        let length =
-            start.zip(fates.iter().filter_map(|fate| fate.ended).max()).map(|(start, end)| end.duration_since(start));
+        let length = start
+            .zip(results.iter().filter_map(|result| result.ended).max())
+            .map(|(start, end)| end.duration_since(start));
         let length = length.unwrap_or_default();
         let mut by_queue = HashMap::<&str, Vec<_>>::new();
-        for fate in fates {
-            by_queue.entry(&fate.queue).or_default().push(fate);
+        for (job, result) in jobs.iter().zip(results) {
+            by_queue.entry(site.cluster_queue_of(&job.workload)).or_default().push(result);
         }
         let queue = |(key, queue): (&Key, &Arc<ClusterQueue>)| {
             let own = by_queue.remove(key.name()).unwrap_or_default();
@@ -70,7 +71,7 @@ impl Outcome {
                 *nominal.entry(quota.name.clone()).or_default() += quota.nominal_quota.to_f64() * length.as_secs_f64();
             }
             let share = |(resource, whole): (String, f64)| {
-                let used = own.iter().filter_map(|fate| fate.used.get(&resource)).fold(0.0, |sum, used| sum + used);
+                let used = own.iter().filter_map(|result| result.used.get(&resource)).fold(0.0, |sum, used| sum + used);
                 (resource, (used / whole * 1000.0).round() / 1000.0)
             };
             let queue = Queue {
@@ -79,14 +80,14 @@ impl Outcome {
                 mean_wait_seconds: waits.iter().sum::<i64>() / i64::try_from(waits.len().max(1)).unwrap_or(i64::MAX),
                 p95_wait_seconds: waits.get((waits.len() * 95).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0),
                 max_wait_seconds: waits.last().copied().unwrap_or(0),
-                preemptions: own.iter().map(|fate| fate.preemptions).sum(),
+                preemptions: own.iter().map(|result| result.preemptions).sum(),
                 utilization: nominal.into_iter().filter(|(_, whole)| *whole > 0.0).map(share).collect(),
             };
             (key.name().to_owned(), queue)
         };
-        let stuck = jobs.iter().zip(fates).filter(|(_, fate)| fate.ended.is_none()).map(|(job, fate)| Stuck {
+        let stuck = jobs.iter().zip(results).filter(|(_, result)| result.ended.is_none()).map(|(job, result)| Stuck {
             name: job.workload.metadata.key().to_string(),
-            reason: fate.stuck.clone().unwrap_or("It never got its turn".to_owned()),
+            reason: result.stuck.as_ref().map_or("It never got its turn".to_owned(), ToString::to_string),
         });
         Self {
             seconds: length.as_secs(),

@@ -7,12 +7,9 @@ use berth_api::{
     kueue::{ClusterQueue, PodSetAssignment, Workload},
     pod::PodSpec,
 };
-use berth_quota::{PodDefaults, ResourcePolicy};
+use berth_quota::{ChargeError, PodDefaults, ResourcePolicy};
 
 use crate::state::Jobs;
-
-// BRIDGE: until `quota` has its error type.
-pub(crate) type ChargeError = String;
 
 pub(crate) type Charge = BTreeMap<String, Amount>;
 

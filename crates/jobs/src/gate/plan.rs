@@ -11,7 +11,9 @@ use berth_workload::{InjectError, LivePods, PodSetInfo, StopReason, pod_set_of, 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::place::{Charge, ChargeError, Places};
+use berth_quota::ChargeError;
+
+use super::place::{Charge, Places};
 
 /// How long a job's own controller has to stop its pods.
 pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -172,7 +174,7 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
                 format!("Pod set {name} is charged for {count} pods, and that many have started and not stopped")
             }
             Obstacle::Unreadable(cause) => cause.to_string(),
-            Obstacle::Unchargeable(cause) => cause,
+            Obstacle::Unchargeable(cause) => cause.to_string(),
             Obstacle::Conflict(cause) => {
                 starts.has_conflict = true;
                 format!("It contradicts its admission: {cause}")

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Tally {
     pub(super) finished: usize,
-    /// Of the one that has been in line the longest.
+    /// Of the one that has waited the longest.
     pub(super) waiting_since: Option<Timestamp>,
     /// Of the one that has held quota the longest after it was evicted or deleted.
     pub(super) leaving_since: Option<Timestamp>,
@@ -36,7 +36,7 @@ fn earlier(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
 }
 
 /// Not held, gated or backing off.
-fn is_in_line(workload: &Workload) -> bool {
+fn is_queued(workload: &Workload) -> bool {
     let conditions = &workload.status.conditions;
     workload.spec.active
         && workload.gated_by().is_none()
@@ -64,7 +64,7 @@ impl Standing {
             let deleted = workload.metadata.deletion_timestamp.as_ref().map(|time| time.0);
             earlier(workload.eviction().map(Condition::since), deleted).map(Self::Leaving)
         } else {
-            is_in_line(workload).then(|| Self::Waiting(queued_at(workload)))
+            is_queued(workload).then(|| Self::Waiting(queued_at(workload)))
         }
     }
 }
@@ -124,7 +124,7 @@ mod tests {
     use super::{super::tests::workload, *};
 
     #[test]
-    fn only_a_workload_in_line_waits_and_only_one_that_holds_quota_leaves() {
+    fn only_a_queued_workload_waits_and_only_one_that_holds_quota_leaves() {
         let (reserved, evicted) = (("QuotaReserved", true, "", 1), ("Evicted", true, "", 2));
         let changed = |conditions: &[_], change: fn(&mut Workload)| {
             let mut workload = workload(conditions);

@@ -1,10 +1,10 @@
-//! The gauges, read from the scheduler at each scrape.
+//! The gauges, read from the scheduler's snapshot at each scrape.
 
 use berth_api::{
     Amount, Quantity,
-    kueue::{LocalQueue, names::condition},
+    kueue::{InactiveReason, LocalQueue, names::condition},
 };
-use berth_quota::{CohortReport, Inactive, LocalQueueReport, QueueReport, QuotaRow};
+use berth_quota::{CohortReport, LocalQueueReport, QueueReport, QuotaRow};
 use berth_runtime::Gauges;
 use jiff::Timestamp;
 
@@ -12,7 +12,7 @@ use super::{
     census::Tallies,
     outlook::{self, Flavors},
 };
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 type Label<'a> = (&'static str, &'a str);
 
@@ -55,27 +55,23 @@ const TREE: &str = "Always 1; the labels give the place in the cohort tree.";
 
 pub(super) fn report(this: &Queueing, census: &Tallies, gauges: &mut Gauges) {
     let (mut flavors, now) = (Flavors::default(), Timestamp::now());
-
-    // The lock is taken for one object at a time, so that a scrape does not hold up admissions.
-    let (role, config) = (this.context.role().as_str(), &this.config.metrics);
-    for queue in this.stores.cluster_queues.all() {
-        let name = queue.metadata.name.as_str();
-        let Some(report) = this.scheduler.lock().cluster_queue(name) else { continue };
+    let (role, config, snapshot) = (this.context.role().as_str(), &this.config.metrics, this.scheduler.snapshot());
+    for (name, report) in &snapshot.cluster_queues {
         let tally = census.cluster_queues.get(name).copied().unwrap_or_default();
         outlook::queue(gauges, name, &report.rows, tally, now);
         flavors.add_queue(&report.rows);
         let mut sheet = Sheet { gauges, object: &[("cluster_queue", name)], role };
         sheet.count("kueue_finished_workloads", FINISHED, &[], tally.finished);
-        cluster_queue(&mut sheet, &report);
+        cluster_queue(&mut sheet, report);
         if config.enable_cluster_queue_resources {
-            cluster_queue_resources(&mut sheet, &report);
+            cluster_queue_resources(&mut sheet, report);
         }
     }
     for queue in
         this.stores.local_queues.all().iter().filter(|queue| config.local_queue_metrics.cover(&queue.metadata.labels))
     {
         let key = queue.metadata.key();
-        let Some(report) = this.scheduler.lock().local_queue(&key) else { continue };
+        let Some(report) = snapshot.local_queues.get(&key) else { continue };
         let mut sheet = Sheet { gauges, object: &[("name", key.name()), ("namespace", key.namespace())], role };
         sheet.count(
             "kueue_local_queue_finished_workloads",
@@ -83,12 +79,10 @@ pub(super) fn report(this: &Queueing, census: &Tallies, gauges: &mut Gauges) {
             &[],
             census.local_queues.get(&key).map_or(0, |tally| tally.finished),
         );
-        local_queue(&mut sheet, queue, &report);
+        local_queue(&mut sheet, queue, report);
     }
-    let cohorts: Vec<_> = this.scheduler.lock().cohorts().map(str::to_owned).collect();
-    for name in cohorts {
-        let Some(report) = this.scheduler.lock().cohort(&name) else { continue };
-        cohort(&mut Sheet { gauges, object: &[("cohort", &name)], role }, &name, &report);
+    for (name, report) in &snapshot.cohorts {
+        cohort(&mut Sheet { gauges, object: &[("cohort", name)], role }, name, report);
     }
     this.cohorts.all().iter().for_each(|cohort| flavors.add_cohort(&cohort.spec.resource_groups));
     flavors.report(gauges);
@@ -111,11 +105,11 @@ fn cluster_queue(sheet: &mut Sheet, report: &QueueReport) {
     sheet.count("kueue_pending_workloads", PENDING, &[("status", "inadmissible")], counts.inadmissible);
     sheet.set("kueue_reserving_active_workloads", RESERVING, &[], counts.reserving);
     sheet.set("kueue_admitted_active_workloads", ADMITTED, &[], counts.admitted);
-    let help = "Preemptions that had to be planned again when the queue was last served.";
+    let help = "Preemptions that were planned and then passed over, since the queue last changed.";
     sheet.count("kueue_admission_cycle_preemption_skips", help, &[], report.preemption_skips);
     let current = match report.inactive {
         None => "active",
-        Some(Inactive::Terminating) => "terminating",
+        Some(InactiveReason::Terminating) => "terminating",
         Some(_) => "pending",
     };
     for status in ["pending", "active", "terminating"] {

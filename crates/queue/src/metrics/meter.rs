@@ -10,7 +10,7 @@ use berth_api::{Amount, Quantity, kueue::Workload};
 use berth_runtime::Gauges;
 use parking_lot::Mutex;
 
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 const SECONDS: (&str, &str) =
     ("berth_resource_seconds", "Quota that Workloads have held, times how long they held it.");

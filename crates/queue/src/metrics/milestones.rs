@@ -9,7 +9,7 @@ use berth_runtime::{Counters, Event, Histograms};
 use jiff::Timestamp;
 
 use super::{census, totals::Twins};
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 type Label<'a> = (&'static str, &'a str);
 
@@ -76,9 +76,8 @@ impl Subject<'_> {
         if !self.workload.status.admission_checks.is_empty() {
             self.time(&totals.checks_wait, self.since(condition::QUOTA_RESERVED));
         }
-        let cohorts = self.this.scheduler.lock().cohorts_above(self.queue());
-        for cohort in cohorts {
-            totals.cohort_admitted.inc(&[("cohort", &cohort), self.class(), self.role]);
+        for cohort in self.this.scheduler.snapshot().cohorts_above(self.queue()) {
+            totals.cohort_admitted.inc(&[("cohort", cohort), self.class(), self.role]);
         }
         self.announce("Admitted", format!("Admitted by ClusterQueue {}", self.queue()));
     }

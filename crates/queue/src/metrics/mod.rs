@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 
 use self::census::Census;
 pub(crate) use self::totals::Totals;
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) {
-    let [scraped, for_workloads, for_cluster_queues, for_cohorts, for_local_queues] = [(); 5].map(|()| this.clone());
+    let [scraped, for_workloads, for_cluster_queues, for_local_queues] = [(); 4].map(|()| this.clone());
     let census = Arc::new(Mutex::new(Census::default()));
     let counted = census.clone();
     this.stores.workloads.on_change(move |old, new| counted.lock().change(old, new));
@@ -36,26 +36,12 @@ pub(crate) fn start(this: &Arc<Queueing>) {
         if let (Some(queue), None) = (old, new) {
             for_cluster_queues.totals.forget_cluster_queue(&queue.metadata.name);
         }
-        forget_if_unnamed(&for_cluster_queues, old.and_then(|queue| queue.spec.cohort_name.as_deref()));
-    });
-    this.cohorts.on_change(move |old, new| {
-        if let (Some(cohort), None) = (old, new) {
-            for_cohorts.totals.forget_cohort(&cohort.metadata.name);
-        }
-        forget_if_unnamed(&for_cohorts, old.and_then(|cohort| cohort.spec.parent_name.as_deref()));
     });
     this.stores.local_queues.on_change(move |old, new| {
         if let (Some(queue), None) = (old, new) {
             for_local_queues.totals.forget_local_queue(&queue.metadata.key());
         }
     });
-}
-
-/// A cohort with no object of its own ends with its last member.
-fn forget_if_unnamed(this: &Queueing, cohort: Option<&str>) {
-    if let Some(name) = cohort.filter(|name| !this.scheduler.lock().cohorts().any(|known| known == *name)) {
-        this.totals.forget_cohort(name);
-    }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::census::Tally;
 
-const WAIT: (&str, &str) = ("berth_queue_longest_wait_seconds", "The longest that a Workload now in line has waited.");
+const WAIT: (&str, &str) = ("berth_queue_longest_wait_seconds", "The longest that a Workload now queued has waited.");
 const TEARDOWN: (&str, &str) =
     ("berth_queue_longest_teardown_seconds", "The longest that an evicted or deleted Workload has kept its quota.");
 const FULLNESS: (&str, &str) =

@@ -105,7 +105,7 @@ impl Totals {
         self.preempted.forget(&[("preempting_cluster_queue", name)]);
     }
 
-    pub(super) fn forget_cohort(&self, name: &str) {
+    pub(crate) fn forget_cohort(&self, name: &str) {
         self.cohort_admitted.forget(&[("cohort", name)]);
     }
 

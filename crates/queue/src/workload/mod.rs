@@ -9,16 +9,16 @@ use std::sync::Arc;
 use berth_api::{
     Key, kinds,
     kueue::{ClusterQueue, names::RESOURCE_IN_USE},
+    pod::Pod,
 };
-use berth_quota::Verdict;
+use berth_quota::Decision;
 use berth_runtime::{Change, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
-use berth_workload::LivePods;
-use berth_workload::write_status;
+use berth_workload::{LivePods, write_status};
 use jiff::Timestamp;
 
 pub(crate) use self::plan::sync_pods_ready;
 use self::plan::{Observed, Step, plan};
-use crate::Queueing;
+use crate::queueing::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let (stores, workloads, by_queue) = (&this.stores, this.indexes.workloads_by_local_queue.clone(), this.clone());
@@ -33,23 +33,23 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
             |queue| queue.spec.clone(),
             move |queue| workloads.keys(queue.metadata.key()),
         )
-        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), berth_api::pod::Pod::workload);
+        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), Pod::workload);
     let queue = controller.queue();
-    controller.run(this.clone(), pass);
+    controller.run(this.clone(), reconcile);
     queue
 }
 
-async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
+async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
     let (stores, now) = (&this.stores, Timestamp::now());
     let Some(workload) = stores.workloads.get(&key) else { return Ok(None) };
-    let waiting = {
-        let scheduler = this.scheduler.lock();
-        match scheduler.verdict(&workload.metadata) {
-            Some(Verdict::Wait(cause)) => Some((cause, scheduler.requests(&key))),
-            // A write now would only make that more urgent one fail, and that one wakes us again.
-            Some(Verdict::Admit(_) | Verdict::Claim(_)) => return Ok(None),
-            Some(Verdict::Evict(_)) | None => None,
-        }
+    let (seen, is_pending) = (workload.clone(), !workload.holds_quota() && !workload.is_finished());
+    let decided =
+        this.scheduler.query(move |it| Some((it.decision(&seen.metadata)?, it.requests(&seen.metadata.key()))));
+    let waiting = match if is_pending { decided.await } else { None } {
+        Some((Decision::Wait(reason), requests)) => Some((reason, requests)),
+        // A write now would only make that more urgent one fail, and that one wakes us again.
+        Some((Decision::Admit(_) | Decision::Nominate(_), _)) => return Ok(None),
+        Some((Decision::Evict(_), _)) | None => None,
     };
     let local_queue = stores.local_queues.get(&workload.local_queue());
     let cluster_queue = this.cluster_queue_of(&workload).and_then(|name| stores.cluster_queues.named(&name));
@@ -65,7 +65,7 @@ async fn pass(this: Arc<Queueing>, key: Key) -> Outcome {
 
     let (writer, meta) = (&this.context.writer, &workload.metadata);
     let (change, event) = match plan(&seen, &this.config, now) {
-        Step::Rest(until) => return Ok(until),
+        Step::Requeue(until) => return Ok(until),
         Step::Status(wanted, event) => {
             let priority = if workload.holds_quota() { Priority::Urgent } else { Priority::Routine };
             write_status(writer, &stores.workloads, &wanted, priority).await?;

@@ -6,11 +6,10 @@ use std::time::Duration;
 use berth_api::{
     Condition,
     kueue::{
-        CheckState, ClusterQueue, Eviction, LocalQueue, PodSetRequest, StopPolicy, Workload,
+        CheckState, ClusterQueue, Eviction, LocalQueue, PendingReason, PodSetRequest, StopPolicy, Workload,
         names::{RESOURCE_IN_USE, annotation, condition, label, reason},
     },
 };
-use berth_quota::Cause;
 use berth_runtime::{Backoff, Event};
 use berth_workload::LivePods;
 use jiff::{SignedDuration, Timestamp};
@@ -20,6 +19,7 @@ use serde_json::{Value, json};
 use crate::{Config, config::WaitForPodsReady};
 
 const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
+const GATED: &str = "AdmissionGated";
 
 /// The most that a new leader gives the jobs' controllers to bring `PodsReady` up to date.
 const CATCH_UP: SignedDuration = SignedDuration::from_mins(1);
@@ -30,7 +30,7 @@ pub(super) struct Observed<'a> {
     /// Where it holds quota, or else where it waits.
     pub(super) cluster_queue: Option<&'a ClusterQueue>,
     /// Why the scheduler has not admitted it, and what it would be charged.
-    pub(super) waiting: Option<(Cause, Vec<PodSetRequest>)>,
+    pub(super) waiting: Option<(PendingReason, Vec<PodSetRequest>)>,
     pub(super) leading_since: Timestamp,
     /// Looked at only for a Workload that has no owner.
     pub(super) pods: LivePods,
@@ -38,7 +38,7 @@ pub(super) struct Observed<'a> {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
-    Rest(Option<Timestamp>),
+    Requeue(Option<Timestamp>),
     Status(Box<Workload>, Option<Event>),
     Patch(Value),
     DropFinalizer,
@@ -66,7 +66,7 @@ pub(super) fn plan(seen: &Observed, config: &Config, now: Timestamp) -> Step {
             .filter(|_| !workload.metadata.is_deleting())
         {
             Some(due) if due <= now => Step::Delete,
-            due => Step::Rest(due),
+            due => Step::Requeue(due),
         };
     }
     if workload.spec.active && workload.status.conditions.is_true(condition::DEACTIVATION_TARGET) {
@@ -88,7 +88,7 @@ pub(super) fn plan(seen: &Observed, config: &Config, now: Timestamp) -> Step {
         sync_pods_ready(&mut draft.next, config, now);
     }
     if draft.next.status == workload.status {
-        Step::Rest(draft.wake)
+        Step::Requeue(draft.wake)
     } else {
         Step::Status(Box::new(draft.next), draft.event)
     }
@@ -109,7 +109,7 @@ fn orphaned(workload: &Workload, pods: LivePods, now: Timestamp) -> Option<Step>
     if !meta.owner_references.is_empty() || !(meta.is_deleting() || meta.labels.contains_key(label::JOB_UID)) {
         None
     } else if workload.holds_quota() && !pods.have_stopped() {
-        Some(Step::Rest(pods.deadline()))
+        Some(Step::Requeue(pods.deadline()))
     } else if workload.is_finished() || meta.is_deleting() {
         meta.has_finalizer(RESOURCE_IN_USE).then_some(Step::DropFinalizer)
     } else {
@@ -136,10 +136,10 @@ impl Draft<'_> {
         let next = &mut self.next;
         if next.eviction().is_none() {
             let target = next.status.conditions.if_true(condition::DEACTIVATION_TARGET);
-            let (cause, why) =
-                target.map(|target| (target.reason.clone(), format!(": {}", target.message))).unwrap_or_default();
-            let eviction =
-                Eviction { reason: reason::DEACTIVATED, cause, message: format!("The Workload is deactivated{why}") };
+            let (cause, message) = target.map_or((String::new(), "The Workload is deactivated".to_owned()), |target| {
+                (target.reason.clone(), target.message.clone())
+            });
+            let eviction = Eviction { reason: reason::DEACTIVATED, cause, message };
             next.evict(&eviction, self.now);
             if !next.holds_quota() {
                 next.wait(reason::PENDING, &eviction.message, self.now);
@@ -149,7 +149,7 @@ impl Draft<'_> {
             next.reset_checks("a deactivation", self.now);
         }
         next.status.conditions.remove(condition::DEACTIVATION_TARGET);
-        next.status.conditions.remove(condition::QUOTA_CLAIMED);
+        next.clear_pending_state();
         next.status.requeue_state = None;
     }
 
@@ -175,17 +175,24 @@ impl Draft<'_> {
             return;
         }
 
-        let gated = self.next.gated_by().map(|gates| ("AdmissionGated", format!("Its admission is gated by {gates}")));
-        let waiting = self.seen.waiting.as_ref().filter(|(cause, _)| *cause != Cause::NotRequeued);
-        let Some((reason, message)) = gated.or(waiting.map(|(cause, _)| (cause.reason(), cause.to_string()))) else {
-            return;
+        let message = |workload: &Workload| {
+            workload.status.conditions.get(condition::QUOTA_RESERVED).map(|it| it.message.clone())
         };
-        if self.next.status.conditions.get(condition::QUOTA_RESERVED).is_none_or(|said| said.message != message) {
-            self.event = Some(Event::warning(reason, &message));
-        }
-        self.next.status.conditions.remove(condition::QUOTA_CLAIMED);
-        self.next.status.resource_requests = waiting.map(|(_, requests)| requests.clone()).unwrap_or_default();
-        self.next.wait(reason, &message, self.now);
+        let said = message(&self.next);
+        let (reason, requests) = match (self.next.gated_by(), &self.seen.waiting) {
+            (Some(gates), _) => {
+                self.next.wait(GATED, &format!("Its admission is gated by {gates}"), self.now);
+                (GATED, Vec::new())
+            }
+            (None, None | Some((PendingReason::NotRequeued, _))) => return,
+            (None, Some((why, requests))) => {
+                self.next.wait_for(why, self.now);
+                (why.condition_reason(), requests.clone())
+            }
+        };
+        self.next.status.resource_requests = requests;
+        self.event =
+            message(&self.next).filter(|new| said.as_ref() != Some(new)).map(|new| Event::warning(reason, new));
     }
 
     /// Ends the hold that an eviction put on it, once the cause has passed.

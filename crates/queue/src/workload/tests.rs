@@ -1,3 +1,4 @@
+use berth_api::kueue::PendingReason;
 use berth_api::{
     Labels,
     kueue::{
@@ -5,7 +6,6 @@ use berth_api::{
         names::{RESOURCE_IN_USE, annotation, condition, label, reason},
     },
 };
-use berth_quota::Cause;
 use berth_workload::LivePods;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -23,7 +23,7 @@ struct Scene {
     local_queue: LocalQueue,
     cluster_queue: ClusterQueue,
     config: Value,
-    cause: Option<Cause>,
+    cause: Option<PendingReason>,
     pods: LivePods,
     leading_since: i64,
 }
@@ -114,8 +114,8 @@ impl Scene {
     /// The step at a given second, in a few words.
     fn plan(&self, second: i64) -> String {
         match self.step(second) {
-            Step::Rest(None) => "rest".into(),
-            Step::Rest(Some(until)) => format!("rest until {}", until.as_second()),
+            Step::Requeue(None) => "rest".into(),
+            Step::Requeue(Some(until)) => format!("rest until {}", until.as_second()),
             Step::Patch(patch) => patch.to_string(),
             Step::Status(next, _) => {
                 let changed = next
@@ -311,8 +311,8 @@ fn deactivation_evicts_and_never_releases() {
 
 #[test]
 fn waiting_finished_and_orphaned_workloads() {
-    let behind = || Scene::waiting().with(|scene| scene.cause = Some(Cause::BehindHead));
-    let told = behind().with(|scene| scene.workload.wait("Pending", &Cause::BehindHead.to_string(), at(0)));
+    let behind = || Scene::waiting().with(|scene| scene.cause = Some(PendingReason::BehindHead));
+    let told = behind().with(|scene| scene.workload.wait_for(&PendingReason::BehindHead, at(0)));
     let gated = Scene::waiting()
         .with(|s| s.workload.metadata.annotations = [(annotation::ADMISSION_GATED_BY.into(), "x".into())].into());
     let finished = |scene: Scene| scene.with(|scene| scene.workload.finish("Succeeded", "", at(0)));
@@ -324,7 +324,7 @@ fn waiting_finished_and_orphaned_workloads() {
     };
     check(vec![
         ("not tried yet", Scene::waiting(), 1, "rest"),
-        ("tried", behind(), 1, "QuotaReserved=False/Pending"),
+        ("tried", behind(), 1, "QuotaReserved=False/Pending berth.dev/PendingReason=True/Pending"),
         ("told already", told, 1, "rest"),
         ("gated", gated, 1, "QuotaReserved=False/AdmissionGated"),
         ("kept", finished(Scene::ready()), 49, "rest until 50"),

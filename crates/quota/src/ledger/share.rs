@@ -1,10 +1,14 @@
-//! A node's share of what its cohort can lend, for fair sharing.
+//! How a queue or a cohort compares with its siblings: whether it borrows, and its share of what can be lent.
 
 use std::cmp::Ordering;
 
 use berth_api::Amount;
 
-use super::{NodeId, Tree, Usage, View};
+use super::{
+    tree::QuotaNodeId,
+    trial::Trial,
+    usage::{FlavorResource, Usage},
+};
 
 /// Thousandths of the lendable quota that a node borrows, for the resource where that is highest, over its weight.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,10 +19,6 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    pub(crate) fn is_zero(self) -> bool {
-        self.value == 0.0
-    }
-
     /// Infinite for a borrower of weight 0.
     pub(crate) fn value(self) -> f64 {
         if self.weightless { f64::INFINITY } else { self.value }
@@ -45,25 +45,31 @@ impl PartialEq for Share {
 
 impl Eq for Share {}
 
-impl Tree {
-    /// Millionths of the quota of a node's tree, for the slot where that is highest.
-    pub(crate) fn portion(&self, id: NodeId, usage: &Usage) -> Amount {
-        let of_slot =
-            |(slot, amount): (_, Amount)| amount.saturating_mul(1_000_000) / self.capacity(self.root(id), slot).max(1);
-        usage.iter().map(of_slot).max().unwrap_or(0)
+/// Among siblings, the lowest is served first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Standing {
+    pub(crate) borrow_level: u32,
+    /// Zero without fair sharing.
+    share: Share,
+}
+
+impl Trial<'_> {
+    pub(crate) fn share(&self, id: QuotaNodeId) -> Share {
+        self.share_with(id, |_| Some(0))
     }
 
+    /// The share with more usage of each flavor resource, and without those for which `more` gives nothing.
     #[expect(clippy::cast_precision_loss, reason = "shares only order Workloads; what fits is decided in integers")]
-    pub(crate) fn share(&self, id: NodeId, view: View) -> Share {
-        let node = self.node(id);
-        let Some(parent) = node.parent else { return Share::default() };
+    pub(crate) fn share_with(&self, id: QuotaNodeId, more: impl Fn(FlavorResource) -> Option<Amount>) -> Share {
+        let node = self.tree.node(id);
+        let Some(parent) = node.parent.map(|parent| self.tree.node(parent)) else { return Share::default() };
         let (mut highest, mut resource, mut borrowed): (f64, _, Amount) = (0.0, None, 0);
-        for (slot, quota) in &node.quotas {
-            if resource.replace(slot.resource) != Some(slot.resource) {
+        for (&fr, quota) in &node.quotas {
+            if resource.replace(fr.resource) != Some(fr.resource) {
                 borrowed = 0;
             }
-            borrowed += (quota.used(view) - quota.subtree).max(0);
-            if let Some(&lendable) = self.node(parent).lendable.get(&slot.resource).filter(|&&lendable| lendable > 0) {
+            borrowed += more(fr).map_or(0, |more| (self.used(id, fr) + more - quota.subtree).max(0));
+            if let Some(&lendable) = parent.lendable.get(&fr.resource).filter(|&&lendable| lendable > 0) {
                 highest = highest.max(borrowed as f64 * 1000.0 / lendable as f64);
             }
         }
@@ -72,5 +78,17 @@ impl Tree {
         } else {
             Share { weightless: highest > 0.0, value: highest }
         }
+    }
+
+    /// That of `side`, the queue or a cohort above it, with this usage added to the queue. It depends on nothing
+    /// outside `side`.
+    pub(crate) fn standing(&self, queue: QuotaNodeId, usage: &Usage, side: QuotaNodeId, is_fair: bool) -> Standing {
+        if is_fair {
+            let after = self.clone().with(queue, usage);
+            let borrows = usage.keys().any(|fr| after.borrows(side, fr, 0));
+            return Standing { borrow_level: borrows.into(), share: after.share(side) };
+        }
+        let highest = self.tree.node(side).parent.map_or(0, |parent| self.tree.node(parent).height);
+        Standing { borrow_level: self.borrow_level(queue, usage).min(highest), share: Share::default() }
     }
 }

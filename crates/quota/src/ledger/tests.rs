@@ -1,4 +1,4 @@
-//! Holds the ledger's running sums to a recomputation from a plain list of holders.
+//! Holds the ledger's running sums to a recomputation from a plain list of workloads.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
-use super::{Holder, Ledger, Slot, Tally, Usage, View};
+use super::{FlavorResource, Ledger, Phase, ReservedWorkload, Seniority, Tally, Usage, View};
 
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 const FLAVORS: [&str; 2] = ["listed", "unlisted"];
@@ -23,13 +23,10 @@ struct Entry {
 #[derive(Clone, Debug)]
 enum Step {
     Hold(u8, Entry),
-    Assume(u8, Entry),
-    Forget(u8),
     Release(u8),
     SetLeaving(u8, bool),
     /// Its nominal quota and lending limit, or its deletion.
     Declare(usize, Option<(u8, u8)>),
-    TryAndUndo(Entry),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -43,12 +40,9 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     };
     let step = prop_oneof![
         (id(), entry()).prop_map(|(id, entry)| Step::Hold(id, entry)),
-        (id(), entry()).prop_map(|(id, entry)| Step::Assume(id, entry)),
-        id().prop_map(Step::Forget),
         id().prop_map(Step::Release),
         (id(), any::<bool>()).prop_map(|(id, leaving)| Step::SetLeaving(id, leaving)),
         (queue(), prop::option::weighted(0.8, (0..9_u8, 0..9_u8))).prop_map(|(i, quota)| Step::Declare(i, quota)),
-        entry().prop_map(Step::TryAndUndo),
     ];
     prop::collection::vec(step, 1..60)
 }
@@ -56,7 +50,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 #[derive(Default)]
 struct Pair {
     ledger: Ledger,
-    holders: BTreeMap<Key, Holder>,
+    workloads: BTreeMap<Key, ReservedWorkload>,
     /// What each declared queue keeps to itself.
     kept: BTreeMap<&'static str, Amount>,
 }
@@ -66,16 +60,16 @@ fn key(id: u8) -> Key {
 }
 
 impl Pair {
-    fn slots(&mut self) -> [Slot; 2] {
-        FLAVORS.map(|flavor| self.ledger.slots.slot(flavor, "gpu"))
+    fn frs(&mut self) -> [FlavorResource; 2] {
+        FLAVORS.map(|flavor| self.ledger.names.intern(flavor, "gpu"))
     }
 
-    fn holder(
+    fn workload(
         &mut self,
         id: u8,
         Entry { queue, amounts, flags: [admitted, pods_ready, leaving, opportunistic] }: Entry,
-    ) -> Holder {
-        Holder {
+    ) -> ReservedWorkload {
+        ReservedWorkload {
             key: key(id),
             queue: QUEUES[queue].into(),
             local_queue: Key::new("team", QUEUES[queue]),
@@ -83,42 +77,33 @@ impl Pair {
             unused: Vec::new(),
             queued_at: Timestamp::UNIX_EPOCH,
             reserved_at: Timestamp::UNIX_EPOCH,
-            usage: self.slots().into_iter().zip(amounts.map(Amount::from)).collect(),
-            admitted,
+            usage: self.frs().into_iter().zip(amounts.map(Amount::from)).collect(),
+            phase: if admitted { Phase::Admitted } else { Phase::Assumed },
             pods_ready,
             leaving,
             opportunist_of: opportunistic.then(|| key(0)),
             overstaying: false,
             times_preempted: 0,
-            assumed: false,
+            arrival: 0,
         }
     }
 
     fn take(&mut self, step: Step) {
         match step {
             Step::Hold(id, entry) => {
-                let holder = self.holder(id, entry);
-                self.ledger.hold(holder.clone());
-                self.holders.insert(key(id), holder);
-            }
-            Step::Assume(id, entry) => {
-                let holder = self.holder(id, entry);
-                self.ledger.assume(holder.clone());
-                self.holders.entry(key(id)).or_insert(Holder { assumed: true, ..holder });
-            }
-            Step::Forget(id) => {
-                self.ledger.forget(&key(id));
-                self.holders.retain(|held, holder| *held != key(id) || !holder.assumed);
+                let workload = self.workload(id, entry);
+                self.ledger.insert(workload.clone());
+                self.workloads.insert(key(id), workload);
             }
             Step::Release(id) => {
-                assert_eq!(self.ledger.release(&key(id)).as_deref(), self.holders.remove(&key(id)).as_ref())
+                assert_eq!(self.ledger.remove(&key(id)).as_deref(), self.workloads.remove(&key(id)).as_ref())
             }
             Step::SetLeaving(id, leaving) => {
-                self.ledger.set_leaving(&key(id), leaving);
-                self.holders.entry(key(id)).and_modify(|holder| holder.leaving = leaving);
+                self.ledger.update(&key(id), |workload| workload.leaving = leaving);
+                self.workloads.entry(key(id)).and_modify(|workload| workload.leaving = leaving);
             }
             Step::Declare(i, None) => {
-                self.ledger.set_cluster_queue(QUEUES[i], None);
+                self.ledger.declarations.set_cluster_queue(QUEUES[i], None);
                 self.kept.remove(QUEUES[i]);
             }
             Step::Declare(i, Some((nominal, lending))) => {
@@ -126,25 +111,23 @@ impl Pair {
                 let group =
                     json!({"coveredResources": ["gpu"], "flavors": [{"name": FLAVORS[0], "resources": [quota]}]});
                 let queue = json!({"spec": {"cohortName": "all", "resourceGroups": [group]}});
-                self.ledger.set_cluster_queue(QUEUES[i], Some(&serde_json::from_value::<ClusterQueue>(queue).unwrap()));
+                self.ledger
+                    .declarations
+                    .set_cluster_queue(QUEUES[i], Some(&serde_json::from_value::<ClusterQueue>(queue).unwrap()));
                 self.kept.insert(QUEUES[i], nominal.saturating_sub(lending).into());
             }
-            Step::TryAndUndo(entry) => {
-                let Holder { queue, usage, .. } = self.holder(0, entry);
-                let Some(queue) = self.ledger.queues.get(&queue) else { return };
-                let mut snapshot = self.ledger.tree.snapshot();
-                snapshot.add(queue.node, &usage);
-                self.ledger.tree.snapshot().remove(queue.node, &usage);
-            }
         }
+        self.ledger.rebuild();
     }
 
     fn check(&mut self) {
-        let (slots, ledger) = (self.slots(), &self.ledger);
-        let of = |queue: &'static str| self.holders.values().filter(move |holder| *holder.queue == *queue);
-        let sum = |holders: &mut dyn Iterator<Item = &Holder>| holders.flat_map(|h| h.usage.iter()).collect::<Usage>();
+        let (frs, ledger) = (self.frs(), &self.ledger);
+        let of = |queue: &'static str| self.workloads.values().filter(move |workload| *workload.queue == *queue);
+        let sum = |workloads: &mut dyn Iterator<Item = &ReservedWorkload>| {
+            workloads.flat_map(|h| h.usage.iter()).collect::<Usage>()
+        };
         for queue in QUEUES {
-            let admitted = || of(queue).filter(|holder| holder.admitted);
+            let admitted = || of(queue).filter(|workload| workload.phase == Phase::Admitted);
             let want = Tally {
                 reserving: of(queue).count().try_into().unwrap(),
                 admitted: admitted().count().try_into().unwrap(),
@@ -152,24 +135,32 @@ impl Pair {
                 used: sum(&mut admitted()),
             };
             assert_eq!((ledger.tally(queue), ledger.local_tally(&Key::new("team", queue))), (want.clone(), want));
-            assert_eq!(ledger.holders_of(queue).count(), of(queue).count());
+            let may_go =
+                |it: &&ReservedWorkload| !it.leaving && it.opportunist_of.is_none() && it.usage.get(frs[0]) > 0;
+            let lanes = ledger.candidates.lanes(queue, frs[0]);
+            let indexed = lanes.flat_map(|(_, lane)| lane.matching(None, |it| *it < Seniority::MAX));
+            assert_eq!(indexed.count(), of(queue).filter(may_go).count());
         }
         let opportunists =
-            &mut self.holders.values().filter(|holder| holder.opportunist_of.is_some() && !holder.leaving);
-        assert_eq!(ledger.opportunistic_usage(&key(0)), sum(opportunists));
-        assert_eq!(ledger.all_pods_ready(), self.holders.values().all(|holder| holder.pods_ready));
+            &mut self.workloads.values().filter(|workload| workload.opportunist_of.is_some() && !workload.leaving);
+        assert_eq!(
+            ledger.opportunists.get(&key(0)).map(|job| job.usage.clone()).unwrap_or_default(),
+            sum(opportunists)
+        );
+        assert_eq!(ledger.all_pods_ready(), self.workloads.values().all(|workload| workload.pods_ready));
 
-        for (view, slot) in View::ALL.into_iter().flat_map(|view| slots.map(|slot| (view, slot))) {
+        for (view, fr) in View::ALL.into_iter().flat_map(|view| frs.map(|fr| (view, fr))) {
             let mut lent = 0;
             for (&queue, &kept) in &self.kept {
-                let stays =
-                    |holder: &Holder| !holder.leaving && (view == View::Filled || holder.opportunist_of.is_none());
-                let used = sum(&mut of(queue).filter(|holder| view == View::Held || stays(holder))).get(slot);
-                assert_eq!(ledger.tree.quota(ledger.queues[queue].node, slot).used(view), used, "{queue}, {view:?}");
-                lent += (used - if slot == slots[0] { kept } else { 0 }).max(0);
+                let stays = |workload: &ReservedWorkload| {
+                    !workload.leaving && (view == View::WithOpportunistic || workload.opportunist_of.is_none())
+                };
+                let used = sum(&mut of(queue).filter(|workload| view == View::Current || stays(workload))).get(fr);
+                assert_eq!(ledger.trial(view).used(ledger.queue_id(queue).unwrap(), fr), used, "{queue}, {view:?}");
+                lent += (used - if fr == frs[0] { kept } else { 0 }).max(0);
             }
-            let cohort = ledger.cohort_nodes.get("all");
-            assert_eq!(cohort.map_or(0, |&node| ledger.tree.quota(node, slot).used(view)), lent, "{view:?}");
+            let cohort = ledger.cohorts.get("all");
+            assert_eq!(cohort.map_or(0, |&id| ledger.trial(view).used(id, fr)), lent, "{view:?}");
         }
     }
 }

@@ -4,28 +4,32 @@ use std::collections::HashMap;
 
 use berth_api::Amount;
 
-/// One resource of one flavor. The slots of a resource sort together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Slot {
+/// One resource of one flavor, `fr` for short. Those of a resource sort together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FlavorResource {
     pub(super) resource: usize,
     flavor: usize,
 }
 
 /// Gives flavors and resources numbers, so that the arithmetic never compares strings.
 #[derive(Default)]
-pub(crate) struct Slots {
+pub(crate) struct Names {
     names: Vec<String>,
     numbers: HashMap<String, usize>,
 }
 
-impl Slots {
-    pub(crate) fn slot(&mut self, flavor: &str, resource: &str) -> Slot {
-        Slot { flavor: self.number(flavor), resource: self.number(resource) }
+impl Names {
+    pub(crate) fn intern(&mut self, flavor: &str, resource: &str) -> FlavorResource {
+        FlavorResource { flavor: self.number(flavor), resource: self.number(resource) }
+    }
+
+    pub(crate) fn find(&self, flavor: &str, resource: &str) -> Option<FlavorResource> {
+        Some(FlavorResource { flavor: *self.numbers.get(flavor)?, resource: *self.numbers.get(resource)? })
     }
 
     /// The flavor and the resource.
-    pub(crate) fn names(&self, slot: Slot) -> (&str, &str) {
-        (&self.names[slot.flavor], &self.names[slot.resource])
+    pub(crate) fn of(&self, fr: FlavorResource) -> (&str, &str) {
+        (&self.names[fr.flavor], &self.names[fr.resource])
     }
 
     fn number(&mut self, name: &str) -> usize {
@@ -38,35 +42,44 @@ impl Slots {
     }
 }
 
-/// Sorted by slot, with no zeros.
+/// Sorted, with no zeros.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Usage(Vec<(Slot, Amount)>);
+pub(crate) struct Usage(Vec<(FlavorResource, Amount)>);
 
 impl Usage {
-    pub(crate) fn get(&self, slot: Slot) -> Amount {
-        self.0.binary_search_by_key(&slot, |entry| entry.0).map_or(0, |i| self.0[i].1)
+    pub(crate) fn get(&self, fr: FlavorResource) -> Amount {
+        self.0.binary_search_by_key(&fr, |entry| entry.0).map_or(0, |i| self.0[i].1)
     }
 
-    pub(crate) fn add(&mut self, slot: Slot, amount: Amount) {
-        match self.0.binary_search_by_key(&slot, |entry| entry.0) {
+    pub(crate) fn add(&mut self, fr: FlavorResource, amount: Amount) {
+        match self.0.binary_search_by_key(&fr, |entry| entry.0) {
             Ok(i) if self.0[i].1 + amount == 0 => drop(self.0.remove(i)),
             Ok(i) => self.0[i].1 += amount,
-            Err(i) if amount != 0 => self.0.insert(i, (slot, amount)),
+            Err(i) if amount != 0 => self.0.insert(i, (fr, amount)),
             Err(_) => {}
         }
     }
 
     /// `sign` is 1 to add and -1 to take away.
     pub(crate) fn add_all(&mut self, other: &Self, sign: Amount) {
-        other.iter().for_each(|(slot, amount)| self.add(slot, sign * amount));
+        for (fr, amount) in other.iter() {
+            self.add(fr, sign * amount);
+        }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Slot, Amount)> + Clone {
+    /// Lowers each amount to that of `other`, which has the same flavor resources.
+    pub(crate) fn lower_to(&mut self, other: &Self) {
+        for ((_, amount), (_, lower)) in self.0.iter_mut().zip(other.iter()) {
+            *amount = lower.min(*amount);
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FlavorResource, Amount)> + Clone {
         self.0.iter().copied()
     }
 
-    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + Clone {
-        self.iter().map(|(slot, _)| slot)
+    pub(crate) fn keys(&self) -> impl Iterator<Item = FlavorResource> + Clone {
+        self.iter().map(|(fr, _)| fr)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -74,10 +87,12 @@ impl Usage {
     }
 }
 
-impl FromIterator<(Slot, Amount)> for Usage {
-    fn from_iter<I: IntoIterator<Item = (Slot, Amount)>>(amounts: I) -> Self {
+impl FromIterator<(FlavorResource, Amount)> for Usage {
+    fn from_iter<I: IntoIterator<Item = (FlavorResource, Amount)>>(amounts: I) -> Self {
         let mut usage = Self::default();
-        amounts.into_iter().for_each(|(slot, amount)| usage.add(slot, amount));
+        for (fr, amount) in amounts {
+            usage.add(fr, amount);
+        }
         usage
     }
 }

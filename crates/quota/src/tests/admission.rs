@@ -1,10 +1,10 @@
 //! Order, borrowing and flavors, with no preemption.
 
-use berth_api::kueue::{ReclaimablePods, names::annotation};
+use berth_api::kueue::{InactiveReason, ReclaimablePods, names::annotation};
 use serde_json::{Value, json};
 
 use super::site::{Site, key, pod_set};
-use crate::{Inactive, Policy, Verdict};
+use crate::{Decision, Policy};
 
 fn site() -> Site {
     Site::new(Policy::default())
@@ -17,7 +17,7 @@ fn one_group(resources: &[(&str, &str)]) -> Value {
 }
 
 #[test]
-fn a_line_goes_by_priority_then_age_and_only_a_strict_one_stops_at_its_head() {
+fn a_queue_goes_by_priority_then_age_and_only_a_strict_one_stops_at_its_head() {
     let cases = [
         ("BestEffortFIFO", "a1=2 a2=2 a3=2", "a1 a2"),
         ("BestEffortFIFO", "a1=2 a2=2 a3=2^1", "a1 a3"),
@@ -85,7 +85,8 @@ fn a_cycle_of_cohorts_stops_only_the_queues_below_it() {
     site.cohort("below", "1", &json!({"parentName": "x"}));
     site.queue("a", "1", &json!({"cohortName": "below"})).queue("b", "1", &json!({})).submit("a1=1 b1=1");
     assert_eq!(site.holders(), "b1");
-    assert_eq!(site.scheduler.cluster_queue("a").unwrap().inactive, Some(Inactive::CohortCycle("below".into())));
+    let inactive = site.scheduler.cluster_queue("a").unwrap().inactive;
+    assert_eq!(inactive, Some(InactiveReason::CohortCycle { cohort: "below".into() }));
     assert_eq!(site.why("a1"), "ClusterQueue a is inactive. The parents of its cohort below form a cycle");
     assert_eq!(site.cohort("y", "1", &json!({})).settle().holders(), "a1 b1");
 }
@@ -212,13 +213,9 @@ fn a_backlog_that_does_not_fit_is_written_once_however_much_passes_it() {
 }
 
 #[test]
-fn a_waiter_is_tried_again_only_for_what_it_lacks_unless_it_could_reclaim() {
-    let cases = [
-        (json!({}), false),
-        (json!({"withinClusterQueue": "LowerPriority"}), false),
-        (json!({"reclaimWithinCohort": "Any"}), true),
-    ];
-    for (preemption, is_tried) in cases {
+fn a_waiting_workload_is_tried_again_only_for_what_it_lacks() {
+    for preemption in [json!({}), json!({"withinClusterQueue": "LowerPriority"}), json!({"reclaimWithinCohort": "Any"})]
+    {
         let (mut site, mut spec) = (site(), one_group(&[("cpu", "9"), ("gpu", "1")]));
         spec["preemption"] = preemption.clone();
         site.queue("a", "0", &spec).submit("a-cpu=1");
@@ -227,7 +224,7 @@ fn a_waiter_is_tried_again_only_for_what_it_lacks_unless_it_could_reclaim() {
         }
         site.edit(&key("a-cpu"), |workload, now| workload.finish("Succeeded", "", now));
         site.tell(&key("a-cpu"));
-        assert_eq!(site.scheduler.schedule(site.now).attempted, is_tried, "{preemption}");
+        assert_eq!(site.cycle().attempts, 0, "{preemption}");
         assert_eq!(site.finish("a1").holders(), "a2", "{preemption}");
     }
 }
@@ -267,14 +264,14 @@ fn a_refused_admission_stands_aside_and_an_unanswered_one_keeps_its_quota() {
     for (unanswered, want) in [(false, "a2"), (true, "a1")] {
         let mut site = site();
         site.queue("a", "1", &json!({})).queue_up("a1=1 a2=1");
-        site.scheduler.schedule(site.now);
+        site.cycle();
         let meta = site.workloads[&key("a1")].metadata.clone();
-        assert!(matches!(site.scheduler.verdict(&meta), Some(Verdict::Admit(_))));
+        assert!(matches!(site.scheduler.decision(&meta), Some(Decision::Admit(_))));
         if unanswered {
             site.scheduler.admission_unanswered(&meta);
         }
-        site.scheduler.admission_refused(&meta, "no", site.now);
-        let retry = site.scheduler.verdict(&meta).unwrap();
+        site.scheduler.write_refused(&meta, "no".into(), site.now);
+        let retry = site.scheduler.decision(&meta).unwrap();
         site.write(&key("a1"), &retry);
         site.tell(&key("a1"));
         assert_eq!(site.settle().holders(), want);

@@ -79,7 +79,7 @@ fn a_victim_with_the_lower_share_does_not_take_its_place_back() {
 }
 
 #[test]
-fn the_local_queue_that_has_used_least_of_late_goes_first() {
+fn the_local_queue_that_has_used_least_recently_goes_first() {
     let sharing = serde_json::from_value(json!({"usageHalfLifeTime": "10m", "usageSamplingInterval": "1m"})).unwrap();
     let mut site = Site::new(Policy { usage_sharing: Some(sharing), ..Policy::default() });
     site.queue("a", "4", &json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));

@@ -4,22 +4,22 @@ use berth_api::Key;
 use serde_json::json;
 
 use super::site::{Site, key};
-use crate::{Policy, Urgency, Verdict};
+use crate::{Decision, Policy, Urgency};
 
 /// The old leader has sent the admission of `a1`, and never heard of `a2`.
-fn taken_over() -> (Site, Verdict) {
+fn taken_over() -> (Site, Decision) {
     let mut site = Site::new(Policy::default());
     site.queue("a", "1", &json!({})).submit("a0=1 a1=1 a-large=2");
     site.workloads.remove(&key("a0"));
     site.tell(&key("a0"));
-    site.scheduler.schedule(site.now);
-    let late = site.scheduler.verdict(&site.workloads[&key("a1")].metadata).unwrap();
+    site.cycle();
+    let late = site.scheduler.decision(&site.workloads[&key("a1")].metadata).unwrap();
     site.queue_up("a2=1^9").restart().scheduler.expect_late_admissions();
     (site, late)
 }
 
 fn fenced(site: &mut Site) -> Vec<Key> {
-    site.scheduler.schedule(site.now).to_fence
+    site.cycle().to_fence
 }
 
 #[test]

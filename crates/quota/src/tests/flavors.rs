@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::site::{Site, pod_set};
-use crate::{Cause, Policy};
+use super::site::{Site, key, pod_set};
+use crate::Policy;
 
 /// A pod set for each amount of CPU.
 fn gang(cpus: &[u32]) -> Value {
@@ -81,9 +81,10 @@ fn a_combination_that_needs_victims_gets_them() {
 fn a_combination_that_is_only_in_use_is_not_said_never_to_fit() {
     let mut site = Site::new(Policy::default());
     site.queue("a", "big:2 small:1", &json!({})).submit("a0=2 a2=1").submit_spec("a1", &gang(&[1, 2]));
-    assert!(!Cause::read(site.why("a1")).unwrap().never_fits(), "{}", site.why("a1"));
+    let never_fits = |site: &Site, name| site.workloads[&key(name)].pending_reason().unwrap().never_fits();
+    assert!(!never_fits(&site, "a1"), "{}", site.why("a1"));
     assert_eq!(site.finish("a0").finish("a2").holders(), "a1@small@big");
-    assert!(Cause::read(site.submit_spec("a3", &gang(&[2, 2])).why("a3")).unwrap().never_fits());
+    assert!(never_fits(site.submit_spec("a3", &gang(&[2, 2])), "a3"));
 }
 
 #[test]

@@ -116,3 +116,20 @@ fn a_borrower_does_not_evict_those_that_would_reclaim_from_it_at_once() {
         assert_eq!(site.evictions.is_empty(), reclaim == "Any");
     }
 }
+
+#[test]
+fn of_the_ways_to_make_room_the_one_that_costs_its_own_queue_least_is_taken() {
+    let cases = [
+        // Within its own quota it may take from the borrower, and so loses one of its own instead of two.
+        ("a1=1 a2=1 a3=1 b1=4 b2=1 a4=2^1", "b2 a3"),
+        // To get within its own quota would cost two, and borrowing what is idle costs one.
+        ("a1=1 a2=1 a3=1 a4=1 b1=3 a5=2^1", "a4"),
+    ];
+    for (workloads, want) in cases {
+        let mut site = Site::new(Policy::default());
+        let rules = json!({"preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}});
+        site.queue("a", "4", &rules).queue("b", "4", &json!({})).submit(workloads);
+        site.evictions.sort_by(|a, b| b.cmp(a));
+        assert_eq!(site.evictions.join(" "), want, "{workloads}");
+    }
+}

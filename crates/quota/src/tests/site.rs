@@ -3,20 +3,23 @@
 //! A Workload is written `NAME=CPU`, then optionally `xCOUNT`, `/MINCOUNT`, `^PRIORITY` and, if it is
 //! opportunistic, `~JOB`. The first letter of its name is its LocalQueue, which leads to the ClusterQueue of that name.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, VecDeque},
+};
 
 use berth_api::{
     Key, Object, Quantity,
     kueue::{
-        ClusterQueue, Cohort, Eviction, LocalQueue, ResourceFlavor, Workload,
-        names::{condition, label, reason},
+        ClusterQueue, Cohort, LocalQueue, PreemptedBy, ResourceFlavor, Workload,
+        names::{condition, label},
     },
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{PodDefaults, Policy, Scheduler, Strategy, Verdict};
+use crate::{Cycle, Decision, PodDefaults, Policy, Scheduler, Strategy};
 
 pub(super) struct Site {
     pub(super) scheduler: Scheduler,
@@ -25,7 +28,8 @@ pub(super) struct Site {
     /// The victims, in order.
     pub(super) evictions: Vec<String>,
     pub(super) writes: usize,
-    /// When the scheduler wants its next pass.
+    pub(super) attempts: usize,
+    /// When the scheduler wants its next cycle.
     pub(super) alarm: Option<Timestamp>,
     policy: Policy,
     queues: BTreeMap<String, ClusterQueue>,
@@ -33,7 +37,7 @@ pub(super) struct Site {
     flavors: BTreeMap<String, ResourceFlavor>,
     locals: BTreeMap<Key, LocalQueue>,
     version: u64,
-    /// Touched by a pass, and not yet written.
+    /// Touched by a cycle, and not yet written.
     due: VecDeque<Key>,
 }
 
@@ -91,6 +95,7 @@ impl Site {
             workloads: BTreeMap::new(),
             evictions: Vec::new(),
             writes: 0,
+            attempts: 0,
             alarm: None,
             policy,
             queues: BTreeMap::new(),
@@ -178,23 +183,20 @@ impl Site {
         self.scheduler.set_workload(key, self.workloads.get(key), &|_| PodDefaults::default());
     }
 
-    /// What the queue controller does with a verdict. Says whether that changed anything.
-    pub(super) fn write(&mut self, key: &Key, verdict: &Verdict) -> bool {
+    /// What the queue controller does with a decision. Says whether that changed anything.
+    pub(super) fn write(&mut self, key: &Key, decision: &Decision) -> bool {
         let (mut next, now) = (self.workloads[key].clone(), self.now);
-        match verdict {
-            Verdict::Admit(admission) => {
+        match decision {
+            Decision::Admit(admission) => {
                 next.reserve(admission.clone(), &self.queues[&admission.cluster_queue].spec, now);
             }
-            Verdict::Claim(claim) => next.record_claim(claim.clone(), now),
-            Verdict::Evict(preemption) => {
-                next.evict(&Eviction::new(reason::PREEMPTED, preemption.preemptor.name()), now);
-                next.set_condition(condition::PREEMPTED, true, preemption.reason, "", now);
+            Decision::Nominate(nomination) => next.nominate(nomination.clone(), now).unwrap(),
+            Decision::Evict(preemption) => {
+                let by = PreemptedBy { reason: preemption.reason, ..PreemptedBy::default() };
+                next.preempt(by, preemption.preemptor.name(), now);
                 self.evictions.push(key.name().to_owned());
             }
-            Verdict::Wait(cause) => {
-                next.status.conditions.remove(condition::QUOTA_CLAIMED);
-                next.wait(cause.reason(), &cause.to_string(), now);
-            }
+            Decision::Wait(reason) => next.wait_for(reason, now),
         }
         let changed = next != self.workloads[key];
         if changed {
@@ -204,11 +206,23 @@ impl Site {
         changed
     }
 
-    /// A pass whose writes wait for the next [`Site::settle`].
+    pub(super) fn cycle(&mut self) -> Cycle {
+        self.cycle_for(usize::MAX)
+    }
+
+    /// A cycle that runs out of time once it has asked this often.
+    pub(super) fn cycle_for(&mut self, steps: usize) -> Cycle {
+        let left = Cell::new(steps);
+        let cycle = self.scheduler.schedule(self.now, &|| left.replace(left.get().saturating_sub(1)) > 0);
+        self.attempts += cycle.attempts;
+        cycle
+    }
+
+    /// A cycle whose writes wait for the next [`Site::settle`].
     pub(super) fn decide(&mut self) {
-        let pass = self.scheduler.schedule(self.now);
-        self.alarm = pass.next;
-        self.due.extend(pass.touched);
+        let cycle = self.cycle();
+        self.alarm = cycle.next;
+        self.due.extend(cycle.touched);
     }
 
     pub(super) fn evicted(&self) -> Vec<Key> {
@@ -220,12 +234,12 @@ impl Site {
 /// Whole moves. Each ends when the scheduler has nothing more to write.
 impl Site {
     pub(super) fn settle(&mut self) -> &mut Self {
-        let limit = self.writes + 10_000;
+        let limit = self.writes + 100_000;
         loop {
             self.decide();
             let Some(key) = self.due.pop_front() else { return self };
-            let verdict = self.workloads.get(&key).and_then(|workload| self.scheduler.verdict(&workload.metadata));
-            if verdict.is_some_and(|verdict| self.write(&key, &verdict)) {
+            let decision = self.workloads.get(&key).and_then(|workload| self.scheduler.decision(&workload.metadata));
+            if decision.is_some_and(|decision| self.write(&key, &decision)) {
                 self.tell(&key);
             }
             assert!(self.writes < limit, "it does not settle");
@@ -286,7 +300,7 @@ impl Site {
         self
     }
 
-    /// Lets time pass. As in the manager, there is a pass only when the scheduler has asked for one.
+    /// Lets time pass. As in the manager, there is a cycle only when the scheduler has asked for one.
     pub(super) fn sleep(&mut self, seconds: i64) -> &mut Self {
         let end = self.now + SignedDuration::from_secs(seconds);
         while let Some(alarm) = self.alarm.filter(|alarm| *alarm <= end) {

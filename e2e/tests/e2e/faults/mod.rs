@@ -12,24 +12,25 @@ mod outages;
 mod planted;
 mod proxy;
 mod replica;
+mod settings;
 mod site;
 mod storms;
 mod user;
 mod watches;
 
 use std::{
-    env,
-    ops::Range,
     panic::{self, AssertUnwindSafe},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, Level};
-use serde_json::{Value, json};
 
 pub(crate) use self::load::under_load;
-use self::site::Site;
+use self::{
+    settings::{Settings, variable},
+    site::Site,
+};
 
 #[derive(PartialEq)]
 enum When {
@@ -54,39 +55,6 @@ const SCENARIOS: [Scenario; 12] = [
     ("removed-crd", When::Always, outages::removed_crd),
     ("planted", When::Always, planted::violations),
 ];
-
-struct Settings {
-    seeds: Range<u64>,
-    /// In a soak, how long `endurance` lasts.
-    soak: Option<Duration>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-impl Settings {
-    fn from_environment() -> Result<Self> {
-        let seeds = variable("BERTH_SEEDS").unwrap_or("0..1".into());
-        let seeds = seeds.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
-        let minutes = variable("BERTH_SOAK_MINUTES").map(|minutes| minutes.parse()).transpose();
-        Ok(Self {
-            seeds: seeds.context("BERTH_SEEDS is written A..B")?,
-            soak: minutes.context("BERTH_SOAK_MINUTES is a whole number")?.map(Duration::from_mins),
-        })
-    }
-
-    /// A soak has the default times.
-    fn election(&self) -> Value {
-        let [lease, deadline, retry] = if self.soak.is_some() { ["15s", "10s", "2s"] } else { ["10s", "9s", "500ms"] };
-        json!({"leaseDuration": lease, "renewDeadline": deadline, "retryPeriod": retry})
-    }
-
-    /// Longer than the Lease.
-    fn outage(&self) -> Duration {
-        Duration::from_secs(if self.soak.is_some() { 60 } else { 11 })
-    }
-}
 
 #[test]
 fn no_fault_breaks_an_invariant_or_loses_a_job() -> Result<()> {

@@ -12,12 +12,12 @@ use berth_e2e::{Cluster, SimulatedNode, SimulatedNodes, chart, free_port, until}
 use serde_json::{Value, json};
 
 use super::{
-    Settings,
     checker::Checker,
     history::{Event, History, version},
     kinds::{Kind, URGENT},
     proxy::{Fate, Write},
     replica::{CONTROLLERS, Replica},
+    settings::Settings,
     user::{Plot, User},
 };
 use crate::kit::{Api, Team, With, cluster_queue};

@@ -1,11 +1,15 @@
 //! The Workload: one request for quota.
 
-mod claim;
+mod nomination;
+mod pending;
+mod preemption;
 mod spec;
 mod status;
 mod transitions;
 
-pub use claim::Claim;
+pub use nomination::{Nomination, NominationTooLarge};
+pub use pending::{FlavorReason, InactiveReason, PendingReason};
+pub use preemption::{PreemptedBy, PreemptionReason};
 pub use spec::*;
 pub use status::*;
 pub use transitions::Eviction;

@@ -29,8 +29,8 @@ impl Eviction {
     }
 }
 
-/// The conditions that the admission field manager owns.
-const ADMISSION_CONDITIONS: [&str; 9] = [
+/// The conditions that the admission field manager owns, beside the parts of a claim.
+const ADMISSION_CONDITIONS: [&str; 10] = [
     condition::QUOTA_RESERVED,
     condition::ADMITTED,
     condition::EVICTED,
@@ -39,7 +39,8 @@ const ADMISSION_CONDITIONS: [&str; 9] = [
     condition::PODS_READY,
     condition::DEACTIVATION_TARGET,
     condition::FINISHED,
-    condition::QUOTA_CLAIMED,
+    condition::PENDING_REASON,
+    condition::PREEMPTED_BY,
 ];
 
 impl Workload {
@@ -49,6 +50,11 @@ impl Workload {
 
     /// Records why it has no quota.
     pub fn wait(&mut self, reason: &str, message: &str, now: Timestamp) {
+        self.clear_pending_state();
+        self.set_unreserved(reason, message, now);
+    }
+
+    pub(super) fn set_unreserved(&mut self, reason: &str, message: &str, now: Timestamp) {
         self.status.admission = None;
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
         self.sync_admitted(now);
@@ -57,12 +63,22 @@ impl Workload {
         }
     }
 
+    /// Removes its claim and its pending reason.
+    pub fn clear_pending_state(&mut self) {
+        self.clear_nomination();
+        self.status.conditions.remove(condition::PENDING_REASON);
+    }
+
+    pub(super) fn clear_nomination(&mut self) {
+        self.status.conditions.retain(|it| !condition::QUOTA_CLAIMED_PARTS.contains(&it.r#type.as_str()));
+    }
+
     /// Gives it quota, and admits it if no check is outstanding.
     pub fn reserve(&mut self, admission: Admission, queue: &ClusterQueueSpec, now: Timestamp) {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
-        self.status.conditions.remove(condition::QUOTA_CLAIMED);
+        self.clear_pending_state();
         self.set_condition(condition::QUOTA_RESERVED, true, "QuotaReserved", &message, now);
         for past in [condition::EVICTED, condition::PREEMPTED] {
             if let Some(message) =
@@ -184,7 +200,7 @@ impl Workload {
     }
 
     pub fn finish(&mut self, reason: &str, message: &str, now: Timestamp) {
-        self.status.conditions.remove(condition::QUOTA_CLAIMED);
+        self.clear_pending_state();
         self.set_condition(condition::FINISHED, true, reason, message, now);
     }
 
@@ -192,7 +208,8 @@ impl Workload {
     pub fn admission_status(&self) -> WorkloadStatus {
         let status = &self.status;
         let mut conditions = status.conditions.clone();
-        conditions.retain(|condition| ADMISSION_CONDITIONS.contains(&condition.r#type.as_str()));
+        let owned = || ADMISSION_CONDITIONS.iter().chain(&condition::QUOTA_CLAIMED_PARTS);
+        conditions.retain(|condition| owned().any(|owned| *owned == condition.r#type));
         WorkloadStatus {
             conditions,
             admission: status.admission.clone(),

@@ -1,7 +1,7 @@
 //! The invariants, worked out from the model and the stored Workloads alone. It shares no code with the scheduler,
 //! and recomputes everything each time.
 
-use berth_api::kueue::{Admission, Workload, names::condition};
+use berth_api::kueue::{Admission, FlavorReason, PendingReason, Workload, names::condition};
 use jiff::Timestamp;
 
 use super::model::{FLAVORS, Grid, Model, RESOURCES, Rules};
@@ -24,8 +24,14 @@ fn per_pod(workload: &Workload, pod_set: usize) -> [i64; 2] {
     RESOURCES.map(|name| template["spec"]["containers"][0]["resources"]["requests"][name].as_i64().unwrap())
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise()) }
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Violation(String);
+
+pub(super) type Outcome = Result<(), Violation>;
+
+pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
+    if holds { Ok(()) } else { Err(Violation(otherwise())) }
 }
 
 impl Checker<'_> {
@@ -101,7 +107,7 @@ impl Checker<'_> {
     }
 
     /// Evicted Workloads count until they are released, since their pods may still run.
-    pub(super) fn admission(&self, workload: &Workload, admission: &Admission) -> Result<(), String> {
+    pub(super) fn admission(&self, workload: &Workload, admission: &Admission) -> Outcome {
         for (pods, given) in workload.spec.pod_sets.iter().zip(&admission.pod_set_assignments) {
             let allowed = pods.min_count.unwrap_or(pods.count)..=pods.count;
             require(allowed.contains(&given.count.unwrap()), || format!("it is given {:?} pods", given.count))?;
@@ -110,7 +116,7 @@ impl Checker<'_> {
         require(fits, || "its admission breaks a limit".to_owned())
     }
 
-    pub(super) fn eviction(&self, victim: &Workload, preemptor: &Workload) -> Result<(), String> {
+    pub(super) fn eviction(&self, victim: &Workload, preemptor: &Workload) -> Outcome {
         let (theirs, mine) = (self.queue_of(victim), self.queue_of(preemptor));
         require(preemptor.opportunist_of().is_none(), || "an opportunist preempts it".to_owned())?;
         if victim.opportunist_of().is_some() {
@@ -132,7 +138,7 @@ impl Checker<'_> {
 
     /// For a state in which one preemptor has evicted its victims and none has left: each was in the way of the
     /// admission that it later got, or would have made it borrow. None from another queue was within that queue's quota.
-    pub(super) fn victims_were_needed(&self, preemptor: &Workload, admission: &Admission) -> Result<(), String> {
+    pub(super) fn victims_were_needed(&self, preemptor: &Workload, admission: &Admission) -> Outcome {
         let wanted = self.charge(preemptor, admission);
         for victim in self.workloads.iter().filter(|each| each.holds_quota() && each.eviction().is_some()) {
             let is_opportunist = victim.opportunist_of().is_some();
@@ -151,7 +157,7 @@ impl Checker<'_> {
     }
 
     /// At rest every waiter says why it waits, and none would fit, unless its tree is meant to keep quota idle.
-    pub(super) fn rest(&self) -> Result<(), String> {
+    pub(super) fn rest(&self) -> Outcome {
         let (held, ordinary) = (self.charges(|_| true), self.ordinary());
         let is_waiting = |each: &&&Workload| !each.holds_quota() && !each.is_finished();
         let keeps_idle = |root| {
@@ -163,6 +169,7 @@ impl Checker<'_> {
             require(conditions.get(condition::QUOTA_RESERVED).is_some(), || {
                 format!("{name} is not told why it waits")
             })?;
+            self.reason_is_true(waiter, &held)?;
             require(!conditions.is_true(condition::QUOTA_CLAIMED), || format!("{name} has a claim on nothing"))?;
             let rivals = self.workloads.iter().filter(is_waiting).filter(|other| other.opportunist_of().is_none());
             let held = match waiter.opportunist_of() {
@@ -186,6 +193,24 @@ impl Checker<'_> {
                 }
                 require(!self.allows(held, (queue, grid)), || format!("{name} waits though it fits"))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Each resource that it is said to lack is lacking.
+    fn reason_is_true(&self, waiter: &Workload, held: &[Charge]) -> Outcome {
+        let reason = waiter.pending_reason();
+        require(reason.is_some(), || format!("the reason of {} is not stored", waiter.metadata.name))?;
+        let Some(PendingReason::NoFlavor { flavors, .. }) = reason.filter(|_| !self.is_overdrawn(held)) else {
+            return Ok(());
+        };
+        for reason in flavors {
+            let FlavorReason::InUse { flavor, resource, request } = &reason else { continue };
+            let (mut grid, position) = (Grid::<i64>::default(), |of: [&str; 2], name| usize::from(of[1] == name));
+            grid[position(FLAVORS, flavor)][position(RESOURCES, resource)] =
+                request.amount(resource).try_into().unwrap();
+            let is_lacking = !self.allows(held, (self.queue_of(waiter), grid));
+            require(is_lacking, || format!("{} is told that {reason}", waiter.metadata.name))?;
         }
         Ok(())
     }

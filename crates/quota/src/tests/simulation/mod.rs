@@ -1,6 +1,6 @@
 //! Random sites, driven through the real scheduler and held to the invariants by [`checker`].
 //!
-//! In a storm, writes are late, lost or refused, the scheduler's view lags, quota changes, the manager restarts,
+//! In a storm, writes are late, lost or refused, the scheduler's view lags, cycles run out of time, quota changes, the manager restarts,
 //! and the admissions of a deposed leader land late.
 //! In a calm, one Workload arrives at a time, so that each eviction can be traced to its cause.
 //! `BERTH_SEEDS=A..B` chooses the seeds.
@@ -14,11 +14,12 @@ use berth_api::{Key, Meta, kueue::Workload};
 use fastrand::Rng;
 use jiff::SignedDuration;
 
-use self::{checker::Checker, model::Model};
+use self::{
+    checker::{Checker, Outcome, require},
+    model::Model,
+};
 use super::site::Site;
-use crate::Verdict;
-
-type Outcome = Result<(), String>;
+use crate::Decision;
 
 struct Run {
     rng: Rng,
@@ -26,12 +27,12 @@ struct Run {
     site: Site,
     /// Changed on the server, and not yet seen by the scheduler.
     unseen: BTreeSet<Key>,
-    /// Touched by a pass, and not yet looked at.
+    /// Touched by a cycle, and not yet looked at.
     due: BTreeSet<Key>,
     /// Each is for one version of a Workload.
-    in_flight: Vec<(Meta, Verdict)>,
+    in_flight: Vec<(Meta, Decision)>,
     /// The admissions of deposed leaders.
-    late: Vec<(Meta, Verdict)>,
+    late: Vec<(Meta, Decision)>,
     serial: usize,
     preemptions_traced: usize,
     log: Vec<String>,
@@ -74,19 +75,18 @@ impl Run {
             self.flush(restarts)?;
             let (before, victims) = (self.site.workloads.clone(), self.site.evicted());
             let by_arrival = |victim| before[victim].eviction().unwrap().message == arrival.name();
-            let claims = before.values().filter_map(Workload::claim);
+            let claims = before.values().filter_map(Workload::nomination);
             if claims.count() == 1 && !victims.is_empty() && victims.iter().all(by_arrival) {
-                while self.site.workloads[&arrival].claim() == before[&arrival].claim()
+                while self.site.workloads[&arrival].nomination() == before[&arrival].nomination()
                     && let Some(victim) = self.rng.choice(self.site.evicted())
                 {
                     self.release(&victim);
                     self.flush(restarts)?;
                 }
                 let preemptor = &self.site.workloads[&arrival];
-                let admission =
-                    preemptor.reservation().ok_or(format!("{arrival} did not get what it preempted for"))?;
+                require(preemptor.reservation().is_some(), || format!("{arrival} did not get what it preempted for"))?;
                 Checker { workloads: before.values().collect(), ..self.checker() }
-                    .victims_were_needed(preemptor, admission)?;
+                    .victims_were_needed(preemptor, preemptor.reservation().unwrap())?;
                 self.preemptions_traced += 1;
             }
             if self.rng.u32(..4) == 0 {
@@ -104,7 +104,8 @@ impl Run {
                 8..13 => self.depart(),
                 13..20 => self.rng.choice(self.site.evicted()).into_iter().for_each(|victim| self.release(&victim)),
                 20..45 => self.rng.choice(self.unseen.clone()).into_iter().for_each(|key| self.see(&key)),
-                45..70 => self.pass(),
+                45..60 => self.cycle(usize::MAX),
+                60..70 => self.cycle(self.serial % 4),
                 70..88 => self.deliver()?,
                 88 => self.depose(),
                 89 => self.deliver_late()?,
@@ -126,18 +127,14 @@ impl Run {
         let limit = self.site.evictions.len() + 200;
         self.flush(false)?;
         while let Some(victim) = self.rng.choice(self.site.evicted()) {
-            if self.site.evictions.len() > limit {
-                return Err("the evictions do not end".to_owned());
-            }
+            require(self.site.evictions.len() <= limit, || "the evictions do not end".to_owned())?;
             self.release(&victim);
             self.flush(false)?;
         }
         self.checker().rest()?;
         for (i, queue) in self.model.nodes.iter().enumerate().filter(|(_, node)| node.rules.is_some()) {
             let (reported, stored) = (self.site.reserved(&queue.name), self.checker().reserved(i));
-            if reported != stored {
-                return Err(format!("{} reports {reported}, and its Workloads hold {stored}", queue.name));
-            }
+            require(reported == stored, || format!("{} reports {reported}, and holds {stored}", queue.name))?;
         }
         if self.rng.u32(..4) > 0 {
             return Ok(());
@@ -146,26 +143,26 @@ impl Run {
         self.restart();
         self.flush(false)?;
         let after = self.site.holders();
-        if after == before { Ok(()) } else { Err(format!("a restart at rest turned\n{before}\ninto\n{after}")) }
+        require(after == before, || format!("a restart at rest turned\n{before}\ninto\n{after}"))
     }
 
     /// Lets every write land, in any order, until there are no more.
     fn flush(&mut self, restart_after_each_write: bool) -> Outcome {
         for _ in 0..5000 {
             std::mem::take(&mut self.unseen).iter().for_each(|key| self.see(key));
-            self.pass();
+            self.cycle(usize::MAX);
             if self.in_flight.is_empty() && self.due.is_empty() && self.unseen.is_empty() {
                 return Ok(());
             }
             let decided =
-                |run: &Self| (run.site.holders(), run.site.workloads.values().filter_map(Workload::claim).count());
+                |run: &Self| (run.site.holders(), run.site.workloads.values().filter_map(Workload::nomination).count());
             let before = restart_after_each_write.then(|| decided(self));
             self.deliver()?;
             if before.is_some_and(|before| before != decided(self)) {
                 self.restart();
             }
         }
-        Err("the writes do not end".to_owned())
+        require(false, || "the writes do not end".to_owned())
     }
 }
 
@@ -207,11 +204,11 @@ impl Run {
         self.site.tell(key);
     }
 
-    /// A pass, and a write for each verdict. A Workload that has changed unseen gets none until it is touched again.
-    fn pass(&mut self) {
-        let pass = self.site.scheduler.schedule(self.site.now);
-        self.due.extend(pass.touched);
-        for key in pass.to_fence {
+    /// A cycle, and a write for each decision. A Workload that has changed unseen gets none until it is touched again.
+    fn cycle(&mut self, steps: usize) {
+        let cycle = self.site.cycle_for(steps);
+        self.due.extend(cycle.touched);
+        for key in cycle.to_fence {
             if self.site.workloads.get(&key).is_some_and(|it| self.site.scheduler.needs_fence(&it.metadata).is_some()) {
                 self.site.edit(&key, |_, _| {});
                 self.unseen.insert(key);
@@ -221,53 +218,53 @@ impl Run {
             let Some(Workload { metadata, .. }) = self.site.workloads.get(&key) else { continue };
             if self.in_flight.iter().any(|(sent, _)| sent.key() == key) {
                 self.due.insert(key);
-            } else if let Some(verdict) = self.site.scheduler.verdict(metadata) {
-                self.in_flight.push((metadata.clone(), verdict));
+            } else if let Some(decision) = self.site.scheduler.decision(metadata) {
+                self.in_flight.push((metadata.clone(), decision));
             }
         }
     }
 
-    fn take_write(&mut self) -> Option<(Meta, Verdict)> {
+    fn take_write(&mut self) -> Option<(Meta, Decision)> {
         self.rng.choice(0..self.in_flight.len()).map(|i| self.in_flight.swap_remove(i))
     }
 
     fn deliver(&mut self) -> Outcome {
-        let Some((meta, verdict)) = self.take_write() else { return Ok(()) };
-        self.land(&meta, &verdict)
+        let Some((meta, decision)) = self.take_write() else { return Ok(()) };
+        self.land(&meta, &decision)
     }
 
-    fn land(&mut self, meta: &Meta, verdict: &Verdict) -> Outcome {
+    fn land(&mut self, meta: &Meta, decision: &Decision) -> Outcome {
         let key = meta.key();
         let Some(stored) = self.site.workloads.get(&key).filter(|stored| stored.metadata == *meta) else {
             return Ok(());
         };
-        let checked = match verdict {
-            Verdict::Admit(admission) => self.checker().admission(stored, admission),
-            Verdict::Evict(by) => {
+        let checked = match decision {
+            Decision::Admit(admission) => self.checker().admission(stored, admission),
+            Decision::Evict(by) => {
                 self.site.workloads.get(&by.preemptor).map_or(Ok(()), |by| self.checker().eviction(stored, by))
             }
-            Verdict::Claim(_) | Verdict::Wait(_) => Ok(()),
+            Decision::Nominate(_) | Decision::Wait(_) => Ok(()),
         };
-        if self.site.write(&key, verdict) {
-            self.log.push(format!("{key} at {}: {verdict:?}", self.site.now));
+        if self.site.write(&key, decision) {
+            self.log.push(format!("{key} at {}: {decision:?}", self.site.now));
             self.unseen.insert(key.clone());
         }
-        checked.map_err(|fault| format!("{key}: {fault}"))
+        checked
     }
 
     /// A write is refused, or goes unanswered and may land later. Either way it is tried again.
     fn fail_a_write(&mut self) {
-        let Some((meta, verdict)) = self.take_write() else { return };
+        let Some((meta, decision)) = self.take_write() else { return };
         self.due.insert(meta.key());
-        if !matches!(verdict, Verdict::Admit(_)) {
+        if !matches!(decision, Decision::Admit(_)) {
             return;
         }
         self.log.push(format!("the admission of {} fails", meta.name));
         if self.rng.bool() {
-            self.site.scheduler.admission_refused(&meta, "refused", self.site.now);
+            self.site.scheduler.write_refused(&meta, "refused".into(), self.site.now);
         } else {
             self.site.scheduler.admission_unanswered(&meta);
-            self.in_flight.extend(self.rng.bool().then_some((meta, verdict)));
+            self.in_flight.extend(self.rng.bool().then_some((meta, decision)));
         }
     }
 
@@ -283,7 +280,7 @@ impl Run {
     /// A restart after which the old leader's admissions may still land, at any time.
     fn depose(&mut self) {
         let sent = std::mem::take(&mut self.in_flight).into_iter();
-        self.late.extend(sent.filter(|(_, verdict)| matches!(verdict, Verdict::Admit(_))));
+        self.late.extend(sent.filter(|(_, decision)| matches!(decision, Decision::Admit(_))));
         self.restart();
     }
 
@@ -294,9 +291,9 @@ impl Run {
 
     fn deliver_late(&mut self) -> Outcome {
         let Some(i) = self.rng.choice(0..self.late.len()) else { return Ok(()) };
-        let (meta, verdict) = self.late.swap_remove(i);
+        let (meta, decision) = self.late.swap_remove(i);
         self.log.push(format!("a late admission of {} arrives", meta.name));
-        self.land(&meta, &verdict)
+        self.land(&meta, &decision)
     }
 
     /// An admission that was decided under the old quota may rightly land under the new, so those land first.

@@ -1,10 +1,11 @@
 //! Replays the cluster's history, and holds each moment of it to the invariants in docs/architecture.md.
 
 mod preemptions;
+mod wait;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use self::preemptions::Wait;
+use self::wait::Wait;
 use super::{
     facts::{Pod, Queue, Workload},
     history::{Event, key, text, version},

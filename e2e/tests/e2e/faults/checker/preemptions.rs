@@ -2,31 +2,10 @@
 //!
 //! Berth decides on what it last saw, and writes its decisions in any order. Each rule allows for that, and no more.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use super::{Breach, Checker};
+use super::{Breach, Checker, wait::Wait};
 use crate::faults::facts::{Standing, Workload};
-
-/// What has been done for a Workload since it began to wait.
-#[derive(Default)]
-pub(super) struct Wait {
-    /// Each Workload that Berth may have taken to be in the way, by UID, at its largest. An admission is assumed
-    /// before it is written, so those that wait are among them.
-    neighbours: HashMap<String, Workload>,
-    has_lacked_room: bool,
-    /// Whether another Workload could have had a claim too. Room is kept as an amount, so each may be given another's.
-    has_had_rival: bool,
-    /// The victims that its claims have named, and that have yet to be evicted.
-    pending_victims: HashSet<String>,
-    /// Whether it has had a claim, with every victim evicted and that enough.
-    has_been_given_room: bool,
-    freed: i64,
-    /// The part of that in its own queue. One that reclaims may not borrow, so it can need victims there as well.
-    freed_at_home: i64,
-    /// Who was admitted into the room made for it. If a rival's victims may make up for that, it is a breach only if
-    /// the wait never ends.
-    pub(super) overtaken_by: Option<String>,
-}
 
 fn is_staying(workload: &Workload) -> bool {
     workload.standing == Standing::Admitted

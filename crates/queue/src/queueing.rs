@@ -1,0 +1,41 @@
+//! What this controller's loops share.
+
+use std::sync::OnceLock;
+
+use berth_api::{
+    Key,
+    kueue::{AdmissionCheck, Cohort, Workload},
+};
+use berth_runtime::{Context, Store};
+use berth_workload::Stores;
+use jiff::Timestamp;
+
+use crate::{Config, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle};
+
+pub(crate) struct Queueing {
+    pub(crate) context: Context,
+    pub(crate) config: Config,
+    pub(crate) stores: Stores,
+    pub(crate) indexes: Indexes,
+    pub(crate) cohorts: Store<Cohort>,
+    pub(crate) checks: Store<AdmissionCheck>,
+    pub(crate) scheduler: SchedulerHandle,
+    /// When this replica first looked at a Workload as the leader.
+    pub(crate) leading_since: OnceLock<Timestamp>,
+    pub(crate) totals: Totals,
+}
+
+impl Queueing {
+    /// Where it holds quota, or else where it waits.
+    pub(crate) fn cluster_queue_of(&self, workload: &Workload) -> Option<String> {
+        let reserved_in = workload.reservation().map(|admission| admission.cluster_queue.clone());
+        reserved_in.or_else(|| Some(self.stores.local_queues.get(&workload.local_queue())?.spec.cluster_queue.clone()))
+    }
+
+    /// The Workloads that name a ClusterQueue's LocalQueues, or hold its quota.
+    pub(crate) fn workloads_of(&self, cluster_queue: &str) -> Vec<Key> {
+        let local_queues = self.indexes.local_queues_by_cluster_queue.keys(cluster_queue);
+        let queued = local_queues.iter().flat_map(|queue| self.indexes.workloads_by_local_queue.keys(queue));
+        queued.chain(self.indexes.workloads_by_reservation.keys(cluster_queue)).collect()
+    }
+}

@@ -1,0 +1,13 @@
+//! What one waiting Workload could get, as things stand: flavors, and victims if it needs them. Nothing is changed.
+
+mod assignment;
+mod combinations;
+mod flavors;
+mod plan;
+mod planner;
+
+pub(crate) use self::{
+    assignment::Assignment,
+    plan::Plan,
+    planner::{Awaited, Planner, has_right_to},
+};

@@ -1,0 +1,49 @@
+//! Says why each class waits. This comes after the decisions, so a Workload that is admitted is never written twice.
+
+use std::cell::OnceCell;
+
+use berth_api::kueue::PendingReason;
+
+use super::scheduler::Scheduler;
+use crate::{
+    assign::Plan,
+    pending::{ClassId, Explanation},
+};
+
+impl Scheduler {
+    /// Says whether every reason is now true.
+    pub(crate) fn explain(&mut self, has_time: &dyn Fn() -> bool) -> bool {
+        self.pending.reasons.check(&self.ledger);
+        while let Some(id) = self.pending.reasons.next_invalid() {
+            let news = self.pending.explain(id, self.explanation(id), &self.ledger);
+            self.progress.cycle.touched.extend(news);
+            self.progress.cycle.attempts += 1;
+            if !has_time() {
+                break;
+            }
+        }
+        self.pending.reasons.next_invalid().is_none()
+    }
+
+    fn explanation(&self, id: ClassId) -> Explanation {
+        let (class, of_all) = (self.pending.class(id), |reason| Explanation { reason, head: None });
+        let queue = match self.open_queue(&class.demand) {
+            Ok(queue) => queue,
+            Err(reason) => return of_all(reason),
+        };
+        let strict_head = self.heads.queues.get(&queue.id).and_then(|head| head.strict.as_ref());
+        let (plan, head) = match strict_head {
+            _ if class.demand.opportunist_of.is_some() => (self.plan_opportunist(class, &OnceCell::new()), None),
+            _ if !queue.is_strict() => (self.plan(class, false), None),
+            Some((first, head)) if *head == id => (self.plan(class, false), Some(first.key.clone())),
+            _ => return of_all(PendingReason::BehindHead),
+        };
+        let reason = if let Some(Plan::Wait(reason)) = plan {
+            reason
+        } else {
+            debug_assert!(self.is_admission_blocked(), "the scheduler passed over {plan:?} for {:?}", class.demand);
+            PendingReason::WaitingForPodsReady
+        };
+        Explanation { reason, head }
+    }
+}

@@ -1,0 +1,274 @@
+//! Books Workloads and reservations to their queues, and notes what changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use berth_api::{Amount, Key};
+use jiff::Timestamp;
+
+use super::{
+    candidates::{Candidate, Candidates},
+    declarations::{Declarations, Queue},
+    reservation::{Binds, Precedence, Reservation},
+    reserved::{ReservedWorkload, Tally},
+    share::Standing,
+    tree::{QuotaNodeId, QuotaTree, View},
+    trial::Trial,
+    usage::{FlavorResource, Names, Usage},
+};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(crate) is_fair: bool,
+    pub(crate) names: Names,
+    pub(crate) declarations: Declarations,
+    /// These three are as of the last [`Self::rebuild`].
+    pub(crate) tree: QuotaTree,
+    /// In the order of their names, which is also that of their IDs.
+    pub(crate) queues: Vec<Queue>,
+    pub(crate) cohorts: BTreeMap<String, QuotaNodeId>,
+
+    workloads: HashMap<Key, Arc<ReservedWorkload>>,
+    /// By ClusterQueue name. An account is kept while its queue is missing, so the order of arrival does not matter.
+    pub(super) accounts: HashMap<Arc<str>, Account>,
+    pub(super) local_tallies: HashMap<Key, Tally>,
+    unready: i32,
+    pub(crate) candidates: Candidates,
+    /// By job, less those that are leaving.
+    pub(crate) opportunists: BTreeMap<Key, Opportunists>,
+    /// The reservations that do not bind everyone, by tree.
+    ordered: HashMap<(QuotaNodeId, FlavorResource), BTreeMap<Precedence, (QuotaNodeId, Amount)>>,
+    pub(crate) changes: Changes,
+}
+
+#[derive(Default)]
+pub(super) struct Account {
+    tally: Tally,
+    views: [Usage; View::ALL.len()],
+}
+
+#[derive(Default)]
+pub(crate) struct Opportunists {
+    pub(crate) usage: Usage,
+    pub(crate) by_queue: BTreeMap<Arc<str>, BTreeSet<Candidate>>,
+}
+
+/// What the scheduler has yet to act on. It resets each as it does.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) queues: BTreeSet<QuotaNodeId>,
+    /// Quota has come free now.
+    pub(crate) has_released: bool,
+    /// A Workload holds more than there will be, so a nomination may have lost its room.
+    pub(crate) is_overdrawn: bool,
+}
+
+impl Ledger {
+    pub(crate) fn new(is_fair: bool) -> Self {
+        Self { is_fair, ..Self::default() }
+    }
+
+    /// Builds the trees anew if a declaration has changed, and says whether it did. That voids every ID, and every
+    /// reservation that does not bind everyone.
+    pub(crate) fn rebuild(&mut self) -> bool {
+        if !std::mem::take(&mut self.declarations.have_changed) {
+            return false;
+        }
+        (self.tree, self.queues, self.cohorts) = self.declarations.build(&mut self.names);
+        self.candidates.reset(&self.queues, self.workloads.values());
+        self.ordered.clear();
+        self.changes.queues.clear();
+        for queue in &self.queues {
+            let Some(account) = self.accounts.get(&queue.name) else { continue };
+            for (view, usage) in View::ALL.into_iter().zip(&account.views) {
+                self.tree.charge(queue.id, usage, view, 1);
+            }
+            self.candidates.index_borrowers(&self.tree, queue, self.is_fair);
+        }
+        true
+    }
+
+    pub(crate) fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queue_id(name).map(|id| &self.queues[id])
+    }
+
+    pub(crate) fn queue_id(&self, name: &str) -> Option<QuotaNodeId> {
+        self.queues.binary_search_by(|queue| queue.name.as_ref().cmp(name)).ok()
+    }
+
+    pub(crate) fn trial(&self, view: View) -> Trial<'_> {
+        Trial::new(&self.tree, view)
+    }
+
+    /// That of a queue among its siblings, with this usage added.
+    pub(crate) fn standing(&self, queue: QuotaNodeId, usage: &Usage) -> Standing {
+        self.trial(View::Projected).standing(queue, usage, queue, self.is_fair)
+    }
+
+    pub(crate) fn workload(&self, key: &Key) -> Option<&Arc<ReservedWorkload>> {
+        self.workloads.get(key)
+    }
+
+    /// Adds a Workload, or replaces it.
+    pub(crate) fn insert(&mut self, workload: ReservedWorkload) {
+        let workload = Arc::new(workload);
+        let before = self.workloads.insert(workload.key.clone(), workload.clone());
+        if let Some(before) = &before {
+            self.count(before, -1);
+        }
+        self.count(&workload, 1);
+
+        let bearing = |it: &ReservedWorkload| (it.queue.clone(), it.views(), it.seniority(), it.times_preempted);
+        match before {
+            // It may have become a candidate, if its guaranteed run time was over before its admission was seen.
+            Some(before) if bearing(&before) == bearing(&workload) && before.usage == workload.usage => {
+                if self.queue(&workload.queue).is_some_and(|queue| queue.settings.guaranteed_run_time.is_some()) {
+                    self.note_change(&workload.queue);
+                }
+                return;
+            }
+            Some(before) => {
+                self.changes.has_released |= before.usage != workload.usage || before.queue != workload.queue;
+                self.note_change(&before.queue);
+            }
+            None => {}
+        }
+        self.note_change(&workload.queue);
+        let Some(id) = self.queue_id(&workload.queue).filter(|_| workload.views().len() > 1) else { return };
+        self.changes.is_overdrawn |= !self.trial(View::WithOpportunistic).covers(id, &workload.usage);
+    }
+
+    pub(crate) fn update(&mut self, key: &Key, change: impl FnOnce(&mut ReservedWorkload)) {
+        if let Some(mut workload) = self.workload(key).map(|known| ReservedWorkload::clone(known)) {
+            change(&mut workload);
+            self.insert(workload);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &Key) -> Option<Arc<ReservedWorkload>> {
+        let workload = self.workloads.remove(key)?;
+        self.count(&workload, -1);
+        self.note_change(&workload.queue);
+        self.changes.has_released = true;
+        Some(workload)
+    }
+
+    /// `sign` is 1 to make a reservation and -1 to cancel it.
+    pub(crate) fn reserve(&mut self, Reservation { owner, binds }: &Reservation, sign: i32) {
+        match binds {
+            Binds::Everyone { gathered } => {
+                self.book(&owner.queue, &owner.usage, &View::FUTURE, sign);
+                self.book(&owner.queue, gathered, &[View::Current], sign);
+                self.changes.has_released |= sign < 0 && !gathered.is_empty();
+                if self.is_fair {
+                    self.candidates.count(owner, sign);
+                }
+                self.note_change(&owner.queue);
+            }
+            Binds::Later(precedence) => {
+                let Some(queue) = self.queue_id(&owner.queue) else { return };
+                for (fr, amount) in owner.usage.iter() {
+                    let ordered = self.ordered.entry((self.tree.root(queue), fr)).or_default();
+                    match sign {
+                        1 => ordered.insert(precedence.clone(), (queue, amount)),
+                        _ => ordered.remove(precedence),
+                    };
+                }
+            }
+        }
+    }
+
+    /// Sets the part of a preemptor's reservation that has come free.
+    pub(crate) fn gather(&mut self, Reservation { owner, binds }: &mut Reservation, now_free: Usage) {
+        if let Binds::Everyone { gathered } = binds
+            && *gathered != now_free
+        {
+            self.book(&owner.queue, &now_free, &[View::Current], 1);
+            self.book(&owner.queue, &std::mem::replace(gathered, now_free), &[View::Current], -1);
+            self.changes.queues.extend(self.queue_id(&owner.queue));
+        }
+    }
+
+    /// The queue and the amount of each reservation in a tree that goes before this precedence, in order.
+    pub(crate) fn reserved_before(
+        &self,
+        root: QuotaNodeId,
+        fr: FlavorResource,
+        precedence: &Precedence,
+    ) -> impl Iterator<Item = (QuotaNodeId, Amount)> {
+        self.ordered.get(&(root, fr)).into_iter().flat_map(move |all| all.range(..precedence)).map(|(_, kept)| *kept)
+    }
+
+    /// Lets time pass, which ends guaranteed run times.
+    pub(crate) fn advance(&mut self, now: Timestamp) {
+        for queue in self.candidates.advance(now) {
+            self.note_change(&queue);
+        }
+    }
+
+    fn note_change(&mut self, queue: &str) {
+        if let Some(id) = self.queue_id(queue) {
+            self.candidates.index_borrowers(&self.tree, &self.queues[id], self.is_fair);
+            self.changes.queues.insert(id);
+        }
+    }
+
+    fn book(&mut self, name: &Arc<str>, usage: &Usage, views: &[View], sign: i32) {
+        let (id, account) = (self.queue_id(name), self.accounts.entry(name.clone()).or_default());
+        for &view in views {
+            account.views[view as usize].add_all(usage, sign.into());
+            if let Some(id) = id {
+                self.tree.charge(id, usage, view, sign.into());
+            }
+        }
+        if account.tally.reserving == 0 && account.views.iter().all(Usage::is_empty) {
+            self.accounts.remove(name);
+        }
+    }
+
+    fn count(&mut self, workload: &Arc<ReservedWorkload>, sign: i32) {
+        self.accounts.entry(workload.queue.clone()).or_default().tally.count(workload, sign);
+        self.book(&workload.queue, &workload.usage, workload.views(), sign);
+        self.candidates.count(workload, sign);
+        self.unready += sign * i32::from(!workload.pods_ready);
+
+        let local = self.local_tallies.entry(workload.local_queue.clone()).or_default();
+        local.count(workload, sign);
+        if local.reserving == 0 {
+            self.local_tallies.remove(&workload.local_queue);
+        }
+        if let Some(key) = workload.opportunist_of.as_ref().filter(|_| !workload.leaving) {
+            let job = self.opportunists.entry(key.clone()).or_default();
+            job.usage.add_all(&workload.usage, sign.into());
+            let workers = job.by_queue.entry(workload.queue.clone()).or_default();
+            match sign {
+                1 => workers.insert(Candidate(workload.clone())),
+                _ => workers.remove(&Candidate(workload.clone())),
+            };
+            if job.by_queue.values().all(BTreeSet::is_empty) {
+                self.opportunists.remove(key);
+            }
+        }
+    }
+
+    pub(crate) fn tally(&self, queue: &str) -> Tally {
+        self.accounts.get(queue).map(|account| account.tally.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn local_tally(&self, local_queue: &Key) -> Tally {
+        self.local_tallies.get(local_queue).cloned().unwrap_or_default()
+    }
+
+    /// Whether a queue names the flavor, or a Workload was given it.
+    pub(crate) fn uses_flavor(&self, flavor: &str) -> bool {
+        let is_of_flavor = |fr| self.names.of(fr).0 == flavor;
+        self.queues.iter().any(|queue| queue.settings.spec.flavors().any(|named| named == flavor))
+            || self.workloads.values().any(|it| it.usage.keys().chain(it.unused.iter().copied()).any(is_of_flavor))
+    }
+
+    pub(crate) fn all_pods_ready(&self) -> bool {
+        self.unready == 0
+    }
+}

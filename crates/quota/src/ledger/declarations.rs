@@ -1,0 +1,177 @@
+//! What the administrator has declared: queues, cohorts, flavors and checks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use berth_api::kueue::{
+    AdmissionCheck, ClusterQueue, ClusterQueueSpec, CohortSpec, FairSharing, InactiveReason, QueueingStrategy,
+    ResourceFlavorSpec, StopPolicy, names::annotation,
+};
+use jiff::SignedDuration;
+
+use super::{
+    tree::{QuotaNodeId, QuotaTree},
+    usage::{FlavorResource, Names},
+};
+
+#[derive(Default)]
+pub(crate) struct Declarations {
+    queues: BTreeMap<String, Arc<Settings>>,
+    cohorts: BTreeMap<String, CohortSpec>,
+    pub(crate) flavors: BTreeMap<String, ResourceFlavorSpec>,
+    checks: BTreeMap<String, Check>,
+    /// Whether any has changed since the trees were built.
+    pub(super) have_changed: bool,
+}
+
+/// All of a ClusterQueue that bears on scheduling.
+#[derive(PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) spec: ClusterQueueSpec,
+    terminating: bool,
+    pub(super) guaranteed_run_time: Option<SignedDuration>,
+    pub(crate) maximum_wait: Option<SignedDuration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Check {
+    Active,
+    Inactive,
+    Unsupported(&'static str),
+}
+
+pub(crate) struct Queue {
+    pub(crate) name: Arc<str>,
+    pub(crate) id: QuotaNodeId,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) inactive: Option<InactiveReason>,
+}
+
+pub(crate) struct Group {
+    pub(crate) resources: Vec<String>,
+    /// Each flavor's name, with its flavor resource for each of the resources.
+    pub(crate) flavors: Vec<(String, Vec<FlavorResource>)>,
+}
+
+impl Queue {
+    pub(crate) fn is_strict(&self) -> bool {
+        self.settings.spec.queueing_strategy == QueueingStrategy::StrictFIFO
+    }
+
+    pub(crate) fn flavor_resources(&self) -> impl Iterator<Item = FlavorResource> {
+        self.groups.iter().flat_map(|group| &group.flavors).flat_map(|(_, frs)| frs).copied()
+    }
+}
+
+/// Each setter takes `None` for a deletion.
+impl Declarations {
+    pub(crate) fn set_cluster_queue(&mut self, name: &str, queue: Option<&ClusterQueue>) {
+        let settings = queue.map(|queue| {
+            let duration = |key| queue.duration(key).ok().flatten().map(|duration| duration.0);
+            Arc::new(Settings {
+                spec: queue.spec.clone(),
+                terminating: queue.metadata.is_deleting(),
+                guaranteed_run_time: duration(annotation::GUARANTEED_RUN_TIME).filter(SignedDuration::is_positive),
+                maximum_wait: duration(annotation::MAXIMUM_WAIT),
+            })
+        });
+        self.have_changed |= replace(&mut self.queues, name, settings.as_ref());
+    }
+
+    pub(crate) fn set_cohort(&mut self, name: &str, spec: Option<&CohortSpec>) {
+        self.have_changed |= replace(&mut self.cohorts, name, spec);
+    }
+
+    pub(crate) fn set_flavor(&mut self, name: &str, spec: Option<&ResourceFlavorSpec>) {
+        self.have_changed |= replace(&mut self.flavors, name, spec);
+    }
+
+    pub(crate) fn set_check(&mut self, name: &str, check: Option<&AdmissionCheck>) {
+        let state = check.map(|check| match check.unsupported_feature() {
+            Some(feature) => Check::Unsupported(feature),
+            None if check.is_active() => Check::Active,
+            None => Check::Inactive,
+        });
+        self.have_changed |= replace(&mut self.checks, name, state.as_ref());
+    }
+
+    /// The trees with no usage, the queues by their IDs, and the ID of each cohort that is declared or named.
+    pub(super) fn build(&self, names: &mut Names) -> (QuotaTree, Vec<Queue>, BTreeMap<String, QuotaNodeId>) {
+        let weight = |sharing: &Option<FairSharing>| sharing.as_ref().map_or(1.0, |sharing| sharing.weight.to_f64());
+        let (mut tree, mut queues, mut cohorts) = (QuotaTree::default(), Vec::new(), BTreeMap::new());
+        for (name, settings) in &self.queues {
+            let (name, spec): (Arc<str>, _) = (name.as_str().into(), &settings.spec);
+            let id = tree.push(name.clone(), true, weight(&spec.fair_sharing), &spec.resource_groups, names);
+            let groups = spec.resource_groups.iter().map(|group| {
+                let resources = group.covered_resources.clone();
+                let mut frs = |flavor: &str| resources.iter().map(|resource| names.intern(flavor, resource)).collect();
+                let flavors = group.flavors.iter().map(|flavor| (flavor.name.clone(), frs(&flavor.name))).collect();
+                Group { resources, flavors }
+            });
+            let (groups, inactive) = (groups.collect(), self.why_inactive(settings));
+            queues.push(Queue { name, id, settings: settings.clone(), groups, inactive });
+        }
+
+        let named_by_queues = self.queues.values().filter_map(|queue| queue.spec.cohort_name.as_ref());
+        let named_by_cohorts = self.cohorts.iter().flat_map(|(name, spec)| spec.parent_name.iter().chain([name]));
+        let implicit = CohortSpec::default();
+        for name in named_by_queues.chain(named_by_cohorts).collect::<BTreeSet<_>>() {
+            let spec = self.cohorts.get(name).unwrap_or(&implicit);
+            let id = tree.push(name.as_str().into(), false, weight(&spec.fair_sharing), &spec.resource_groups, names);
+            cohorts.insert(name.clone(), id);
+        }
+        for (name, spec) in self.cohorts.iter().filter(|(name, _)| !self.leads_to_cycle(name)) {
+            if let Some(parent) = &spec.parent_name {
+                tree.link(cohorts[name], cohorts[parent]);
+            }
+        }
+        for queue in &queues {
+            if let Some(cohort) = &queue.settings.spec.cohort_name {
+                tree.link(queue.id, cohorts[cohort]);
+            }
+        }
+        tree.pool();
+        (tree, queues, cohorts)
+    }
+
+    fn leads_to_cycle(&self, cohort: &String) -> bool {
+        let mut parents = std::iter::successors(Some(cohort), |name| self.cohorts.get(*name)?.parent_name.as_ref());
+        parents.nth(self.cohorts.len() + 1).is_some()
+    }
+
+    fn why_inactive(&self, Settings { spec, terminating, .. }: &Settings) -> Option<InactiveReason> {
+        use InactiveReason as Why;
+        let listed = |names: Vec<String>| Some(names).filter(|names| !names.is_empty());
+        let flavors = spec.flavors().filter(|name| !self.flavors.contains_key(*name)).map(str::to_owned);
+        let checks = || spec.check_rules().iter().map(|rule| (rule.name.clone(), self.checks.get(&rule.name).copied()));
+        let checks_that_are = |state| listed(checks().filter(|check| check.1 == state).map(|check| check.0).collect());
+        let unsupported = |(check, state)| match state {
+            Some(Check::Unsupported(feature)) => {
+                Some(Why::AdmissionCheckUnsupported { check, feature: feature.into() })
+            }
+            _ => None,
+        };
+        let in_cycle = || spec.cohort_name.clone().filter(|cohort| self.leads_to_cycle(cohort));
+        (terminating.then_some(Why::Terminating))
+            .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Why::Stopped))
+            .or_else(|| listed(flavors.collect()).map(|names| Why::FlavorNotFound { names }))
+            .or_else(|| checks_that_are(None).map(|names| Why::AdmissionCheckNotFound { names }))
+            .or_else(|| checks_that_are(Some(Check::Inactive)).map(|names| Why::AdmissionCheckInactive { names }))
+            .or_else(|| checks().find_map(unsupported))
+            .or_else(|| in_cycle().map(|cohort| Why::CohortCycle { cohort }))
+    }
+}
+
+/// Sets or removes an entry, and says whether that changed it.
+pub(crate) fn replace<V: Clone + PartialEq>(map: &mut BTreeMap<String, V>, name: &str, value: Option<&V>) -> bool {
+    let changed = map.get(name) != value;
+    match value {
+        Some(value) if changed => drop(map.insert(name.to_owned(), value.clone())),
+        Some(_) => {}
+        None => drop(map.remove(name)),
+    }
+    changed
+}

@@ -1,0 +1,227 @@
+//! Waiting Workloads with equal demands form a class. If the first of a class does not fit, neither do the rest.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use berth_api::Key;
+
+use super::{
+    need::Need,
+    queue::{ClassId, PendingQueue, Position, SortKey},
+    reasons::{Explanation, Reasons},
+};
+use crate::{
+    demand::Demand,
+    ledger::{Lane, Ledger, QuotaNodeId, Usage},
+};
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    classes: HashMap<ClassId, Class>,
+    ids: HashMap<Arc<Demand>, ClassId>,
+    last_id: ClassId,
+    by_local_queue: BTreeMap<Key, BTreeSet<ClassId>>,
+    /// Classes whose route has yet to be worked out.
+    pub(crate) unrouted: BTreeSet<ClassId>,
+    pub(crate) queues: HashMap<QuotaNodeId, PendingQueue>,
+    /// By tree. They stand outside the order, and hold up no one.
+    opportunistic: BTreeSet<(QuotaNodeId, ClassId)>,
+    /// The queues whose classes have changed since the scheduler last looked.
+    pub(crate) changed: BTreeSet<QuotaNodeId>,
+    pub(crate) reasons: Reasons,
+}
+
+pub(crate) struct Class {
+    pub(crate) demand: Arc<Demand>,
+    /// Those that are in the queue.
+    pub(crate) members: BTreeSet<SortKey>,
+    pub(crate) nominated: usize,
+    pub(crate) in_backoff: usize,
+    /// All of those, and any whose admission is being written.
+    size: usize,
+    /// Nothing unless a queue takes it.
+    pub(crate) route: Option<Route>,
+}
+
+/// All that follows from a demand and the declarations alone.
+pub(crate) struct Route {
+    pub(crate) queue: QuotaNodeId,
+    pub(crate) root: QuotaNodeId,
+    pub(crate) lane: Lane,
+    /// Whatever it is given, it takes at least one of these.
+    pub(crate) footprints: Vec<Usage>,
+    /// What opportunistic Workloads must leave for it.
+    pub(crate) awaits: Vec<Usage>,
+    pub(crate) can_be_overdue: bool,
+}
+
+impl Class {
+    pub(crate) fn need(&self) -> Need {
+        let footprints = self.route.iter().flat_map(|route| route.footprints.iter().cloned());
+        Need::new(footprints, self.members.first().filter(|_| self.demand.may_preempt).map(SortKey::seniority))
+    }
+}
+
+impl Pending {
+    pub(crate) fn class(&self, id: ClassId) -> &Class {
+        &self.classes[&id]
+    }
+
+    pub(crate) fn class_mut(&mut self, id: ClassId) -> Option<&mut Class> {
+        self.classes.get_mut(&id)
+    }
+
+    pub(crate) fn classes(&self) -> impl Iterator<Item = &Class> {
+        self.classes.values()
+    }
+
+    pub(crate) fn of_local_queue(&self, key: &Key) -> impl Iterator<Item = ClassId> + use<'_> {
+        self.by_local_queue.get(key).into_iter().flatten().copied()
+    }
+
+    pub(crate) fn opportunistic(&self, root: QuotaNodeId) -> impl Iterator<Item = ClassId> {
+        self.opportunistic.range((root, 0)..=(root, ClassId::MAX)).map(|&(_, id)| id)
+    }
+
+    /// Counts a Workload in its class, which lasts until the last has left.
+    pub(crate) fn join(&mut self, demand: Demand) -> ClassId {
+        let id = *self.ids.entry(Arc::new(demand)).or_insert_with_key(|demand| {
+            self.last_id += 1;
+            let (members, nominated, in_backoff, size, route) = Default::default();
+            let class = Class { demand: demand.clone(), members, nominated, in_backoff, size, route };
+            self.classes.insert(self.last_id, class);
+            self.by_local_queue.entry(demand.local_queue.clone()).or_default().insert(self.last_id);
+            self.unrouted.insert(self.last_id);
+            self.last_id
+        });
+        self.classes.entry(id).and_modify(|class| class.size += 1);
+        id
+    }
+
+    /// For a Workload that is no longer in the queue.
+    pub(crate) fn leave(&mut self, id: ClassId) {
+        self.classes.entry(id).and_modify(|class| class.size -= 1);
+        if self.class(id).size == 0
+            && let Some(Class { demand, .. }) = self.classes.remove(&id)
+        {
+            self.ids.remove(&demand);
+            self.unrouted.remove(&id);
+            if self.by_local_queue.get_mut(&demand.local_queue).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+                self.by_local_queue.remove(&demand.local_queue);
+            }
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, id: ClassId, key: SortKey) {
+        let first = self.class(id).members.first();
+        let is_first = first.is_none_or(|first| key < *first);
+        if first.is_none() {
+            self.reasons.invalidate(id);
+        }
+        self.edit(id, is_first, |class| class.members.insert(key));
+    }
+
+    pub(crate) fn dequeue(&mut self, id: ClassId, key: &SortKey) {
+        self.edit(id, self.class(id).members.first() == Some(key), |class| class.members.remove(key));
+        if self.class(id).members.is_empty() {
+            self.reasons.forget(id);
+        }
+    }
+
+    pub(crate) fn set_route(&mut self, id: ClassId, route: Option<Route>) {
+        self.edit(id, true, |class| class.route = route);
+        self.explain_again(id);
+    }
+
+    pub(crate) fn explain_again(&mut self, id: ClassId) {
+        if self.classes.get(&id).is_some_and(|class| !class.members.is_empty()) {
+            self.reasons.invalidate(id);
+        }
+    }
+
+    /// Records why a class waits, and returns the members for whom that is news.
+    pub(crate) fn explain(&mut self, id: ClassId, explanation: Explanation, ledger: &Ledger) -> Vec<Key> {
+        let Class { members, route, .. } = &self.classes[&id];
+        self.reasons.set((id, members), explanation, ledger, route.as_ref().map(|route| route.queue))
+    }
+
+    /// Has the classes of the LocalQueues from `first` on routed again, for as long as they match.
+    pub(crate) fn reroute(&mut self, first: &Key, matches: impl Fn(&Key) -> bool) {
+        let local_queues = self.by_local_queue.range(first..).take_while(|(key, _)| matches(key));
+        self.unrouted.extend(local_queues.flat_map(|(_, ids)| ids));
+    }
+
+    /// For new trees.
+    pub(crate) fn reroute_all(&mut self) {
+        (self.queues, self.opportunistic, self.changed) = Default::default();
+        self.reasons.forget_trees();
+        for (&id, class) in &mut self.classes {
+            class.route = None;
+            self.unrouted.insert(id);
+        }
+    }
+
+    /// Skips a class, and those before it, until [`Self::retry`].
+    pub(crate) fn mark_tried(&mut self, position: Position) {
+        let Some(Route { queue, lane, .. }) = self.classes.get(&position.1).and_then(|it| it.route.as_ref()) else {
+            return;
+        };
+        if let Some(classes) = self.queues.get_mut(queue).and_then(|queue| queue.lanes.get_mut(lane)) {
+            classes.tried = Some(position);
+        }
+    }
+
+    pub(crate) fn retry(&mut self, queue: QuotaNodeId) {
+        for classes in self.queues.get_mut(&queue).into_iter().flat_map(|queue| queue.lanes.values_mut()) {
+            classes.tried = None;
+        }
+    }
+
+    /// Changes a class. If that `moves` it, the indexes follow.
+    fn edit<T>(&mut self, id: ClassId, moves: bool, change: impl FnOnce(&mut Class) -> T) {
+        if moves {
+            self.index(id, false);
+        }
+        self.classes.get_mut(&id).map(change);
+        if moves {
+            self.index(id, true);
+        }
+    }
+
+    fn index(&mut self, id: ClassId, is_present: bool) {
+        let class = &self.classes[&id];
+        let Some((route, first)) = class.route.as_ref().zip(class.members.first()) else { return };
+        self.changed.insert(route.queue);
+        if class.demand.opportunist_of.is_some() {
+            return set(&mut self.opportunistic, (route.root, id), is_present);
+        }
+        let (queue, position) = (self.queues.entry(route.queue).or_default(), (first.clone(), id));
+        for (fr, amount) in route.awaits.iter().flat_map(Usage::iter) {
+            set(&mut queue.awaited, (fr, amount, id), is_present);
+        }
+        if route.can_be_overdue {
+            set(&mut queue.by_age, (first.queued_at, first.arrival, position.clone()), is_present);
+        }
+        let classes = queue.lanes.entry(route.lane.clone()).or_default();
+        if is_present {
+            classes.tried.take_if(|tried| position < *tried);
+            return classes.needs.insert(position, class.need());
+        }
+        classes.needs.remove(&position);
+        if classes.needs.is_empty() {
+            queue.lanes.remove(&route.lane);
+        }
+        if queue.lanes.is_empty() {
+            self.queues.remove(&route.queue);
+        }
+    }
+}
+
+fn set<T: Ord>(set: &mut BTreeSet<T>, value: T, is_present: bool) {
+    match is_present {
+        true => set.insert(value),
+        false => set.remove(&value),
+    };
+}

@@ -1,0 +1,211 @@
+//! A quick test of whether a waiting Workload could be admitted or could preempt.
+//!
+//! It may pass where the planner then fails, and never the other way round. Needs merge, and the merged need passes if
+//! any of them would, so one test rules out any number of Workloads.
+
+use berth_api::Amount;
+
+use crate::{
+    assign::has_right_to,
+    ledger::{FlavorResource, Lane, Ledger, Queue, QuotaNodeId, Seniority, Share, Standing, Trial, Usage, View},
+    preempt::Ceilings,
+    summary_map::Summary,
+};
+
+/// Stands for an amount that a Workload's own victims free in full. How much more they could free is not worked out.
+const COVERED: Amount = Amount::MIN / 2;
+
+/// What Workloads need of their ClusterQueue: any one of these.
+#[derive(Clone, Default)]
+pub(crate) struct Need(Vec<Request>);
+
+#[derive(Clone)]
+struct Request {
+    usage: Usage,
+    /// Nothing if it may not preempt.
+    seniority: Option<Seniority>,
+}
+
+/// What Workloads need of the cohort above their queue: any one of these. It changes only with that queue's usage.
+#[derive(Clone)]
+pub(crate) struct CohortNeed(Vec<Remainder>);
+
+/// What is left of a request once its own queue has given what it can.
+#[derive(Clone)]
+struct Remainder {
+    parts: Vec<Part>,
+    has_own_victims: bool,
+    /// The least that its side's share could be with it admitted.
+    share: Share,
+    ceilings: Ceilings,
+}
+
+#[derive(Clone, Copy)]
+struct Part {
+    fr: FlavorResource,
+    amount: Amount,
+    /// Whether it is within the quota of its side.
+    is_owned: bool,
+}
+
+/// A Workload that is past its queue's maximum wait, and the quota that is kept for it.
+pub(crate) type Overdue<'a> = (Seniority, &'a Usage);
+
+impl Need {
+    pub(crate) fn new(footprints: impl IntoIterator<Item = Usage>, seniority: Option<Seniority>) -> Self {
+        Self(footprints.into_iter().map(|usage| Request { usage, seniority }).collect())
+    }
+
+    pub(crate) fn fits(&self, trial: &Trial, queue: QuotaNodeId) -> bool {
+        self.0.iter().any(|request| trial.fits(queue, &request.usage))
+    }
+
+    pub(crate) fn could_be_met(&self, ledger: &Ledger, queue: &Queue, overdue: Option<Overdue>) -> bool {
+        self.0.iter().any(|request| {
+            let remainder = request.remainder(ledger, queue);
+            let kept = overdue.filter(|(seniority, _)| *seniority >= remainder.ceilings.own_queue);
+            remainder.has_room(ledger, queue.id, |fr| kept.map_or(0, |(_, usage)| usage.get(fr)))
+                || remainder.could_reclaim_above(ledger, queue.id)
+        })
+    }
+
+    pub(crate) fn could_evict(&self, ledger: &Ledger, queue: &Queue) -> bool {
+        let mut remainders = self.0.iter().map(|request| request.remainder(ledger, queue));
+        remainders.any(|remainder| remainder.has_own_victims || remainder.could_reclaim_above(ledger, queue.id))
+    }
+
+    /// Whether this could be met whenever `other` could.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let covers = |mine: &Request, theirs: &Request| {
+            mine.usage.keys().eq(theirs.usage.keys())
+                && mine.seniority >= theirs.seniority
+                && mine.usage.iter().zip(theirs.usage.iter()).all(|(mine, theirs)| mine <= theirs)
+        };
+        other.0.iter().all(|theirs| self.0.iter().any(|mine| covers(mine, theirs)))
+    }
+
+    /// The need of the queue's cohort, and the best standing that it could have there. Nothing if no change outside
+    /// the queue could meet it.
+    pub(crate) fn of_cohort(&self, ledger: &Ledger, queue: &Queue) -> Option<(Standing, CohortNeed)> {
+        let (mut remainders, mut best) = (Vec::new(), None::<Standing>);
+        for request in &self.0 {
+            let Some(remainder) = request.remainder(ledger, queue).above(ledger, queue.id) else { continue };
+            remainders.push(remainder);
+            best = best.into_iter().chain([ledger.standing(queue.id, &request.usage)]).min();
+        }
+        Some((best?, CohortNeed(remainders)))
+    }
+}
+
+impl CohortNeed {
+    pub(crate) fn could_be_met(&self, ledger: &Ledger, cohort: QuotaNodeId) -> bool {
+        self.0.iter().any(|it| it.has_room(ledger, cohort, |_| 0) || it.could_reclaim(ledger, cohort))
+    }
+}
+
+impl Request {
+    fn remainder(&self, ledger: &Ledger, queue: &Queue) -> Remainder {
+        let ceilings = Ceilings::of(queue.settings.spec.preemption, self.seniority, ledger.is_fair);
+        let mut has_own_victims = false;
+        let part = |(fr, mut amount)| {
+            if ceilings.own_queue > Seniority::MIN && has_right_to(ledger, queue, fr, amount) {
+                let lanes = ledger.candidates.lanes(&queue.name, fr).filter(|(lane, _)| **lane != Lane::Nominated);
+                for (victim, _) in lanes.flat_map(|(_, lane)| lane.matching(None, |it| *it < ceilings.own_queue)) {
+                    has_own_victims = true;
+                    amount -= victim.usage.get(fr);
+                    if amount <= 0 {
+                        return Part { fr, amount: COVERED, is_owned: false };
+                    }
+                }
+            }
+            Part { fr, amount, is_owned: false }
+        };
+        let parts = self.usage.iter().map(part).collect();
+        Remainder { parts, has_own_victims, share: Share::default(), ceilings }
+    }
+}
+
+impl Remainder {
+    /// Quota that is still being released counts only for one that could claim it.
+    fn has_room(&self, ledger: &Ledger, id: QuotaNodeId, kept: impl Fn(FlavorResource) -> Amount) -> bool {
+        let (projected, current) = (ledger.trial(View::Projected), ledger.trial(View::Current));
+        self.parts.iter().all(|part| part.amount + kept(part.fr) <= projected.free(id, part.fr))
+            && (self.has_own_victims
+                || !ledger.opportunists.is_empty()
+                || self.parts.iter().all(|part| part.amount <= current.free(id, part.fr)))
+    }
+
+    /// What is left for the parent of `id`. Nothing if the borrowing limit of `id` is in the way.
+    fn above(&self, ledger: &Ledger, id: QuotaNodeId) -> Option<Self> {
+        let (projected, current) = (ledger.trial(View::Projected), ledger.trial(View::Current));
+        let part = |&Part { fr, amount, is_owned }: &Part| {
+            (amount <= projected.below_limit(id, fr)).then(|| Part {
+                fr,
+                amount: amount - projected.kept_unused(id, fr).max(current.kept_unused(id, fr)),
+                is_owned: is_owned || amount <= 0 || !projected.borrows(id, fr, amount),
+            })
+        };
+        let parts = self.parts.iter().map(part).collect::<Option<_>>()?;
+        // Its own victims may also free what it does not ask for.
+        let more = |fr| {
+            let asked = self.parts.iter().find(|part| part.fr == fr);
+            asked.map(|part| part.amount).or((!self.has_own_victims).then_some(0))
+        };
+        let share = if ledger.is_fair { projected.share_with(id, more) } else { Share::default() };
+        Some(Self { parts, share, ..*self })
+    }
+
+    fn could_reclaim_above(&self, ledger: &Ledger, id: QuotaNodeId) -> bool {
+        let parent = ledger.tree.node(id).parent.filter(|_| self.ceilings.reclaim > Seniority::MIN);
+        parent.is_some_and(|parent| self.above(ledger, id).is_some_and(|above| above.could_reclaim(ledger, parent)))
+    }
+
+    /// Whether there is anyone whom it may evict on another side of this cohort, or of one above.
+    fn could_reclaim(&self, ledger: &Ledger, cohort: QuotaNodeId) -> bool {
+        let projected = ledger.trial(View::Projected);
+        let may_borrow = |part: &Part| ledger.is_fair && part.amount <= projected.free(cohort, part.fr);
+        let is_owner = self.parts.iter().all(|part| part.is_owned || may_borrow(part));
+        let has_victim = |part: &Part| {
+            let first = |ceiling| ledger.candidates.borrowers(cohort, part.fr, ceiling).next();
+            (is_owner && part.is_owned && first(self.ceilings.reclaim).is_some())
+                || first(self.ceilings.while_borrowing).is_some_and(|it| !ledger.is_fair || it.share.0 > self.share)
+        };
+        self.parts.iter().any(has_victim) || self.could_reclaim_above(ledger, cohort)
+    }
+}
+
+/// Requests for the same flavor resources merge into the least of each.
+impl Summary for Need {
+    fn merge(&mut self, other: &Self) {
+        for theirs in &other.0 {
+            match self.0.iter_mut().find(|mine| mine.usage.keys().eq(theirs.usage.keys())) {
+                Some(mine) => {
+                    mine.usage.lower_to(&theirs.usage);
+                    mine.seniority = mine.seniority.max(theirs.seniority);
+                }
+                None => self.0.push(theirs.clone()),
+            }
+        }
+    }
+}
+
+impl Summary for CohortNeed {
+    fn merge(&mut self, other: &Self) {
+        let kind = |part: &Part| (part.fr, part.is_owned);
+        for theirs in &other.0 {
+            let Some(mine) =
+                self.0.iter_mut().find(|mine| mine.parts.iter().map(kind).eq(theirs.parts.iter().map(kind)))
+            else {
+                self.0.push(theirs.clone());
+                continue;
+            };
+            for (mine, theirs) in mine.parts.iter_mut().zip(&theirs.parts) {
+                mine.amount = mine.amount.min(theirs.amount);
+            }
+            mine.has_own_victims |= theirs.has_own_victims;
+            mine.share = mine.share.min(theirs.share);
+            mine.ceilings.reclaim = mine.ceilings.reclaim.max(theirs.ceilings.reclaim);
+            mine.ceilings.while_borrowing = mine.ceilings.while_borrowing.max(theirs.ceilings.while_borrowing);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The queues of each cohort that have work waiting, in the order in which they are served.
+
+use std::collections::HashMap;
+
+use super::{
+    need::{CohortNeed, Need},
+    queue::SortKey,
+};
+use crate::{
+    ledger::{Ledger, Queue, QuotaNodeId, Standing},
+    summary_map::SummaryMap,
+};
+
+/// The lowest goes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    /// The turn again, unless fair sharing puts the standing first.
+    round: u32,
+    pub(crate) standing: Standing,
+    /// How many of its Workloads the queue has had served since its tree was last at rest.
+    turn: u32,
+    pub(crate) key: SortKey,
+    pub(crate) queue: QuotaNodeId,
+}
+
+impl Rank {
+    pub(crate) fn new(ledger: &Ledger, queue: QuotaNodeId, standing: Standing, turn: u32, key: SortKey) -> Self {
+        Self { round: if ledger.is_fair { 0 } else { turn }, standing, turn, key, queue }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct QueueOrder {
+    /// A Workload that could go has an entry whose need could be met, and whose rank is no worse than its own.
+    cohorts: HashMap<QuotaNodeId, SummaryMap<Rank, CohortNeed>>,
+    /// Each queue's keys in `cohorts`.
+    entries: HashMap<QuotaNodeId, Vec<Rank>>,
+}
+
+impl QueueOrder {
+    /// Replaces a queue's entries. It must be called whenever the queue's usage or its classes change.
+    pub(crate) fn set(&mut self, ledger: &Ledger, queue: &Queue, turn: u32, needs: Vec<(SortKey, Need)>) {
+        let Some(parent) = ledger.tree.node(queue.id).parent else { return };
+        let (cohort, entries) = (self.cohorts.entry(parent).or_default(), self.entries.entry(queue.id).or_default());
+        for rank in entries.drain(..) {
+            cohort.remove(&rank);
+        }
+        for (key, need) in needs {
+            let Some((standing, need)) = need.of_cohort(ledger, queue) else { continue };
+            let rank = Rank::new(ledger, queue.id, standing, turn, key);
+            cohort.insert(rank.clone(), need);
+            entries.push(rank);
+        }
+    }
+
+    /// The entries of a cohort whose need could be met, best first.
+    pub(crate) fn candidates<'a>(&'a self, ledger: &'a Ledger, cohort: QuotaNodeId) -> impl Iterator<Item = &'a Rank> {
+        let entries = self.cohorts.get(&cohort).into_iter();
+        entries
+            .flat_map(move |all| all.matching(None, move |need| need.could_be_met(ledger, cohort)))
+            .map(|(rank, _)| rank)
+    }
+}

@@ -1,0 +1,141 @@
+//! Why each class waits, indexed by what would make that untrue.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use berth_api::{
+    Amount, Key,
+    kueue::{FlavorReason, PendingReason},
+};
+
+use super::queue::{ClassId, SortKey};
+use crate::ledger::{FlavorResource, Ledger, QuotaNodeId, View};
+
+#[derive(Default)]
+pub(crate) struct Reasons {
+    /// One is kept while it is worked out again, so that the same answer writes nothing.
+    known: HashMap<ClassId, (Explanation, Vec<Watch>)>,
+    invalid: BTreeSet<ClassId>,
+    /// By tree: the classes that lack each thing, by how much they lack.
+    watches: HashMap<QuotaNodeId, BTreeMap<Subject, BTreeSet<(Amount, ClassId)>>>,
+    /// The trees that have changed since their watches were checked.
+    pub(crate) changed: BTreeSet<QuotaNodeId>,
+}
+
+pub(crate) struct Explanation {
+    pub(crate) reason: PendingReason,
+    /// In a strict queue the reason is that of this Workload alone, and the rest of its class wait behind it.
+    pub(crate) head: Option<Key>,
+}
+
+/// The tree, the subject and the amount.
+type Watch = (QuotaNodeId, Subject, Amount);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    /// The room at a queue, or at the root for a queue that can have no more than that.
+    Room(QuotaNodeId, FlavorResource),
+    PodsReady,
+    AnyChange,
+}
+
+impl Explanation {
+    pub(crate) fn of(&self, workload: &Key) -> &PendingReason {
+        if self.head.as_ref().is_none_or(|head| head == workload) { &self.reason } else { &PendingReason::BehindHead }
+    }
+
+    fn of_the_rest(&self) -> &PendingReason {
+        if self.head.is_none() { &self.reason } else { &PendingReason::BehindHead }
+    }
+}
+
+impl Reasons {
+    pub(crate) fn get(&self, id: ClassId) -> Option<&Explanation> {
+        self.known.get(&id).map(|(explanation, _)| explanation)
+    }
+
+    pub(super) fn invalidate(&mut self, id: ClassId) {
+        self.invalid.insert(id);
+    }
+
+    pub(crate) fn next_invalid(&self) -> Option<ClassId> {
+        self.invalid.first().copied()
+    }
+
+    pub(super) fn forget(&mut self, id: ClassId) -> Option<Explanation> {
+        self.invalid.remove(&id);
+        let (explanation, watches) = self.known.remove(&id)?;
+        for (root, subject, amount) in watches {
+            let Some(subjects) = self.watches.get_mut(&root) else { continue };
+            if subjects.get_mut(&subject).is_some_and(|classes| classes.remove(&(amount, id)) && classes.is_empty()) {
+                subjects.remove(&subject);
+            }
+        }
+        Some(explanation)
+    }
+
+    pub(super) fn forget_trees(&mut self) {
+        (self.watches, self.changed) = Default::default();
+    }
+
+    /// Invalidates the reasons that the changes have made untrue.
+    pub(crate) fn check(&mut self, ledger: &Ledger) {
+        for root in std::mem::take(&mut self.changed) {
+            for (subject, classes) in self.watches.get(&root).into_iter().flatten() {
+                let available = match *subject {
+                    Subject::Room(id, fr) => room(ledger, id, fr),
+                    Subject::PodsReady if !ledger.all_pods_ready() => continue,
+                    Subject::PodsReady | Subject::AnyChange => 0,
+                };
+                self.invalid.extend(classes.range(..=(available, ClassId::MAX)).map(|&(_, id)| id));
+            }
+        }
+    }
+
+    pub(super) fn set(
+        &mut self,
+        (id, members): (ClassId, &BTreeSet<SortKey>),
+        mut new: Explanation,
+        ledger: &Ledger,
+        queue: Option<QuotaNodeId>,
+    ) -> Vec<Key> {
+        let old = self.forget(id);
+        if let Some(old) = old.as_ref().filter(|old| old.reason.still_holds(&new.reason)) {
+            new.reason = old.reason.clone();
+        }
+        let news = match old.filter(|old| old.of_the_rest() == new.of_the_rest()) {
+            Some(old) if (&old.head, &old.reason) == (&new.head, &new.reason) => Vec::new(),
+            Some(old) => old.head.into_iter().chain(new.head.clone()).collect(),
+            None => members.iter().map(|member| member.key.clone()).collect(),
+        };
+        let watches = queue.map(|queue| watches(&new.reason, ledger, queue)).unwrap_or_default();
+        for &(root, subject, amount) in &watches {
+            self.watches.entry(root).or_default().entry(subject).or_default().insert((amount, id));
+        }
+        self.known.insert(id, (new, watches));
+        news
+    }
+}
+
+fn room(ledger: &Ledger, id: QuotaNodeId, fr: FlavorResource) -> Amount {
+    View::ALL.into_iter().map(|view| ledger.trial(view).free(id, fr)).min().unwrap_or(0)
+}
+
+fn watches(reason: &PendingReason, ledger: &Ledger, queue: QuotaNodeId) -> Vec<Watch> {
+    let root = ledger.tree.root(queue);
+    let of_flavor = |reason: &FlavorReason| match reason {
+        FlavorReason::InUse { flavor, resource, request } => {
+            let (fr, amount) = (ledger.names.find(flavor, resource)?, request.amount(resource));
+            let lends_all = ledger.tree.path(queue).all(|id| ledger.tree.quota(id, fr).lending_limit.is_none());
+            let at = if lends_all && room(ledger, root, fr) < amount { root } else { queue };
+            Some((root, Subject::Room(at, fr), amount))
+        }
+        FlavorReason::Awaited { .. } => Some((root, Subject::AnyChange, 0)),
+        _ => None,
+    };
+    match reason {
+        PendingReason::NoFlavor { flavors, .. } => flavors.iter().filter_map(of_flavor).collect(),
+        PendingReason::QuotaReservedForOther => vec![(root, Subject::AnyChange, 0)],
+        PendingReason::WaitingForPodsReady => vec![(root, Subject::PodsReady, 0)],
+        _ => Vec::new(),
+    }
+}
