@@ -104,7 +104,11 @@ async fn manager(api: &Api, configurations: &[Value], berth: &Installation) -> M
         .into_iter()
         .find(|kind| registered.iter().any(|webhook| webhook["name"] == format!("{}.all.berth.dev", kind.crd_name())));
     let webhooks = match kind {
-        Some(kind) => Some(Probe::mutating(kind).send(api, &berth.namespace).await),
+        Some(kind) => Some(match Probe::mutating(kind).send(api, &berth.namespace).await {
+            // A plain refusal is an answer too, as from a manager that is about to be upgraded. No answer gives 500.
+            Err(ProbeError::Api(error)) if error.code() == Some(403) => Ok(()),
+            answer => answer,
+        }),
         None => None,
     };
     let held = holders(api, vec![ConflictingController::berth()]).await.map_err(Into::into);
