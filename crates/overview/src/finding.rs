@@ -72,7 +72,7 @@ impl<'a> Model<'a> {
         }
         let (spare, needed): (Vec<_>, Vec<_>) = work.unfinished().partition(|it| it.opportunist_of().is_some());
         let workloads = if needed.is_empty() && work.job.is_none() { &spare } else { &needed };
-        let Some(finding) = self.gravest(work, workloads, None) else { return self.without_workload(work) };
+        let Some(finding) = self.most_urgent(work, workloads, None) else { return self.without_workload(work) };
         let idle = spare.iter().filter(|workload| !workload.holds_quota()).count();
         match finding {
             Finding { state: State::Running, cause: None, .. } if idle > 0 => {
@@ -83,7 +83,7 @@ impl<'a> Model<'a> {
     }
 
     /// It counts as running while any of them runs. The reason names its task, unless that is `own_task`.
-    pub(crate) fn gravest(
+    pub(crate) fn most_urgent(
         &self,
         work: &Work<'a>,
         workloads: &[&'a Workload],

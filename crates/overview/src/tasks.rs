@@ -63,7 +63,7 @@ impl<'a> Model<'a> {
             let needs: Vec<_> = needs
                 .map(|part| format!("{}, which is {}", part.name, part.state.to_string().to_lowercase()))
                 .collect();
-            let found = self.gravest(work, &workloads, Some(id)).unwrap_or_else(|| match own.phase {
+            let found = self.most_urgent(work, &workloads, Some(id)).unwrap_or_else(|| match own.phase {
                 NodePhase::NotYetStarted if !needs.is_empty() => {
                     Finding::new(State::Waiting, Cause::UpstreamTask, format!("It waits for {}", some_of(needs)))
                 }

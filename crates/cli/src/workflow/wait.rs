@@ -85,12 +85,12 @@ impl Executions {
     }
 
     pub(super) async fn wait(&self, object: FlyteWorkflow, format: Format) -> anyhow::Result<()> {
-        let (name, began, mut told) = (object.metadata.name.clone(), Timestamp::now(), HashMap::new());
+        let (name, began, mut printed) = (object.metadata.name.clone(), Timestamp::now(), HashMap::new());
         eprintln!("Execution {name} in namespace {}", self.namespace);
         let show = async |object: &FlyteWorkflow| {
             let report = self.report(object).await?;
             for (node, line) in report.progress() {
-                if told.insert(node, line.clone()).as_ref() != Some(&line) {
+                if printed.insert(node, line.clone()).as_ref() != Some(&line) {
                     eprintln!("{:>5}s  {}", Timestamp::now().duration_since(began).as_secs(), safe(&line));
                 }
             }
