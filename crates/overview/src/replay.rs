@@ -37,6 +37,8 @@ pub(crate) struct Queue {
 pub(crate) struct Replay {
     /// Empty unless the caller may read all that decides a queue's room.
     pub(crate) queues: BTreeMap<String, Queue>,
+    /// Those of them that lend less while nodes are sick.
+    slack_queues: Vec<String>,
     /// By ClusterQueue. Empty unless the caller may read every Workload.
     pub(crate) order: BTreeMap<Arc<str>, Vec<Key>>,
     pub(crate) positions: HashMap<Key, usize>,
@@ -66,6 +68,8 @@ impl Replay {
         }
         if snapshot.has_all(&["ClusterQueue", "Cohort"]) {
             replay.queues = queues(snapshot, &mut scheduler);
+            let slack = replay.queues.iter().filter(|(_, queue)| queue.quotas.iter().any(|it| it.withheld > 0));
+            replay.slack_queues = slack.map(|(name, _)| name.clone()).collect();
         }
         if has_workloads
             && has_policy
@@ -118,6 +122,13 @@ impl Replay {
     pub(crate) fn quota(&self, queue: &str, flavor: &str, resource: &str) -> Option<&Quota> {
         let quotas = &self.queues.get(queue)?.quotas;
         quotas.iter().find(|quota| quota.row.flavor == flavor && quota.row.resource == resource)
+    }
+
+    /// Those of its neighbours that lend less while nodes are sick.
+    pub(crate) fn slack_neighbours(&self, name: &str) -> impl Iterator<Item = &str> {
+        let root = |name: &str| self.queues.get(name)?.report.cohorts.last();
+        let (own, all) = (root(name), self.slack_queues.iter().map(String::as_str));
+        all.filter(move |other| *other != name && own.is_some() && root(other) == own)
     }
 
     /// The ClusterQueues that can lend to this one or borrow from it.

@@ -158,7 +158,7 @@ impl<'a> Model<'a> {
     fn sickness(&self, queue: &str, Lack { flavor, resource, quota, most, .. }: &Lack) -> Option<String> {
         quota.filter(|it| if most.is_some() { it.healed.most > it.room.most } else { it.healed.now > it.room.now })?;
         let withheld = |other| Some(self.replay.quota(other, flavor, resource)?.withheld).filter(|amount| *amount > 0);
-        let withheld = self.replay.neighbours(queue).find_map(withheld)?;
+        let withheld = self.replay.slack_neighbours(queue).find_map(withheld)?;
         let nodes = match self.sick_nodes_of(flavor).filter(|node| self.loss(node, resource).is_some()).count() {
             0 => "nodes are".to_owned(),
             sick => format!("{} {}", count(sick, "node"), if sick == 1 { "is" } else { "are" }),

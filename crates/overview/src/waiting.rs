@@ -190,8 +190,8 @@ impl<'a> Model<'a> {
         );
         match pending {
             PendingReason::NoLocalQueue { name } => {
-                let here = self.snapshot.local_queues.keys().filter(|key| key.namespace() == namespace);
-                let known: Vec<_> = here.map(Key::name).collect();
+                let from = self.snapshot.local_queues.range(Key::new(namespace, "")..).map(|(key, _)| key);
+                let known: Vec<_> = from.take_while(|key| key.namespace() == namespace).map(Key::name).collect();
                 let reason = match name.as_str() {
                     "" => "It names no LocalQueue".to_owned(),
                     name => {

@@ -38,7 +38,6 @@ fn cyclic_imports(source: &Crate) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "some still do"]
 fn no_modules_import_each_other() {
     let mut found = Vec::new();
     for target in packages().iter().flat_map(|package| &package.targets) {

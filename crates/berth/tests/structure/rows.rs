@@ -55,7 +55,6 @@ fn violations(packages: &[Package]) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "not every crate does yet"]
 fn every_crate_keeps_to_its_row() {
     let found = violations(&packages());
     assert!(found.is_empty(), "{}", found.join("\n"));

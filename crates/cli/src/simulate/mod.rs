@@ -140,5 +140,9 @@ fn read(path: &Path) -> anyhow::Result<String> {
     ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of {} MiB", MAX_BYTES >> 20);
     ensure!(!bytes.starts_with(b"PK\x03\x04"), "it is a workbook or an archive; save it as CSV");
     // Only comments and the names of jobs can have letters outside ASCII, and neither bears on the result.
-    Ok(text::decode_lossy(&bytes)?)
+    text::decode(&bytes).or_else(|error| {
+        let text = text::decode_lossy(&bytes)?;
+        eprintln!("berth: warning: {}: {error}", safe(&path.display().to_string()));
+        Ok(text)
+    })
 }
