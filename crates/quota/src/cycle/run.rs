@@ -34,10 +34,14 @@ impl Scheduler {
         self.progress.now = Some(now);
         self.refresh();
         self.fire_timers(now);
+        // No one is served until every class has its place in the order.
         while let Some(id) = self.pending.unrouted.pop_first() {
             let class = self.pending.class(id);
             self.ledger.changes.is_overdrawn |= class.nominated > 0;
             self.pending.set_route(id, self.route(&class.demand));
+            if !self.pending.unrouted.is_empty() && !has_time() {
+                return false;
+            }
         }
         self.restore_nominations();
 

@@ -57,7 +57,8 @@ fn a_release_tries_only_the_queues_of_a_cohort_that_could_use_it() {
 fn a_cycle_with_no_time_hands_over_one_decision_and_trees_take_turns() {
     let mut site = Site::new(Policy::default());
     site.queue("a", "100", &json!({})).queue("b", "1", &json!({"cohortName": null}));
-    site.queue_up(&distinct('a', 100)).queue_up("b1=1");
+    site.queue_up(&(0..100).map(|i| format!("a{i}=1 ")).collect::<Vec<_>>().concat()).queue_up("b1=1");
+    assert_eq!(site.cycle_for(0).admitted, 0, "only the first of the two classes has its place");
     let cycles = [(); 2].map(|()| site.cycle_for(0));
     assert!(cycles.iter().all(|cycle| cycle.admitted == 1 && cycle.next == Some(site.now)));
     assert!(cycles.iter().any(|cycle| cycle.touched[0].name() == "b1"));
