@@ -94,7 +94,7 @@ spec:
                 - admissionChecks
                 type: object
               admissionScope:
-                description: Whether LocalQueues that used less of late are served first.
+                description: Whether LocalQueues that have recently used less are served first.
                 properties:
                   admissionMode:
                     enum:
@@ -487,7 +487,7 @@ spec:
                 - admissionChecks
                 type: object
               admissionScope:
-                description: Whether LocalQueues that used less of late are served first.
+                description: Whether LocalQueues that have recently used less are served first.
                 properties:
                   admissionMode:
                     enum:

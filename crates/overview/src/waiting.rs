@@ -83,7 +83,7 @@ impl<'a> Model<'a> {
                 .remedy(format!("It joins its queue again by itself in {left}"));
         }
         if workload.nomination().is_some() {
-            let reason = "It has preempted other work, and starts when that has stopped";
+            let reason = "It has claimed the quota of other work, and starts when that has stopped";
             return Finding::new(State::Waiting, Cause::Preempting, reason);
         }
         let finding = self.stopped(workload).unwrap_or_else(|| self.queued(work, workload));

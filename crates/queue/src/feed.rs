@@ -1,10 +1,11 @@
 //! Keeps the scheduler informed, on every replica.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::{Key, kueue::Workload, pod::PodSpec};
 use berth_quota::Scheduler;
 use berth_runtime::{Store, Watched};
+use parking_lot::Mutex;
 
 use crate::queueing::Queueing;
 
@@ -20,8 +21,8 @@ pub(crate) fn start(this: &Arc<Queueing>) {
     });
     follow(this, &stores.workloads, set_workload);
     // These two change what waiting Workloads will be charged.
-    follow(this, &stores.limit_ranges, |this, scheduler, key, _| recharge(this, scheduler, Some(key.namespace())));
-    follow(this, &stores.runtime_classes, |this, scheduler, _, _| recharge(this, scheduler, None));
+    recharge_on(this, &stores.limit_ranges);
+    recharge_on(this, &stores.runtime_classes);
 }
 
 /// The object is read from its store on the scheduler's thread, so that never goes back to an older version.
@@ -38,8 +39,22 @@ fn set_workload(this: &Queueing, scheduler: &mut Scheduler, key: &Key, workload:
     scheduler.set_workload(key, workload, &|spec: &PodSpec| this.stores.pod_defaults(key.namespace(), spec));
 }
 
-fn recharge(this: &Queueing, scheduler: &mut Scheduler, namespace: Option<&str>) {
-    for key in scheduler.pending_workloads(namespace) {
-        set_workload(this, scheduler, &key, this.stores.workloads.get(&key).as_deref());
-    }
+/// Each recharge looks at every Workload, so changes that come together share one.
+fn recharge_on<K: Watched>(this: &Arc<Queueing>, store: &Store<K>) {
+    let (this, changed) = (this.clone(), Arc::<Mutex<BTreeSet<String>>>::default());
+    store.on_change(move |old, new| {
+        changed.lock().extend(new.or(old).map(|object| object.meta().namespace.clone()));
+        let (shared, changed) = (this.clone(), changed.clone());
+        this.scheduler.update(move |scheduler| {
+            let namespaces = std::mem::take(&mut *changed.lock());
+            if namespaces.is_empty() {
+                return;
+            }
+            // An object with no namespace bears on them all.
+            let is_affected = |key: &&Key| namespaces.contains("") || namespaces.contains(key.namespace());
+            for key in scheduler.pending_workloads().filter(is_affected).cloned().collect::<Vec<_>>() {
+                set_workload(&shared, scheduler, &key, shared.stores.workloads.get(&key).as_deref());
+            }
+        });
+    });
 }

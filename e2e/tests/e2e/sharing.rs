@@ -211,3 +211,36 @@ fn a_cohorts_series_go_with_it_whether_it_was_declared_or_only_named() {
     api.delete("Cohort", "share-gone");
     await_eq(false, || manager.metrics().unwrap().contains("cohort=\"share-gone"));
 }
+
+#[test]
+fn a_stored_claim_keeps_its_room_in_version_1_and_with_a_placement_on_a_thousand_nodes() {
+    let nodes: Vec<_> = (0..1000).map(|i| format!("{i:063}")).collect();
+    let slice = json!({"domainCount": 1000, "podCounts": {"universal": 1}, "valuesPerLevel": [{"individual": {"roots": nodes}}]});
+    let placement = json!({"topologyAssignment": {"levels": ["kubernetes.io/hostname"], "slices": [slice]}});
+    let cases = [("1", "This quota is kept for it while its victims stop: ", json!({})), ("2", "", placement)];
+    for (version, sentence, placement) in cases {
+        let team = Team::new(&shared().api, &format!("share-claim-{version}"), 1, json!({}));
+        team.create(workload("leaving", "1"));
+        team.await_states("leaving=admitted");
+        team.patch_workload("leaving", json!({"spec": {"active": false}}));
+        team.create(ranked("ahead", "1", 9));
+        team.create(workload("claimant", "1"));
+        team.await_states("ahead=waiting claimant=waiting leaving=evicted");
+
+        let now = jiff::Timestamp::now();
+        let pod_set = json!({"name": "main", "flavors": {"cpu": "default"}, "count": 1}).with(placement);
+        let admission = json!({"clusterQueue": team.name, "podSetAssignments": [pod_set]});
+        let text = format!("{sentence}{}", json!({"formatVersion": version, "since": now, "admission": admission}));
+        let part = |(bytes, suffix)| {
+            let (r#type, message) = (format!("berth.dev/QuotaClaimed{suffix}"), str::from_utf8(bytes).unwrap());
+            json!({"type": r#type, "status": "True", "reason": "Preempting", "message": message, "lastTransitionTime": now})
+        };
+        let parts: Value = text.as_bytes().chunks(32 * 1024).zip(["", "2", "3", "4"]).map(part).collect();
+        team.api.apply_status("Workload", &team.key("claimant"), "earlier-leader", &json!({"conditions": parts})).ok();
+
+        team.release("leaving");
+        await_eq("True", || condition(&team.workload("claimant"), "Admitted")["status"].clone());
+        await_eq(false, || team.workload("claimant")["status"].to_string().contains("QuotaClaimed"));
+        assert_eq!(condition(&team.workload("ahead"), "berth.dev/PendingReason")["reason"], "Pending");
+    }
+}

@@ -171,7 +171,7 @@ pub struct AdmissionCheckRule {
     pub on_flavors: Vec<String>,
 }
 
-/// Whether LocalQueues that used less of late are served first.
+/// Whether LocalQueues that have recently used less are served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionScope {

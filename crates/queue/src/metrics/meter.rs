@@ -97,7 +97,7 @@ impl Reading {
 impl Meter {
     fn change(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Instant) {
         for (workload, sign) in [(old, -1), (new, 1)] {
-            workload.iter().filter(|it| it.holds_quota()).for_each(|holder| self.charge(holder, sign, now));
+            workload.iter().filter(|it| it.holds_quota()).for_each(|it| self.charge(it, sign, now));
         }
     }
 

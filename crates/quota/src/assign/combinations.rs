@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
     assignment::Combination,
-    planner::{Planner, has_right_to, wanted_of},
+    planner::{Planner, may_have_right_to, wanted_of},
 };
 use crate::ledger::{Usage, View};
 
@@ -138,15 +138,14 @@ impl Planner<'_> {
             let is_free = || will_be_free() && self.has_room_now(fr, amount) && !self.is_awaited(fr, amount);
             let could_hold = || amount <= self.ledger.tree.capacity(me, fr);
             let borrows = || self.ledger.trial(View::Projected).borrows(me, fr, amount);
-            let has_right = || has_right_to(self.ledger, self.queue, fr, amount);
             match goal {
                 Goal::NowWithoutBorrowing => !borrows() && is_free(),
                 Goal::Now => is_free(),
                 Goal::AfterDraining => will_be_free(),
-                Goal::AfterPreemption => could_hold() && (will_be_free() || has_right()),
+                Goal::AfterPreemption => could_hold() && (will_be_free() || self.has_right_to(fr, amount)),
                 Goal::WhenIdle => could_hold(),
                 Goal::WithinUnusedQuota => could_hold() && !borrows(),
-                Goal::WithinRights => could_hold() && has_right(),
+                Goal::WithinRights => could_hold() && may_have_right_to(self.ledger, self.queue, fr, amount),
             }
         })
     }

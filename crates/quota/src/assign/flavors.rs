@@ -9,7 +9,7 @@ use berth_api::{
 
 use super::{
     assignment::{Assignment, Combination, Fit, Takes},
-    planner::{Planner, has_right_to, wanted_of},
+    planner::{Planner, wanted_of},
 };
 use crate::{
     demand::PodSetDemand,
@@ -152,7 +152,7 @@ impl Planner<'_> {
                 }
                 (true, true) => continue,
                 (false, true) => Fit::Draining,
-                (_, false) if has_right_to(self.ledger, self.queue, fr, amount) => Fit::NoVictims,
+                (_, false) if self.has_right_to(fr, amount) => Fit::NoVictims,
                 (_, false) => Fit::InUse,
             };
             let (flavor, resource, request) = describe(fr, amount);

@@ -9,5 +9,5 @@ mod planner;
 pub(crate) use self::{
     assignment::Assignment,
     plan::Plan,
-    planner::{Awaited, Planner, has_right_to},
+    planner::{Awaited, Planner, may_have_right_to},
 };

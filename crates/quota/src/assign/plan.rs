@@ -26,16 +26,20 @@ impl Plan {
             Self::Wait(_) => None,
         }
     }
+
+    pub(crate) fn victims(&self) -> &[Victim] {
+        if let Self::Preempt(_, victims) = self { victims } else { &[] }
+    }
 }
 
 impl Planner<'_> {
     /// The whole Workload if that can be had, else the largest part of it that it allows.
     ///
-    /// One that `could_evict` claims quota that is being released, rather than wait for it. If it waited, each
-    /// preemptor after it would count on the same quota, and they would go one victim at a time.
-    pub(crate) fn plan(&self, could_evict: bool) -> Plan {
+    /// One that `may_claim` takes quota that is being released, rather than wait for it. If a preemptor waited,
+    /// each after it would count on the same quota, and they would go one victim at a time.
+    pub(crate) fn plan(&self, may_claim: bool) -> Plan {
         let mut counts = self.demand.counts();
-        let whole = self.plan_for(&counts, could_evict);
+        let whole = self.plan_for(&counts, may_claim);
         let elastic = self.demand.pod_sets.iter().enumerate().find_map(|(i, pod_set)| Some((i, pod_set.min_count?)));
         let (Plan::Wait(_), Some((i, mut fewest))) = (&whole, elastic) else { return whole };
 
@@ -43,7 +47,7 @@ impl Planner<'_> {
         let mut smallest = whole;
         while fewest <= most {
             counts[i] = fewest + (most - fewest) / 2;
-            match self.plan_for(&counts, could_evict) {
+            match self.plan_for(&counts, may_claim) {
                 wait @ Plan::Wait(_) => (smallest, most) = (wait, counts[i] - 1),
                 workable => (best, fewest) = (Some(workable), counts[i] + 1),
             }
@@ -51,7 +55,7 @@ impl Planner<'_> {
         best.unwrap_or(smallest)
     }
 
-    fn plan_for(&self, counts: &[i32], could_evict: bool) -> Plan {
+    fn plan_for(&self, counts: &[i32], may_claim: bool) -> Plan {
         let Attempt { assignment, fit, reason, victims, .. } = match self.best_attempt(counts) {
             Ok(attempt) => attempt,
             Err(reason) => return Plan::Wait(reason),
@@ -60,7 +64,7 @@ impl Planner<'_> {
         match (reason, victims) {
             (None, _) => Plan::Admit(assignment),
             (_, Some(victims)) => Plan::Preempt(assignment, victims),
-            _ if fit == Fit::Draining && (could_evict || needs_opportunists()) => Plan::Preempt(assignment, Vec::new()),
+            _ if fit == Fit::Draining && (may_claim || needs_opportunists()) => Plan::Preempt(assignment, Vec::new()),
             (Some(reason), None) => Plan::Wait(reason),
         }
     }

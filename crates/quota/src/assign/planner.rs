@@ -119,6 +119,14 @@ impl Planner<'_> {
         has_room(View::Current) && has_room(View::WithOpportunistic)
     }
 
+    /// Whether it may preempt for this much now. A cohort's quota counts only as far as that cohort leaves it unused.
+    pub(super) fn has_right_to(&self, fr: FlavorResource, amount: Amount) -> bool {
+        let (tree, me) = (&self.ledger.tree, self.queue.id);
+        amount <= tree.quota(me, fr).subtree
+            || self.projected.owner(me, fr, amount).is_some_and(|owner| tree.node(owner).parent.is_some())
+            || preempts_while_borrowing(self.ledger, self.queue)
+    }
+
     /// Whether taking this much would leave a waiting Workload short, or shorter than it is.
     pub(super) fn is_awaited(&self, fr: FlavorResource, amount: Amount) -> bool {
         if self.awaited.is_empty() {
@@ -132,13 +140,16 @@ impl Planner<'_> {
     }
 }
 
-/// Whether a queue may preempt for this much: it is within the quota of the queue or of a cohort below the root, or
-/// the queue may preempt while it borrows.
-pub(crate) fn has_right_to(ledger: &Ledger, queue: &Queue, fr: FlavorResource, amount: Amount) -> bool {
-    let (tree, rules) = (&ledger.tree, queue.settings.spec.preemption);
-    let mut owners = tree.path(queue.id).filter(|&id| id == queue.id || tree.node(id).parent.is_some());
-    owners.any(|id| amount <= tree.quota(id, fr).subtree)
-        || rules.borrow_within_cohort.policy != BorrowPolicy::Never
+/// Whether a queue could ever preempt for this much: it is within the quota of the queue or of a cohort below the
+/// root, or the queue may preempt while it borrows.
+pub(crate) fn may_have_right_to(ledger: &Ledger, queue: &Queue, fr: FlavorResource, amount: Amount) -> bool {
+    let mut owners = ledger.tree.path(queue.id).filter(|&id| id == queue.id || ledger.tree.node(id).parent.is_some());
+    owners.any(|id| amount <= ledger.tree.quota(id, fr).subtree) || preempts_while_borrowing(ledger, queue)
+}
+
+fn preempts_while_borrowing(ledger: &Ledger, queue: &Queue) -> bool {
+    let rules = queue.settings.spec.preemption;
+    rules.borrow_within_cohort.policy != BorrowPolicy::Never
         || (ledger.is_fair && rules.reclaim_within_cohort != ReclaimWithinCohort::Never)
 }
 

@@ -19,6 +19,9 @@ pub(super) struct Heads {
     /// The tree that was served last, so that trees take turns.
     pub(super) last: QuotaNodeId,
     pub(super) was_blocked: bool,
+    /// No cycle has served these trees yet. They are not built anew until one has, or a stream of changes to the
+    /// declarations would stop all admissions.
+    pub(super) is_new: bool,
 }
 
 #[derive(Default)]
@@ -39,10 +42,10 @@ pub(super) struct Head {
 /// The serving of one tree, from a change until nothing more can go.
 #[derive(Default)]
 pub(super) struct Round {
-    /// The queues that have had a turn.
+    /// The queues that have had a turn, or a class tried in vain.
     pub(super) served: BTreeSet<QuotaNodeId>,
-    /// The queues in which a class was tried in vain.
-    pub(super) tried: BTreeSet<QuotaNodeId>,
+    /// The classes that were tried in vain.
+    pub(super) tried: Vec<ClassId>,
     /// Whether the tree has changed since then.
     pub(super) must_retry: bool,
 }

@@ -6,10 +6,10 @@ use berth_api::{LabelSelector, kueue::PendingReason};
 
 use super::scheduler::Scheduler;
 use crate::{
-    assign::{Plan, Planner},
+    assign::{Assignment, Plan, Planner},
     demand::{Demand, Obstacle},
     ledger::{Binds, FlavorResource, Lane, Precedence, Queue, QuotaNodeId, Trial, Usage, View},
-    pending::{Class, Overdue, Route, SortKey},
+    pending::{Class, Need, Overdue, Route, SortKey},
     preempt::{Ceilings, Preemptor},
 };
 
@@ -53,7 +53,7 @@ impl Scheduler {
             queue: queue.id,
             root: self.ledger.tree.root(queue.id),
             lane: if by_usage { Lane::LocalQueue(demand.local_queue.clone()) } else { Lane::Shared },
-            footprints,
+            need: Need::new(footprints, &self.ledger, queue.id),
             awaits,
             can_be_overdue: can_ever_fit && queue.settings.maximum_wait.is_some(),
         })
@@ -86,61 +86,59 @@ impl Scheduler {
     }
 
     /// The plan for the first of an ordinary class. It leaves alone what is reserved for those that go before it.
-    pub(super) fn plan(&self, class: &Class, could_evict: bool) -> Option<Plan> {
+    pub(super) fn plan(&self, class: &Class, may_claim: bool) -> Option<Plan> {
         let first = class.members.first()?;
         let planner = self.planner(class, first)?;
-        let (me, plan) = (planner.queue.id, planner.plan(could_evict));
-        let (usage, victims) = match &plan {
-            Plan::Wait(_) => return Some(plan),
-            Plan::Admit(assignment) => (&assignment.usage, &[][..]),
-            Plan::Preempt(assignment, victims) => (&assignment.usage, &victims[..]),
-        };
-        let reserved_for_other = Plan::Wait(PendingReason::QuotaReservedForOther);
-        if self.takes_over_too_soon(victims) {
-            return Some(reserved_for_other);
-        }
+        let (me, plan) = (planner.queue.id, planner.plan(may_claim));
+        let Some(assignment) = plan.assignment() else { return Some(plan) };
 
         let own = self.heads.queues.get(&me).and_then(|head| head.reservation.as_ref());
-        let precedence = match own.filter(|own| own.owner.key == first.key).map(|own| &own.binds) {
+        let own = own.filter(|own| own.owner.key == first.key);
+        let precedence = match own.map(|own| &own.binds) {
             Some(Binds::Later(precedence)) => precedence.clone(),
-            _ => Precedence { borrows: true, ..self.precedence(me, first, usage, false) },
+            _ => Precedence { borrows: true, ..self.precedence(me, first, &assignment.usage, false) },
         };
         let may_evict = |overdue| planner.preemptor.as_ref().is_some_and(|it| overdue < it.ceilings.own_queue);
-        let is_overdue = own.is_some_and(|own| own.owner.key == first.key);
-        let overdue = self.overdue(me).filter(|(seniority, _)| !is_overdue && !may_evict(*seniority));
-
-        let mut trial = planner.projected.clone();
-        victims.iter().for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
-        let borrowed: Vec<_> = usage.keys().filter(|_| trial.borrow_level(me, usage) > 0).collect();
-        if self.with_reservations(trial, me, overdue, &precedence, borrowed).fits(me, usage) {
+        let overdue = self.overdue(me).filter(|(seniority, _)| own.is_none() && !may_evict(*seniority));
+        let is_allowed = |plan: &Plan| {
+            let (Some(Assignment { usage, .. }), victims) = (plan.assignment(), plan.victims()) else { return false };
+            let mut trial = self.ledger.trial(View::Projected);
+            victims.iter().for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
+            !self.takes_over_too_soon(victims)
+                && self.with_reservations(trial, me, overdue, &precedence, usage.keys()).fits(me, usage)
+        };
+        if is_allowed(&plan) {
             return Some(plan);
         }
         // Another flavor may still have room.
         let every_flavor = planner.queue.flavor_resources();
         let projected = self.with_reservations(planner.projected.clone(), me, overdue, &precedence, every_flavor);
-        let elsewhere = Planner { preemptor: None, projected, ..planner }.plan(false);
-        Some(if elsewhere.assignment().is_some() { elsewhere } else { reserved_for_other })
+        let elsewhere = Planner { projected, ..planner }.plan(false);
+        Some(if is_allowed(&elsewhere) { elsewhere } else { Plan::Wait(PendingReason::QuotaReservedForOther) })
     }
 
-    /// Adds the reservation of the queue's own overdue Workload, and those of other queues that go first.
+    /// Adds the reservation of the queue's own overdue Workload, and those of other queues that go first. The latter
+    /// take nothing of the queue's own quota.
     fn with_reservations<'a>(
         &self,
         mut trial: Trial<'a>,
         me: QuotaNodeId,
         overdue: Option<Overdue>,
         precedence: &Precedence,
-        borrowed: impl IntoIterator<Item = FlavorResource>,
+        frs: impl Iterator<Item = FlavorResource>,
     ) -> Trial<'a> {
         if let Some((_, usage)) = overdue {
             trial.add(me, usage);
         }
-        for fr in borrowed {
+        for fr in frs {
+            let own = (self.ledger.tree.quota(me, fr).subtree - trial.used(me, fr)).max(0);
             let earlier = self.ledger.reserved_before(self.ledger.tree.root(me), fr, precedence);
             for (queue, amount) in earlier.filter(|(queue, _)| *queue != me) {
-                if trial.free(me, fr) <= 0 {
+                if trial.free(me, fr) <= own {
                     break;
                 }
                 trial.change(queue, fr, amount);
+                trial.change(queue, fr, (trial.free(me, fr) - own).min(0));
             }
         }
         trial

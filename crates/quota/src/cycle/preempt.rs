@@ -36,6 +36,9 @@ impl Scheduler {
     }
 
     fn evict(&mut self, preemptor: &Key, victims: Vec<Victim>) {
+        if !victims.is_empty() {
+            self.touch(preemptor);
+        }
         for Victim { workload, reason, .. } in victims {
             let key = &workload.key;
             if workload.phase == Phase::Nominated {
@@ -49,7 +52,6 @@ impl Scheduler {
             } else {
                 self.ledger.update(key, |workload| workload.leaving = true);
                 self.nominations.add_victim(preemptor, key.clone(), Some(reason));
-                self.touch(preemptor);
                 self.touch(key);
             }
         }
@@ -172,7 +174,8 @@ impl Scheduler {
         if fits && self.is_admission_blocked() {
             self.nominations.blocked.insert(ticket.clone());
         }
-        self.nominations.set_need(&owner.queue, ticket, Need::new(any_more.chain(the_rest), None));
+        let need = Need::new(any_more.chain(the_rest), &self.ledger, queue);
+        self.nominations.set_need(&owner.queue, ticket, need);
         if let Some(nomination) = self.nominations.get_mut(key) {
             self.ledger.gather(&mut nomination.reservation, gathered);
         }

@@ -161,10 +161,8 @@ impl Scheduler {
         self.ledger.uses_flavor(flavor)
     }
 
-    /// The Workloads that wait, in one namespace or in all.
-    pub fn pending_workloads(&self, namespace: Option<&str>) -> Vec<Key> {
-        let pending = self.workloads.known.iter().filter(|(_, known)| known.pending.is_some()).map(|(key, _)| key);
-        pending.filter(|key| namespace.is_none_or(|namespace| key.namespace() == namespace)).cloned().collect()
+    pub fn pending_workloads(&self) -> impl Iterator<Item = &Key> {
+        self.workloads.known.iter().filter(|(_, known)| known.pending.is_some()).map(|(key, _)| key)
     }
 
     /// Nothing unless the queue has that quota.

@@ -1,6 +1,6 @@
 //! One cycle: brings the indexes up to date, then serves the trees that have changed, a Workload at a time.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use berth_api::{Key, kueue::ReclaimWithinCohort};
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use super::{
     workloads::PendingState,
 };
 use crate::{
-    assign::{Plan, has_right_to},
+    assign::{Plan, may_have_right_to},
     ledger::{Binds, QuotaNodeId, Reservation, Usage, View},
     pending::Position,
 };
@@ -50,7 +50,8 @@ impl Scheduler {
             self.advance_nominations();
             self.update_heads();
             if self.heads.dirty.is_empty() || (has_stepped && !has_time()) {
-                return self.heads.dirty.is_empty();
+                self.heads.is_new = false;
+                return self.heads.dirty.is_empty() && !self.ledger.declarations.have_changed;
             }
             self.step(has_time);
             has_stepped = true;
@@ -67,15 +68,17 @@ impl Scheduler {
             (!is_done).then(|| self.now()),
         ];
         self.progress.irrevocable.clear();
+        let mut seen = HashSet::new();
+        self.progress.cycle.touched.retain(|key| seen.insert(key.clone()));
         let admitted = std::mem::take(&mut self.progress.unsent).len();
         Cycle { admitted, next: timers.into_iter().flatten().min(), ..std::mem::take(&mut self.progress.cycle) }
     }
 
     /// Makes the reports reflect the latest declarations. A cycle does so by itself.
     pub fn refresh(&mut self) {
-        if self.ledger.rebuild() {
+        if !self.heads.is_new && self.ledger.rebuild() {
             self.pending.reroute_all();
-            self.heads = Heads::default();
+            self.heads = Heads { is_new: self.progress.now.is_some(), ..Heads::default() };
             self.nominations.released_after.clear();
             self.progress.cycle.all_queues_changed = true;
         }
@@ -156,7 +159,7 @@ impl Scheduler {
     fn reservation_for(&self, id: QuotaNodeId, (first, class): &Position, is_overdue: bool) -> Option<Reservation> {
         let (queue, projected) = (&self.ledger.queues[id], self.ledger.trial(View::Projected));
         let needed = self.plain_planner(queue, &self.pending.class(*class).demand).footprint_to_keep()?;
-        let by_right = needed.iter().filter(|&(fr, amount)| has_right_to(&self.ledger, queue, fr, amount));
+        let by_right = needed.iter().filter(|&(fr, amount)| may_have_right_to(&self.ledger, queue, fr, amount));
         let by_right: Usage =
             by_right.map(|(fr, amount)| (fr, amount.min(projected.below_limit(id, fr).max(0)))).collect();
         let binds = Binds::Later(self.precedence(id, first, &needed, is_overdue));
@@ -187,10 +190,15 @@ impl Scheduler {
             true => self.heads.dirty.keys().copied().collect(),
             false => self.heads.next_tree().into_iter().collect(),
         };
-        let (mut selection, mut best) = (Selection::new(has_time), None);
-        for &root in &roots {
-            let entry = self.select(root, &mut selection);
-            best = selection.better(best, entry);
+        let mut selection = Selection::new(has_time);
+        let mut best = self.select_among(&roots, &mut selection);
+        // A preemptor would count on quota that is being released, so those ahead of it get to claim that first.
+        if let Some(Entry { rank, plan: Plan::Preempt(assignment, _) }) = &best {
+            let free = |view, fr| self.ledger.trial(view).free(rank.queue, fr);
+            if assignment.usage.keys().any(|fr| free(View::Projected, fr) > free(View::Current, fr).max(0)) {
+                selection.all_may_claim = true;
+                best = self.select_among(&roots, &mut selection);
+            }
         }
         let is_cut_short = selection.is_cut_short;
         self.learn_from(selection);
@@ -203,9 +211,11 @@ impl Scheduler {
 
     fn learn_from(&mut self, selection: Selection) {
         self.progress.cycle.attempts += selection.attempts;
-        for (queue, position) in selection.failed {
-            self.pending.mark_tried(position);
-            self.heads.dirty.entry(self.ledger.tree.root(queue)).or_default().tried.insert(queue);
+        for (queue, class) in selection.failed {
+            self.pending.set_tried(class, true);
+            let round = self.heads.dirty.entry(self.ledger.tree.root(queue)).or_default();
+            round.tried.push(class);
+            round.served.insert(queue);
         }
         for queue in selection.skipped {
             self.heads.queues.entry(queue).or_default().preemption_skips += 1;
@@ -232,7 +242,7 @@ impl Scheduler {
 
     fn end_round(&mut self, root: QuotaNodeId, has_time: &dyn Fn() -> bool) {
         let Some(round) = self.heads.dirty.remove(&root) else { return };
-        round.tried.into_iter().for_each(|queue| self.pending.retry(queue));
+        round.tried.into_iter().for_each(|class| self.pending.set_tried(class, false));
         for queue in round.served {
             self.heads.queues.entry(queue).or_default().turn = 0;
             self.order_queue(queue);

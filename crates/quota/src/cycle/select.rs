@@ -18,11 +18,13 @@ pub(super) struct Entry {
 /// What one selection found out on its way.
 pub(super) struct Selection<'a> {
     has_time: &'a dyn Fn() -> bool,
+    /// Whether quota that is being released is open to every Workload, and not only to those that could preempt.
+    pub(super) all_may_claim: bool,
     /// It ran out of time, so its entry may not be the best.
     pub(super) is_cut_short: bool,
     pub(super) attempts: usize,
     /// The classes that were tried in vain, each with its queue.
-    pub(super) failed: Vec<(QuotaNodeId, Position)>,
+    pub(super) failed: Vec<(QuotaNodeId, ClassId)>,
     /// The queues that were looked at in vain.
     pub(super) passed_over: Vec<QuotaNodeId>,
     /// Those of them that would have preempted.
@@ -31,11 +33,11 @@ pub(super) struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub(super) fn new(has_time: &'a dyn Fn() -> bool) -> Self {
-        let (is_cut_short, attempts, failed, passed_over, skipped) = Default::default();
-        Self { has_time, is_cut_short, attempts, failed, passed_over, skipped }
+        let (all_may_claim, is_cut_short, attempts, failed, passed_over, skipped) = Default::default();
+        Self { has_time, all_may_claim, is_cut_short, attempts, failed, passed_over, skipped }
     }
 
-    pub(super) fn better(&mut self, best: Option<Entry>, other: Option<Entry>) -> Option<Entry> {
+    fn better(&mut self, best: Option<Entry>, other: Option<Entry>) -> Option<Entry> {
         let (winner, loser) = match (best, other) {
             (Some(best), Some(other)) if other.rank < best.rank => (other, best),
             (Some(best), Some(other)) => (best, other),
@@ -48,8 +50,15 @@ impl<'a> Selection<'a> {
 }
 
 impl Scheduler {
+    pub(super) fn select_among(&self, roots: &[QuotaNodeId], selection: &mut Selection) -> Option<Entry> {
+        roots.iter().fold(None, |best, &root| {
+            let entry = self.select(root, selection);
+            selection.better(best, entry)
+        })
+    }
+
     /// The best entry at or below a node.
-    pub(super) fn select(&self, id: QuotaNodeId, selection: &mut Selection) -> Option<Entry> {
+    fn select(&self, id: QuotaNodeId, selection: &mut Selection) -> Option<Entry> {
         let node = self.ledger.tree.node(id);
         if node.is_queue {
             return self.head(id, selection);
@@ -65,7 +74,7 @@ impl Scheduler {
             }
             best = selection.better(best, entry);
         }
-        for bound in self.heads.order.candidates(&self.ledger, id) {
+        for bound in self.heads.order.candidates(&self.ledger, id, selection.all_may_claim) {
             if selection.is_cut_short || best.as_ref().is_some_and(|best| best.rank <= *bound) {
                 break;
             }
@@ -86,29 +95,25 @@ impl Scheduler {
     fn head(&self, id: QuotaNodeId, selection: &mut Selection) -> Option<Entry> {
         let (queue, head, pending) =
             (&self.ledger.queues[id], self.heads.queues.get(&id)?, self.pending.queues.get(&id)?);
-        let attempt = |class: ClassId, need: &Need, selection: &mut Selection| {
-            selection.attempts += 1;
-            let class = self.pending.class(class);
-            let plan = self.plan(class, need.could_evict(&self.ledger, queue))?;
-            let standing = self.ledger.standing(id, &plan.assignment()?.usage);
-            Some(Entry { rank: Rank::new(&self.ledger, id, standing, head.turn, class.members.first()?.clone()), plan })
-        };
-        let may_go = |entry: &Entry| !(self.is_admission_blocked() && matches!(entry.plan, Plan::Admit(_)));
-
-        if let Some((class, need)) = head.overdue.map(|class| (class, self.pending.class(class).need()))
-            && need.could_be_met(&self.ledger, queue, None)
-            && let Some(entry) = attempt(class, &need, selection)
-        {
-            return Some(entry).filter(may_go);
-        }
-        let overdue = self.overdue(id);
-        let could_be_met = |need: &Need| need.could_be_met(&self.ledger, queue, overdue);
+        let (all_may_claim, kept) = (selection.all_may_claim, self.overdue(id));
+        let overdue = head.overdue.map(|class| (class, self.pending.class(class).need()));
+        let overdue = overdue.iter().filter(|(_, need)| need.could_be_met(&self.ledger, queue, None, all_may_claim));
+        let could_be_met = |need: &Need| need.could_be_met(&self.ledger, queue, kept, all_may_claim);
         let is_allowed = |(position, _): &(&Position, _)| !queue.is_strict() || head.strict.as_ref() == Some(position);
-        for (position, need) in pending.matching(&self.local_queues, could_be_met).take_while(is_allowed) {
-            if let Some(entry) = attempt(position.1, need, selection) {
-                return Some(entry).filter(may_go);
+        let in_order = pending.matching(&self.local_queues, could_be_met).take_while(is_allowed);
+
+        for (class, need) in overdue.map(|(class, need)| (*class, need)).chain(in_order.map(|(at, need)| (at.1, need)))
+        {
+            selection.attempts += 1;
+            let may_claim = all_may_claim || need.could_evict(&self.ledger, queue);
+            let plan = self.plan(self.pending.class(class), may_claim)?;
+            if let Some(assignment) = plan.assignment() {
+                let first = self.pending.class(class).members.first()?.clone();
+                let rank = Rank::new(&self.ledger, id, self.ledger.standing(id, &assignment.usage), head.turn, first);
+                let is_blocked = self.is_admission_blocked() && matches!(plan, Plan::Admit(_));
+                return (!is_blocked).then_some(Entry { rank, plan });
             }
-            selection.failed.push((id, position.clone()));
+            selection.failed.push((id, class));
             selection.is_cut_short |= !(selection.has_time)();
             if selection.is_cut_short {
                 break;

@@ -103,6 +103,18 @@ impl Candidates {
         self.workloads.get(queue).and_then(|by_resource| by_resource.get(&fr)).into_iter().flatten()
     }
 
+    /// Those of a queue that are below the ceiling, lane by lane.
+    pub(crate) fn below(
+        &self,
+        queue: &str,
+        fr: FlavorResource,
+        ceiling: Seniority,
+        with_nominated: bool,
+    ) -> impl Iterator<Item = &Candidate> + use<'_> {
+        let lanes = self.lanes(queue, fr).filter(move |(lane, _)| with_nominated || **lane != Lane::Nominated);
+        lanes.flat_map(move |(_, lane)| lane.matching(None, move |lowest| *lowest < ceiling)).map(|(it, _)| it)
+    }
+
     /// The children of a cohort that borrow, and have a candidate below the ceiling.
     pub(crate) fn borrowers(
         &self,
@@ -187,7 +199,7 @@ impl Candidates {
     /// Brings the entries of a queue, and of each cohort above it, up to date.
     pub(super) fn index_borrowers(&mut self, tree: &QuotaTree, queue: &Queue, is_fair: bool) {
         let projected = Trial::new(tree, View::Projected);
-        for id in tree.path(queue.id).filter(|_| queue.inactive.is_none()) {
+        for id in tree.path(queue.id).filter(|&id| id != queue.id || queue.inactive.is_none()) {
             let Some(parent) = tree.node(id).parent else { break };
             for (fr, borrower) in self.borrowing.remove(&id).unwrap_or_default() {
                 self.borrowers.entry((parent, fr)).or_default().remove(&borrower);

@@ -23,7 +23,7 @@ pub(crate) struct Declarations {
     pub(crate) flavors: BTreeMap<String, ResourceFlavorSpec>,
     checks: BTreeMap<String, Check>,
     /// Whether any has changed since the trees were built.
-    pub(super) have_changed: bool,
+    pub(crate) have_changed: bool,
 }
 
 /// All of a ClusterQueue that bears on scheduling.

@@ -9,7 +9,7 @@ use berth_api::Key;
 
 use super::{
     need::Need,
-    queue::{ClassId, PendingQueue, Position, SortKey},
+    queue::{ClassId, PendingQueue, SortKey},
     reasons::{Explanation, Reasons},
 };
 use crate::{
@@ -41,6 +41,8 @@ pub(crate) struct Class {
     pub(crate) in_backoff: usize,
     /// All of those, and any whose admission is being written.
     size: usize,
+    /// It has been tried in vain since its tree was last served to the end.
+    is_tried: bool,
     /// Nothing unless a queue takes it.
     pub(crate) route: Option<Route>,
 }
@@ -50,17 +52,19 @@ pub(crate) struct Route {
     pub(crate) queue: QuotaNodeId,
     pub(crate) root: QuotaNodeId,
     pub(crate) lane: Lane,
-    /// Whatever it is given, it takes at least one of these.
-    pub(crate) footprints: Vec<Usage>,
+    pub(crate) need: Need,
     /// What opportunistic Workloads must leave for it.
     pub(crate) awaits: Vec<Usage>,
     pub(crate) can_be_overdue: bool,
 }
 
 impl Class {
+    /// Nothing can meet it while the class is marked as tried.
     pub(crate) fn need(&self) -> Need {
-        let footprints = self.route.iter().flat_map(|route| route.footprints.iter().cloned());
-        Need::new(footprints, self.members.first().filter(|_| self.demand.may_preempt).map(SortKey::seniority))
+        let Some((route, first)) = self.route.as_ref().zip(self.members.first()).filter(|_| !self.is_tried) else {
+            return Need::default();
+        };
+        if self.demand.may_preempt { route.need.clone().with_seniority(first.seniority()) } else { route.need.clone() }
     }
 }
 
@@ -89,8 +93,8 @@ impl Pending {
     pub(crate) fn join(&mut self, demand: Demand) -> ClassId {
         let id = *self.ids.entry(Arc::new(demand)).or_insert_with_key(|demand| {
             self.last_id += 1;
-            let (members, nominated, in_backoff, size, route) = Default::default();
-            let class = Class { demand: demand.clone(), members, nominated, in_backoff, size, route };
+            let (members, nominated, in_backoff, size, is_tried, route) = Default::default();
+            let class = Class { demand: demand.clone(), members, nominated, in_backoff, size, is_tried, route };
             self.classes.insert(self.last_id, class);
             self.by_local_queue.entry(demand.local_queue.clone()).or_default().insert(self.last_id);
             self.unrouted.insert(self.last_id);
@@ -131,7 +135,7 @@ impl Pending {
     }
 
     pub(crate) fn set_route(&mut self, id: ClassId, route: Option<Route>) {
-        self.edit(id, true, |class| class.route = route);
+        self.edit(id, true, |class| (class.route, class.is_tried) = (route, false));
         self.explain_again(id);
     }
 
@@ -163,19 +167,15 @@ impl Pending {
         }
     }
 
-    /// Skips a class, and those before it, until [`Self::retry`].
-    pub(crate) fn mark_tried(&mut self, position: Position) {
-        let Some(Route { queue, lane, .. }) = self.classes.get(&position.1).and_then(|it| it.route.as_ref()) else {
-            return;
-        };
-        if let Some(classes) = self.queues.get_mut(queue).and_then(|queue| queue.lanes.get_mut(lane)) {
-            classes.tried = Some(position);
-        }
-    }
-
-    pub(crate) fn retry(&mut self, queue: QuotaNodeId) {
-        for classes in self.queues.get_mut(&queue).into_iter().flat_map(|queue| queue.lanes.values_mut()) {
-            classes.tried = None;
+    pub(crate) fn set_tried(&mut self, id: ClassId, is_tried: bool) {
+        let Some(class) = self.classes.get_mut(&id) else { return };
+        class.is_tried = is_tried;
+        if let Some((route, first)) = class.route.as_ref().zip(class.members.first())
+            && let Some(needs) = self.queues.get_mut(&route.queue).and_then(|queue| queue.lanes.get_mut(&route.lane))
+        {
+            let position = (first.clone(), id);
+            needs.remove(&position);
+            needs.insert(position, class.need());
         }
     }
 
@@ -206,11 +206,10 @@ impl Pending {
         }
         let classes = queue.lanes.entry(route.lane.clone()).or_default();
         if is_present {
-            classes.tried.take_if(|tried| position < *tried);
-            return classes.needs.insert(position, class.need());
+            return classes.insert(position, class.need());
         }
-        classes.needs.remove(&position);
-        if classes.needs.is_empty() {
+        classes.remove(&position);
+        if classes.is_empty() {
             queue.lanes.remove(&route.lane);
         }
         if queue.lanes.is_empty() {

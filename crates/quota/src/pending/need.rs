@@ -3,11 +3,13 @@
 //! It may pass where the planner then fails, and never the other way round. Needs merge, and the merged need passes if
 //! any of them would, so one test rules out any number of Workloads.
 
+use std::collections::HashSet;
+
 use berth_api::Amount;
 
 use crate::{
-    assign::has_right_to,
-    ledger::{FlavorResource, Lane, Ledger, Queue, QuotaNodeId, Seniority, Share, Standing, Trial, Usage, View},
+    assign::may_have_right_to,
+    ledger::{FlavorResource, Ledger, Queue, QuotaNodeId, Seniority, Share, Standing, Trial, Usage, View},
     preempt::Ceilings,
     summary_map::Summary,
 };
@@ -22,6 +24,9 @@ pub(crate) struct Need(Vec<Request>);
 #[derive(Clone)]
 struct Request {
     usage: Usage,
+    /// What it asks most of, by the queue's capacity. Requests that differ in this are not merged, since the least of
+    /// a large request for CPU and a large one for memory would pass where neither does.
+    dominant: Option<FlavorResource>,
     /// Nothing if it may not preempt.
     seniority: Option<Seniority>,
 }
@@ -34,6 +39,7 @@ pub(crate) struct CohortNeed(Vec<Remainder>);
 #[derive(Clone)]
 struct Remainder {
     parts: Vec<Part>,
+    dominant: Option<FlavorResource>,
     has_own_victims: bool,
     /// The least that its side's share could be with it admitted.
     share: Share,
@@ -52,19 +58,38 @@ struct Part {
 pub(crate) type Overdue<'a> = (Seniority, &'a Usage);
 
 impl Need {
-    pub(crate) fn new(footprints: impl IntoIterator<Item = Usage>, seniority: Option<Seniority>) -> Self {
-        Self(footprints.into_iter().map(|usage| Request { usage, seniority }).collect())
+    pub(crate) fn new(footprints: impl IntoIterator<Item = Usage>, ledger: &Ledger, queue: QuotaNodeId) -> Self {
+        let portion =
+            |&(fr, amount): &(_, Amount)| amount.saturating_mul(1 << 20) / ledger.tree.capacity(queue, fr).max(1);
+        let request = |usage: Usage| {
+            let dominant = usage.iter().max_by_key(portion).map(|(fr, _)| fr);
+            Request { usage, dominant, seniority: None }
+        };
+        Self(footprints.into_iter().map(request).collect())
+    }
+
+    /// The same for a Workload that may preempt.
+    pub(super) fn with_seniority(mut self, seniority: Seniority) -> Self {
+        self.0.iter_mut().for_each(|request| request.seniority = Some(seniority));
+        self
     }
 
     pub(crate) fn fits(&self, trial: &Trial, queue: QuotaNodeId) -> bool {
         self.0.iter().any(|request| trial.fits(queue, &request.usage))
     }
 
-    pub(crate) fn could_be_met(&self, ledger: &Ledger, queue: &Queue, overdue: Option<Overdue>) -> bool {
+    /// Quota that is still being released counts for one that could preempt, and if `all_may_claim`, for any.
+    pub(crate) fn could_be_met(
+        &self,
+        ledger: &Ledger,
+        queue: &Queue,
+        overdue: Option<Overdue>,
+        all_may_claim: bool,
+    ) -> bool {
         self.0.iter().any(|request| {
             let remainder = request.remainder(ledger, queue);
             let kept = overdue.filter(|(seniority, _)| *seniority >= remainder.ceilings.own_queue);
-            remainder.has_room(ledger, queue.id, |fr| kept.map_or(0, |(_, usage)| usage.get(fr)))
+            remainder.has_room(ledger, queue.id, all_may_claim, |fr| kept.map_or(0, |(_, usage)| usage.get(fr)))
                 || remainder.could_reclaim_above(ledger, queue.id)
         })
     }
@@ -98,8 +123,8 @@ impl Need {
 }
 
 impl CohortNeed {
-    pub(crate) fn could_be_met(&self, ledger: &Ledger, cohort: QuotaNodeId) -> bool {
-        self.0.iter().any(|it| it.has_room(ledger, cohort, |_| 0) || it.could_reclaim(ledger, cohort))
+    pub(crate) fn could_be_met(&self, ledger: &Ledger, cohort: QuotaNodeId, all_may_claim: bool) -> bool {
+        self.0.iter().any(|it| it.has_room(ledger, cohort, all_may_claim, |_| 0) || it.could_reclaim(ledger, cohort))
     }
 }
 
@@ -108,9 +133,8 @@ impl Request {
         let ceilings = Ceilings::of(queue.settings.spec.preemption, self.seniority, ledger.is_fair);
         let mut has_own_victims = false;
         let part = |(fr, mut amount)| {
-            if ceilings.own_queue > Seniority::MIN && has_right_to(ledger, queue, fr, amount) {
-                let lanes = ledger.candidates.lanes(&queue.name, fr).filter(|(lane, _)| **lane != Lane::Nominated);
-                for (victim, _) in lanes.flat_map(|(_, lane)| lane.matching(None, |it| *it < ceilings.own_queue)) {
+            if ceilings.own_queue > Seniority::MIN && may_have_right_to(ledger, queue, fr, amount) {
+                for victim in ledger.candidates.below(&queue.name, fr, ceilings.own_queue, false) {
                     has_own_victims = true;
                     amount -= victim.usage.get(fr);
                     if amount <= 0 {
@@ -121,16 +145,22 @@ impl Request {
             Part { fr, amount, is_owned: false }
         };
         let parts = self.usage.iter().map(part).collect();
-        Remainder { parts, has_own_victims, share: Share::default(), ceilings }
+        Remainder { parts, dominant: self.dominant, has_own_victims, share: Share::default(), ceilings }
     }
 }
 
 impl Remainder {
-    /// Quota that is still being released counts only for one that could claim it.
-    fn has_room(&self, ledger: &Ledger, id: QuotaNodeId, kept: impl Fn(FlavorResource) -> Amount) -> bool {
+    fn has_room(
+        &self,
+        ledger: &Ledger,
+        id: QuotaNodeId,
+        may_claim: bool,
+        kept: impl Fn(FlavorResource) -> Amount,
+    ) -> bool {
         let (projected, current) = (ledger.trial(View::Projected), ledger.trial(View::Current));
         self.parts.iter().all(|part| part.amount + kept(part.fr) <= projected.free(id, part.fr))
-            && (self.has_own_victims
+            && (may_claim
+                || self.has_own_victims
                 || !ledger.opportunists.is_empty()
                 || self.parts.iter().all(|part| part.amount <= current.free(id, part.fr)))
     }
@@ -170,7 +200,36 @@ impl Remainder {
             (is_owner && part.is_owned && first(self.ceilings.reclaim).is_some())
                 || first(self.ceilings.while_borrowing).is_some_and(|it| !ledger.is_fair || it.share.0 > self.share)
         };
-        self.parts.iter().any(has_victim) || self.could_reclaim_above(ledger, cohort)
+        match self.parts.iter().any(has_victim) {
+            true => self.parts.iter().all(|part| self.could_free(ledger, cohort, part)),
+            false => self.could_reclaim_above(ledger, cohort),
+        }
+    }
+
+    /// Whether all that it might evict from the tree's borrowers would make room for one part.
+    fn could_free(&self, ledger: &Ledger, cohort: QuotaNodeId, Part { fr, amount, .. }: &Part) -> bool {
+        let (mut short, ceiling) = (amount - ledger.trial(View::Projected).free(cohort, *fr), self.ceilings.reclaim);
+        if short <= 0 {
+            return true;
+        }
+        let mut cohorts: Vec<_> = ledger.tree.path(cohort).collect();
+        let mut seen: HashSet<_> = cohorts.iter().copied().collect();
+        while let Some(cohort) = cohorts.pop() {
+            let borrowers = self.parts.iter().flat_map(|part| ledger.candidates.borrowers(cohort, part.fr, ceiling));
+            for id in borrowers.map(|borrower| borrower.id).filter(|&id| seen.insert(id)) {
+                let Some(queue) = ledger.queues.get(id) else {
+                    cohorts.push(id);
+                    continue;
+                };
+                for victim in ledger.candidates.below(&queue.name, *fr, ceiling, true) {
+                    short -= victim.usage.get(*fr);
+                    if short <= 0 {
+                        return true;
+                    }
+                }
+            }
+        }
+        false
     }
 }
 
@@ -178,7 +237,9 @@ impl Remainder {
 impl Summary for Need {
     fn merge(&mut self, other: &Self) {
         for theirs in &other.0 {
-            match self.0.iter_mut().find(|mine| mine.usage.keys().eq(theirs.usage.keys())) {
+            let is_alike =
+                |mine: &&mut Request| mine.dominant == theirs.dominant && mine.usage.keys().eq(theirs.usage.keys());
+            match self.0.iter_mut().find(is_alike) {
                 Some(mine) => {
                     mine.usage.lower_to(&theirs.usage);
                     mine.seniority = mine.seniority.max(theirs.seniority);
@@ -193,9 +254,10 @@ impl Summary for CohortNeed {
     fn merge(&mut self, other: &Self) {
         let kind = |part: &Part| (part.fr, part.is_owned);
         for theirs in &other.0 {
-            let Some(mine) =
-                self.0.iter_mut().find(|mine| mine.parts.iter().map(kind).eq(theirs.parts.iter().map(kind)))
-            else {
+            let is_alike = |mine: &&mut Remainder| {
+                mine.dominant == theirs.dominant && mine.parts.iter().map(kind).eq(theirs.parts.iter().map(kind))
+            };
+            let Some(mine) = self.0.iter_mut().find(is_alike) else {
                 self.0.push(theirs.clone());
                 continue;
             };

@@ -54,10 +54,15 @@ impl QueueOrder {
     }
 
     /// The entries of a cohort whose need could be met, best first.
-    pub(crate) fn candidates<'a>(&'a self, ledger: &'a Ledger, cohort: QuotaNodeId) -> impl Iterator<Item = &'a Rank> {
+    pub(crate) fn candidates<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        cohort: QuotaNodeId,
+        all_may_claim: bool,
+    ) -> impl Iterator<Item = &'a Rank> {
         let entries = self.cohorts.get(&cohort).into_iter();
         entries
-            .flat_map(move |all| all.matching(None, move |need| need.could_be_met(ledger, cohort)))
+            .flat_map(move |all| all.matching(None, move |need| need.could_be_met(ledger, cohort, all_may_claim)))
             .map(|(rank, _)| rank)
     }
 }

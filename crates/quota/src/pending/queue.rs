@@ -39,21 +39,14 @@ pub(crate) type Position = (SortKey, ClassId);
 
 #[derive(Default)]
 pub(crate) struct PendingQueue {
-    pub(super) lanes: BTreeMap<Lane, Classes>,
+    pub(super) lanes: BTreeMap<Lane, SummaryMap<Position, Need>>,
     /// Those that can ever fit, if the queue has a maximum wait.
     pub(super) by_age: BTreeSet<(Timestamp, u64, Position)>,
     pub(super) awaited: BTreeSet<(FlavorResource, Amount, ClassId)>,
 }
 
-#[derive(Default)]
-pub(super) struct Classes {
-    pub(super) needs: SummaryMap<Position, Need>,
-    /// Those up to here have been tried in vain since the queue's tree was last served to the end.
-    pub(super) tried: Option<Position>,
-}
-
 impl PendingQueue {
-    /// The classes that are untried and whose need passes the test, in order.
+    /// The classes whose need passes the test, in order.
     pub(crate) fn matching<'a>(
         &'a self,
         local_queues: &LocalQueues,
@@ -61,11 +54,11 @@ impl PendingQueue {
     ) -> impl Iterator<Item = (&'a Position, &'a Need)> {
         let mut lanes: Vec<_> = self.lanes.iter().collect();
         lanes.sort_by_cached_key(|lane| lane_order(lane, local_queues));
-        lanes.into_iter().flat_map(move |(_, lane)| lane.needs.matching(lane.tried.as_ref(), passes))
+        lanes.into_iter().flat_map(move |(_, lane)| lane.matching(None, passes))
     }
 
     pub(crate) fn head(&self, local_queues: &LocalQueues) -> Option<(&Position, &Need)> {
-        self.lanes.iter().min_by_key(|lane| lane_order(lane, local_queues))?.1.needs.first()
+        self.lanes.iter().min_by_key(|lane| lane_order(lane, local_queues))?.1.first()
     }
 
     pub(crate) fn oldest(&self) -> Option<&Position> {
@@ -76,7 +69,7 @@ impl PendingQueue {
     /// The first `most` belong to single classes. More are dearer to work out, and pass in vain less often.
     pub(crate) fn needs(&self, most: usize) -> Vec<(SortKey, Need)> {
         let (mut singles, mut rest) = (Vec::new(), None::<(SortKey, Need)>);
-        for Classes { needs, .. } in self.lanes.values() {
+        for needs in self.lanes.values() {
             let (start, mut after) = (singles.len(), None);
             loop {
                 let is_new = |need: &Need| !singles[start..].iter().any(|(_, known): &(_, Need)| known.covers(need));
@@ -105,7 +98,10 @@ impl PendingQueue {
 }
 
 /// The LocalQueue that has used least goes first. The bits of a float that is not negative sort as the float does.
-fn lane_order<'a>((lane, classes): &(&Lane, &'a Classes), local_queues: &LocalQueues) -> (u64, Option<&'a Position>) {
+fn lane_order<'a>(
+    (lane, classes): &(&Lane, &'a SummaryMap<Position, Need>),
+    local_queues: &LocalQueues,
+) -> (u64, Option<&'a Position>) {
     let usage = if let Lane::LocalQueue(key) = lane { local_queues.recent_usage(key) } else { 0.0 };
-    (usage.to_bits(), classes.needs.first().map(|(position, _)| position))
+    (usage.to_bits(), classes.first().map(|(position, _)| position))
 }

@@ -30,7 +30,7 @@ struct Search<'a> {
 }
 
 impl Preemptor<'_> {
-    /// A set that makes room for `usage`, and in which every victim is needed.
+    /// A set that makes room for `usage`, and in which every victim is needed. Nothing if it has room.
     pub(crate) fn victims(&self, usage: &Usage) -> Option<Vec<Victim>> {
         let (tree, me) = (&self.ledger.tree, self.queue.id);
         let trial = self.ledger.trial(View::Projected).with(me, usage);
@@ -39,7 +39,7 @@ impl Preemptor<'_> {
         let cost = |victims: &Vec<Victim>| victims.iter().filter(|victim| victim.queue == me).count();
 
         let mut best = None;
-        for owner in owners.filter(|_| self.ceilings.allow_any()) {
+        for owner in owners.filter(|_| !short.is_empty()) {
             let (victims, chosen) = Default::default();
             let search = Search { preemptor: self, usage, short: &short, owner, trial: trial.clone(), victims, chosen };
             best = best.into_iter().chain(search.run()).min_by_key(cost);

@@ -64,3 +64,12 @@ fn a_cycle_with_no_time_hands_over_one_decision_and_trees_take_turns() {
     assert!(cycles.iter().any(|cycle| cycle.touched[0].name() == "b1"));
     assert_eq!(site.cycle().admitted, 99);
 }
+
+#[test]
+fn those_that_have_too_few_victims_are_not_tried_again() {
+    let mut site = Site::new(Policy::default());
+    site.queue("a", "8", &json!({"preemption": {"reclaimWithinCohort": "LowerPriority"}})).queue("b", "0", &json!({}));
+    site.submit("b1=7^999 b2=100m^-1").submit(&(0..50).map(|i| format!("a{i}=3^{i} ")).collect::<Vec<_>>().concat());
+    let before = site.attempts;
+    assert_eq!(site.submit("b3=100m^999").attempts, before + 1);
+}

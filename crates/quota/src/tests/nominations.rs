@@ -169,3 +169,22 @@ fn a_claim_of_format_version_1_keeps_its_room() {
     assert_eq!(site.restart().settle().holders(), "a2!InClusterQueue");
     assert_eq!(site.release().holders(), "a3");
 }
+
+#[test]
+fn quota_that_is_being_released_goes_to_the_next_in_order_and_not_to_whoever_could_preempt() {
+    let (mut site, rules) =
+        (Site::new(Policy::default()), json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    site.queue("a", "4", &json!({})).queue("b", "4", &rules).queue("c", "6", &rules);
+    site.submit("b1=3^9 b2=1 c1=10 a1=4 b3=4^5 c2=6^9");
+    assert_eq!(site.release().holders(), "a1 b1 b2 c2");
+}
+
+#[test]
+fn a_reservation_keeps_no_queue_off_its_own_quota_of_another_flavor() {
+    for (borrower, want) in [("", "a1@g x1@f"), ("y1=4", "a1@g x1@f")] {
+        let mut site = Site::new(Policy::default());
+        site.queue("x", "f:8", &json!({"queueingStrategy": "StrictFIFO"})).queue("y", "g:0", &json!({}));
+        site.queue("a", "f:0 g:4", &json!({"preemption": {"reclaimWithinCohort": "Any"}}));
+        assert_eq!(site.submit("x1=4 x2=8").submit(borrower).submit("a1=4").release().holders(), want, "{borrower}");
+    }
+}

@@ -133,3 +133,22 @@ fn of_the_ways_to_make_room_the_one_that_costs_its_own_queue_least_is_taken() {
         assert_eq!(site.evictions.join(" "), want, "{workloads}");
     }
 }
+
+#[test]
+fn a_cohort_that_is_over_its_quota_through_a_stopped_queue_still_gives_way() {
+    let (mut site, in_left) = (Site::new(Policy::default()), json!({"cohortName": "left"}));
+    site.cohort("left", "0", &json!({"parentName": "all"})).queue("a", "4", &in_left).queue("b", "4", &in_left);
+    site.queue("z", "8", &json!({"preemption": {"reclaimWithinCohort": "Any"}})).submit("a1=6 b1=6");
+    site.queue("b", "4", &json!({"cohortName": "left", "stopPolicy": "Hold"}));
+    assert_eq!(site.submit("z1=6").holders(), "a1!InCohortReclamation b1");
+}
+
+#[test]
+fn one_that_is_larger_than_its_queue_and_the_rest_of_its_cohorts_quota_evicts_no_one() {
+    for parent in [None, Some("top")] {
+        let mut site = Site::new(Policy::default());
+        site.cohort("all", "0", &json!({"parentName": parent})).queue("b", "2", &json!({}));
+        site.queue("a", "2", &json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+        assert_eq!(site.submit("a1=1 a2=4^9").holders(), "a1", "{parent:?}");
+    }
+}

@@ -175,7 +175,7 @@ fn it_follows_a_check_to_a_backoff_and_shows_its_message_as_text() {
 
     report("Retry");
     for user in [&admin, &ada] {
-        says(user, "job/it", "Backoff", &["is backing off until", "joins the line again by itself in 1h5"]);
+        says(user, "job/it", "Backoff", &["is backing off until", "joins its queue again by itself in 1h5"]);
     }
 }
 

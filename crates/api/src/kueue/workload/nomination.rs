@@ -76,7 +76,7 @@ impl Workload {
             return Err(NominationTooLarge(text.len()));
         }
 
-        self.wait(reason::PENDING, "It waits for the Workloads that it preempted to stop", now);
+        self.wait(reason::PENDING, "It has claimed quota, and waits for the Workloads that hold it to stop", now);
         for (r#type, part) in QUOTA_CLAIMED_PARTS.iter().zip(parts) {
             self.set_condition(r#type, true, "Preempting", part, since);
         }
