@@ -110,7 +110,10 @@ impl Scheduler {
         if is_allowed(&plan) {
             return Some(plan);
         }
-        // Another flavor may still have room.
+        // A smaller part of it may fit now, or another flavor may still have room.
+        if may_claim {
+            return self.plan(class, false);
+        }
         let every_flavor = planner.queue.flavor_resources();
         let projected = self.with_reservations(planner.projected.clone(), me, overdue, &precedence, every_flavor);
         let elsewhere = Planner { projected, ..planner }.plan(false);

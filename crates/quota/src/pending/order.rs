@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use berth_api::kueue::ReclaimWithinCohort;
+
 use super::{
     need::{CohortNeed, Need},
     queue::SortKey,
@@ -14,7 +16,7 @@ use crate::{
 /// The lowest goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    /// The turn again, unless fair sharing puts the standing first.
+    /// The turn again, where that counts for more than the standing.
     round: u32,
     pub(crate) standing: Standing,
     /// How many of its Workloads the queue has had served since its tree was last at rest.
@@ -25,7 +27,10 @@ pub(crate) struct Rank {
 
 impl Rank {
     pub(crate) fn new(ledger: &Ledger, queue: QuotaNodeId, standing: Standing, turn: u32, key: SortKey) -> Self {
-        Self { round: if ledger.is_fair { 0 } else { turn }, standing, turn, key, queue }
+        // A borrower that took its turn before a Workload that can reclaim would only be evicted by it.
+        let reclaim = ledger.queues[queue].settings.spec.preemption.reclaim_within_cohort;
+        let would_reclaim = standing.borrow_level == 0 && reclaim == ReclaimWithinCohort::Any;
+        Self { round: if ledger.is_fair || would_reclaim { 0 } else { turn }, standing, turn, key, queue }
     }
 }
 

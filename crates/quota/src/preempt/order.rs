@@ -12,6 +12,8 @@ type Cursor<'a, T> = Peekable<Box<dyn Iterator<Item = &'a T> + 'a>>;
 
 pub(super) struct EvictionOrder<'a> {
     preemptor: &'a Preemptor<'a>,
+    /// What the ceilings leave open.
+    may_evict: &'a dyn Fn(&Candidate) -> bool,
     fr: FlavorResource,
     /// The queue or cohort whose quota the preemptor stays within. It reclaims from those outside it.
     owner: QuotaNodeId,
@@ -35,8 +37,13 @@ struct Next<'a> {
 }
 
 impl<'a> EvictionOrder<'a> {
-    pub(super) fn new(preemptor: &'a Preemptor<'a>, fr: FlavorResource, owner: QuotaNodeId) -> Self {
-        Self { preemptor, fr, owner, queues: HashMap::new(), cohorts: HashMap::new() }
+    pub(super) fn new(
+        preemptor: &'a Preemptor<'a>,
+        may_evict: &'a dyn Fn(&Candidate) -> bool,
+        fr: FlavorResource,
+        owner: QuotaNodeId,
+    ) -> Self {
+        Self { preemptor, may_evict, fr, owner, queues: HashMap::new(), cohorts: HashMap::new() }
     }
 
     /// The next candidate at or below `top`, with its queue. `trial` counts the preemptor, and no victim so far.
@@ -47,7 +54,7 @@ impl<'a> EvictionOrder<'a> {
     }
 
     fn peek(&mut self, id: QuotaNodeId, ceiling: Seniority, trial: &Trial) -> Option<Next<'a>> {
-        let (preemptor, fr) = (self.preemptor, self.fr);
+        let Self { preemptor, may_evict, fr, .. } = *self;
         let is_mine = preemptor.ledger.tree.is_within(preemptor.queue.id, id);
         let borrows = trial.borrows(id, fr, 0);
         if !is_mine && !borrows {
@@ -57,7 +64,10 @@ impl<'a> EvictionOrder<'a> {
         if !preemptor.ledger.tree.node(id).is_queue {
             return self.peek_cohort(id, ceiling, trial).map(|next| Next { share, ..next });
         }
-        let candidates = self.queues.entry(id).or_insert_with(|| candidates(preemptor, id, fr, ceiling));
+        let candidates = self.queues.entry(id).or_insert_with(|| {
+            let all = candidates(preemptor, id, fr, ceiling).filter(move |candidate| may_evict(candidate));
+            (Box::new(all) as Box<dyn Iterator<Item = _>>).peekable()
+        });
         Some(Next { share, is_own: is_mine, candidate: candidates.peek()?, queue: id })
     }
 
@@ -106,7 +116,7 @@ fn candidates<'a>(
     queue: QuotaNodeId,
     fr: FlavorResource,
     ceiling: Seniority,
-) -> Cursor<'a, Candidate> {
+) -> impl Iterator<Item = &'a Candidate> + use<'a> {
     let Preemptor { ledger, local_queues, .. } = *preemptor;
     let mut lanes: Vec<_> = ledger.candidates.lanes(&ledger.queues[queue].name, fr).collect();
     lanes.retain(|(lane, _)| **lane != Lane::Nominated || queue != preemptor.queue.id);
@@ -118,5 +128,5 @@ fn candidates<'a>(
         }
     });
     let all = lanes.into_iter().flat_map(move |(_, lane)| lane.matching(None, move |lowest| *lowest < ceiling));
-    (Box::new(all.map(|(candidate, _)| candidate)) as Box<dyn Iterator<Item = _>>).peekable()
+    all.map(|(candidate, _)| candidate)
 }

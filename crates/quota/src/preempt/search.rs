@@ -20,6 +20,7 @@ use crate::{
 
 struct Search<'a> {
     preemptor: &'a Preemptor<'a>,
+    may_evict: &'a dyn Fn(&Candidate) -> bool,
     usage: &'a Usage,
     short: &'a [FlavorResource],
     owner: QuotaNodeId,
@@ -38,10 +39,19 @@ impl Preemptor<'_> {
         let owners = tree.path(me).filter(|&id| id == tree.root(me) || self.ceilings.reclaim > Seniority::MIN);
         let cost = |victims: &Vec<Victim>| victims.iter().filter(|victim| victim.queue == me).count();
 
-        let mut best = None;
+        let (mut best, may_evict) = (None, &|other: &Candidate| self.may_evict(other, usage, &short));
         for owner in owners.filter(|_| !short.is_empty()) {
             let (victims, chosen) = Default::default();
-            let search = Search { preemptor: self, usage, short: &short, owner, trial: trial.clone(), victims, chosen };
+            let search = Search {
+                preemptor: self,
+                may_evict,
+                usage,
+                short: &short,
+                owner,
+                trial: trial.clone(),
+                victims,
+                chosen,
+            };
             best = best.into_iter().chain(search.run()).min_by_key(cost);
             if best.as_ref().is_some_and(|best| cost(best) == 0) {
                 break;
@@ -95,7 +105,7 @@ impl<'a> Search<'a> {
     /// Evicts from its own queue until it is within the owner. Nothing if it cannot, or fits before it has to reclaim.
     fn get_within_owner(&mut self) -> Option<()> {
         while let Some(fr) = self.beyond_owner(&self.trial) {
-            let mut order = EvictionOrder::new(self.preemptor, fr, self.owner);
+            let mut order = EvictionOrder::new(self.preemptor, self.may_evict, fr, self.owner);
             while self.beyond_owner(&self.trial) == Some(fr) {
                 let (queue, candidate) = order.pop(self.me(), &self.trial).filter(|_| !self.fits(&self.trial))?;
                 self.consider(queue, candidate, None);
@@ -107,7 +117,7 @@ impl<'a> Search<'a> {
     fn make_room(&mut self, strategy: Option<Strategy>) {
         let root = self.preemptor.ledger.tree.root(self.me());
         for &fr in self.short {
-            let mut order = EvictionOrder::new(self.preemptor, fr, self.owner);
+            let mut order = EvictionOrder::new(self.preemptor, self.may_evict, fr, self.owner);
             while self.trial.free(self.me(), fr) < 0
                 && let Some((queue, candidate)) = order.pop(root, &self.trial)
             {
@@ -124,7 +134,7 @@ impl<'a> Search<'a> {
             Some(_) => PreemptionReason::InCohortFairSharing,
         };
         let victim = Victim { workload: candidate.0.clone(), queue, reason };
-        if self.chosen.contains(&candidate.key) || !self.preemptor.may_evict(candidate, self.usage, self.short) {
+        if self.chosen.contains(&candidate.key) {
             return;
         }
         self.trial.remove(queue, &candidate.usage);

@@ -152,3 +152,18 @@ fn one_that_is_larger_than_its_queue_and_the_rest_of_its_cohorts_quota_evicts_no
         assert_eq!(site.submit("a1=1 a2=4^9").holders(), "a1", "{parent:?}");
     }
 }
+
+#[test]
+fn a_borrower_gets_no_turn_before_one_that_would_reclaim_from_it() {
+    for (reclaim, want) in [("Never", "a1 b1"), ("Any", "a1 a2")] {
+        let mut site = Site::new(Policy::default());
+        site.queue("a", "2", &json!({"preemption": {"reclaimWithinCohort": reclaim}})).queue("b", "0", &json!({}));
+        site.queue_up("b1=1 a1=1 a2=1");
+        // Each decision has a cycle to itself, so none can be taken back.
+        for _ in 0..9 {
+            let cycle = site.cycle_for(0);
+            site.due.extend(cycle.touched);
+        }
+        assert_eq!((site.settle().holders().as_str(), site.evictions.len()), (want, 0), "{reclaim}");
+    }
+}

@@ -38,7 +38,7 @@ pub(super) struct Site {
     locals: BTreeMap<Key, LocalQueue>,
     version: u64,
     /// Touched by a cycle, and not yet written.
-    due: VecDeque<Key>,
+    pub(super) due: VecDeque<Key>,
 }
 
 pub(super) fn key(name: &str) -> Key {
