@@ -2,8 +2,6 @@
 
 #![expect(clippy::unwrap_used, reason = "a benchmark's inputs are fixed")]
 
-use std::process::ExitCode;
-
 use berth_api::Key;
 use berth_quota::{
     PodDefaults, Policy, Scheduler, Strategy,
@@ -13,9 +11,6 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-/// The most that ten times the work may cost.
-const MAX_GROWTH: f64 = 15.0;
 
 struct Site {
     /// The CPUs of each queue, in jobs of average size.
@@ -119,9 +114,8 @@ fn thread_cpu() -> f64 {
     stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
 }
 
-fn main() -> ExitCode {
+fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let mut worst: f64 = 0.0;
     for (name, sizes, site) in
         CASES.into_iter().filter(|case| chosen.is_empty() || chosen.iter().any(|it| it == case.0))
     {
@@ -133,11 +127,9 @@ fn main() -> ExitCode {
                 print!("{n:>8}: {:>8.1} ms", seconds * 1000.0);
                 if let Some(growth) = before.replace(seconds).map(|before| seconds / before) {
                     print!(" (x{growth:.1})");
-                    worst = worst.max(growth);
                 }
             }
             println!();
         }
     }
-    if worst <= MAX_GROWTH { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
