@@ -23,6 +23,8 @@ struct Search<'a> {
     may_evict: &'a dyn Fn(&Candidate) -> bool,
     usage: &'a Usage,
     short: &'a [FlavorResource],
+    /// What must end up within the owner's quota.
+    to_own: &'a [FlavorResource],
     owner: QuotaNodeId,
     /// With the preemptor admitted, and the victims gone.
     trial: Trial<'a>,
@@ -35,7 +37,12 @@ impl Preemptor<'_> {
     pub(crate) fn victims(&self, usage: &Usage) -> Option<Vec<Victim>> {
         let (tree, me) = (&self.ledger.tree, self.queue.id);
         let trial = self.ledger.trial(View::Projected).with(me, usage);
-        let short: Vec<_> = usage.keys().filter(|&fr| trial.free(me, fr) < 0).collect();
+        // By name, since their numbers depend on the order in which objects were seen, and the result must not.
+        let mut frs: Vec<_> = usage.keys().collect();
+        frs.sort_unstable_by_key(|&fr| self.ledger.names.of(fr));
+        let short: Vec<_> = frs.iter().copied().filter(|&fr| trial.free(me, fr) < 0).collect();
+        // Under fair sharing it may borrow what it does not preempt for.
+        let to_own = if self.strategies.is_some() { &short } else { &frs };
         let owners = tree.path(me).filter(|&id| id == tree.root(me) || self.ceilings.reclaim > Seniority::MIN);
         let cost = |victims: &Vec<Victim>| victims.iter().filter(|victim| victim.queue == me).count();
 
@@ -47,6 +54,7 @@ impl Preemptor<'_> {
                 may_evict,
                 usage,
                 short: &short,
+                to_own,
                 owner,
                 trial: trial.clone(),
                 victims,
@@ -92,13 +100,11 @@ impl<'a> Search<'a> {
         self.preemptor.ledger.tree.node(self.owner).parent.is_none()
     }
 
-    /// A flavor resource that the preemptor borrows from outside the owner. Under fair sharing it may borrow what it
-    /// does not preempt for.
+    /// A flavor resource that the preemptor borrows from outside the owner.
     fn beyond_owner(&self, trial: &Trial) -> Option<FlavorResource> {
         let tree = &self.preemptor.ledger.tree;
         let up_to_owner = || tree.path(self.me()).take_while(|&id| Some(id) != tree.node(self.owner).parent);
-        let matters = |fr: &_| self.preemptor.strategies.is_none() || self.short.contains(fr);
-        let mut frs = self.usage.keys().filter(|_| !self.is_whole_tree()).filter(matters);
+        let mut frs = self.to_own.iter().copied().filter(|_| !self.is_whole_tree());
         frs.find(|&fr| up_to_owner().all(|id| trial.borrows(id, fr, 0)))
     }
 
