@@ -92,7 +92,8 @@ async fn metrics(
         }
         return (denial.status(), [(header::WWW_AUTHENTICATE, "Bearer")], format!("{denial}\n")).into_response();
     }
-    let text = probes.context.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let rendered = tokio::task::spawn_blocking(move || probes.context.metrics.render()).await;
+    let text = rendered.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)).into_response()
 }
 

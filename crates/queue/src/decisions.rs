@@ -113,7 +113,8 @@ impl Queueing {
 
     /// Such as `/root-cohort/cohort/queue`.
     fn path_of(&self, cluster_queue: &str) -> String {
-        let mut names = self.scheduler.snapshot().cohorts_above(cluster_queue).to_vec();
+        let queue = self.stores.cluster_queues.named(cluster_queue);
+        let mut names = queue.map(|queue| self.cohorts_above(&queue)).unwrap_or_default();
         names.reverse();
         names.push(cluster_queue.to_owned());
         format!("/{}", names.join("/"))

@@ -33,7 +33,8 @@ pub(crate) fn start(this: &Arc<Queueing>) {
 /// A job needs its flavor's labels and tolerations for every pod that it makes, also once no queue names the flavor.
 async fn reconcile_flavor(this: Arc<Queueing>, key: Key) -> Outcome {
     let name = key.name().to_owned();
-    let in_use = this.scheduler.query(move |scheduler| Some(scheduler.uses_flavor(&name))).await != Some(false);
+    let is_deleting = this.stores.flavors.get(&key).is_some_and(|flavor| flavor.metadata.is_deleting());
+    let in_use = !is_deleting || this.scheduler.query(move |it| Some(it.uses_flavor(&name))).await != Some(false);
     guard(&this, &this.stores.flavors, &key, in_use).await
 }
 

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use berth_api::{
     Key,
-    kueue::{AdmissionCheck, Cohort, Workload},
+    kueue::{AdmissionCheck, ClusterQueue, Cohort, Workload},
 };
 use berth_runtime::{Context, Store};
 use berth_workload::Stores;
@@ -30,6 +30,17 @@ impl Queueing {
     pub(crate) fn cluster_queue_of(&self, workload: &Workload) -> Option<String> {
         let reserved_in = workload.reservation().map(|admission| admission.cluster_queue.clone());
         reserved_in.or_else(|| Some(self.stores.local_queues.get(&workload.local_queue())?.spec.cluster_queue.clone()))
+    }
+
+    /// A ClusterQueue's cohort, and each above that.
+    pub(crate) fn cohorts_above(&self, queue: &ClusterQueue) -> Vec<String> {
+        let (mut names, mut next) = (Vec::new(), queue.spec.cohort_name.clone());
+        // Cohorts can be each other's parents.
+        while let Some(name) = next.take().filter(|name| !names.contains(name)) {
+            next = self.cohorts.named(&name).and_then(|cohort| cohort.spec.parent_name.clone());
+            names.push(name);
+        }
+        names
     }
 
     /// The Workloads that name a ClusterQueue's LocalQueues, or hold its quota.

@@ -1,6 +1,7 @@
-//! The scheduler's thread. It takes in changes, runs a cycle if it leads, answers queries, and publishes its reports.
+//! The scheduler's thread. It takes in changes, runs a cycle if it leads, and answers queries.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, mpsc::Receiver},
     time::{Duration, Instant},
 };
@@ -9,17 +10,13 @@ use berth_quota::{Decision, Scheduler};
 use berth_runtime::{Role, WorkQueue, until};
 use jiff::Timestamp;
 
-use crate::{
-    queueing::Queueing,
-    scheduler::{Message, Snapshot},
-    status::StatusQueues,
-};
+use crate::{queueing::Queueing, scheduler::Message, status::StatusQueues};
 
 /// The time for taking in changes, and again for a cycle. What is left over goes to the next.
 const BUDGET: Duration = Duration::from_millis(10);
 
-/// The least time between two snapshots, and how many times its own cost must pass after one.
-const SNAPSHOT_INTERVAL: (Duration, u32) = (Duration::from_millis(20), 20);
+/// The rest after a cycle that has finished its work. Changes that come meanwhile share one wake-up and one cycle.
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// The loops that write what a cycle decided.
 pub(crate) struct Loops {
@@ -36,8 +33,8 @@ struct Thread {
     scheduler: Scheduler,
     is_leading: bool,
     next_cycle: Option<Timestamp>,
-    is_snapshot_stale: bool,
-    next_snapshot: Instant,
+    /// Those that are declared or named.
+    cohorts: BTreeSet<String>,
 }
 
 pub(crate) fn start(this: &Arc<Queueing>, messages: Receiver<Message>, loops: Loops) {
@@ -47,8 +44,7 @@ pub(crate) fn start(this: &Arc<Queueing>, messages: Receiver<Message>, loops: Lo
         scheduler: Scheduler::new(this.config.policy()),
         is_leading: false,
         next_cycle: None,
-        is_snapshot_stale: false,
-        next_snapshot: Instant::now(),
+        cohorts: BTreeSet::new(),
     };
     let (tasks, this) = (this.context.tasks.clone(), this.clone());
     tasks.clone().spawn("scheduler", async move {
@@ -66,12 +62,8 @@ pub(crate) fn start(this: &Arc<Queueing>, messages: Receiver<Message>, loops: Lo
 impl Thread {
     fn run(mut self, messages: &Receiver<Message>) {
         loop {
-            let to_snapshot = self.is_snapshot_stale.then(|| self.next_snapshot.duration_since(Instant::now()));
-            let wait = to_snapshot.into_iter().chain(self.next_cycle.map(until)).min();
-            let first = messages.recv_timeout(wait.unwrap_or(Duration::MAX)).ok();
-
-            let (began, mut queries) = (Instant::now(), Vec::new());
-            let mut has_changed = self.next_cycle.is_some_and(|due| due <= Timestamp::now());
+            let first = messages.recv_timeout(self.next_cycle.map_or(Duration::MAX, until)).ok();
+            let (began, mut queries, mut has_changed) = (Instant::now(), Vec::new(), self.is_cycle_due());
             for message in first.into_iter().chain(messages.try_iter()) {
                 has_changed |= !matches!(message, Message::Query(_));
                 match message {
@@ -83,7 +75,6 @@ impl Thread {
                     break;
                 }
             }
-            self.is_snapshot_stale |= has_changed;
             if has_changed && self.is_leading {
                 self.cycle();
             }
@@ -91,10 +82,14 @@ impl Thread {
                 self.scheduler.refresh();
                 query(&self.scheduler);
             }
-            if self.is_snapshot_stale && self.next_snapshot <= Instant::now() {
-                self.publish();
+            if has_changed && began.elapsed() < BUDGET && !self.is_cycle_due() {
+                std::thread::sleep(PAUSE);
             }
         }
+    }
+
+    fn is_cycle_due(&self) -> bool {
+        self.next_cycle.is_some_and(|due| due <= Timestamp::now())
     }
 
     fn lead(&mut self) {
@@ -112,8 +107,7 @@ impl Thread {
             self.this.totals.attempt(self.this.context.role(), cycle.admitted > 0, began.elapsed());
         }
         if cycle.all_queues_changed {
-            // What is written next may name a queue's cohorts.
-            self.publish();
+            self.forget_ended_cohorts();
             self.loops.status.refresh_all(&self.this);
         }
         for key in cycle.to_fence {
@@ -132,15 +126,11 @@ impl Thread {
         }
     }
 
-    fn publish(&mut self) {
-        let began = Instant::now();
-        self.scheduler.refresh();
-        let (old, new) = (self.this.scheduler.publish(Snapshot::of(&self.scheduler)), self.this.scheduler.snapshot());
-        // A cohort with no object of its own ends with its last member.
-        for cohort in old.cohorts.keys().filter(|name| !new.cohorts.contains_key(*name)) {
+    /// A cohort with no object of its own ends with its last member.
+    fn forget_ended_cohorts(&mut self) {
+        let before = std::mem::replace(&mut self.cohorts, self.scheduler.cohorts().into_keys().collect());
+        for cohort in before.difference(&self.cohorts) {
             self.this.totals.forget_cohort(cohort);
         }
-        self.is_snapshot_stale = false;
-        self.next_snapshot = Instant::now() + SNAPSHOT_INTERVAL.0.max(began.elapsed() * SNAPSHOT_INTERVAL.1);
     }
 }

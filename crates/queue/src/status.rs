@@ -44,13 +44,11 @@ pub(crate) fn start(this: &Arc<Queueing>) -> StatusQueues {
     let local_queues = controller("local-queue")
         .related(&stores.local_queues, |queue| [queue.metadata.key()])
         .related(&stores.workloads, |workload| [workload.local_queue()]);
-    let cohorts = controller("cohort").related(&this.cohorts, |cohort| [cohort.metadata.key()]).related(
-        &stores.cluster_queues,
-        move |queue| {
-            let snapshot = for_queues.scheduler.snapshot();
-            snapshot.cohorts_above(&queue.metadata.name).iter().map(|name| Key::cluster(name)).collect::<Vec<_>>()
-        },
-    );
+    let cohorts = controller("cohort")
+        .related(&this.cohorts, |cohort| [cohort.metadata.key()])
+        .related(&stores.cluster_queues, move |queue| {
+            for_queues.cohorts_above(queue).into_iter().map(|name| Key::cluster(&name))
+        });
 
     let queues = StatusQueues {
         cluster_queues: cluster_queues.queue(),

@@ -10,7 +10,7 @@ use berth_quota::QueueReport;
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 use serde::de::DeserializeOwned;
 
-use crate::queueing::Queueing;
+use crate::{queueing::Queueing, scheduler::PATIENCE};
 
 pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
     let protect =
@@ -76,24 +76,31 @@ fn unused_weight(sharing: Option<&FairSharing>, is_on: bool, section: &str, find
 async fn cluster_queue(this: Arc<Queueing>, review: Review) -> Result<Answer, Answer> {
     if review.operation == "DELETE" {
         let name = review.old_object.read::<Object>().unwrap_or_default().metadata.name;
-        let snapshot = this.scheduler.snapshot();
-        let warning = snapshot.cluster_queues.get(&name).and_then(|report| deleted_while_busy(&name, report));
+        let warning = this.report_of(name.clone()).await.and_then(|report| deleted_while_busy(&name, &report));
         let warnings = warning.map(Finding::general).into_iter().collect();
         return Ok(Findings { warnings, ..Findings::default() }.into());
     }
     let (queue, old): (ClusterQueue, _) = review.objects()?;
     let mut findings = validation::cluster_queue(&queue, old.as_ref());
-    if old.is_none_or(|old| old.spec != queue.spec) {
+    if old.as_ref().is_none_or(|old| old.spec != queue.spec) {
         this.advise_on_reach(&queue, &mut findings).await;
         this.advise_on_sharing(&queue.spec, &mut findings);
-        if let Some(report) = this.scheduler.snapshot().cluster_queues.get(&queue.metadata.name) {
-            drops_below_usage(&queue.spec, report, &mut findings);
+        if old.is_some()
+            && let Some(report) = this.report_of(queue.metadata.name).await
+        {
+            drops_below_usage(&queue.spec, &report, &mut findings);
         }
     }
     Ok(findings.into())
 }
 
 impl Queueing {
+    /// A warning is not worth a request that times out, so this gives up on a scheduler that is slow.
+    async fn report_of(&self, cluster_queue: String) -> Option<QueueReport> {
+        let report = self.scheduler.query(move |scheduler| scheduler.cluster_queue(&cluster_queue));
+        tokio::time::timeout(PATIENCE, report).await.ok()?
+    }
+
     async fn advise_on_reach(&self, ClusterQueue { metadata, spec, .. }: &ClusterQueue, findings: &mut Findings) {
         match &spec.namespace_selector {
             None => findings.warn("spec.namespaceSelector", "is left out, which matches no namespace; {} matches all"),

@@ -57,7 +57,7 @@ impl Metrics {
         family
     }
 
-    /// Everything, in Prometheus' text format.
+    /// Everything, in Prometheus' text format. It blocks while a gauge's source does.
     pub fn render(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.0.lock())?;

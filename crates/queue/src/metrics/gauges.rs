@@ -1,10 +1,12 @@
-//! The gauges, read from the scheduler's snapshot at each scrape.
+//! The gauges, read from the scheduler at each scrape.
+
+use std::collections::BTreeMap;
 
 use berth_api::{
-    Amount, Quantity,
+    Amount, Key, Quantity,
     kueue::{InactiveReason, LocalQueue, names::condition},
 };
-use berth_quota::{CohortReport, LocalQueueReport, QueueReport, QuotaRow};
+use berth_quota::{CohortReport, LocalQueueReport, QueueReport, QuotaRow, Scheduler};
 use berth_runtime::Gauges;
 use jiff::Timestamp;
 
@@ -15,6 +17,26 @@ use super::{
 use crate::queueing::Queueing;
 
 type Label<'a> = (&'static str, &'a str);
+
+/// All the scheduler's reports, as of one moment.
+#[derive(Default)]
+pub(super) struct Snapshot {
+    cluster_queues: BTreeMap<String, QueueReport>,
+    local_queues: BTreeMap<Key, LocalQueueReport>,
+    cohorts: BTreeMap<String, CohortReport>,
+}
+
+impl Snapshot {
+    pub(super) fn of(scheduler: &Scheduler) -> Self {
+        let cluster_queue = |name: &str| Some((name.to_owned(), scheduler.cluster_queue(name)?));
+        let local_queue = |key: &Key| Some((key.clone(), scheduler.local_queue(key)?));
+        Self {
+            cluster_queues: scheduler.cluster_queues().filter_map(cluster_queue).collect(),
+            local_queues: scheduler.local_queues().filter_map(local_queue).collect(),
+            cohorts: scheduler.cohorts(),
+        }
+    }
+}
 
 /// Writes the gauges of one object, which all start with its labels and end with the replica's role.
 struct Sheet<'a> {
@@ -53,9 +75,9 @@ const RESERVATION: &str = "Quota that Workloads hold.";
 const USAGE: &str = "Quota that admitted Workloads hold.";
 const TREE: &str = "Always 1; the labels give the place in the cohort tree.";
 
-pub(super) fn report(this: &Queueing, census: &Tallies, gauges: &mut Gauges) {
+pub(super) fn report(this: &Queueing, snapshot: &Snapshot, census: &Tallies, gauges: &mut Gauges) {
     let (mut flavors, now) = (Flavors::default(), Timestamp::now());
-    let (role, config, snapshot) = (this.context.role().as_str(), &this.config.metrics, this.scheduler.snapshot());
+    let (role, config) = (this.context.role().as_str(), &this.config.metrics);
     for (name, report) in &snapshot.cluster_queues {
         let tally = census.cluster_queues.get(name).copied().unwrap_or_default();
         outlook::queue(gauges, name, &report.rows, tally, now);

@@ -76,8 +76,9 @@ impl Subject<'_> {
         if !self.workload.status.admission_checks.is_empty() {
             self.time(&totals.checks_wait, self.since(condition::QUOTA_RESERVED));
         }
-        for cohort in self.this.scheduler.snapshot().cohorts_above(self.queue()) {
-            totals.cohort_admitted.inc(&[("cohort", cohort), self.class(), self.role]);
+        let queue = self.this.stores.cluster_queues.named(self.queue());
+        for cohort in queue.iter().flat_map(|queue| self.this.cohorts_above(queue)) {
+            totals.cohort_admitted.inc(&[("cohort", &cohort), self.class(), self.role]);
         }
         self.announce("Admitted", format!("Admitted by ClusterQueue {}", self.queue()));
     }

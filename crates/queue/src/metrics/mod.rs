@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::census::Census;
 pub(crate) use self::totals::Totals;
+use self::{census::Census, gauges::Snapshot};
 use crate::queueing::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>) {
@@ -20,9 +20,15 @@ pub(crate) fn start(this: &Arc<Queueing>) {
     let census = Arc::new(Mutex::new(Census::default()));
     let counted = census.clone();
     this.stores.workloads.on_change(move |old, new| counted.lock().change(old, new));
+    let latest = Mutex::new(Snapshot::default());
     this.context.metrics.gauges(move |gauges| {
+        let mut snapshot = latest.lock();
+        // If the scheduler is slow to answer, old figures serve better than none.
+        if let Some(fresh) = scraped.scheduler.query_blocking(Snapshot::of) {
+            *snapshot = fresh;
+        }
         let tallies = census.lock().tallies(|key| scraped.stores.local_queues.get(key));
-        gauges::report(&scraped, &tallies, gauges);
+        gauges::report(&scraped, &snapshot, &tallies, gauges);
     });
     meter::start(this);
     this.stores.workloads.on_change(move |old, new| {

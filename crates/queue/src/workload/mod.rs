@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, kinds,
-    kueue::{ClusterQueue, names::RESOURCE_IN_USE},
+    kueue::{ClusterQueue, Workload, WorkloadStatus, names::RESOURCE_IN_USE},
     pod::Pod,
 };
 use berth_quota::Decision;
@@ -26,7 +26,7 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
         (queue.spec.stop_policy, queue.spec.check_rules().to_vec(), queue.metadata.is_deleting())
     };
     let controller = Controller::new(&this.context, "workload", RateLimit::workers(8))
-        .of(&stores.workloads)
+        .related(&stores.workloads, |workload| (!awaits_first_decision(workload)).then(|| workload.metadata.key()))
         .related_when(&stores.cluster_queues, bearing, move |queue| by_queue.workloads_of(&queue.metadata.name))
         .related_when(
             &stores.local_queues,
@@ -37,6 +37,14 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let queue = controller.queue();
     controller.run(this.clone(), reconcile);
     queue
+}
+
+/// The scheduler's cycle wakes this loop for such a Workload if it has to wait.
+fn awaits_first_decision(workload: &Workload) -> bool {
+    workload.status == WorkloadStatus::default()
+        && workload.spec.active
+        && workload.gated_by().is_none()
+        && !workload.metadata.is_deleting()
 }
 
 async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
