@@ -3,7 +3,10 @@
 use berth_e2e::{Cluster, Level, check_metrics};
 use serde_json::{Value, json};
 
-use crate::kit::{Api, Team, With, await_eq, cluster_queue, condition, job, manager, metric, quota, shared, workload};
+use crate::kit::{
+    Api, Team, With, autoscaled_flavor, await_eq, cluster_queue, condition, job, manager, metric, quota, shared,
+    workload,
+};
 
 fn usage(total: &str, borrowed: &str) -> Value {
     json!([{"name": "default", "resources": [{"name": "cpu", "total": total, "borrowed": borrowed}]}])
@@ -232,14 +235,17 @@ fn invalid_objects_are_refused_with_the_field_and_doubtful_ones_draw_a_warning()
 
 #[test]
 fn quantities_are_exact_at_both_ends_and_no_sum_overflows() {
-    let team = Team::new(&shared().api, "queue-huge", "1E", json!({}));
+    shared().api.create(&autoscaled_flavor("queue-huge"));
+    let spec = json!({"resourceGroups": quota(&[("queue-huge", "1E".into())])});
+    let team = Team::new(&shared().api, "queue-huge", 0, spec);
     let mut vast = workload("vast", "9223372036854775807");
     vast["spec"]["podSets"][0]["count"] = i32::MAX.into();
     for each in [vast, workload("thousand", "1e3"), workload("tiny", "0.1m")] {
         team.create(each);
     }
     team.await_states("thousand=admitted tiny=admitted vast=waiting");
-    await_eq(usage("1000001m", "0"), || team.cluster_queue()["status"]["flavorsUsage"].clone());
+    let used = || team.cluster_queue()["status"]["flavorsUsage"][0]["resources"].clone();
+    await_eq(usage("1000001m", "0")[0]["resources"].take(), used);
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub enum PodDetail {
     /// Its metadata, phase and conditions. A gated pod keeps its spec too, which goes into its Workload or is edited
     /// as it starts.
     Phase,
-    /// Its node and its resources.
+    /// Its node, its node selector and its resources.
     Size,
     /// The states of its containers.
     Containers,
@@ -63,6 +63,7 @@ struct PodSize {
     resources: RawJson,
     overhead: RawJson,
     node_name: String,
+    node_selector: RawJson,
     scheduling_gates: Vec<Value>,
 }
 

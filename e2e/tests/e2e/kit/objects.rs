@@ -43,6 +43,11 @@ pub(crate) fn quota(flavors: &[(&str, Value)]) -> Value {
     json!([{"coveredResources": ["cpu"], "flavors": flavors.iter().map(flavor).collect::<Vec<_>>()}])
 }
 
+/// A flavor on which quota alone decides, whatever nodes there are.
+pub(crate) fn autoscaled_flavor(name: &str) -> Value {
+    json!({"kind": "ResourceFlavor", "metadata": {"name": name, "annotations": {"berth.dev/capacity": "Autoscaled"}}})
+}
+
 /// A ClusterQueue for all namespaces, with CPU of the flavor `default`.
 pub(crate) fn cluster_queue(name: &str, cpu: Value) -> Value {
     let spec = json!({"namespaceSelector": {}, "resourceGroups": quota(&[("default", cpu)])});
