@@ -64,6 +64,7 @@ pub const CLUSTER_QUEUE: Kind = Kind::new(KUEUE, "ClusterQueue", "clusterqueues"
 pub const COHORT: Kind = Kind::new(KUEUE, "Cohort", "cohorts");
 pub const LOCAL_QUEUE: Kind = Kind::new(KUEUE, "LocalQueue", "localqueues");
 pub const RESOURCE_FLAVOR: Kind = Kind::new(KUEUE, "ResourceFlavor", "resourceflavors");
+pub const TOPOLOGY: Kind = Kind::new(KUEUE, "Topology", "topologies");
 pub const WORKLOAD: Kind = Kind::new(KUEUE, "Workload", "workloads");
 pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 

@@ -51,14 +51,18 @@ impl LabelSelector {
 }
 
 impl Requirement {
-    /// Also knows node affinity's `Gt` and `Lt`. An unknown operator matches nothing.
     pub fn matches(&self, labels: &Labels) -> bool {
-        let label = labels.get(&self.key);
-        let number = |text: Option<&String>| text?.parse::<i64>().ok();
-        let numbers = || number(label).zip(number(self.values.first()));
+        self.is_met_by(labels.get(&self.key).map(String::as_str))
+    }
+
+    /// For the value of its key. Also knows node affinity's `Gt` and `Lt`. An unknown operator matches nothing.
+    pub fn is_met_by(&self, label: Option<&str>) -> bool {
+        let number = |text: Option<&str>| text?.parse::<i64>().ok();
+        let numbers = || number(label).zip(number(self.values.first().map(String::as_str)));
+        let is_listed = || self.values.iter().any(|value| Some(value.as_str()) == label);
         match self.operator.as_str() {
-            "In" => label.is_some_and(|value| self.values.contains(value)),
-            "NotIn" => label.is_none_or(|value| !self.values.contains(value)),
+            "In" => is_listed(),
+            "NotIn" => !is_listed(),
             "Exists" => label.is_some(),
             "DoesNotExist" => label.is_none(),
             "Gt" => numbers().is_some_and(|(label, bound)| label > bound),

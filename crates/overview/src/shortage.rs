@@ -204,6 +204,11 @@ fn unusable(reason: &FlavorReason) -> String {
         }
         FlavorReason::Topology { flavor } => format!("flavor {flavor}, which needs placement by topology"),
         FlavorReason::Awaited { flavor, .. }
+        | FlavorReason::NoRoomOnNodes { flavor }
+        | FlavorReason::NodesKept { flavor }
+        | FlavorReason::NoNodeMatches { flavor }
+        | FlavorReason::NodesTooSmall { flavor, .. }
+        | FlavorReason::TooFewNodes { flavor }
         | FlavorReason::InUse { flavor, .. }
         | FlavorReason::TooLarge { flavor, .. } => {
             format!("flavor {flavor}, which other work is waiting for")

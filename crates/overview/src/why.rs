@@ -137,6 +137,7 @@ impl<'a> Model<'a> {
                 ", because it ran on borrowed quota and the owner wanted that back"
             }
             PreemptionReason::InCohortReclaimWhileBorrowing => ", because it ran on borrowed quota at a lower priority",
+            PreemptionReason::Defragmentation => ", to move it off nodes that a larger job needs",
             PreemptionReason::InCohortFairSharing => ", because its queue had more than its fair share",
         });
         let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);

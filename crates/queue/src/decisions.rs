@@ -132,6 +132,7 @@ fn preemption_message(
     let cause = match reason {
         PreemptionReason::InClusterQueue => "prioritization in the ClusterQueue",
         PreemptionReason::InCohortReclamation => "reclamation within the cohort",
+        PreemptionReason::Defragmentation => "defragmentation of the nodes",
         PreemptionReason::InCohortFairSharing => "Fair Sharing within the cohort",
         PreemptionReason::InCohortReclaimWhileBorrowing => "reclamation within the cohort while borrowing",
     };

@@ -2,6 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::names::annotation;
 use crate::{
     Labels, Object,
     pod::{Taint, Toleration},
@@ -9,6 +10,31 @@ use crate::{
 };
 
 pub type ResourceFlavor = Object<ResourceFlavorSpec>;
+
+/// Whether something can add nodes to a flavor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Capacity {
+    /// An admission needs room on its nodes.
+    Fixed,
+    /// A pending pod is the request for a node, so quota alone decides.
+    Autoscaled,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not Fixed or Autoscaled")]
+pub struct UnknownCapacity(String);
+
+impl ResourceFlavor {
+    /// What its annotation says.
+    pub fn capacity(&self) -> Result<Option<Capacity>, UnknownCapacity> {
+        match self.metadata.annotation(annotation::CAPACITY) {
+            None => Ok(None),
+            Some("Fixed") => Ok(Some(Capacity::Fixed)),
+            Some("Autoscaled") => Ok(Some(Capacity::Autoscaled)),
+            Some(other) => Err(UnknownCapacity(other.to_owned())),
+        }
+    }
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,6 +10,7 @@ pub mod names;
 mod priority_class;
 mod quota;
 mod topology;
+mod topology_assignment;
 pub mod validation;
 mod workload;
 
@@ -20,7 +21,8 @@ pub use flavor::*;
 pub use local_queue::*;
 pub use priority_class::*;
 pub use quota::*;
-pub use topology::{TopologyRequest, TopologySliceConstraint};
+pub use topology::{Topology, TopologyLevel, TopologyRequest, TopologySliceConstraint, TopologySpec};
+pub use topology_assignment::{Domain, TopologyAssignment};
 pub use workload::*;
 
 pub const GROUP: &str = "kueue.x-k8s.io";

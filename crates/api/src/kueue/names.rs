@@ -12,6 +12,10 @@ pub mod label {
     pub const CLUSTER_QUEUE_NAME: &str = "kueue.x-k8s.io/cluster-queue-name";
     pub const MANAGED: &str = "kueue.x-k8s.io/managed";
 
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+    /// On a job and its Workload: `true` lets Berth restart it on other nodes, to make room for a larger one.
+    pub const MOVABLE: &str = "berth.dev/movable";
     /// On a Workload that runs only on idle quota. Those of one namespace with one value count as one job.
     pub const OPPORTUNISTIC: &str = "berth.dev/opportunistic";
 }
@@ -23,6 +27,8 @@ pub mod annotation {
     pub const JOB_COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
     pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 
+    /// On a ResourceFlavor: `Fixed` or `Autoscaled`, in place of what Berth would work out.
+    pub const CAPACITY: &str = "berth.dev/capacity";
     /// On a ClusterQueue: how long its Workloads hold quota before they can be preempted.
     pub const GUARANTEED_RUN_TIME: &str = "berth.dev/guaranteed-run-time";
     /// On a ClusterQueue: how long a Workload waits before it stops being overtaken.

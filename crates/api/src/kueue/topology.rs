@@ -1,9 +1,26 @@
-//! Topology fields. Berth places nothing by topology, but it stores and converts what others wrote.
+//! A hierarchy of nodes, and how a pod set asks to be placed in it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
+
+use crate::Object;
+
+pub type Topology = Object<TopologySpec>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TopologySpec {
+    /// From the widest to the narrowest.
+    pub levels: Vec<TopologyLevel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyLevel {
+    /// The key of the node label that tells this level's domains apart.
+    pub node_label: String,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

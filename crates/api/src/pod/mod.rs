@@ -5,6 +5,7 @@
 mod defaults;
 pub mod names;
 mod object;
+mod scheduling;
 mod spec;
 
-pub use self::{defaults::*, object::*, spec::*};
+pub use self::{defaults::*, object::*, scheduling::*, spec::*};

@@ -1,12 +1,9 @@
 //! What a pod or its template asks for, and where it may run.
 
-use std::fmt;
+use serde::Deserialize;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
-
-use crate::{Amount, Labels, Requirement, ResourceList, Unread, object::null_as_default};
+use super::scheduling::{Affinity, NodeSelectorTerm, Toleration};
+use crate::{Amount, Labels, ResourceList, Unread, object::null_as_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -40,6 +37,31 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub node_name: String,
     pub scheduling_gates: Vec<SchedulingGate>,
+    pub scheduler_name: String,
+    pub topology_spread_constraints: Vec<Unread>,
+    pub host_network: bool,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    persistent_volume_claim: Option<ClaimReference>,
+    /// Its claim is made with the pod.
+    pub ephemeral: Option<Unread>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimReference {
+    claim_name: String,
+}
+
+#[serde_with::apply(_ => #[serde(deserialize_with = "null_as_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    host_port: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -80,8 +102,18 @@ impl PodSpec {
 
     /// The terms of the required node affinity, of which one must match.
     pub fn required_node_terms(&self) -> &[NodeSelectorTerm] {
-        let node_affinity = self.affinity.node_affinity.as_ref();
-        node_affinity.and_then(|affinity| affinity.required.as_ref()).map_or(&[], |node| &node.node_selector_terms)
+        &self.affinity.node_affinity.required.node_selector_terms
+    }
+
+    /// The PersistentVolumeClaims that it mounts.
+    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
+        self.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+    }
+
+    /// On the host's network, every port of a container is one.
+    pub fn has_host_ports(&self) -> bool {
+        let mut ports = self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);
+        ports.any(|port| self.host_network || port.host_port != 0)
     }
 }
 
@@ -92,6 +124,7 @@ pub struct Container {
     pub name: String,
     pub resources: Resources,
     pub restart_policy: String,
+    pub ports: Vec<Port>,
 }
 
 impl Container {
@@ -125,79 +158,5 @@ impl Resources {
 
     fn raises(&self, stated: &Self) -> bool {
         stated.names().any(|resource| self.request(resource) > stated.request(resource))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Affinity {
-    node_affinity: Option<NodeAffinity>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-struct NodeAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeSelector>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeSelector {
-    #[serde(default, deserialize_with = "null_as_default")]
-    node_selector_terms: Vec<NodeSelectorTerm>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeSelectorTerm {
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub match_expressions: Vec<Requirement>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Taint {
-    pub key: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub value: String,
-    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
-    pub effect: String,
-    #[schemars(with = "Option<crate::schema::DateTime>")]
-    pub time_added: Option<String>,
-}
-
-impl fmt::Display for Taint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { key, value, effect, .. } = self;
-        if value.is_empty() { write!(f, "{key}:{effect}") } else { write!(f, "{key}={value}:{effect}") }
-    }
-}
-
-#[serde_with::apply(String => #[serde(skip_serializing_if = "String::is_empty")])]
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Toleration {
-    pub key: String,
-    /// `Equal`, which is the default, or `Exists`.
-    pub operator: String,
-    pub value: String,
-    pub effect: String,
-    pub toleration_seconds: Option<i64>,
-}
-
-impl Toleration {
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
-        (self.effect.is_empty() || self.effect == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
-            && match self.operator.as_str() {
-                "" | "Equal" => self.value == taint.value,
-                "Exists" => true,
-                "Gt" => numbers().is_some_and(|(taint, bound)| taint > bound),
-                "Lt" => numbers().is_some_and(|(taint, bound)| taint < bound),
-                _ => false,
-            }
     }
 }

@@ -68,6 +68,7 @@ pub enum FlavorReason {
     Affinity {
         flavor: String,
     },
+    /// It lacks a level that the pod set names, or is not that of the rest of its group.
     Topology {
         flavor: String,
     },
@@ -88,6 +89,29 @@ pub enum FlavorReason {
         flavor: String,
         resource: String,
     },
+    /// The pods would have room on its nodes if other Workloads ended.
+    NoRoomOnNodes {
+        flavor: String,
+    },
+    /// There is room, and it is kept for a Workload that goes first.
+    NodesKept {
+        flavor: String,
+    },
+    /// By the pod's selector, affinity, tolerations and volumes.
+    NoNodeMatches {
+        flavor: String,
+    },
+    /// One pod requests more than any matching node has.
+    NodesTooSmall {
+        flavor: String,
+        resource: String,
+        request: Quantity,
+        most: Quantity,
+    },
+    /// The usable nodes would not hold the pods even if nothing else ran, or not within the topology that they require.
+    TooFewNodes {
+        flavor: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +120,7 @@ pub enum InactiveReason {
     Terminating,
     Stopped,
     FlavorNotFound { names: Vec<String> },
+    TopologyNotFound { names: Vec<String> },
     AdmissionCheckNotFound { names: Vec<String> },
     AdmissionCheckInactive { names: Vec<String> },
     AdmissionCheckUnsupported { check: String, feature: String },
@@ -172,7 +197,7 @@ impl PendingReason {
 
 impl FlavorReason {
     fn is_temporary(&self) -> bool {
-        matches!(self, Self::InUse { .. } | Self::Awaited { .. })
+        matches!(self, Self::InUse { .. } | Self::Awaited { .. } | Self::NoRoomOnNodes { .. } | Self::NodesKept { .. })
     }
 }
 
@@ -183,6 +208,7 @@ impl InactiveReason {
             Self::Terminating => "Terminating",
             Self::Stopped => "Stopped",
             Self::FlavorNotFound { .. } => "FlavorNotFound",
+            Self::TopologyNotFound { .. } => "TopologyNotFound",
             Self::AdmissionCheckNotFound { .. } => "AdmissionCheckNotFound",
             Self::AdmissionCheckInactive { .. } | Self::AdmissionCheckUnsupported { .. } => "AdmissionCheckInactive",
             Self::CohortCycle { .. } => "CohortCycle",
@@ -225,7 +251,7 @@ impl fmt::Display for FlavorReason {
             Self::Taint { flavor, taint } => write!(f, "flavor {flavor} has the untolerated taint {taint}"),
             Self::Affinity { flavor } => write!(f, "flavor {flavor} does not match its node selector or affinity"),
             Self::Topology { flavor } => {
-                write!(f, "flavor {flavor} needs topology-aware placement, which Berth does not do")
+                write!(f, "flavor {flavor} does not have the topology that it asks for")
             }
             Self::TooLarge { flavor, resource, request, most } => {
                 write!(f, "it needs {request} {resource}, and flavor {flavor} can give at most {most}")
@@ -235,6 +261,19 @@ impl fmt::Display for FlavorReason {
             }
             Self::Awaited { flavor, resource } => {
                 write!(f, "an ordinary Workload waits for the unused {resource} of flavor {flavor}")
+            }
+            Self::NoRoomOnNodes { flavor } => write!(f, "the nodes of flavor {flavor} have no room for its pods"),
+            Self::NodesKept { flavor } => {
+                write!(f, "the free nodes of flavor {flavor} are kept for a Workload that goes first")
+            }
+            Self::NoNodeMatches { flavor } => {
+                write!(f, "no node of flavor {flavor} matches its node selector, affinity, tolerations and volumes")
+            }
+            Self::NodesTooSmall { flavor, resource, request, most } => {
+                write!(f, "a pod needs {request} {resource}, and no node of flavor {flavor} can give more than {most}")
+            }
+            Self::TooFewNodes { flavor } => {
+                write!(f, "the usable nodes of flavor {flavor} would not hold its pods even if nothing else ran")
             }
         }
     }
@@ -247,6 +286,9 @@ impl fmt::Display for InactiveReason {
             Self::Stopped => write!(f, "It is stopped"),
             Self::FlavorNotFound { names } => {
                 write!(f, "It names ResourceFlavors that do not exist: {}", names.join(", "))
+            }
+            Self::TopologyNotFound { names } => {
+                write!(f, "Its ResourceFlavors name Topologies that do not exist: {}", names.join(", "))
             }
             Self::AdmissionCheckNotFound { names } => {
                 write!(f, "It names AdmissionChecks that do not exist: {}", names.join(", "))

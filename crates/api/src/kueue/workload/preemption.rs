@@ -14,6 +14,8 @@ pub enum PreemptionReason {
     InCohortReclamation,
     InCohortReclaimWhileBorrowing,
     InCohortFairSharing,
+    /// It is movable, and restarts on other nodes.
+    Defragmentation,
 }
 
 impl PreemptionReason {
@@ -23,6 +25,7 @@ impl PreemptionReason {
             Self::InCohortReclamation => "InCohortReclamation",
             Self::InCohortReclaimWhileBorrowing => "InCohortReclaimWhileBorrowing",
             Self::InCohortFairSharing => "InCohortFairSharing",
+            Self::Defragmentation => "Defragmentation",
         }
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{MAX_POD_SETS, Named, PodSet};
 use crate::{
     Conditions, Labels, RawJson, ResourceList,
+    kueue::TopologyAssignment,
     pod::Toleration,
     schema::{DateTime, DnsLabel, Reference, atomic, keyed_by_name},
 };
@@ -82,6 +83,13 @@ pub struct PodSetAssignment {
     pub topology_assignment: Option<RawJson>,
     /// Stored, but not acted on.
     pub delayed_topology_request: Option<String>,
+}
+
+impl PodSetAssignment {
+    /// Nothing unless its pods are pinned.
+    pub fn placement(&self) -> Option<TopologyAssignment> {
+        TopologyAssignment::decode(self.topology_assignment.as_ref()?)
+    }
 }
 
 #[serde_with::skip_serializing_none]
