@@ -80,7 +80,7 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: Berth does not place by topology, and admits nothing to a flavor that sets this.
+                description: The Topology of its nodes, in which pod sets can then ask for a placement.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -148,7 +148,7 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: Berth does not place by topology, and admits nothing to a flavor that sets this.
+                description: The Topology of its nodes, in which pod sets can then ask for a placement.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string

@@ -98,18 +98,22 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: Berth does not place by topology, and admits no Workload that asks for it.
+                      description: How its pods are to be placed in the Topology of their flavor.
                       properties:
                         podIndexLabel:
+                          description: The label that numbers the pods, within their sub-group if there are any.
                           type: string
                         podSetGroupName:
+                          description: Two pod sets that have the same are placed as one.
                           type: string
                         podSetSliceRequiredTopology:
+                          description: A level. Each run of `podSetSliceSize` pods goes into one of its domains.
                           type: string
                         podSetSliceSize:
                           format: int32
                           type: integer
                         podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, widest first.
                           items:
                             properties:
                               size:
@@ -123,17 +127,24 @@ spec:
                             type: object
                           type: array
                         preferred:
+                          description: >-
+                            A level. The pods go into one of its domains if they can, and else into one of
+                            a wider level.
                           type: string
                         required:
+                          description: A level. All the pods go into one of its domains.
                           type: string
                         subGroupCount:
                           format: int32
                           type: integer
                         subGroupIndexLabel:
+                          description: The label that numbers the sub-groups.
                           type: string
                         unconstrained:
+                          description: The pods go wherever there is room.
                           type: boolean
                       type: object
+                      x-kubernetes-map-type: atomic
                   required:
                   - template
                   type: object
@@ -171,7 +182,9 @@ spec:
                 format: int32
                 type: integer
               admission:
-                description: The quota that the Workload was given. It can be set or cleared, not edited.
+                description: >-
+                  The quota that the Workload was given. It can be set or cleared, and only its
+                  placement can be edited.
                 properties:
                   clusterQueue:
                     maxLength: 253
@@ -204,7 +217,7 @@ spec:
                           description: The total for all `count` pods.
                           type: object
                         topologyAssignment:
-                          description: Stored, but not acted on.
+                          description: The nodes or domains that its pods are pinned to.
                           type: object
                           x-kubernetes-map-type: atomic
                           x-kubernetes-preserve-unknown-fields: true
@@ -429,7 +442,9 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               unhealthyNodes:
-                description: Stored, but not acted on.
+                description: >-
+                  Nodes of its `topologyAssignment` that do not take its pods, until those are
+                  placed again.
                 items:
                   properties:
                     name:
@@ -517,18 +532,22 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: Berth does not place by topology, and admits no Workload that asks for it.
+                      description: How its pods are to be placed in the Topology of their flavor.
                       properties:
                         podIndexLabel:
+                          description: The label that numbers the pods, within their sub-group if there are any.
                           type: string
                         podSetGroupName:
+                          description: Two pod sets that have the same are placed as one.
                           type: string
                         podSetSliceRequiredTopology:
+                          description: A level. Each run of `podSetSliceSize` pods goes into one of its domains.
                           type: string
                         podSetSliceSize:
                           format: int32
                           type: integer
                         podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, widest first.
                           items:
                             properties:
                               size:
@@ -542,17 +561,24 @@ spec:
                             type: object
                           type: array
                         preferred:
+                          description: >-
+                            A level. The pods go into one of its domains if they can, and else into one of
+                            a wider level.
                           type: string
                         required:
+                          description: A level. All the pods go into one of its domains.
                           type: string
                         subGroupCount:
                           format: int32
                           type: integer
                         subGroupIndexLabel:
+                          description: The label that numbers the sub-groups.
                           type: string
                         unconstrained:
+                          description: The pods go wherever there is room.
                           type: boolean
                       type: object
+                      x-kubernetes-map-type: atomic
                   required:
                   - template
                   type: object
@@ -617,7 +643,9 @@ spec:
                 format: int32
                 type: integer
               admission:
-                description: The quota that the Workload was given. It can be set or cleared, not edited.
+                description: >-
+                  The quota that the Workload was given. It can be set or cleared, and only its
+                  placement can be edited.
                 properties:
                   clusterQueue:
                     maxLength: 253
@@ -650,7 +678,7 @@ spec:
                           description: The total for all `count` pods.
                           type: object
                         topologyAssignment:
-                          description: Stored, but not acted on.
+                          description: The nodes or domains that its pods are pinned to.
                           type: object
                           x-kubernetes-map-type: atomic
                           x-kubernetes-preserve-unknown-fields: true
@@ -900,7 +928,9 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               unhealthyNodes:
-                description: Stored, but not acted on.
+                description: >-
+                  Nodes of its `topologyAssignment` that do not take its pods, until those are
+                  placed again.
                 items:
                   properties:
                     name:

@@ -1,10 +1,10 @@
-//! Keeps a flavor, a check or a ClusterQueue from going away while it is in use.
+//! Keeps a flavor, a Topology, a check or a ClusterQueue from going away while it is in use.
 
 use std::sync::Arc;
 
 use berth_api::{
     Key, Meta,
-    kueue::{ClusterQueue, Workload, names::RESOURCE_IN_USE},
+    kueue::{ClusterQueue, ResourceFlavor, Workload, names::RESOURCE_IN_USE},
 };
 use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit, Store, Watched};
 
@@ -22,6 +22,12 @@ pub(crate) fn start(this: &Arc<Queueing>) {
         .related(&this.stores.workloads, being_deleted)
         .run(this.clone(), reconcile_flavor);
 
+    let topology = |flavor: &ResourceFlavor| flavor.spec.topology_name.as_deref().map(Key::cluster);
+    Controller::new(&this.context, "topology", RateLimit::workers(2))
+        .of(&this.topologies)
+        .related_when(&this.stores.flavors, topology, topology)
+        .run(this.clone(), reconcile_topology);
+
     let checks =
         |queue: &ClusterQueue| queue.spec.check_rules().iter().map(|rule| Key::cluster(&rule.name)).collect::<Vec<_>>();
     Controller::new(&this.context, "admission-check", RateLimit::workers(2))
@@ -36,6 +42,11 @@ async fn reconcile_flavor(this: Arc<Queueing>, key: Key) -> Outcome {
     let is_deleting = this.stores.flavors.get(&key).is_some_and(|flavor| flavor.metadata.is_deleting());
     let in_use = !is_deleting || this.scheduler.query(move |it| Some(it.uses_flavor(&name))).await != Some(false);
     guard(&this, &this.stores.flavors, &key, in_use).await
+}
+
+async fn reconcile_topology(this: Arc<Queueing>, key: Key) -> Outcome {
+    let in_use = this.stores.flavors.each().any(|flavor| flavor.spec.topology_name.as_deref() == Some(key.name()));
+    guard(&this, &this.topologies, &key, in_use).await
 }
 
 async fn reconcile_check(this: Arc<Queueing>, key: Key) -> Outcome {

@@ -31,6 +31,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         stores,
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),
+        topologies: context.watch(kinds::TOPOLOGY),
         scheduler,
         leading_since: OnceLock::new(),
         totals: metrics::Totals::new(&context.metrics),

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use berth_api::{
     Key,
-    kueue::{AdmissionCheck, ClusterQueue, Cohort, Workload},
+    kueue::{AdmissionCheck, ClusterQueue, Cohort, Topology, Workload},
 };
 use berth_runtime::{Context, Store};
 use berth_workload::Stores;
@@ -19,6 +19,7 @@ pub(crate) struct Queueing {
     pub(crate) indexes: Indexes,
     pub(crate) cohorts: Store<Cohort>,
     pub(crate) checks: Store<AdmissionCheck>,
+    pub(crate) topologies: Store<Topology>,
     pub(crate) scheduler: SchedulerHandle,
     /// When this replica first looked at a Workload as the leader.
     pub(crate) leading_since: OnceLock<Timestamp>,

@@ -18,6 +18,7 @@ pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
     vec![
         protect(kinds::CLUSTER_QUEUE),
         protect(kinds::RESOURCE_FLAVOR),
+        protect(kinds::TOPOLOGY),
         validate(this, kinds::ADMISSION_CHECK, |_, check, old| validation::admission_check(check, old)),
         Webhook::new(kinds::CLUSTER_QUEUE, Owner::Berth, Phase::Validate, this, cluster_queue)
             .on(&["CREATE", "UPDATE", "DELETE"]),
@@ -38,6 +39,7 @@ pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
             findings
         }),
         validate(this, kinds::RESOURCE_FLAVOR, |_, flavor, _| validation::resource_flavor(flavor)),
+        validate(this, kinds::TOPOLOGY, |_, topology, old| validation::topology(topology, old)),
         validate(this, kinds::WORKLOAD, |_, workload, old| validation::workload(workload, old)).with_status(),
     ]
 }

@@ -62,7 +62,7 @@ crds: [kueue.x-k8s.io]
 
 rules:
 - apiGroups: [kueue.x-k8s.io]
-  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloads]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloads]
   verbs: [get, list, watch, patch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
@@ -114,7 +114,7 @@ user:
 
 admin:
 - apiGroups: [kueue.x-k8s.io]
-  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
+  resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses, workloads]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 
 webhooks:
@@ -124,6 +124,7 @@ webhooks:
 - {apiVersion: {{ $v }}, kind: Cohort, plural: cohorts, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: LocalQueue, plural: localqueues, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: ResourceFlavor, plural: resourceflavors, mutate: [CREATE], validate: [CREATE, UPDATE]}
+- {apiVersion: {{ $v }}, kind: Topology, plural: topologies, mutate: [CREATE], validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: Workload, plural: workloads, validate: [CREATE, UPDATE], status: true}
 - {apiVersion: v1, kind: Pod, plural: pods, foreign: true, mutate: [CREATE], validate: [CREATE, UPDATE]}
 {{- range omit $jobs "pods." }}

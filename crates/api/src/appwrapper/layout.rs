@@ -163,7 +163,10 @@ impl Part {
                 Ok(()) => inferred.as_mut().map_or(Ok(()), |inferred| take_inferred(&mut role, inferred)),
             };
             match checked {
-                Ok(()) => roles.push(Role { annotations: annotations.clone(), ..role }),
+                Ok(()) => {
+                    role.annotations.extend(annotations.clone());
+                    roles.push(role);
+                }
                 Err(cause) => findings.refuse(format_args!("{field}.{}", cause.field()), cause),
             }
         }

@@ -3,9 +3,15 @@
 use serde_json::{Value, json};
 
 use super::names::ANNOTATION_PREFIX;
-use crate::Labels;
+use crate::{
+    Labels,
+    kueue::TopologyRequest,
+    pod::names::{JOB_INDEX, REPLICA_INDEX},
+};
 
 const POD_INDEX: &str = "tas-pod-index-label";
+const SUB_GROUP_INDEX: &str = "tas-sub-group-index-label";
+const SUB_GROUP_COUNT: &str = "tas-sub-group-count";
 const SUBMITTER: &str = "template.spec.submitterPodTemplate";
 
 /// A pod set, with all that is known of it.
@@ -39,6 +45,16 @@ impl Role {
     fn annotated(mut self, key: &str, value: &str) -> Self {
         self.annotations.insert(format!("{ANNOTATION_PREFIX}{key}"), value.to_owned());
         self
+    }
+
+    /// How its pods are numbered, if its annotations say.
+    pub fn ranks(&self) -> Option<TopologyRequest> {
+        let read = |key: &str| self.annotations.get(&format!("{ANNOTATION_PREFIX}{key}"));
+        Some(TopologyRequest {
+            sub_group_index_label: read(SUB_GROUP_INDEX).cloned(),
+            sub_group_count: read(SUB_GROUP_COUNT).and_then(|count| count.parse().ok()),
+            ..TopologyRequest::ranked_by(read(POD_INDEX)?)
+        })
     }
 
     /// The JSON pointer to the pod template, unless the path is malformed.
@@ -146,8 +162,7 @@ impl Reader<'_> {
     fn job(&self, spec: &str) -> Result<Role, CountError> {
         let parallelism = self.count(spec, "parallelism")?.unwrap_or(1);
         let count = parallelism.min(self.count(spec, "completions")?.unwrap_or(parallelism));
-        Ok(Role::new(format!("{spec}.template"), count)
-            .annotated(POD_INDEX, "batch.kubernetes.io/job-completion-index"))
+        Ok(Role::new(format!("{spec}.template"), count).annotated(POD_INDEX, JOB_INDEX))
     }
 
     fn job_set(&self) -> Result<Vec<Role>, CountError> {
@@ -156,16 +171,15 @@ impl Reader<'_> {
             let count = job.count.saturating_mul(replicas.unwrap_or(1));
             let least = if self.has(&format!("{jobs}.dependsOn[0]")) { 0 } else { count };
             Ok(Role { count, least, nominal: Some(count), ..job }
-                .annotated("tas-sub-group-index-label", "jobset.sigs.k8s.io/job-index")
-                .annotated("tas-sub-group-count", &replicas.unwrap_or(1).to_string()))
+                .annotated(SUB_GROUP_INDEX, "jobset.sigs.k8s.io/job-index")
+                .annotated(SUB_GROUP_COUNT, &replicas.unwrap_or(1).to_string()))
         };
         self.items("template.spec.replicatedJobs".into()).map(role).collect()
     }
 
     fn pytorch_job(&self) -> Result<Vec<Role>, CountError> {
         let specs = ["Master", "Worker"].map(|role| format!("template.spec.pytorchReplicaSpecs.{role}"));
-        let role =
-            |spec: &String| Ok(self.replicated(spec)?.annotated(POD_INDEX, "training.kubeflow.org/replica-index"));
+        let role = |spec: &String| Ok(self.replicated(spec)?.annotated(POD_INDEX, REPLICA_INDEX));
         specs.iter().filter(|spec| self.has(spec)).map(role).collect()
     }
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{PriorityClassRef, topology};
-use crate::{DecodeError, Fields, Kind, kinds};
+use super::{PriorityClassRef, TopologyAssignment};
+use crate::{DecodeError, Fields, Kind, RawJson, kinds};
 
 pub const V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 const V1BETA2: &str = "kueue.x-k8s.io/v1beta2";
@@ -91,7 +91,7 @@ fn up(kind: &str, section: &str, fields: &mut Fields) {
                 fields.put("priorityClassRef", &PriorityClassRef::new(class, &name));
             }
         }
-        ("Workload", "status") => each_topology(fields, topology::domains_to_slices),
+        ("Workload", "status") => each_topology(fields, |old| Some(old.read::<TopologyAssignment>().ok()?.encode())),
         _ => {}
     }
 }
@@ -111,15 +111,20 @@ fn down(kind: &str, section: &str, fields: &mut Fields) {
                 fields.put("priorityClassSource", &source.map_or("", |(source, _)| source));
             }
         }
-        ("Workload", "status") => each_topology(fields, topology::slices_to_domains),
+        ("Workload", "status") => each_topology(fields, |new| Some((&json!(TopologyAssignment::decode(new)?)).into())),
         _ => {}
     }
 }
 
-fn each_topology(status: &mut Fields, change: fn(&mut Value)) {
+/// One that is malformed stays as it is, for the webhook to refuse. An error here would fail every list of Workloads.
+fn each_topology(status: &mut Fields, convert: fn(&RawJson) -> Option<RawJson>) {
     status.edit("admission", |admission: &mut Fields| {
         admission.edit("podSetAssignments", |pod_sets: &mut Vec<Fields>| {
-            pod_sets.iter_mut().for_each(|pod_set| pod_set.edit("topologyAssignment", change));
+            for pod_set in pod_sets {
+                if let Some(converted) = pod_set.read("topologyAssignment").as_ref().and_then(convert) {
+                    pod_set.put("topologyAssignment", &converted);
+                }
+            }
         });
     });
 }
@@ -160,9 +165,14 @@ mod tests {
                 json!({"status": placed(json!({"levels": ["rack"], "domains": [{"values": ["r1"], "count": 2}]}))}),
                 json!({"status": placed(json!({"levels": ["rack"], "slices": [{
                     "domainCount": 1,
-                    "valuesPerLevel": [{"individual": {"roots": ["r1"]}}],
-                    "podCounts": {"individual": [2]},
+                    "valuesPerLevel": [{"universal": "r1"}],
+                    "podCounts": {"universal": 2},
                 }]}))}),
+            ),
+            (
+                "Workload",
+                json!({"status": placed(json!({"levels": 7}))}),
+                json!({"status": placed(json!({"levels": 7}))}),
             ),
         ];
         for (kind, old, new) in cases {
@@ -182,18 +192,6 @@ mod tests {
             "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "MayStopSearch"},
         }});
         assert_eq!(converted("ClusterQueue", V1BETA1, V1BETA2, old), new);
-    }
-
-    #[test]
-    fn a_packed_topology_unfolds() {
-        let mut assignment = json!({"levels": ["block", "host"], "slices": [{
-            "domainCount": 2,
-            "valuesPerLevel": [{"universal": "b"}, {"individual": {"prefix": "n-", "roots": ["1", "2"], "suffix": "x"}}],
-            "podCounts": {"universal": 4},
-        }]});
-        topology::slices_to_domains(&mut assignment);
-        let want = json!([{"values": ["b", "n-1x"], "count": 4}, {"values": ["b", "n-2x"], "count": 4}]);
-        assert_eq!(assignment["domains"], want);
     }
 
     #[test]

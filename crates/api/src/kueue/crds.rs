@@ -5,17 +5,19 @@ use serde_json::{Value, json};
 
 use super::{
     AdmissionCheckSpec, AdmissionCheckStatus, ClusterQueueSpec, ClusterQueueStatus, CohortSpec, CohortStatus, GROUP,
-    LocalQueueSpec, LocalQueueStatus, ResourceFlavorSpec, WorkloadPriorityClass, WorkloadSpec, WorkloadStatus,
+    LocalQueueSpec, LocalQueueStatus, ResourceFlavorSpec, TopologySpec, WorkloadPriorityClass, WorkloadSpec,
+    WorkloadStatus,
     conversion::{ADDED, PRIORITY_SOURCES, RENAMED},
 };
 use crate::{Kind, kinds, schema};
 
-pub const KINDS: [Kind; 7] = [
+pub const KINDS: [Kind; 8] = [
     kinds::ADMISSION_CHECK,
     kinds::CLUSTER_QUEUE,
     kinds::COHORT,
     kinds::LOCAL_QUEUE,
     kinds::RESOURCE_FLAVOR,
+    kinds::TOPOLOGY,
     kinds::WORKLOAD,
     kinds::WORKLOAD_PRIORITY_CLASS,
 ];
@@ -78,6 +80,14 @@ pub fn crds() -> Vec<Value> {
             scope: "Cluster",
             short_names: &["flavor", "flavors", "rf"],
             schema: json!({"properties": {"spec": schema::of::<ResourceFlavorSpec>()}}),
+            columns: vec![],
+        },
+        Definition {
+            kind: kinds::TOPOLOGY,
+            description: "The levels, such as block, rack and host, into which a flavor's nodes are grouped.",
+            scope: "Cluster",
+            short_names: &["topo"],
+            schema: json!({"properties": {"spec": schema::of::<TopologySpec>()}, "required": ["spec"]}),
             columns: vec![],
         },
         Definition {

@@ -52,7 +52,7 @@ pub struct ResourceFlavorSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
-    /// Berth does not place by topology, and admits nothing to a flavor that sets this.
+    /// The Topology of its nodes, in which pod sets can then ask for a placement.
     #[schemars(with = "Option<Reference>")]
     pub topology_name: Option<String>,
 }

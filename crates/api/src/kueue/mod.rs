@@ -11,6 +11,7 @@ mod priority_class;
 mod quota;
 mod topology;
 mod topology_assignment;
+mod topology_request;
 pub mod validation;
 mod workload;
 
@@ -21,8 +22,9 @@ pub use flavor::*;
 pub use local_queue::*;
 pub use priority_class::*;
 pub use quota::*;
-pub use topology::{Topology, TopologyLevel, TopologyRequest, TopologySliceConstraint, TopologySpec};
+pub use topology::{Topology, TopologyLevel, TopologySpec};
 pub use topology_assignment::{Domain, TopologyAssignment};
+pub use topology_request::{TopologyError, TopologyRequest, TopologySliceConstraint};
 pub use workload::*;
 
 pub const GROUP: &str = "kueue.x-k8s.io";

@@ -45,6 +45,23 @@ pub mod annotation {
     pub const HOLD: &str = "berth.dev/hold";
 }
 
+/// The annotations by which a pod, or its template, asks for a placement.
+pub mod topology {
+    pub const PREFIX: &str = "kueue.x-k8s.io/podset-";
+    pub const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
+    pub const PREFERRED: &str = "kueue.x-k8s.io/podset-preferred-topology";
+    pub const UNCONSTRAINED: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+    pub const SLICE_LEVEL: &str = "kueue.x-k8s.io/podset-slice-required-topology";
+    pub const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
+    pub const SLICE_CONSTRAINTS: &str = "kueue.x-k8s.io/podset-slice-required-topology-constraints";
+    pub const GROUP_NAME: &str = "kueue.x-k8s.io/podset-group-name";
+    pub const REQUESTS: [&str; 7] =
+        [REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, SLICE_SIZE, SLICE_CONSTRAINTS, GROUP_NAME];
+
+    /// The index of the pod that has the first rank.
+    pub const INDEX_OFFSET: &str = "kueue.x-k8s.io/pod-index-offset";
+}
+
 pub mod condition {
     pub const ACTIVE: &str = "Active";
     pub const QUOTA_RESERVED: &str = "QuotaReserved";

@@ -3,7 +3,7 @@ use serde::Deserialize;
 
 use super::{Container, PodSpec, SchedulingGate, names};
 use crate::{
-    Key, Meta, Object,
+    Key, Labels, Meta, Object,
     kueue::names::{annotation, label},
 };
 
@@ -102,7 +102,7 @@ impl Pod {
 
     /// Whether it waits for its own admission, or for a place in its job's. It then uses no quota.
     pub fn is_gated(&self) -> bool {
-        self.has_gate(names::ADMISSION_GATE) || self.has_gate(names::QUOTA_GATE)
+        [names::QUOTA_GATE, names::ADMISSION_GATE, names::TOPOLOGY_GATE].iter().any(|gate| self.has_gate(gate))
     }
 
     /// Whether the condition of this type is true.
@@ -118,6 +118,15 @@ impl Pod {
             node_name: String,
         }
         self.spec.read::<Binding>().unwrap_or_default().node_name
+    }
+
+    pub fn node_selector(&self) -> Labels {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Selecting {
+            node_selector: Labels,
+        }
+        self.spec.read::<Selecting>().unwrap_or_default().node_selector
     }
 
     /// Whether it is not `Ready` only because some of its containers have finished their work.

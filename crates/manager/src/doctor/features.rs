@@ -39,21 +39,15 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
 }
 
 fn queues(state: &ClusterState, check: &mut Check) {
-    let (queues, flavors, checks) =
-        (check.read(&state.cluster_queues), check.read(&state.flavors), check.read(&state.checks));
-    // One that no queue names harms nothing yet.
-    let mut lacks = |feature: &str, effect: &str, is_used: bool, object: String| match is_used {
-        true => check.fail(format!("Berth does not do {feature}, and {effect}"), KEEP_KUEUE, object),
-        false => check.warn(format!("Berth does not do {feature}, but no ClusterQueue uses these"), SEE, object),
-    };
-    for flavor in flavors.iter().filter(|flavor| flavor.spec.topology_name.is_some()) {
-        let name = &flavor.metadata.name;
-        let is_used = queues.iter().any(|queue| queue.spec.flavors().any(|its| its == name));
-        lacks("topology-aware placement", "admits nothing to these", is_used, format!("ResourceFlavor {name}"));
-    }
+    let (queues, checks) = (check.read(&state.cluster_queues), check.read(&state.checks));
     for (name, feature) in checks.iter().filter_map(|it| Some((&it.metadata.name, it.unsupported_feature()?))) {
-        let is_used = queues.iter().any(|queue| queue.spec.check_rules().iter().any(|rule| rule.name == *name));
-        lacks(feature, "a queue that uses these admits nothing", is_used, format!("AdmissionCheck {name}"));
+        let (lack, object) = (format!("Berth does not do {feature}"), format!("AdmissionCheck {name}"));
+        // One that no queue names harms nothing yet.
+        if queues.iter().any(|queue| queue.spec.check_rules().iter().any(|rule| rule.name == *name)) {
+            check.fail(format!("{lack}, and a queue that uses these admits nothing"), KEEP_KUEUE, object);
+        } else {
+            check.warn(format!("{lack}, but no ClusterQueue uses these"), SEE, object);
+        }
     }
     for queue in queues.iter().filter(|queue| queue.spec.concurrent_admission_policy.is_some()) {
         check.warn(

@@ -33,6 +33,7 @@ const MANAGER: [(&str, Rules); 8] = [
         &[
             ("list watch patch", KUEUE, "admissionchecks clusterqueues cohorts localqueues resourceflavors workloads"),
             ("patch", KUEUE, "clusterqueues/status cohorts/status localqueues/status workloads/status"),
+            ("list watch patch", KUEUE, "topologies"),
             ("create delete", KUEUE, "workloads"),
             ("list watch", KUEUE, "workloadpriorityclasses"),
             ("list watch", "", "limitranges namespaces pods"),

@@ -8,7 +8,7 @@ use berth_api::{
     appwrapper::AppWrapper,
     elastic, kinds,
     kueue::{
-        self, AdmissionCheck, ClusterQueue, ResourceFlavor, Workload,
+        self, AdmissionCheck, ClusterQueue, Workload,
         conversion::{V1BETA1, convert},
     },
 };
@@ -50,7 +50,6 @@ pub(super) struct ClusterState {
     pub(super) crds: Read<Value>,
     /// The other Helm releases that those name, and that may still be installed.
     pub(super) releases: BTreeSet<Key>,
-    pub(super) flavors: Read<ResourceFlavor>,
     pub(super) checks: Read<AdmissionCheck>,
     pub(super) cluster_queues: Read<ClusterQueue>,
     /// Those that have not finished.
@@ -78,7 +77,6 @@ impl ClusterState {
             webhooks,
             api_services: api.list_metadata(&API_SERVICE).await.map_err(Into::into),
             releases: releases(api, crds.as_deref().unwrap_or_default(), berth).await,
-            flavors: stored.list(QUEUE, &kinds::RESOURCE_FLAVOR).await,
             checks: stored.list(QUEUE, &kinds::ADMISSION_CHECK).await,
             cluster_queues: stored.list(QUEUE, &kinds::CLUSTER_QUEUE).await,
             jobs: jobs(api, workloads.as_deref().unwrap_or_default(), berth).await,

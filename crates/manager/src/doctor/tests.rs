@@ -37,9 +37,9 @@ fn workload(name: &str, owner: &str, template: &Value) -> Value {
 
 /// A cluster with one of each finding.
 fn broken_cluster() -> ClusterState {
-    let flavor = |name| json!({"metadata": {"name": name}, "spec": {"topologyName": "racks"}});
+    let check =
+        |name| json!({"metadata": {"name": name}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}});
     let queue = json!({"metadata": {"name": "all"}, "spec": {
-        "resourceGroups": [{"coveredResources": [], "flavors": [{"name": "racked", "resources": []}]}],
         "admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]},
     }});
     let crd = |plural: &str, mut annotations: Value, stored: &str| {
@@ -74,10 +74,7 @@ fn broken_cluster() -> ClusterState {
             crd("workloads", json!({"cert-manager.io/inject-ca-from": "kueue-system/cert"}), "v1beta1"),
         ]),
         releases: [Key::new("kueue-system", "kueue")].into(),
-        flavors: Ok(objects(&json!([flavor("racked"), flavor("spare")]))),
-        checks: Ok(objects(
-            &json!([{"metadata": {"name": "nodes"}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}}]),
-        )),
+        checks: Ok(objects(&json!([check("nodes"), check("spare")]))),
         cluster_queues: Ok(objects(&json!([queue]))),
         workloads: Ok(objects(&json!([
             workload("claims", "example.com/v1/Own", &json!({"spec": {"resourceClaims": [{}]}})),

@@ -16,10 +16,11 @@ use crate::{
 };
 
 /// Each kind, and the finalizers that each controller puts on it.
-const FINALIZERS: [(Kind, &[(&str, &str)]); 7] = [
+const FINALIZERS: [(Kind, &[(&str, &str)]); 8] = [
     (kinds::ADMISSION_CHECK, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::CLUSTER_QUEUE, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::RESOURCE_FLAVOR, &[(QUEUE, RESOURCE_IN_USE)]),
+    (kinds::TOPOLOGY, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::WORKLOAD, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::APP_WRAPPER, &[(APPWRAPPER, appwrapper::names::FINALIZER)]),
     (kinds::FLYTE_WORKFLOW, &[(WORKFLOW, flyte::FINALIZER), (WORKFLOW, flyte::OLD_FINALIZER)]),

@@ -3,7 +3,9 @@
 use berth_api::{
     FlyteWorkflow, Meta, Object, RawJson, Unread,
     elastic::ElasticBatchJob,
-    kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
+    kueue::{
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
+    },
     pod::{LimitRange, PriorityClass, RuntimeClass},
 };
 use serde::de::DeserializeOwned;
@@ -55,5 +57,6 @@ watched!(LocalQueue);
 watched!(PriorityClass);
 watched!(ResourceFlavor);
 watched!(RuntimeClass);
+watched!(Topology);
 watched!(Workload);
 watched!(WorkloadPriorityClass);

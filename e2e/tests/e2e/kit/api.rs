@@ -15,6 +15,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
             "Cohort",
             "LocalQueue",
             "ResourceFlavor",
+            "Topology",
             "Workload",
             "WorkloadPriorityClass",
         ],
@@ -65,7 +66,8 @@ fn collection(kind: &str, namespace: &str) -> String {
     let (version, name) = split(kind);
     let root = if version.contains('/') { "apis" } else { "api" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("/{root}/{version}{scope}/{}{}", name.to_lowercase(), if name.ends_with('s') { "es" } else { "s" })
+    let name = name.to_lowercase().replace("topology", "topologie");
+    format!("/{root}/{version}{scope}/{name}{}", if name.ends_with('s') { "es" } else { "s" })
 }
 
 /// `key` is `namespace/name` or `name`.

@@ -6,7 +6,9 @@ mod fields;
 mod queues;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod workload;
 
 pub use queues::{admission_check, cluster_queue, cohort, local_queue, resource_flavor};
+pub use topology::{misplaced_annotations, new_pod_sets, topology, topology_annotations};
 pub use workload::{pod_set, unsupported_annotations, workload};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::fields::{effect, frozen, tolerations};
 use crate::{
-    Findings,
+    Findings, Meta,
     kueue::{
         AdmissionCheck, BorrowPolicy, ClusterQueue, Cohort, FairSharing, LocalQueue, ReclaimWithinCohort,
         ResourceFlavor, ResourceGroup, ResourceQuota, Search, names::annotation,
@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_NAMES: usize = 256;
 const MAX_QUOTAS_IN_A_GROUP: usize = 512;
-/// The annotations that the slack queue and the templates put on a ClusterQueue.
+/// The annotations that the slack queue and the templates put on a ClusterQueue or a flavor.
 const WRITTEN_BY_BERTH: [&str; 4] =
     ["berth.dev/slack", "berth.dev/checksum", "berth.dev/project", "berth.dev/template"];
 const ONCE_SET: &str = "once it is set";
@@ -58,15 +58,23 @@ pub fn cluster_queue(queue: &ClusterQueue, old: Option<&ClusterQueue>) -> Findin
         findings.warn("spec.concurrentAdmissionPolicy", "has no effect: Berth gives a Workload one flavor at a time");
     }
     let known = [annotation::GUARANTEED_RUN_TIME, annotation::MAXIMUM_WAIT];
-    for key in queue.metadata.annotations.keys().filter(|key| key.starts_with("berth.dev/")) {
-        let field = format!("metadata.annotations[{key}]");
-        if known.contains(&key.as_str()) {
-            findings.check(field, queue.duration(key));
-        } else if !WRITTEN_BY_BERTH.contains(&key.as_str()) {
-            findings.warn(field, format_args!("has no effect: a ClusterQueue takes {}", known.join(" and ")));
-        }
+    for key in known {
+        findings.check(format_args!("metadata.annotations[{key}]"), queue.duration(key));
     }
+    unknown_annotations(&queue.metadata, "ClusterQueue", &known, &mut findings);
     findings
+}
+
+fn unknown_annotations(meta: &Meta, kind: &str, known: &[&str], findings: &mut Findings) {
+    let is_unknown =
+        |key: &&str| key.starts_with("berth.dev/") && !known.contains(key) && !WRITTEN_BY_BERTH.contains(key);
+    for key in meta.annotations.keys().map(String::as_str).filter(is_unknown) {
+        let reason = format!("has no effect: a {kind} takes {}", known.join(" and "));
+        findings.warn(format_args!("metadata.annotations[{key}]"), reason);
+    }
+    for key in known.iter().filter(|key| meta.labels.contains_key(**key)) {
+        findings.warn(format_args!("metadata.labels[{key}]"), "has no effect: it is read as an annotation");
+    }
 }
 
 pub fn cohort(cohort: &Cohort) -> Findings {
@@ -104,12 +112,11 @@ pub fn resource_flavor(flavor: &ResourceFlavor) -> Findings {
             findings.refuse(field, "repeats the key and effect of an earlier taint");
         }
     }
-    if spec.topology_name.is_some() {
-        if spec.node_labels.is_empty() {
-            findings.refuse("spec.topologyName", "needs at least one of spec.nodeLabels");
-        }
-        findings.warn("spec.topologyName", "Berth does not place by topology, and admits nothing to this flavor");
+    if spec.topology_name.is_some() && spec.node_labels.is_empty() {
+        findings.refuse("spec.topologyName", "needs at least one of spec.nodeLabels");
     }
+    findings.check(format_args!("metadata.annotations[{}]", annotation::CAPACITY), flavor.capacity());
+    unknown_annotations(&flavor.metadata, "ResourceFlavor", &[annotation::CAPACITY], &mut findings);
     findings
 }
 

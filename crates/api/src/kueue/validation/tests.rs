@@ -77,6 +77,61 @@ fn flavors() {
     for (spec, want) in cases {
         assert_refused(&resource_flavor(&edited(&json!({}), &json!({"/spec": spec}))), want, &spec);
     }
+    let cases = [
+        (json!({"annotations": {"berth.dev/capacity": "Fixed"}}), "", 0),
+        (json!({"annotations": {"berth.dev/capacity": "fixed"}}), "\"fixed\" is not Fixed or Autoscaled", 0),
+        (json!({"annotations": {"berth.dev/capacty": "Fixed"}}), "", 1),
+        (json!({"labels": {"berth.dev/capacity": "Fixed"}}), "", 1),
+    ];
+    for (metadata, want, warnings) in cases {
+        let findings = resource_flavor(&edited(&json!({}), &json!({"/metadata": metadata})));
+        assert_refused(&findings, want, &metadata);
+        assert_eq!(findings.warnings.len(), warnings, "{metadata}");
+    }
+}
+
+#[test]
+fn topologies() {
+    let of = |levels: &str| {
+        let levels: Vec<_> = levels.split(' ').map(|level| json!({"nodeLabel": level})).collect();
+        edited(&json!({}), &json!({"/spec": {"levels": levels}}))
+    };
+    let cases = [
+        ("a.b/block rack kubernetes.io/hostname", None, ""),
+        ("rack rack", None, "levels[1].nodeLabel: repeats"),
+        ("kubernetes.io/hostname rack", None, "can only be the last level"),
+        ("rack/", None, "levels[0].nodeLabel: \"rack/\" must be"),
+        ("block rack", Some("rack"), "spec.levels: cannot change"),
+        ("rack", Some("rack"), ""),
+    ];
+    for (levels, old, want) in cases {
+        assert_refused(&topology(&of(levels), old.map(of).as_ref()), want, &json!(levels));
+    }
+}
+
+#[test]
+fn groups_and_slices_must_suit_their_pod_sets() {
+    let grouped = |mode: &str| json!({mode: "rack", "podSetGroupName": "g"});
+    let sliced = json!({"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 4});
+    let cases = [
+        (vec![(1, grouped("required")), (4, grouped("required")), (6, sliced.clone())], ""),
+        (vec![(1, grouped("required"))], "needs two pod sets, and has 1"),
+        (vec![(2, grouped("required")), (4, grouped("required"))], "needs a pod set of one pod, and has 2 and 4"),
+        (vec![(1, grouped("required")), (4, grouped("preferred"))], "needs the same"),
+        (vec![(3, sliced)], "its slice size, 4, is above its 3 pods"),
+    ];
+    for (pod_sets, want) in cases {
+        let pod_set = |(count, request): (i32, Value)| {
+            (String::new(), edited(&json!({"template": {}}), &json!({"/count": count, "/topologyRequest": request})))
+        };
+        let mut findings = Findings::default();
+        new_pod_sets(&pod_sets.into_iter().map(pod_set).collect::<Vec<_>>(), &mut findings);
+        let errors = findings.errors;
+        assert!(
+            errors.is_empty() == want.is_empty() && errors.iter().all(|it| it.contains(want)),
+            "{want}: {errors:?}"
+        );
+    }
 }
 
 fn admitted_workload() -> Value {
@@ -96,6 +151,7 @@ fn admitted_workload() -> Value {
     })
 }
 
+const PLACEMENT: &str = "/status/admission/podSetAssignments/0/topologyAssignment";
 const REQUESTS: &str = "/spec/podSets/0/template/spec/containers/0/resources/requests";
 
 #[test]
@@ -113,6 +169,8 @@ fn new_workloads() {
         (json!({"/status/admission/podSetAssignments/0/name": "other"}), "one entry for each pod set"),
         (json!({"/status/admission/podSetAssignments/0/count": 3}), "multiple of the count"),
         (json!({"/status/reclaimablePods/0/count": 5}), "exceeds the pod set's count"),
+        (json!({"/spec/podSets/0/topologyRequest": {"podSetSliceSize": 2}}), "topologyRequest: a slice needs both"),
+        (json!({PLACEMENT: {"levels": ["rack"], "slices": [{"domainCount": 1}]}}), "topologyAssignment: must give"),
     ];
     for (edits, want) in cases {
         assert_refused(&workload(&edited(&admitted_workload(), &edits), None), want, &edits);
@@ -122,7 +180,9 @@ fn new_workloads() {
 #[test]
 fn changes_to_a_workload_that_holds_quota() {
     let old = edited(&admitted_workload(), &json!({}));
+    let slice = json!({"domainCount": 1, "valuesPerLevel": [{"universal": "r1"}], "podCounts": {"universal": 4}});
     let cases = [
+        (json!({PLACEMENT: {"levels": ["rack"], "slices": [slice]}}), ""),
         (json!({"/spec/priority": 9, "/spec/priorityClassRef/name": "high", "/spec/active": false}), ""),
         (json!({"/spec/podSets/0/count": 2}), ""),
         (json!({"/status/reclaimablePods/0/count": 2}), ""),
@@ -141,12 +201,13 @@ fn changes_to_a_workload_that_holds_quota() {
 }
 
 #[test]
-fn features_that_berth_lacks_draw_a_warning() {
-    let topology = json!({"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}});
+fn what_has_no_effect_draws_a_warning() {
+    let annotated = |key: &str| json!({"/spec/podSets/0/template/metadata": {"annotations": {key: "rack"}}});
     let cases = [
         (json!({"/spec/podSets/0/topologyRequest": {"podIndexLabel": "index"}}), None),
-        (json!({"/spec/podSets/0/topologyRequest": {"preferred": "rack"}}), Some("topology-aware placement")),
-        (json!({"/spec/podSets/0/template/metadata": topology}), Some("topology-aware placement")),
+        (json!({"/spec/podSets/0/topologyRequest": {"preferred": "rack"}}), None),
+        (annotated("kueue.x-k8s.io/podset-required-topology"), Some("differs from the annotations")),
+        (annotated("kueue.x-k8s.io/podset-require-topology"), Some("podset-required-topology")),
         (json!({"/spec/podSets/0/template/spec/resourceClaims": [{}]}), Some("dynamic resource allocation")),
         (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}), Some("workload slices")),
     ];

@@ -1,6 +1,9 @@
 //! Rules for Workloads, their status included.
 
-use super::fields::{frozen, tolerations};
+use super::{
+    fields::{frozen, tolerations},
+    topology::{pod_set_groups, topology_annotations},
+};
 use crate::{
     Findings, Meta, kinds,
     kueue::{Admission, CheckState, PodSet, PriorityClassRef, Workload, names::label},
@@ -25,6 +28,9 @@ pub fn workload(workload: &Workload, old: Option<&Workload>) -> Findings {
         pod_sets(&workload.spec.pod_sets, &mut findings);
     }
     if old.is_none() {
+        let located =
+            workload.spec.pod_sets.iter().enumerate().map(|(i, it)| (format!("spec.podSets[{i}]"), it.clone()));
+        pod_set_groups(&located.collect::<Vec<_>>(), &mut findings);
         unsupported_annotations(&workload.metadata, &mut findings);
     }
     if let Some(class) = &workload.spec.priority_class_ref {
@@ -38,6 +44,7 @@ pub fn workload(workload: &Workload, old: Option<&Workload>) -> Findings {
     }
     if old.is_none_or(|old| old.status != workload.status) {
         status(workload, &mut findings);
+        placements(workload, old, &mut findings);
     }
     if let Some(old) = old {
         update(workload, old, &mut findings);
@@ -66,6 +73,11 @@ fn pod_sets(pod_sets: &[PodSet], findings: &mut Findings) {
             findings.refuse(format_args!("spec.podSets[{i}].minCount"), "must not exceed count");
         }
         pod_set(&format!("spec.podSets[{i}].template"), each, findings);
+        let (field, mut annotated) = (format!("spec.podSets[{i}].topologyRequest"), each.clone());
+        findings.check(&field, each.asked().check());
+        if annotated.read_topology().is_ok() && annotated.asked() != each.asked() {
+            findings.warn(field, "decides the placement, and differs from the annotations of the template");
+        }
     }
 }
 
@@ -76,6 +88,7 @@ pub fn pod_set(field: &str, pod_set: &PodSet, findings: &mut Findings) {
         Err(error) => return findings.errors.push(crate::Finding::from(error).within(field)),
     };
     syntax::check_labels(&format!("{field}.metadata.labels"), &template.metadata.labels, findings);
+    topology_annotations(&format!("{field}.metadata.annotations"), &template.metadata.annotations, findings);
     let spec = &template.spec;
     if spec.containers.is_empty() {
         findings.warn(format_args!("{field}.spec.containers"), "is empty, so no container is charged for");
@@ -154,6 +167,18 @@ fn admission(workload: &Workload, admission: &Admission, findings: &mut Findings
             } else if quantity.amount(name) % count != 0 {
                 findings.refuse(field, format_args!("must be a multiple of the count, {count}"));
             }
+        }
+    }
+}
+
+/// The schema leaves them opaque. One that is stored is not checked again.
+fn placements(workload: &Workload, old: Option<&Workload>, findings: &mut Findings) {
+    let stored = old.and_then(|old| old.status.admission.as_ref()).map_or(&[][..], |it| &it.pod_set_assignments);
+    for assignment in workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments) {
+        if assignment.topology_assignment.is_some() && !stored.contains(assignment) && assignment.placement().is_none()
+        {
+            let field = format!("status.admission.podSetAssignments[{}].topologyAssignment", assignment.name);
+            findings.refuse(field, "must give each of its domains a value for every level, and a count of 1 or more");
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_with::skip_serializing_none;
 
 use crate::{
     Kind, RawJson, kinds,
-    kueue::TopologyRequest,
+    kueue::{TopologyError, TopologyRequest, names::topology},
     pod::PodTemplate,
     schema::{DnsLabel, Reference, keyed_by_name},
 };
@@ -66,7 +66,7 @@ pub struct PodSet {
     /// The fewest pods worth starting if `count` do not fit. One pod set at most may set it.
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,
-    /// Berth does not place by topology, and admits no Workload that asks for it.
+    /// How its pods are to be placed in the Topology of their flavor.
     pub topology_request: Option<TopologyRequest>,
 }
 
@@ -83,18 +83,27 @@ impl PodSet {
         Self { name, template, count, min_count: None, topology_request: None }
     }
 
-    /// What the pod set asks for that Berth cannot account for. Admitting it anyway would misplace or over-admit it.
-    pub fn unsupported_feature(&self, template: &PodTemplate) -> Option<&'static str> {
-        let asks_by_annotation = template.metadata.annotations.iter().any(|(key, value)| {
-            key.strip_prefix("kueue.x-k8s.io/podset-").is_some_and(|rest| rest.contains("topology")) && value != "false"
-        });
-        if asks_by_annotation || self.topology_request.as_ref().is_some_and(TopologyRequest::asks_for_placement) {
-            Some("topology-aware placement")
-        } else if template.spec.resource_claims.is_empty() {
-            None
-        } else {
-            Some("dynamic resource allocation (resourceClaims)")
+    /// Fills in what the annotations of its template ask for. The index labels stay.
+    pub fn read_topology(&mut self) -> Result<(), TopologyError> {
+        // Most templates have none, and are spared the decoding.
+        if self.template.get().contains(topology::PREFIX) {
+            let annotations = self.template.read::<PodTemplate>().unwrap_or_default().metadata.annotations;
+            let asked = TopologyRequest::from_annotations(&annotations)?;
+            if asked.asks_for_placement() {
+                self.topology_request = Some(asked.with_ranks_of(self.topology_request.take().unwrap_or_default()));
+            }
         }
+        Ok(())
+    }
+
+    /// Its `topologyRequest` without the index labels, which ask for nothing.
+    pub fn asked(&self) -> TopologyRequest {
+        self.topology_request.clone().unwrap_or_default().with_ranks_of(TopologyRequest::default())
+    }
+
+    /// What a pod set with this template asks for that Berth cannot account for, and so does not admit.
+    pub fn unsupported_feature(&self, template: &PodTemplate) -> Option<&'static str> {
+        (!template.spec.resource_claims.is_empty()).then_some("dynamic resource allocation (resourceClaims)")
     }
 }
 

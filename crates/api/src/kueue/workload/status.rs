@@ -21,7 +21,7 @@ use crate::{
 pub struct WorkloadStatus {
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-    /// The quota that the Workload was given. It can be set or cleared, not edited.
+    /// The quota that the Workload was given. It can be set or cleared, and only its placement can be edited.
     pub admission: Option<Admission>,
     pub requeue_state: Option<RequeueState>,
     /// Pods that no longer need quota. A count cannot fall while quota is held.
@@ -37,7 +37,7 @@ pub struct WorkloadStatus {
     pub scheduling_stats: Option<SchedulingStats>,
     #[schemars(length(max = 8), transform = keyed_by_name)]
     pub preemption_gates: Vec<PreemptionGateState>,
-    /// Stored, but not acted on.
+    /// Nodes of its `topologyAssignment` that do not take its pods, until those are placed again.
     #[schemars(length(max = 8), transform = keyed_by_name)]
     pub unhealthy_nodes: Vec<Named>,
     /// Stored, but not acted on.
@@ -79,7 +79,7 @@ pub struct PodSetAssignment {
     pub resource_usage: ResourceList,
     #[schemars(range(min = 0))]
     pub count: Option<i32>,
-    /// Stored, but not acted on.
+    /// The nodes or domains that its pods are pinned to.
     pub topology_assignment: Option<RawJson>,
     /// Stored, but not acted on.
     pub delayed_topology_request: Option<String>,

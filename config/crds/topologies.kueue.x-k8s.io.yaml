@@ -1,0 +1,1 @@
+../../charts/berth/definitions/topologies.kueue.x-k8s.io.yaml
