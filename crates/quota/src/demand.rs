@@ -1,5 +1,7 @@
 //! A waiting Workload, cut down to what the scheduler needs. Equal demands get equal answers, so one try serves all.
 
+use std::sync::Arc;
+
 use berth_api::{
     Amount, DecodeError, Key, MAX_AMOUNT, PodRequests,
     kueue::{
@@ -9,7 +11,12 @@ use berth_api::{
     pod::{PodSpec, PodTemplate},
 };
 
-use crate::{ChargeError, PodDefaults, ResourcePolicy, placement::Placement, preempt::OFTEN};
+use crate::{
+    ChargeError, PodDefaults, Policy,
+    placement::{PodShape, TopologyError},
+    preempt::OFTEN,
+    requests::node_requests,
+};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
@@ -32,7 +39,7 @@ pub(crate) struct PodSetDemand {
     pub(crate) count: i32,
     pub(crate) min_count: Option<i32>,
     pub(crate) per_pod: Vec<(String, Amount)>,
-    pub(crate) placement: Placement,
+    pub(crate) shape: Arc<PodShape>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -49,6 +56,8 @@ enum PodSetError {
     Unsupported(&'static str),
     #[error(transparent)]
     Charge(#[from] ChargeError),
+    #[error(transparent)]
+    Topology(#[from] TopologyError),
 }
 
 /// The total for `count` pods. It stays a multiple of `count` even where it is cut off, as an admission must be.
@@ -59,11 +68,7 @@ pub(crate) fn times(per_pod: Amount, count: i32) -> Amount {
 
 impl Demand {
     /// Nothing unless the Workload wants quota and has none.
-    pub(crate) fn of(
-        workload: &Workload,
-        policy: &ResourcePolicy,
-        defaults: &dyn Fn(&PodSpec) -> PodDefaults,
-    ) -> Option<Self> {
+    pub(crate) fn of(workload: &Workload, policy: &Policy, defaults: &dyn Fn(&PodSpec) -> PodDefaults) -> Option<Self> {
         let (status, conditions) = (&workload.status, &workload.status.conditions);
         let left_out = !workload.spec.active
             || workload.metadata.is_deleting()
@@ -126,21 +131,51 @@ impl PodSetDemand {
         pod_set: &PodSet,
         count: i32,
         observed: &PodRequests,
-        policy: &ResourcePolicy,
+        policy: &Policy,
         defaults: &dyn Fn(&PodSpec) -> PodDefaults,
     ) -> Result<Self, PodSetError> {
         let template: PodTemplate = pod_set.template.read()?;
         if let Some(feature) = pod_set.unsupported_feature(&template) {
             return Err(PodSetError::Unsupported(feature));
         }
-        let mut charge = policy.charge(&template.spec, &defaults(&template.spec))?;
+        let defaults = defaults(&template.spec);
+        let mut charge = policy.resources.charge(&template.spec, &defaults)?;
         observed.raise(&pod_set.name, &mut charge);
         Ok(Self {
             name: pod_set.name.clone(),
             count,
             min_count: pod_set.min_count.filter(|&min| min < count),
             per_pod: charge.into_iter().filter(|(name, _)| name != "pods").collect(),
-            placement: Placement::of(&template.spec),
+            shape: shape(pod_set, &template, observed, policy, &defaults)?,
         })
     }
+}
+
+/// For a Workload that holds quota. A pod set that could not be admitted now is left out, and only its pods count.
+pub(crate) fn shapes(
+    workload: &Workload,
+    policy: &Policy,
+    defaults: &dyn Fn(&PodSpec) -> PodDefaults,
+) -> Vec<Arc<PodShape>> {
+    let observed = PodRequests::of(&workload.metadata);
+    let of = |pod_set: &PodSet| {
+        let template: PodTemplate = pod_set.template.read().ok()?;
+        shape(pod_set, &template, &observed, policy, &defaults(&template.spec)).ok()
+    };
+    workload.spec.pod_sets.iter().filter_map(of).collect()
+}
+
+fn shape(
+    pod_set: &PodSet,
+    template: &PodTemplate,
+    observed: &PodRequests,
+    policy: &Policy,
+    defaults: &PodDefaults,
+) -> Result<Arc<PodShape>, PodSetError> {
+    let stated = node_requests(&template.spec, defaults)?;
+    let mut requests = stated.clone();
+    observed.raise(&pod_set.name, &mut requests);
+    requests.retain(|name, _| !policy.resources.is_output(name));
+    requests.extend(stated.into_iter().filter(|(name, _)| policy.resources.is_output(name)));
+    Ok(Arc::new(PodShape::new(pod_set, template, requests, defaults, &policy.placement)?))
 }

@@ -18,8 +18,11 @@ mod summary_map;
 mod tests;
 
 pub use cycle::{
-    CohortReport, Counts, Cycle, Decision, LocalQueueReport, Preemption, QueueReport, QuotaRow, Room, Scheduler,
-    Urgency,
+    CohortReport, Counts, Cycle, Decision, DecisionKind, LocalQueueReport, Preemption, QueueReport, QuotaRow, Room,
+    Scheduler, Urgency,
 };
-pub use policy::{Policy, Strategy, UsageSharing};
+pub use placement::{
+    Accelerators, CapacityReason, FlavorReport, NodeInfo, NodeReport, NodeResource, PodInfo, PodState, Sickness,
+};
+pub use policy::{PlacementPolicy, Policy, Strategy, UsageSharing};
 pub use requests::{ChargeError, OutOfBounds, PodDefaults, ResourcePolicy};

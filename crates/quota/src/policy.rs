@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::GoDuration;
+use berth_api::{GoDuration, Labels};
 use serde::Deserialize;
 
 use crate::ResourcePolicy;
@@ -16,6 +16,53 @@ pub struct Policy {
     pub block_admission: bool,
     /// A Workload whose pods were not ready in time keeps its place, instead of going to the back.
     pub requeue_by_creation: bool,
+    pub placement: PlacementPolicy,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PlacementPolicy {
+    /// Prefixes of resource names. A name that ends in `/gpu` is that of an accelerator in any case.
+    pub accelerators: Vec<String>,
+    /// For flavors with no Topology: a node's rack is the value of the first of these labels that it has.
+    pub rack_labels: Vec<String>,
+    /// How long a Workload that lacks room on nodes waits before some are kept for it.
+    pub keep_nodes_after: GoDuration,
+}
+
+impl Default for PlacementPolicy {
+    fn default() -> Self {
+        let accelerators = [
+            "nvidia.com/",
+            "google.com/tpu",
+            "aws.amazon.com/neuron",
+            "habana.ai/",
+            "gpu.intel.com/",
+            "huawei.com/Ascend",
+        ];
+        let rack_labels = [
+            "topology.kubernetes.io/rack",
+            "rack",
+            "nvidia.com/gpu.clique",
+            "cloud.google.com/gce-topology-subblock",
+            "topology.k8s.aws/network-node-layer-3",
+        ];
+        Self {
+            accelerators: accelerators.map(str::to_owned).into(),
+            rack_labels: rack_labels.map(str::to_owned).into(),
+            keep_nodes_after: GoDuration::from_secs(30 * 60),
+        }
+    }
+}
+
+impl PlacementPolicy {
+    pub fn is_accelerator(&self, resource: &str) -> bool {
+        resource.ends_with("/gpu") || self.accelerators.iter().any(|prefix| resource.starts_with(prefix))
+    }
+
+    pub fn rack<'a>(&self, labels: &'a Labels) -> Option<&'a str> {
+        self.rack_labels.iter().find_map(|key| labels.get(key)).map(String::as_str)
+    }
 }
 
 /// When fair sharing lets a borrower evict another. The preemptor's share, with its new Workload, is compared with

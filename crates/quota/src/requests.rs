@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use berth_api::{
-    Amount, Findings, MAX_AMOUNT, Quantity, ResourceList, Unread,
-    pod::{Container, Limit, PodSpec, Resources},
+    Amount, Findings, Labels, MAX_AMOUNT, Quantity, ResourceList, Unread,
+    pod::{Container, Limit, NodeSelectorTerm, PodSpec, Resources, Toleration},
 };
 use serde::Deserialize;
 
@@ -52,8 +52,12 @@ enum QuotaCheck {
 pub struct PodDefaults {
     /// From the namespace's LimitRanges, in order.
     pub limits: Vec<Limit>,
-    /// From the pod's RuntimeClass.
+    /// These three are from the pod's RuntimeClass.
     pub overhead: ResourceList,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+    /// For each of its claims that is bound, the node affinity of the volume. That is empty if any node will do.
+    pub volumes: BTreeMap<String, Vec<NodeSelectorTerm>>,
 }
 
 /// Why the API server would refuse to create a pod, or Berth to charge it.
@@ -84,6 +88,11 @@ impl ResourcePolicy {
         self.quota_check_strategy == QuotaCheck::IgnoreUndeclared
     }
 
+    /// Whether the charge for a resource can be other than what a pod requests of it.
+    pub(crate) fn is_output(&self, resource: &str) -> bool {
+        self.transformations.iter().any(|rule| rule.outputs.contains_key(resource))
+    }
+
     pub fn check(&self, field: &str, findings: &mut Findings) {
         if self.device_class_mappings.is_some() {
             findings
@@ -105,11 +114,7 @@ impl ResourcePolicy {
     pub fn charge(&self, spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, ChargeError> {
         let mut requests = pod_requests(spec, defaults)?;
         requests.retain(|name, _| !self.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
-        let mut charge = self.transform(&requests);
-        for (_, amount) in charge.iter_mut().filter(|(name, _)| *name != "cpu") {
-            *amount = thousandths(*amount);
-        }
-        Ok(charge)
+        Ok(in_units(self.transform(&requests)))
     }
 
     fn transform(&self, requests: &Millis) -> Millis {
@@ -127,6 +132,19 @@ impl ResourcePolicy {
         }
         charge
     }
+}
+
+/// What one such pod takes of its node, whatever it is charged.
+pub(crate) fn node_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, ChargeError> {
+    pod_requests(spec, defaults).map(in_units)
+}
+
+/// CPU stays in thousandths.
+fn in_units(mut millis: Millis) -> BTreeMap<String, Amount> {
+    for (_, amount) in millis.iter_mut().filter(|(name, _)| *name != "cpu") {
+        *amount = thousandths(*amount);
+    }
+    millis
 }
 
 /// Divides by a thousand, rounding up.
@@ -251,7 +269,7 @@ mod tests {
     use super::*;
 
     fn charged(policy: Value, spec: Value, limits: Value) -> String {
-        let defaults = PodDefaults { limits: from_value(limits).unwrap(), overhead: ResourceList::new() };
+        let defaults = PodDefaults { limits: from_value(limits).unwrap(), ..PodDefaults::default() };
         match from_value::<ResourcePolicy>(policy).unwrap().charge(&from_value(spec).unwrap(), &defaults) {
             Ok(charge) => charge
                 .iter()

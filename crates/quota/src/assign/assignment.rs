@@ -1,6 +1,6 @@
-//! The flavors that a Workload's pod sets are given.
+//! The flavors and the nodes that a Workload's pod sets are given.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     Amount, Quantity,
@@ -9,7 +9,9 @@ use berth_api::{
 
 use crate::{
     demand::{Demand, PodSetDemand},
-    ledger::{FlavorResource, Names, Usage},
+    ledger::{FlavorResource, Names, QuotaNodeId, Usage},
+    placement::{Placed, PodShape},
+    preempt::Victim,
 };
 
 /// How well a request fits, from worst to best.
@@ -27,6 +29,12 @@ pub(super) enum Fit {
     Now,
 }
 
+impl Fit {
+    pub(super) fn with_victims(victims: &[Victim], queue: QuotaNodeId) -> Self {
+        if victims.iter().any(|victim| victim.queue == queue) { Self::Preempt } else { Self::Reclaim }
+    }
+}
+
 /// Unlike a usage, it keeps zeros: a resource that is asked for in no amount still gets a flavor.
 pub(super) type Takes = Vec<(FlavorResource, Amount)>;
 
@@ -38,6 +46,8 @@ pub(crate) struct Assignment {
     /// For each pod set: its count, and what it takes.
     pod_sets: Vec<(i32, Takes)>,
     pub(crate) usage: Usage,
+    /// For the pod sets that need room on nodes.
+    pub(crate) placement: Vec<Placed>,
 }
 
 impl Assignment {
@@ -46,6 +56,20 @@ impl Assignment {
             self.usage.add(fr, amount);
         }
         self.pod_sets.push((count, takes));
+    }
+
+    pub(super) fn on(self, placement: Vec<Placed>) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// The shape, the flavors and the count of each pod set so far.
+    pub(super) fn pod_sets(&self, demand: &Demand, names: &Names) -> Vec<(Arc<PodShape>, Vec<String>, i64)> {
+        let of = |(pod_set, (count, takes)): (&PodSetDemand, &(i32, Takes))| {
+            let mut flavors: Vec<_> = takes.iter().map(|&(fr, _)| names.of(fr).0).collect();
+            flavors.dedup();
+            (pod_set.shape.clone(), flavors.into_iter().map(str::to_owned).collect(), i64::from(*count))
+        };
+        demand.pod_sets.iter().zip(&self.pod_sets).map(of).collect()
     }
 
     /// What it is given in no amount.
@@ -63,6 +87,8 @@ impl Assignment {
                 assignment.flavors.insert(resource.to_owned(), flavor.to_owned());
                 assignment.resource_usage.insert(resource.to_owned(), Quantity::of(resource, amount));
             }
+            let placed = self.placement.iter().find(|placed| placed.shape.name == pod_set.name);
+            assignment.topology_assignment = placed.and_then(|placed| Some(placed.assignment.as_ref()?.encode()));
             assignment
         };
         let pod_set_assignments = demand.pod_sets.iter().zip(&self.pod_sets).map(pod_set).collect();

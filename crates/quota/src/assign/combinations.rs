@@ -3,14 +3,18 @@
 use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
-    assignment::Combination,
+    assignment::{Assignment, Combination, Fit},
+    nodes::OnNodes,
     planner::{Planner, may_have_right_to, wanted_of},
 };
-use crate::ledger::{Usage, View};
+use crate::{
+    ledger::{KeptNodes, Usage, View},
+    placement::NodeView,
+};
 
 /// The most choices that one search tries. The problem is bin packing, and the scheduler waits meanwhile.
 const MAX_STEPS: usize = 2048;
-/// What a search for victims counts as.
+/// What a search for victims, or for nodes, counts as.
 const VICTIM_SEARCH_STEPS: usize = 32;
 /// The most footprints that are listed for one Workload. A resource group can have this many flavors.
 const MAX_FOOTPRINTS: usize = 64;
@@ -22,6 +26,8 @@ pub(super) enum Goal {
     Now,
     AfterDraining,
     AfterPreemption,
+    /// For this and those below, the nodes need hold it only if nothing ran.
+    WithinFreeQuota,
     WhenIdle,
     /// Within what is left of the queue's own quota, whoever has borrowed that.
     WithinUnusedQuota,
@@ -37,6 +43,7 @@ struct Options {
 
 struct Backtracking<'a, 'p> {
     planner: &'a Planner<'p>,
+    counts: &'a [i32],
     goal: Goal,
     steps_left: usize,
     /// Equal pod sets reach the same usage in many orders. Each is kept with the number of choices still to make.
@@ -75,12 +82,27 @@ impl Planner<'_> {
     pub(crate) fn footprint_to_keep(&self) -> Option<Usage> {
         let (counts, goals) = (self.demand.fewest(), [Goal::WithinUnusedQuota, Goal::WithinRights, Goal::WhenIdle]);
         let chosen = goals.into_iter().find_map(|goal| self.search(&counts, goal))?;
-        let of_choice = |(&(p, g), &f): (&(usize, usize), &usize)| {
-            let group = &self.queue.groups[g];
-            let wanted = wanted_of(group, &self.demand.pod_sets[p], counts[p]);
-            wanted.into_iter().map(move |(i, amount)| (group.flavors[f].1[i], amount))
-        };
-        Some(chosen.iter().flat_map(of_choice).collect())
+        Some(self.assignment_of(&counts, &chosen).usage)
+    }
+
+    /// The nodes to keep for it while it waits, of flavors whose quota it has or will have.
+    pub(crate) fn nodes_to_keep(&self) -> Option<KeptNodes> {
+        let (counts, goals) = (self.demand.fewest(), [Goal::WithinFreeQuota, Goal::WithinUnusedQuota, Goal::WhenIdle]);
+        let mut choices: Vec<_> = goals.into_iter().filter_map(|goal| self.search(&counts, goal)).collect();
+        choices.dedup();
+        choices.iter().find_map(|chosen| self.nodes_to_keep_in(&self.assignment_of(&counts, chosen)))
+    }
+
+    fn assignment_of(&self, counts: &[i32], chosen: &Combination) -> Assignment {
+        let mut assignment = Assignment::default();
+        for (p, (pod_set, &count)) in self.demand.pod_sets.iter().zip(counts).enumerate() {
+            let of_choice = |(&(_, g), &f): (&(usize, usize), &usize)| {
+                let group = &self.queue.groups[g];
+                wanted_of(group, pod_set, count).into_iter().map(move |(i, amount)| (group.flavors[f].1[i], amount))
+            };
+            assignment.push(count, chosen.range((p, 0)..(p + 1, 0)).flat_map(of_choice).collect());
+        }
+        assignment
     }
 
     /// Nothing if no combination meets the goal, or none was found in time.
@@ -93,9 +115,10 @@ impl Planner<'_> {
         let (dead_ends, chosen) = Default::default();
         let has_contradictions = self.has_contradictions();
         let mut search =
-            Backtracking { planner: self, goal, steps_left: MAX_STEPS, dead_ends, has_contradictions, chosen };
-        // Resource groups share no quota. They bear on each other only through their labels, and the victims they need.
-        for part in all.chunk_by(|a, b| a.group == b.group || goal == Goal::AfterPreemption || has_contradictions) {
+            Backtracking { planner: self, counts, goal, steps_left: MAX_STEPS, dead_ends, has_contradictions, chosen };
+        // Resource groups share no quota. They bear on each other only through their labels, nodes and victims.
+        let are_joined = goal == Goal::AfterPreemption || has_contradictions || self.ledger.nodes.matter();
+        for part in all.chunk_by(|a, b| a.group == b.group || are_joined) {
             search.dead_ends.clear();
             if !search.place(part, &Usage::default()) {
                 return None;
@@ -141,7 +164,7 @@ impl Planner<'_> {
             match goal {
                 Goal::NowWithoutBorrowing => !borrows() && is_free(),
                 Goal::Now => is_free(),
-                Goal::AfterDraining => will_be_free(),
+                Goal::AfterDraining | Goal::WithinFreeQuota => will_be_free(),
                 Goal::AfterPreemption => could_hold() && (will_be_free() || self.has_right_to(fr, amount)),
                 Goal::WhenIdle => could_hold(),
                 Goal::WithinUnusedQuota => could_hold() && !borrows(),
@@ -154,7 +177,7 @@ impl Planner<'_> {
 impl Backtracking<'_, '_> {
     /// Chooses a flavor for each of `open`, on top of what is `taken`. Says whether that met the goal.
     fn place(&mut self, open: &[Options], taken: &Usage) -> bool {
-        let Some((next, rest)) = open.split_first() else { return true };
+        let Some((next, rest)) = open.split_first() else { return self.has_nodes() };
         for (flavor, usage) in &next.flavors {
             if self.steps_left == 0 {
                 return false;
@@ -175,6 +198,26 @@ impl Backtracking<'_, '_> {
             self.chosen.remove(&(next.pod_set, next.group));
         }
         false
+    }
+
+    fn has_nodes(&mut self) -> bool {
+        let (planner, nodes) = (self.planner, &self.planner.ledger.nodes);
+        if !nodes.matter() {
+            return true;
+        }
+        self.steps_left = self.steps_left.saturating_sub(VICTIM_SEARCH_STEPS);
+        let assignment = planner.assignment_of(self.counts, &self.chosen);
+        let Ok(asks) = planner.asks(&assignment) else { return false };
+        let has_room = |view| planner.node_trial(view, &assignment.usage).place(&asks).is_some();
+        match self.goal {
+            Goal::NowWithoutBorrowing | Goal::Now => has_room(NodeView::Now),
+            Goal::AfterDraining => has_room(NodeView::Projected),
+            Goal::AfterPreemption => {
+                let victims = planner.preemptor.and_then(|it| it.victims(&assignment.usage)).unwrap_or_default();
+                planner.on_nodes(&assignment, Fit::Preempt, &victims).is_ok_and(|(it, _)| !matches!(it, OnNodes::Short))
+            }
+            _ => nodes.why_never(&asks).is_none(),
+        }
     }
 
     fn is_ruled_out(&self, options: &Options, flavor: usize) -> bool {

@@ -9,6 +9,7 @@ use berth_api::{
 
 use super::{
     assignment::{Assignment, Combination, Fit, Takes},
+    nodes::OnNodes,
     planner::{Planner, wanted_of},
 };
 use crate::{
@@ -20,22 +21,38 @@ use crate::{
 /// Flavors that would hold a Workload, if only once others have left.
 pub(super) struct Attempt {
     pub(super) assignment: Assignment,
-    /// The worst over its flavors.
+    /// The worst over its flavors, of the quota alone.
+    pub(super) quota: Fit,
+    /// The same with the nodes.
     pub(super) fit: Fit,
     pub(super) borrow_level: u32,
     /// Nothing if it fits now.
     pub(super) reason: Option<PendingReason>,
-    /// Known only if one flavor takes the whole request.
+    /// These two are known only if one flavor takes the whole request. The victims are those for the quota.
     pub(super) victims: Option<Vec<Victim>>,
+    pub(super) nodes: Option<OnNodes>,
 }
 
 struct Choice {
     takes: Takes,
     /// With what earlier pod sets take of the same flavor resources.
     total: Usage,
+    quota: Fit,
     fit: Fit,
     borrow_level: u32,
     victims: Option<Vec<Victim>>,
+    nodes: Option<OnNodes>,
+}
+
+/// The choice that is being made: a flavor of one resource group, for one pod set.
+struct Turn<'a> {
+    pod_set: &'a PodSetDemand,
+    count: i32,
+    wanted: &'a [(usize, Amount)],
+    /// What it takes of earlier groups.
+    takes: &'a Takes,
+    /// Only then are all its flavors known, and with them its nodes.
+    is_last: bool,
 }
 
 impl Planner<'_> {
@@ -47,11 +64,12 @@ impl Planner<'_> {
                 return Err(PendingReason::Uncovered { pod_set: pod_set.name.clone(), resource });
             }
         }
-        let mut attempt =
-            Attempt { assignment: Assignment::default(), fit: Fit::Now, borrow_level: 0, reason: None, victims: None };
+        let (assignment, borrow_level, reason, victims, nodes) = Default::default();
+        let mut attempt = Attempt { assignment, quota: Fit::Now, fit: Fit::Now, borrow_level, reason, victims, nodes };
         let mut searched = Usage::default();
         for (p, (pod_set, &count)) in self.demand.pod_sets.iter().zip(counts).enumerate() {
             let mut takes: Takes = Vec::new();
+            attempt.nodes = None;
             for (g, group) in self.queue.groups.iter().enumerate() {
                 let wanted = wanted_of(group, pod_set, count);
                 if wanted.is_empty() {
@@ -66,40 +84,52 @@ impl Planner<'_> {
                     });
                 let mut reasons: Vec<_> =
                     ruled_out.iter().map(|(name, _)| FlavorReason::Affinity { flavor: name.clone() }).collect();
-                let choice = self.choose(&flavors, pod_set, &wanted, &attempt.assignment.usage, &mut reasons);
+                let is_last = self.queue.groups[g + 1..].iter().all(|it| wanted_of(it, pod_set, count).is_empty());
+                let turn = Turn { pod_set, count, wanted: &wanted, takes: &takes, is_last };
+                let choice = self.choose(&flavors, &turn, &attempt, &mut reasons);
                 let no_flavor = || PendingReason::NoFlavor { pod_set: pod_set.name.clone(), flavors: reasons };
                 let Some(choice) = choice else { return Err(no_flavor()) };
                 if choice.fit < attempt.fit {
                     (attempt.fit, attempt.reason) = (choice.fit, Some(no_flavor()));
                 }
                 attempt.borrow_level = attempt.borrow_level.max(choice.borrow_level);
-                (searched, attempt.victims) = (choice.total, choice.victims);
+                attempt.quota = attempt.quota.min(choice.quota);
+                (searched, attempt.victims, attempt.nodes) = (choice.total, choice.victims, choice.nodes);
                 takes.extend(choice.takes);
             }
             attempt.assignment.push(count, takes);
         }
-        attempt.victims.take_if(|_| searched != attempt.assignment.usage);
+        if searched != attempt.assignment.usage {
+            (attempt.victims, attempt.nodes) = (None, None);
+        }
         Ok(attempt)
     }
 
-    /// `so_far` is what earlier pod sets take.
+    /// `so_far` has the earlier pod sets.
     fn choose(
         &self,
         flavors: &[&(String, Vec<FlavorResource>)],
-        pod_set: &PodSetDemand,
-        wanted: &[(usize, Amount)],
-        so_far: &Usage,
+        turn: &Turn,
+        so_far: &Attempt,
         reasons: &mut Vec<FlavorReason>,
     ) -> Option<Choice> {
         let fungibility = self.queue.settings.spec.flavor_fungibility;
         let mut best: Option<Choice> = None;
         for (name, frs) in flavors {
-            if let Some(mismatch) = self.mismatch(pod_set, name) {
+            if let Some(mismatch) = self.mismatch(turn.pod_set, name) {
                 reasons.push(mismatch);
                 continue;
             }
-            let takes = wanted.iter().map(|&(i, amount)| (frs[i], amount)).collect();
-            let Some(choice) = self.try_flavor(takes, so_far, reasons) else { continue };
+            let (takes, before) = (turn.wanted.iter().map(|&(i, amount)| (frs[i], amount)).collect(), reasons.len());
+            let Some(mut choice) = self.try_flavor(takes, &so_far.assignment.usage, reasons) else { continue };
+            match self.try_nodes(&mut choice, turn, so_far) {
+                Ok(reason) => reasons.extend(reason),
+                // Free quota would be of no use.
+                Err(never) => {
+                    reasons.splice(before.., [never]);
+                    continue;
+                }
+            }
             let is_good_enough = match choice.fit {
                 Fit::Now => true,
                 Fit::Preempt | Fit::Reclaim | Fit::Draining => {
@@ -115,6 +145,25 @@ impl Planner<'_> {
             }
         }
         best
+    }
+
+    /// Places this pod set and the earlier ones together. Returns why they do not fit now, or as an error, ever.
+    fn try_nodes(
+        &self,
+        choice: &mut Choice,
+        turn: &Turn,
+        so_far: &Attempt,
+    ) -> Result<Option<FlavorReason>, FlavorReason> {
+        if !turn.is_last || !self.ledger.nodes.matter() {
+            return Ok(None);
+        }
+        let mut assignment = so_far.assignment.clone();
+        assignment.push(turn.count, [&turn.takes[..], &choice.takes].concat());
+        let victims = choice.victims.as_deref().unwrap_or_default();
+        let (nodes, reason) = self.on_nodes(&assignment, choice.quota.min(so_far.quota), victims)?;
+        choice.fit = choice.quota.min(nodes.fit(self.queue.id));
+        choice.nodes = Some(nodes);
+        Ok(reason)
     }
 
     /// Any workable flavor beats one that is not. Among workable ones the queue says what matters more.
@@ -164,8 +213,16 @@ impl Planner<'_> {
         let mut trial = self.projected.clone();
         if let Some(victims) = &victims {
             victims.iter().for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
-            fit = if victims.iter().any(|victim| victim.queue == me) { Fit::Preempt } else { Fit::Reclaim };
+            fit = Fit::with_victims(victims, me);
         }
-        Some(Choice { borrow_level: trial.borrow_level(me, &total), takes, total, fit, victims })
+        Some(Choice {
+            borrow_level: trial.borrow_level(me, &total),
+            takes,
+            total,
+            quota: fit,
+            fit,
+            victims,
+            nodes: None,
+        })
     }
 }

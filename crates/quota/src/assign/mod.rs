@@ -1,8 +1,9 @@
-//! What one waiting Workload could get, as things stand: flavors, and victims if it needs them. Nothing is changed.
+//! What one waiting Workload could get, as things stand: flavors, nodes, and victims if it needs them. Nothing is changed.
 
 mod assignment;
 mod combinations;
 mod flavors;
+mod nodes;
 mod plan;
 mod planner;
 

@@ -1,14 +1,19 @@
 //! From flavors to a plan: admit, preempt or wait.
 
-use berth_api::kueue::{PendingReason, Preference, Search};
+use berth_api::kueue::{Admission, PendingReason, Preference, Search};
 
 use super::{
     assignment::{Assignment, Combination, Fit},
     combinations::Goal,
     flavors::Attempt,
-    planner::Planner,
+    nodes::OnNodes,
+    planner::{Planner, wanted_of},
 };
-use crate::{ledger::View, preempt::Victim};
+use crate::{
+    ledger::{Seniority, View},
+    placement::NodeView,
+    preempt::Victim,
+};
 
 #[derive(Debug)]
 pub(crate) enum Plan {
@@ -55,25 +60,72 @@ impl Planner<'_> {
         best.unwrap_or(smallest)
     }
 
+    /// Takes up a recorded nomination: the same flavors and nodes, and whatever victims are still needed. Nothing if the queue or
+    /// the Workload has changed so that it no longer applies.
+    pub(crate) fn resume(&self, admission: &Admission) -> Option<(Assignment, Vec<Victim>)> {
+        let given = &admission.pod_set_assignments;
+        if admission.cluster_queue != *self.queue.name || given.len() != self.demand.pod_sets.len() {
+            return None;
+        }
+        let mut assignment = Assignment::default();
+        for (pod_set, given) in self.demand.pod_sets.iter().zip(given) {
+            let allowed = pod_set.fewest()..=pod_set.count;
+            let count =
+                given.count.filter(|&count| allowed.contains(&count) && self.uncovered(pod_set, count).is_none())?;
+            let mut takes = Vec::new();
+            for group in &self.queue.groups {
+                for (i, amount) in wanted_of(group, pod_set, count) {
+                    let flavor =
+                        given.flavors.get(&group.resources[i]).filter(|name| self.mismatch(pod_set, name).is_none())?;
+                    takes.push((group.flavors.iter().find(|(name, _)| name == flavor)?.1[i], amount));
+                }
+            }
+            assignment.push(count, takes);
+        }
+        let has_room = self.projected.fits(self.queue.id, &assignment.usage);
+        let victims = if has_room { Vec::new() } else { self.preemptor.as_ref()?.victims(&assignment.usage)? };
+        let (nodes, mut asks) = (&self.ledger.nodes, self.asks(&assignment).ok()?);
+        nodes.confine(&mut asks, &|name| given.iter().find(|given| given.name == name)?.placement());
+        // Its nodes were chosen before any that are kept now.
+        let planner = Planner {
+            seniority: Seniority::MAX,
+            projected: self.projected.clone(),
+            preemptor: self.preemptor,
+            ..*self
+        };
+        let (placement, victims) = match nodes.trial(NodeView::Now).place(&asks) {
+            Some(placement) => (placement, victims),
+            None => match planner.later(&asks, &assignment.usage, &victims)? {
+                OnNodes::Later { placement, victims, .. } => (placement, victims),
+                _ => return None,
+            },
+        };
+        Some((assignment.on(placement), victims))
+    }
+
     fn plan_for(&self, counts: &[i32], may_claim: bool) -> Plan {
-        let Attempt { assignment, fit, reason, victims, .. } = match self.best_attempt(counts) {
+        let Attempt { assignment, quota, nodes, reason, victims, .. } = match self.best_attempt(counts) {
             Ok(attempt) => attempt,
             Err(reason) => return Plan::Wait(reason),
         };
         let needs_opportunists = || !self.ledger.trial(View::WithOpportunistic).fits(self.queue.id, &assignment.usage);
-        match (reason, victims) {
-            (None, _) => Plan::Admit(assignment),
-            (_, Some(victims)) => Plan::Preempt(assignment, victims),
-            _ if fit == Fit::Draining && (may_claim || needs_opportunists()) => Plan::Preempt(assignment, Vec::new()),
-            (Some(reason), None) => Plan::Wait(reason),
+        let has_quota = quota >= Fit::Preempt && (quota != Fit::Draining || may_claim || needs_opportunists());
+        match nodes.filter(|_| has_quota) {
+            Some(OnNodes::Now(placement)) if quota == Fit::Now => Plan::Admit(assignment.on(placement)),
+            Some(OnNodes::Now(placement)) => Plan::Preempt(assignment.on(placement), victims.unwrap_or_default()),
+            Some(OnNodes::Later { placement, victims, must_claim }) if must_claim || may_claim || quota != Fit::Now => {
+                Plan::Preempt(assignment.on(placement), victims)
+            }
+            _ => Plan::Wait(reason.unwrap_or(PendingReason::QuotaReservedForOther)),
         }
     }
 
     /// Chooses flavors in turn. Before it would wait or evict with those, it looks for a better combination.
     fn best_attempt(&self, counts: &[i32]) -> Result<Attempt, PendingReason> {
         let mut first = self.assign(counts, &Combination::new());
-        let lacks_common_victims = first.as_mut().is_ok_and(|attempt| !self.find_victims(attempt));
-        let choices_interact = lacks_common_victims || counts.len() > 1 || self.has_contradictions();
+        let lacks_common_victims = first.as_mut().is_ok_and(|attempt| !self.complete(attempt));
+        let share_nodes = self.ledger.nodes.matter() && self.queue.groups.len() > 1;
+        let choices_interact = lacks_common_victims || counts.len() > 1 || share_nodes || self.has_contradictions();
         if first.as_ref().is_ok_and(|attempt| attempt.fit == Fit::Now)
             || !choices_interact
             || self.queue.groups.iter().all(|group| group.flavors.len() < 2)
@@ -83,7 +135,7 @@ impl Planner<'_> {
         for goal in self.goals_above(first.as_ref().ok()) {
             let Some(chosen) = self.search(counts, goal) else { continue };
             let mut better = self.assign(counts, &chosen);
-            let is_workable = better.as_mut().is_ok_and(|it| self.find_victims(it) && it.fit >= Fit::Preempt);
+            let is_workable = better.as_mut().is_ok_and(|it| self.complete(it) && it.fit >= Fit::Preempt);
             if is_workable || goal != Goal::AfterPreemption {
                 return better;
             }
@@ -91,14 +143,24 @@ impl Planner<'_> {
         first
     }
 
-    /// Each flavor was tried alone, and the victims must make room in all of them together. Says false if they cannot.
-    fn find_victims(&self, attempt: &mut Attempt) -> bool {
-        if matches!(attempt.fit, Fit::Preempt | Fit::Reclaim) && attempt.victims.is_none() {
+    /// Each flavor was tried alone, and the victims and the nodes must do for all of them together. Says false if no
+    /// victims free all the quota.
+    fn complete(&self, attempt: &mut Attempt) -> bool {
+        if matches!(attempt.quota, Fit::Preempt | Fit::Reclaim) && attempt.victims.is_none() {
             attempt.victims = self.preemptor.as_ref().and_then(|it| it.victims(&attempt.assignment.usage));
             if attempt.victims.is_none() {
-                attempt.fit = Fit::NoVictims;
+                (attempt.quota, attempt.fit) = (Fit::NoVictims, attempt.fit.min(Fit::NoVictims));
                 return false;
             }
+        }
+        if attempt.nodes.is_none() && attempt.quota >= Fit::Preempt {
+            let found =
+                self.on_nodes(&attempt.assignment, attempt.quota, attempt.victims.as_deref().unwrap_or_default());
+            let (nodes, reason) = found.unwrap_or_else(|never| (OnNodes::Short, Some(never)));
+            let pod_set = || self.demand.pod_sets.last().map(|pod_set| pod_set.name.clone()).unwrap_or_default();
+            let reason = reason.map(|reason| PendingReason::NoFlavor { pod_set: pod_set(), flavors: vec![reason] });
+            attempt.fit = attempt.quota.min(nodes.fit(self.queue.id));
+            (attempt.nodes, attempt.reason) = (Some(nodes), attempt.reason.take().or(reason));
         }
         true
     }

@@ -2,15 +2,14 @@
 
 use berth_api::{
     Amount,
-    kueue::{Admission, BorrowPolicy, FlavorReason, ReclaimWithinCohort},
+    kueue::{BorrowPolicy, FlavorReason, ReclaimWithinCohort},
 };
 
-use super::assignment::Assignment;
 use crate::{
     Policy,
     demand::{Demand, PodSetDemand, times},
-    ledger::{FlavorResource, Group, Ledger, Queue, QuotaNodeId, Trial, View},
-    preempt::{Preemptor, Victim},
+    ledger::{FlavorResource, Group, Ledger, Queue, QuotaNodeId, Seniority, Trial, View},
+    preempt::Preemptor,
 };
 
 pub(crate) struct Planner<'a> {
@@ -24,39 +23,16 @@ pub(crate) struct Planner<'a> {
     pub(crate) projected: Trial<'a>,
     /// What ordinary Workloads wait for, which an opportunistic one must leave alone.
     pub(crate) awaited: &'a [Awaited],
+    /// It leaves alone the nodes that are kept for Workloads above this.
+    pub(crate) seniority: Seniority,
+    /// Whether to say that nodes lack room even while the quota does, so that its reason does not come and go.
+    pub(crate) lacked_nodes: bool,
 }
 
 /// Room that a waiting Workload of this queue could use.
 pub(crate) type Awaited = (QuotaNodeId, FlavorResource, Amount);
 
 impl Planner<'_> {
-    /// Takes up a recorded nomination: the same flavors, and whatever victims are still needed. Nothing if the queue or
-    /// the Workload has changed so that it no longer applies.
-    pub(crate) fn resume(&self, admission: &Admission) -> Option<(Assignment, Vec<Victim>)> {
-        let given = &admission.pod_set_assignments;
-        if admission.cluster_queue != *self.queue.name || given.len() != self.demand.pod_sets.len() {
-            return None;
-        }
-        let mut assignment = Assignment::default();
-        for (pod_set, given) in self.demand.pod_sets.iter().zip(given) {
-            let allowed = pod_set.fewest()..=pod_set.count;
-            let count =
-                given.count.filter(|&count| allowed.contains(&count) && self.uncovered(pod_set, count).is_none())?;
-            let mut takes = Vec::new();
-            for group in &self.queue.groups {
-                for (i, amount) in wanted_of(group, pod_set, count) {
-                    let flavor =
-                        given.flavors.get(&group.resources[i]).filter(|name| self.mismatch(pod_set, name).is_none())?;
-                    takes.push((group.flavors.iter().find(|(name, _)| name == flavor)?.1[i], amount));
-                }
-            }
-            assignment.push(count, takes);
-        }
-        let has_room = self.projected.fits(self.queue.id, &assignment.usage);
-        let victims = if has_room { Vec::new() } else { self.preemptor.as_ref()?.victims(&assignment.usage)? };
-        Some((assignment, victims))
-    }
-
     /// Whether each pod set, by itself and at its smallest, has room now in some flavor. If not, nothing could admit it.
     pub(crate) fn could_fit(&self) -> bool {
         let (current, queue, demand) = (self.ledger.trial(View::Current), self.queue, self.demand);
@@ -69,14 +45,17 @@ impl Planner<'_> {
     }
 
     pub(super) fn mismatch(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<FlavorReason> {
-        pod_set.placement.mismatch(flavor, self.ledger.declarations.flavors.get(flavor)?)
+        pod_set.shape.mismatch(flavor, self.ledger.nodes.flavors.get(flavor)?)
     }
 
     /// Whether no node can be of both flavors.
     pub(super) fn contradicts(&self, one: &str, other: &str) -> bool {
-        let flavors = &self.ledger.declarations.flavors;
+        let flavors = &self.ledger.nodes.flavors;
         flavors.get(one).zip(flavors.get(other)).is_some_and(|(one, other)| {
-            one.node_labels.iter().any(|(key, value)| other.node_labels.get(key).is_some_and(|its| its != value))
+            one.spec
+                .node_labels
+                .iter()
+                .any(|(key, value)| other.spec.node_labels.get(key).is_some_and(|its| its != value))
         })
     }
 

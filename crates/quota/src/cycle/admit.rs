@@ -15,10 +15,11 @@ use crate::{
 impl Scheduler {
     pub(super) fn admit(&mut self, key: &Key, queue: QuotaNodeId, assignment: Assignment) {
         let Some(nominee) = self.nominee(key, queue, assignment.usage.clone(), self.now()) else { return };
-        let unused = assignment.unused();
+        let (unused, placement) = (assignment.unused(), assignment.placement.clone());
         self.set_state(key, PendingState::Assumed { assignment: Box::new(assignment), in_doubt: false });
         self.local_queues.charge_entry(&nominee.local_queue, &nominee.usage, 1.0, &self.ledger.names);
         self.ledger.insert(ReservedWorkload { phase: Phase::Assumed, unused, ..nominee });
+        self.ledger.nodes.hold(key, placement);
         self.progress.unsent.insert(key.clone());
     }
 
@@ -48,6 +49,8 @@ impl Scheduler {
             pods_ready: demand.opportunist_of.is_some(),
             leaving: false,
             overstaying: false,
+            is_movable: false,
+            moving: false,
         })
     }
 
@@ -86,6 +89,9 @@ impl Scheduler {
         if let Some(released) = self.ledger.remove(key) {
             let root = self.ledger.queue_id(&released.queue).map(|queue| self.ledger.tree.root(queue));
             self.nominations.observe_release(key, root);
+            self.cancel_reassignment(key);
+            self.reassignments.due.remove(key);
+            self.reassignments.returning.extend(released.moving.then(|| key.clone()));
         }
     }
 }

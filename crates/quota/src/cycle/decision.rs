@@ -12,6 +12,7 @@ use berth_api::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    reassignments::Reassignment,
     scheduler::{Scheduler, Timer},
     workloads::PendingState,
 };
@@ -27,6 +28,20 @@ pub enum Decision {
     Nominate(Nomination),
     Evict(Preemption),
     Wait(PendingReason),
+    /// The same admission, with other nodes for some pods.
+    Reassign(Admission),
+    /// There are none in place of these.
+    EvictForLostNodes(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecisionKind {
+    Admit,
+    Nominate,
+    Evict,
+    Wait,
+    Reassign,
+    EvictForLostNodes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,31 +54,58 @@ pub struct Preemption {
 impl Scheduler {
     /// Nothing if there is nothing to write, or if this is not the version that the scheduler last saw.
     pub fn decision(&self, workload: &Meta) -> Option<Decision> {
-        self.workloads.is_current(workload).then(|| self.latest_decision(&workload.key()))?
+        let key = &workload.key();
+        let (kind, pending) =
+            (self.decision_kind(key).filter(|_| self.workloads.is_current(workload))?, self.workloads.pending(key));
+        Some(match (kind, self.reassignments.open.get(key)) {
+            (DecisionKind::Admit, _) => Decision::Admit(self.assumed_admission(key)?),
+            (DecisionKind::Nominate, _) => Decision::Nominate(self.nomination(key)?),
+            (DecisionKind::Evict, _) => Decision::Evict(self.eviction(key)?),
+            (DecisionKind::Wait, _) => Decision::Wait(match &pending?.state {
+                PendingState::Backoff(message) => PendingReason::Refused { message: message.clone() },
+                _ => self.pending.reasons.get(pending?.class)?.of(key).clone(),
+            }),
+            (_, Some(Reassignment::Ready(admission))) => Decision::Reassign(admission.clone()),
+            (_, Some(Reassignment::NoRoom { nodes, .. })) => Decision::EvictForLostNodes(nodes.clone()),
+            _ => return None,
+        })
     }
 
-    /// For the version that the scheduler last saw.
-    pub fn latest_decision(&self, key: &Key) -> Option<Decision> {
-        let Some(pending) = self.workloads.pending(key) else { return self.eviction(key).map(Decision::Evict) };
-        match &pending.state {
-            PendingState::Assumed { .. } if self.late.withholds_admissions() => None,
-            PendingState::Assumed { .. } => self.assumed_admission(key).map(Decision::Admit),
-            PendingState::Nominated => {
-                let uid = |victim| self.workloads.known.get(victim).map(|known| &*known.uid);
-                if self.nominations.is_recorded(key, self.nominations.pending_victims(key).filter_map(uid)) {
-                    return None;
+    /// For the version that the scheduler last saw. This is much cheaper than the decision itself.
+    pub fn decision_kind(&self, key: &Key) -> Option<DecisionKind> {
+        let Some(pending) = self.workloads.pending(key) else {
+            return match self.reassignments.open.get(key) {
+                _ if self.eviction(key).is_some() => Some(DecisionKind::Evict),
+                Some(Reassignment::Ready(_)) => Some(DecisionKind::Reassign),
+                Some(Reassignment::NoRoom { evict_at: Some(due), .. }) if *due <= self.now() => {
+                    Some(DecisionKind::EvictForLostNodes)
                 }
-                let (nomination, demand) = (self.nominations.get(key)?, &self.pending.class(pending.class).demand);
-                let owner = &nomination.reservation.owner;
-                Some(Decision::Nominate(Nomination {
-                    since: owner.reserved_at,
-                    admission: nomination.assignment.to_admission(&owner.queue, demand, &self.ledger.names),
-                    victims: Some(nomination.victims.iter().filter_map(uid).map(str::to_owned).collect()),
-                }))
+                _ => None,
+            };
+        };
+        match &pending.state {
+            PendingState::Assumed { .. } => (!self.late.withholds_admissions()).then_some(DecisionKind::Admit),
+            PendingState::Nominated => {
+                let victims = self.nominations.pending_victims(key).filter_map(|victim| self.uid(victim));
+                (!self.nominations.is_recorded(key, victims)).then_some(DecisionKind::Nominate)
             }
-            PendingState::Backoff(message) => Some(Decision::Wait(PendingReason::Refused { message: message.clone() })),
-            PendingState::Queued => Some(Decision::Wait(self.pending.reasons.get(pending.class)?.of(key).clone())),
+            PendingState::Backoff(_) => Some(DecisionKind::Wait),
+            PendingState::Queued => self.pending.reasons.get(pending.class).map(|_| DecisionKind::Wait),
         }
+    }
+
+    fn uid(&self, key: &Key) -> Option<&str> {
+        self.workloads.known.get(key).map(|known| &*known.uid)
+    }
+
+    fn nomination(&self, key: &Key) -> Option<Nomination> {
+        let (nomination, pending) = self.nominations.get(key).zip(self.workloads.pending(key))?;
+        let (owner, demand) = (&nomination.reservation.owner, &self.pending.class(pending.class).demand);
+        Some(Nomination {
+            since: owner.reserved_at,
+            admission: nomination.assignment.to_admission(&owner.queue, demand, &self.ledger.names),
+            victims: Some(nomination.victims.iter().filter_map(|victim| self.uid(victim)).map(str::to_owned).collect()),
+        })
     }
 
     pub(super) fn assumed_admission(&self, key: &Key) -> Option<Admission> {
@@ -74,10 +116,16 @@ impl Scheduler {
     }
 
     fn eviction(&self, victim: &Key) -> Option<Preemption> {
-        let ((preemptor, reason), known) = self.nominations.eviction(victim).zip(self.workloads.known.get(victim))?;
-        let preemptor_queue = self.nominations.get(preemptor)?.reservation.owner.queue.to_string();
-        let is_named = self.nominations.is_recorded(preemptor, [&*known.uid].into_iter());
-        is_named.then(|| Preemption { preemptor: preemptor.clone(), preemptor_queue, reason })
+        let ((preemptor, reason), uid) = self.nominations.eviction(victim).zip(self.uid(victim))?;
+        let queue = match self.nominations.get(preemptor) {
+            Some(nomination) if self.nominations.is_recorded(preemptor, [uid].into_iter()) => {
+                &nomination.reservation.owner.queue
+            }
+            Some(_) => return None,
+            // It holds quota, and needs other nodes. A new leader finds that again with no record.
+            None => &self.ledger.workload(preemptor)?.queue,
+        };
+        Some(Preemption { preemptor: preemptor.clone(), preemptor_queue: queue.to_string(), reason })
     }
 
     /// What a waiting Workload would be charged, by pod set.

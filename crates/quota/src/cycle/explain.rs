@@ -13,16 +13,36 @@ use crate::{
 impl Scheduler {
     /// Says whether every reason is now true.
     pub(crate) fn explain(&mut self, has_time: &dyn Fn() -> bool) -> bool {
+        while let Some(id) = self.pending.to_recheck.pop_first() {
+            self.recheck(id);
+            if !has_time() {
+                return false;
+            }
+        }
         self.pending.reasons.check(&self.ledger);
-        while let Some(id) = self.pending.reasons.next_invalid() {
-            let news = self.pending.explain(id, self.explanation(id), &self.ledger);
+        while let Some(id) = self.pending.reasons.next_invalid().filter(|_| self.pending.changed.is_empty()) {
+            let explanation = self.explanation(id);
+            if matches!(explanation.reason, PendingReason::NoFlavor { .. }) && !explanation.reason.lacks_nodes() {
+                self.pending.set_lacks_nodes(id, false);
+            }
+            let news = self.pending.explain(id, explanation, &self.ledger);
             self.progress.cycle.touched.extend(news);
             self.progress.cycle.attempts += 1;
             if !has_time() {
                 break;
             }
         }
-        self.pending.reasons.next_invalid().is_none()
+        self.pending.reasons.next_invalid().is_none() && self.pending.changed.is_empty()
+    }
+
+    /// Whether the nodes could ever hold it may have changed.
+    fn recheck(&mut self, id: ClassId) {
+        let class = self.pending.class(id);
+        let route = self.route(&class.demand);
+        match route.as_ref().map(|it| &it.awaits) == class.route.as_ref().map(|it| &it.awaits) {
+            true => self.pending.explain_again(id),
+            false => self.pending.set_route(id, route),
+        }
     }
 
     fn explanation(&self, id: ClassId) -> Explanation {

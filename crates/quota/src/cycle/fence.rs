@@ -104,6 +104,7 @@ impl Scheduler {
         let Some((pending, assumed)) = self.workloads.pending(key).zip(self.ledger.workload(key)) else { return false };
         let groups = self.ledger.queue(&assumed.queue).map_or(&[][..], |queue| &queue.groups);
         groups.iter().all(|group| group.flavors.len() == 1)
+            && self.ledger.nodes.held(key).iter().all(|set| set.assignment.is_none())
             && self.pending.class(pending.class).demand.pod_sets.iter().all(|pod_set| pod_set.min_count.is_none())
     }
 }

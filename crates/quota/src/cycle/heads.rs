@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use berth_api::Key;
 use jiff::Timestamp;
 
 use crate::{
@@ -16,6 +17,10 @@ pub(super) struct Heads {
     pub(super) queues: HashMap<QuotaNodeId, Head>,
     /// The trees that have changed and are yet to be served to the end.
     pub(super) dirty: BTreeMap<QuotaNodeId, Round>,
+    /// The trees in which something was tried in vain. Room on nodes may help them, whatever tree it comes from.
+    pub(super) blocked: BTreeSet<QuotaNodeId>,
+    /// By queue.
+    pub(super) keeping: BTreeMap<QuotaNodeId, Keeping>,
     /// The tree that was served last, so that trees take turns.
     pub(super) last: QuotaNodeId,
     pub(super) was_blocked: bool,
@@ -39,6 +44,14 @@ pub(super) struct Head {
     pub(super) preemption_skips: usize,
 }
 
+/// For which of a queue's Workloads nodes are kept.
+pub(super) struct Keeping {
+    /// Those that it was chosen from.
+    pub(super) waiters: Vec<Position>,
+    pub(super) owner: Option<Key>,
+    pub(super) until: Timestamp,
+}
+
 /// The serving of one tree, from a change until nothing more can go.
 #[derive(Default)]
 pub(super) struct Round {
@@ -48,6 +61,8 @@ pub(super) struct Round {
     pub(super) tried: Vec<ClassId>,
     /// Whether the tree has changed since then.
     pub(super) must_retry: bool,
+    /// Whether it competes with other trees for room on nodes.
+    pub(super) is_for_nodes: bool,
 }
 
 impl Heads {
@@ -56,8 +71,22 @@ impl Heads {
         round.must_retry |= !round.tried.is_empty();
     }
 
-    pub(super) fn next_tree(&mut self) -> Option<QuotaNodeId> {
-        self.last = *self.dirty.range(self.last + 1..).chain(&self.dirty).next()?.0;
-        Some(self.last)
+    pub(super) fn wake_blocked(&mut self) {
+        for root in std::mem::take(&mut self.blocked) {
+            self.mark_dirty(root);
+            self.dirty.entry(root).or_default().is_for_nodes = true;
+        }
+    }
+
+    /// The tree whose turn it is, with those that it competes with.
+    pub(super) fn next_trees(&mut self) -> Vec<QuotaNodeId> {
+        let Some((&root, round)) = self.dirty.range(self.last + 1..).chain(&self.dirty).next() else {
+            return Vec::new();
+        };
+        self.last = root;
+        match round.is_for_nodes {
+            true => self.dirty.iter().filter(|(_, round)| round.is_for_nodes).map(|(&root, _)| root).collect(),
+            false => vec![root],
+        }
     }
 }

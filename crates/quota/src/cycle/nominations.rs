@@ -124,12 +124,18 @@ impl Nominations {
         self.by_queue.get(queue)?.matching(None, |need| need.fits(&current, id)).next().map(|(it, _)| it.clone())
     }
 
-    /// `reason` is nothing for one that has been evicted already.
+    /// `reason` is nothing for one that has been evicted already. A preemptor that holds quota has no nomination.
     pub(super) fn add_victim(&mut self, preemptor: &Key, victim: Key, reason: Option<PreemptionReason>) {
         if let Some(nomination) = self.by_preemptor.get_mut(preemptor) {
             nomination.victims.insert(victim.clone());
-            self.victims.insert(victim, (preemptor.clone(), reason));
         }
+        self.victims.insert(victim, (preemptor.clone(), reason));
+    }
+
+    /// For a preemptor that has no nomination. Says whether the eviction was still pending.
+    pub(super) fn remove_victim(&mut self, preemptor: &Key, victim: &Key) -> bool {
+        self.victims.get(victim).is_some_and(|(by, _)| by == preemptor)
+            && self.victims.remove(victim).is_some_and(|(_, reason)| reason.is_some())
     }
 
     /// The preemptor and the reason of an eviction that has been decided and not yet seen.

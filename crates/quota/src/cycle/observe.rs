@@ -1,24 +1,28 @@
 //! Takes in the objects of the API server.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use berth_api::{
     Condition, Key, Labels,
-    kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, names::reason},
-    pod::PodSpec,
+    kueue::{
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, PodSetAssignment, ResourceFlavor, Topology, Workload,
+        names::reason,
+    },
+    pod::{PodSpec, names::IS_GROUP_WORKLOAD},
 };
 use jiff::Timestamp;
 
 use super::{
     nominations::expiry,
     scheduler::{Scheduler, Timer},
-    workloads::{Known, PendingState, PendingWorkload},
+    workloads::{Admitted, Known, PendingState, PendingWorkload},
 };
 use crate::{
-    PodDefaults,
-    demand::Demand,
+    NodeInfo, PodDefaults, PodInfo,
+    demand::{Demand, shapes},
     ledger::{self, Phase, ReservedWorkload},
     pending::SortKey,
+    placement::PodShape,
 };
 
 /// Each setter takes `None` for a deletion. They may be called in any order.
@@ -32,7 +36,24 @@ impl Scheduler {
     }
 
     pub fn set_flavor(&mut self, name: &str, flavor: Option<&ResourceFlavor>) {
-        self.ledger.declarations.set_flavor(name, flavor.map(|flavor| &flavor.spec));
+        self.ledger.declarations.set_flavor(name, flavor);
+    }
+
+    pub fn set_topology(&mut self, name: &str, topology: Option<&Topology>) {
+        self.ledger.declarations.set_topology(name, topology);
+    }
+
+    pub fn set_node(&mut self, name: &str, node: Option<NodeInfo>) {
+        self.ledger.nodes.set_node(name, node);
+    }
+
+    pub fn set_pod(&mut self, key: &Key, pod: Option<PodInfo>) {
+        self.ledger.nodes.set_pod(key, pod);
+    }
+
+    /// Whether something adds nodes for pods that are pending.
+    pub fn set_autoscaler(&mut self, is_running: bool) {
+        self.ledger.nodes.set_autoscaler(is_running);
     }
 
     pub fn set_check(&mut self, name: &str, check: Option<&AdmissionCheck>) {
@@ -61,8 +82,9 @@ impl Scheduler {
         let Some(workload) = workload else { return };
         let queued_at = self.queued_at(workload);
         if let Some(reserved) = ReservedWorkload::of(workload, queued_at, &mut self.ledger.names) {
-            self.observe_reserved(workload, reserved);
-        } else if let Some(demand) = Demand::of(workload, &self.policy.resources, defaults) {
+            let shapes = self.known_shapes(key).unwrap_or_else(|| shapes(workload, &self.policy, defaults));
+            self.observe_reserved(workload, reserved, shapes);
+        } else if let Some(demand) = Demand::of(workload, &self.policy, defaults) {
             self.observe_pending(workload, demand, queued_at);
             self.nominations.observe(key, workload.nomination());
         } else {
@@ -78,8 +100,19 @@ impl Scheduler {
         workload.eviction().filter(sends_back).map_or_else(|| workload.metadata.created(), Condition::since)
     }
 
-    fn observe_reserved(&mut self, workload: &Workload, mut reserved: ReservedWorkload) {
+    /// Templates do not change while quota is held, so they are read only once.
+    fn known_shapes(&self, key: &Key) -> Option<Vec<Arc<PodShape>>> {
+        self.workloads.admitted(key).map(|admitted| admitted.shapes.clone()).or_else(|| {
+            let assumed = self.workloads.pending(key).filter(|it| matches!(it.state, PendingState::Assumed { .. }))?;
+            Some(self.pending.class(assumed.class).demand.pod_sets.iter().map(|it| it.shape.clone()).collect())
+        })
+    }
+
+    fn observe_reserved(&mut self, workload: &Workload, mut reserved: ReservedWorkload, shapes: Vec<Arc<PodShape>>) {
         let (key, meta) = (reserved.key.clone(), &workload.metadata);
+        if !self.workloads.is_current(meta) {
+            self.reassignments.expire(&key);
+        }
         let known = self.ledger.workload(&key).map(|known| (known.phase, known.overstaying));
         if known.is_none_or(|(phase, _)| phase != Phase::Assumed) {
             self.undo_state(&key);
@@ -95,17 +128,41 @@ impl Scheduler {
             reserved.leaving = true;
             self.touch(&key);
         }
+        reserved.moving = self.reassignments.moves.contains_key(&key);
         self.ledger.insert(reserved);
+        let admitted = Some(Box::new(self.observe_placement(workload, shapes)));
 
         let leaving_since = workload.eviction().map(Condition::since);
         let leave_by = leaving_since.or(meta.deletion_timestamp.as_ref().map(|time| time.0)).map(expiry);
         self.timers.extend(leave_by.map(|due| (due, Timer::Departure(key.clone()))));
-        let known = Known { uid: meta.uid.as_str().into(), version: meta.version(), leave_by, pending: None };
+        let known = Known { uid: meta.uid.as_str().into(), version: meta.version(), leave_by, pending: None, admitted };
         self.workloads.known.insert(key, known);
     }
 
-    fn observe_pending(&mut self, Workload { metadata: meta, .. }: &Workload, demand: Demand, queued_at: Timestamp) {
-        let key = meta.key();
+    fn observe_placement(&mut self, workload: &Workload, shapes: Vec<Arc<PodShape>>) -> Admitted {
+        let (meta, admission) = (&workload.metadata, workload.reservation());
+        let assignments = admission.into_iter().flat_map(|admission| &admission.pod_set_assignments);
+        let pod_set = |given: &PodSetAssignment| {
+            let mut shape = shapes.iter().find(|shape| shape.name == given.name)?.clone();
+            let updates = workload.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates);
+            for update in updates.filter(|update| update.name == given.name) {
+                shape = Arc::new(shape.with(&update.node_selector, &update.tolerations));
+            }
+            let flavors = given.flavors.values().collect::<BTreeSet<_>>().into_iter().cloned().collect();
+            Some((shape, flavors, workload.charged(given).1.into(), given.placement()))
+        };
+        self.ledger.nodes.hold_admitted(&meta.key(), assignments.clone().filter_map(pod_set));
+        let is_of_pod = meta.owner_references.iter().any(|owner| owner.kind == "Pod" && owner.api_version == "v1");
+        Admitted {
+            pinned: admission.filter(|_| assignments.clone().any(|it| it.topology_assignment.is_some())).cloned(),
+            unhealthy_nodes: workload.status.unhealthy_nodes.iter().map(|node| node.name.clone()).collect(),
+            is_lone_pod: is_of_pod && meta.annotation(IS_GROUP_WORKLOAD).is_none(),
+            shapes,
+        }
+    }
+
+    fn observe_pending(&mut self, workload: &Workload, demand: Demand, queued_at: Timestamp) {
+        let (key, meta) = (workload.metadata.key(), &workload.metadata);
         if let Some(Known { version, pending: Some(pending), .. }) = self.workloads.known.get_mut(&key) {
             let is_newer = std::mem::replace(version, meta.version()) != *version;
             match &mut pending.state {
@@ -127,11 +184,17 @@ impl Scheduler {
         let sort_key = SortKey { priority: Reverse(demand.priority), queued_at, arrival, uid, key: key.clone() };
         let (class, uid) = (self.pending.join(demand), sort_key.uid.clone());
         self.pending.enqueue(class, sort_key.clone());
+        // So nodes that were kept for it are kept again after a restart, even while the quota is in use.
+        if self.progress.now.is_none() && workload.pending_reason().is_some_and(|why| why.lacks_nodes()) {
+            self.pending.set_lacks_nodes(class, true);
+        }
         if self.pending.reasons.get(class).is_some() {
             self.touch(&key);
         }
         let pending = Some(PendingWorkload { class, sort_key, state: PendingState::Queued });
-        self.workloads.known.insert(key, Known { uid, version: meta.version(), leave_by: None, pending });
+        self.workloads
+            .known
+            .insert(key, Known { uid, version: meta.version(), leave_by: None, pending, admitted: None });
     }
 
     fn remove(&mut self, key: &Key) {

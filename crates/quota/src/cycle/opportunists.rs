@@ -27,6 +27,7 @@ impl Scheduler {
             let Some((_, first, queue, i)) = next else { return };
             self.progress.cycle.attempts += 1;
             let Some(Plan::Admit(assignment)) = self.plan_opportunist(self.pending.class(classes[i]), &awaited) else {
+                self.heads.blocked.insert(root);
                 classes.swap_remove(i);
                 continue;
             };

@@ -8,7 +8,7 @@ use super::scheduler::Scheduler;
 use crate::{
     assign::{Assignment, Plan, Planner},
     demand::{Demand, Obstacle},
-    ledger::{Binds, FlavorResource, Lane, Precedence, Queue, QuotaNodeId, Trial, Usage, View},
+    ledger::{Binds, FlavorResource, Lane, Precedence, Queue, QuotaNodeId, Seniority, Trial, Usage, View},
     pending::{Class, Need, Overdue, Route, SortKey},
     preempt::{Ceilings, Preemptor},
 };
@@ -64,7 +64,17 @@ impl Scheduler {
         // Opportunistic Workloads give way only to ordinary ones.
         let view = if demand.opportunist_of.is_some() { View::WithOpportunistic } else { View::Projected };
         let (ledger, policy) = (&self.ledger, &self.policy);
-        Planner { ledger, policy, queue, demand, preemptor: None, projected: ledger.trial(view), awaited: &[] }
+        Planner {
+            ledger,
+            policy,
+            queue,
+            demand,
+            preemptor: None,
+            projected: ledger.trial(view),
+            awaited: &[],
+            seniority: Seniority::MAX,
+            lacked_nodes: false,
+        }
     }
 
     pub(super) fn planner<'a>(&'a self, class: &'a Class, member: &SortKey) -> Option<Planner<'a>> {
@@ -82,7 +92,9 @@ impl Scheduler {
             arrived: (member.queued_at, member.arrival),
             times_preempted: demand.times_preempted,
         });
-        Some(Planner { preemptor, ..self.plain_planner(queue, demand) })
+        // An opportunistic Workload may use kept nodes, since it gives way.
+        let seniority = if demand.opportunist_of.is_some() { Seniority::MAX } else { seniority };
+        Some(Planner { preemptor, seniority, lacked_nodes: class.lacks_nodes, ..self.plain_planner(queue, demand) })
     }
 
     /// The plan for the first of an ordinary class. It leaves alone what is reserved for those that go before it.
@@ -103,7 +115,8 @@ impl Scheduler {
         let is_allowed = |plan: &Plan| {
             let (Some(Assignment { usage, .. }), victims) = (plan.assignment(), plan.victims()) else { return false };
             let mut trial = self.ledger.trial(View::Projected);
-            victims.iter().for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
+            let leaving = victims.iter().filter(|victim| victim.destination.is_empty());
+            leaving.for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
             !self.takes_over_too_soon(victims)
                 && self.with_reservations(trial, me, overdue, &precedence, usage.keys()).fits(me, usage)
         };

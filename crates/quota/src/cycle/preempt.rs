@@ -15,7 +15,8 @@ use crate::{
     assign::Assignment,
     ledger::{Binds, Phase, QuotaNodeId, Reservation, Usage, View},
     pending::Need,
-    preempt::{Victim, opportunists_in_the_way},
+    placement::{NodeView, Placed},
+    preempt::{Victim, opportunists_in_the_way, opportunists_on_nodes},
 };
 
 impl Scheduler {
@@ -28,18 +29,26 @@ impl Scheduler {
     ) {
         let Some(owner) = self.nominee(key, queue, assignment.usage.clone(), since).map(Arc::new) else { return };
         self.set_state(key, PendingState::Nominated);
-        let reservation = Reservation { owner: owner.clone(), binds: Binds::Everyone { gathered: Usage::default() } };
+        let nodes = assignment.placement.clone();
+        let binds = Binds::Everyone { gathered: Usage::default(), nodes: nodes.clone() };
+        let reservation = Reservation { owner: owner.clone(), binds };
         self.ledger.reserve(&reservation, 1);
         self.nominations.insert(Nomination { reservation, assignment, victims: BTreeSet::new() });
         self.evict(key, victims);
-        self.evict(key, opportunists_in_the_way(&self.ledger, queue, &owner.usage));
+        self.evict_opportunists(key, queue, &owner.usage, &nodes);
+    }
+
+    /// Those on its nodes go first, since they free quota too.
+    fn evict_opportunists(&mut self, preemptor: &Key, queue: QuotaNodeId, usage: &Usage, nodes: &[Placed]) {
+        self.evict(preemptor, opportunists_on_nodes(&self.ledger, queue, nodes));
+        self.evict(preemptor, opportunists_in_the_way(&self.ledger, queue, usage));
     }
 
     fn evict(&mut self, preemptor: &Key, victims: Vec<Victim>) {
         if !victims.is_empty() {
             self.touch(preemptor);
         }
-        for Victim { workload, reason, .. } in victims {
+        for Victim { workload, reason, destination, .. } in victims {
             let key = &workload.key;
             if workload.phase == Phase::Nominated {
                 let inherited = self.nominations.get(key).map(|it| it.victims.clone()).unwrap_or_default();
@@ -52,6 +61,9 @@ impl Scheduler {
             } else {
                 self.ledger.update(key, |workload| workload.leaving = true);
                 self.nominations.add_victim(preemptor, key.clone(), Some(reason));
+                if !destination.is_empty() {
+                    self.start_move(key, destination);
+                }
                 self.touch(key);
             }
         }
@@ -62,7 +74,8 @@ impl Scheduler {
         let Some(nomination) = self.nominations.remove(key) else { return };
         self.ledger.reserve(&nomination.reservation, -1);
         for victim in &nomination.victims {
-            self.ledger.update(victim, |workload| workload.leaving = false);
+            self.end_move(victim);
+            self.ledger.update(victim, |workload| (workload.leaving, workload.moving) = (false, false));
         }
     }
 
@@ -131,13 +144,16 @@ impl Scheduler {
                 continue;
             };
             let (owner, class) = (&nomination.reservation.owner, self.pending.class(pending.class));
+            let (nodes, placement) = (&self.ledger.nodes, nomination.assignment.placement.clone());
             let queue = class.route.as_ref().map(|route| &self.ledger.queues[route.queue]).filter(|queue| {
                 queue.name == owner.queue
                     && owner.usage.keys().all(|fr| queue.flavor_resources().any(|listed| listed == fr))
                     && self.ledger.trial(View::Projected).covers(queue.id, &owner.usage)
+                    && nodes.allow(&placement)
+                    && nodes.trial(NodeView::Projected).covers(&nodes.wanted(&placement))
             });
             if let Some(queue) = queue {
-                self.evict(&key, opportunists_in_the_way(&self.ledger, queue.id, &owner.usage));
+                self.evict_opportunists(&key, queue.id, &owner.usage.clone(), &placement);
             } else {
                 // As after a restart, it keeps the nomination if more victims would still make room.
                 let admission = nomination.assignment.to_admission(&owner.queue, &class.demand, &self.ledger.names);
@@ -151,13 +167,14 @@ impl Scheduler {
     /// Admits a preemptor if it fits. If not, sets aside for it what its remaining victims will not free.
     fn advance_nomination(&mut self, key: &Key) {
         let Some(nomination) = self.nominations.get(key) else { return };
-        let Reservation { owner, binds: Binds::Everyone { gathered } } = &nomination.reservation else { return };
+        let Reservation { owner, binds: Binds::Everyone { gathered, nodes } } = &nomination.reservation else { return };
         let Some(queue) = self.ledger.queue_id(&owner.queue) else { return };
         let (owner, ticket) = (owner.clone(), nomination.ticket());
         let mut current = self.ledger.trial(View::Current);
         current.remove(queue, gathered);
         let fits = current.fits(queue, &owner.usage);
-        if fits && !self.is_admission_blocked() && self.can_spare_victims(key, queue, &owner.usage) {
+        let has_nodes = fits && self.ledger.nodes.trial(NodeView::Current).fits(nodes);
+        if has_nodes && !self.is_admission_blocked() && self.can_spare_victims(key, queue, &owner.usage) {
             let assignment = nomination.assignment.clone();
             // Others were evicted for it, so it can lose its place only by an eviction of its own.
             self.progress.irrevocable.extend(self.nominations.recorded_start(key).map(|_| key.clone()));
@@ -165,13 +182,14 @@ impl Scheduler {
         }
 
         let victims = nomination.victims.iter().filter_map(|victim| self.ledger.workload(victim));
-        let to_be_freed: Usage = victims.flat_map(|victim| victim.usage.iter()).collect();
+        let to_be_freed: Usage =
+            victims.filter(|victim| !victim.moving).flat_map(|victim| victim.usage.iter()).collect();
         let owed = owner.usage.iter().map(|(fr, amount)| (fr, (amount - to_be_freed.get(fr)).max(0)));
         let gathered: Usage = owed.clone().map(|(fr, owed)| (fr, owed.min(current.free(queue, fr).max(0)))).collect();
         let any_more = owed.filter(|&(fr, owed)| gathered.get(fr) < owed).map(|(fr, _)| Usage::from_iter([(fr, 1)]));
         let the_rest =
             (!fits).then(|| owner.usage.iter().map(|(fr, amount)| (fr, amount - gathered.get(fr))).collect());
-        if fits && self.is_admission_blocked() {
+        if has_nodes && self.is_admission_blocked() {
             self.nominations.blocked.insert(ticket.clone());
         }
         let need = Need::new(any_more.chain(the_rest), &self.ledger, queue);
@@ -188,7 +206,9 @@ impl Scheduler {
             return true;
         }
         let mut trial = self.ledger.trial(View::WithOpportunistic);
-        for (victim, its_queue) in spared.filter_map(|it| Some((it, self.ledger.queue_id(&it.queue)?))) {
+        for (victim, its_queue) in
+            spared.filter(|it| !it.moving).filter_map(|it| Some((it, self.ledger.queue_id(&it.queue)?)))
+        {
             trial.add(its_queue, &victim.usage);
         }
         trial.covers(queue, usage)

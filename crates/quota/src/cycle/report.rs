@@ -1,6 +1,9 @@
 //! The scheduler's state, for statuses, metrics and the commands. It is as of the last cycle or refresh.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{
     Amount, Key,
@@ -10,6 +13,7 @@ use jiff::Timestamp;
 
 use super::scheduler::Scheduler;
 use crate::{
+    FlavorReport, NodeReport,
     demand::{Obstacle, times},
     ledger::{FlavorResource, Queue, QuotaNodeId, Tally, View},
     pending::{ClassId, SortKey},
@@ -159,6 +163,50 @@ impl Scheduler {
     /// Whether a ClusterQueue names the flavor, or a Workload holds it or is being given it.
     pub fn uses_flavor(&self, flavor: &str) -> bool {
         self.ledger.uses_flavor(flavor)
+    }
+
+    pub fn uses_topology(&self, name: &str) -> bool {
+        self.ledger.declarations.uses_topology(name)
+    }
+
+    pub fn flavors(&self) -> BTreeMap<String, FlavorReport> {
+        self.ledger.nodes.flavor_reports()
+    }
+
+    /// By name.
+    pub fn nodes(&self) -> Vec<NodeReport> {
+        let mut reports = self.ledger.nodes.node_reports();
+        for workload in self.ledger.kept.keys() {
+            for name in self.kept_nodes(workload) {
+                if let Ok(i) = reports.binary_search_by(|report| report.name.cmp(&name)) {
+                    reports[i].kept_for.push(workload.clone());
+                }
+            }
+        }
+        reports
+    }
+
+    /// Where a Workload that holds quota is booked, pinned or not: for each pod set, the nodes and their pods.
+    pub fn placement(&self, workload: &Key) -> Vec<(String, Vec<(String, i32)>)> {
+        let nodes = &self.ledger.nodes;
+        let place = |&(id, count): &(_, i64)| (nodes.name(id).to_owned(), count.try_into().unwrap_or(i32::MAX));
+        nodes
+            .held(workload)
+            .iter()
+            .map(|set| (set.shape.name.clone(), set.places.iter().map(place).collect()))
+            .collect()
+    }
+
+    /// Those that are left to come free for a waiting Workload.
+    pub fn kept_nodes(&self, workload: &Key) -> Vec<String> {
+        let places =
+            self.ledger.kept.get(workload).into_iter().flat_map(|kept| &kept.placement).flat_map(|it| &it.places);
+        Vec::from_iter(places.map(|&(id, _)| self.ledger.nodes.name(id).to_owned()).collect::<BTreeSet<_>>())
+    }
+
+    /// Whether a Workload that holds quota has pods that are not pinned, and have no room anywhere.
+    pub fn lacks_nodes(&self, workload: &Key) -> bool {
+        self.ledger.nodes.lacks_nodes(workload)
     }
 
     pub fn pending_workloads(&self) -> impl Iterator<Item = &Key> {

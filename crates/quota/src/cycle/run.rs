@@ -33,6 +33,7 @@ impl Scheduler {
     pub(crate) fn decide(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> bool {
         self.progress.now = Some(now);
         self.refresh();
+        self.ledger.nodes.sweep();
         self.fire_timers(now);
         // No one is served until every class has its place in the order.
         while let Some(id) = self.pending.unrouted.pop_first() {
@@ -47,8 +48,13 @@ impl Scheduler {
 
         let mut has_stepped = false;
         loop {
+            self.observe_nodes();
+            self.advance_reassignments();
             self.advance_nominations();
             self.update_heads();
+            if !self.ledger.nodes.changes.is_empty() {
+                continue;
+            }
             if self.heads.dirty.is_empty() || (has_stepped && !has_time()) {
                 self.heads.is_new = false;
                 return self.heads.dirty.is_empty() && !self.ledger.declarations.have_changed;
@@ -74,7 +80,7 @@ impl Scheduler {
         Cycle { admitted, next: timers.into_iter().flatten().min(), ..std::mem::take(&mut self.progress.cycle) }
     }
 
-    /// Makes the reports reflect the latest declarations. A cycle does so by itself.
+    /// Makes the reports reflect the latest declarations, nodes and pods. A cycle does so by itself.
     pub fn refresh(&mut self) {
         if !self.heads.is_new && self.ledger.rebuild() {
             self.pending.reroute_all();
@@ -82,6 +88,7 @@ impl Scheduler {
             self.nominations.released_after.clear();
             self.progress.cycle.all_queues_changed = true;
         }
+        self.observe_nodes();
     }
 
     fn fire_timers(&mut self, now: Timestamp) {
@@ -100,6 +107,7 @@ impl Scheduler {
                 }
                 Timer::Backoff(_) => {}
                 Timer::Departure(key) => self.ledger.update(&key, |workload| workload.overstaying = true),
+                Timer::NoRoom(key) => drop(self.reassignments.due.insert(key)),
                 Timer::Overdue(queue) => self.pending.changed.extend(self.ledger.queue_id(queue.name())),
             }
         }
@@ -129,6 +137,7 @@ impl Scheduler {
             }
             self.heads.queues.insert(queue, new);
             self.order_queue(queue);
+            self.keep_nodes(queue);
         }
     }
 
@@ -188,7 +197,7 @@ impl Scheduler {
         // While admissions go one at a time, the trees compete for each.
         let roots: Vec<_> = match self.policy.block_admission {
             true => self.heads.dirty.keys().copied().collect(),
-            false => self.heads.next_tree().into_iter().collect(),
+            false => self.heads.next_trees(),
         };
         let mut selection = Selection::new(has_time);
         let mut best = self.select_among(&roots, &mut selection);
@@ -200,10 +209,14 @@ impl Scheduler {
                 best = self.select_among(&roots, &mut selection);
             }
         }
-        let is_cut_short = selection.is_cut_short;
+        // Nodes may now be kept for one that was tried, and the best must leave those alone.
+        let mut is_undecided = selection.is_cut_short;
+        for &class in &selection.lacking_nodes {
+            is_undecided |= self.pending.set_lacks_nodes(class, true);
+        }
         self.learn_from(selection);
         match best {
-            _ if is_cut_short => {}
+            _ if is_undecided => {}
             Some(entry) => self.commit(entry),
             None => roots.into_iter().for_each(|root| self.end_round(root, has_time)),
         }
@@ -213,6 +226,7 @@ impl Scheduler {
         self.progress.cycle.attempts += selection.attempts;
         for (queue, class) in selection.failed {
             self.pending.set_tried(class, true);
+            self.heads.blocked.insert(self.ledger.tree.root(queue));
             let round = self.heads.dirty.entry(self.ledger.tree.root(queue)).or_default();
             round.tried.push(class);
             round.served.insert(queue);

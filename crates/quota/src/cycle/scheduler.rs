@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use berth_api::{Key, Labels};
 use jiff::Timestamp;
 
-use super::{heads::Heads, late::LateAdmissions, nominations::Nominations, workloads::Workloads};
+use super::{
+    heads::Heads, late::LateAdmissions, nominations::Nominations, reassignments::Reassignments, workloads::Workloads,
+};
 use crate::{
     Policy,
     ledger::{Ledger, LocalQueues},
@@ -22,6 +24,7 @@ pub struct Scheduler {
     pub(super) pending: Pending,
     pub(super) heads: Heads,
     pub(super) nominations: Nominations,
+    pub(super) reassignments: Reassignments,
     pub(super) late: LateAdmissions,
     pub(super) timers: BTreeSet<(Timestamp, Timer)>,
     pub(super) progress: Progress,
@@ -33,8 +36,10 @@ pub(super) enum Timer {
     Backoff(Key),
     /// An evicted Workload should have left.
     Departure(Key),
-    /// The oldest Workload of this ClusterQueue reaches its maximum wait.
+    /// A Workload of this ClusterQueue has waited for so long that room is kept for it, or that room is chosen again.
     Overdue(Key),
+    /// A Workload that has lost nodes has gone without others for long enough.
+    NoRoom(Key),
 }
 
 /// The cycle that is under way, or the next.
@@ -67,7 +72,7 @@ pub struct Cycle {
 
 impl Scheduler {
     pub fn new(policy: Policy) -> Self {
-        let ledger = Ledger::new(policy.fair_sharing.is_some());
+        let ledger = Ledger::new(&policy);
         Self { ledger, local_queues: LocalQueues::new(policy.usage_sharing.clone()), policy, ..Self::default() }
     }
 

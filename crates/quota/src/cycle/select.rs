@@ -25,6 +25,8 @@ pub(super) struct Selection<'a> {
     pub(super) attempts: usize,
     /// The classes that were tried in vain, each with its queue.
     pub(super) failed: Vec<(QuotaNodeId, ClassId)>,
+    /// Those of them that lack room on nodes.
+    pub(super) lacking_nodes: Vec<ClassId>,
     /// The queues that were looked at in vain.
     pub(super) passed_over: Vec<QuotaNodeId>,
     /// Those of them that would have preempted.
@@ -33,8 +35,8 @@ pub(super) struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub(super) fn new(has_time: &'a dyn Fn() -> bool) -> Self {
-        let (all_may_claim, is_cut_short, attempts, failed, passed_over, skipped) = Default::default();
-        Self { has_time, all_may_claim, is_cut_short, attempts, failed, passed_over, skipped }
+        let (all_may_claim, is_cut_short, attempts, failed, lacking_nodes, passed_over, skipped) = Default::default();
+        Self { has_time, all_may_claim, is_cut_short, attempts, failed, lacking_nodes, passed_over, skipped }
     }
 
     fn better(&mut self, best: Option<Entry>, other: Option<Entry>) -> Option<Entry> {
@@ -114,6 +116,7 @@ impl Scheduler {
                 return (!is_blocked).then_some(Entry { rank, plan });
             }
             selection.failed.push((id, class));
+            selection.lacking_nodes.extend(matches!(plan, Plan::Wait(why) if why.lacks_nodes()).then_some(class));
             selection.is_cut_short |= !(selection.has_time)();
             if selection.is_cut_short {
                 break;

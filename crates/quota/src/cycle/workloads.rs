@@ -2,12 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use berth_api::{Key, Meta};
+use berth_api::{Key, Meta, kueue::Admission};
 use jiff::Timestamp;
 
 use crate::{
     assign::Assignment,
     pending::{ClassId, SortKey},
+    placement::PodShape,
 };
 
 /// Every Workload that holds quota or waits for it.
@@ -24,6 +25,17 @@ pub(super) struct Known {
     pub(super) leave_by: Option<Timestamp>,
     /// Nothing once it is seen to hold quota.
     pub(super) pending: Option<PendingWorkload>,
+    /// Nothing until then.
+    pub(super) admitted: Option<Box<Admitted>>,
+}
+
+/// What it takes to place a Workload's pods again.
+pub(super) struct Admitted {
+    pub(super) shapes: Vec<Arc<PodShape>>,
+    /// Its admission, if that pins any pods.
+    pub(super) pinned: Option<Admission>,
+    pub(super) unhealthy_nodes: Vec<String>,
+    pub(super) is_lone_pod: bool,
 }
 
 pub(super) struct PendingWorkload {
@@ -52,6 +64,10 @@ impl Workloads {
 
     pub(super) fn pending_mut(&mut self, key: &Key) -> Option<&mut PendingWorkload> {
         self.known.get_mut(key)?.pending.as_mut()
+    }
+
+    pub(super) fn admitted(&self, key: &Key) -> Option<&Admitted> {
+        self.known.get(key)?.admitted.as_deref()
     }
 
     pub(super) fn state(&self, key: &Key) -> Option<&PendingState> {

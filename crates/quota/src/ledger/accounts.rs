@@ -1,6 +1,7 @@
 //! Books Workloads and reservations to their queues, and notes what changed.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
@@ -11,12 +12,16 @@ use jiff::Timestamp;
 use super::{
     candidates::{Candidate, Candidates},
     declarations::{Declarations, Queue},
-    reservation::{Binds, Precedence, Reservation},
+    reservation::{Binds, KeptNodes, Precedence, Reservation},
     reserved::{ReservedWorkload, Tally},
     share::Standing,
     tree::{QuotaNodeId, QuotaTree, View},
     trial::Trial,
     usage::{FlavorResource, Names, Usage},
+};
+use crate::{
+    Policy,
+    placement::{Loss, Nodes},
 };
 
 #[derive(Default)]
@@ -40,6 +45,11 @@ pub(crate) struct Ledger {
     pub(crate) opportunists: BTreeMap<Key, Opportunists>,
     /// The reservations that do not bind everyone, by tree.
     ordered: HashMap<(QuotaNodeId, FlavorResource), BTreeMap<Precedence, (QuotaNodeId, Amount)>>,
+    pub(crate) nodes: Nodes,
+    /// By the Workload that they are kept for.
+    pub(crate) kept: BTreeMap<Key, KeptNodes>,
+    /// How many Workloads are.
+    pub(crate) movable: i32,
     pub(crate) changes: Changes,
 }
 
@@ -66,8 +76,8 @@ pub(crate) struct Changes {
 }
 
 impl Ledger {
-    pub(crate) fn new(is_fair: bool) -> Self {
-        Self { is_fair, ..Self::default() }
+    pub(crate) fn new(policy: &Policy) -> Self {
+        Self { is_fair: policy.fair_sharing.is_some(), nodes: Nodes::new(policy.placement.clone()), ..Self::default() }
     }
 
     /// Builds the trees anew if a declaration has changed, and says whether it did. That voids every ID, and every
@@ -78,7 +88,9 @@ impl Ledger {
         }
         (self.tree, self.queues, self.cohorts) = self.declarations.build(&mut self.names);
         self.candidates.reset(&self.queues, self.workloads.values());
+        self.nodes.set_flavors(self.declarations.flavors());
         self.ordered.clear();
+        self.kept.clear();
         self.changes.queues.clear();
         for queue in &self.queues {
             let Some(account) = self.accounts.get(&queue.name) else { continue };
@@ -111,6 +123,17 @@ impl Ledger {
         self.workloads.get(key)
     }
 
+    /// Nothing unless the rules of preemption could let another evict it.
+    pub(crate) fn candidate(&self, key: &Key) -> Option<&Arc<ReservedWorkload>> {
+        self.workload(key).filter(|workload| self.candidates.includes(workload))
+    }
+
+    /// What evicting it would cost. The caller gives the rank.
+    pub(crate) fn loss(&self, workload: &ReservedWorkload, rank: i64) -> Loss {
+        let started = Reverse(workload.reserved_at.as_second());
+        Loss { rank, size: self.nodes.size(&workload.key).0, count: 1, started }
+    }
+
     /// Adds a Workload, or replaces it.
     pub(crate) fn insert(&mut self, workload: ReservedWorkload) {
         let workload = Arc::new(workload);
@@ -119,6 +142,9 @@ impl Ledger {
             self.count(before, -1);
         }
         self.count(&workload, 1);
+        self.nodes.set_tenure(&workload.key, Some(workload.tenure()));
+        // One that can now be moved may make room for a Workload of any tree.
+        self.nodes.changes.has_gained |= workload.is_movable && before.as_ref() != Some(&workload);
 
         let bearing = |it: &ReservedWorkload| (it.queue.clone(), it.views(), it.seniority(), it.times_preempted);
         match before {
@@ -150,6 +176,7 @@ impl Ledger {
     pub(crate) fn remove(&mut self, key: &Key) -> Option<Arc<ReservedWorkload>> {
         let workload = self.workloads.remove(key)?;
         self.count(&workload, -1);
+        self.nodes.set_tenure(key, None);
         self.note_change(&workload.queue);
         self.changes.has_released = true;
         Some(workload)
@@ -158,7 +185,8 @@ impl Ledger {
     /// `sign` is 1 to make a reservation and -1 to cancel it.
     pub(crate) fn reserve(&mut self, Reservation { owner, binds }: &Reservation, sign: i32) {
         match binds {
-            Binds::Everyone { gathered } => {
+            Binds::Everyone { gathered, nodes } => {
+                self.nodes.claim(&owner.key, if sign > 0 { nodes.clone() } else { Vec::new() });
                 self.book(&owner.queue, &owner.usage, &View::FUTURE, sign);
                 self.book(&owner.queue, gathered, &[View::Current], sign);
                 self.changes.has_released |= sign < 0 && !gathered.is_empty();
@@ -182,7 +210,7 @@ impl Ledger {
 
     /// Sets the part of a preemptor's reservation that has come free.
     pub(crate) fn gather(&mut self, Reservation { owner, binds }: &mut Reservation, now_free: Usage) {
-        if let Binds::Everyone { gathered } = binds
+        if let Binds::Everyone { gathered, .. } = binds
             && *gathered != now_free
         {
             self.book(&owner.queue, &now_free, &[View::Current], 1);
@@ -205,6 +233,7 @@ impl Ledger {
     pub(crate) fn advance(&mut self, now: Timestamp) {
         for queue in self.candidates.advance(now) {
             self.note_change(&queue);
+            self.nodes.changes.has_gained |= self.movable > 0;
         }
     }
 
@@ -233,6 +262,7 @@ impl Ledger {
         self.book(&workload.queue, &workload.usage, workload.views(), sign);
         self.candidates.count(workload, sign);
         self.unready += sign * i32::from(!workload.pods_ready);
+        self.movable += sign * i32::from(workload.is_movable);
 
         let local = self.local_tallies.entry(workload.local_queue.clone()).or_default();
         local.count(workload, sign);

@@ -126,6 +126,13 @@ impl Candidates {
         borrowers.flat_map(move |all| all.matching(None, move |lowest| *lowest < ceiling)).map(|(borrower, _)| borrower)
     }
 
+    pub(super) fn includes(&self, workload: &ReservedWorkload) -> bool {
+        let rules = self.rules.get(&workload.queue).copied().unwrap_or_default();
+        !workload.leaving
+            && workload.opportunist_of.is_none()
+            && guaranteed_until(workload, rules).is_none_or(|end| end <= self.now)
+    }
+
     /// `sign` is 1 to add and -1 to take away.
     pub(super) fn count(&mut self, workload: &Arc<ReservedWorkload>, sign: i32) {
         if workload.leaving || workload.opportunist_of.is_some() {

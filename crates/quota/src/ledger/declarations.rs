@@ -1,4 +1,4 @@
-//! What the administrator has declared: queues, cohorts, flavors and checks.
+//! What the administrator has declared: queues, cohorts, flavors, topologies and checks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,7 @@ use std::{
 
 use berth_api::kueue::{
     AdmissionCheck, ClusterQueue, ClusterQueueSpec, CohortSpec, FairSharing, InactiveReason, QueueingStrategy,
-    ResourceFlavorSpec, StopPolicy, names::annotation,
+    ResourceFlavor, StopPolicy, Topology, names::annotation,
 };
 use jiff::SignedDuration;
 
@@ -15,12 +15,15 @@ use super::{
     tree::{QuotaNodeId, QuotaTree},
     usage::{FlavorResource, Names},
 };
+use crate::placement::Flavor;
 
 #[derive(Default)]
 pub(crate) struct Declarations {
     queues: BTreeMap<String, Arc<Settings>>,
     cohorts: BTreeMap<String, CohortSpec>,
-    pub(crate) flavors: BTreeMap<String, ResourceFlavorSpec>,
+    /// Without their levels.
+    flavors: BTreeMap<String, Flavor>,
+    topologies: BTreeMap<String, Vec<String>>,
     checks: BTreeMap<String, Check>,
     /// Whether any has changed since the trees were built.
     pub(crate) have_changed: bool,
@@ -85,8 +88,15 @@ impl Declarations {
         self.have_changed |= replace(&mut self.cohorts, name, spec);
     }
 
-    pub(crate) fn set_flavor(&mut self, name: &str, spec: Option<&ResourceFlavorSpec>) {
-        self.have_changed |= replace(&mut self.flavors, name, spec);
+    pub(crate) fn set_flavor(&mut self, name: &str, flavor: Option<&ResourceFlavor>) {
+        let flavor =
+            flavor.map(|it| Flavor { spec: it.spec.clone(), capacity: it.capacity().ok().flatten(), levels: None });
+        self.have_changed |= replace(&mut self.flavors, name, flavor.as_ref());
+    }
+
+    pub(crate) fn set_topology(&mut self, name: &str, topology: Option<&Topology>) {
+        let levels = topology.map(|it| it.spec.levels.iter().map(|level| level.node_label.clone()).collect::<Vec<_>>());
+        self.have_changed |= replace(&mut self.topologies, name, levels.filter(|it| !it.is_empty()).as_ref());
     }
 
     pub(crate) fn set_check(&mut self, name: &str, check: Option<&AdmissionCheck>) {
@@ -96,6 +106,18 @@ impl Declarations {
             None => Check::Inactive,
         });
         self.have_changed |= replace(&mut self.checks, name, state.as_ref());
+    }
+
+    pub(super) fn flavors(&self) -> BTreeMap<String, Flavor> {
+        let with_levels = |(name, flavor): (&String, &Flavor)| {
+            let levels = flavor.spec.topology_name.as_ref().and_then(|topology| self.topologies.get(topology));
+            (name.clone(), Flavor { levels: levels.cloned(), ..flavor.clone() })
+        };
+        self.flavors.iter().map(with_levels).collect()
+    }
+
+    pub(crate) fn uses_topology(&self, name: &str) -> bool {
+        self.flavors.values().any(|flavor| flavor.spec.topology_name.as_deref() == Some(name))
     }
 
     /// The trees with no usage, the queues by their IDs, and the ID of each cohort that is declared or named.
@@ -146,6 +168,8 @@ impl Declarations {
         use InactiveReason as Why;
         let listed = |names: Vec<String>| Some(names).filter(|names| !names.is_empty());
         let flavors = spec.flavors().filter(|name| !self.flavors.contains_key(*name)).map(str::to_owned);
+        let topologies = spec.flavors().filter_map(|name| self.flavors.get(name)?.spec.topology_name.clone());
+        let topologies: BTreeSet<_> = topologies.filter(|name| !self.topologies.contains_key(name)).collect();
         let checks = || spec.check_rules().iter().map(|rule| (rule.name.clone(), self.checks.get(&rule.name).copied()));
         let checks_that_are = |state| listed(checks().filter(|check| check.1 == state).map(|check| check.0).collect());
         let unsupported = |(check, state)| match state {
@@ -158,6 +182,7 @@ impl Declarations {
         (terminating.then_some(Why::Terminating))
             .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Why::Stopped))
             .or_else(|| listed(flavors.collect()).map(|names| Why::FlavorNotFound { names }))
+            .or_else(|| listed(Vec::from_iter(topologies)).map(|names| Why::TopologyNotFound { names }))
             .or_else(|| checks_that_are(None).map(|names| Why::AdmissionCheckNotFound { names }))
             .or_else(|| checks_that_are(Some(Check::Inactive)).map(|names| Why::AdmissionCheckInactive { names }))
             .or_else(|| checks().find_map(unsupported))

@@ -18,7 +18,7 @@ pub(crate) use self::{
     candidates::{Borrower, Candidate, Lane},
     declarations::{Group, Queue, replace},
     local_queues::LocalQueues,
-    reservation::{Binds, Precedence, Reservation},
+    reservation::{Binds, KeptNodes, Precedence, Reservation},
     reserved::{Phase, ReservedWorkload, Seniority, Tally},
     share::{Share, Standing},
     tree::{QuotaNodeId, View},

@@ -1,4 +1,4 @@
-//! Quota that is kept for a Workload that still waits.
+//! Quota and nodes that are kept for a Workload that still waits.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -9,6 +9,7 @@ use super::{
     share::Standing,
     usage::Usage,
 };
+use crate::placement::Placed;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reservation {
@@ -20,10 +21,18 @@ pub(crate) struct Reservation {
 /// Who must leave the quota alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Binds {
-    /// As for a preemptor. `gathered` is the part that has come free so far.
-    Everyone { gathered: Usage },
+    /// As for a preemptor. `gathered` is the part of the quota that has come free so far.
+    Everyone { gathered: Usage, nodes: Vec<Placed> },
     /// Borrowers that come later in this order, as for the head of a strict queue or one past its maximum wait.
     Later(Precedence),
+}
+
+/// Room that is left to come free for a Workload that has long lacked it. It binds those of a lower seniority.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct KeptNodes {
+    pub(crate) seniority: Seniority,
+    pub(crate) borrows: bool,
+    pub(crate) placement: Vec<Placed>,
 }
 
 /// A total order, so that no two Workloads can each be waiting for what the other keeps.

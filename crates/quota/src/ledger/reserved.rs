@@ -4,7 +4,10 @@ use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{
     Key,
-    kueue::{Workload, names::condition},
+    kueue::{
+        Workload,
+        names::{condition, label},
+    },
 };
 use jiff::Timestamp;
 
@@ -12,9 +15,10 @@ use super::{
     tree::View,
     usage::{FlavorResource, Names, Usage},
 };
-use crate::summary_map::Summary;
+use crate::{placement::Tenure, summary_map::Summary};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct ReservedWorkload {
     pub(crate) key: Key,
     pub(crate) queue: Arc<str>,
@@ -36,6 +40,10 @@ pub(crate) struct ReservedWorkload {
     pub(crate) leaving: bool,
     /// It has been leaving for so long that no one should count on it.
     pub(crate) overstaying: bool,
+    /// It is labelled so, and has pinned pods.
+    pub(crate) is_movable: bool,
+    /// It is leaving only its nodes, and its quota is kept for it.
+    pub(crate) moving: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +84,9 @@ impl ReservedWorkload {
             times_preempted: workload.times_preempted(),
             leaving: workload.eviction().is_some() || workload.metadata.is_deleting(),
             overstaying: false,
+            is_movable: workload.metadata.label(label::MOVABLE) == Some("true")
+                && admission.pod_set_assignments.iter().any(|pod_set| pod_set.topology_assignment.is_some()),
+            moving: false,
         })
     }
 
@@ -83,11 +94,19 @@ impl ReservedWorkload {
         Seniority::new(self.priority, self.queued_at)
     }
 
+    pub(super) fn tenure(&self) -> Tenure {
+        match (self.overstaying, self.leaving, &self.opportunist_of) {
+            (false, true, _) => Tenure::Leaving,
+            (false, false, Some(_)) => Tenure::Opportunistic,
+            _ => Tenure::Staying,
+        }
+    }
+
     pub(super) fn views(&self) -> &'static [View] {
-        match (self.leaving && !self.overstaying, self.opportunist_of.is_some() && !self.overstaying) {
-            (true, _) => &[View::Current],
-            (false, true) => &[View::Current, View::WithOpportunistic],
-            (false, false) => &View::ALL,
+        match self.tenure() {
+            Tenure::Leaving if !self.moving => &[View::Current],
+            Tenure::Opportunistic => &[View::Current, View::WithOpportunistic],
+            _ => &View::ALL,
         }
     }
 }

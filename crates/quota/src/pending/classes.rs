@@ -25,6 +25,8 @@ pub(crate) struct Pending {
     by_local_queue: BTreeMap<Key, BTreeSet<ClassId>>,
     /// Classes whose route has yet to be worked out.
     pub(crate) unrouted: BTreeSet<ClassId>,
+    /// Those whose route rests on nodes that have changed. That can wait until all have been served.
+    pub(crate) to_recheck: BTreeSet<ClassId>,
     pub(crate) queues: HashMap<QuotaNodeId, PendingQueue>,
     /// By tree. They stand outside the order, and hold up no one.
     opportunistic: BTreeSet<(QuotaNodeId, ClassId)>,
@@ -43,11 +45,13 @@ pub(crate) struct Class {
     size: usize,
     /// It has been tried in vain since its tree was last served to the end.
     is_tried: bool,
+    /// It has had the quota and no room on nodes, and has had none since.
+    pub(crate) lacks_nodes: bool,
     /// Nothing unless a queue takes it.
     pub(crate) route: Option<Route>,
 }
 
-/// All that follows from a demand and the declarations alone.
+/// All that follows from a demand, the declarations and the idle nodes alone.
 pub(crate) struct Route {
     pub(crate) queue: QuotaNodeId,
     pub(crate) root: QuotaNodeId,
@@ -93,8 +97,9 @@ impl Pending {
     pub(crate) fn join(&mut self, demand: Demand) -> ClassId {
         let id = *self.ids.entry(Arc::new(demand)).or_insert_with_key(|demand| {
             self.last_id += 1;
-            let (members, nominated, in_backoff, size, is_tried, route) = Default::default();
-            let class = Class { demand: demand.clone(), members, nominated, in_backoff, size, is_tried, route };
+            let (members, nominated, in_backoff, size, is_tried, lacks_nodes, route) = Default::default();
+            let class =
+                Class { demand: demand.clone(), members, nominated, in_backoff, size, is_tried, lacks_nodes, route };
             self.classes.insert(self.last_id, class);
             self.by_local_queue.entry(demand.local_queue.clone()).or_default().insert(self.last_id);
             self.unrouted.insert(self.last_id);
@@ -112,6 +117,7 @@ impl Pending {
         {
             self.ids.remove(&demand);
             self.unrouted.remove(&id);
+            self.to_recheck.remove(&id);
             if self.by_local_queue.get_mut(&demand.local_queue).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
                 self.by_local_queue.remove(&demand.local_queue);
             }
@@ -137,6 +143,17 @@ impl Pending {
     pub(crate) fn set_route(&mut self, id: ClassId, route: Option<Route>) {
         self.edit(id, true, |class| (class.route, class.is_tried) = (route, false));
         self.explain_again(id);
+    }
+
+    /// Says whether that is news.
+    pub(crate) fn set_lacks_nodes(&mut self, id: ClassId, lacks_nodes: bool) -> bool {
+        let is_news = self.class(id).lacks_nodes != lacks_nodes;
+        self.edit(id, is_news, |class| class.lacks_nodes = lacks_nodes);
+        is_news
+    }
+
+    pub(crate) fn recheck_all(&mut self) {
+        self.to_recheck = self.classes.keys().copied().collect();
     }
 
     pub(crate) fn explain_again(&mut self, id: ClassId) {
@@ -200,6 +217,9 @@ impl Pending {
         let (queue, position) = (self.queues.entry(route.queue).or_default(), (first.clone(), id));
         for (fr, amount) in route.awaits.iter().flat_map(Usage::iter) {
             set(&mut queue.awaited, (fr, amount, id), is_present);
+        }
+        if class.lacks_nodes {
+            set(&mut queue.lacking_nodes, position.clone(), is_present);
         }
         if route.can_be_overdue {
             set(&mut queue.by_age, (first.queued_at, first.arrival, position.clone()), is_present);

@@ -42,6 +42,8 @@ pub(crate) struct PendingQueue {
     pub(super) lanes: BTreeMap<Lane, SummaryMap<Position, Need>>,
     /// Those that can ever fit, if the queue has a maximum wait.
     pub(super) by_age: BTreeSet<(Timestamp, u64, Position)>,
+    /// Those that have had the quota and no room on nodes, and have had none since.
+    pub(crate) lacking_nodes: BTreeSet<Position>,
     pub(super) awaited: BTreeSet<(FlavorResource, Amount, ClassId)>,
 }
 

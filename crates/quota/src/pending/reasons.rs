@@ -19,6 +19,9 @@ pub(crate) struct Reasons {
     watches: HashMap<QuotaNodeId, BTreeMap<Subject, BTreeSet<(Amount, ClassId)>>>,
     /// The trees that have changed since their watches were checked.
     pub(crate) changed: BTreeSet<QuotaNodeId>,
+    /// The classes that are said to lack room on nodes.
+    lacking_nodes: BTreeSet<ClassId>,
+    pub(crate) have_nodes_gained: bool,
 }
 
 pub(crate) struct Explanation {
@@ -63,6 +66,7 @@ impl Reasons {
 
     pub(super) fn forget(&mut self, id: ClassId) -> Option<Explanation> {
         self.invalid.remove(&id);
+        self.lacking_nodes.remove(&id);
         let (explanation, watches) = self.known.remove(&id)?;
         for (root, subject, amount) in watches {
             let Some(subjects) = self.watches.get_mut(&root) else { continue };
@@ -79,6 +83,9 @@ impl Reasons {
 
     /// Invalidates the reasons that the changes have made untrue.
     pub(crate) fn check(&mut self, ledger: &Ledger) {
+        if std::mem::take(&mut self.have_nodes_gained) {
+            self.invalid.extend(&self.lacking_nodes);
+        }
         for root in std::mem::take(&mut self.changed) {
             for (subject, classes) in self.watches.get(&root).into_iter().flatten() {
                 let available = match *subject {
@@ -111,6 +118,7 @@ impl Reasons {
         for &(root, subject, amount) in &watches {
             self.watches.entry(root).or_default().entry(subject).or_default().insert((amount, id));
         }
+        self.lacking_nodes.extend(new.reason.lacks_nodes().then_some(id));
         self.known.insert(id, (new, watches));
         news
     }

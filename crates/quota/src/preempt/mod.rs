@@ -3,12 +3,14 @@
 //! Victims are sought in the projected view. Workloads that are leaving anyway are gone from it, so they are never
 //! evicted twice, and the quota that is reserved for another preemptor is taken.
 
+mod moves;
 mod opportunists;
 mod order;
 mod rules;
 mod search;
 
 pub(crate) use self::{
-    opportunists::opportunists_in_the_way,
+    moves::moves,
+    opportunists::{loss_of_opportunist, opportunists_in_the_way, opportunists_on_nodes},
     rules::{Ceilings, OFTEN, Preemptor, Victim},
 };

@@ -1,9 +1,14 @@
 //! Opportunistic Workloads give way to any other, whatever the queues' rules. The job that has most loses first.
 
-use berth_api::kueue::PreemptionReason;
+use std::{cmp::Reverse, sync::Arc};
+
+use berth_api::{Key, kueue::PreemptionReason};
 
 use super::rules::{Victim, reprieve};
-use crate::ledger::{Ledger, QuotaNodeId, Usage, View};
+use crate::{
+    ledger::{Ledger, QuotaNodeId, ReservedWorkload, Usage, View},
+    placement::{Loss, NodeView, Placed, Tenure},
+};
 
 /// The fewest that must go before a reservation, which the ledger counts already, can be met.
 pub(crate) fn opportunists_in_the_way(ledger: &Ledger, me: QuotaNodeId, usage: &Usage) -> Vec<Victim> {
@@ -31,9 +36,28 @@ pub(crate) fn opportunists_in_the_way(ledger: &Ledger, me: QuotaNodeId, usage: &
         };
         held.add_all(&worker.usage, -1);
         trial.remove(queue, &worker.usage);
-        let reason = if queue == me { PreemptionReason::InClusterQueue } else { PreemptionReason::InCohortReclamation };
-        victims.push(Victim { workload: worker.0.clone(), queue, reason });
+        victims.push(victim(&worker.0, queue, me));
     }
-    reprieve(&mut victims, &mut trial, |trial| trial.covers(me, usage));
+    reprieve(&mut victims, &mut trial, |_, trial| trial.covers(me, usage));
     victims
+}
+
+/// The same for the nodes of a reservation. Nodes are shared, so these may be of any tree.
+pub(crate) fn opportunists_on_nodes(ledger: &Ledger, me: QuotaNodeId, placement: &[Placed]) -> Vec<Victim> {
+    let (mut trial, wanted) = (ledger.nodes.trial(NodeView::WithOpportunistic), ledger.nodes.wanted(placement));
+    let mut keys = Vec::from_iter(ledger.nodes.sharing(placement, Tenure::Opportunistic));
+    keys.iter().for_each(|key| drop(trial.remove(key)));
+    keys.sort_by_cached_key(|&key| Reverse((loss_of_opportunist(ledger, key), key)));
+    keys.retain(|key| !trial.spare(key, &wanted));
+    let workloads = keys.into_iter().filter_map(|key| ledger.workload(key));
+    workloads.map(|workload| victim(workload, ledger.queue_id(&workload.queue).unwrap_or(me), me)).collect()
+}
+
+pub(crate) fn loss_of_opportunist(ledger: &Ledger, key: &Key) -> Option<Loss> {
+    ledger.workload(key).filter(|it| it.opportunist_of.is_some() && !it.leaving).map(|it| ledger.loss(it, 0))
+}
+
+fn victim(workload: &Arc<ReservedWorkload>, queue: QuotaNodeId, me: QuotaNodeId) -> Victim {
+    let reason = if queue == me { PreemptionReason::InClusterQueue } else { PreemptionReason::InCohortReclamation };
+    Victim::new(workload, queue, reason)
 }

@@ -10,6 +10,7 @@ use crate::{
     ledger::{
         FlavorResource, Ledger, LocalQueues, Phase, Queue, QuotaNodeId, ReservedWorkload, Seniority, Trial, Usage,
     },
+    placement::Placed,
 };
 
 /// Priority, ownership and shares can disagree about which of some Workloads should run, and each would have them
@@ -22,6 +23,14 @@ pub(crate) struct Victim {
     pub(crate) workload: Arc<ReservedWorkload>,
     pub(crate) queue: QuotaNodeId,
     pub(crate) reason: PreemptionReason,
+    /// Empty unless it is moved. It then keeps its quota.
+    pub(crate) destination: Vec<Placed>,
+}
+
+impl Victim {
+    pub(super) fn new(workload: &Arc<ReservedWorkload>, queue: QuotaNodeId, reason: PreemptionReason) -> Self {
+        Self { workload: workload.clone(), queue, reason, destination: Vec::new() }
+    }
 }
 
 /// A Workload may evict those whose seniority is below these.
@@ -68,6 +77,7 @@ impl Ceilings {
 }
 
 /// A waiting Workload, as the search for victims sees it.
+#[derive(Clone, Copy)]
 pub(crate) struct Preemptor<'a> {
     pub(crate) ledger: &'a Ledger,
     pub(crate) local_queues: &'a LocalQueues,
@@ -104,12 +114,16 @@ impl Preemptor<'_> {
     }
 }
 
-/// Gives quota back to each victim, the last chosen first, for as long as `holds` does.
-pub(super) fn reprieve(victims: &mut Vec<Victim>, trial: &mut Trial, holds: impl Fn(&Trial) -> bool) {
+/// Gives quota back to each victim, the last chosen first, if the preemptor `can_spare` it in the trial that results.
+pub(super) fn reprieve(
+    victims: &mut Vec<Victim>,
+    trial: &mut Trial,
+    mut can_spare: impl FnMut(&Victim, &Trial) -> bool,
+) {
     victims.reverse();
     victims.retain(|victim| {
         trial.add(victim.queue, &victim.workload.usage);
-        let is_needed = !holds(trial);
+        let is_needed = !can_spare(victim, trial);
         if is_needed {
             trial.remove(victim.queue, &victim.workload.usage);
         }

@@ -4,8 +4,10 @@
 //! It may reclaim from any borrower outside that owner, and needs a better right against one inside: a higher priority,
 //! or under fair sharing a lower share. A closer owner thus opens more victims, but staying within it can cost
 //! Workloads of the preemptor's own queue. So each owner is tried, and the one that costs fewest of those is taken.
+//!
+//! Where nodes lack room, those are cleared first, under the same rules. The quota that is still short comes after.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use berth_api::{Key, kueue::PreemptionReason};
 
@@ -15,7 +17,8 @@ use super::{
 };
 use crate::{
     Strategy,
-    ledger::{Candidate, FlavorResource, QuotaNodeId, Seniority, Trial, Usage, View},
+    ledger::{Candidate, FlavorResource, QuotaNodeId, ReservedWorkload, Seniority, Trial, Usage, View},
+    placement::{Ask, Evictions, Loss, NodeTrial, Placed, Wanted},
 };
 
 struct Search<'a> {
@@ -29,12 +32,29 @@ struct Search<'a> {
     /// With the preemptor admitted, and the victims gone.
     trial: Trial<'a>,
     victims: Vec<Victim>,
-    chosen: HashSet<&'a Key>,
+    chosen: HashSet<Key>,
 }
+
+/// A placement, if one was asked for, and the victims.
+type Found = (Vec<Placed>, Vec<Victim>);
 
 impl Preemptor<'_> {
     /// A set that makes room for `usage`, and in which every victim is needed. Nothing if it has room.
     pub(crate) fn victims(&self, usage: &Usage) -> Option<Vec<Victim>> {
+        self.search(usage, None).map(|(_, victims)| victims)
+    }
+
+    /// The same for pods that lack room in `nodes`, and where they go.
+    pub(crate) fn victims_on_nodes(&self, usage: &Usage, asks: &[Ask], nodes: &NodeTrial) -> Option<Found> {
+        let (Self { ledger, queue, ceilings, .. }, candidates) = (self, &self.ledger.candidates);
+        let is_borrowed =
+            |fr| ledger.tree.path(queue.id).any(|id| candidates.borrowers(id, fr, ceilings.reclaim).next().is_some());
+        let has_own = |fr| candidates.below(&queue.name, fr, ceilings.own_queue, false).next().is_some();
+        (queue.flavor_resources().any(has_own) || usage.keys().any(is_borrowed))
+            .then(|| self.search(usage, Some((asks, nodes))))?
+    }
+
+    fn search(&self, usage: &Usage, nodes: Option<(&[Ask], &NodeTrial)>) -> Option<Found> {
         let (tree, me) = (&self.ledger.tree, self.queue.id);
         let trial = self.ledger.trial(View::Projected).with(me, usage);
         // By name, since their numbers depend on the order in which objects were seen, and the result must not.
@@ -42,12 +62,12 @@ impl Preemptor<'_> {
         frs.sort_unstable_by_key(|&fr| self.ledger.names.of(fr));
         let short: Vec<_> = frs.iter().copied().filter(|&fr| trial.free(me, fr) < 0).collect();
         // Under fair sharing it may borrow what it does not preempt for.
-        let to_own = if self.strategies.is_some() { &short } else { &frs };
+        let to_own = if self.strategies.is_some() && nodes.is_none() { &short } else { &frs };
         let owners = tree.path(me).filter(|&id| id == tree.root(me) || self.ceilings.reclaim > Seniority::MIN);
-        let cost = |victims: &Vec<Victim>| victims.iter().filter(|victim| victim.queue == me).count();
+        let cost = |(_, victims): &Found| victims.iter().filter(|victim| victim.queue == me).count();
 
         let (mut best, may_evict) = (None, &|other: &Candidate| self.may_evict(other, usage, &short));
-        for owner in owners.filter(|_| !short.is_empty()) {
+        for owner in owners.filter(|_| !short.is_empty() || nodes.is_some()) {
             let (victims, chosen) = Default::default();
             let search = Search {
                 preemptor: self,
@@ -60,7 +80,7 @@ impl Preemptor<'_> {
                 victims,
                 chosen,
             };
-            best = best.into_iter().chain(search.run()).min_by_key(cost);
+            best = best.into_iter().chain(search.run(nodes)).min_by_key(cost);
             if best.as_ref().is_some_and(|best| cost(best) == 0) {
                 break;
             }
@@ -69,8 +89,14 @@ impl Preemptor<'_> {
     }
 }
 
-impl<'a> Search<'a> {
-    fn run(mut self) -> Option<Vec<Victim>> {
+impl Search<'_> {
+    fn run(mut self, nodes: Option<(&[Ask], &NodeTrial)>) -> Option<Found> {
+        let (mut placement, mut cleared) = (Vec::new(), None::<(NodeTrial, Wanted)>);
+        if let Some((asks, nodes)) = nodes {
+            let mut nodes = nodes.clone();
+            placement = nodes.clear(asks, &mut self)?.0;
+            cleared = Some((nodes, self.preemptor.ledger.nodes.wanted(&placement)));
+        }
         self.get_within_owner()?;
         match self.preemptor.strategies {
             Some(strategies) => strategies.iter().for_each(|&strategy| self.make_room(Some(strategy))),
@@ -84,8 +110,15 @@ impl<'a> Search<'a> {
         if self.preemptor.strategies.is_none() {
             victims.sort_by_key(|it| (it.reason == PreemptionReason::InClusterQueue, Candidate(it.workload.clone())));
         }
-        reprieve(&mut victims, &mut trial, |trial| self.fits(trial) && self.beyond_owner(trial).is_none());
-        self.is_justified(&victims, trial).then_some(victims)
+        if let Some((nodes, _)) = &mut cleared {
+            victims.iter().for_each(|victim| drop(nodes.remove(&victim.workload.key)));
+        }
+        reprieve(&mut victims, &mut trial, |victim, trial| {
+            self.fits(trial)
+                && self.beyond_owner(trial).is_none()
+                && cleared.as_mut().is_none_or(|(nodes, wanted)| nodes.spare(&victim.workload.key, wanted))
+        });
+        self.is_justified(&victims, trial).then_some((placement, victims))
     }
 
     fn me(&self) -> QuotaNodeId {
@@ -110,11 +143,13 @@ impl<'a> Search<'a> {
 
     /// Evicts from its own queue until it is within the owner. Nothing if it cannot, or fits before it has to reclaim.
     fn get_within_owner(&mut self) -> Option<()> {
+        let has_reclaimed = self.victims.iter().any(|victim| victim.reason == PreemptionReason::InCohortReclamation);
         while let Some(fr) = self.beyond_owner(&self.trial) {
             let mut order = EvictionOrder::new(self.preemptor, self.may_evict, fr, self.owner);
             while self.beyond_owner(&self.trial) == Some(fr) {
-                let (queue, candidate) = order.pop(self.me(), &self.trial).filter(|_| !self.fits(&self.trial))?;
-                self.consider(queue, candidate, None);
+                let (queue, candidate) =
+                    order.pop(self.me(), &self.trial).filter(|_| has_reclaimed || !self.fits(&self.trial))?;
+                self.consider(queue, &candidate.0, None);
             }
         }
         Some(())
@@ -127,19 +162,18 @@ impl<'a> Search<'a> {
             while self.trial.free(self.me(), fr) < 0
                 && let Some((queue, candidate)) = order.pop(root, &self.trial)
             {
-                self.consider(queue, candidate, strategy);
+                self.consider(queue, &candidate.0, strategy);
             }
         }
     }
 
-    fn consider(&mut self, queue: QuotaNodeId, candidate: &'a Candidate, strategy: Option<Strategy>) {
+    fn consider(&mut self, queue: QuotaNodeId, candidate: &Arc<ReservedWorkload>, strategy: Option<Strategy>) {
         let reason = match strategy {
             _ if queue == self.me() => PreemptionReason::InClusterQueue,
             _ if !self.preemptor.ledger.tree.is_within(queue, self.owner) => PreemptionReason::InCohortReclamation,
             None => PreemptionReason::InCohortReclaimWhileBorrowing,
             Some(_) => PreemptionReason::InCohortFairSharing,
         };
-        let victim = Victim { workload: candidate.0.clone(), queue, reason };
         if self.chosen.contains(&candidate.key) {
             return;
         }
@@ -150,8 +184,8 @@ impl<'a> Search<'a> {
         {
             return self.trial.add(queue, &candidate.usage);
         }
-        self.chosen.insert(&candidate.key);
-        self.victims.push(victim);
+        self.chosen.insert(candidate.key.clone());
+        self.victims.push(Victim::new(candidate, queue, reason));
     }
 
     /// Whether the preemptor's side of their common cohort has a higher share than this queue's.
@@ -181,5 +215,47 @@ impl<'a> Search<'a> {
             let (mine, theirs) = self.preemptor.ledger.tree.fork(self.me(), victim.queue);
             trial.share(mine) < trial.share(theirs) && !(overshoots && needs_final_share)
         })
+    }
+}
+
+/// A Workload loses its nodes under the rules by which it would lose its quota.
+impl Evictions for Search<'_> {
+    fn loss(&self, key: &Key) -> Option<Loss> {
+        let (Preemptor { ledger, ceilings, .. }, me) = (self.preemptor, self.me());
+        let workload = ledger.candidate(key).filter(|it| self.preemptor.may_evict(it, self.usage, self.short))?;
+        let queue = ledger.queue(&workload.queue).filter(|it| ledger.tree.root(it.id) == ledger.tree.root(me))?;
+        let ceiling = if queue.id == me {
+            ceilings.own_queue
+        } else {
+            let (mine, theirs) = ledger.tree.fork(me, queue.id);
+            let their_side =
+                || ledger.tree.path(queue.id).take_while(|&id| Some(id) != ledger.tree.node(theirs).parent);
+            let is_borrowed = |fr| workload.usage.get(fr) > 0 && their_side().all(|id| self.trial.borrows(id, fr, 0));
+            match ledger.tree.is_within(queue.id, self.owner) {
+                _ if queue.inactive.is_some() || !self.usage.keys().any(is_borrowed) => return None,
+                false => ceilings.reclaim,
+                true if ledger.is_fair && self.trial.share(theirs) <= self.trial.share(mine) => return None,
+                true => ceilings.while_borrowing,
+            }
+        };
+        // Those of its own queue go last, and then the lowest priority first.
+        let rank = (i64::from(queue.id == me) << 32) + i64::from(workload.priority);
+        (workload.seniority() < ceiling).then(|| ledger.loss(workload, rank))
+    }
+
+    fn take(&mut self, key: &Key) -> bool {
+        let Preemptor { ledger, strategies, .. } = *self.preemptor;
+        if let Some((workload, queue)) = ledger.workload(key).and_then(|it| Some((it, ledger.queue_id(&it.queue)?))) {
+            self.consider(queue, workload, strategies.and_then(<[_]>::last).copied());
+        }
+        self.chosen.contains(key)
+    }
+
+    fn give_back(&mut self, key: &Key) {
+        if let Some(i) = self.victims.iter().rposition(|victim| victim.workload.key == *key) {
+            let victim = self.victims.remove(i);
+            self.trial.add(victim.queue, &victim.workload.usage);
+            self.chosen.remove(key);
+        }
     }
 }

@@ -11,8 +11,8 @@ use std::{
 use berth_api::{
     Key, Object, Quantity,
     kueue::{
-        ClusterQueue, Cohort, LocalQueue, PreemptedBy, ResourceFlavor, Workload,
-        names::{condition, label},
+        ClusterQueue, Cohort, Eviction, LocalQueue, PreemptedBy, ResourceFlavor, Workload,
+        names::{condition, label, reason},
     },
 };
 use jiff::{SignedDuration, Timestamp};
@@ -197,6 +197,14 @@ impl Site {
                 self.evictions.push(key.name().to_owned());
             }
             Decision::Wait(reason) => next.wait_for(reason, now),
+            Decision::Reassign(admission) => {
+                (next.status.admission, next.status.unhealthy_nodes) = (Some(admission.clone()), Vec::new());
+            }
+            Decision::EvictForLostNodes(nodes) => {
+                next.evict(&Eviction::new(reason::NODE_FAILURES, nodes.join(" ")), now);
+                next.status.unhealthy_nodes.clear();
+                self.evictions.push(key.name().to_owned());
+            }
         }
         let changed = next != self.workloads[key];
         if changed {

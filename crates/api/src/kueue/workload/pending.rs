@@ -175,11 +175,19 @@ impl PendingReason {
         }
     }
 
+    /// Whether it waits for room on the nodes of some flavor.
+    pub fn lacks_nodes(&self) -> bool {
+        let is_of_room = |it: &_| matches!(it, FlavorReason::NoRoomOnNodes { .. } | FlavorReason::NodesKept { .. });
+        matches!(self, Self::NoFlavor { flavors, .. } if flavors.iter().any(is_of_room))
+    }
+
     /// Whether everything that this says is still so under `latest`.
     pub fn still_holds(&self, latest: &Self) -> bool {
         match (self, latest) {
             (Self::NoFlavor { pod_set, flavors }, Self::NoFlavor { pod_set: same, flavors: now }) => {
-                pod_set == same && self.never_fits() == latest.never_fits() && flavors.iter().all(|it| now.contains(it))
+                pod_set == same
+                    && self.never_fits() == latest.never_fits()
+                    && flavors.iter().all(|it| it.follows_from(now))
             }
             _ => self == latest,
         }
@@ -196,6 +204,12 @@ impl PendingReason {
 }
 
 impl FlavorReason {
+    /// Room that is kept for another is no room either. Otherwise each release would have every waiter written twice.
+    fn follows_from(&self, reasons: &[Self]) -> bool {
+        reasons.contains(self)
+            || matches!(self, Self::NoRoomOnNodes { flavor } if reasons.contains(&Self::NodesKept { flavor: flavor.clone() }))
+    }
+
     fn is_temporary(&self) -> bool {
         matches!(self, Self::InUse { .. } | Self::Awaited { .. } | Self::NoRoomOnNodes { .. } | Self::NodesKept { .. })
     }

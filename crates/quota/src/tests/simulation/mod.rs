@@ -243,7 +243,7 @@ impl Run {
             Decision::Evict(by) => {
                 self.site.workloads.get(&by.preemptor).map_or(Ok(()), |by| self.checker().eviction(stored, by))
             }
-            Decision::Nominate(_) | Decision::Wait(_) => Ok(()),
+            _ => Ok(()),
         };
         if self.site.write(&key, decision) {
             self.log.push(format!("{key} at {}: {decision:?}", self.site.now));

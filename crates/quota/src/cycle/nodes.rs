@@ -1,0 +1,84 @@
+//! Acts on what has changed on the nodes, and keeps nodes for Workloads that have long had the quota and no room.
+
+use berth_api::Key;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    heads::Keeping,
+    nominations::Nomination,
+    scheduler::{Scheduler, Timer},
+};
+use crate::{ledger::QuotaNodeId, pending::Position};
+
+/// How often kept nodes are chosen again, since others may have come closer to being free.
+const RENEWAL: SignedDuration = SignedDuration::from_mins(2);
+
+/// How many of a queue's Workloads that lack nodes are looked at for one that nodes can be kept for.
+const MAX_WAITERS: usize = 4;
+
+impl Scheduler {
+    /// Brings the bookings up to date, and wakes what the changes could help.
+    pub(super) fn observe_nodes(&mut self) {
+        let changes = self.ledger.nodes.take_changes();
+        let mut full = Vec::new();
+        for key in changes.to_review {
+            self.ledger.nodes.follow(&key, &mut full);
+            if self.workloads.admitted(&key).is_some_and(|admitted| admitted.pinned.is_some()) {
+                self.reassignments.due.insert(key);
+            }
+        }
+        for key in changes.claimants {
+            self.nominations.due.extend(self.nominations.get(&key).map(Nomination::ticket));
+            self.reassignments.wake_claimant(key);
+        }
+        if changes.is_overdrawn {
+            self.ledger.changes.is_overdrawn = true;
+            self.reassignments.replan_claims();
+        }
+        if changes.has_gained {
+            self.heads.wake_blocked();
+            self.pending.reasons.have_nodes_gained = true;
+            self.reassignments.retry();
+        }
+        if changes.has_reshaped {
+            self.pending.recheck_all();
+            for (&queue, keeping) in &mut self.heads.keeping {
+                keeping.until = Timestamp::MIN;
+                self.pending.changed.insert(queue);
+            }
+        }
+    }
+
+    /// Keeps nodes for the first of a queue's Workloads that has lacked them for long enough.
+    pub(super) fn keep_nodes(&mut self, id: QuotaNodeId) {
+        let (queue, now) = (&self.ledger.queues[id], self.now());
+        let strict = self.heads.queues.get(&id).and_then(|head| head.strict.as_ref());
+        let waiters = self.pending.queues.get(&id).into_iter().flat_map(|pending| &pending.lacking_nodes);
+        let waiters = waiters.take(MAX_WAITERS).filter(|waiter| !queue.is_strict() || strict == Some(waiter));
+        let after = self.policy.placement.keep_nodes_after.0;
+        let due_at = |(first, _): &Position| first.queued_at.saturating_add(after).unwrap_or(Timestamp::MAX);
+        let (due, early): (Vec<_>, Vec<_>) = waiters.cloned().partition(|waiter| due_at(waiter) <= now);
+        let timer = |due| (due, Timer::Overdue(Key::cluster(&queue.name)));
+        self.timers.extend(early.iter().map(due_at).min().map(timer));
+
+        let known = self.heads.keeping.get(&id);
+        if known.map_or(due.is_empty(), |known| known.waiters == due && now < known.until) {
+            return;
+        }
+        let old = self.heads.keeping.remove(&id).and_then(|old| self.ledger.kept.remove_entry(&old.owner?));
+        let nodes_for = |(first, class): &Position| {
+            Some((first.key.clone(), self.planner(self.pending.class(*class), first)?.nodes_to_keep()?))
+        };
+        let new = due.iter().find_map(nodes_for);
+        if old != new {
+            self.heads.wake_blocked();
+            self.pending.reasons.have_nodes_gained = true;
+        }
+        if !due.is_empty() {
+            let (owner, until) = (new.as_ref().map(|(key, _)| key.clone()), now.saturating_add(RENEWAL).unwrap_or(now));
+            self.timers.insert(timer(until));
+            self.heads.keeping.insert(id, Keeping { waiters: due, owner, until });
+        }
+        self.ledger.kept.extend(new);
+    }
+}

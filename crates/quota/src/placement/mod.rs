@@ -1,0 +1,32 @@
+//! The nodes, what takes their room, and where a Workload's pods would go. It knows no quota.
+
+mod ask;
+mod clear;
+mod constraints;
+mod flavors;
+mod follow;
+mod info;
+mod interner;
+mod node;
+mod nodes;
+mod pack;
+mod pool;
+mod report;
+mod shape;
+mod trial;
+
+pub(crate) use self::{
+    ask::Ask,
+    clear::{Evictions, Loss},
+    flavors::Flavor,
+    follow::Repair,
+    node::{NodeView, Placed, Tenure},
+    nodes::Nodes,
+    shape::{PodShape, TopologyError},
+    trial::{NodeTrial, Wanted},
+};
+pub use self::{
+    flavors::CapacityReason,
+    info::{NodeInfo, PodInfo, PodState, Sickness},
+    report::{Accelerators, FlavorReport, NodeReport, NodeResource},
+};

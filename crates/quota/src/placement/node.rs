@@ -1,0 +1,213 @@
+//! One node: what it offers, and who takes how much of that.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use berth_api::{
+    Key, Labels,
+    kueue::{TopologyAssignment, names::label},
+    pod::Taint,
+};
+
+use super::{
+    info::{PodState, Sickness},
+    shape::{PodShape, Requests},
+};
+
+/// Good for as long as the node exists, or anything is booked on it.
+pub(crate) type NodeId = usize;
+
+/// Stands for the name of a resource that some node offers.
+pub(super) type Resource = usize;
+
+/// What counts as taking room. But for `Current`, each counts all that those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum NodeView {
+    /// Only the pods that every node has.
+    Idle,
+    /// Once the evicted have left and preemptors have come, and without opportunistic Workloads.
+    Projected,
+    WithOpportunistic,
+    /// All that is there or booked at this moment, and no claim.
+    Current,
+    /// Everything. An admission must fit in this.
+    Now,
+}
+
+/// On what terms something has its room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    Daemon,
+    /// A pod of no Workload that holds quota.
+    Foreign,
+    Staying,
+    Opportunistic,
+    Leaving,
+    /// The room is kept for pods that cannot go there yet.
+    Claimed,
+}
+
+impl NodeView {
+    const ALL: [Self; 5] = [Self::Idle, Self::Projected, Self::WithOpportunistic, Self::Current, Self::Now];
+
+    pub(super) fn counts(self, tenure: Tenure) -> bool {
+        match tenure {
+            Tenure::Daemon => true,
+            Tenure::Foreign | Tenure::Staying => self >= Self::Projected,
+            Tenure::Opportunistic => self >= Self::WithOpportunistic,
+            Tenure::Leaving => self >= Self::Current,
+            Tenure::Claimed => self >= Self::Projected && self != Self::Current,
+        }
+    }
+}
+
+/// Where the pods of one pod set go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Placed {
+    pub(crate) shape: Arc<PodShape>,
+    pub(crate) flavors: Vec<String>,
+    pub(crate) count: i64,
+    /// They add up to less than `count` while some pods have no node.
+    pub(crate) places: Vec<(NodeId, i64)>,
+    /// Nothing unless the pods are pinned.
+    pub(crate) assignment: Option<Arc<TopologyAssignment>>,
+}
+
+#[derive(Default)]
+pub(super) struct Node {
+    pub(super) name: Arc<str>,
+    /// Nothing if only pods or bookings say that there is such a node.
+    pub(super) spec: Option<Spec>,
+    pub(super) slots: Vec<Slot>,
+    pub(super) pods: Vec<Arc<Pod>>,
+    pub(super) bookings: Vec<Booking>,
+    /// Worked out from those two.
+    pub(super) occupants: Vec<Occupant>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Spec {
+    /// Sorted.
+    pub(super) labels: Vec<Arc<(String, String)>>,
+    pub(super) taints: Vec<Taint>,
+    pub(super) is_schedulable: bool,
+    pub(super) sick: BTreeMap<String, Sickness>,
+}
+
+/// One resource of one node.
+pub(super) struct Slot {
+    pub(super) resource: Resource,
+    pub(super) name: Arc<str>,
+    pub(super) allocatable: i64,
+    pub(super) is_healthy: bool,
+    pub(super) used: [i64; NodeView::ALL.len()],
+}
+
+#[derive(PartialEq)]
+pub(super) struct Pod {
+    pub(super) key: Key,
+    pub(super) node: Arc<str>,
+    pub(super) requests: Arc<Requests>,
+    pub(super) owner: Option<(Key, Box<str>)>,
+    pub(super) state: PodState,
+    pub(super) is_daemon: bool,
+}
+
+pub(super) struct Booking {
+    pub(super) workload: Key,
+    pub(super) shape: Arc<PodShape>,
+    pub(super) count: i64,
+    pub(super) is_claim: bool,
+}
+
+/// What one Workload takes of one node.
+pub(super) struct Occupant {
+    pub(super) workload: Key,
+    pub(super) tenure: Tenure,
+    /// By slot.
+    pub(super) amounts: Vec<i64>,
+}
+
+impl Node {
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        let labels = &self.spec.as_ref()?.labels;
+        labels.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|i| labels[i].1.as_str())
+    }
+
+    pub(super) fn has_labels(&self, labels: &Labels) -> bool {
+        self.spec.is_some() && labels.iter().all(|(key, value)| self.label(key) == Some(value))
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.spec.is_none() && self.pods.is_empty() && self.bookings.is_empty()
+    }
+
+    pub(super) fn hostname(&self) -> Option<&str> {
+        self.label(label::HOSTNAME)
+    }
+
+    /// Whether it is so sick that pods with these requests must leave.
+    pub(super) fn expels(&self, requests: &Requests) -> bool {
+        let sickness = |name: &String| self.spec.as_ref().and_then(|spec| spec.sick.get(name));
+        requests.iter().any(|(name, _)| sickness(name) == Some(&Sickness::NoExecute))
+    }
+
+    /// What so many pods take of each slot. A resource that the node does not offer takes nothing.
+    pub(super) fn amounts<'a>(&'a self, requests: &'a Requests, count: i64) -> impl Iterator<Item = i64> + 'a {
+        let requested = |slot: &Slot| requests.iter().find(|(name, _)| **name == *slot.name).map_or(0, |it| it.1);
+        self.slots.iter().map(move |slot| requested(slot).saturating_mul(count))
+    }
+
+    /// A Workload takes the larger of what its pods request and what is booked for it. `tenure` is that of a Workload
+    /// that holds quota.
+    pub(super) fn recount(&mut self, tenure: impl Fn(&Key) -> Option<Tenure>) {
+        let (mut booked, mut running) = (Vec::new(), Vec::new());
+        let mut used = vec![[0; NodeView::ALL.len()]; self.slots.len()];
+        for Booking { workload, shape, count, is_claim } in &self.bookings {
+            let tenure = if *is_claim { Tenure::Claimed } else { tenure(workload).unwrap_or(Tenure::Staying) };
+            merge(&mut booked, (workload, tenure), self.amounts(&shape.requests, *count), i64::saturating_add);
+        }
+        for pod in &self.pods {
+            let amounts = self.amounts(&pod.requests, 1);
+            match pod.owner.as_ref().and_then(|(workload, _)| Some((workload, tenure(workload)?))) {
+                Some(owner) => merge(&mut running, owner, amounts, i64::saturating_add),
+                None if pod.state == PodState::Pinned => {}
+                None => count(&mut used, if pod.is_daemon { Tenure::Daemon } else { Tenure::Foreign }, amounts),
+            }
+        }
+        for Occupant { workload, tenure, amounts } in running {
+            merge(&mut booked, (&workload, tenure), amounts.into_iter(), i64::max);
+        }
+        for occupant in &booked {
+            count(&mut used, occupant.tenure, occupant.amounts.iter().copied());
+        }
+        self.slots.iter_mut().zip(used).for_each(|(slot, used)| slot.used = used);
+        self.occupants = booked;
+    }
+}
+
+impl Slot {
+    /// Negative if more is taken than there is.
+    pub(super) fn free(&self, view: NodeView) -> i64 {
+        self.allocatable - self.used[view as usize]
+    }
+}
+
+fn merge(
+    occupants: &mut Vec<Occupant>,
+    (workload, tenure): (&Key, Tenure),
+    amounts: impl Iterator<Item = i64>,
+    combine: fn(i64, i64) -> i64,
+) {
+    match occupants.iter_mut().find(|known| known.tenure == tenure && known.workload == *workload) {
+        Some(known) => known.amounts.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum = combine(*sum, amount)),
+        None => occupants.push(Occupant { workload: workload.clone(), tenure, amounts: amounts.collect() }),
+    }
+}
+
+fn count(used: &mut [[i64; NodeView::ALL.len()]], tenure: Tenure, amounts: impl Iterator<Item = i64>) {
+    for (used, amount) in used.iter_mut().zip(amounts) {
+        for view in NodeView::ALL.into_iter().filter(|view| view.counts(tenure)) {
+            used[view as usize] = used[view as usize].saturating_add(amount);
+        }
+    }
+}

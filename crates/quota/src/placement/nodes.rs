@@ -1,0 +1,397 @@
+//! Every node, with the pods and the bookings on it. It notes what changed.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use berth_api::{
+    Key,
+    kueue::{Capacity, names::label},
+};
+
+use super::{
+    flavors::{CapacityReason, Flavor},
+    info::{NodeInfo, PodInfo, PodState, Sickness},
+    interner::Interner,
+    node::{Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
+    pool::Pools,
+    shape::{PodShape, Requests, clamp, requests},
+};
+use crate::PlacementPolicy;
+
+/// The kubelet's default, for a Node that was typed by hand.
+const MAX_PODS: i64 = 110;
+
+#[derive(Default)]
+pub(crate) struct Nodes {
+    pub(super) policy: PlacementPolicy,
+    pub(super) all: Vec<Node>,
+    unused_ids: Vec<NodeId>,
+    /// Their IDs are kept until the next cycle, since a booking may be taken off only to be made again.
+    maybe_unused: BTreeSet<NodeId>,
+    pub(super) by_name: HashMap<Arc<str>, NodeId>,
+    /// Only for nodes whose hostname label is not their name.
+    renamed: HashMap<String, NodeId>,
+    pub(super) resources: HashMap<Arc<str>, Resource>,
+    /// By resource.
+    pub(super) is_accelerator: Vec<bool>,
+    pods: HashMap<Key, Arc<Pod>>,
+    pub(super) residents: HashMap<Key, Resident>,
+    labels: Interner<(String, String)>,
+    requests: Interner<Requests>,
+
+    pub(crate) flavors: BTreeMap<String, Flavor>,
+    pub(super) has_autoscaler: bool,
+    /// As of the last [`Self::classify_flavors`].
+    pub(super) capacities: BTreeMap<String, (Capacity, CapacityReason)>,
+    is_classified: bool,
+    has_fixed_flavor: bool,
+    pub(super) pools: RefCell<Pools>,
+    /// Those that have pods with no node.
+    pub(super) unplaced: BTreeSet<Key>,
+    pub(crate) changes: Changes,
+}
+
+/// A Workload that has pods, bookings or a claim.
+#[derive(Default)]
+pub(super) struct Resident {
+    /// Nothing unless it holds quota.
+    pub(super) tenure: Option<Tenure>,
+    pub(super) held: Vec<Placed>,
+    pub(super) claimed: Vec<Placed>,
+    /// How many of its pods each node has.
+    pub(super) pods: BTreeMap<NodeId, usize>,
+    /// The same for those that have succeeded, by the node's name.
+    pub(super) succeeded: BTreeMap<Arc<str>, usize>,
+}
+
+/// What the scheduler has yet to act on.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// Some node has more room than it had.
+    pub(crate) has_gained: bool,
+    /// What the nodes would hold if no Workload ran has changed.
+    pub(crate) has_reshaped: bool,
+    /// A claim may have lost its room.
+    pub(crate) is_overdrawn: bool,
+    /// The Workloads that have a claim on a node that has gained room.
+    pub(crate) claimants: BTreeSet<Key>,
+    /// The Workloads whose places may no longer match their pods and nodes.
+    pub(crate) to_review: BTreeSet<Key>,
+}
+
+impl Changes {
+    pub(crate) fn is_empty(&self) -> bool {
+        !(self.has_gained || self.has_reshaped || self.is_overdrawn)
+            && self.claimants.is_empty()
+            && self.to_review.is_empty()
+    }
+}
+
+/// What the API server says. Each setter takes `None` for a deletion.
+impl Nodes {
+    pub(crate) fn new(policy: PlacementPolicy) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
+    pub(crate) fn set_flavors(&mut self, flavors: BTreeMap<String, Flavor>) {
+        if self.flavors != flavors {
+            self.flavors = flavors;
+            self.reshape();
+            self.changes.to_review.extend(self.residents.keys().cloned());
+        }
+    }
+
+    pub(crate) fn set_autoscaler(&mut self, is_running: bool) {
+        if std::mem::replace(&mut self.has_autoscaler, is_running) != is_running {
+            self.reshape();
+        }
+    }
+
+    pub(crate) fn set_node(&mut self, name: &str, info: Option<NodeInfo>) {
+        let id = self.id(name);
+        let slots = info.as_ref().map(|info| self.slots(info)).unwrap_or_default();
+        let spec = info.map(|NodeInfo { labels, taints, is_schedulable, sick, .. }| {
+            let labels = labels.into_iter().map(|label| self.labels.intern(label)).collect();
+            Spec { labels, taints, is_schedulable, sick }
+        });
+        let (node, offer) = (&mut self.all[id], |slot: &Slot| (slot.resource, slot.allocatable));
+        if node.spec != spec || !node.slots.iter().map(offer).eq(slots.iter().map(offer)) {
+            if let Some(hostname) = node.hostname().filter(|hostname| self.renamed.get(*hostname) == Some(&id)) {
+                self.renamed.remove(hostname);
+            }
+            (node.spec, node.slots) = (spec, slots);
+            self.renamed.extend(node.hostname().filter(|hostname| *hostname != name).map(|it| (it.to_owned(), id)));
+            self.changes.to_review.extend(node.occupants.iter().map(|occupant| occupant.workload.clone()));
+            self.changes.is_overdrawn |= node.bookings.iter().any(|booking| booking.is_claim);
+            self.reshape();
+        }
+        self.recount(id);
+    }
+
+    pub(crate) fn set_pod(&mut self, key: &Key, info: Option<PodInfo>) {
+        let new = info.map(|PodInfo { node, requests: amounts, owner, state, is_daemon }| {
+            let id = if state == PodState::Pinned { self.by_hostname(&node) } else { None };
+            let known = id.or_else(|| self.by_name.get(node.as_str()).copied());
+            Arc::new(Pod {
+                key: key.clone(),
+                node: known.map_or_else(|| node.into(), |id| self.all[id].name.clone()),
+                requests: self.requests.intern(requests(amounts)),
+                owner: owner.map(|(workload, pod_set)| (workload, pod_set.into())),
+                state,
+                is_daemon,
+            })
+        });
+        let old = match &new {
+            Some(new) => self.pods.insert(key.clone(), new.clone()),
+            None => self.pods.remove(key),
+        };
+        if old == new {
+            return;
+        }
+        let left = old.and_then(|old| self.count_pod(old, false));
+        let came = new.and_then(|new| self.count_pod(new, true));
+        for id in left.into_iter().chain(came).collect::<BTreeSet<_>>() {
+            self.recount(id);
+        }
+    }
+
+    /// Returns its node, unless it takes no room there.
+    fn count_pod(&mut self, pod: Arc<Pod>, is_present: bool) -> Option<NodeId> {
+        let id = (pod.state != PodState::Succeeded).then(|| self.id(&pod.node));
+        if let Some((workload, _)) = &pod.owner {
+            let resident = self.residents.entry(workload.clone()).or_default();
+            match id {
+                Some(id) => tally(&mut resident.pods, &id, is_present),
+                None => tally(&mut resident.succeeded, &pod.node, is_present),
+            }
+            self.changes.to_review.insert(workload.clone());
+            self.forget_if_empty(workload);
+        }
+        self.changes.has_reshaped |= pod.is_daemon;
+        let pods = &mut self.all[id?].pods;
+        if is_present {
+            pods.push(pod);
+        } else {
+            pods.retain(|other| other.key != pod.key);
+        }
+        id
+    }
+
+    fn slots(&mut self, info: &NodeInfo) -> Vec<Slot> {
+        let stated = info.allocatable.iter().map(|(name, quantity)| (name.as_str(), clamp(quantity.amount(name))));
+        let pods = (!info.allocatable.contains_key("pods")).then_some(("pods", MAX_PODS));
+        let slot = |(name, allocatable): (&str, _)| {
+            let known = self.resources.get_key_value(name).map(|(name, &resource)| (name.clone(), resource));
+            let (name, resource) = known.unwrap_or_else(|| (name.into(), self.resources.len()));
+            if self.resources.insert(name.clone(), resource).is_none() {
+                self.is_accelerator.push(self.policy.is_accelerator(&name));
+            }
+            let is_healthy = info.sick.get(&*name) < Some(&Sickness::NoSchedule);
+            Slot { resource, name, allocatable, is_healthy, used: Default::default() }
+        };
+        stated.chain(pods).filter(|(_, allocatable)| *allocatable > 0).map(slot).collect()
+    }
+
+    fn reshape(&mut self) {
+        (self.is_classified, self.changes.has_reshaped, self.changes.has_gained) = (false, true, true);
+        self.pools.take();
+    }
+
+    /// While every flavor is autoscaled, room on nodes is no news.
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        let mattered = self.matter();
+        self.classify_flavors();
+        let mut changes = std::mem::take(&mut self.changes);
+        if !mattered && !self.matter() && self.unplaced.is_empty() {
+            (changes.has_gained, changes.has_reshaped) = (false, false);
+        }
+        if changes.has_gained {
+            changes.to_review.extend(self.unplaced.iter().cloned());
+        }
+        changes
+    }
+
+    /// Lets the IDs of nodes that are gone be used again.
+    pub(crate) fn sweep(&mut self) {
+        for id in std::mem::take(&mut self.maybe_unused).into_iter().filter(|&id| self.all[id].is_unused()) {
+            self.unused_ids.extend(self.by_name.remove(&self.all[id].name));
+        }
+    }
+
+    /// Works out which flavors are fixed, if anything has changed that bears on it.
+    fn classify_flavors(&mut self) {
+        if std::mem::replace(&mut self.is_classified, true) {
+            return;
+        }
+        let classify = |(name, flavor): (&String, &Flavor)| {
+            let has_nodes = self.all.iter().any(|node| node.has_labels(&flavor.spec.node_labels));
+            (name.clone(), flavor.capacity(has_nodes, self.has_autoscaler))
+        };
+        let capacities: BTreeMap<_, _> = self.flavors.iter().map(classify).collect();
+        self.has_fixed_flavor = capacities.values().any(|(capacity, _)| *capacity == Capacity::Fixed);
+        if self.capacities != capacities {
+            self.capacities = capacities;
+            self.changes.to_review.extend(self.residents.keys().cloned());
+            self.changes.is_overdrawn = true;
+        }
+    }
+}
+
+/// What the scheduler decides.
+impl Nodes {
+    /// `None` once a Workload holds no quota. Its pods then count as those of no queue.
+    pub(crate) fn set_tenure(&mut self, workload: &Key, tenure: Option<Tenure>) {
+        let resident = self.residents.entry(workload.clone()).or_default();
+        if std::mem::replace(&mut resident.tenure, tenure) != tenure {
+            self.changes.to_review.insert(workload.clone());
+            self.nodes_of(workload).into_iter().for_each(|id| self.recount(id));
+        }
+        if tenure.is_none() {
+            self.hold(workload, Vec::new());
+            self.changes.to_review.remove(workload);
+            self.unplaced.remove(workload);
+        }
+    }
+
+    /// Replaces what is booked for a Workload that holds quota.
+    pub(crate) fn hold(&mut self, workload: &Key, placement: Vec<Placed>) {
+        self.book(workload, placement, false);
+    }
+
+    /// Replaces the room that is kept for pods of a Workload that cannot go there yet.
+    pub(crate) fn claim(&mut self, workload: &Key, placement: Vec<Placed>) {
+        self.book(workload, placement, true);
+    }
+
+    fn book(&mut self, workload: &Key, new: Vec<Placed>, is_claim: bool) {
+        let resident = self.residents.entry(workload.clone()).or_default();
+        let booked = if is_claim { &mut resident.claimed } else { &mut resident.held };
+        let old = std::mem::replace(booked, new);
+        // A gang's pods come one by one, and each must not cost a recount of all its nodes.
+        let (old, mut new) = (by_node(&old), by_node(booked));
+        let ids: BTreeSet<_> = old.keys().chain(new.keys()).copied().filter(|id| old.get(id) != new.get(id)).collect();
+        for id in ids {
+            let bookings = &mut self.all[id].bookings;
+            bookings.retain(|booking| booking.is_claim != is_claim || booking.workload != *workload);
+            for (shape, count) in new.remove(&id).unwrap_or_default() {
+                bookings.push(Booking { workload: workload.clone(), shape, count, is_claim });
+            }
+            self.recount(id);
+        }
+        self.forget_if_empty(workload);
+    }
+
+    fn forget_if_empty(&mut self, workload: &Key) {
+        let is_empty = |Resident { tenure, held, claimed, pods, succeeded }: &Resident| {
+            tenure.is_none() && held.is_empty() && claimed.is_empty() && pods.is_empty() && succeeded.is_empty()
+        };
+        if self.residents.get(workload).is_some_and(is_empty) {
+            self.residents.remove(workload);
+            self.changes.to_review.remove(workload);
+        }
+    }
+
+    fn id(&mut self, name: &str) -> NodeId {
+        if let Some(&id) = self.by_name.get(name) {
+            return id;
+        }
+        let id = self.unused_ids.pop().unwrap_or(self.all.len());
+        self.all.resize_with(self.all.len().max(id + 1), Node::default);
+        self.all[id].name = name.into();
+        self.by_name.insert(self.all[id].name.clone(), id);
+        id
+    }
+
+    fn recount(&mut self, id: NodeId) {
+        let (node, changes) = (&mut self.all[id], &mut self.changes);
+        let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
+        node.recount(|workload| self.residents.get(workload)?.tenure);
+
+        let claims = node.bookings.iter().filter(|booking| booking.is_claim).map(|booking| booking.workload.clone());
+        if node.slots.iter().zip(&before).any(|(slot, was)| slot.used.iter().zip(was).any(|(now, was)| now < was)) {
+            changes.has_gained = true;
+            changes.claimants.extend(claims.clone());
+            self.pools.get_mut().forget_room();
+        }
+        // A new claim overdraws its nodes only until its victims are marked, and must not have all others checked.
+        let claimed = |used: &[i64; 5]| used[NodeView::Now as usize] - used[NodeView::Current as usize];
+        let is_overdrawn = |(slot, was): (&Slot, &[i64; 5])| {
+            let view = NodeView::WithOpportunistic;
+            slot.free(view) < 0 && slot.used[view as usize] > was[view as usize] && claimed(&slot.used) <= claimed(was)
+        };
+        changes.is_overdrawn |= claims.count() > 0 && node.slots.iter().zip(&before).any(is_overdrawn);
+
+        // A pod may have taken a place that was only expected to go to another.
+        let now = NodeView::Current;
+        if node
+            .slots
+            .iter()
+            .zip(&before)
+            .any(|(slot, was)| slot.free(now) < 0 && slot.used[now as usize] > was[now as usize])
+        {
+            changes.to_review.extend(node.bookings.iter().map(|booking| booking.workload.clone()));
+        }
+        if node.is_unused() {
+            self.maybe_unused.insert(id);
+        }
+    }
+}
+
+impl Nodes {
+    /// Whether any admission could depend on them.
+    pub(crate) fn matter(&self) -> bool {
+        self.has_fixed_flavor
+    }
+
+    pub(crate) fn name(&self, id: NodeId) -> &str {
+        &self.all[id].name
+    }
+
+    pub(super) fn by_hostname(&self, hostname: &str) -> Option<NodeId> {
+        let named = self.by_name.get(hostname).filter(|&&id| self.all[id].label(label::HOSTNAME) == Some(hostname));
+        named.or_else(|| self.renamed.get(hostname)).copied()
+    }
+
+    pub(crate) fn held(&self, workload: &Key) -> &[Placed] {
+        self.residents.get(workload).map_or(&[], |resident| &resident.held)
+    }
+
+    /// How many accelerators a Workload holds: in all, and for its largest pod.
+    pub(crate) fn size(&self, workload: &Key) -> (i64, i64) {
+        size(self.held(workload).iter().map(|set| (set.shape.accelerators, set.count)))
+    }
+
+    /// Those on which it has pods, bookings or a claim.
+    pub(super) fn nodes_of(&self, workload: &Key) -> BTreeSet<NodeId> {
+        let Some(Resident { held, claimed, pods, .. }) = self.residents.get(workload) else { return BTreeSet::new() };
+        let places = held.iter().chain(claimed).flat_map(|set| &set.places);
+        places.map(|(id, _)| *id).chain(pods.keys().copied()).collect()
+    }
+}
+
+/// From the accelerators of one pod and the count, for each pod set.
+pub(super) fn size(pod_sets: impl Iterator<Item = (i64, i64)>) -> (i64, i64) {
+    pod_sets
+        .fold((0, 0), |(total, most), (each, count)| (each.saturating_mul(count).saturating_add(total), each.max(most)))
+}
+
+fn by_node(placement: &[Placed]) -> BTreeMap<NodeId, Vec<(Arc<PodShape>, i64)>> {
+    let mut nodes = BTreeMap::<_, Vec<_>>::new();
+    for Placed { shape, places, .. } in placement {
+        for &(id, count) in places {
+            nodes.entry(id).or_default().push((shape.clone(), count));
+        }
+    }
+    nodes
+}
+
+fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, is_present: bool) {
+    let count = counts.entry(key.clone()).or_default();
+    *count = if is_present { *count + 1 } else { count.saturating_sub(1) };
+    if *count == 0 {
+        counts.remove(key);
+    }
+}

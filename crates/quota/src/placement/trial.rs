@@ -1,0 +1,169 @@
+//! "Would this fit on the nodes?" One view of them, with additions and removals of its own on top.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use berth_api::Key;
+
+use super::{
+    ask::Ask,
+    node::{NodeId, NodeView, Occupant, Placed, Resource, Tenure},
+    nodes::Nodes,
+};
+
+#[derive(Clone)]
+pub(crate) struct NodeTrial<'a> {
+    pub(super) nodes: &'a Nodes,
+    view: NodeView,
+    /// By node and slot: what is taken beyond the view.
+    changes: BTreeMap<NodeId, Vec<i64>>,
+    removed: HashSet<Key>,
+}
+
+/// The slots that a placement takes some of.
+pub(crate) struct Wanted(BTreeSet<(NodeId, usize)>);
+
+impl Nodes {
+    pub(crate) fn trial(&self, view: NodeView) -> NodeTrial<'_> {
+        NodeTrial { nodes: self, view, changes: BTreeMap::new(), removed: HashSet::new() }
+    }
+
+    pub(crate) fn wanted(&self, placement: &[Placed]) -> Wanted {
+        let mut wanted = BTreeSet::new();
+        for Placed { shape, places, .. } in placement {
+            for &(id, _) in places {
+                let amounts = self.all[id].amounts(&shape.requests, 1).enumerate();
+                wanted.extend(amounts.filter(|(_, amount)| *amount > 0).map(|(slot, _)| (id, slot)));
+            }
+        }
+        Wanted(wanted)
+    }
+
+    /// The Workloads of this tenure that have any of a placement's nodes.
+    pub(crate) fn sharing(&self, placement: &[Placed], tenure: Tenure) -> BTreeSet<&Key> {
+        let occupants = placement.iter().flat_map(|set| &set.places).flat_map(|(id, _)| &self.all[*id].occupants);
+        occupants.filter(|occupant| occupant.tenure == tenure).map(|occupant| &occupant.workload).collect()
+    }
+
+    /// Whether each of its nodes would still take its pods, if it had room.
+    pub(crate) fn allow(&self, placement: &[Placed]) -> bool {
+        placement.iter().filter(|set| self.are_fixed(&set.flavors)).all(|Placed { shape, flavors, places, .. }| {
+            let (ask, idle) = (self.ask(shape, flavors, 1), self.trial(NodeView::Idle));
+            ask.is_ok_and(|ask| places.iter().all(|&(id, count)| idle.room_on(&ask, id) >= count))
+        })
+    }
+}
+
+impl<'a> NodeTrial<'a> {
+    pub(crate) fn add(&mut self, placement: &[Placed]) {
+        self.count(placement, 1);
+    }
+
+    pub(crate) fn subtract(&mut self, placement: &[Placed]) {
+        self.count(placement, -1);
+    }
+
+    fn count(&mut self, placement: &[Placed], sign: i64) {
+        for Placed { shape, places, .. } in placement {
+            for &(id, count) in places {
+                self.change(id, self.nodes.all[id].amounts(&shape.requests, count), sign);
+            }
+        }
+    }
+
+    /// Takes a Workload off all its nodes, and returns those.
+    pub(crate) fn remove(&mut self, workload: &Key) -> BTreeSet<NodeId> {
+        if self.removed.insert(workload.clone()) { self.count_workload(workload, -1) } else { BTreeSet::new() }
+    }
+
+    pub(crate) fn restore(&mut self, workload: &Key) {
+        if self.removed.remove(workload) {
+            self.count_workload(workload, 1);
+        }
+    }
+
+    /// Puts a Workload back, unless that would leave too little for a placement that is counted. Says whether it did.
+    pub(crate) fn spare(&mut self, workload: &Key, Wanted(wanted): &Wanted) -> bool {
+        let is_in_the_way = |id: NodeId| {
+            let mut amounts = self.occupancy(id, workload).flat_map(|it| it.amounts.iter().enumerate());
+            amounts.any(|(slot, &amount)| amount > 0 && wanted.contains(&(id, slot)) && self.free(id, slot) < amount)
+        };
+        let can_stay = !self.nodes.nodes_of(workload).into_iter().any(is_in_the_way);
+        if can_stay {
+            self.restore(workload);
+        }
+        can_stay
+    }
+
+    fn count_workload(&mut self, workload: &Key, sign: i64) -> BTreeSet<NodeId> {
+        let ids = self.nodes.nodes_of(workload);
+        for &id in &ids {
+            for occupant in self.occupancy(id, workload) {
+                self.change(id, occupant.amounts.iter().copied(), sign);
+            }
+        }
+        ids
+    }
+
+    fn occupancy<'k>(&self, id: NodeId, workload: &'k Key) -> impl Iterator<Item = &'a Occupant> + use<'a, 'k> {
+        let view = self.view;
+        self.nodes.all[id].occupants.iter().filter(move |it| view.counts(it.tenure) && it.workload == *workload)
+    }
+
+    /// Those that count in the view, and have not been removed.
+    pub(super) fn occupants(&self, id: NodeId) -> impl Iterator<Item = &'a Occupant> {
+        let occupants = self.nodes.all[id].occupants.iter();
+        occupants.filter(|it| self.view.counts(it.tenure) && !self.removed.contains(&it.workload))
+    }
+
+    fn change(&mut self, id: NodeId, amounts: impl Iterator<Item = i64>, sign: i64) {
+        let changes = self.changes.entry(id).or_insert_with(|| vec![0; self.nodes.all[id].slots.len()]);
+        changes.iter_mut().zip(amounts).for_each(|(change, amount)| *change = change.saturating_add(sign * amount));
+    }
+
+    pub(super) fn free(&self, id: NodeId, slot: usize) -> i64 {
+        let change = self.changes.get(&id).map_or(0, |changes| changes[slot]);
+        self.nodes.all[id].slots[slot].free(self.view).saturating_sub(change)
+    }
+
+    /// Whether a placement that is counted has the room that it takes.
+    pub(crate) fn covers(&self, Wanted(wanted): &Wanted) -> bool {
+        wanted.iter().all(|&(id, slot)| self.free(id, slot) >= 0)
+    }
+
+    pub(crate) fn fits(&self, placement: &[Placed]) -> bool {
+        let mut with = self.clone();
+        with.add(placement);
+        with.covers(&self.nodes.wanted(placement))
+    }
+
+    pub(super) fn slot(&self, id: NodeId, resource: Resource) -> Option<usize> {
+        self.nodes.all[id].slots.iter().position(|slot| slot.resource == resource && slot.is_healthy)
+    }
+
+    /// How many more of the pods fit at a position of their layout.
+    pub(super) fn room(&self, ask: &Ask, position: usize) -> i64 {
+        let (Some(requests), Some(_)) = (&ask.requests, ask.pool.preference[position]) else { return 0 };
+        let (id, mut room) =
+            (ask.pool.layout.nodes[position], if ask.shape.is_one_per_node { 1 } else { i32::MAX.into() });
+        let (slots, changes) = (&self.nodes.all[id].slots, self.changes.get(&id));
+        for &(resource, amount) in requests {
+            let Some(slot) = self.slot(id, resource) else { return 0 };
+            let free = slots[slot].free(self.view).saturating_sub(changes.map_or(0, |changes| changes[slot]));
+            if free < amount {
+                return 0;
+            }
+            room = room.min(free / amount);
+        }
+        room
+    }
+
+    pub(super) fn room_on(&self, ask: &Ask, id: NodeId) -> i64 {
+        ask.pool.layout.position(id).map_or(0, |position| self.room(ask, position))
+    }
+
+    pub(super) fn free_accelerators(&self, id: NodeId) -> i64 {
+        let slots = self.nodes.all[id].slots.iter().enumerate();
+        let accelerators = slots.filter(|(_, slot)| slot.is_healthy && self.nodes.is_accelerator[slot.resource]);
+        accelerators.fold(0, |sum, (slot, _)| self.free(id, slot).max(0).saturating_add(sum))
+    }
+}
