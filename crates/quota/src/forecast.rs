@@ -1,11 +1,14 @@
 //! Runs jobs through the real scheduler in virtual time. It plays the API server and the jobs' controllers, and both
 //! answer at once.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
+};
 
 use berth_api::{
     Key,
-    kueue::{ClusterQueueSpec, PendingReason, PreemptedBy, Workload},
+    kueue::{ClusterQueueSpec, Eviction, PendingReason, PreemptedBy, PreemptionReason, Workload, names::reason},
     pod::PodSpec,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -21,11 +24,15 @@ pub struct Job {
 /// What became of one job.
 #[derive(Default)]
 pub struct JobResult {
-    /// Over all its times in the queue.
+    /// Over all its times in the queue, until its pods ran.
     pub waited: SignedDuration,
     pub preemptions: usize,
-    /// In unit-seconds by resource, with the runs that were cut short.
-    pub used: BTreeMap<String, f64>,
+    /// How often it was restarted elsewhere to clear nodes. These are not among its preemptions.
+    pub moves: usize,
+    /// When its pods ran, with the runs that were cut short.
+    pub runs: Vec<Range<Timestamp>>,
+    /// In unit-seconds by flavor and resource, over those runs.
+    pub used: BTreeMap<(String, String), f64>,
     pub ended: Option<Timestamp>,
     /// Why it was still waiting when nothing was left to happen.
     pub stuck: Option<PendingReason>,
@@ -33,6 +40,33 @@ pub struct JobResult {
 
 /// What the API server would add to a pod in this namespace.
 pub type Defaults<'a> = &'a dyn Fn(&str, &PodSpec) -> PodDefaults;
+
+/// Stands in for kube-scheduler. It knows each job by its index.
+pub trait Binder {
+    fn admitted(&mut self, job: usize);
+    /// The job's pods are gone, whether or not they ran.
+    fn stopped(&mut self, job: usize);
+    /// The jobs whose last pod has been bound since the last call.
+    fn bind(&mut self) -> Vec<usize>;
+}
+
+/// Every admitted pod finds a node.
+#[derive(Default)]
+struct AtOnce(Vec<usize>);
+
+impl Binder for AtOnce {
+    fn admitted(&mut self, job: usize) {
+        self.0.push(job);
+    }
+
+    fn stopped(&mut self, job: usize) {
+        self.0.retain(|admitted| *admitted != job);
+    }
+
+    fn bind(&mut self) -> Vec<usize> {
+        std::mem::take(&mut self.0)
+    }
+}
 
 struct Run {
     workload: Workload,
@@ -45,6 +79,7 @@ struct Run {
 struct Replay<'a> {
     scheduler: Scheduler,
     defaults: Defaults<'a>,
+    binder: &'a mut dyn Binder,
     runs: Vec<Run>,
     by_key: HashMap<Key, usize>,
     ends: BTreeSet<(Timestamp, usize)>,
@@ -53,6 +88,11 @@ struct Replay<'a> {
 
 /// A result for each job, in their order. They must have different keys, and the scheduler must know their queues.
 pub fn replay(scheduler: Scheduler, jobs: &[Job], defaults: Defaults) -> Vec<JobResult> {
+    replay_with(scheduler, jobs, defaults, &mut AtOnce::default())
+}
+
+/// The same, where an admitted job holds its quota and does not run until `binder` says so.
+pub fn replay_with(scheduler: Scheduler, jobs: &[Job], defaults: Defaults, binder: &mut dyn Binder) -> Vec<JobResult> {
     let run = |Job { workload, duration }: &Job| Run {
         workload: workload.clone(),
         duration: *duration,
@@ -60,8 +100,8 @@ pub fn replay(scheduler: Scheduler, jobs: &[Job], defaults: Defaults) -> Vec<Job
         result: JobResult::default(),
     };
     let by_key = jobs.iter().map(|job| job.workload.metadata.key()).zip(0..).collect();
-    let mut replay =
-        Replay { scheduler, defaults, runs: jobs.iter().map(run).collect(), by_key, ends: BTreeSet::new(), version: 0 };
+    let runs = jobs.iter().map(run).collect();
+    let mut replay = Replay { scheduler, defaults, binder, runs, by_key, ends: BTreeSet::new(), version: 0 };
     let mut arrivals: BTreeSet<_> = replay.runs.iter().map(|run| run.since).zip(0..).collect();
 
     // After its first cycle the scheduler keeps equal times in the order of arrival.
@@ -99,6 +139,9 @@ impl Replay<'_> {
                     self.apply(i, now);
                 }
             }
+            for i in self.binder.bind() {
+                self.start(i, now);
+            }
             if self.version == before {
                 return cycle.next.filter(|next| *next > now);
             }
@@ -111,8 +154,7 @@ impl Replay<'_> {
             Some(Decision::Admit(admission)) => {
                 run.workload.reserve(admission, &ClusterQueueSpec::default(), now);
                 run.workload.set_pods_ready(true, now);
-                run.result.waited += now.duration_since(std::mem::replace(&mut run.since, now));
-                self.ends.insert((run.end(), i));
+                self.binder.admitted(i);
             }
             Some(Decision::Nominate(nomination)) => {
                 if let Err(error) = run.workload.nominate(nomination, now) {
@@ -120,9 +162,18 @@ impl Replay<'_> {
                 }
             }
             Some(Decision::Evict(preemption)) => {
-                run.result.preemptions += 1;
+                match preemption.reason {
+                    PreemptionReason::Defragmentation => run.result.moves += 1,
+                    _ => run.result.preemptions += 1,
+                }
                 let by = PreemptedBy { reason: preemption.reason, ..PreemptedBy::default() };
                 run.workload.preempt(by, "", now);
+                self.stop(i, now);
+                self.runs[i].workload.release(now);
+            }
+            Some(Decision::Reassign(admission)) => run.workload.status.admission = Some(admission),
+            Some(Decision::EvictForLostNodes(_)) => {
+                run.workload.evict(&Eviction::new(reason::NODE_FAILURES, ""), now);
                 self.stop(i, now);
                 self.runs[i].workload.release(now);
             }
@@ -131,13 +182,27 @@ impl Replay<'_> {
         self.write(i);
     }
 
-    fn stop(&mut self, i: usize, now: Timestamp) {
+    fn start(&mut self, i: usize, now: Timestamp) {
         let run = &mut self.runs[i];
-        self.ends.remove(&(run.end(), i));
-        let ran = now.duration_since(std::mem::replace(&mut run.since, now)).as_secs_f64();
-        let assignments = run.workload.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
-        for (resource, amount) in assignments.flat_map(|assignment| &assignment.resource_usage) {
-            *run.result.used.entry(resource.clone()).or_default() += amount.to_f64() * ran;
+        run.result.waited += now.duration_since(std::mem::replace(&mut run.since, now));
+        self.ends.insert((run.end(), i));
+    }
+
+    fn stop(&mut self, i: usize, now: Timestamp) {
+        self.binder.stopped(i);
+        let run = &mut self.runs[i];
+        let has_started = self.ends.remove(&(run.end(), i));
+        if !has_started {
+            return;
+        }
+        let start = std::mem::replace(&mut run.since, now);
+        run.result.runs.push(start..now);
+        for assignment in run.workload.reservation().iter().flat_map(|admission| &admission.pod_set_assignments) {
+            for (resource, amount) in &assignment.resource_usage {
+                let flavor = assignment.flavors.get(resource).cloned().unwrap_or_default();
+                let used = amount.to_f64() * now.duration_since(start).as_secs_f64();
+                *run.result.used.entry((flavor, resource.clone())).or_default() += used;
+            }
         }
     }
 

@@ -71,7 +71,8 @@ impl Outcome {
                 *nominal.entry(quota.name.clone()).or_default() += quota.nominal_quota.to_f64() * length.as_secs_f64();
             }
             let share = |(resource, whole): (String, f64)| {
-                let used = own.iter().filter_map(|result| result.used.get(&resource)).fold(0.0, |sum, used| sum + used);
+                let used = own.iter().flat_map(|result| &result.used).filter(|((_, used), _)| *used == resource);
+                let used = used.fold(0.0, |sum, (_, used)| sum + used);
                 (resource, (used / whole * 1000.0).round() / 1000.0)
             };
             let queue = Queue {
