@@ -197,6 +197,7 @@ impl Snapshot {
         PodDefaults {
             limits: ranges.flat_map(|(_, range)| range.spec.limits.clone()).collect(),
             overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+            ..PodDefaults::default()
         }
     }
 }

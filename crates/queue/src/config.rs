@@ -268,6 +268,7 @@ impl Config {
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,
+            ..Policy::default()
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_quota::{Decision, Scheduler};
+use berth_quota::{DecisionKind, Scheduler};
 use berth_runtime::{Role, WorkQueue, until};
 use jiff::Timestamp;
 
@@ -117,10 +117,10 @@ impl Thread {
             if let Some((local_queue, cluster_queue)) = self.scheduler.queues_of(&key) {
                 self.loops.status.refresh(local_queue, cluster_queue);
             }
-            match self.scheduler.latest_decision(&key) {
-                Some(Decision::Admit(_) | Decision::Evict(_)) => self.loops.admissions.add(key),
-                Some(Decision::Nominate(_)) => self.loops.nominations.add(key),
-                Some(Decision::Wait(_)) => self.loops.workloads.add(key),
+            match self.scheduler.decision_kind(&key) {
+                Some(DecisionKind::Nominate) => self.loops.nominations.add(key),
+                Some(DecisionKind::Wait) => self.loops.workloads.add(key),
+                Some(_) => self.loops.admissions.add(key),
                 None => {}
             }
         }

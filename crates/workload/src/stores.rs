@@ -73,6 +73,7 @@ impl Stores {
         PodDefaults {
             limits: limit_ranges.iter().flat_map(|range| range.spec.limits.clone()).collect(),
             overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+            ..PodDefaults::default()
         }
     }
 }

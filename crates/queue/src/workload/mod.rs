@@ -57,7 +57,7 @@ async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
         Some((Decision::Wait(reason), requests)) => Some((reason, requests)),
         // A write now would only make that more urgent one fail, and that one wakes us again.
         Some((Decision::Admit(_) | Decision::Nominate(_), _)) => return Ok(None),
-        Some((Decision::Evict(_), _)) | None => None,
+        _ => None,
     };
     let local_queue = stores.local_queues.get(&workload.local_queue());
     let cluster_queue = this.cluster_queue_of(&workload).and_then(|name| stores.cluster_queues.named(&name));

@@ -82,7 +82,9 @@ impl Pair {
             pods_ready,
             leaving,
             opportunist_of: opportunistic.then(|| key(0)),
-            overstaying: false, is_movable: false, moving: false,
+            overstaying: false,
+            is_movable: false,
+            moving: false,
             times_preempted: 0,
             arrival: 0,
         }

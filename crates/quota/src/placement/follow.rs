@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::{Key, Labels, kueue::{Domain, TopologyAssignment}};
+use berth_api::{
+    Key, Labels,
+    kueue::{Domain, TopologyAssignment},
+};
 
 use super::{
     ask::Ask,
