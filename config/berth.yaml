@@ -75,6 +75,20 @@ queue:
     # With IgnoreUndeclared, a request for a resource that the queue does not cover is let through.
     quotaCheckStrategy: BlockUndeclared
 
+  # See docs/placement.md.
+  placement:
+    # Pods that ask for a resource whose name starts with one of these, or ends in /gpu, are packed and pinned to nodes.
+    accelerators: [nvidia.com/, google.com/tpu, aws.amazon.com/neuron, habana.ai/, gpu.intel.com/, huawei.com/Ascend]
+    # On a flavor with no Topology, a node's rack is the value of the first of these labels that it has.
+    rackLabels:
+      - topology.kubernetes.io/rack
+      - rack
+      - nvidia.com/gpu.clique
+      - cloud.google.com/gce-topology-subblock
+      - topology.k8s.aws/network-node-layer-3
+    # Nodes are kept, as they come free, for a Workload that has the quota and has waited this long for room.
+    keepNodesAfter: 30m
+
   # objectRetentionPolicies:
   #   workloads:
   #     # Delete a finished Workload after this long.

@@ -32,8 +32,11 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
         crds: kueue::crds,
-        start: |context, config, _, _| {
-            [berth_queue::start(context, config.queue.clone()), berth_jobs::start(context, config.jobs())].concat()
+        start: |context, config, _, chosen| {
+            let mut policy = config.node_health.clone();
+            policy.monitor_nodes &= chosen.has("node-health");
+            [berth_queue::start(context, config.queue.clone(), policy), berth_jobs::start(context, config.jobs())]
+                .concat()
         },
     },
     Entry {

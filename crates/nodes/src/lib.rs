@@ -1,5 +1,6 @@
 //! What is known of the nodes. `node-health` writes it, and every controller that creates pods reads it.
 
+pub mod autoscaler;
 mod health;
 mod node;
 mod policy;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::{Amount, Labels, Meta, ResourceList, pod::Taint};
+use berth_quota::{NodeInfo, Sickness};
 use berth_runtime::watched;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,29 @@ impl Devices {
 }
 
 impl Node {
+    /// What the scheduler needs of it.
+    pub fn info(&self, policy: &HealthPolicy) -> NodeInfo {
+        let sickness = |effect| match effect {
+            Effect::PreferNoSchedule => Sickness::PreferNoSchedule,
+            Effect::NoExecute if policy.monitor_nodes => Sickness::NoExecute,
+            Effect::NoSchedule | Effect::NoExecute => Sickness::NoSchedule,
+        };
+        // Even unmonitored, a sick node refuses the pods that are given the affinity, which their Workloads do not show.
+        let is_heeded = policy.monitor_nodes || policy.inject_anti_affinities;
+        let effects = policy.effects(&self.metadata.labels).into_iter().filter(|_| is_heeded);
+        NodeInfo {
+            labels: self.metadata.labels.clone(),
+            taints: self.spec.taints.clone(),
+            allocatable: self.status.allocatable.clone(),
+            is_schedulable: self.has_readiness("True") && !self.spec.unschedulable && !self.metadata.is_deleting(),
+            sick: effects.map(|(resource, effect)| (resource, sickness(effect))).collect(),
+        }
+    }
+
+    fn has_readiness(&self, status: &str) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == status)
+    }
+
     /// What is wrong with it, for a reader that has not seen it before.
     pub fn sickness(&self, policy: &HealthPolicy) -> Option<SickNode> {
         self.assess(policy, &Devices::default())
@@ -128,10 +152,8 @@ impl Node {
 
     /// The taints follow the condition a little later, so both are read.
     fn outage(&self) -> Option<Outage> {
-        let is = |status, taint| {
-            self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == status)
-                || self.spec.taints.iter().any(|present| present.key == taint)
-        };
+        let is =
+            |status, taint| self.has_readiness(status) || self.spec.taints.iter().any(|present| present.key == taint);
         if is("Unknown", "node.kubernetes.io/unreachable") {
             Some(Outage::Unreachable)
         } else if is("False", "node.kubernetes.io/not-ready") {
@@ -187,6 +209,25 @@ mod tests {
             let sick = assess(&node(label, &spec, ready, 4), &mut Devices::default());
             let seen = sick.map(|sick| (sick.outage, sick.unusable.values().map(|loss| loss.amount).collect()));
             assert_eq!(seen, want, "{label} {spec} {ready}");
+        }
+    }
+
+    #[test]
+    fn the_scheduler_is_told_what_keeps_new_pods_away() {
+        let unmonitored = json!({"monitorNodes": false});
+        let unheeded = json!({"monitorNodes": false, "injectAntiAffinities": false});
+        let cases = [
+            ("PASS", json!({}), "True", json!({}), (true, None)),
+            ("PASS", json!({}), "Unknown", json!({}), (false, None)),
+            ("WARN", json!({"unschedulable": true}), "True", json!({}), (false, Some(Sickness::PreferNoSchedule))),
+            ("EVICT", json!({}), "True", json!({}), (true, Some(Sickness::NoExecute))),
+            ("EVICT", json!({}), "True", unmonitored, (true, Some(Sickness::NoSchedule))),
+            ("EVICT", json!({}), "True", unheeded, (true, None)),
+        ];
+        for (label, spec, ready, policy, want) in cases {
+            let mut info = node(label, &spec, ready, 4).info(&HealthPolicy::deserialize(&policy).unwrap());
+            assert_eq!((info.is_schedulable, info.sick.remove(GPU)), want, "{label} {spec} {ready} {policy}");
+            assert_eq!(info.allocatable["cpu"].amount("cpu"), 7000);
         }
     }
 

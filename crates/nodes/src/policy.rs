@@ -35,7 +35,7 @@ pub enum Effect {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HealthPolicy {
     pub monitor_nodes: bool,
-    inject_anti_affinities: bool,
+    pub(crate) inject_anti_affinities: bool,
     prefer_no_schedule_weight: i32,
     #[serde(deserialize_with = "over_defaults")]
     resource_taints: ResourceTaints,
@@ -114,9 +114,9 @@ impl HealthPolicy {
             if terms.is_empty() {
                 terms.push(json!({}));
             }
-            // Any one leadership admits a node, so each gets the rule.
-            for leadership in terms {
-                json::list(leadership, &["matchExpressions"])?.extend(not_in(&required));
+            // Any one term admits a node, so each gets the rule.
+            for term in terms {
+                json::list(term, &["matchExpressions"])?.extend(not_in(&required));
             }
         }
         if !preferred.is_empty() {

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::{Findings, GoDuration, LabelSelector, Unread};
-use berth_quota::{Policy, ResourcePolicy, Strategy, UsageSharing};
+use berth_api::{Findings, GoDuration, LabelSelector, Unread, syntax};
+use berth_quota::{PlacementPolicy, Policy, ResourcePolicy, Strategy, UsageSharing};
 use serde::Deserialize;
 
 const DISABLE_WAIT: &str = "DisableWaitForPodsReady";
@@ -23,6 +23,7 @@ pub struct Config {
     fair_sharing: Option<FairSharing>,
     admission_fair_sharing: Option<UsageSharing>,
     resources: Arc<ResourcePolicy>,
+    placement: PlacementPolicy,
     object_retention_policies: RetentionPolicies,
     pub(crate) metrics: MetricsConfig,
     feature_gates: BTreeMap<String, bool>,
@@ -168,6 +169,7 @@ impl Config {
             .local_queue_metrics
             .local_queue_selector
             .check(&at("metrics.localQueueMetrics.localQueueSelector"), findings);
+        self.check_placement(&at("placement"), findings);
         self.check_version(field, findings);
         if self.is_enabled(self.wait_for_pods_ready.enable) && self.wait_for_pods_ready.timeout.0.is_zero() {
             findings.refuse(
@@ -219,6 +221,20 @@ impl Config {
         }
     }
 
+    fn check_placement(&self, field: &str, findings: &mut Findings) {
+        for (i, prefix) in self.placement.accelerators.iter().enumerate() {
+            // The start of a name, which may end anywhere.
+            let is_prefix = !prefix.is_empty() && syntax::qualified_name(&format!("{prefix}x")).is_ok();
+            if !is_prefix {
+                let reason = "must be a resource's name or the start of one, such as nvidia.com/, with no wildcard";
+                findings.refuse(format_args!("{field}.accelerators[{i}]"), reason);
+            }
+        }
+        for (i, label) in self.placement.rack_labels.iter().enumerate() {
+            findings.check(format_args!("{field}.rackLabels[{i}]"), syntax::qualified_name(label));
+        }
+    }
+
     fn check_version(&self, field: &str, findings: &mut Findings) {
         if self.api_version.as_deref().is_some_and(|version| ![V1BETA1, V1BETA2].contains(&version)) {
             findings.warn(
@@ -264,11 +280,11 @@ impl Config {
         };
         Policy {
             resources: self.resources.clone(),
+            placement: self.placement.clone(),
             fair_sharing: self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable)).map(strategies),
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,
-            ..Policy::default()
         }
     }
 }
@@ -292,6 +308,21 @@ mod tests {
         ];
         let warned = findings.warnings.iter().map(|warning| warning.field().to_owned());
         on.into_iter().flatten().chain(warned).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn placement_takes_prefixes_of_resources_and_keys_of_labels() {
+        let placement = json!({
+            "accelerators": ["example.com/", "example.com/mig-", "", "example.com/*", " example.com/gpu"],
+            "rackLabels": ["example.com/rack", "rack=r1"],
+        });
+        let (config, mut findings) =
+            (from_value::<Config>(json!({"placement": placement})).unwrap(), Findings::default());
+        config.check("queue", &mut findings);
+        let refused: Vec<_> = findings.errors.iter().map(|error| error.field().to_owned()).collect();
+        let want = ["accelerators[2]", "accelerators[3]", "accelerators[4]", "rackLabels[1]"];
+        assert_eq!(refused, want.map(|key| format!("queue.placement.{key}")));
+        assert!(config.policy().placement.is_accelerator("example.com/mig-1g"));
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Writes the scheduler's admissions, evictions and nominations. They have loops of their own, so that they never wait
-//! behind the statuses of Workloads that do not fit, nor an eviction behind the nominations of other preemptors.
+//! Writes the scheduler's admissions, reassignments, evictions and nominations. They have loops of their own, so that
+//! they never wait behind the statuses of Workloads that do not fit, nor an eviction behind others' nominations.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, W
 use berth_workload::write_status;
 use jiff::Timestamp;
 
-use crate::{queueing::Queueing, workload::sync_pods_ready};
+use crate::{lost_nodes, queueing::Queueing, workload::sync_pods_ready};
 
 pub(crate) fn start_admissions(this: &Arc<Queueing>) -> WorkQueue {
     let controller = Controller::new(&this.context, "admission", RateLimit::workers(32));
@@ -30,11 +30,22 @@ pub(crate) fn start_nominations(this: &Arc<Queueing>) -> WorkQueue {
 
 async fn reconcile_admission(this: Arc<Queueing>, key: Key) -> Outcome {
     let Some(seen) = this.stores.workloads.get(&key) else { return Ok(None) };
-    let workload = Workload::clone(&seen);
+    let mut workload = Workload::clone(&seen);
     match this.scheduler.query(move |scheduler| scheduler.decision(&seen.metadata)).await {
         Some(Decision::Admit(admission)) => this.admit(workload, admission, Timestamp::now()).await?,
         Some(Decision::Evict(preemption)) => this.preempt(workload, &preemption, Timestamp::now()).await?,
-        _ => {}
+        Some(Decision::Reassign(admission)) => {
+            let event = lost_nodes::reassign(&mut workload, admission);
+            this.write(&workload).await?;
+            if let Some(event) = event {
+                this.context.recorder.record(&kinds::WORKLOAD, &workload.metadata, &event);
+            }
+        }
+        Some(Decision::EvictForLostNodes(nodes)) => {
+            workload.evict(&lost_nodes::eviction(&nodes), Timestamp::now());
+            this.write(&workload).await?;
+        }
+        Some(Decision::Nominate(_) | Decision::Wait(_)) | None => {}
     }
     Ok(None)
 }

@@ -1,6 +1,7 @@
 use berth_api::{
     Key,
     kueue::{ClusterQueue, LocalQueue, Workload},
+    pod::PodTemplate,
 };
 use berth_runtime::Indexer;
 use berth_workload::Stores;
@@ -11,6 +12,8 @@ pub(crate) struct Indexes {
     /// By the ClusterQueue whose quota they hold.
     pub(crate) workloads_by_reservation: Indexer<Workload>,
     pub(crate) workloads_by_priority_class: Indexer<Workload>,
+    /// By the PersistentVolumeClaims of their pods.
+    pub(crate) workloads_by_claim: Indexer<Workload>,
     pub(crate) local_queues_by_cluster_queue: Indexer<LocalQueue>,
     pub(crate) cluster_queues_by_check: Indexer<ClusterQueue>,
 }
@@ -29,6 +32,7 @@ impl Indexes {
                 let class = workload.spec.priority_class_ref.as_ref().filter(|class| class.is_workload_class())?;
                 Some(Key::cluster(&class.name))
             }),
+            workloads_by_claim: stores.workloads.index("claim", claims),
             local_queues_by_cluster_queue: stores
                 .local_queues
                 .index("cluster-queue", |queue| [Key::cluster(&queue.spec.cluster_queue)]),
@@ -37,4 +41,15 @@ impl Indexes {
             }),
         }
     }
+}
+
+fn claims(workload: &Workload) -> Vec<Key> {
+    // Most have none, and are spared the decoding.
+    let templates = workload.spec.pod_sets.iter().map(|pod_set| &pod_set.template);
+    let templates = templates.filter(|template| template.get().contains("claimName") && !workload.is_finished());
+    let mut claims = Vec::new();
+    for PodTemplate { spec, .. } in templates.filter_map(|template| template.read().ok()) {
+        claims.extend(spec.claim_names().map(|name| Key::new(&workload.metadata.namespace, name)));
+    }
+    claims
 }

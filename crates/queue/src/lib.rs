@@ -6,25 +6,28 @@ mod feed;
 mod fence;
 mod finalizers;
 mod indexes;
+mod lost_nodes;
 mod metrics;
 mod priorities;
 mod queueing;
 mod scheduler;
 mod scheduling;
 mod status;
+mod volumes;
 mod webhooks;
 mod workload;
 
 use std::sync::{Arc, OnceLock};
 
 use berth_api::kinds;
+use berth_nodes::HealthPolicy;
 use berth_runtime::{Context, webhook::Webhook};
 use berth_workload::Stores;
 
 pub use self::config::Config;
 
 /// Starts the controller and returns its webhooks.
-pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
+pub fn start(context: &Context, config: Config, health: HealthPolicy) -> Vec<Webhook> {
     let (stores, (scheduler, messages)) = (Stores::watch(context), scheduler::SchedulerHandle::new());
     let this = Arc::new(queueing::Queueing {
         indexes: indexes::Indexes::register(&stores),
@@ -32,6 +35,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),
         topologies: context.watch(kinds::TOPOLOGY),
+        storage: volumes::Storage::watch(context),
         scheduler,
         leading_since: OnceLock::new(),
         totals: metrics::Totals::new(&context.metrics),
@@ -39,7 +43,7 @@ pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
         config,
     });
     // First, so that the scheduler has heard of a change before any loop is woken by it.
-    feed::start(&this);
+    feed::start(&this, health);
     metrics::start(&this);
     let loops = scheduling::Loops {
         admissions: decisions::start_admissions(&this),

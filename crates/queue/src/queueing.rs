@@ -10,7 +10,7 @@ use berth_runtime::{Context, Store};
 use berth_workload::Stores;
 use jiff::Timestamp;
 
-use crate::{Config, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle};
+use crate::{Config, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle, volumes::Storage};
 
 pub(crate) struct Queueing {
     pub(crate) context: Context,
@@ -20,6 +20,7 @@ pub(crate) struct Queueing {
     pub(crate) cohorts: Store<Cohort>,
     pub(crate) checks: Store<AdmissionCheck>,
     pub(crate) topologies: Store<Topology>,
+    pub(crate) storage: Storage,
     pub(crate) scheduler: SchedulerHandle,
     /// When this replica first looked at a Workload as the leader.
     pub(crate) leading_since: OnceLock<Timestamp>,

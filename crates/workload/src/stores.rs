@@ -69,10 +69,12 @@ impl Stores {
     pub fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
         let mut limit_ranges = self.limit_ranges_by_namespace.get(namespace);
         limit_ranges.sort_by(|a: &Arc<LimitRange>, b| a.metadata.name.cmp(&b.metadata.name));
-        let class = self.runtime_classes.named(&spec.runtime_class_name);
+        let class = self.runtime_classes.named(&spec.runtime_class_name).unwrap_or_default();
         PodDefaults {
             limits: limit_ranges.iter().flat_map(|range| range.spec.limits.clone()).collect(),
-            overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+            overhead: class.overhead.pod_fixed.clone(),
+            node_selector: class.scheduling.node_selector.clone(),
+            tolerations: class.scheduling.tolerations.clone(),
             ..PodDefaults::default()
         }
     }

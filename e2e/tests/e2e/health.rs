@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     appwrapper::{WRAPPER, await_condition, await_ready, await_summary, in_queue, job, summary, tuned, wrapper},
-    kit::{Api, Team, With, await_eq, manager, metric},
+    kit::{Api, Team, With, autoscaled_flavor, await_eq, manager, metric},
 };
 
 const GPU: &str = "nvidia.com/gpu";
@@ -50,6 +50,8 @@ fn a_sick_node_moves_its_wrapper_and_holds_back_a_borrower_until_it_heals() -> R
     let (api, _nodes) = (Api::new(&cluster), gpu_nodes(&cluster)?);
     let controllers = ["queue", "appwrapper", "node-health", "slack-queue"];
     let manager = Manager::under_chart(&cluster, &controllers, &json!({"config": {"slackQueue": {"name": "slack"}}}))?;
+    // Quota alone decides, which is what the slack queue is for. `placement` has sick nodes of a fixed flavor.
+    api.create(&autoscaled_flavor("default"));
     let [owner, borrower, _] = [("owner", 4), ("borrower", 0), ("slack", 4)]
         .map(|(name, gpus)| Team::new(&api, name, 0, gpu_quota(&[("default", gpus)])));
     owner.create(gpu_wrapper("train", 4));
@@ -93,6 +95,8 @@ fn each_controller_can_be_switched_off_alone() -> Result<()> {
     };
     let manager = without("node-health")?;
     assert!(manager.log().contains("slack-queue stays idle: it needs node-health"));
+    // On a fixed flavor, `queue` would move pods too.
+    api.create(&autoscaled_flavor("default"));
     let team = Team::new(&api, "slack", 0, gpu_quota(&[("default", 6)]));
     team.create(gpu_wrapper("a", 1));
     await_ready(&team, "a");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use berth_e2e::{Cluster, Level, Manager, Prometheus, Run, chart, check_metrics, programs, until};
 use serde_json::{Value, json};
 
-use crate::kit::{Api, Team, With, await_eq, metric, quota, workload};
+use crate::kit::{Api, Team, With, autoscaled_flavor, await_eq, metric, quota, workload};
 
 const DASHBOARD: &str = include_str!("../../../config/dashboards/berth.json");
 
@@ -52,8 +52,9 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
 
     // Seven CPUs of quota on four of hardware, all of it down. A victim keeps the quota that another waits for.
     let api = Api::new(&cluster);
-    let status = json!({"allocatable": {"cpu": "4"}, "conditions": [{"type": "Ready", "status": "False"}]});
+    let status = json!({"allocatable": {"cpu": "4", "nvidia.com/gpu": "8"}, "conditions": [{"type": "Ready", "status": "False"}]});
     api.create(&json!({"kind": "Node", "metadata": {"name": "down"}, "status": status}));
+    api.create(&autoscaled_flavor("default"));
     let spec = json!({"cohortName": "all", "preemption": {"withinClusterQueue": "LowerPriority"}});
     let team = Team::new(&api, "vision", 4, spec);
     Team::new(&api, "slack", 1, json!({"cohortName": "all"}));
@@ -72,6 +73,7 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     let metrics = words.filter(|word| word.starts_with("berth_") || word.starts_with("kueue_")).map(str::to_owned);
     let facts = [
         format!("({}) == 3", alert("BerthQuotaAboveHardware")),
+        "berth_flavor_accelerators - berth_flavor_accelerators_usable == 8".to_owned(),
         format!("({}) == 3", alert("BerthSlackExhausted")),
         "berth_flavor_held == 3".to_owned(),
         "berth_queue_fullness_ratio{cluster_queue='vision'} == 0.75".to_owned(),
@@ -87,10 +89,10 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     api.create(
         &json!({"kind": "ResourceFlavor", "metadata": {"name": "spot"}, "spec": {"nodeLabels": {"spot": "yes"}}}),
     );
-    let spot = |name| metric(&manager, name, &[r#"flavor="spot""#]);
+    let spot = |name, label| metric(&manager, name, &[r#"flavor="spot""#, label]);
     await_eq(true, || manager.metrics().unwrap().contains(r#"berth_flavor_nodes{flavor="spot"} 0"#));
     api.patch("Node", "down", &json!({"metadata": {"labels": {"spot": "yes"}}}));
-    await_eq([1.0, 4.0], || ["berth_flavor_nodes", "berth_flavor_allocatable"].map(spot));
+    await_eq([1.0, 4.0], || [spot("berth_flavor_nodes", ""), spot("berth_flavor_allocatable", "cpu")]);
 
     ["high", "low"].into_iter().for_each(|name| team.finish(name));
     api.delete("ClusterQueue", "vision");

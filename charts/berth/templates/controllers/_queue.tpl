@@ -70,6 +70,11 @@ rules:
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [limitranges, namespaces, pods], verbs: [get, list, watch]}
+# Where pods have room, and where their volumes are.
+- {apiGroups: [""], resources: [nodes, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+# Whether cluster-autoscaler or Karpenter runs.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
 # It lifts a pod's gate, and stops one that its own controller does not. The status tells the pod why.
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::{Meta, Object, ResourceList, object::null_as_default};
+use super::scheduling::Toleration;
+use crate::{Labels, Meta, Object, ResourceList, object::null_as_default};
 
 pub type LimitRange = Object<LimitRangeSpec>;
 
@@ -28,6 +29,14 @@ pub struct Limit {
 pub struct RuntimeClass {
     pub metadata: Meta,
     pub overhead: Overhead,
+    pub scheduling: RuntimeScheduling,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuntimeScheduling {
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

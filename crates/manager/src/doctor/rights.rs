@@ -36,7 +36,8 @@ const MANAGER: [(&str, Rules); 8] = [
             ("list watch patch", KUEUE, "topologies"),
             ("create delete", KUEUE, "workloads"),
             ("list watch", KUEUE, "workloadpriorityclasses"),
-            ("list watch", "", "limitranges namespaces pods"),
+            ("list watch", "", "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods"),
+            ("list watch", "karpenter.sh", "nodepools"),
             ("patch delete", "", "pods"),
             ("patch", "", "pods/status"),
             ("get", "apps", "deployments replicasets statefulsets"),
@@ -102,6 +103,7 @@ fn needed(berth: &Installation, is_installed: bool) -> Vec<Right> {
     }
     let integrations = &berth.config.integrations;
     if berth.runs(QUEUE) {
+        need("list watch", "", "configmaps", berth_nodes::autoscaler::status_key());
         for kind in integrations.suspendable_kinds() {
             need("list watch patch", kind.group(), &kind.plural, all());
         }

@@ -6,11 +6,12 @@ use berth_api::{
     Amount, Key, Quantity,
     kueue::{InactiveReason, LocalQueue, names::condition},
 };
-use berth_quota::{CohortReport, LocalQueueReport, QueueReport, QuotaRow, Scheduler};
+use berth_quota::{CohortReport, FlavorReport, LocalQueueReport, QueueReport, QuotaRow, Scheduler};
 use berth_runtime::Gauges;
 use jiff::Timestamp;
 
 use super::{
+    capacity,
     census::Tallies,
     outlook::{self, Flavors},
 };
@@ -24,6 +25,7 @@ pub(super) struct Snapshot {
     cluster_queues: BTreeMap<String, QueueReport>,
     local_queues: BTreeMap<Key, LocalQueueReport>,
     cohorts: BTreeMap<String, CohortReport>,
+    flavors: BTreeMap<String, FlavorReport>,
 }
 
 impl Snapshot {
@@ -34,6 +36,7 @@ impl Snapshot {
             cluster_queues: scheduler.cluster_queues().filter_map(cluster_queue).collect(),
             local_queues: scheduler.local_queues().filter_map(local_queue).collect(),
             cohorts: scheduler.cohorts(),
+            flavors: scheduler.flavors(),
         }
     }
 }
@@ -108,6 +111,7 @@ pub(super) fn report(this: &Queueing, snapshot: &Snapshot, census: &Tallies, gau
     }
     this.cohorts.all().iter().for_each(|cohort| flavors.add_cohort(&cohort.spec.resource_groups));
     flavors.report(gauges);
+    capacity::report(gauges, &snapshot.flavors);
     let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
     let build = [
         ("git_version", concat!("berth-v", env!("CARGO_PKG_VERSION"))),

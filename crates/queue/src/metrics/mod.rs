@@ -1,5 +1,6 @@
 //! Metrics under Kueue's names and labels, so that its dashboards and alerts keep working, and a few of Berth's own.
 
+mod capacity;
 mod census;
 mod gauges;
 mod meter;

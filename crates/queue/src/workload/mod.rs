@@ -3,8 +3,9 @@
 mod plan;
 #[cfg(test)]
 mod tests;
+mod unschedulable;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use berth_api::{
     Key, kinds,
@@ -12,13 +13,23 @@ use berth_api::{
     pod::Pod,
 };
 use berth_quota::Decision;
-use berth_runtime::{Change, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
+use berth_runtime::{Change, Controller, Event, Indexer, Outcome, PodDetail, Priority, RateLimit, WorkQueue};
 use berth_workload::{LivePods, write_status};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 pub(crate) use self::plan::sync_pods_ready;
-use self::plan::{Observed, Step, plan};
+use self::{
+    plan::{Observed, Step, plan},
+    unschedulable::{Unschedulable, UnschedulablePod, is_unschedulable},
+};
 use crate::queueing::Queueing;
+
+/// Both are by Workload.
+struct UnschedulablePods {
+    now: Indexer<Pod>,
+    at_last_look: Mutex<HashMap<Key, Vec<UnschedulablePod>>>,
+}
 
 pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let (stores, workloads, by_queue) = (&this.stores, this.indexes.workloads_by_local_queue.clone(), this.clone());
@@ -33,9 +44,17 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
             |queue| queue.spec.clone(),
             move |queue| workloads.keys(queue.metadata.key()),
         )
-        .related_when(&stores.pods, |pod| (pod.has_ended(), pod.metadata.is_deleting()), Pod::workload);
+        .related_when(
+            &stores.pods,
+            |pod| (pod.has_ended(), pod.metadata.is_deleting(), is_unschedulable(pod)),
+            Pod::workload,
+        );
     let queue = controller.queue();
-    controller.run(this.clone(), reconcile);
+    let workload_of = |pod: &Pod| is_unschedulable(pod).then(|| pod.workload()).flatten();
+    stores.pods.keep(move |pod| workload_of(pod).map_or(PodDetail::Nothing, |_| PodDetail::Size));
+    let now = stores.pods.index("unschedulable", workload_of);
+    let pods = Arc::new(UnschedulablePods { now, at_last_look: Mutex::default() });
+    controller.run(this.clone(), move |this, key| reconcile(this, pods.clone(), key));
     queue
 }
 
@@ -47,8 +66,31 @@ fn awaits_first_decision(workload: &Workload) -> bool {
         && !workload.metadata.is_deleting()
 }
 
-async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
+impl UnschedulablePods {
+    async fn observe(
+        &self,
+        this: &Queueing,
+        workload: &Workload,
+        earlier: &[UnschedulablePod],
+        now: Timestamp,
+    ) -> Option<Unschedulable> {
+        let key = workload.metadata.key();
+        let pods = self.now.get(&key).into_iter().filter(|_| workload.is_admitted());
+        let pods: Vec<_> = pods.filter_map(|pod| UnschedulablePod::of(&pod, workload, earlier, now)).collect();
+        if !pods.is_empty() {
+            self.at_last_look.lock().insert(key.clone(), pods.clone());
+        } else if workload.status.unhealthy_nodes.is_empty() {
+            return None;
+        }
+        let lacks_nodes =
+            this.scheduler.query(move |it| it.decision_kind(&key).is_none().then(|| it.lacks_nodes(&key)));
+        Some(Unschedulable { pods, lacks_nodes: lacks_nodes.await? })
+    }
+}
+
+async fn reconcile(this: Arc<Queueing>, unschedulable: Arc<UnschedulablePods>, key: Key) -> Outcome {
     let (stores, now) = (&this.stores, Timestamp::now());
+    let earlier = unschedulable.at_last_look.lock().remove(&key).unwrap_or_default();
     let Some(workload) = stores.workloads.get(&key) else { return Ok(None) };
     let (seen, is_pending) = (workload.clone(), !workload.holds_quota() && !workload.is_finished());
     let decided =
@@ -69,6 +111,7 @@ async fn reconcile(this: Arc<Queueing>, key: Key) -> Outcome {
         waiting,
         leading_since: *this.leading_since.get_or_init(|| now),
         pods: if is_ownerless { stores.live_pods(&key, now) } else { LivePods::None },
+        unschedulable: unschedulable.observe(&this, &workload, &earlier, now).await,
     };
 
     let (writer, meta) = (&this.context.writer, &workload.metadata);

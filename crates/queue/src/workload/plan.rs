@@ -16,6 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
+use super::unschedulable::{Remedy, Unschedulable, remedy};
 use crate::{Config, config::WaitForPodsReady};
 
 const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
@@ -34,6 +35,8 @@ pub(super) struct Observed<'a> {
     pub(super) leading_since: Timestamp,
     /// Looked at only for a Workload that has no owner.
     pub(super) pods: LivePods,
+    /// Nothing if it has no such pods and no unhealthy nodes, or if the scheduler is about to see to them.
+    pub(super) unschedulable: Option<Unschedulable>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -230,7 +233,7 @@ impl Draft<'_> {
         }
         self.next.sync_admitted(self.now);
         let admitted = self.next.status.conditions.if_true(condition::ADMITTED)?.since();
-        if self.is_out_of_time(admitted) { None } else { self.await_pods(admitted, pods_ready?) }
+        if self.is_out_of_time(admitted) || self.has_no_nodes() { None } else { self.await_pods(admitted, pods_ready?) }
     }
 
     fn target_for_deactivation(&mut self, reason: &str, message: &str) {
@@ -312,6 +315,16 @@ impl Draft<'_> {
         self.target_for_deactivation(OUT_OF_TIME, &message);
         self.next.status.accumulated_past_execution_time_seconds = None;
         self.event = Some(Event::warning(OUT_OF_TIME, message));
+        true
+    }
+
+    fn has_no_nodes(&mut self) -> bool {
+        let Some(seen) = &self.seen.unschedulable else { return false };
+        let Remedy { unhealthy_nodes, eviction, wake } = remedy(&self.next, seen, self.now);
+        self.next.status.unhealthy_nodes = unhealthy_nodes;
+        self.wake = self.wake.into_iter().chain(wake).min();
+        let Some(eviction) = eviction else { return false };
+        self.next.evict(&eviction, self.now);
         true
     }
 

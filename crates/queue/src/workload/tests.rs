@@ -92,6 +92,7 @@ impl Scene {
             cluster_queue: Some(&self.cluster_queue),
             waiting: self.cause.clone().map(|cause| (cause, Vec::new())),
             pods: self.pods,
+            unschedulable: None,
             leading_since: at(self.leading_since),
         };
         plan(&seen, &from_value(self.config.clone()).unwrap(), at(second))

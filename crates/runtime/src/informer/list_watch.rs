@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Source, Store, Watched, store::Origin};
+use super::{Source, Store, Watched, origin::Origin};
 use crate::{
     Api, ApiError, Backoff, Listener, Wake,
     api::{JSON, partial},

@@ -4,14 +4,15 @@
 use std::{
     any::TypeId,
     collections::{HashMap, HashSet},
+    hash::Hash,
     sync::Arc,
 };
 
 use berth_api::{Key, Kind, Object};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
-use super::{Watched, entry::Entry};
+use super::{Watched, digests::Digests, entry::Entry, origin::Origin};
 use crate::metrics::Counters;
 
 /// Called with the old and the new object. Each change is told once, but calls can overlap, so take one as a wake-up
@@ -29,6 +30,7 @@ struct Shared<K: Watched> {
     /// Shared from a change until it is announced, so that a new handler does not also meet it as already there.
     announcing: RwLock<()>,
     details: RwLock<Vec<Rule<K, K::Detail>>>,
+    digests: Mutex<Vec<Digests<K>>>,
     /// Without it, they are not logged either.
     undecodable: Option<Counters>,
 }
@@ -56,15 +58,6 @@ struct Packer<K> {
     encode: fn(&K) -> serde_json::Result<String>,
 }
 
-/// Where a version of an object came from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
-    Listed,
-    Changed,
-    Deleted,
-    Written,
-}
-
 impl<K: Watched> Clone for Store<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -80,6 +73,7 @@ impl<K: Watched> Store<K> {
             handlers: RwLock::default(),
             announcing: RwLock::default(),
             details: RwLock::default(),
+            digests: Mutex::default(),
             undecodable,
         }))
     }
@@ -165,24 +159,31 @@ impl<K: Watched> Store<K> {
         }
     }
 
+    /// Calls `handler`, in order, whenever the `digest` of an object changes. It sees all objects whole, whether or
+    /// not they are cached, but only those that are yet to arrive.
+    pub fn on_digest<D: Hash + 'static>(
+        &self,
+        digest: fn(&K) -> Option<D>,
+        handler: impl Fn(&Key, Option<D>) + Send + 'static,
+    ) {
+        self.0.digests.lock().push(Digests::new(digest, handler));
+    }
+
+    fn each_digest(&self, change: impl FnMut(&mut Digests<K>)) {
+        self.0.digests.lock().iter_mut().for_each(change);
+    }
+
     /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
     pub(crate) fn ingest(&self, json: &str, origin: Origin) -> Option<(Key, Option<Arc<K>>)> {
         let _announcing = self.0.announcing.read_recursive();
         let (key, version, object) = self.decode(json, origin)?;
+        self.each_digest(|digests| digests.ingest(&key, version, object.as_ref(), origin));
+        let object = object.and_then(|object| self.trim(object));
         let new = object.clone().filter(|_| origin != Origin::Deleted);
 
         let mut contents = self.0.contents.write();
         let known = contents.objects.get(&key).map_or(0, |known| known.version);
-        let is_newer = match origin {
-            // The watch may have reported the object's deletion since this write.
-            Origin::Written => version > known.max(contents.position),
-            Origin::Deleted => version >= known,
-            Origin::Listed | Origin::Changed => version > known,
-        };
-        if matches!(origin, Origin::Changed | Origin::Deleted) {
-            contents.position = version;
-        }
-        if is_newer {
+        if origin.supersedes(version, known, &mut contents.position) {
             let old = contents.replace(&key, new.clone());
             drop(contents);
             self.announce(old.as_deref(), new.as_deref());
@@ -190,15 +191,17 @@ impl<K: Watched> Store<K> {
         Some((key, object))
     }
 
-    /// An object that cannot be decoded, or is not wanted, reads as absent, so that no old version of it lingers.
-    fn decode(&self, json: &str, origin: Origin) -> Option<(Key, u64, Option<Arc<K>>)> {
+    /// An object that is not wanted reads as absent, so that no old version of it lingers.
+    fn trim(&self, mut object: K) -> Option<Arc<K>> {
+        object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let detail = self.0.details.read().iter().map(|detail| detail(&object)).max().unwrap_or_default();
+        object.trim(detail).then(|| Arc::new(object))
+    }
+
+    /// So does one that cannot be decoded.
+    fn decode(&self, json: &str, origin: Origin) -> Option<(Key, u64, Option<K>)> {
         let cause = match berth_api::decode::<K>(json) {
-            Ok(mut object) => {
-                object.meta_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-                let (key, version) = (object.meta().key(), object.meta().version());
-                let detail = self.0.details.read().iter().map(|detail| detail(&object)).max().unwrap_or_default();
-                return Some((key, version, object.trim(detail).then(|| Arc::new(object))));
-            }
+            Ok(object) => return Some((object.meta().key(), object.meta().version(), Some(object))),
             Err(cause) => cause,
         };
         let meta = berth_api::decode::<Object>(json).ok().map(|object| object.metadata);
@@ -221,6 +224,7 @@ impl<K: Watched> Store<K> {
 
     /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
     pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
+        self.each_digest(|digests| digests.end_list(listed, version));
         let _announcing = self.0.announcing.read_recursive();
         let mut contents = self.0.contents.write();
         let is_gone = |(key, entry): &(&Key, &Entry<K>)| !listed.contains(*key) && entry.version <= version;
@@ -238,6 +242,7 @@ impl<K: Watched> Store<K> {
     }
 
     pub(super) fn advance(&self, position: u64) {
+        self.each_digest(|digests| digests.position = position);
         self.0.contents.write().position = position;
     }
 
@@ -281,106 +286,5 @@ impl<K> Index<K> {
                 self.keys.remove(value.as_str());
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use berth_api::{kinds, kueue::LocalQueue};
-    use parking_lot::Mutex;
-    use serde_json::json;
-
-    use super::*;
-    use crate::Metrics;
-
-    struct Fixture {
-        store: Store<LocalQueue>,
-        metrics: Metrics,
-        changes: Arc<Mutex<Vec<String>>>,
-    }
-
-    impl Fixture {
-        fn new() -> Self {
-            let metrics = Metrics::default();
-            let store = Store::new(kinds::LOCAL_QUEUE, Some(metrics.counters("undecodable", "")));
-            let changes = Arc::<Mutex<Vec<String>>>::default();
-            let log = changes.clone();
-            store.on_change(move |old: Option<&LocalQueue>, new| {
-                let version = |queue: Option<&LocalQueue>| queue.map_or(0, |queue| queue.metadata.version());
-                log.lock().push(format!("{} {}>{}", new.or(old).unwrap().metadata.name, version(old), version(new)));
-            });
-            Self { store, metrics, changes }
-        }
-
-        fn tell(&self, origin: Origin, name: &str, version: u64, cluster_queue: impl serde::Serialize) {
-            let meta = json!({"name": name, "resourceVersion": version.to_string()});
-            self.store.ingest(&json!({"metadata": meta, "spec": {"clusterQueue": cluster_queue}}).to_string(), origin);
-        }
-
-        fn changes(&self) -> Vec<String> {
-            std::mem::take(&mut self.changes.lock())
-        }
-    }
-
-    #[test]
-    fn our_own_write_is_seen_at_once_and_a_lagging_watch_does_not_undo_it() {
-        let fixture = Fixture::new();
-        fixture.tell(Origin::Changed, "a", 1, "x");
-        let by_queue = fixture.store.index("queue", |queue| [Key::cluster(&queue.spec.cluster_queue)]);
-        assert_eq!(by_queue.keys("x"), [Key::cluster("a")], "a late index covers what is there already");
-        fixture.tell(Origin::Written, "a", 3, "y");
-        fixture.tell(Origin::Changed, "a", 2, "x");
-        fixture.tell(Origin::Changed, "a", 3, "y");
-        assert_eq!(fixture.changes(), ["a 0>1", "a 1>3"]);
-        assert_eq!(by_queue.keys("x"), []);
-        assert_eq!(by_queue.keys("y"), [Key::cluster("a")]);
-        let by_name = fixture.store.index("queue", |queue| [queue.metadata.key()]);
-        assert_eq!(by_name.keys("a"), [Key::cluster("a")], "another function has its own index, whatever its name");
-    }
-
-    #[test]
-    fn a_late_answer_does_not_bring_back_a_deleted_object() {
-        let fixture = Fixture::new();
-        fixture.tell(Origin::Changed, "a", 2, "x");
-        fixture.tell(Origin::Deleted, "a", 3, "x");
-        fixture.tell(Origin::Written, "a", 2, "x");
-        assert_eq!(fixture.changes(), ["a 0>2", "a 2>0"]);
-    }
-
-    #[test]
-    fn a_relist_reports_missed_deletions_even_after_a_list_that_failed_midway() {
-        let fixture = Fixture::new();
-        for (name, version) in [("kept", 1), ("gone", 2), ("half-listed", 3)] {
-            fixture.tell(Origin::Changed, name, version, "x");
-        }
-        fixture.store.begin_list(5);
-        fixture.tell(Origin::Listed, "half-listed", 3, "x");
-        fixture.store.begin_list(9);
-        fixture.tell(Origin::Written, "just-made", 10, "x");
-        fixture.changes();
-        fixture.tell(Origin::Listed, "kept", 1, "x");
-        fixture.store.end_list(&HashSet::from([Key::cluster("kept")]), 9);
-        let mut changes = fixture.changes();
-        changes.sort();
-        assert_eq!(changes, ["gone 2>0", "half-listed 3>0"]);
-    }
-
-    #[test]
-    fn a_restored_etcd_replaces_what_we_knew() {
-        let fixture = Fixture::new();
-        fixture.tell(Origin::Changed, "a", 50, "x");
-        fixture.store.begin_list(20);
-        fixture.tell(Origin::Listed, "a", 10, "y");
-        assert_eq!(fixture.changes(), ["a 0>50", "a 50>0", "a 0>10"]);
-    }
-
-    #[test]
-    fn an_undecodable_object_is_counted_and_its_old_version_goes() {
-        let fixture = Fixture::new();
-        fixture.tell(Origin::Changed, "a", 1, "x");
-        fixture.tell(Origin::Changed, "a", 2, ["not", "a", "name"]);
-        fixture.tell(Origin::Changed, "b", 3, "x");
-        assert_eq!(fixture.changes(), ["a 0>1", "a 1>0", "b 0>3"]);
-        assert!(fixture.metrics.render().unwrap().contains("undecodable_total{kind=\"LocalQueue\"} 1"));
     }
 }

@@ -56,6 +56,7 @@ impl Workload {
 
     pub(super) fn set_unreserved(&mut self, reason: &str, message: &str, now: Timestamp) {
         self.status.admission = None;
+        self.status.unhealthy_nodes.clear();
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
         self.sync_admitted(now);
         if self.status.conditions.get(condition::PODS_READY).is_some() {
@@ -160,6 +161,7 @@ impl Workload {
         self.status.conditions.remove(condition::EVICTED);
         self.set_condition(condition::EVICTED, true, reason, &eviction.message, now);
         self.reset_checks("an eviction", now);
+        self.status.unhealthy_nodes.clear();
 
         let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
         match counts.iter_mut().find(|seen| seen.reason == eviction.reason && seen.underlying_cause == eviction.cause) {
@@ -218,6 +220,7 @@ impl Workload {
             resource_requests: status.resource_requests.clone(),
             accumulated_past_execution_time_seconds: status.accumulated_past_execution_time_seconds,
             scheduling_stats: status.scheduling_stats.clone(),
+            unhealthy_nodes: status.unhealthy_nodes.clone(),
             ..WorkloadStatus::default()
         }
     }

@@ -1,19 +1,23 @@
 //! Keeps the scheduler informed, on every replica.
 
+mod autoscaler;
+
 use std::{collections::BTreeSet, sync::Arc};
 
-use berth_api::{Key, kueue::Workload, pod::PodSpec};
-use berth_quota::Scheduler;
+use berth_api::{Key, kinds, kueue::Workload, pod::PodSpec};
+use berth_nodes::{HealthPolicy, Node};
+use berth_quota::{PodDefaults, PodInfo, Scheduler};
 use berth_runtime::{Store, Watched};
 use parking_lot::Mutex;
 
 use crate::queueing::Queueing;
 
-pub(crate) fn start(this: &Arc<Queueing>) {
+pub(crate) fn start(this: &Arc<Queueing>, health: HealthPolicy) {
     let stores = &this.stores;
     follow(this, &stores.cluster_queues, |_, scheduler, key, queue| scheduler.set_cluster_queue(key.name(), queue));
     follow(this, &this.cohorts, |_, scheduler, key, cohort| scheduler.set_cohort(key.name(), cohort));
     follow(this, &stores.flavors, |_, scheduler, key, flavor| scheduler.set_flavor(key.name(), flavor));
+    follow(this, &this.topologies, |_, scheduler, key, topology| scheduler.set_topology(key.name(), topology));
     follow(this, &this.checks, |_, scheduler, key, check| scheduler.set_check(key.name(), check));
     follow(this, &stores.local_queues, |_, scheduler, key, queue| scheduler.set_local_queue(key, queue));
     follow(this, &stores.namespaces, |_, scheduler, key, namespace| {
@@ -23,6 +27,10 @@ pub(crate) fn start(this: &Arc<Queueing>) {
     // These two change what waiting Workloads will be charged.
     recharge_on(this, &stores.limit_ranges);
     recharge_on(this, &stores.runtime_classes);
+    follow_nodes(this, health);
+    follow_pods(this);
+    follow_volumes(this);
+    autoscaler::follow(this);
 }
 
 /// The object is read from its store on the scheduler's thread, so that never goes back to an older version.
@@ -36,7 +44,55 @@ fn follow<K: Watched>(this: &Arc<Queueing>, store: &Store<K>, set: fn(&Queueing,
 }
 
 fn set_workload(this: &Queueing, scheduler: &mut Scheduler, key: &Key, workload: Option<&Workload>) {
-    scheduler.set_workload(key, workload, &|spec: &PodSpec| this.stores.pod_defaults(key.namespace(), spec));
+    let defaults = |spec: &PodSpec| PodDefaults {
+        volumes: this.storage.volumes_of(key.namespace(), spec),
+        ..this.stores.pod_defaults(key.namespace(), spec)
+    };
+    scheduler.set_workload(key, workload, &defaults);
+}
+
+/// Most changes to a Node are heartbeats, which are not sent.
+fn follow_nodes(this: &Arc<Queueing>, health: HealthPolicy) {
+    let (this, nodes, health) = (this.clone(), this.context.watch::<Node>(kinds::NODE), Arc::new(health));
+    nodes.pack_unless(|_| false);
+    nodes.clone().on_change(move |old, new| {
+        let has_changed = old.zip(new).is_none_or(|(old, new)| old.info(&health) != new.info(&health));
+        let Some(key) = new.or(old).filter(|_| has_changed).map(|node| node.metadata.key()) else { return };
+        let (nodes, health) = (nodes.clone(), health.clone());
+        this.scheduler.update(move |it| it.set_node(key.name(), nodes.get(&key).map(|node| node.info(&health))));
+    });
+}
+
+fn follow_pods(this: &Arc<Queueing>) {
+    let shared = this.clone();
+    this.stores.pods.on_digest(PodInfo::of, move |key, pod| {
+        let key = key.clone();
+        shared.scheduler.update(move |scheduler| scheduler.set_pod(&key, pod));
+    });
+}
+
+/// A claim that binds, or goes, changes where the pods that use it can run.
+fn follow_volumes(this: &Arc<Queueing>) {
+    let (for_claims, for_volumes) = (this.clone(), this.clone());
+    this.storage.claims.on_change(move |old, new| {
+        if let Some(claim) = new.or(old).filter(|_| old.map(|it| &it.spec) != new.map(|it| &it.spec)) {
+            recharge_users_of(&for_claims, &claim.metadata.key());
+        }
+    });
+    this.storage.volumes.on_change(move |old, new| {
+        if let Some(volume) = new.or(old).filter(|_| old.map(|it| &it.spec) != new.map(|it| &it.spec)) {
+            for claim in for_volumes.storage.claims_by_volume.keys(&volume.metadata.name) {
+                recharge_users_of(&for_volumes, &claim);
+            }
+        }
+    });
+}
+
+fn recharge_users_of(this: &Arc<Queueing>, claim: &Key) {
+    for key in this.indexes.workloads_by_claim.keys(claim) {
+        let shared = this.clone();
+        this.scheduler.update(move |it| set_workload(&shared, it, &key, shared.stores.workloads.get(&key).as_deref()));
+    }
 }
 
 /// Each recharge looks at every Workload, so changes that come together share one.
