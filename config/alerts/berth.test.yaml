@@ -102,7 +102,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, cluster_queue: slack, flavor: a100, resource: gpu}
       exp_annotations:
-        summary: Sick nodes hold 4 more gpu of a100 than slack covers, so admitted work may not start.
+        summary: Sick nodes hold 4 more gpu of a100 than slack covers, so work within its quota may wait for nodes.
         description: Repair the nodes that `berth status` lists, or move quota from other queues to the slack queue.
 
 - name: quota is held against the hardware that is known, even if that is none
@@ -124,9 +124,44 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, flavor: short, resource: gpu}
       exp_annotations:
-        summary: The quota for gpu of short is 4 more than its nodes have, so admitted work may not start.
+        summary: The quota for gpu of short is 4 more than its nodes have, so work within its quota may wait for nodes.
         description: &advice Lower the quotas, add nodes, or correct the flavor's nodeLabels. Silence it for a flavor that scales on demand.
     - exp_labels: {severity: warning, flavor: empty, resource: gpu}
       exp_annotations:
-        summary: The quota for gpu of empty is 2 more than its nodes have, so admitted work may not start.
+        summary: The quota for gpu of empty is 2 more than its nodes have, so work within its quota may wait for nodes.
         description: *advice
+
+- name: accelerators are stranded only if they are many, work waits for them, and no node is or can be had whole
+  interval: 1m
+  input_series:
+  - {series: 'berth_flavor_accelerators_usable{flavor="broken", resource="gpu"}', values: 32x70}
+  - {series: 'berth_flavor_accelerators_stranded{flavor="broken", resource="gpu"}', values: 14x70}
+  - {series: 'berth_flavor_accelerators_free{flavor="broken", resource="gpu"}', values: 14x70}
+  - {series: 'berth_flavor_capacity{flavor="broken", capacity="Fixed"}', values: 1x70}
+  - {series: 'berth_flavor_accelerators_usable{flavor="roomy", resource="gpu"}', values: 32x70}
+  - {series: 'berth_flavor_accelerators_stranded{flavor="roomy", resource="gpu"}', values: 14x70}
+  - {series: 'berth_flavor_accelerators_free{flavor="roomy", resource="gpu"}', values: 22x70}
+  - {series: 'berth_flavor_capacity{flavor="roomy", capacity="Fixed"}', values: 1x70}
+  - {series: 'berth_flavor_accelerators_usable{flavor="packed", resource="gpu"}', values: 32x70}
+  - {series: 'berth_flavor_accelerators_stranded{flavor="packed", resource="gpu"}', values: 3x70}
+  - {series: 'berth_flavor_accelerators_free{flavor="packed", resource="gpu"}', values: 3x70}
+  - {series: 'berth_flavor_capacity{flavor="packed", capacity="Fixed"}', values: 1x70}
+  - {series: 'berth_flavor_accelerators_usable{flavor="cloud", resource="gpu"}', values: 32x70}
+  - {series: 'berth_flavor_accelerators_stranded{flavor="cloud", resource="gpu"}', values: 14x70}
+  - {series: 'berth_flavor_accelerators_free{flavor="cloud", resource="gpu"}', values: 14x70}
+  - {series: 'berth_flavor_capacity{flavor="cloud", capacity="Autoscaled"}', values: 1x70}
+  - {series: 'berth_flavor_accelerators_usable{flavor="unwanted", resource="tpu"}', values: 32x70}
+  - {series: 'berth_flavor_accelerators_stranded{flavor="unwanted", resource="tpu"}', values: 14x70}
+  - {series: 'berth_flavor_accelerators_free{flavor="unwanted", resource="tpu"}', values: 14x70}
+  - {series: 'berth_flavor_capacity{flavor="unwanted", capacity="Fixed"}', values: 1x70}
+  - {series: 'kueue_cluster_queue_resource_pending{cluster_queue="a", resource="gpu"}', values: 8x70}
+  - {series: 'kueue_cluster_queue_resource_pending{cluster_queue="a", resource="tpu"}', values: 0x70}
+  alert_rule_test:
+  - {alertname: BerthAcceleratorsStranded, eval_time: 50m}
+  - alertname: BerthAcceleratorsStranded
+    eval_time: 65m
+    exp_alerts:
+    - exp_labels: {severity: warning, flavor: broken, resource: gpu}
+      exp_annotations:
+        summary: 14 gpu of broken are idle on partly used nodes, while work waits and no node is free.
+        description: Run `berth nodes` to see what holds those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.

@@ -54,7 +54,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: Sick nodes hold {{ $value | humanize }} more {{ $labels.resource }} of {{ $labels.flavor }} than {{ $labels.cluster_queue }} covers, so admitted work may not start.
+      summary: Sick nodes hold {{ $value | humanize }} more {{ $labels.resource }} of {{ $labels.flavor }} than {{ $labels.cluster_queue }} covers, so work within its quota may wait for nodes.
       description: Repair the nodes that `berth status` lists, or move quota from other queues to the slack queue.
 
   - alert: BerthQuotaAboveHardware
@@ -67,5 +67,19 @@ groups:
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: The quota for {{ $labels.resource }} of {{ $labels.flavor }} is {{ $value | humanize }} more than its nodes have, so admitted work may not start.
+      summary: The quota for {{ $labels.resource }} of {{ $labels.flavor }} is {{ $value | humanize }} more than its nodes have, so work within its quota may wait for nodes.
       description: Lower the quotas, add nodes, or correct the flavor's nodeLabels. Silence it for a flavor that scales on demand.
+
+  - alert: BerthAcceleratorsStranded
+    # Partly used nodes do no harm while a whole node is free, or while nothing waits.
+    expr: |
+      max by (flavor, resource) (berth_flavor_accelerators_stranded)
+        > max by (flavor, resource) (berth_flavor_accelerators_usable) / 5
+        and max by (flavor, resource) (berth_flavor_accelerators_free - berth_flavor_accelerators_stranded) == 0
+        and on (flavor) berth_flavor_capacity{capacity="Fixed"}
+        and on (resource) kueue_cluster_queue_resource_pending > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value | humanize }} {{ $labels.resource }} of {{ $labels.flavor }} are idle on partly used nodes, while work waits and no node is free."
+      description: Run `berth nodes` to see what holds those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.
