@@ -76,7 +76,7 @@ impl Scheduler {
         let Some(pending) = self.workloads.pending(key) else {
             return match self.reassignments.open.get(key) {
                 _ if self.eviction(key).is_some() => Some(DecisionKind::Evict),
-                Some(Reassignment::Ready(_)) => Some(DecisionKind::Reassign),
+                Some(Reassignment::Ready(_)) => (!self.late.withholds_admissions()).then_some(DecisionKind::Reassign),
                 Some(Reassignment::NoRoom { evict_at: Some(due), .. }) if *due <= self.now() => {
                     Some(DecisionKind::EvictForLostNodes)
                 }

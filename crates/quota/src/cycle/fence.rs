@@ -3,6 +3,7 @@
 //! That leader had set their quota aside, so each is for a Workload that fits when this one takes over. And each is
 //! for the version that is stored, so any write to the Workload makes it fail. Until those Workloads have been written,
 //! this scheduler decides as usual and withholds its admissions. With nothing to admit, it asks for no write.
+//! A reassignment books nodes, so it counts as an admission here.
 
 use berth_api::{Key, Meta, kueue::Workload};
 
@@ -39,6 +40,13 @@ impl Scheduler {
                 self.late.possible.insert(member.key.clone(), late);
             }
         }
+        for key in
+            self.reassignments.due.iter().filter(|key| self.repair_of(key).is_some()).cloned().collect::<Vec<_>>()
+        {
+            let Some(version) = self.workloads.known.get(&key).map(|known| known.version) else { continue };
+            let late = LateAdmission { version, urgency: Urgency::BeforeAnyAdmission, is_due: false, refusals: 0 };
+            self.late.possible.insert(key, late);
+        }
         self.late.withheld = (!self.late.possible.is_empty()).then(Vec::new);
     }
 
@@ -67,6 +75,7 @@ impl Scheduler {
         // The late admission came first, so ours are decided again.
         if workload.is_some_and(Workload::holds_quota) {
             for key in self.late.withheld.as_mut().map(std::mem::take).unwrap_or_default() {
+                self.reassignments.expire(&key);
                 let Some(admission) = self.assumed_admission(&key) else { continue };
                 if let Some(since) = self.nominations.recorded_start(&key) {
                     self.nominations.to_restore.insert(key.clone(), (since, admission));
@@ -79,7 +88,8 @@ impl Scheduler {
     /// Ends a cycle. Asks for the writes that are now needed, the most urgent first, or lets the admissions go.
     pub(super) fn advance_fence(&mut self) {
         let Some(withheld) = &mut self.late.withheld else { return };
-        withheld.extend(self.progress.cycle.touched.iter().filter(|key| self.progress.unsent.contains(key)).cloned());
+        let books = |key: &&Key| self.progress.unsent.contains(key) || self.reassignments.is_ready(key);
+        withheld.extend(self.progress.cycle.touched.iter().filter(books).cloned());
         // While there is more to decide, more may turn out to need no write.
         if withheld.is_empty() || !self.heads.dirty.is_empty() {
             return;

@@ -36,6 +36,9 @@ impl Scheduler {
             self.reassignments.replan_claims();
         }
         if changes.has_gained {
+            for key in self.ledger.nodes.unplaced.clone() {
+                self.ledger.nodes.follow(&key, &mut full);
+            }
             self.heads.wake_blocked();
             self.pending.reasons.have_nodes_gained = true;
             self.reassignments.retry();

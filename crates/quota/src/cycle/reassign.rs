@@ -70,7 +70,7 @@ impl Scheduler {
         self.reassignments.to_advance.insert(key.clone());
     }
 
-    fn repair_of(&self, key: &Key) -> Option<(Admission, Repair)> {
+    pub(super) fn repair_of(&self, key: &Key) -> Option<(Admission, Repair)> {
         self.ledger.workload(key).filter(|workload| !workload.leaving)?;
         // A pod cannot change its node, and nothing would replace a lone one under this Workload.
         let admitted = self.workloads.admitted(key).filter(|it| !it.is_lone_pod || !self.ledger.nodes.has_pods(key))?;

@@ -36,7 +36,11 @@ impl Reassignments {
         }
     }
 
-    /// Another version of the Workload has been seen, so a write for the last can no longer land.
+    pub(super) fn is_ready(&self, key: &Key) -> bool {
+        matches!(self.open.get(key), Some(Reassignment::Ready(_)))
+    }
+
+    /// For when no write of it can land any more, so that it is decided again.
     pub(super) fn expire(&mut self, key: &Key) {
         if let Some(open @ Reassignment::Ready(_)) = self.open.get_mut(key) {
             *open = Reassignment::NoRoom { nodes: Vec::new(), evict_at: None };

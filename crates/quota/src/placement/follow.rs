@@ -76,7 +76,7 @@ impl Nodes {
             let places = set.places.iter().copied().filter(|(id, _)| self.all[*id].has_labels(&labels)).collect();
             Placed { shape: Arc::new(shape), flavors: set.flavors.clone(), count, places, assignment: None }
         };
-        domains.iter().take(self.all.len()).map(of_domain).collect()
+        domains.iter().map(of_domain).collect()
     }
 
     /// Books the pinned pods of a Workload where its assignment says, and the others where they are, or else where
@@ -198,8 +198,9 @@ impl Nodes {
             let (places, done) = self.surviving(workload, set, &ask, assignment);
             let kept = places.values().sum::<i64>();
             repair.is_urgent |= kept + done < set.count;
-            let is_right = kept == assignment.domains.iter().map(|domain| i64::from(domain.count)).sum::<i64>();
-            surviving.push((set, ask, places, is_right && kept >= set.count));
+            let is_right =
+                kept >= set.count && places.len() == assignment.domains.len() && places == merged(&set.places, &[]);
+            surviving.push((set, ask, places, is_right));
         }
         for (set, ask, places, _) in surviving.iter().filter(|(.., is_right)| !is_right) {
             let group = &set.shape.topology.group;
@@ -247,7 +248,17 @@ impl Nodes {
             done += (count - kept).min(succeeded.map_or(0, |&count| i64::try_from(count).unwrap_or(0)));
             *places.entry(id).or_default() += kept;
         }
-        // Once pods are reclaimed, places that have no pod are given up.
+        // A pod that already runs elsewhere brings its place there.
+        let with_pod = |(id, count): (&NodeId, &i64)| present.get(id).map_or(0, |present| present.all.min(*count));
+        let mut open = set.count - places.iter().map(with_pod).sum::<i64>();
+        for (&id, present) in present.iter().filter(|_| !set.shape.topology.is_strict()) {
+            let (node, more) = (&self.all[id], (present.bound - places.get(&id).unwrap_or(&0)).min(open));
+            if more > 0 && node.hostname().is_some() && !node.expels(&set.shape.requests) {
+                *places.entry(id).or_default() += more;
+                open -= more;
+            }
+        }
+        // Places that have no pod are given up for those, and once pods are reclaimed.
         let mut surplus = places.values().sum::<i64>() - set.count;
         for (id, count) in places.iter_mut().rev() {
             let fewer = (*count - present.get(id).map_or(0, |present| present.all)).min(surplus).max(0);

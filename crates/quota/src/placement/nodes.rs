@@ -50,7 +50,7 @@ pub(crate) struct Nodes {
     has_fixed_flavor: bool,
     pub(super) pools: RefCell<Pools>,
     /// Those that have pods with no node.
-    pub(super) unplaced: BTreeSet<Key>,
+    pub(crate) unplaced: BTreeSet<Key>,
     pub(crate) changes: Changes,
 }
 
@@ -208,7 +208,7 @@ impl Nodes {
         if !mattered && !self.matter() && self.unplaced.is_empty() {
             (changes.has_gained, changes.has_reshaped) = (false, false);
         }
-        if changes.has_gained {
+        if changes.has_reshaped {
             changes.to_review.extend(self.unplaced.iter().cloned());
         }
         changes

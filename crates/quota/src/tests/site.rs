@@ -11,7 +11,7 @@ use std::{
 use berth_api::{
     Key, Object, Quantity,
     kueue::{
-        ClusterQueue, Cohort, Eviction, LocalQueue, PreemptedBy, ResourceFlavor, Workload,
+        ClusterQueue, Cohort, Eviction, LocalQueue, PreemptedBy, ResourceFlavor, Topology, Workload,
         names::{condition, label, reason},
     },
 };
@@ -19,7 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Cycle, Decision, PodDefaults, Policy, Scheduler, Strategy};
+use crate::{Cycle, Decision, NodeInfo, PodDefaults, PodInfo, Policy, Scheduler, Strategy, ledger::replace};
 
 pub(super) struct Site {
     pub(super) scheduler: Scheduler,
@@ -31,6 +31,9 @@ pub(super) struct Site {
     pub(super) attempts: usize,
     /// When the scheduler wants its next cycle.
     pub(super) alarm: Option<Timestamp>,
+    pub(super) nodes: BTreeMap<String, NodeInfo>,
+    pub(super) pods: BTreeMap<String, PodInfo>,
+    topologies: BTreeMap<String, Topology>,
     policy: Policy,
     queues: BTreeMap<String, ClusterQueue>,
     cohorts: BTreeMap<String, Cohort>,
@@ -97,6 +100,9 @@ impl Site {
             writes: 0,
             attempts: 0,
             alarm: None,
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            topologies: BTreeMap::new(),
             policy,
             queues: BTreeMap::new(),
             cohorts: BTreeMap::new(),
@@ -142,10 +148,31 @@ impl Site {
         self
     }
 
+    pub(super) fn topology(&mut self, name: &str, levels: &[&str]) -> &mut Self {
+        let levels: Value = levels.iter().map(|level| json!({"nodeLabel": level})).collect();
+        let topology = object(name, json!({"levels": levels}), &json!({}));
+        self.scheduler.set_topology(name, Some(&topology));
+        self.topologies.insert(name.to_owned(), topology);
+        self
+    }
+
+    pub(super) fn set_node(&mut self, name: &str, node: Option<NodeInfo>) {
+        replace(&mut self.nodes, name, node.as_ref());
+        self.scheduler.set_node(name, node);
+    }
+
+    pub(super) fn set_pod(&mut self, name: &str, pod: Option<PodInfo>) {
+        replace(&mut self.pods, name, pod.as_ref());
+        self.scheduler.set_pod(&key(name), pod);
+    }
+
     /// A new scheduler that knows only what is stored. It hears of the Workloads first, which is the harder order.
     pub(super) fn restart(&mut self) -> &mut Self {
         self.scheduler = Scheduler::new(self.policy.clone());
         self.workloads.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.tell(key));
+        self.pods.iter().for_each(|(name, pod)| self.scheduler.set_pod(&key(name), Some(pod.clone())));
+        self.nodes.iter().for_each(|(name, node)| self.scheduler.set_node(name, Some(node.clone())));
+        self.topologies.iter().for_each(|(name, topology)| self.scheduler.set_topology(name, Some(topology)));
         self.locals.iter().for_each(|(key, queue)| self.scheduler.set_local_queue(key, Some(queue)));
         self.queues.iter().for_each(|(name, queue)| self.scheduler.set_cluster_queue(name, Some(queue)));
         self.cohorts.iter().for_each(|(name, cohort)| self.scheduler.set_cohort(name, Some(cohort)));
@@ -245,7 +272,12 @@ impl Site {
         let limit = self.writes + 100_000;
         loop {
             self.decide();
-            let Some(key) = self.due.pop_front() else { return self };
+            let Some(key) = self.due.pop_front() else {
+                if self.alarm.is_some_and(|alarm| alarm <= self.now) {
+                    continue;
+                }
+                return self;
+            };
             let decision = self.workloads.get(&key).and_then(|workload| self.scheduler.decision(&workload.metadata));
             if decision.is_some_and(|decision| self.write(&key, &decision)) {
                 self.tell(&key);

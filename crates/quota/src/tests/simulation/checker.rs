@@ -1,10 +1,17 @@
 //! The invariants, worked out from the model and the stored Workloads alone. It shares no code with the scheduler,
 //! and recomputes everything each time.
 
-use berth_api::kueue::{Admission, FlavorReason, PendingReason, Workload, names::condition};
+use berth_api::kueue::{
+    Admission, FlavorReason, PendingReason, PreemptionReason, Workload,
+    names::{condition, label},
+};
 use jiff::Timestamp;
 
-use super::model::{FLAVORS, Grid, Model, RESOURCES, Rules};
+use super::{
+    model::{Grid, Model, Rules},
+    outcome::{Outcome, require},
+    resources::{FLAVORS, RESOURCES, per_pod},
+};
 
 /// A queue, and what is charged to it.
 type Charge = (usize, Grid<i64>);
@@ -17,21 +24,6 @@ pub(super) struct Checker<'a> {
 
 fn cells() -> impl Iterator<Item = (usize, usize)> {
     (0..FLAVORS.len()).flat_map(|flavor| (0..RESOURCES.len()).map(move |resource| (flavor, resource)))
-}
-
-fn per_pod(workload: &Workload, pod_set: usize) -> [i64; 2] {
-    let template = workload.spec.pod_sets[pod_set].template.to_value();
-    RESOURCES.map(|name| template["spec"]["containers"][0]["resources"]["requests"][name].as_i64().unwrap())
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Violation(String);
-
-pub(super) type Outcome = Result<(), Violation>;
-
-pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
-    if holds { Ok(()) } else { Err(Violation(otherwise())) }
 }
 
 impl Checker<'_> {
@@ -113,14 +105,18 @@ impl Checker<'_> {
             require(allowed.contains(&given.count.unwrap()), || format!("it is given {:?} pods", given.count))?;
         }
         let fits = self.allows(&self.charges(|_| true), self.charge(workload, admission));
-        require(fits, || "its admission breaks a limit".to_owned())
+        require(fits, || "its admission breaks a limit".to_owned())?;
+        self.model.machines.admission(&self.workloads, workload, admission)
     }
 
-    pub(super) fn eviction(&self, victim: &Workload, preemptor: &Workload) -> Outcome {
+    pub(super) fn eviction(&self, victim: &Workload, preemptor: &Workload, reason: PreemptionReason) -> Outcome {
         let (theirs, mine) = (self.queue_of(victim), self.queue_of(preemptor));
         require(preemptor.opportunist_of().is_none(), || "an opportunist preempts it".to_owned())?;
         if victim.opportunist_of().is_some() {
-            return require(self.root(theirs) == self.root(mine), || "it is in another tree".to_owned());
+            let shares_nodes = !self.model.machines.0.is_empty();
+            return require(self.root(theirs) == self.root(mine) || shares_nodes, || {
+                "it is in another tree".to_owned()
+            });
         }
         let lower = victim.priority() < preemptor.priority();
         let newer =
@@ -130,7 +126,11 @@ impl Checker<'_> {
             "LowerOrNewerEqualPriority" => lower || newer,
             other => other == "Any",
         };
-        require(allowed && self.root(theirs) == self.root(mine), || "no rule allows its eviction".to_owned())?;
+        let allowed = match reason {
+            PreemptionReason::Defragmentation => victim.metadata.labels.contains_key(label::MOVABLE),
+            _ => allowed && self.root(theirs) == self.root(mine),
+        };
+        require(allowed, || "no rule allows its eviction".to_owned())?;
         let ran = self.now.duration_since(victim.status.conditions.get(condition::QUOTA_RESERVED).unwrap().since());
         let guaranteed = self.rules(theirs).guaranteed_seconds.unwrap_or(0);
         require(ran.as_secs() >= guaranteed, || format!("it is evicted after {ran:#} of a guaranteed {guaranteed}s"))
@@ -147,7 +147,14 @@ impl Checker<'_> {
                 |other: &Workload| other.eviction().is_none() && (is_opportunist || other.opportunist_of().is_none());
             let spared = self.charges(|other| stays(other) || other.metadata.uid == victim.metadata.uid);
             let would_borrow = !is_opportunist && self.borrows(wanted.0, &[&spared[..], &[wanted]].concat());
-            let needed = would_borrow || !self.allows(&spared, wanted) || self.is_overdrawn(&spared);
+            let others =
+                self.workloads.iter().filter(|other| stays(other) || other.metadata.uid == victim.metadata.uid);
+            let is_on_its_nodes = !self.model.machines.hold(&others.copied().collect::<Vec<_>>(), preemptor, admission);
+            if victim.preempted_by().is_some_and(|by| by.reason == PreemptionReason::Defragmentation) {
+                require(is_on_its_nodes, || format!("{} was moved for nothing", victim.metadata.name))?;
+                continue;
+            }
+            let needed = is_on_its_nodes || would_borrow || !self.allows(&spared, wanted) || self.is_overdrawn(&spared);
             require(needed, || format!("{} was evicted for nothing", victim.metadata.name))?;
             let queue = self.queue_of(victim);
             let fair_game = is_opportunist || queue == wanted.0 || self.borrows(queue, &self.ordinary());
@@ -159,6 +166,8 @@ impl Checker<'_> {
     /// At rest every waiter says why it waits, and none would fit, unless its tree is meant to keep quota idle.
     pub(super) fn rest(&self) -> Outcome {
         let (held, ordinary) = (self.charges(|_| true), self.ordinary());
+        let machines = &self.model.machines;
+        machines.rest(&self.workloads)?;
         let is_waiting = |each: &&&Workload| !each.holds_quota() && !each.is_finished();
         let keeps_idle = |root| {
             let queues = self.model.nodes.iter().enumerate().filter(|(node, _)| self.root(*node) == root);
@@ -177,12 +186,17 @@ impl Checker<'_> {
                 Some(_) => &held,
                 None => &ordinary,
             };
-            if keeps_idle(self.root(queue)) || self.is_overdrawn(held) {
+            let is_known =
+                machines.0.is_empty() || (waiter.spec.pod_sets.len() == 1 && self.model.keep_nodes_after.is_none());
+            if keeps_idle(self.root(queue)) || self.is_overdrawn(held) || !is_known {
                 continue;
             }
             // Each digit of a combination is the flavor of one pod set.
             let combinations = waiter.spec.pod_sets.iter().map(|_| FLAVORS.len()).product();
-            for mut combination in 0..combinations {
+            let counts = |other: &&Workload| waiter.opportunist_of().is_some() || other.opportunist_of().is_none();
+            let others: Vec<_> = self.workloads.iter().copied().filter(counts).collect();
+            let has_nodes = |&flavor: &usize| machines.0.is_empty() || machines.have_room(&others, waiter, 0, flavor);
+            for mut combination in (0..combinations).filter(has_nodes) {
                 let mut grid = Grid::<i64>::default();
                 for (i, pods) in waiter.spec.pod_sets.iter().enumerate() {
                     for (resource, amount) in per_pod(waiter, i).into_iter().enumerate() {
@@ -204,9 +218,17 @@ impl Checker<'_> {
         let Some(PendingReason::NoFlavor { flavors, .. }) = reason.filter(|_| !self.is_overdrawn(held)) else {
             return Ok(());
         };
+        let position = |of: [&str; 2], name: &str| usize::from(of[1] == name);
         for reason in flavors {
+            if let FlavorReason::NoRoomOnNodes { flavor } = &reason
+                && waiter.spec.pod_sets.len() == 1
+                && self.model.keep_nodes_after.is_none()
+            {
+                let has_room = self.model.machines.have_room(&self.workloads, waiter, 0, position(FLAVORS, flavor));
+                require(!has_room, || format!("{} is told that {reason}", waiter.metadata.name))?;
+            }
             let FlavorReason::InUse { flavor, resource, request } = &reason else { continue };
-            let (mut grid, position) = (Grid::<i64>::default(), |of: [&str; 2], name| usize::from(of[1] == name));
+            let mut grid = Grid::<i64>::default();
             grid[position(FLAVORS, flavor)][position(RESOURCES, resource)] =
                 request.amount(resource).try_into().unwrap();
             let is_lacking = !self.allows(held, (self.queue_of(waiter), grid));

@@ -3,20 +3,30 @@
 //! In a storm, writes are late, lost or refused, the scheduler's view lags, cycles run out of time, quota changes, the manager restarts,
 //! and the admissions of a deposed leader land late.
 //! In a calm, one Workload arrives at a time, so that each eviction can be traced to its cause.
+//! Some sites have Nodes, which are cordoned, deleted and brought back.
 //! `BERTH_SEEDS=A..B` chooses the seeds.
 
 mod checker;
+mod machines;
 mod model;
+mod outcome;
+mod planted;
+mod resources;
 
 use std::collections::BTreeSet;
 
-use berth_api::{Key, Meta, kueue::Workload};
+use berth_api::{
+    Key, Meta,
+    kueue::{PreemptionReason, Workload, names::label},
+};
 use fastrand::Rng;
 use jiff::SignedDuration;
 
 use self::{
-    checker::{Checker, Outcome, require},
+    checker::Checker,
+    machines::State,
     model::Model,
+    outcome::{Outcome, require},
 };
 use super::site::Site;
 use crate::Decision;
@@ -40,12 +50,21 @@ struct Run {
 
 #[test]
 fn random_sites_keep_the_invariants() {
+    simulate(false);
+}
+
+#[test]
+fn random_sites_with_nodes_keep_the_invariants() {
+    simulate(true);
+}
+
+fn simulate(has_nodes: bool) {
     let seeds = std::env::var("BERTH_SEEDS").unwrap_or("0..150".to_owned());
     let (first, end) = seeds.split_once("..").expect("BERTH_SEEDS is written A..B");
     let (seeds, mut evictions, mut traced) = (first.parse().unwrap()..end.parse::<u64>().unwrap(), 0, 0);
     let mut faults = Vec::new();
     for seed in seeds.clone() {
-        let mut run = Run::new(seed);
+        let mut run = Run::new(seed, has_nodes);
         if let Err(fault) = run.calm().and_then(|()| run.storm()).and_then(|()| run.calm()) {
             let story = faults.is_empty().then(|| format!("{:#?}\n{}\n", run.model, run.log.join("\n")));
             faults.push(format!("{}seed {seed}: {fault}", story.unwrap_or_default()));
@@ -58,9 +77,10 @@ fn random_sites_keep_the_invariants() {
 }
 
 impl Run {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, has_nodes: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let model = Model::random(&mut rng);
+        let model = if has_nodes { model.with_machines(&mut rng) } else { model };
         let (unseen, due, in_flight, late, log) = Default::default();
         Self { site: model.site(), rng, model, unseen, due, in_flight, late, serial: 0, preemptions_traced: 0, log }
     }
@@ -88,6 +108,7 @@ impl Run {
                 Checker { workloads: before.values().collect(), ..self.checker() }
                     .victims_were_needed(preemptor, preemptor.reservation().unwrap())?;
                 self.preemptions_traced += 1;
+                self.moved_work_comes_back(&victims, restarts)?;
             }
             if self.rng.u32(..4) == 0 {
                 self.depart();
@@ -97,15 +118,29 @@ impl Run {
         Ok(())
     }
 
+    /// Its new nodes are kept only in memory, so a restart leaves it to the queue.
+    fn moved_work_comes_back(&self, victims: &[Key], restarts: bool) -> Outcome {
+        for moved in victims.iter().map(|key| &self.site.workloads[key]).filter(|_| !restarts) {
+            let was_moved = moved.preempted_by().is_some_and(|by| by.reason == PreemptionReason::Defragmentation);
+            let is_overdrawn = self.model.nodes.iter().any(|node| node.has_changed);
+            let has_room = moved.holds_quota() || moved.nomination().is_some();
+            require(!was_moved || has_room || is_overdrawn, || {
+                format!("{} was moved to nowhere", moved.metadata.name)
+            })?;
+        }
+        Ok(())
+    }
+
     fn storm(&mut self) -> Outcome {
         for _ in 0..400 {
             match self.rng.u32(..100) {
+                0..2 if !self.model.machines.0.is_empty() => self.change_machine(),
                 0..8 => drop(self.arrive()),
                 8..13 => self.depart(),
                 13..20 => self.rng.choice(self.site.evicted()).into_iter().for_each(|victim| self.release(&victim)),
                 20..45 => self.rng.choice(self.unseen.clone()).into_iter().for_each(|key| self.see(&key)),
-                45..60 => self.cycle(usize::MAX),
-                60..70 => self.cycle(self.serial % 4),
+                45..60 => drop(self.cycle(usize::MAX)),
+                60..70 => drop(self.cycle(self.serial % 4)),
                 70..88 => self.deliver()?,
                 88 => self.depose(),
                 89 => self.deliver_late()?,
@@ -126,6 +161,11 @@ impl Run {
     fn come_to_rest(&mut self) -> Outcome {
         let limit = self.site.evictions.len() + 200;
         self.flush(false)?;
+        // Long enough for a Workload that has lost nodes to be evicted.
+        if !self.model.machines.0.is_empty() {
+            self.site.now += SignedDuration::from_secs(11);
+            self.flush(false)?;
+        }
         while let Some(victim) = self.rng.choice(self.site.evicted()) {
             require(self.site.evictions.len() <= limit, || "the evictions do not end".to_owned())?;
             self.release(&victim);
@@ -150,8 +190,8 @@ impl Run {
     fn flush(&mut self, restart_after_each_write: bool) -> Outcome {
         for _ in 0..5000 {
             std::mem::take(&mut self.unseen).iter().for_each(|key| self.see(key));
-            self.cycle(usize::MAX);
-            if self.in_flight.is_empty() && self.due.is_empty() && self.unseen.is_empty() {
+            let is_done = self.cycle(usize::MAX);
+            if is_done && self.in_flight.is_empty() && self.due.is_empty() && self.unseen.is_empty() {
                 return Ok(());
             }
             let decided =
@@ -177,8 +217,21 @@ impl Run {
             self.log.push(format!("{key} is opportunistic"));
             self.site.make_opportunistic(&key, if self.rng.bool() { "one" } else { "two" });
         }
+        if !self.model.machines.0.is_empty() && self.rng.u32(..3) == 0 {
+            self.log.push(format!("{key} is movable"));
+            self.site
+                .edit(&key, |workload, _| drop(workload.metadata.labels.insert(label::MOVABLE.into(), "true".into())));
+        }
         self.unseen.insert(key.clone());
         key
+    }
+
+    fn change_machine(&mut self) {
+        let machines = &mut self.model.machines.0;
+        let i = self.rng.usize(..machines.len());
+        machines[i].state = [State::Ready, State::Ready, State::Cordoned, State::Deleted][self.rng.usize(..4)];
+        self.log.push(format!("{} is {:?}", machines[i].name, machines[i].state));
+        machines[i].declare(&mut self.site);
     }
 
     fn depart(&mut self) {
@@ -205,7 +258,8 @@ impl Run {
     }
 
     /// A cycle, and a write for each decision. A Workload that has changed unseen gets none until it is touched again.
-    fn cycle(&mut self, steps: usize) {
+    /// Says whether the scheduler has finished.
+    fn cycle(&mut self, steps: usize) -> bool {
         let cycle = self.site.cycle_for(steps);
         self.due.extend(cycle.touched);
         for key in cycle.to_fence {
@@ -222,6 +276,7 @@ impl Run {
                 self.in_flight.push((metadata.clone(), decision));
             }
         }
+        cycle.next.is_none_or(|next| next > self.site.now)
     }
 
     fn take_write(&mut self) -> Option<(Meta, Decision)> {
@@ -241,9 +296,13 @@ impl Run {
         let checked = match decision {
             Decision::Admit(admission) => self.checker().admission(stored, admission),
             Decision::Evict(by) => {
-                self.site.workloads.get(&by.preemptor).map_or(Ok(()), |by| self.checker().eviction(stored, by))
+                let preemptor = self.site.workloads.get(&by.preemptor);
+                preemptor.map_or(Ok(()), |preemptor| self.checker().eviction(stored, preemptor, by.reason))
             }
-            _ => Ok(()),
+            Decision::Reassign(admission) => {
+                self.model.machines.admission(&self.checker().workloads, stored, admission)
+            }
+            Decision::Nominate(_) | Decision::Wait(_) | Decision::EvictForLostNodes(_) => Ok(()),
         };
         if self.site.write(&key, decision) {
             self.log.push(format!("{key} at {}: {decision:?}", self.site.now));
@@ -280,7 +339,7 @@ impl Run {
     /// A restart after which the old leader's admissions may still land, at any time.
     fn depose(&mut self) {
         let sent = std::mem::take(&mut self.in_flight).into_iter();
-        self.late.extend(sent.filter(|(_, decision)| matches!(decision, Decision::Admit(_))));
+        self.late.extend(sent.filter(|(_, decision)| matches!(decision, Decision::Admit(_) | Decision::Reassign(_))));
         self.restart();
     }
 
@@ -302,7 +361,7 @@ impl Run {
         self.flush(false)?;
         let i = self.rng.usize(..self.model.nodes.len());
         let node = &mut self.model.nodes[i];
-        node.limits = model::limits(&mut self.rng, node.parent.is_some());
+        (node.limits, node.has_changed) = (model::limits(&mut self.rng, node.parent.is_some()), true);
         self.log.push(format!("{} now has {:?}", node.name, node.limits));
         self.model.declare(&self.model.nodes[i], &mut self.site);
         Ok(())

@@ -1,16 +1,20 @@
 //! Random sites and Workloads, in plain numbers.
 
-use berth_api::kueue::names::annotation;
+use berth_api::{
+    GoDuration,
+    kueue::names::{annotation, label},
+};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::{
+    machines::Machines,
+    resources::{FLAVORS, RESOURCES},
+};
 use crate::{
-    Policy, Strategy,
+    PlacementPolicy, Policy, Strategy,
     tests::site::{Site, pod_set},
 };
-
-pub(super) const FLAVORS: [&str; 2] = ["x", "y"];
-pub(super) const RESOURCES: [&str; 2] = ["gpu", "fpga"];
 
 /// By flavor, then resource.
 pub(super) type Grid<T> = [[T; 2]; 2];
@@ -28,6 +32,8 @@ pub(super) struct Node {
     /// An earlier node.
     pub(super) parent: Option<usize>,
     pub(super) limits: Grid<Limits>,
+    /// Since Workloads were admitted, so that they may hold more than there is.
+    pub(super) has_changed: bool,
     pub(super) weight: u32,
     /// Nothing for a cohort.
     pub(super) rules: Option<Rules>,
@@ -49,6 +55,11 @@ pub(super) struct Model {
     pub(super) nodes: Vec<Node>,
     pub(super) strategies: Option<Vec<Strategy>>,
     pub(super) has_opportunists: bool,
+    /// With none, quota alone decides.
+    pub(super) machines: Machines,
+    has_topology: bool,
+    /// Nothing if it is longer than any run.
+    pub(super) keep_nodes_after: Option<i64>,
 }
 
 fn sometimes<T>(rng: &mut Rng, one_in: u32, value: impl FnOnce(&mut Rng) -> T) -> Option<T> {
@@ -89,6 +100,7 @@ impl Model {
             let queue = i.checked_sub(cohorts).map(|queue| "abcde"[queue..=queue].to_owned());
             Node {
                 parent,
+                has_changed: false,
                 limits: if queue.is_none() && rng.bool() { Grid::default() } else { limits(rng, parent.is_some()) },
                 weight: pick(rng, &[0, 1, 1, 1, 3]),
                 rules: queue.is_some().then(|| rules(rng)),
@@ -101,11 +113,31 @@ impl Model {
             nodes,
             has_opportunists: rng.u32(..3) == 0,
             strategies: sometimes(rng, 2, |rng| pick(rng, &[&both[..], &both[..1], &both[1..]]).to_vec()),
+            machines: Machines::default(),
+            has_topology: false,
+            keep_nodes_after: None,
         }
     }
 
+    pub(super) fn with_machines(self, rng: &mut Rng) -> Self {
+        let keep_nodes_after = sometimes(rng, 4, |rng| rng.i64(1..30));
+        Self { machines: Machines::random(rng), has_topology: rng.bool(), keep_nodes_after, ..self }
+    }
+
     pub(super) fn site(&self) -> Site {
-        let mut site = Site::new(Policy { fair_sharing: self.strategies.clone(), ..Policy::default() });
+        let keep_nodes_after = GoDuration::from_secs(self.keep_nodes_after.unwrap_or(1 << 30));
+        let placement =
+            PlacementPolicy { accelerators: vec![RESOURCES[0].into()], keep_nodes_after, ..Default::default() };
+        let mut site = Site::new(Policy { fair_sharing: self.strategies.clone(), placement, ..Policy::default() });
+        site.topology("racks", &["rack", label::HOSTNAME]);
+        for name in FLAVORS.into_iter().filter(|_| !self.machines.0.is_empty()) {
+            let topology = self.has_topology.then_some("racks");
+            site.flavor(
+                name,
+                &json!({"nodeLabels": {name: "true"}, "topologyName": topology, annotation::CAPACITY: "Fixed"}),
+            );
+        }
+        self.machines.0.iter().for_each(|machine| machine.declare(&mut site));
         self.nodes.iter().for_each(|node| self.declare(node, &mut site));
         site
     }
@@ -151,6 +183,9 @@ impl Model {
         };
         let mut pod_sets = vec![pods("main", rng)];
         pod_sets[0]["minCount"] = json!(sometimes(rng, 5, |_| 1));
+        if self.has_topology && rng.bool() {
+            pod_sets[0]["topologyRequest"] = json!({pick(rng, &["required", "preferred"]): "rack"});
+        }
         pod_sets.extend(sometimes(rng, 6, |rng| pods("side", rng)));
         (format!("{}{serial}", pick(rng, &queues).name), json!({"priority": rng.i32(0..3), "podSets": pod_sets}))
     }
