@@ -10,6 +10,7 @@ use super::{
 use crate::{
     assign::Assignment,
     ledger::{Phase, QuotaNodeId, ReservedWorkload, Usage},
+    placement::Basis,
 };
 
 impl Scheduler {
@@ -19,7 +20,7 @@ impl Scheduler {
         self.set_state(key, PendingState::Assumed { assignment: Box::new(assignment), in_doubt: false });
         self.local_queues.charge_entry(&nominee.local_queue, &nominee.usage, 1.0, &self.ledger.names);
         self.ledger.insert(ReservedWorkload { phase: Phase::Assumed, unused, ..nominee });
-        self.ledger.nodes.hold(key, placement);
+        self.ledger.nodes.book(key, Basis::Admission, placement);
         self.progress.unsent.insert(key.clone());
     }
 

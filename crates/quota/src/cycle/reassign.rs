@@ -12,7 +12,7 @@ use super::{
     workloads::PendingState,
 };
 use crate::{
-    placement::{NodeView, Placed, Repair},
+    placement::{Basis, NodeView, Placed, Repair},
     preempt::loss_of_opportunist,
 };
 
@@ -35,6 +35,8 @@ impl Scheduler {
                 && self.ledger.nodes.trial(NodeView::Current).fits(places)
             {
                 let ready = Reassignment::Ready(admission.clone());
+                self.ledger.nodes.book(&key, Basis::Reassignment, places.clone());
+                self.ledger.nodes.book(&key, Basis::Claim, Vec::new());
                 self.end_reassignment(&key);
                 self.reassignments.open.insert(key.clone(), ready);
                 self.touch(&key);
@@ -62,7 +64,7 @@ impl Scheduler {
             return;
         };
         let admission = with_assignments(stored, &self.ledger.nodes.repaired(&repair, &places));
-        self.ledger.nodes.claim(key, places.clone());
+        self.ledger.nodes.book(key, Basis::Claim, places.clone());
         for victim in &victims {
             self.displace(victim, key);
         }
@@ -104,7 +106,8 @@ impl Scheduler {
     /// Gives up the new places too.
     pub(super) fn cancel_reassignment(&mut self, key: &Key) {
         if self.reassignments.open.contains_key(key) {
-            self.ledger.nodes.claim(key, Vec::new());
+            self.ledger.nodes.book(key, Basis::Claim, Vec::new());
+            self.ledger.nodes.book(key, Basis::Reassignment, Vec::new());
             self.end_reassignment(key);
         }
     }
@@ -130,13 +133,13 @@ impl Scheduler {
         }
         self.cancel_reassignment(key);
         self.ledger.update(key, |workload| workload.moving = true);
-        self.ledger.nodes.claim(key, destination);
+        self.ledger.nodes.book(key, Basis::Claim, destination);
         self.reassignments.moves.insert(key.clone(), admission);
     }
 
     pub(super) fn end_move(&mut self, key: &Key) -> Option<Admission> {
         let admission = self.reassignments.moves.remove(key)?;
-        self.ledger.nodes.claim(key, Vec::new());
+        self.ledger.nodes.book(key, Basis::Claim, Vec::new());
         Some(admission)
     }
 

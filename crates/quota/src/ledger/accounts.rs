@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Policy,
-    placement::{Loss, Nodes},
+    placement::{Basis, Loss, Nodes},
 };
 
 #[derive(Default)]
@@ -186,7 +186,7 @@ impl Ledger {
     pub(crate) fn reserve(&mut self, Reservation { owner, binds }: &Reservation, sign: i32) {
         match binds {
             Binds::Everyone { gathered, nodes } => {
-                self.nodes.claim(&owner.key, if sign > 0 { nodes.clone() } else { Vec::new() });
+                self.nodes.book(&owner.key, Basis::Claim, if sign > 0 { nodes.clone() } else { Vec::new() });
                 self.book(&owner.queue, &owner.usage, &View::FUTURE, sign);
                 self.book(&owner.queue, gathered, &[View::Current], sign);
                 self.changes.has_released |= sign < 0 && !gathered.is_empty();

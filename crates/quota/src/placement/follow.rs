@@ -13,7 +13,7 @@ use berth_api::{
 use super::{
     ask::Ask,
     info::PodState,
-    node::{NodeId, NodeView, Placed},
+    node::{Basis, NodeId, NodeView, Placed},
     nodes::Nodes,
     pool::Span,
     shape::{PodShape, TopologyNeed},
@@ -60,7 +60,7 @@ impl Nodes {
                 None => placement.push(unpinned),
             }
         }
-        self.hold(workload, placement);
+        self.book(workload, Basis::Admission, placement);
         self.changes.to_review.insert(workload.clone());
     }
 
@@ -87,7 +87,7 @@ impl Nodes {
             return;
         }
         let mut placement: Vec<_> = held.iter().map(|set| self.followed(workload, set)).collect();
-        self.hold(workload, placement.clone());
+        self.book(workload, Basis::Admission, placement.clone());
 
         let (mut trial, mut is_unplaced) = (self.trial(NodeView::Now), false);
         for set in &mut placement {
@@ -110,7 +110,7 @@ impl Nodes {
                 set.places = merged(&set.places, &more).into_iter().collect();
             }
         }
-        self.hold(workload, placement);
+        self.book(workload, Basis::Admission, placement);
         match is_unplaced {
             true => self.unplaced.insert(workload.clone()),
             false => self.unplaced.remove(workload),
@@ -145,9 +145,9 @@ impl Nodes {
         let (mut present, Some(resident)) = (BTreeMap::<_, Present>::new(), self.residents.get(workload)) else {
             return BTreeMap::new();
         };
-        let is_named = |name: &str| resident.held.iter().any(|set| set.shape.name == name);
-        let is_first = resident.held.first().is_some_and(|set| set.shape.name == shape.name);
-        let has_namesakes = resident.held.iter().filter(|set| set.shape.name == shape.name).nth(1).is_some();
+        let is_named = |name: &str| resident.held().iter().any(|set| set.shape.name == name);
+        let is_first = resident.held().first().is_some_and(|set| set.shape.name == shape.name);
+        let has_namesakes = resident.held().iter().filter(|set| set.shape.name == shape.name).nth(1).is_some();
         let is_mine = |(owner, set): &(Key, Box<str>)| {
             owner == workload && (**set == *shape.name || (is_first && !is_named(set)))
         };
@@ -183,7 +183,7 @@ impl Nodes {
     pub(crate) fn repair(&self, workload: &Key, unhealthy: &[String]) -> Option<Repair> {
         let (resident, mut repair) = (self.residents.get(workload)?, Repair::default());
         let mut surviving = Vec::new();
-        for set in &resident.held {
+        for set in resident.held() {
             let Some((assignment, mut ask)) = set.assignment.as_ref().zip(self.ask(&set.shape, &set.flavors, 1).ok())
             else {
                 continue;

@@ -20,7 +20,7 @@ pub(crate) use self::{
     clear::{Evictions, Loss},
     flavors::Flavor,
     follow::Repair,
-    node::{NodeView, Placed, Tenure},
+    node::{Basis, NodeView, Placed, Tenure},
     nodes::Nodes,
     shape::{PodShape, TopologyError},
     trial::{NodeTrial, Wanted},

@@ -116,7 +116,18 @@ pub(super) struct Booking {
     pub(super) workload: Key,
     pub(super) shape: Arc<PodShape>,
     pub(super) count: i64,
-    pub(super) is_claim: bool,
+    pub(super) basis: Basis,
+}
+
+/// Why room is booked for a Workload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// Its admission has these places.
+    Admission,
+    /// They are being written into its admission.
+    Reassignment,
+    /// They are kept for pods that cannot go there yet.
+    Claim,
 }
 
 /// What one Workload takes of one node.
@@ -162,8 +173,9 @@ impl Node {
     pub(super) fn recount(&mut self, tenure: impl Fn(&Key) -> Option<Tenure>) {
         let (mut booked, mut running) = (Vec::new(), Vec::new());
         let mut used = vec![[0; NodeView::ALL.len()]; self.slots.len()];
-        for Booking { workload, shape, count, is_claim } in &self.bookings {
-            let tenure = if *is_claim { Tenure::Claimed } else { tenure(workload).unwrap_or(Tenure::Staying) };
+        for Booking { workload, shape, count, basis } in &self.bookings {
+            let tenure =
+                if *basis == Basis::Claim { Tenure::Claimed } else { tenure(workload).unwrap_or(Tenure::Staying) };
             merge(&mut booked, (workload, tenure), self.amounts(&shape.requests, *count), i64::saturating_add);
         }
         for pod in &self.pods {

@@ -15,7 +15,7 @@ use super::{
     flavors::{CapacityReason, Flavor},
     info::{NodeInfo, PodInfo, PodState, Sickness},
     interner::Interner,
-    node::{Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
+    node::{Basis, Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
     pool::Pools,
     shape::{PodShape, Requests, clamp, requests},
 };
@@ -59,12 +59,18 @@ pub(crate) struct Nodes {
 pub(super) struct Resident {
     /// Nothing unless it holds quota.
     pub(super) tenure: Option<Tenure>,
-    pub(super) held: Vec<Placed>,
-    pub(super) claimed: Vec<Placed>,
+    /// By basis.
+    booked: [Vec<Placed>; 3],
     /// How many of its pods each node has.
     pub(super) pods: BTreeMap<NodeId, usize>,
     /// The same for those that have succeeded, by the node's name.
     pub(super) succeeded: BTreeMap<Arc<str>, usize>,
+}
+
+impl Resident {
+    pub(super) fn held(&self) -> &[Placed] {
+        &self.booked[Basis::Admission as usize]
+    }
 }
 
 /// What the scheduler has yet to act on.
@@ -125,7 +131,7 @@ impl Nodes {
             (node.spec, node.slots) = (spec, slots);
             self.renamed.extend(node.hostname().filter(|hostname| *hostname != name).map(|it| (it.to_owned(), id)));
             self.changes.to_review.extend(node.occupants.iter().map(|occupant| occupant.workload.clone()));
-            self.changes.is_overdrawn |= node.bookings.iter().any(|booking| booking.is_claim);
+            self.changes.is_overdrawn |= node.bookings.iter().any(|booking| booking.basis == Basis::Claim);
             self.reshape();
         }
         self.recount(id);
@@ -250,34 +256,24 @@ impl Nodes {
             self.nodes_of(workload).into_iter().for_each(|id| self.recount(id));
         }
         if tenure.is_none() {
-            self.hold(workload, Vec::new());
+            self.book(workload, Basis::Admission, Vec::new());
             self.changes.to_review.remove(workload);
             self.unplaced.remove(workload);
         }
     }
 
-    /// Replaces what is booked for a Workload that holds quota.
-    pub(crate) fn hold(&mut self, workload: &Key, placement: Vec<Placed>) {
-        self.book(workload, placement, false);
-    }
-
-    /// Replaces the room that is kept for pods of a Workload that cannot go there yet.
-    pub(crate) fn claim(&mut self, workload: &Key, placement: Vec<Placed>) {
-        self.book(workload, placement, true);
-    }
-
-    fn book(&mut self, workload: &Key, new: Vec<Placed>, is_claim: bool) {
-        let resident = self.residents.entry(workload.clone()).or_default();
-        let booked = if is_claim { &mut resident.claimed } else { &mut resident.held };
+    /// Replaces what is booked for a Workload on one basis.
+    pub(crate) fn book(&mut self, workload: &Key, basis: Basis, new: Vec<Placed>) {
+        let booked = &mut self.residents.entry(workload.clone()).or_default().booked[basis as usize];
         let old = std::mem::replace(booked, new);
         // A gang's pods come one by one, and each must not cost a recount of all its nodes.
         let (old, mut new) = (by_node(&old), by_node(booked));
         let ids: BTreeSet<_> = old.keys().chain(new.keys()).copied().filter(|id| old.get(id) != new.get(id)).collect();
         for id in ids {
             let bookings = &mut self.all[id].bookings;
-            bookings.retain(|booking| booking.is_claim != is_claim || booking.workload != *workload);
+            bookings.retain(|booking| booking.basis != basis || booking.workload != *workload);
             for (shape, count) in new.remove(&id).unwrap_or_default() {
-                bookings.push(Booking { workload: workload.clone(), shape, count, is_claim });
+                bookings.push(Booking { workload: workload.clone(), shape, count, basis });
             }
             self.recount(id);
         }
@@ -285,8 +281,8 @@ impl Nodes {
     }
 
     fn forget_if_empty(&mut self, workload: &Key) {
-        let is_empty = |Resident { tenure, held, claimed, pods, succeeded }: &Resident| {
-            tenure.is_none() && held.is_empty() && claimed.is_empty() && pods.is_empty() && succeeded.is_empty()
+        let is_empty = |Resident { tenure, booked, pods, succeeded }: &Resident| {
+            tenure.is_none() && booked.iter().all(Vec::is_empty) && pods.is_empty() && succeeded.is_empty()
         };
         if self.residents.get(workload).is_some_and(is_empty) {
             self.residents.remove(workload);
@@ -310,7 +306,11 @@ impl Nodes {
         let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
         node.recount(|workload| self.residents.get(workload)?.tenure);
 
-        let claims = node.bookings.iter().filter(|booking| booking.is_claim).map(|booking| booking.workload.clone());
+        let claims = node
+            .bookings
+            .iter()
+            .filter(|booking| booking.basis == Basis::Claim)
+            .map(|booking| booking.workload.clone());
         if node.slots.iter().zip(&before).any(|(slot, was)| slot.used.iter().zip(was).any(|(now, was)| now < was)) {
             changes.has_gained = true;
             changes.claimants.extend(claims.clone());
@@ -356,7 +356,7 @@ impl Nodes {
     }
 
     pub(crate) fn held(&self, workload: &Key) -> &[Placed] {
-        self.residents.get(workload).map_or(&[], |resident| &resident.held)
+        self.residents.get(workload).map_or(&[], Resident::held)
     }
 
     /// How many accelerators a Workload holds: in all, and for its largest pod.
@@ -366,8 +366,8 @@ impl Nodes {
 
     /// Those on which it has pods, bookings or a claim.
     pub(super) fn nodes_of(&self, workload: &Key) -> BTreeSet<NodeId> {
-        let Some(Resident { held, claimed, pods, .. }) = self.residents.get(workload) else { return BTreeSet::new() };
-        let places = held.iter().chain(claimed).flat_map(|set| &set.places);
+        let Some(Resident { booked, pods, .. }) = self.residents.get(workload) else { return BTreeSet::new() };
+        let places = booked.iter().flatten().flat_map(|set| &set.places);
         places.map(|(id, _)| *id).chain(pods.keys().copied()).collect()
     }
 }

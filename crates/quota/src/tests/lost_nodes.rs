@@ -67,6 +67,15 @@ fn a_replacement_goes_before_waiting_work_and_displaces_opportunists() {
 }
 
 #[test]
+fn a_preemptor_does_not_take_the_places_of_a_reassignment_that_is_being_written() {
+    let mut site = cluster("n1=8 n2=8");
+    site.start("a1=2^9@n1 a2=4@n2").set_node("n1", None);
+    site.decide();
+    site.queue_up("a3=4^5").decide();
+    assert_eq!(site.settle().holders(), "a1 a2!InClusterQueue");
+}
+
+#[test]
 fn a_broken_slice_is_made_whole_in_its_own_domain() {
     let mut site = racks("a1=8 a2=8 b1=8 b2=8");
     gang(&mut site, "a1 a2 b1 b2", &json!({"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 2}));
