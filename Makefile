@@ -31,5 +31,5 @@ soak:
 # BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
 bench:
 	cargo build --locked --release --workspace
-	$(if $(BENCH),,cargo bench --locked --package berth-quota --bench scheduler --bench growth)
+	$(if $(BENCH),,cargo bench --locked --package berth-quota --bench scheduler --bench growth --bench placement)
 	cargo run --locked --release --quiet --bin berth-e2e -- bench $(BENCH)

@@ -94,10 +94,15 @@ impl Planner<'_> {
         trial
     }
 
-    /// Those of Workloads that go before it. What is kept for a borrower binds only other borrowers.
+    /// Those of Workloads that go before it, but for borrowers that it could evict as soon as they had started.
     fn kept_nodes(&self, usage: &Usage) -> impl Iterator<Item = &KeptNodes> {
-        let borrows = !self.ledger.kept.is_empty() && self.projected.borrow_level(self.queue.id, usage) > 0;
-        self.ledger.kept.values().filter(move |kept| self.seniority < kept.seniority && (borrows || !kept.borrows))
+        let (tree, me) = (&self.ledger.tree, self.queue.id);
+        let owner =
+            self.preemptor.filter(|_| !self.ledger.kept.is_empty() && self.projected.borrow_level(me, usage) == 0);
+        let could_reclaim = move |kept: &KeptNodes| {
+            kept.borrows_in == Some(tree.root(me)) && owner.is_some_and(|it| kept.seniority < it.ceilings.reclaim)
+        };
+        self.ledger.kept.values().filter(move |kept| self.seniority < kept.seniority && !could_reclaim(kept))
     }
 
     /// The nodes that the fewest Workloads must leave before it has room. Nothing unless it would have the quota then.
@@ -115,8 +120,8 @@ impl Planner<'_> {
                 then.remove(queue, &workload.usage);
             }
         }
-        let borrows = then.borrow_level(me, usage) > 0;
-        then.fits(me, usage).then_some(KeptNodes { seniority: self.seniority, borrows, placement })
+        let borrows_in = (then.borrow_level(me, usage) > 0).then(|| ledger.tree.root(me));
+        then.fits(me, usage).then_some(KeptNodes { seniority: self.seniority, borrows_in, placement })
     }
 }
 

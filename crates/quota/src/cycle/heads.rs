@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use berth_api::Key;
 use jiff::Timestamp;
 
 use crate::{
@@ -21,6 +20,8 @@ pub(super) struct Heads {
     pub(super) blocked: BTreeSet<QuotaNodeId>,
     /// By queue.
     pub(super) keeping: BTreeMap<QuotaNodeId, Keeping>,
+    /// The queues whose kept nodes are to be chosen again, once all have been served.
+    pub(super) to_renew: BTreeSet<QuotaNodeId>,
     /// The tree that was served last, so that trees take turns.
     pub(super) last: QuotaNodeId,
     pub(super) was_blocked: bool,
@@ -46,9 +47,10 @@ pub(super) struct Head {
 
 /// For which of a queue's Workloads nodes are kept.
 pub(super) struct Keeping {
-    /// Those that it was chosen from.
+    /// Those that were tried, in order.
     pub(super) waiters: Vec<Position>,
-    pub(super) owner: Option<Key>,
+    /// Whether nodes were found for the last of them.
+    pub(super) has_owner: bool,
     pub(super) until: Timestamp,
 }
 

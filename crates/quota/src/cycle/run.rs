@@ -55,11 +55,15 @@ impl Scheduler {
             if !self.ledger.nodes.changes.is_empty() {
                 continue;
             }
-            if self.heads.dirty.is_empty() || (has_stepped && !has_time()) {
+            let is_done = self.heads.dirty.is_empty() && self.heads.to_renew.is_empty();
+            if is_done || (has_stepped && !has_time()) {
                 self.heads.is_new = false;
-                return self.heads.dirty.is_empty() && !self.ledger.declarations.have_changed;
+                return is_done && !self.ledger.declarations.have_changed;
             }
-            self.step(has_time);
+            match self.heads.dirty.is_empty().then(|| self.heads.to_renew.pop_first()).flatten() {
+                Some(queue) => self.keep_nodes(queue, true),
+                None => self.step(has_time),
+            }
             has_stepped = true;
         }
     }
@@ -107,6 +111,7 @@ impl Scheduler {
                 }
                 Timer::Backoff(_) => {}
                 Timer::Departure(key) => self.ledger.update(&key, |workload| workload.overstaying = true),
+                Timer::KeepNodes(queue) => self.heads.to_renew.extend(self.ledger.queue_id(queue.name())),
                 Timer::NoRoom(key) => drop(self.reassignments.due.insert(key)),
                 Timer::Overdue(queue) => self.pending.changed.extend(self.ledger.queue_id(queue.name())),
             }
@@ -137,7 +142,7 @@ impl Scheduler {
             }
             self.heads.queues.insert(queue, new);
             self.order_queue(queue);
-            self.keep_nodes(queue);
+            self.keep_nodes(queue, false);
         }
     }
 

@@ -36,8 +36,10 @@ pub(super) enum Timer {
     Backoff(Key),
     /// An evicted Workload should have left.
     Departure(Key),
-    /// A Workload of this ClusterQueue has waited for so long that room is kept for it, or that room is chosen again.
+    /// The oldest Workload of this ClusterQueue reaches its maximum wait.
     Overdue(Key),
+    /// Nodes are to be chosen for a Workload of this ClusterQueue.
+    KeepNodes(Key),
     /// A Workload that has lost nodes has gone without others for long enough.
     NoRoom(Key),
 }

@@ -7,6 +7,7 @@ use berth_api::Key;
 use super::{
     reserved::{ReservedWorkload, Seniority},
     share::Standing,
+    tree::QuotaNodeId,
     usage::Usage,
 };
 use crate::placement::Placed;
@@ -31,7 +32,8 @@ pub(crate) enum Binds {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct KeptNodes {
     pub(crate) seniority: Seniority,
-    pub(crate) borrows: bool,
+    /// The tree, if its quota would be borrowed.
+    pub(crate) borrows_in: Option<QuotaNodeId>,
     pub(crate) placement: Vec<Placed>,
 }
 

@@ -158,12 +158,17 @@ fn nodes_are_kept_for_a_workload_that_has_waited_long_also_after_a_restart() {
 }
 
 #[test]
-fn no_nodes_are_kept_for_one_that_would_lack_the_quota_and_none_from_an_owner_for_a_borrower() {
+fn no_nodes_are_kept_for_one_that_would_lack_the_quota() {
     let mut site = cluster("n1=8 n2=8");
     site.queue("a", "10", &json!({})).start("a1=1@n1 a2=1@n2").submit("a9=8").start("a3=3@n1 a4=3@n2");
     assert!(site.sleep(3600).scheduler.kept_nodes(&key("a9")).is_empty());
+}
 
-    let mut site = cluster("n1=8");
-    site.queue("b", "0", &json!({})).submit("a1=1 b9=8").sleep(3600);
-    assert_eq!(site.submit("a2=1 b1=1").holders(), "a1 a2");
+#[test]
+fn nodes_that_are_kept_for_a_borrower_are_open_to_one_that_could_reclaim_them() {
+    for (reclaim, want) in [("Never", "a1"), ("Any", "a1 a2")] {
+        let mut site = cluster("n1=8");
+        site.queue("a", "99", &json!({"preemption": {"reclaimWithinCohort": reclaim}})).queue("b", "0", &json!({}));
+        assert_eq!(site.submit("a1=1 b9=8").sleep(3600).submit("a2=1 b1=1").holders(), want);
+    }
 }
