@@ -9,6 +9,7 @@ use berth_api::{
     json::{self, TypeError},
     kinds,
     kueue::PodSetUpdate,
+    pod::names::MISPLACED,
     syntax,
 };
 use berth_nodes::{AffinityError, HealthPolicy};
@@ -104,11 +105,12 @@ fn inject(template: &mut Value, info: PodSetInfo, mark: &str, scheduler_name: &s
     let PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates } = info;
     template::add(template, &PodSetUpdate { name: String::new(), labels, annotations, node_selector, tolerations })?;
     json::set(template, &["metadata", "labels"], label::COMPONENT, mark)?;
+    // A pod that was born with it would reset its wrapper without end.
+    if let Some(annotations) = template.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.remove(MISPLACED);
+    }
     for gate in scheduling_gates {
-        let gates = json::list(template, &["spec", "schedulingGates"])?;
-        if !gates.iter().any(|present| present["name"] == gate.name) {
-            gates.push(json!(gate));
-        }
+        template::add_gates(template, &[&gate.name])?;
     }
     if !scheduler_name.is_empty() && template["spec"]["schedulerName"].as_str().is_none_or(str::is_empty) {
         json::set(template, &["spec"], "schedulerName", scheduler_name)?;

@@ -1,12 +1,15 @@
 //! Carries out plans.
 
+use std::collections::HashMap;
+
 use berth_api::{
     Key, Object,
     elastic::{ElasticBatchJob, JobStatus, KIND, Role},
     kueue::{Workload, names::annotation},
 };
 use berth_runtime::{ApiError, Change, Event, Outcome, Priority, until, write_all};
-use berth_workload::{self as workload, CreatePodError};
+use berth_workload::{self as workload, NODE_RETRY, Pins, StartError};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
@@ -16,6 +19,9 @@ use crate::{
     render,
     state::Elastic,
 };
+
+/// By the name of a Workload, its places that the pods of one plan have not taken yet.
+type Places = Mutex<HashMap<String, Pins>>;
 
 impl Elastic {
     pub(crate) async fn apply(&self, job: &ElasticBatchJob, mut plan: Plan<'_>) -> Outcome {
@@ -60,18 +66,27 @@ impl Elastic {
 
     /// One step that fails holds up no other, and no timer.
     pub(crate) async fn take_steps(&self, key: &Key, job: Option<&ElasticBatchJob>, plan: Plan<'_>) -> Outcome {
-        let written = write_all(plan.steps.into_iter().map(|step| self.take(key, job, step))).await;
+        let places = Places::default();
+        let written = write_all(plan.steps.into_iter().map(|step| self.take(key, job, step, &places))).await;
         if let Some(wake) = plan.wake.filter(|_| written.is_err()) {
             self.queue.add_after(key.clone(), until(wake));
         }
         written.map(|()| plan.wake)
     }
 
-    async fn take(&self, key: &Key, job: Option<&ElasticBatchJob>, step: Step<'_>) -> Result<(), ApiError> {
+    async fn take(
+        &self,
+        key: &Key,
+        job: Option<&ElasticBatchJob>,
+        step: Step<'_>,
+        places: &Places,
+    ) -> Result<(), ApiError> {
         let writer = &self.context.writer;
         let to_pod = |change, priority| self.workloads.write_pod(change, priority);
         match (step, job) {
-            (Step::CreatePod { role, index, under }, Some(job)) => self.create_pod(key, job, role, index, under).await,
+            (Step::CreatePod { role, index, under }, Some(job)) => {
+                self.create_pod(key, job, (role, index), under, places).await
+            }
             (Step::DeletePod(pod), _) => {
                 to_pod(Change::delete(pod), Priority::Urgent).await?;
                 if let Some(job) = job {
@@ -124,24 +139,36 @@ impl Elastic {
         &self,
         key: &Key,
         job: &ElasticBatchJob,
-        role: Role,
-        index: u32,
+        (role, index): (Role, u32),
         under: Option<&Workload>,
+        places: &Places,
     ) -> Result<(), ApiError> {
         let name = Key::new(key.namespace(), &render::pod_name(key.name(), role, index));
         let invalid = |message| ApiError::Refused { request: format!("making {name}"), code: 422, message };
         let create = async {
             let mut pod = render::pod(job, role, index, &self.config).map_err(|cause| invalid(cause.to_string()))?;
             self.health.policy().avoid_sick_nodes(&mut pod).map_err(|cause| invalid(cause.to_string()))?;
-            let under = under.map(|workload| (workload, role.label()));
-            self.workloads.create_pod(name.clone(), pod, under).await.map_err(|error| match error {
-                CreatePodError::Inject(cause) => invalid(cause.to_string()),
-                CreatePodError::Api(error) => error,
-            })
+            let started = under.map_or(Ok(()), |workload| {
+                let mut places = places.lock();
+                let pins =
+                    places.entry(workload.metadata.name.clone()).or_insert_with(|| self.workloads.pins(workload));
+                self.workloads.start_pod(&mut pod, workload, role.label(), pins)
+            });
+            match started {
+                Ok(()) => self.workloads.create_pod(name.clone(), pod, under.is_some()).await.map(|()| true),
+                Err(StartError::Inject(cause)) => Err(invalid(cause.to_string())),
+                Err(StartError::NoPlace | StartError::NodeUnavailable(_)) => Ok(false),
+            }
         };
-        let created = create.await;
-        self.record_creation(job, "Pod", &name, created.as_ref().err());
-        created
+        match create.await {
+            Ok(false) => self.queue.add_after(key.clone(), NODE_RETRY),
+            Ok(true) => self.record_creation(job, "Pod", &name, None),
+            Err(error) => {
+                self.record_creation(job, "Pod", &name, Some(&error));
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn record_creation(&self, job: &ElasticBatchJob, kind: &str, key: &Key, error: Option<&ApiError>) {

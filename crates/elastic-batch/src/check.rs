@@ -8,7 +8,7 @@ use berth_api::{
         ElasticBatchJob, MAX_WORKERS, ReplicaSpec, Role,
         names::{MAIN_CONTAINER, annotation},
     },
-    kueue::{names::label, validation},
+    kueue::{PodSet, names::label, validation},
     pod::PodTemplate,
     syntax,
 };
@@ -29,6 +29,9 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
     if !is_elastic && job.metadata.labels.contains_key(label::QUEUE_NAME) && job.spec.min_available().is_some() {
         findings.warn("spec.schedulingPolicy.minAvailable", NOT_ELASTIC);
     }
+    if job.metadata.labels.contains_key(label::QUEUE_NAME) {
+        check_placement(job, &mut findings);
+    }
     let Some(old) = old else { return findings };
     let Findings { errors, warnings } = review(old, None, is_elastic);
     let known: BTreeSet<_> = errors.into_iter().chain(warnings).collect();
@@ -48,6 +51,28 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
         findings.refuse("spec.cronPolicy", "cannot be added or removed");
     }
     findings
+}
+
+/// Not faults of `check`'s either: a job that was stored with one waits for it to be fixed.
+fn check_placement(job: &ElasticBatchJob, findings: &mut Findings) {
+    if !matches!(job.metadata.label(label::MOVABLE), None | Some("true" | "false")) {
+        findings.refuse(format_args!("metadata.labels[{}]", label::MOVABLE), "must be \"true\" or \"false\"");
+    }
+    validation::misplaced_annotations(&job.metadata, findings);
+    let most = job.spec.most_workers().min(job.spec.replicas(Role::Worker)).cast_signed();
+    let (gang, mut pod_sets) = (job.spec.min_available().unwrap_or(most), Vec::new());
+    for role in Role::ALL {
+        let Some(template) = job.spec.replica(role).and_then(|replica| replica.template.clone()) else { continue };
+        let field = format!("{REPLICAS}[{}].template", role.replica_type());
+        let annotations = template.read::<PodTemplate>().unwrap_or_default().metadata.annotations;
+        validation::topology_annotations(&format!("{field}.metadata.annotations"), &annotations, findings);
+        let mut pod_set = PodSet::new(String::new(), template, if role == Role::Worker { gang } else { 1 });
+        if pod_set.read_topology().is_ok() && role == Role::Worker && gang < most && pod_set.asked().names_a_level() {
+            findings.warn(&field, "its topology holds for the minAvailable workers; the others go where there is room");
+        }
+        pod_sets.push((field, pod_set));
+    }
+    validation::new_pod_sets(&pod_sets, findings);
 }
 
 pub(crate) fn check(job: &ElasticBatchJob) -> Findings {

@@ -31,7 +31,8 @@ pub(crate) struct Member<'a> {
     pub(crate) life: LivePods,
     /// Of its containers, by the kubelet.
     pub(crate) restarts: u32,
-    pub(crate) is_on_sick_node: bool,
+    /// Its node is sick, or it has no place there any more.
+    pub(crate) must_move: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +67,7 @@ impl fmt::Display for Exit {
 }
 
 impl<'a> Member<'a> {
-    pub(crate) fn of(pod: &'a Pod, job: Option<&ElasticBatchJob>, is_on_sick_node: bool, now: Timestamp) -> Self {
+    pub(crate) fn of(pod: &'a Pod, job: Option<&ElasticBatchJob>, must_move: bool, now: Timestamp) -> Self {
         let meta = &pod.metadata;
         let job = job.filter(|job| meta.controller().is_none_or(|owner| owner.uid == job.metadata.uid));
         let role = Role::ALL.into_iter().find(|role| meta.label(label::REPLICA_TYPE) == Some(role.label()));
@@ -87,7 +88,7 @@ impl<'a> Member<'a> {
             },
             restarts: statuses.fold(0, |sum, container| container.restart_count.saturating_add(sum)),
             phase,
-            is_on_sick_node,
+            must_move,
         }
     }
 

@@ -1,14 +1,15 @@
 //! One reconcile: from the caches to a plan.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use berth_api::{
     Finding, Key,
     elastic::{ElasticBatchJob, KIND, Role, State},
-    kueue::{PodSet, names::label},
+    kueue::{PodSet, Workload, names::label},
+    pod::Pod,
 };
 use berth_runtime::Outcome;
-use berth_workload::Request;
+use berth_workload::{Request, misplaced};
 use jiff::Timestamp;
 
 use crate::{
@@ -27,8 +28,11 @@ impl Elastic {
         let job = self.jobs.get(&key).filter(|job| !job.metadata.is_deleting());
         let pods = self.pods_by_job.get(&key);
         let workloads = self.workloads.of_job(&KIND, &key);
-        let member =
-            |pod| Member::of(pod, job.as_deref(), !pod.has_ended() && self.health.must_move(pod).is_some(), now);
+        let stranded = self.stranded(&workloads);
+        let must_move = |pod: &Pod| {
+            stranded.contains(&pod.metadata.name) || (!pod.has_ended() && self.health.must_move(pod).is_some())
+        };
+        let member = |pod| Member::of(pod, job.as_deref(), must_move(pod), now);
         let (pods, workloads): (Vec<_>, Vec<_>) =
             (pods.iter().map(Arc::as_ref).map(member).collect(), workloads.iter().map(Arc::as_ref).collect());
         let Some(job) = &job else { return self.take_steps(&key, None, plan_deleted(&pods, &workloads, now)).await };
@@ -58,6 +62,20 @@ impl Elastic {
             is_elastic: self.with_queue,
         };
         self.apply(job, plan(&seen, now)).await
+    }
+
+    /// The names of the pods that wait for a node on which they no longer have a place. A worker that runs stays
+    /// while its node is well, since it may have come into the gang from a Workload of its own.
+    fn stranded(&self, workloads: &[Arc<Workload>]) -> HashSet<String> {
+        let mut names = HashSet::new();
+        for workload in workloads {
+            let pods = self.workloads.pods_of(&workload.metadata.key());
+            let misplaced = misplaced(workload, &pods);
+            let stranded =
+                misplaced.into_iter().filter(|pod| pod.node_name().is_empty() || self.workloads.has_lost_node(pod));
+            names.extend(stranded.map(|pod| pod.metadata.name.clone()));
+        }
+        names
     }
 
     fn request(&self, job: &ElasticBatchJob, errors: &mut Vec<Finding>) -> Request {

@@ -14,6 +14,11 @@ podSets:
           min:
             - firstOf: [item.template.spec.parallelism, 1]
             - firstOf: [item.template.spec.completions, item.template.spec.parallelism, 1]
+    ranks:
+      indexLabel: batch.kubernetes.io/job-completion-index
+      subGroups:
+        indexLabel: jobset.sigs.k8s.io/job-index
+        count: {firstOf: [item.replicas, 1]}
     finished:
       product:
         - status.replicatedJobsStatus[name=$name].succeeded

@@ -7,6 +7,9 @@ podSets:
   - each: spec.mpiReplicaSpecs
     template: item.template
     count: {firstOf: [item.replicas, 1]}
+    ranks:
+      indexLabel: training.kubeflow.org/replica-index
+      startAtOne: {isSet: spec.runLauncherAsWorker}
 priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
 active:
   isSet: status.replicaStatuses[*].active

@@ -7,6 +7,7 @@ podSets:
   - each: spec.pytorchReplicaSpecs
     template: item.template
     count: {firstOf: [item.replicas, 1]}
+    ranks: {indexLabel: training.kubeflow.org/replica-index}
 priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
 active:
   isSet: status.replicaStatuses[*].active

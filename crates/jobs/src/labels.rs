@@ -28,6 +28,10 @@ pub(crate) fn queue_field() -> String {
     format!("metadata.labels[{}]", label::QUEUE_NAME)
 }
 
+pub(crate) fn movable_field() -> String {
+    format!("metadata.labels[{}]", label::MOVABLE)
+}
+
 pub(crate) fn check_labels(job: &Meta, findings: &mut Findings) {
     if let Some(queue) = job.label(label::QUEUE_NAME) {
         findings.check(queue_field(), syntax::dns_subdomain(queue));
@@ -36,6 +40,9 @@ pub(crate) fn check_labels(job: &Meta, findings: &mut Findings) {
         findings.check(label::PREBUILT_WORKLOAD_NAME, syntax::dns_subdomain(name));
     }
     findings.errors.extend(max_execution_time(job).err().map(Finding::general));
+    if !matches!(job.label(label::MOVABLE), None | Some("true" | "false")) {
+        findings.refuse(movable_field(), "must be \"true\" or \"false\"");
+    }
     if !matches!(job.annotation(annotation::HOLD), None | Some("true" | "false")) {
         findings.refuse(format_args!("metadata.annotations[{}]", annotation::HOLD), "must be \"true\" or \"false\"");
     }

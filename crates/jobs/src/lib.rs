@@ -10,6 +10,7 @@ mod gate;
 mod job;
 mod kinds;
 mod labels;
+mod misplaced;
 mod owners;
 mod plan;
 mod pods;
@@ -21,6 +22,7 @@ mod webhook;
 
 use std::sync::Arc;
 
+use berth_nodes::HealthPolicy;
 use berth_runtime::{Context, webhook::Webhook};
 
 use self::state::Jobs;
@@ -30,8 +32,8 @@ pub use self::{
 };
 
 /// Starts a controller for each kind of job that is switched on, and returns their webhooks.
-pub fn start(context: &Context, config: Config) -> Vec<Webhook> {
-    let jobs = Arc::new(Jobs::new(context, config));
+pub fn start(context: &Context, config: Config, health: &HealthPolicy) -> Vec<Webhook> {
+    let jobs = Arc::new(Jobs::new(context, config, health));
     gate::start(&jobs);
     let mut hooks: Vec<_> =
         jobs.scope.kinds.iter().flat_map(|kind| webhook::for_kind(&controller::start(&jobs, kind))).collect();

@@ -1,6 +1,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use berth_api::Key;
+use berth_nodes::HealthPolicy;
 use berth_runtime::{Context, Histograms};
 use berth_workload::{Stores, Workloads};
 use jiff::Timestamp;
@@ -22,9 +23,9 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn new(context: &Context, config: Config) -> Self {
+    pub(crate) fn new(context: &Context, config: Config, health: &HealthPolicy) -> Self {
         let stores = Stores::watch(context);
-        let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy);
+        let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy, health);
         Self {
             scope: Scope::new(context, &config, &stores, &workloads),
             stopping_since: Arc::default(),

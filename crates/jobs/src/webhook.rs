@@ -15,9 +15,11 @@ use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
 
 use crate::{
     controller::JobKind,
-    job::State,
+    job::{Job, State},
     kinds::{JobObject, check_manager, to_value},
-    labels::{UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, queue_field},
+    labels::{
+        UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, movable_field, queue_field,
+    },
     owners::Queueing,
 };
 
@@ -97,12 +99,14 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
 
     // Advice is for whoever writes the job, not for each controller that touches it later.
+    let is_new = old.is_none() || joins;
     if old.is_some_and(|old| old.spec == object.spec && !marks_differ(meta, &old.metadata))
         || !names_queue(meta) && was_queued
     {
         return Ok(findings.into());
     }
     validation::unsupported_annotations(meta, &mut findings);
+    validation::misplaced_annotations(meta, &mut findings);
     match job {
         Err(cause) if cause.is_in_metadata() => findings.errors.push(Finding::general(cause)),
         Err(_) if !findings.errors.is_empty() => {}
@@ -119,9 +123,25 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
                 findings.check(&role.field, syntax::dns_label(&role.pod_set.name));
                 validation::pod_set(&role.field, &role.pod_set, &mut findings);
             }
+            if is_new {
+                check_placement(meta, &job, &mut findings);
+            }
             let advice = jobs.advise(meta, &job.pod_sets()).await.unwrap_or_default();
             findings.warnings.extend(advice.into_iter().map(|event| Finding::general(event.note)));
         }
     }
     Ok(findings.into())
+}
+
+fn check_placement(meta: &Meta, job: &Job, findings: &mut Findings) {
+    let mut pod_sets: Vec<_> = job.roles.iter().map(|role| (role.field.clone(), role.pod_set.clone())).collect();
+    // A template whose annotations are malformed has been refused already.
+    if pod_sets.iter_mut().all(|(_, pod_set)| pod_set.read_topology().is_ok()) {
+        validation::new_pod_sets(&pod_sets, findings);
+    }
+    for (field, pod_set) in pod_sets.iter().filter(|_| !meta.labels.contains_key(label::MOVABLE)) {
+        if pod_set.template.get().contains(label::MOVABLE) {
+            findings.warn(format_args!("{field}.{}", movable_field()), "has no effect here: put it on the job");
+        }
+    }
 }

@@ -32,11 +32,9 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
         crds: kueue::crds,
-        start: |context, config, _, chosen| {
-            let mut policy = config.node_health.clone();
-            policy.monitor_nodes &= chosen.has("node-health");
-            [berth_queue::start(context, config.queue.clone(), policy), berth_jobs::start(context, config.jobs())]
-                .concat()
+        start: |context, config, health, _| {
+            let queue = berth_queue::start(context, config.queue.clone(), health.policy().clone());
+            [queue, berth_jobs::start(context, config.jobs(), health.policy())].concat()
         },
     },
     Entry {
@@ -64,7 +62,7 @@ const CONTROLLERS: &[Entry] = &[
         name: ELASTIC_BATCH,
         crds: elastic::crds,
         start: |context, config, health, chosen| {
-            let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy);
+            let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy, health.policy());
             berth_elastic_batch::start(context, config.elastic_batch.clone(), health, workloads, chosen.has(QUEUE))
         },
     },
@@ -162,7 +160,9 @@ impl Selection {
         if self.chosen().next().is_none() {
             tracing::warn!("no controller is switched on");
         }
-        let health = Health::new(config.node_health.clone());
+        let mut policy = config.node_health.clone();
+        policy.monitor_nodes &= self.has("node-health");
+        let health = Health::new(policy);
         let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
         let hooks = context.informers.start_together(|| self.chosen().flat_map(start).collect());
         let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);

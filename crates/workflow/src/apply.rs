@@ -10,7 +10,7 @@ use std::{
 
 use berth_api::{Key, Meta, Object, kinds, kueue::PodSet, pod::Pod};
 use berth_runtime::{ApiError, Backoff, Change, Priority, write_all};
-use berth_workload::{CreatePodError, Request, Step};
+use berth_workload::{Request, StartError, Step};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ impl Workflows {
             if let Some(marker) = marker {
                 fetched.blobs.remove(&marker);
                 match created {
-                    Ok(Created::QuotaFull(_) | Created::Refused(Refusal::NotYetCached)) | Err(_) => {
+                    Ok(Created::QuotaFull(_) | Created::Refused(Refusal::NotYetCached | Refusal::NoPlace)) | Err(_) => {
                         fetched.marked.insert(name.clone())
                     }
                     Ok(_) => fetched.marked.remove(&name),
@@ -77,7 +77,7 @@ impl Workflows {
             match created {
                 Ok(Created::Done) => {}
                 Ok(Created::Refused(refusal)) => {
-                    if matches!(refusal, Refusal::NotYetCached) {
+                    if matches!(refusal, Refusal::NotYetCached | Refusal::NoPlace) {
                         self.queue.add_after(owner.key(), CONFLICT_RETRY);
                     }
                     fetched.refusals.insert(name, refusal);
@@ -114,7 +114,7 @@ impl Workflows {
         &self,
         owner: &Meta,
         name: &str,
-        body: Value,
+        mut body: Value,
         workload: Option<String>,
     ) -> Result<Created, ReconcileError> {
         let admitted = |workload: String| {
@@ -123,13 +123,19 @@ impl Workflows {
             found.ok_or(ApiError::Refused { request, code: 409, message })
         };
         let (key, workload) = (Key::new(&owner.namespace, name), workload.map(admitted).transpose()?);
-        let pod_set = PodSet::default_name();
-        match self.workloads.create_pod(key.clone(), body, workload.as_deref().map(|it| (it, &*pod_set))).await {
-            Ok(()) => Ok(Created::Done),
-            Err(CreatePodError::Inject(cause)) => {
-                Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, cause.to_string())))
+        let start = |workload| {
+            self.workloads.start_pod(&mut body, workload, &PodSet::default_name(), &mut self.workloads.pins(workload))
+        };
+        match workload.as_deref().map_or(Ok(()), start) {
+            Ok(()) => {}
+            Err(StartError::Inject(cause)) => {
+                return Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, cause.to_string())));
             }
-            Err(CreatePodError::Api(error)) if error.code() == Some(409) => {
+            Err(StartError::NoPlace | StartError::NodeUnavailable(_)) => return Ok(Created::Refused(Refusal::NoPlace)),
+        }
+        match self.workloads.create_pod(key.clone(), body, workload.is_some()).await {
+            Ok(()) => Ok(Created::Done),
+            Err(error) if error.code() == Some(409) => {
                 // A ResourceQuota that is updated by many at once answers like this too, and then there is no pod.
                 let pod: Object = self.context.api.get(&kinds::POD, &key).await?.ok_or(error)?;
                 Ok(Created::Refused(if pod.metadata.is_controlled_by(owner) {
@@ -138,7 +144,7 @@ impl Workflows {
                     Refusal::NameTaken
                 }))
             }
-            Err(CreatePodError::Api(error)) => refusal(error),
+            Err(error) => refusal(error),
         }
     }
 

@@ -2,12 +2,12 @@
 
 use std::{cmp::Reverse, collections::HashMap, sync::Once};
 
-use berth_api::{FlyteWorkflow, Key, Meta, kinds, pod::Pod};
+use berth_api::{FlyteWorkflow, Key, Meta, kinds, kueue::names::label, pod::Pod};
 use berth_flyte::names::NODE_ANNOTATION;
 use berth_nodes::Health;
 use berth_runtime::{Context, Indexer, Store, WorkQueue};
 use berth_store::Storage;
-use berth_workload::Workloads;
+use berth_workload::{Workloads, misplaced};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -59,6 +59,12 @@ impl Workflows {
         }
         let at_risk = own.pods.iter().filter(|(_, pod)| pod.status.phase != "Succeeded");
         own.sick = at_risk.filter_map(|(name, pod)| Some((name.clone(), self.health.must_move(pod)?))).collect();
+        for workload in own.workloads.values().filter(|workload| workload.holds_quota()) {
+            let pods = self.workloads.pods_of(&workload.metadata.key());
+            let misplaced = misplaced(workload, &pods);
+            own.misplaced.extend(misplaced.into_iter().map(|pod| pod.metadata.name.clone()));
+        }
+        own.is_movable = self.objects.get(key).and_then(|it| Some(it.metadata.label(label::MOVABLE)? == "true"));
         let missing_flavor = own.workloads.iter().filter(|(_, workload)| self.workloads.has_lost_flavor(workload));
         own.missing_flavor = missing_flavor.map(|(name, _)| name.clone()).collect();
         own.has_own_queue = self.config.has_own_queue;

@@ -54,7 +54,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         Err(cause) => return context.tasks.fail(cause),
     };
     let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));
-    let workloads = Workloads::watch(context, &[]);
+    let workloads = Workloads::watch(context, &[], health.policy());
     // Each round reads all of a workflow's.
     workloads.store.pack_unless(|workload| owner(&workload.metadata).is_some());
     let controller = Controller::new(context, "workflow", config.rate_limit())

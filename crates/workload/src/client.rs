@@ -10,23 +10,17 @@ use berth_api::{
     },
     pod::{Pod, PodTemplate, PriorityClass},
 };
+use berth_nodes::{HealthPolicy, Node};
+use berth_quota::NodeInfo;
 use berth_runtime::{ApiError, Change, Context, Controller, Indexer, Priority, Source, Store, Writer};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    ComposeError, InjectError, LivePods, PodSetInfo, Request, Step,
+    ComposeError, InjectError, LivePods, Pins, PodSetInfo, Request, StartError, Step,
     status::{write_reclaimable, write_status},
     stores::register,
 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum CreatePodError {
-    #[error(transparent)]
-    Inject(#[from] InjectError),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-}
 
 #[derive(Clone)]
 pub struct Workloads {
@@ -39,12 +33,18 @@ pub struct Workloads {
     flavors: Store<ResourceFlavor>,
     workload_classes: Store<WorkloadPriorityClass>,
     pod_classes: Store<PriorityClass>,
+    nodes: Store<Node>,
+    nodes_by_host: Indexer<Node>,
+    health: Arc<HealthPolicy>,
     copied_labels: Vec<String>,
 }
 
 impl Workloads {
     /// The queue's kinds need not be installed, since a job that names no queue runs without them.
-    pub fn watch(context: &Context, copied_labels: &[String]) -> Self {
+    /// `health` is the policy that the scheduler goes by.
+    pub fn watch(context: &Context, copied_labels: &[String], health: &HealthPolicy) -> Self {
+        let nodes: Store<Node> = context.watch(kinds::NODE);
+        nodes.pack_unless(|_| false);
         let (store, pods) = (context.watch(Source::optional(kinds::WORKLOAD)), context.watch(kinds::POD));
         let controller = |Workload { metadata, .. }: &Workload| {
             metadata.controller().map(|owner| Key::new(&metadata.namespace, &owner.name))
@@ -56,10 +56,13 @@ impl Workloads {
             flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
             workload_classes: context.watch(Source::optional(kinds::WORKLOAD_PRIORITY_CLASS)),
             pod_classes: context.watch(kinds::PRIORITY_CLASS),
+            nodes_by_host: nodes.index("host", |node| node.metadata.label(label::HOSTNAME).map(Key::cluster)),
+            health: Arc::new(health.clone()),
             writer: context.writer.clone(),
             copied_labels: copied_labels.to_vec(),
             store,
             pods,
+            nodes,
         }
     }
 
@@ -144,6 +147,34 @@ impl Workloads {
         PodSetInfo::all(workload, |name| self.flavors.named(name))
     }
 
+    /// The node with this hostname label. One that has been replaced may share it with its successor.
+    pub fn host(&self, host: &str) -> Option<NodeInfo> {
+        self.nodes_by_host.get(host).iter().map(|node| node.info(&self.health)).max_by_key(|node| node.is_schedulable)
+    }
+
+    /// Whether the pod is bound to a Node that has been deleted.
+    pub fn has_lost_node(&self, pod: &Pod) -> bool {
+        let node = pod.node_name();
+        !node.is_empty() && self.nodes.named(&node).is_none()
+    }
+
+    /// Which places of a Workload are free now.
+    pub fn pins(&self, workload: &Workload) -> Pins {
+        Pins::new(workload, &self.pods_of(&workload.metadata.key()), Timestamp::now())
+    }
+
+    /// Puts a pod that is yet to be created into the named pod set of an admitted Workload.
+    pub fn start_pod(
+        &self,
+        pod: &mut Value,
+        workload: &Workload,
+        pod_set: &str,
+        pins: &mut Pins,
+    ) -> Result<(), StartError> {
+        let info = self.pod_set_infos(workload)?.into_iter().find(|info| info.update.name == pod_set);
+        pins.start(pod, &info.ok_or_else(|| InjectError::NotAdmitted(pod_set.to_owned()))?, &|host| self.host(host))
+    }
+
     /// Makes a step's writes. Events are the caller's, since each kind of job has its own.
     pub async fn apply(&self, step: &Step) -> Result<(), ApiError> {
         let send = async |change, priority| self.writer.send(&self.store, change, priority).await.map(drop);
@@ -171,22 +202,11 @@ impl Workloads {
         }
     }
 
-    /// Creates a pod in the named pod set of an admitted Workload, or else outside any queue.
-    pub async fn create_pod(
-        &self,
-        key: Key,
-        mut pod: Value,
-        under: Option<(&Workload, &str)>,
-    ) -> Result<(), CreatePodError> {
-        let change = if let Some((workload, pod_set)) = under {
-            let info = self.pod_set_infos(workload)?.into_iter().find(|info| info.update.name == pod_set);
-            info.ok_or_else(|| InjectError::NotAdmitted(pod_set.to_owned()))?.inject(&mut pod)?;
-            Change::create(key, pod)
-        } else {
-            // The webhooks review it like any other pod, so that it cannot slip past a default queue.
-            Change::create_reviewed(key, pod)
-        };
-        Ok(self.write_pod(change, Priority::Routine).await?)
+    /// One that `is_queued` has been through [`Self::start_pod`]. The webhooks review any other, so that it cannot slip
+    /// past a default queue.
+    pub async fn create_pod(&self, key: Key, pod: Value, is_queued: bool) -> Result<(), ApiError> {
+        let change = if is_queued { Change::create(key, pod) } else { Change::create_reviewed(key, pod) };
+        self.write_pod(change, Priority::Routine).await
     }
 
     pub async fn write_pod(&self, change: Change, priority: Priority) -> Result<(), ApiError> {

@@ -2,6 +2,7 @@
 
 use berth_api::{
     RawJson,
+    kueue::PodSet,
     pod::{PodSpec, PodTemplate},
 };
 
@@ -13,15 +14,15 @@ pub fn same_footprint(a: &RawJson, b: &RawJson) -> bool {
             .is_some_and(|(a, b)| footprint(&a.spec) == footprint(&b.spec) && placement(&a.spec) == placement(&b.spec))
 }
 
+/// Whether two lists of the same pod sets ask for the same topology. How their pods are numbered does not matter.
+pub fn same_topology(a: &[PodSet], b: &[PodSet]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a.asked() == b.asked())
+}
+
 pub fn footprint(spec: &PodSpec) -> impl PartialEq {
-    (
-        &spec.containers,
-        &spec.init_containers,
-        &spec.resources,
-        &spec.overhead,
-        &spec.runtime_class_name,
-        spec.resource_claims.len(),
-    )
+    let sizes = [&spec.containers, &spec.init_containers]
+        .map(|list| list.iter().map(|it| (&it.name, &it.resources, &it.restart_policy)).collect::<Vec<_>>());
+    (sizes, &spec.resources, &spec.overhead, &spec.runtime_class_name, spec.resource_claims.len())
 }
 
 pub fn placement(spec: &PodSpec) -> impl PartialEq {

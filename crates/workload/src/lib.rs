@@ -4,8 +4,8 @@
 //! |---|---|
 //! | Create | [`Workloads::request`] says what a job asks for, and [`Request::create`] asks |
 //! | Wait | [`Lifecycle::update`] keeps a Workload in line with its job |
-//! | Start | [`PodSetInfo`] is what an admission adds to a pod; every pod gets it from [`ungate`] or [`Workloads::create_pod`] |
-//! | Stop | [`StopReason`] says when pods may not run; stopping them is the controller's part |
+//! | Start | [`PodSetInfo`] is what an admission adds to a pod; every pod gets it, and its node, from [`Pins::start`] |
+//! | Stop | [`StopReason`] says when pods may not run; stopping them is the controller's part, as is replacing those that are [`misplaced`] |
 //! | Count pods | [`LivePods`], [`pods_in_use`] |
 //! | Release, finish | [`Lifecycle`], which gives nothing back while pods are live |
 //!
@@ -15,6 +15,7 @@ mod client;
 mod footprint;
 mod lifecycle;
 mod live_pods;
+mod pinning;
 mod pod_set_info;
 mod request;
 mod status;
@@ -23,12 +24,13 @@ mod stores;
 pub mod template;
 
 pub use self::{
-    client::{CreatePodError, Workloads},
-    footprint::{footprint, placement, same_footprint},
+    client::Workloads,
+    footprint::{footprint, placement, same_footprint, same_topology},
     lifecycle::{Lifecycle, StopReason, deactivation_by_queue, is_over, may_run},
     live_pods::{LivePods, pod_set_of, pods_in_use},
-    pod_set_info::{PodSetInfo, ungate, without_gates},
-    request::{ComposeError, Request, max_execution_time, prebuilt_name, requested_name, workload_name},
+    pinning::{Hosts, NODE_RETRY, Pins, StartError, misplaced},
+    pod_set_info::{PodSetInfo, without_gates},
+    request::{ComposeError, Request, is_movable, max_execution_time, prebuilt_name, requested_name, workload_name},
     status::write_status,
     step::Step,
     stores::Stores,

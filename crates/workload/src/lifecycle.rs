@@ -11,7 +11,7 @@ use berth_runtime::Priority;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{LivePods, Request, Step, same_footprint};
+use crate::{ComposeError, LivePods, Request, Step, is_movable, same_footprint};
 
 /// Why no pod may run under a Workload.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,12 +141,22 @@ impl Lifecycle<'_> {
             .then(|| self.patch(json!({"metadata": {"annotations": mark()}, "spec": {"active": is_active}})))
     }
 
+    /// Keeps the label that lets the scheduler move it in step with the job's.
+    pub fn set_movable(self, wanted: bool) -> Option<Step> {
+        (wanted != is_movable(&self.workload.metadata))
+            .then(|| self.patch(json!({"metadata": {"labels": {label::MOVABLE: wanted.then_some("true")}}})))
+    }
+
     /// Follows the edits of a job. A Workload that waits is edited in place, which keeps its position in its queue.
     /// The priority moves only to a class that `follows_class` accepts.
     pub fn update(self, request: &Request, follows_class: fn(&PriorityClassRef) -> bool) -> Option<Step> {
         let (workload, wanted, stored) = (self.workload, &request.spec, &self.workload.spec);
         let mut patch = Value::Null;
         if !workload.holds_quota() {
+            // It would be admitted with no regard to the topology that its job means to ask for.
+            if matches!(request.obstacle, Some(ComposeError::Topology(..))) {
+                return Some(self.discard());
+            }
             if wanted.pod_sets != stored.pod_sets {
                 patch["spec"]["podSets"] = json!(wanted.pod_sets);
                 // What pods of the old templates requested says nothing of the new ones.
@@ -172,7 +182,7 @@ impl Lifecycle<'_> {
         if class.as_ref().is_some_and(follows_class) && *class != stored.priority_class_ref {
             (patch["spec"]["priorityClassRef"], patch["spec"]["priority"]) = (json!(class), json!(wanted.priority));
         }
-        (!patch.is_null()).then(|| self.patch(patch))
+        (!patch.is_null()).then(|| self.patch(patch)).or_else(|| self.set_movable(is_movable(&request.metadata)))
     }
 
     pub fn patch(self, patch: Value) -> Step {

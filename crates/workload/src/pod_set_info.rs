@@ -6,21 +6,24 @@ use berth_api::{
     Labels,
     kueue::{
         PodSet, PodSetAssignment, PodSetUpdate, ResourceFlavor, Workload,
-        names::{annotation, label},
+        names::{annotation, label, topology},
     },
-    pod::Pod,
+    pod::{Pod, names::TOPOLOGY_GATE},
     syntax,
 };
 use serde_json::{Value, json};
 
 use crate::{InjectError, template};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodSetInfo {
     /// From its flavors and checks, with the labels and the annotation that tie a pod to its Workload.
     pub update: PodSetUpdate,
     /// How many pods are admitted.
     pub count: i32,
+    /// Whether it is pinned on a flavor that has a Topology. Its template then gets the gate and the annotation that
+    /// Kueue would give it, so that Kueue can pin the job's later pods.
+    pub has_topology: bool,
 }
 
 impl PodSetInfo {
@@ -34,10 +37,15 @@ impl PodSetInfo {
             let assignment = admission.pod_set_assignments.iter().find(|assignment| assignment.name == pod_set.name);
             let assignment = assignment.ok_or_else(|| InjectError::AssignmentNotFound(pod_set.name.clone()))?;
             let mut update = marks(workload, &admission.cluster_queue, assignment);
+            let mut has_topology = false;
             for name in assignment.flavors.values() {
                 let flavor = &flavor(name).ok_or_else(|| InjectError::FlavorNotFound(name.clone()))?.spec;
                 merge(&mut update.node_selector, &flavor.node_labels)?;
                 update.tolerations.extend(flavor.tolerations.iter().cloned());
+                has_topology |= flavor.topology_name.is_some() && assignment.topology_assignment.is_some();
+            }
+            if has_topology && !pod_set.template.get().contains(topology::PREFIX) && !pod_set.asked().names_a_level() {
+                update.annotations.insert(topology::UNCONSTRAINED.into(), "true".into());
             }
             let from_checks = workload.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates);
             for added in from_checks.filter(|added| added.name == pod_set.name) {
@@ -46,22 +54,24 @@ impl PodSetInfo {
                 merge(&mut update.node_selector, &added.node_selector)?;
                 update.tolerations.extend(added.tolerations.iter().cloned());
             }
-            Ok(Self { update, count: assignment.count.unwrap_or(pod_set.count) })
+            Ok(Self { update, count: assignment.count.unwrap_or(pod_set.count), has_topology })
         };
         workload.spec.pod_sets.iter().map(info).collect()
     }
 
-    /// Adds it to a pod or a pod template, in place of the marks of any earlier start.
-    pub fn inject(&self, pod: &mut Value) -> Result<(), InjectError> {
+    /// Adds it to a pod template, in place of the marks of any earlier start.
+    pub fn inject(&self, pods: &mut Value) -> Result<(), InjectError> {
+        self.inject_pod(pods)?;
+        if self.has_topology {
+            template::add_gates(pods, &[TOPOLOGY_GATE])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn inject_pod(&self, pod: &mut Value) -> Result<(), InjectError> {
         template::unmark(pod);
         template::add(pod, &self.update)
     }
-}
-
-/// A gated pod's JSON as it starts.
-pub fn ungate(pod: &Pod, gates: &[&str], info: &PodSetInfo) -> Result<Value, InjectError> {
-    let mut started = without_gates(pod, gates);
-    info.inject(&mut started).map(|()| started)
 }
 
 /// A pod's JSON without these gates. Those of others stay.

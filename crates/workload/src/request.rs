@@ -3,7 +3,7 @@
 use berth_api::{
     Kind, Labels, Meta, event,
     kueue::{
-        PodSet, PriorityClassRef, Workload, WorkloadSpec,
+        PodSet, PriorityClassRef, TopologyError, Workload, WorkloadSpec,
         names::{RESOURCE_IN_USE, annotation, label},
     },
 };
@@ -31,6 +31,8 @@ pub enum ComposeError {
     MaxExecutionTime(String),
     #[error("Workload {0} does not exist")]
     PrebuiltNotFound(String),
+    #[error("pod set {0}: {1}")]
+    Topology(String, TopologyError),
 }
 
 /// The name that Kueue would choose, so that either finds the other's Workloads.
@@ -50,6 +52,11 @@ pub fn requested_name(kind: &Kind, job: &Meta) -> String {
     prebuilt_name(job).map_or_else(|| workload_name(kind, job), str::to_owned)
 }
 
+/// Whether a job, or its Workload, may be restarted on other nodes.
+pub fn is_movable(job: &Meta) -> bool {
+    job.label(label::MOVABLE) == Some("true")
+}
+
 pub fn max_execution_time(job: &Meta) -> Result<Option<i32>, ComposeError> {
     let Some(text) = job.label(label::MAX_EXEC_TIME_SECONDS) else { return Ok(None) };
     let seconds = text.parse().ok().filter(|&seconds| seconds > 0);
@@ -60,17 +67,20 @@ impl Request {
     pub(crate) fn new(
         kind: &Kind,
         job: &Meta,
-        pod_sets: Vec<PodSet>,
+        mut pod_sets: Vec<PodSet>,
         priority: Result<Option<(PriorityClassRef, i32)>, ComposeError>,
         copied_labels: &[String],
     ) -> Self {
         let mut labels = pick(&job.labels, copied_labels.iter().map(String::as_str));
         labels.insert(label::JOB_UID.to_owned(), job.uid.clone());
         let time_limit = max_execution_time(job);
-        let obstacle = priority.as_ref().err().or(time_limit.as_ref().err()).cloned();
+        let topology = pod_sets.iter_mut().try_for_each(|pod_set| {
+            pod_set.read_topology().map_err(|cause| ComposeError::Topology(pod_set.name.clone(), cause))
+        });
+        let obstacle = topology.err().or(priority.as_ref().err().or(time_limit.as_ref().err()).cloned());
         let (class, priority) = priority.unwrap_or_default().unzip();
         let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
-        Self {
+        let mut request = Self {
             metadata: Meta {
                 name: requested_name(kind, job),
                 namespace: job.namespace.clone(),
@@ -91,7 +101,14 @@ impl Request {
             },
             obstacle,
             prebuilt: prebuilt_name(job).is_some(),
-        }
+        };
+        request.set_movable(is_movable(job));
+        request
+    }
+
+    pub fn set_movable(&mut self, is_movable: bool) {
+        self.metadata.labels.remove(label::MOVABLE);
+        self.metadata.labels.extend(is_movable.then(|| (label::MOVABLE.to_owned(), "true".to_owned())));
     }
 
     /// The step for a job that has no Workload.
@@ -115,7 +132,12 @@ fn pick<'a>(from: &Labels, keys: impl IntoIterator<Item = &'a str>) -> Labels {
 
 #[cfg(test)]
 mod tests {
-    use berth_api::{kinds, syntax};
+    use berth_api::{
+        kinds,
+        kueue::{TopologyRequest, names::topology},
+        syntax,
+    };
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -127,6 +149,28 @@ mod tests {
             let step = Request { obstacle: Some(obstacle), ..Request::default() }.create();
             assert!(matches!(&step, Step::Blocked(event) if event.action == action), "{step:?}");
         }
+    }
+
+    #[test]
+    fn a_request_takes_the_topology_from_the_templates_and_the_movable_label_from_the_job() {
+        let request = |annotations: Value, movable: &str| {
+            let template = json!({"metadata": {"annotations": annotations}});
+            let topology_request = Some(TopologyRequest::ranked_by("index"));
+            let pod_set = PodSet { topology_request, ..PodSet::new("w".into(), (&template).into(), 2) };
+            let job = Meta { labels: [(label::MOVABLE.into(), movable.into())].into(), ..Meta::default() };
+            Request::new(&kinds::JOB, &job, vec![pod_set], Ok(None), &[label::MOVABLE.into()])
+        };
+        let plain = request(json!({}), "false");
+        assert_eq!(json!(plain.spec.pod_sets[0].topology_request), json!({"podIndexLabel": "index"}));
+        assert_eq!(plain.metadata.label(label::MOVABLE), None);
+        let racked = request(json!({topology::REQUIRED: "rack"}), "true");
+        let want = json!({"podIndexLabel": "index", "required": "rack"});
+        assert_eq!((json!(racked.spec.pod_sets[0].topology_request), is_movable(&racked.metadata)), (want, true));
+        let blocked = request(json!({topology::SLICE_SIZE: "2"}), "").create();
+        assert!(
+            matches!(&blocked, Step::Blocked(event) if event.note.starts_with("pod set w: a slice")),
+            "{blocked:?}"
+        );
     }
 
     #[test]

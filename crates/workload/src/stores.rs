@@ -32,7 +32,7 @@ pub struct Stores {
 pub(crate) fn register(workloads: &Store<Workload>, pods: &Store<Pod>) -> Indexer<Pod> {
     // Hardware bounds how many hold quota, but not how many wait or have finished.
     workloads.pack_unless(Workload::holds_quota);
-    pods.keep(|pod| pod.workload().map_or(PodDetail::Nothing, |_| PodDetail::Phase));
+    pods.keep(|pod| pod.workload().map_or(PodDetail::Nothing, |_| PodDetail::Size));
     pods.index("workload", Pod::workload)
 }
 

@@ -7,7 +7,7 @@ use berth_api::{
         PodSetUpdate,
         names::{annotation, label},
     },
-    pod::Toleration,
+    pod::{Toleration, names},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,11 +16,12 @@ const LABELS: [&str; 2] = ["metadata", "labels"];
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 const NODE_SELECTOR: [&str; 2] = ["spec", "nodeSelector"];
 const TOLERATIONS: [&str; 2] = ["spec", "tolerations"];
+const GATES: &str = "schedulingGates";
 
 /// The keys that tie a pod to its Workload and queues.
 pub const MARKS: [(&str, &[&str]); 2] = [
     ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME]),
-    ("annotations", &[annotation::WORKLOAD]),
+    ("annotations", &[annotation::WORKLOAD, names::UNPINNED]),
 ];
 
 /// Why a pod cannot be given what its admission adds.
@@ -68,6 +69,16 @@ pub fn add(template: &mut Value, update: &PodSetUpdate) -> Result<(), InjectErro
     Ok(())
 }
 
+pub fn add_gates(template: &mut Value, names: &[&str]) -> Result<(), TypeError> {
+    let gates = json::list(template, &["spec", GATES])?;
+    for gate in names.iter().map(|name| json!({"name": name})) {
+        if !gates.contains(&gate) {
+            gates.push(gate);
+        }
+    }
+    Ok(())
+}
+
 /// Puts back every field that [`add`] may have changed.
 pub fn restore(template: &mut Value, original: &Value) -> Result<(), TypeError> {
     for [section, field] in [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS] {
@@ -84,6 +95,15 @@ pub fn restore(template: &mut Value, original: &Value) -> Result<(), TypeError> 
 
 /// Removes the marks of an earlier start, which a copy of a running job carries too.
 pub fn unmark(template: &mut Value) {
+    if let Some(spec) = template.get_mut("spec").and_then(Value::as_object_mut)
+        && let Some(Value::Array(gates)) = spec.get_mut(GATES)
+        && let Some(position) = gates.iter().position(|gate| gate["name"] == names::TOPOLOGY_GATE)
+    {
+        gates.remove(position);
+        if gates.is_empty() {
+            spec.remove(GATES);
+        }
+    }
     let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) else { return };
     for (field, keys) in MARKS {
         if let Some(entries) = metadata.get_mut(field).and_then(Value::as_object_mut) {

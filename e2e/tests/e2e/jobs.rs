@@ -108,7 +108,7 @@ fn quota_is_held_until_the_pods_of_a_deactivated_or_deleted_job_have_stopped() {
     let unplaced =
         |name| job(name, "1", 0).with(json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "none"}}}}}));
     for (name, ends_by_deletion) in [("job-deactivated", false), ("job-deleted", true)] {
-        let team = team(name, 1);
+        let team = Team::autoscaled(&shared().api, name, 1);
         team.create(unplaced("old"));
         await_eq(1, || team.list("Pod").len());
         pin_pods(&team, &json!(["example.com/slow"]));

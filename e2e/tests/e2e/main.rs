@@ -22,5 +22,6 @@ mod resources;
 mod sharing;
 mod takeover;
 mod tenants;
+mod topology;
 mod ui;
 mod workflow;

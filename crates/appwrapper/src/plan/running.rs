@@ -55,6 +55,9 @@ impl Planner<'_> {
         if let Some(sickness) = sickness {
             return self.leave_node(&sickness);
         }
+        if let Some(pod) = unfinished.iter().flat_map(|member| member.current_pods()).find(|pod| pod.is_misplaced()) {
+            return self.move_pods("NodeFailures", &format!("Pod {} has its place on another node", pod.metadata.name));
+        }
         if let Some(member) = missing {
             self.unhealthy("MissingComponent", &format!("{} has been deleted", member.title()));
             return self.fail();
@@ -166,10 +169,14 @@ impl Planner<'_> {
         pods.filter(|pod| states.contains(&pod.state)).filter_map(sick).min()
     }
 
-    /// Resets without spending a retry, however few are left.
     fn leave_node(&mut self, sickness: &str) {
-        self.unhealthy("AutopilotNoExecute", sickness);
-        self.set(MOVING, true, "AutopilotNoExecute", sickness);
+        self.move_pods("AutopilotNoExecute", sickness);
+    }
+
+    /// Resets without spending a retry, however few are left.
+    fn move_pods(&mut self, reason: &str, message: &str) {
+        self.unhealthy(reason, message);
+        self.set(MOVING, true, reason, message);
         self.begin_reset();
     }
 

@@ -3,6 +3,7 @@
 use berth_api::{
     Finding, Kind, Meta, RawJson,
     appwrapper::{AppWrapper, Part, Role},
+    pod::names::MISPLACED,
 };
 use berth_runtime::ApiError;
 use berth_workload::LivePods;
@@ -97,6 +98,13 @@ pub(crate) enum PodState {
     Ready,
     Succeeded,
     Failed,
+}
+
+impl Pod {
+    /// Whether the queue asks for it to be made again.
+    pub(super) fn is_misplaced(&self) -> bool {
+        self.metadata.annotations.contains_key(MISPLACED)
+    }
 }
 
 impl Observed {

@@ -329,6 +329,15 @@ fn a_move_spends_no_retry_and_waits_for_a_healthy_node() {
 }
 
 #[test]
+fn a_pod_whose_place_has_moved_resets_its_wrapper_and_spends_no_retry() {
+    let mut scene = Scene::running(job(), &[("retryLimit", "0")]);
+    let marks = &mut scene.pods(&[Unscheduled, Ready]).seen.members[0].pods[0].metadata.annotations;
+    marks.insert(berth_api::pod::names::MISPLACED.into(), "true".into());
+    assert_eq!((scene.settle().as_str(), scene.retries()), ("Resetting", 0));
+    assert_eq!(scene.condition(UNHEALTHY), "True NodeFailures");
+}
+
+#[test]
 fn a_pod_that_is_being_drained_off_a_sick_node_moves_its_wrapper() {
     for (state, is_the_component) in [(Ready, false), (Ready, true), (Failed, false), (Failed, true)] {
         let mut scene = Scene::running(job(), &[("retryLimit", "0")]);

@@ -5,11 +5,12 @@ use crate::metadata::{Dependency, Package, packages};
 const CONTROLLERS: &str = "appwrapper cluster-resources elastic-batch jobs node-health queue slack-queue workflow";
 
 /// From the bottom up. The controllers are beside `overview`.
-const ROWS: [&str; 9] = [
+const ROWS: [&str; 10] = [
     "api retry-after",
     "flyte quota",
     "flyteadmin runtime store",
-    "nodes workload",
+    "nodes",
+    "workload",
     "overview",
     "manager",
     "reader",

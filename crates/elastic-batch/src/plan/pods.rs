@@ -56,8 +56,7 @@ impl<'a> Planner<'a> {
                     Some("Running") => pod.is_live(),
                     _ => pod.is_live() && is_overdue,
                 };
-                let is_displaced =
-                    is_uncharged(pod) || (!self.has_ended() && (pod.is_on_sick_node || !quota.allows_pods()));
+                let is_displaced = is_uncharged(pod) || (!self.has_ended() && (pod.must_move || !quota.allows_pods()));
                 if is_unwanted || (pod.is_live() && is_displaced) {
                     self.stop(pod);
                 }

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use berth_api::{
     elastic::{ElasticBatchJob, Role, State, names::label},
     kueue::{
-        self, PodSet, Workload,
+        self, PodSet, TopologyRequest, Workload,
         names::{condition, reason},
     },
 };
-use berth_workload::{self as workload, Lifecycle, LivePods, Request, is_over, may_run, same_footprint};
+use berth_workload::{
+    self as workload, Lifecycle, LivePods, Request, is_movable, is_over, may_run, same_footprint, same_topology,
+};
 
 use super::{
     Step,
@@ -118,14 +120,19 @@ impl<'a> Planner<'a> {
     }
 
     /// An admitted gang cannot grow. It is given up if it lacks a pod that no opportunist can stand in for,
-    /// or one that cannot be made since its flavor is gone.
+    /// or one that cannot be made since its flavor is gone. So is one that has no pod, and was placed by another topology.
     fn is_outgrown(&self, gang: &Workload) -> bool {
         let is_flavorless = self.seen.flavorless.contains(gang.metadata.name.as_str());
         let lacks = |role| {
             (charged(gang, role) == 0 && self.gang_size(role) > 0)
                 || (is_flavorless && self.free_places(Some(gang), role) > 0)
         };
-        lacks(Role::Master) || lacks(Role::Worker)
+        let is_misplaced = !self.asks_alike(gang) && self.live_under(gang).next().is_none();
+        lacks(Role::Master) || lacks(Role::Worker) || is_misplaced
+    }
+
+    fn asks_alike(&self, gang: &Workload) -> bool {
+        self.seen.request.as_ref().is_none_or(|wanted| same_topology(&wanted.spec.pod_sets, &gang.spec.pod_sets))
     }
 
     pub(super) fn quota(&self) -> Quota<'a> {
@@ -162,7 +169,12 @@ impl<'a> Planner<'a> {
     pub(super) fn request_extra(&mut self, index: u32) {
         let Some(mut extra) = self.seen.request.clone() else { return };
         extra.spec.pod_sets.retain(|pods| role_of(pods) == Role::Worker);
-        extra.spec.pod_sets.iter_mut().for_each(|pods| pods.count = 1);
+        for pods in &mut extra.spec.pod_sets {
+            // On its own a worker is in no slice or group. It still asks, or a flavor with a Topology might not take it.
+            let anywhere = TopologyRequest { unconstrained: Some(true), ..TopologyRequest::default() };
+            (pods.count, pods.topology_request) = (1, pods.asked().asks_for_placement().then_some(anywhere));
+        }
+        extra.set_movable(false);
         extra.spec.maximum_execution_time_seconds = None;
         let meta = &mut extra.metadata;
         meta.name = format!("{}-{index}", meta.name);
@@ -222,7 +234,8 @@ impl<'a> Planner<'a> {
             _ if !gang.holds_quota() => self.update_waiting(lifecycle, request),
             _ => lifecycle.release().or_else(|| lifecycle.reclaim(freed)).or_else(|| {
                 let is_ready = self.is_ready(quota.gang()?);
-                lifecycle.report_ready(is_ready, self.seen.is_elastic)
+                let label = || lifecycle.set_movable(is_movable(&request.metadata));
+                lifecycle.report_ready(is_ready, self.seen.is_elastic).or_else(label)
             }),
         }
     }
@@ -230,7 +243,8 @@ impl<'a> Planner<'a> {
     fn update_waiting(&self, lifecycle: Lifecycle, request: &Request) -> Option<workload::Step> {
         let (gang, mut wanted) = (lifecycle.workload, self.wanted_gang(request));
         // Another scheduler's CRD may fill in defaults, so templates are compared only by what they are charged.
-        if self.describes_job(gang) && Role::ALL.into_iter().all(|role| charged(gang, role) == self.gang_size(role)) {
+        let has_size = Role::ALL.into_iter().all(|role| charged(gang, role) == self.gang_size(role));
+        if self.describes_job(gang) && self.asks_alike(gang) && has_size {
             wanted.spec.pod_sets.clone_from(&gang.spec.pod_sets);
         } else if let Some(reset) = lifecycle.reclaim(std::iter::repeat(0)) {
             return Some(reset);

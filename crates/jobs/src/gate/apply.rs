@@ -10,14 +10,14 @@ use berth_api::{
         Eviction, Workload,
         names::{annotation, reason},
     },
-    pod::{Pod, PodTemplate, names},
+    pod::{Pod, PodTemplate},
 };
 use berth_runtime::{ApiError, Change, Event, Outcome, Priority, write_all};
 use berth_workload::{InjectError, PodSetInfo, without_gates, write_status};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::plan::{JobState, Observed, Recharge, Starts, Step, gated, plan};
+use super::plan::{GATES, JobState, Observed, Recharge, Starts, Step, gated, plan};
 use crate::{plan::GateState, state::Jobs};
 
 /// The pods that carry a Workload's name, and what its admission gives them.
@@ -60,6 +60,7 @@ impl Jobs {
             pods: &pods,
             infos: usage.infos.as_deref().unwrap_or_default(),
             stopping_since: self.stopping_since.lock().get(&key).copied(),
+            hosts: &|host| self.workloads.host(host),
         };
         let step = plan(&seen, now);
         if matches!(step, Step::AwaitStop(_) | Step::Stop { .. }) {
@@ -87,11 +88,12 @@ impl Jobs {
     /// Starts the pods that were gated for a Workload just as their job left its queue.
     pub(crate) async fn lift_all(&self, workload: &Key) -> Outcome {
         let pods = self.workloads.pods_of(workload);
-        let pods = gated(&pods).into_iter().map(|pod| (pod, without_gates(pod, &[names::QUOTA_GATE]))).collect();
+        let pods = gated(&pods).into_iter().map(|pod| (pod, without_gates(pod, &GATES))).collect();
         self.start_pods(Starts { pods, ..Starts::default() }).await.outcome(None)
     }
 
-    async fn start_pods(&self, Starts { pods, refused, has_conflict, wake }: Starts<'_>) -> GateReport {
+    async fn start_pods(&self, starts: Starts<'_>) -> GateReport {
+        let Starts { pods, refused, misplaced, has_conflict, wake } = starts;
         for (pod, why) in refused {
             let event = Event::warning(NO_QUOTA_FOR_POD, format!("{why}, so the pod stays gated"));
             self.context.recorder.record(&kinds::POD, &pod.metadata, &event);
@@ -100,7 +102,8 @@ impl Jobs {
             let stored = json!({"metadata": pod.metadata, "spec": pod.spec});
             self.write_pod(&pod.metadata, Change::edit(&pod.metadata, &stored, started), Priority::Urgent)
         });
-        let error = write_all(lifts).await.err();
+        let lifted = write_all(lifts).await;
+        let error = lifted.and(write_all(misplaced.into_iter().map(|pod| self.replace_pod(pod))).await).err();
         GateReport { state: if has_conflict { GateState::Conflict } else { GateState::Nothing }, wake, error }
     }
 

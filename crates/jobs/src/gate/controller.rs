@@ -4,16 +4,13 @@
 use std::sync::Arc;
 
 use berth_api::{Key, kueue::Workload, pod::Pod};
-use berth_runtime::{Controller, Outcome, PodDetail, RateLimit};
+use berth_runtime::{Controller, Outcome, RateLimit};
 use berth_workload::LivePods;
 
 use super::{JobState, membership::is_run_by_berth};
 use crate::state::Jobs;
 
 pub(crate) fn start(jobs: &Arc<Jobs>) {
-    // Those pods have no gate, so their size is checked once they exist.
-    let is_ungated = |pod: &Pod| pod.workload().is_some() && pod.metadata.controller().is_some_and(is_run_by_berth);
-    jobs.stores.pods.keep(move |pod| if is_ungated(pod) { PodDetail::Size } else { PodDetail::Nothing });
     let stopping_since = jobs.stopping_since.clone();
     jobs.stores.workloads.on_change(move |old, new| {
         if let (Some(gone), None) = (old, new) {

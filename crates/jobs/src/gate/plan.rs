@@ -1,19 +1,28 @@
 //! Which of a Workload's pods start, which wait, and which are deleted.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use berth_api::{
-    DecodeError, json,
-    kueue::{PodSet, Workload, names::label},
+    DecodeError,
+    kueue::{
+        PodSet, PodSetUpdate, Workload,
+        names::{annotation, label},
+    },
     pod::{Pod, PodSpec, PodTemplate, names},
 };
-use berth_workload::{InjectError, LivePods, PodSetInfo, StopReason, pod_set_of, pods_in_use, ungate, without_gates};
+use berth_workload::{
+    Hosts, LivePods, NODE_RETRY, Pins, PodSetInfo, StartError, StopReason, misplaced, pod_set_of, pods_in_use,
+    without_gates,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use berth_quota::ChargeError;
 
 use super::place::{Charge, Places};
+
+/// The second comes from the template of a job that is placed in a Topology.
+pub(super) const GATES: [&str; 2] = [names::QUOTA_GATE, names::TOPOLOGY_GATE];
 
 /// How long a job's own controller has to stop its pods.
 pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -42,6 +51,7 @@ pub(super) struct Observed<'a> {
     pub(super) infos: &'a [PodSetInfo],
     /// When the pods were first seen to have to stop.
     pub(super) stopping_since: Option<Timestamp>,
+    pub(super) hosts: Hosts<'a>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,6 +73,8 @@ pub(super) struct Starts<'a> {
     pub(super) pods: Vec<(&'a Pod, Value)>,
     /// The pods that stay gated, and why.
     pub(super) refused: Vec<(&'a Pod, String)>,
+    /// The pods that must be made again, since their places have moved.
+    pub(super) misplaced: Vec<&'a Pod>,
     /// Whether a pod contradicts its flavors or checks.
     pub(super) has_conflict: bool,
     pub(super) wake: Option<Timestamp>,
@@ -89,7 +101,7 @@ enum Obstacle {
     TooLarge(Charge),
     Unreadable(DecodeError),
     Unchargeable(ChargeError),
-    Conflict(InjectError),
+    Start(StartError),
 }
 
 pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
@@ -101,7 +113,8 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
         (_, None) => {
             let (starts, recharge) = start(seen, gated(seen.pods), now);
-            recharge.map_or(Step::Start(starts), Step::Recharge)
+            let misplaced = misplaced(workload, seen.pods);
+            recharge.map_or(Step::Start(Starts { misplaced, ..starts }), Step::Recharge)
         }
     }
 }
@@ -144,6 +157,7 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
     }
     let pod_sets = &places.workload.spec.pod_sets;
     let mut used = pods_in_use(places.workload, seen.pods, now);
+    let mut pins = Pins::new(places.workload, seen.pods, now);
     starts.wake = seen.pods.iter().filter_map(|pod| LivePods::one(pod, now).deadline()).min();
 
     let mut too_large = Vec::new();
@@ -154,7 +168,8 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
         let mut obstacles = Vec::new();
         let placed = candidates.into_iter().find_map(|pod_set| {
             let used = used.entry(&pod_set.name).or_default();
-            let started = take_place(seen, pod, pod_set, *used).map_err(|why| obstacles.push((pod_set, why))).ok()?;
+            let started = take_place(seen, pod, pod_set, *used, &mut pins);
+            let started = started.map_err(|why| obstacles.push((pod_set, why))).ok()?;
             *used += 1;
             Some(started)
         });
@@ -175,9 +190,14 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
             }
             Obstacle::Unreadable(cause) => cause.to_string(),
             Obstacle::Unchargeable(cause) => cause.to_string(),
-            Obstacle::Conflict(cause) => {
+            Obstacle::Start(StartError::Inject(cause)) => {
                 starts.has_conflict = true;
                 format!("It contradicts its admission: {cause}")
+            }
+            Obstacle::Start(cause @ StartError::NoPlace) => cause.to_string(),
+            Obstacle::Start(cause @ StartError::NodeUnavailable(_)) => {
+                starts.wake = starts.wake.into_iter().chain(now.checked_add(NODE_RETRY).ok()).min();
+                cause.to_string()
             }
         };
         starts.refused.push((pod, why));
@@ -196,7 +216,7 @@ fn start<'a>(seen: &Observed<'a>, waiting: Vec<&'a Pod>, now: Timestamp) -> (Sta
 }
 
 /// The pod's JSON once it has a place in the set, of which `used` are taken.
-fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize) -> Result<Value, Obstacle> {
+fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize, pins: &mut Pins) -> Result<Value, Obstacle> {
     if used >= seen.places.count(&pod_set.name) {
         return Err(Obstacle::Full);
     }
@@ -205,12 +225,16 @@ fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize) -> Resu
     if !excess.is_empty() {
         return Err(Obstacle::TooLarge(excess));
     }
-    if let Some(info) = seen.infos.iter().find(|info| info.update.name == pod_set.name) {
-        return ungate(pod, &[names::QUOTA_GATE], info).map_err(Obstacle::Conflict);
-    }
-    let mut started = without_gates(pod, &[names::QUOTA_GATE]);
-    let labelled = json::set(&mut started, &["metadata", "labels"], label::POD_SET, &*pod_set.name);
-    labelled.map(|()| started).map_err(|cause| Obstacle::Conflict(cause.into()))
+    let marks_alone = || {
+        let (name, labels) = (pod_set.name.clone(), [(label::POD_SET.to_owned(), pod_set.name.clone())].into());
+        let annotations = [(annotation::WORKLOAD.to_owned(), seen.places.workload.metadata.name.clone())].into();
+        PodSetInfo { update: PodSetUpdate { name, labels, annotations, ..Default::default() }, ..Default::default() }
+    };
+    let info = seen.infos.iter().find(|info| info.update.name == pod_set.name);
+    let mut started = without_gates(pod, &GATES);
+    pins.start(&mut started, &info.map_or_else(|| Cow::Owned(marks_alone()), Cow::Borrowed), seen.hosts)
+        .map_err(Obstacle::Start)?;
+    Ok(started)
 }
 
 /// Whether a pod is its template plus what was added as it was created, such as a sidecar or a LimitRange's default.
@@ -247,7 +271,7 @@ fn likeliest_sets<'a>(pod_sets: &'a [PodSet], pod: &Pod) -> Vec<&'a PodSet> {
 }
 
 fn is_waiting(pod: &Pod) -> bool {
-    pod.has_gate(names::QUOTA_GATE) && !pod.metadata.is_deleting() && !pod.has_ended()
+    GATES.iter().any(|gate| pod.has_gate(gate)) && !pod.metadata.is_deleting() && !pod.has_ended()
 }
 
 /// Oldest first.

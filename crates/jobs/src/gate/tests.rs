@@ -2,12 +2,13 @@ use std::sync::Arc;
 
 use berth_api::{
     kueue::{
-        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetUpdate, ReclaimablePods, Workload, WorkloadSpec,
+        Admission, ClusterQueueSpec, Domain, Eviction, PodSet, PodSetUpdate, ReclaimablePods, TopologyAssignment,
+        Workload, WorkloadSpec,
         names::{label, reason},
     },
     pod::{Pod, names},
 };
-use berth_quota::ResourcePolicy;
+use berth_quota::{NodeInfo, ResourcePolicy};
 use berth_workload::PodSetInfo;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
@@ -59,6 +60,9 @@ fn pod(age: i64, text: &str) -> Arc<Pod> {
         containers.extend(has(word).then(|| container("added", resource, 1)));
     }
     let phase = [("ended", "Failed"), ("pending", "Pending")].into_iter().find(|(word, _)| has(word));
+    let gates = [("gated", names::QUOTA_GATE), ("kueue", names::TOPOLOGY_GATE)];
+    let gates: Value = gates.iter().filter(|(word, _)| has(word)).map(|(_, gate)| json!({"name": gate})).collect();
+    let host = traits.split('+').find_map(|each| each.strip_prefix('@')).map(|host| json!({label::HOSTNAME: host}));
     let pod = json!({
         "metadata": {
             "name": name, "creationTimestamp": Timestamp::from_second(if has("old") { age } else { 990 + age }).unwrap(), "labels": {label::POD_SET: &name[..1]},
@@ -66,8 +70,8 @@ fn pod(age: i64, text: &str) -> Arc<Pod> {
             "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then_some(Timestamp::UNIX_EPOCH)),
         },
         "spec": {
-            "containers": containers, "nodeSelector": has("pinned").then(|| json!({"zone": "b"})),
-            "schedulingGates": if has("gated") { json!([{"name": names::QUOTA_GATE}]) } else { json!([]) },
+            "containers": containers, "nodeSelector": has("pinned").then(|| json!({"zone": "b"})).or(host),
+            "schedulingGates": gates,
         },
         "status": {"phase": phase.map_or("Running", |(_, phase)| phase)},
     });
@@ -84,6 +88,15 @@ impl Scene {
         Self { job, ..self }
     }
 
+    /// Pins the pod set `w` to two nodes.
+    fn on(self, hosts: [&str; 2]) -> Self {
+        let domains = hosts.map(|host| Domain { values: vec![host.into()], count: 1 }).into();
+        let placement = TopologyAssignment { levels: vec![label::HOSTNAME.into()], domains }.encode();
+        self.with(|it| {
+            it.status.admission.as_mut().unwrap().pod_set_assignments[1].topology_assignment = Some(placement)
+        })
+    }
+
     fn overdue(self) -> Self {
         Self { stopping_since: Some(NOW - STOP_GRACE), ..self }
     }
@@ -97,7 +110,7 @@ impl Scene {
                 ([(label::POD_SET.into(), name.into())].into(), [("zone".into(), "a".into())].into());
             PodSetInfo {
                 update: PodSetUpdate { name: name.into(), labels, node_selector, ..PodSetUpdate::default() },
-                count: 0,
+                ..PodSetInfo::default()
             }
         };
         let seen = Observed {
@@ -110,19 +123,23 @@ impl Scene {
             pods: &pods,
             infos: &[info("h"), info("w")],
             stopping_since: self.stopping_since,
+            hosts: &|host| Some(NodeInfo { is_schedulable: host != "off", ..NodeInfo::default() }),
         };
         match plan(&seen, NOW) {
             Step::Start(starts) => {
                 let started = starts.pods.iter().map(|(pod, started)| {
                     assert_eq!(started["spec"]["schedulingGates"], json!([]));
+                    let host = started["spec"]["nodeSelector"][label::HOSTNAME].as_str().map(|it| format!(" on {it}"));
                     format!(
-                        "{} in {}",
+                        "{} in {}{}",
                         pod.metadata.name,
-                        started["metadata"]["labels"][label::POD_SET].as_str().unwrap()
+                        started["metadata"]["labels"][label::POD_SET].as_str().unwrap(),
+                        host.unwrap_or_default()
                     )
                 });
                 let refused = starts.refused.iter().map(|(pod, why)| format!("{}: {why}", pod.metadata.name));
-                started.chain(refused).collect::<Vec<_>>().join("; ")
+                let misplaced = starts.misplaced.iter().map(|pod| format!("replace {}", pod.metadata.name));
+                started.chain(refused).chain(misplaced).collect::<Vec<_>>().join("; ")
             }
             Step::Recharge(recharge) => format!("recharge: {}", recharge.message),
             Step::AwaitStop(starts) => {
@@ -163,6 +180,18 @@ fn a_pod_starts_only_in_a_free_place() {
             r#"w1: It contradicts its admission: spec.nodeSelector[zone] is "b", and must be "a""#,
         ),
         (admitted("w1:gated").job(JobState::Gone), ""),
+    ]);
+}
+
+#[test]
+fn the_write_that_lifts_the_gates_pins_the_pod() {
+    let waits = "w2: Its place is on node off, which does not take it now";
+    check([
+        (admitted("w1:gated h1:gated w2:gated+kueue").on(["a", "b"]), "w1 in w on a; h1 in h; w2 in w on b"),
+        (admitted("w1:@a w2:kueue").on(["a", "b"]), "w2 in w on b"),
+        (admitted("w1:@a w2:gated").on(["a", "off"]), waits),
+        (admitted("w1:@a w2:@old").on(["a", "b"]), "replace w2"),
+        (admitted("w1:@a w2:@old").on(["a", "b"]).job(JobState::Gone), ""),
     ]);
 }
 

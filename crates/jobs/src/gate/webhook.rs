@@ -6,7 +6,7 @@ use berth_api::{
     kueue::names::{annotation, label},
     pod::{Pod, PodSpec, PodTemplate, Toleration, names},
 };
-use berth_workload::PodSetInfo;
+use berth_workload::{PodSetInfo, template::add_gates};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -24,16 +24,6 @@ pub(crate) fn attach(pod: &mut Value, workload: &str, cleans_up: bool) -> Result
     labels.entry(label::POD_SET).or_insert("".into());
     add_gates(pod, &[names::QUOTA_GATE])?;
     unbind(pod)
-}
-
-pub(crate) fn add_gates(pod: &mut Value, names: &[&str]) -> Result<(), TypeError> {
-    let gates = json::list(pod, &["spec", "schedulingGates"])?;
-    for gate in names.iter().map(|name| json!({"name": name})) {
-        if !gates.contains(&gate) {
-            gates.push(gate);
-        }
-    }
-    Ok(())
 }
 
 /// A gated pod cannot have a `nodeName`, so it is sent to that node as a DaemonSet's pods are.

@@ -9,6 +9,7 @@ use berth_api::{
     },
     json, kinds,
     kueue::{PodSet, PodSetUpdate},
+    pod::names::TOPOLOGY_GATE,
 };
 use berth_runtime::Source;
 use berth_workload::PodSetInfo;
@@ -37,8 +38,8 @@ impl Adapter for Wrapper {
         for part in &layout.parts {
             for role in &part.roles {
                 let pods = part.charged_template(role);
-                let pod_set =
-                    PodSet::new(pod_set_name(&metadata.name, roles.len()), (&template(&pods)).into(), role.count);
+                let (name, pods) = (pod_set_name(&metadata.name, roles.len()), (&template(&pods)).into());
+                let pod_set = PodSet { topology_request: role.ranks(), ..PodSet::new(name, pods, role.count) };
                 // A reset runs finished pods again, so none is ever given back early.
                 roles.push(Role { field: format!("{}.{}", part.field, role.path), pod_set, needed: role.count });
             }
@@ -74,7 +75,9 @@ impl Adapter for Wrapper {
     fn start(&self, object: &mut Value, infos: &[PodSetInfo]) -> Result<(), JobError> {
         let info = |info: &PodSetInfo| {
             let PodSetUpdate { labels, annotations, node_selector, tolerations, .. } = info.update.clone();
-            appwrapper::PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates: Vec::new() }
+            let gate = info.has_topology.then(|| appwrapper::SchedulingGate { name: TOPOLOGY_GATE.to_owned() });
+            let scheduling_gates = gate.into_iter().collect();
+            appwrapper::PodSetInfo { annotations, labels, node_selector, tolerations, scheduling_gates }
         };
         let (parts, mut infos) = (decode(object)?.1.parts, infos.iter());
         for (component, part) in json::list(object, &["spec", "components"])?.iter_mut().zip(parts) {
@@ -162,7 +165,7 @@ mod tests {
         assert_eq!(pod_sets[0].template.to_value()["spec"]["runtimeClassName"], "vm");
         let info = |pool: &str| {
             let node_selector = [("pool".to_owned(), pool.to_owned())].into();
-            PodSetInfo { update: PodSetUpdate { node_selector, ..PodSetUpdate::default() }, count: 1 }
+            PodSetInfo { update: PodSetUpdate { node_selector, ..PodSetUpdate::default() }, ..PodSetInfo::default() }
         };
         Wrapper.start(&mut object, &[info("x"), info("y")]).unwrap();
         let infos = [0, 1, 2].map(|i| object["spec"]["components"][i][INFOS].clone());

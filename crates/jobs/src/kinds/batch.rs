@@ -5,9 +5,10 @@ use berth_api::{
     elastic::Indexes,
     json, kinds,
     kueue::{
-        PodSet,
+        PodSet, TopologyRequest,
         names::{annotation, label},
     },
+    pod::names::JOB_INDEX,
 };
 use berth_runtime::Source;
 use berth_workload::{PodSetInfo, template};
@@ -42,7 +43,9 @@ impl Adapter for BatchJob {
         }
         let count = pod_count(job);
         let min_count = min_parallelism(job)?.map(|min| min.min(count)).filter(|&min| min > 0);
-        let pod_set = PodSet { min_count, ..PodSet::new(PodSet::default_name(), (&pods).into(), count) };
+        let topology_request = Some(TopologyRequest::ranked_by(JOB_INDEX));
+        let pod_set =
+            PodSet { min_count, topology_request, ..PodSet::new(PodSet::default_name(), (&pods).into(), count) };
 
         // The template cannot be changed while the Job has a start time, so it is not stopped until that is gone.
         // One whose end is decided will not run again, and needs its start time in order to end.
@@ -336,7 +339,7 @@ mod tests {
             let spec = json!({"parallelism": size, "completions": size, "completionMode": "Indexed", "template": {}});
             let mut job = json!({"metadata": {"annotations": annotations}, "spec": spec, "status": status});
             let sizes = |job: &Value| ["parallelism", "completions"].map(|field| number(&job["spec"][field]));
-            BatchJob.start(&mut job, &[PodSetInfo { update: PodSetUpdate::default(), count }]).unwrap();
+            BatchJob.start(&mut job, &[PodSetInfo { count, ..PodSetInfo::default() }]).unwrap();
             assert_eq!(sizes(&job), running, "{status}");
             let original = [PodSet::new(PodSet::default_name(), (&json!({})).into(), 4)];
             for _ in 0..2 {
@@ -380,7 +383,8 @@ mod tests {
         };
 
         let mut job = original.clone();
-        BatchJob.start(&mut job, &[PodSetInfo { update, count: 2 }]).unwrap();
+        BatchJob.start(&mut job, &[PodSetInfo { update, count: 2, has_topology: true }]).unwrap();
+        assert_eq!(job["spec"]["template"]["spec"]["schedulingGates"], json!([{"name": "kueue.x-k8s.io/topology"}]));
         job["status"]["startTime"] = "2026-01-01T00:00:00Z".into();
         assert_eq!(job["spec"]["parallelism"], 2);
         assert_eq!(job["spec"]["template"]["spec"]["nodeSelector"], json!({"zone": "z", "pool": "v"}));

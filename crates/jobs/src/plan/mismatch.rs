@@ -5,7 +5,7 @@ use berth_api::{
     kueue::{PodSet, Workload},
     pod::PodTemplate,
 };
-use berth_workload::{Request, footprint, placement};
+use berth_workload::{Request, footprint, placement, same_topology};
 
 use crate::job::{Job, Role, State};
 
@@ -15,6 +15,8 @@ pub(crate) enum Mismatch {
     Queue,
     #[error("its maximum execution time differs")]
     MaxExecutionTime,
+    #[error("the topology that it asks for differs")]
+    Topology,
     #[error("its pod sets differ")]
     PodSets,
     #[error("pod set {name} differs in {aspect}")]
@@ -30,7 +32,10 @@ pub(super) fn mismatch(job: &Job, request: &Request, workload: &Workload) -> Opt
     if !request.prebuilt && request.spec.maximum_execution_time_seconds != stored.maximum_execution_time_seconds {
         return Some(Mismatch::MaxExecutionTime);
     }
-    reshaped(job, workload)
+    // A job that has started is left where it is, and its template may have gained an annotation.
+    let is_held_back = !request.prebuilt && job.state == State::Suspended;
+    let is_misplaced = is_held_back && !same_topology(&request.spec.pod_sets, &stored.pod_sets);
+    reshaped(job, workload).or(is_misplaced.then_some(Mismatch::Topology))
 }
 
 /// The same, for the pods alone.

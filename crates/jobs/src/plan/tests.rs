@@ -1,8 +1,8 @@
 use berth_api::{
     GoDuration, Meta,
     kueue::{
-        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Workload,
-        WorkloadSpec,
+        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods,
+        TopologyRequest, Workload, WorkloadSpec,
         names::{RESOURCE_IN_USE, reason},
     },
 };
@@ -112,7 +112,7 @@ impl Scene {
             job: &self.job,
             request: &request,
             workload: self.workload.as_ref(),
-            infos: Ok(vec![PodSetInfo { update, count: 3 }]),
+            infos: Ok(vec![PodSetInfo { update, count: 3, has_topology: false }]),
             has_infos: self.has_infos,
             is_immutable: false,
             pods: self.pods,
@@ -153,6 +153,18 @@ pub(crate) fn describe(step: WorkloadStep, stored: Option<&Workload>) -> String 
         WorkloadStep::Create(_) => "create".into(),
         WorkloadStep::RemoveFinalizer(_) => "drop finalizer".into(),
     }
+}
+
+#[test]
+fn only_a_job_that_has_not_started_is_placed_anew_for_another_topology() {
+    // These Workloads have no `topologyRequest`, as those of 0.1 do not.
+    let asking = |scene: Scene, required: Option<&str>| {
+        let request = TopologyRequest { required: required.map(str::to_owned), ..TopologyRequest::ranked_by("index") };
+        scene.job(|job| job.roles[0].pod_set.topology_request = Some(request)).plan()
+    };
+    let plans = |required| [Scene::waiting(), Scene::admitted(), Scene::running()].map(|scene| asking(scene, required));
+    assert_eq!(plans(None), ["update podSets", "start", "wait"]);
+    assert_eq!(plans(Some("rack")), ["update podSets", "delete", "wait"]);
 }
 
 #[track_caller]

@@ -39,6 +39,7 @@ impl Pods {
                 together(pods.into_iter().map(|each| self.stop(each, &reason, &why))).await
             }
             (Step::DeleteExcess(pods), _) => together(pods.into_iter().map(|each| self.delete_excess(each))).await,
+            (Step::Replace(pods), _) => together(pods.iter().map(|pod| self.jobs.replace_pod(pod))).await,
             (Step::DropFinalizers(pods), _) => {
                 let change = |each: &Member| Change::remove_finalizer(each.meta(), names::FINALIZER);
                 together(pods.into_iter().map(|each| self.write(each, Some(change(each)), Priority::Routine))).await

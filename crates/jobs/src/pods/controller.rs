@@ -6,7 +6,7 @@ use berth_api::{
     Key, Kind, Meta, kinds,
     kueue::{
         Workload,
-        names::{annotation, label, reason},
+        names::{annotation, reason},
     },
     pod::{Pod, PodTemplate, names},
 };
@@ -20,6 +20,7 @@ use super::{
     group::{Form, Group, GroupError, Member},
     parents::{Parent, Set},
     plan::{Observed, plan},
+    sets::FOLLOWED_LABELS,
     state::Pods,
 };
 use crate::gate::{Places, Recharge};
@@ -33,9 +34,9 @@ pub(super) fn start(this: &Arc<Pods>) {
     let mut lone = this.on_pods("pod", lone).related(&stores.workloads, by_workload);
     if let Some(deployments) = &this.deployments {
         let by_deployment = this.by_deployment.clone();
-        let priority = |set: &Set| set.metadata.label(label::PRIORITY_CLASS).map(str::to_owned);
+        let followed = |set: &Set| FOLLOWED_LABELS.map(|key| set.metadata.label(key).map(str::to_owned));
         let its_pods = move |set: &Set| by_deployment.keys(set.metadata.key());
-        lone = lone.related_when(deployments, priority, its_pods);
+        lone = lone.related_when(deployments, followed, its_pods);
     }
     lone.run(this.clone(), Pods::reconcile_lone);
 
@@ -120,8 +121,9 @@ impl Pods {
             (None, None, _) => return Ok(None),
         };
 
-        let (mut request, mut group_error) =
-            self.request(&kind, &self.with_current_priority(subject), &group, workload);
+        let labelled = self.with_parents_labels(subject);
+        let (mut request, mut group_error) = self.request(&kind, &labelled, &group, workload);
+        request.set_movable(group.is_movable(&labelled));
         if let Some(set) = set {
             self.group_of(set).name().clone_into(&mut request.metadata.name);
         }
@@ -145,6 +147,7 @@ impl Pods {
             is_queued: workload.is_some()
                 || (jobs.scope.asks_for_queue(subject) && jobs.scope.manages_namespace(&subject.namespace).await?),
             keep_deactivated: jobs.config.keep_deactivated,
+            hosts: &|host| jobs.workloads.host(host),
         };
         self.apply(plan(&seen, now), &seen, &kind, subject).await
     }

@@ -4,10 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     Labels, Meta,
-    kueue::{MAX_POD_SETS, PodSet, Workload, names::label},
-    pod::{Pod, PodSpec, names},
+    kueue::{
+        MAX_POD_SETS, PodSet, TopologyRequest, Workload,
+        names::{label, topology},
+    },
+    pod::{Pod, PodSpec, names, parent_of},
 };
-use berth_workload::{LivePods, without_gates};
+use berth_workload::{LivePods, is_movable, without_gates};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -26,6 +29,8 @@ pub(super) enum GroupError {
     Inconsistent(String, String),
     #[error("Pods {first} and {other} differ in the label {key}, which their Workload copies")]
     LabelDiffers { first: String, other: String, key: String },
+    #[error("Pods {0} and {1} have the same role, and ask for different topologies")]
+    TopologyDiffers(String, String),
     #[error("The group has {0} roles; the most is {MAX_POD_SETS}")]
     TooManyRoles(usize),
     #[error("Workload {0} belongs to something else")]
@@ -71,7 +76,7 @@ impl Member {
         let spec: PodSpec = pod.spec.read().unwrap_or_default();
         let role = pod.group_name().and(pod.metadata.annotation(names::ROLE_HASH));
         // A pod that is being deleted can no longer be bound to a node.
-        let is_idle = spec.has_gate(names::ADMISSION_GATE) || (pod.metadata.is_deleting() && spec.node_name.is_empty());
+        let is_idle = is_gated(&spec) || (pod.metadata.is_deleting() && spec.node_name.is_empty());
         Self {
             role: role.map_or_else(PodSet::default_name, str::to_owned),
             live: if is_idle { LivePods::None } else { LivePods::one(&pod, now) },
@@ -87,7 +92,11 @@ impl Member {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        self.spec.has_gate(names::ADMISSION_GATE) && !self.is_over()
+        self.is_gated() && !self.is_over()
+    }
+
+    pub(super) fn is_gated(&self) -> bool {
+        is_gated(&self.spec)
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -116,14 +125,42 @@ impl Member {
         without_gates(&self.pod, &names::GATES)
     }
 
+    fn topology_annotations(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.meta().annotations.iter().filter(|(key, _)| key.starts_with(topology::PREFIX))
+    }
+
     pub(super) fn template(&self, count: usize) -> PodSet {
-        let mut annotations = self.meta().annotations.clone();
-        // They ask for placement that Berth does not do, and the scheduler must see that.
-        annotations.retain(|key, _| key.starts_with("kueue.x-k8s.io/podset-"));
+        let annotations: BTreeMap<_, _> = self.topology_annotations().collect();
         let metadata = if annotations.is_empty() { json!({}) } else { json!({"annotations": annotations}) };
         let template = json!({"metadata": metadata, "spec": self.pod.spec});
-        PodSet::new(self.role.clone(), (&template).into(), count.try_into().unwrap_or(i32::MAX))
+        let is_in_set = parent_of(self.meta()).is_some_and(|(kind, _)| kind == "StatefulSet");
+        let index = if is_in_set { names::STATEFUL_SET_INDEX } else { names::GROUP_POD_INDEX };
+        let pod_set = PodSet::new(self.role.clone(), (&template).into(), count.try_into().unwrap_or(i32::MAX));
+        PodSet { topology_request: Some(TopologyRequest::ranked_by(index)), ..pod_set }
     }
+}
+
+/// Kueue lifts the two gates in separate writes, and may have stopped between them.
+fn is_gated(pod: &PodSpec) -> bool {
+    names::GATES.iter().any(|gate| pod.has_gate(gate))
+}
+
+/// Writes each claim that the pods of a role do not share as an ephemeral volume, which is how a template says that
+/// every pod has its own. The scheduler would otherwise hold all the pods to the nodes of the first one's volume.
+fn unshare_claims(pod_set: &mut PodSet, members: &[&Member]) {
+    let is_own = |claim: &str| {
+        members.iter().any(|each| claim.ends_with(&each.meta().name) || each.spec.claim_names().all(|it| it != claim))
+    };
+    if pod_set.count < 2 || !members.iter().any(|each| each.spec.claim_names().next().is_some()) {
+        return;
+    }
+    let mut template = pod_set.template.to_value();
+    for volume in template.pointer_mut("/spec/volumes").and_then(Value::as_array_mut).into_iter().flatten() {
+        if volume["persistentVolumeClaim"]["claimName"].as_str().is_some_and(is_own) {
+            *volume = json!({"name": volume["name"], "ephemeral": {}});
+        }
+    }
+    pod_set.template = (&template).into();
 }
 
 pub(super) fn total_count(pod: &Meta) -> Result<usize, GroupError> {
@@ -138,9 +175,7 @@ impl Group {
         // The pods of an earlier group of this name may still be there.
         members
             .retain(|each| !each.pod.has_ended() || each.has_finalizer() || workload.is_some_and(|it| each.owns(it)));
-        members.sort_by_cached_key(|each| {
-            (each.spec.has_gate(names::ADMISSION_GATE), each.meta().created(), each.meta().name.clone())
-        });
+        members.sort_by_cached_key(|each| (each.is_gated(), each.meta().created(), each.meta().name.clone()));
         let first = members.iter().find(|each| !each.is_over()).or(members.first()).map(|each| each.pod.clone());
         let has_flag = |key| first.as_ref().is_some_and(|pod| pod.metadata.annotation(key) == Some("true"));
         let (form, size) = match (replicas, first.as_ref().filter(|pod| pod.group_name().is_some())) {
@@ -179,6 +214,17 @@ impl Group {
         self.members.iter().map(|member| member.live).max().unwrap_or_default()
     }
 
+    /// Whether it is labelled as movable, and something would make each of its pods again. `subject` is its
+    /// StatefulSet, or its first pod with the labels of its Deployment.
+    pub(super) fn is_movable(&self, subject: &Meta) -> bool {
+        let all = |test: fn(&Meta) -> bool| !self.members.is_empty() && self.members.iter().all(|it| test(it.meta()));
+        match self.form {
+            Form::StatefulSet => is_movable(subject) || all(is_movable),
+            Form::Lone => is_movable(subject) && subject.controller().is_some(),
+            Form::Batch | Form::Serving => all(|pod| is_movable(pod) && pod.controller().is_some()),
+        }
+    }
+
     /// The labels with these keys that any of its pods has.
     pub(super) fn shared_labels(&self, keys: &[String]) -> Result<Labels, GroupError> {
         let mut labels = Labels::new();
@@ -210,16 +256,23 @@ impl Group {
             return Err(GroupError::Inconsistent(first.meta().name.clone(), odd.meta().name.clone()));
         }
 
-        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        let mut roles = BTreeMap::<_, Vec<&Member>>::new();
         for member in present.iter().filter(|member| !self.is_fast || member.role == first.role) {
             roles.entry(&member.role).or_default().push(*member);
         }
         if roles.len() > MAX_POD_SETS {
             return Err(GroupError::TooManyRoles(roles.len()));
         }
+        for members in roles.values().filter(|_| !has_workload) {
+            let differs = |pair: &&[&Member]| !pair[0].topology_annotations().eq(pair[1].topology_annotations());
+            if let Some([a, b]) = members.windows(2).find(differs) {
+                return Err(GroupError::TopologyDiffers(a.meta().name.clone(), b.meta().name.clone()));
+            }
+        }
         let pod_set = |(role, members): (&String, Vec<&Member>)| {
             let waiting = members.iter().find(|member| member.is_waiting());
-            let own = waiting.or(members.first())?.template(if self.is_fast { self.size } else { members.len() });
+            let mut own = waiting.or(members.first())?.template(if self.is_fast { self.size } else { members.len() });
+            unshare_claims(&mut own, &members);
             let kept = stored.iter().find(|stored| waiting.is_none() && stored.name == *role);
             Some(kept.map_or(own.clone(), |kept| PodSet { count: own.count, ..kept.clone() }))
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_api::{
     Finding, Findings, Kind, Meta, Object, RawJson, json, kinds,
     kueue::{
-        PodSet,
+        PodSet, TopologyRequest,
         names::{DEFAULT_LOCAL_QUEUE, annotation, label},
         validation,
     },
@@ -184,6 +184,7 @@ impl Parent {
         }
 
         validation::unsupported_annotations(meta, &mut findings);
+        validation::misplaced_annotations(meta, &mut findings);
         let for_pods = [label::MAX_EXEC_TIME_SECONDS, label::PREBUILT_WORKLOAD_NAME, annotation::ADMISSION_GATED_BY];
         let is_unread = |key: &&str| self == Self::Deployment || *key == label::PREBUILT_WORKLOAD_NAME;
         for key in
@@ -208,7 +209,12 @@ impl Parent {
         if new.spec.replicas > old.spec.replicas {
             findings.refuse("spec.replicas", "can grow only from 0 while the StatefulSet is queued");
         }
-        let (new, old) = (&new.spec.pods().spec, &old.spec.pods().spec);
+        let (new, old) = (new.spec.pods(), old.spec.pods());
+        let topology = |pods: &PodTemplate| TopologyRequest::from_annotations(&pods.metadata.annotations).ok();
+        if topology(&old).is_some() && topology(&new) != topology(&old) {
+            findings.refuse("spec.template.metadata.annotations", "can change in topology only while replicas is 0");
+        }
+        let (new, old) = (&new.spec, &old.spec);
         if footprint(new) != footprint(old) || placement(new) != placement(old) {
             findings.refuse("spec.template.spec", "can change in resources or placement only while replicas is 0");
         }

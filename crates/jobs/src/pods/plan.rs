@@ -6,10 +6,11 @@ use berth_api::{
         PodSet, Workload,
         names::{condition, label, reason},
     },
-    pod::names,
+    pod::{Pod, names},
 };
 use berth_workload::{
-    InjectError, Lifecycle, LivePods, PodSetInfo, Request, Step as WorkloadStep, StopReason, same_footprint, ungate,
+    Hosts, InjectError, Lifecycle, LivePods, NODE_RETRY, Pins, PodSetInfo, Request, StartError, Step as WorkloadStep,
+    StopReason, misplaced, same_footprint, same_topology,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -31,6 +32,7 @@ pub(super) struct Observed<'a> {
     /// False for pods that have no Workload and should get none, whatever marks they carry.
     pub(super) is_queued: bool,
     pub(super) keep_deactivated: Option<GoDuration>,
+    pub(super) hosts: Hosts<'a>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,6 +46,8 @@ pub(super) enum Step<'a> {
         why: String,
     },
     DeleteExcess(Vec<&'a Member>),
+    /// These pods' places have moved to other nodes.
+    Replace(Vec<Pod>),
     DropFinalizers(Vec<&'a Member>),
     /// Lifts the gates and the finalizer of pods that are not ours to hold.
     Unmanage(Vec<&'a Member>),
@@ -201,8 +205,7 @@ fn prune<'a>(group: &'a Group, workload: &Workload) -> Option<Step<'a>> {
         let must_go = |each: &&Member| each.is_running() || (!each.is_over() && group.form != Form::StatefulSet);
         excess.extend(active.skip(size(pod_set)).filter(must_go));
         // A failed pod stands in for its replacement. In a serving group that would block the name that it needs.
-        let has_failed =
-            |each: &&Member| each.is_over() && !group.is_done(each) && !each.spec.has_gate(names::ADMISSION_GATE);
+        let has_failed = |each: &&Member| each.is_over() && !group.is_done(each) && !each.is_gated();
         let failed = group.members.iter().rev().filter(|each| each.role == pod_set.name).filter(has_failed);
         kept.extend(failed.filter(|_| group.form == Form::Batch).take(vacancies).map(|each| &each.meta().uid));
     }
@@ -247,6 +250,7 @@ fn follow_pods<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Option<Step<'a>
         if is_outdated && group.form == Form::StatefulSet {
             return Some(requeue(group, lifecycle));
         }
+        let is_outdated = is_outdated || !same_topology(&request.spec.pod_sets, &stored.pod_sets);
         if is_outdated && group.members.iter().all(|each| each.spec.has_gate(names::ADMISSION_GATE)) {
             return Some(lifecycle.discard().into());
         }
@@ -280,6 +284,13 @@ fn requeue<'a>(group: &'a Group, lifecycle: Lifecycle) -> Step<'a> {
 /// For an admitted Workload: starts the pods that it has room for, and reports whether all are ready.
 fn run<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Step<'a> {
     let (group, workload, mut starting, mut fault) = (seen.group, lifecycle.workload, Vec::new(), None);
+    let pods: Vec<_> = group.members.iter().map(|each| each.pod.clone()).collect();
+    let (bare, replaced): (Vec<_>, Vec<_>) =
+        misplaced(workload, &pods).into_iter().cloned().partition(|pod| pod.metadata.controller().is_none());
+    if !replaced.is_empty() {
+        return Step::Replace(replaced);
+    }
+    let (mut pins, mut node_retry) = (Pins::new(workload, &pods, lifecycle.now), None);
     for (i, pod_set) in workload.spec.pod_sets.iter().enumerate() {
         let info = seen.infos.as_ref().map(|infos| infos.get(i)).transpose();
         let Some(info) = info else { continue };
@@ -295,9 +306,12 @@ fn run<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Step<'a> {
             return Step::Recharge(recharge);
         }
         for member in waiting.filter(|each| !each.is_oversized).take(room) {
-            match info.map_err(Clone::clone).and_then(|info| ungate(&member.pod, &names::GATES, info)) {
-                Ok(pod) => starting.push((member, pod)),
-                Err(cause) => fault = Some((&member.meta().name, cause)),
+            let mut pod = member.ungated();
+            match info.map_err(|cause| cause.clone().into()).and_then(|info| pins.start(&mut pod, info, seen.hosts)) {
+                Ok(()) => starting.push((member, pod)),
+                Err(StartError::Inject(cause)) => fault = Some((&member.meta().name, cause)),
+                Err(StartError::NodeUnavailable(_)) => node_retry = lifecycle.now.checked_add(NODE_RETRY).ok(),
+                Err(StartError::NoPlace) => {}
             }
         }
     }
@@ -324,8 +338,10 @@ fn run<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Step<'a> {
     if let Some(step) = lifecycle.report_ready(ready, true).filter(|_| !is_ending) {
         return step.into();
     }
-    let deadline = group.members.iter().filter_map(|each| each.live.deadline()).min();
+    let deadline = group.members.iter().filter_map(|each| each.live.deadline()).chain(node_retry).min();
     match some(group.members.iter().filter(|each| each.is_waiting())) {
+        // Nothing would replace these, so they are only told.
+        _ if deadline.is_none() && !bare.is_empty() => Step::Replace(bare),
         Some(left_out) if deadline.is_none() => Step::Refuse(left_out),
         _ => WorkloadStep::Wait(deadline).into(),
     }

@@ -20,6 +20,9 @@ use super::{
 const GROUP_MARKS: [&str; 5] =
     [names::GROUP_NAME, names::GROUP_TOTAL_COUNT, names::GROUP_FAST_ADMISSION, names::GROUP_SERVING, names::ROLE_HASH];
 
+/// The labels of a Deployment that count for its pods, with no restart.
+pub(super) const FOLLOWED_LABELS: [&str; 2] = [label::PRIORITY_CLASS, label::MOVABLE];
+
 impl Pods {
     /// The kind of parent whose pod this is. It gets that parent's marks, and a mere copy of such a pod loses them.
     pub(super) async fn follow_parent(&self, pod: &mut Meta) -> Result<Option<Parent>, ApiError> {
@@ -46,12 +49,12 @@ impl Pods {
         Ok(Some(parent))
     }
 
-    /// A lone pod's metadata, with the priority class that its Deployment has now.
-    pub(super) fn with_current_priority(&self, pod: &Meta) -> Meta {
+    /// A lone pod's metadata, with the labels that it follows as its Deployment has them now.
+    pub(super) fn with_parents_labels(&self, pod: &Meta) -> Meta {
         let mut pod = pod.clone();
         let parent = parent_of(&pod).filter(|(kind, _)| *kind == Parent::Deployment.kind().name);
         if let Some(deployment) = parent.zip(self.deployments.as_ref()).and_then(|((_, key), store)| store.get(&key)) {
-            inherit(&mut pod, &deployment.metadata, label::PRIORITY_CLASS);
+            FOLLOWED_LABELS.iter().for_each(|key| inherit(&mut pod, &deployment.metadata, key));
         }
         pod
     }

@@ -3,11 +3,13 @@ use std::sync::Arc;
 use berth_api::{
     GoDuration, Meta,
     kueue::{
-        Admission, ClusterQueueSpec, Eviction, PodSet, PodSetUpdate, Workload, WorkloadSpec,
-        names::{RESOURCE_IN_USE, condition, reason},
+        Admission, ClusterQueueSpec, Domain, Eviction, PodSet, PodSetAssignment, PodSetUpdate, TopologyAssignment,
+        Workload, WorkloadSpec,
+        names::{RESOURCE_IN_USE, condition, label, reason, topology},
     },
     pod::names,
 };
+use berth_quota::NodeInfo;
 use berth_workload::{PodSetInfo, Request, Step as WorkloadStep};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -87,6 +89,14 @@ impl Scene {
         self.with(|workload| workload.metadata.finalizers.clear())
     }
 
+    /// Pins the role `w` to two nodes.
+    fn on(self, hosts: [&str; 2]) -> Self {
+        let domains = hosts.map(|host| Domain { values: vec![host.into()], count: 1 }).into();
+        let topology_assignment = Some(TopologyAssignment { levels: vec![label::HOSTNAME.into()], domains }.encode());
+        let assignment = PodSetAssignment { name: "w".into(), topology_assignment, ..PodSetAssignment::default() };
+        self.with(|workload| workload.status.admission.as_mut().unwrap().pod_set_assignments.push(assignment))
+    }
+
     fn sized(self, size: usize) -> Self {
         Self { size, ..self }
     }
@@ -96,8 +106,14 @@ impl Scene {
         let has = |wanted| traits.split('+').any(|each| each == wanted);
         let second = |second: usize| Timestamp::from_second(second.try_into().unwrap()).unwrap();
         let phases = [("succeeded", "Succeeded"), ("failed", "Failed")];
-        let pod = json!({
+        let gate =
+            [("gated", names::ADMISSION_GATE), ("kueue", names::TOPOLOGY_GATE)].into_iter().find(|(it, _)| has(*it));
+        let host = traits.split('+').find_map(|each| each.strip_prefix('@')).map(|host| json!({label::HOSTNAME: host}));
+        let claim = |name: &str| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+        let mut pod = json!({
             "metadata": {
+                "labels": {label::POD_SET: &name[..1], label::MOVABLE: has("movable").to_string()},
+                "ownerReferences": if has("owned") { vec![Meta::default().as_controller(&berth_api::kinds::JOB)] } else { vec![] },
                 "name": name, "uid": name, "creationTimestamp": second(age),
                 "deletionTimestamp": has("deleting").then_some(NOW).or(has("lost").then(|| second(0))),
                 "finalizers": if has("free") { vec![] } else { vec![names::FINALIZER] },
@@ -111,15 +127,19 @@ impl Scene {
                 },
             },
             "spec": {
-                "schedulingGates": has("gated").then(|| [json!({"name": names::ADMISSION_GATE})]),
-                "nodeName": (!has("gated") && !has("unbound")).then_some("node"),
-                "nodeSelector": has("pinned").then(|| json!({"zone": "b"})),
+                "schedulingGates": gate.map(|(_, gate)| [json!({"name": gate})]),
+                "nodeName": (gate.is_none() && !has("unbound")).then_some("node"),
+                "nodeSelector": has("pinned").then(|| json!({"zone": "b"})).or(host),
+                "volumes": has("claims").then(|| [claim("shared"), claim(&format!("data-{name}"))]),
             },
             "status": {
                 "phase": phases.into_iter().find(|(word, _)| has(word)).map_or("Running", |(_, phase)| phase),
                 "conditions": [{"type": "Ready", "status": if has("ready") { "True" } else { "False" }}],
             },
         });
+        if has("racked") {
+            pod["metadata"]["annotations"][topology::REQUIRED] = "rack".into();
+        }
         Member {
             is_oversized: has("large"),
             recharge: has("large").then(|| Recharge { pod_set: "w".into(), excess: [].into(), message: String::new() }),
@@ -148,15 +168,20 @@ impl Scene {
             obstacle: None,
             prebuilt: false,
         };
-        let update = PodSetUpdate { node_selector: [("zone".into(), "a".into())].into(), ..PodSetUpdate::default() };
+        let update = PodSetUpdate {
+            name: "w".into(),
+            node_selector: [("zone".into(), "a".into())].into(),
+            ..PodSetUpdate::default()
+        };
         let seen = Observed {
             group: &group,
             request: &request,
             group_error: pod_sets.err(),
             workload: workload.as_ref(),
-            infos: Ok(vec![PodSetInfo { update, count: 2 }]),
+            infos: Ok(vec![PodSetInfo { update, count: 2, has_topology: false }]),
             is_queued: self.is_queued,
             keep_deactivated: Some(GoDuration::from_secs(0)),
+            hosts: &|host| Some(NodeInfo { is_schedulable: host != "off", ..NodeInfo::default() }),
         };
         let list = |verb: &str, pods: Vec<&Member>| {
             pods.iter().fold(verb.to_owned(), |text, pod| text + " " + &pod.meta().name)
@@ -168,6 +193,7 @@ impl Scene {
             Step::Start(pods) => list("start", pods.into_iter().map(|(member, _)| member).collect()),
             Step::Stop { pods, reason, .. } => list(&reason, pods),
             Step::DeleteExcess(pods) => list("excess", pods),
+            Step::Replace(pods) => pods.iter().fold("replace".to_owned(), |text, pod| text + " " + &pod.metadata.name),
             Step::DropFinalizers(pods) => list("free", pods),
             Step::Unmanage(pods) => list("unmanage", pods),
             Step::Refuse(pods) => list("refuse", pods),
@@ -319,4 +345,47 @@ fn serving_pods_make_way_for_their_namesakes_and_a_stateful_set_keeps_its_worklo
         (admitted(StatefulSet, "").sized(0), "discard"),
         (finished(StatefulSet, "w1:gated+new").unheld(), "wait"),
     ]);
+}
+
+#[test]
+fn the_pods_of_a_pinned_group_start_in_its_places_and_follow_them() {
+    check([
+        (admitted(Form::Batch, "w1:gated w2:kueue").on(["a", "b"]), "start w1 w2"),
+        (admitted(Form::Batch, "w1:gated w2:gated").on(["off", "b"]), "start w1"),
+        (admitted(Form::Batch, "w1:@b w2:gated").on(["off", "b"]), "wait a while"),
+        (admitted(Form::StatefulSet, "w1:@a+owned w2:@old+owned").on(["a", "b"]), "replace w2"),
+        // A bare pod that is misplaced holds up no other.
+        (admitted(Form::Batch, "w1:@old w2:gated").on(["a", "b"]), "start w2"),
+        (alone(Form::Batch, "w1:gated+racked w2:gated+racked"), "create w=2"),
+    ]);
+    let odd = alone(Form::Batch, "w1:gated+racked w2:gated").group(None).pod_sets(&[]).unwrap_err();
+    assert_eq!(odd.to_string(), "Pods w1 and w2 have the same role, and ask for different topologies");
+}
+
+#[test]
+fn a_claim_that_only_one_pod_mounts_does_not_stand_for_the_others() {
+    for (form, pods) in [(Form::StatefulSet, "w1:gated+claims"), (Form::Batch, "w1:gated+claims w2:gated+claims")] {
+        let pod_sets = alone(form, pods).group(None).pod_sets(&[]).unwrap();
+        let want = json!([
+            {"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}},
+            {"name": "data-w1", "ephemeral": {}},
+        ]);
+        assert_eq!(pod_sets[0].template.to_value()["spec"]["volumes"], want, "{form:?}");
+    }
+}
+
+#[test]
+fn only_pods_that_would_be_made_again_are_movable() {
+    let cases = [
+        (Form::Lone, "w1:movable", false),
+        (Form::Lone, "w1:movable+owned", true),
+        (Form::Lone, "w1:owned", false),
+        (Form::Serving, "w1:movable+owned w2:movable+owned", true),
+        (Form::Batch, "w1:movable+owned w2:movable", false),
+        (Form::Batch, "w1:movable+owned w2:owned", false),
+    ];
+    for (form, pods, want) in cases {
+        let group = alone(form, pods).group(None);
+        assert_eq!(group.is_movable(group.members[0].meta()), want, "{form:?} {pods}");
+    }
 }

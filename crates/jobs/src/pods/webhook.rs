@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use berth_api::{
     Finding, Findings, Meta, json, kinds,
-    kueue::{names::label, validation},
+    kueue::{
+        names::{annotation, label},
+        validation,
+    },
     pod::{Pod, PodSpec, names},
     syntax,
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
-use berth_workload::prebuilt_name;
+use berth_workload::{is_movable, prebuilt_name, template::add_gates};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -21,8 +24,10 @@ use super::{
     state::Pods,
 };
 use crate::{
-    gate::webhook::{add_gates, attach},
-    labels::{UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, queue_field},
+    gate::webhook::attach,
+    labels::{
+        UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, movable_field, queue_field,
+    },
 };
 
 pub(super) fn for_pods(pods: &Arc<Pods>) -> [Webhook; 2] {
@@ -49,7 +54,9 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         return Ok(Answer::edited(pod));
     }
     if let Some(gates) = pod.pointer_mut("/spec/schedulingGates").and_then(Value::as_array_mut) {
-        gates.retain(|gate| gate["name"] != names::QUOTA_GATE);
+        // The template of a job that has started may have the topology gate, and nothing would lift it from a copy.
+        let is_copy = written.annotation(annotation::WORKLOAD) != meta.annotation(annotation::WORKLOAD);
+        gates.retain(|gate| gate["name"] != names::QUOTA_GATE && !(is_copy && gate["name"] == names::TOPOLOGY_GATE));
     }
     if cover == Coverage::Own {
         if !spec.read::<PodSpec>()?.node_name.is_empty() {
@@ -58,6 +65,12 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         meta.labels.insert(label::MANAGED.into(), "true".into());
         if !meta.annotations.contains_key(names::ROLE_HASH) {
             meta.annotations.insert(names::ROLE_HASH.into(), role::hash(&spec)?);
+        }
+        if let Some(key) = meta.annotation(names::GROUP_POD_INDEX_LABEL) {
+            let field = annotation_field(names::GROUP_POD_INDEX_LABEL);
+            let index =
+                meta.label(key).ok_or_else(|| Answer::refusal(format!("{field}: the pod has no label {key}")))?;
+            meta.labels.insert(names::GROUP_POD_INDEX.into(), index.to_owned());
         }
         // A parent's pods never finish, so there is no outcome to wait for.
         if Parent::of(&meta).is_none() && !meta.has_finalizer(names::FINALIZER) {
@@ -147,6 +160,9 @@ fn annotation_field(key: &str) -> String {
 fn check_marks(pod: &Pod, findings: &mut Findings) {
     check_labels(&pod.metadata, findings);
     check_group(pod, findings);
+    if is_movable(&pod.metadata) && pod.metadata.controller().is_none() {
+        findings.warn(movable_field(), "has no effect: nothing would make this pod again");
+    }
     validation::unsupported_annotations(&pod.metadata, findings);
 }
 

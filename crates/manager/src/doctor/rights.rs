@@ -23,6 +23,7 @@ type Rules = &'static [(&'static str, &'static str, &'static str)];
 const KUEUE: &str = berth_api::kueue::GROUP;
 const OWN_PODS: Rules = &[
     ("list watch create patch delete", "", "pods"),
+    ("list watch", "", "nodes"),
     ("list watch create patch delete", KUEUE, "workloads"),
     ("patch", KUEUE, "workloads/status"),
     ("list watch", KUEUE, "localqueues resourceflavors workloadpriorityclasses"),

@@ -4,7 +4,7 @@ use berth_api::{
     Labels, Meta, kinds,
     kueue::{
         Workload,
-        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, label},
+        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, label, topology},
     },
     pod::names::WORKFLOW,
 };
@@ -49,6 +49,16 @@ fn take_queue_labels(pod: &mut Value) -> Labels {
         }
     }
     taken
+}
+
+/// For the pod's Workload. Of its annotations, only those that ask for a placement are kept.
+fn template(pod: &Value) -> Value {
+    let mut template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+    let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    for (key, value) in annotations.filter(|(key, _)| key.starts_with(topology::PREFIX)) {
+        template["metadata"]["annotations"][key] = value.clone();
+    }
+    template
 }
 
 fn is_runnable(workload: &Workload) -> bool {
@@ -130,6 +140,8 @@ impl Planner<'_> {
             }
             (None, Some(queue)) => {
                 labels.extend([(label::JOB_UID.into(), meta.uid.clone()), (WORKFLOW.into(), meta.name.clone())]);
+                let is_movable = children.is_movable.unwrap_or(pod["metadata"]["labels"][label::MOVABLE] == "true");
+                labels.extend(is_movable.then(|| (label::MOVABLE.into(), "true".into())));
                 let mut annotations =
                     Labels::from([(NODE_ANNOTATION.into(), task.ctx.path.clone()), (SHAPE.into(), shape)]);
                 annotations.extend(cache_key.map(|key| (CACHE_KEY.into(), key)));
@@ -142,8 +154,7 @@ impl Planner<'_> {
                     owner_references: vec![meta.as_controller(&kinds::FLYTE_WORKFLOW)],
                     ..Meta::default()
                 };
-                let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
-                self.plan.creations.push(Creation::Workload { metadata, template });
+                self.plan.creations.push(Creation::Workload { metadata, template: template(&pod) });
                 waiting(status, &queue)
             }
         }

@@ -19,6 +19,10 @@ pub(crate) struct Children {
     pub(crate) workloads: BTreeMap<String, Arc<Workload>>,
     /// The pods that must leave their node, with the resource that is bad there.
     pub(crate) sick: HashMap<String, String>,
+    /// The pods that are pinned to a node on which their Workload no longer has its place.
+    pub(crate) misplaced: HashSet<String>,
+    /// The workflow's label `berth.dev/movable`, which goes before those of its tasks.
+    pub(crate) is_movable: Option<bool>,
     /// The Workloads that were admitted on a flavor that no longer exists, so that no pod can be made under them.
     pub(crate) missing_flavor: HashSet<String>,
     pub(crate) has_default_queue: bool,

@@ -6,7 +6,7 @@ use berth_api::{
     Meta,
     kueue::{
         Workload,
-        names::{RESOURCE_IN_USE, annotation, condition},
+        names::{RESOURCE_IN_USE, annotation, condition, label},
     },
     pod::Pod,
 };
@@ -150,7 +150,15 @@ fn follow(lifecycle: Lifecycle, pods: &[&Pod], children: &Children) -> Option<St
         return lifecycle.release();
     }
     let is_ready = pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down()));
-    lifecycle.report_ready(is_ready, children.has_own_queue).filter(|_| lifecycle.workload.is_admitted())
+    let ready = lifecycle.report_ready(is_ready, children.has_own_queue).filter(|_| lifecycle.workload.is_admitted());
+    ready.or_else(|| lifecycle.set_movable(children.is_movable.unwrap_or_else(|| task_is_movable(lifecycle.workload))))
+}
+
+fn task_is_movable(workload: &Workload) -> bool {
+    // Few have the label, and the rest are spared the decoding.
+    let mut templates =
+        workload.spec.pod_sets.iter().map(|it| &it.template).filter(|it| it.get().contains(label::MOVABLE));
+    templates.any(|template| template.to_value()["metadata"]["labels"][label::MOVABLE] == "true")
 }
 
 fn finish(lifecycle: Lifecycle, pods: &[&Pod]) -> Step {

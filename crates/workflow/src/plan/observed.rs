@@ -129,6 +129,8 @@ pub(crate) enum Refusal {
     NotYetCached,
     /// Another's pod has the name.
     NameTaken,
+    /// The node that its Workload has takes no pod, and the scheduler has yet to find another.
+    NoPlace,
     Rejected(Rejection, String),
 }
 

@@ -55,6 +55,9 @@ impl Planner<'_> {
             (Some(Refusal::Rejected(rejection, message)), _) => return Err(rejection.stop(message)),
             (Some(Refusal::NameTaken), _) => Some(self.relaunch(status, String::new())),
             (Some(Refusal::NotYetCached), _) => Some(Progress::Unknown),
+            (Some(Refusal::NoPlace), _) => {
+                Some(wait(status, TaskPhase::WaitingForResources, "Waiting for another node"))
+            }
             (None, Some(quota_backoff)) if !self.is_due(Some(quota_backoff.until)) => Some(wait(
                 status,
                 TaskPhase::WaitingForResources,
@@ -111,6 +114,9 @@ impl Planner<'_> {
             PodState::Live { note, deadline } => {
                 if let Some(why) = workload.and_then(|name| self.eviction(name)) {
                     return Ok(self.relaunch(status, why));
+                }
+                if observed.children.misplaced.contains(name) {
+                    return Ok(self.relaunch(status, "Moved, since its node was lost".to_owned()));
                 }
                 self.is_due(deadline);
                 status.message = shorten(&note, 256);

@@ -149,7 +149,7 @@ fn a_child_that_was_made_before_the_start_runs_on_the_flavor_of_each_admission()
 
 #[test]
 fn a_pod_cannot_be_resized_past_its_place() {
-    let team = team("gate-resized", 9);
+    let team = Team::autoscaled(&shared().api, "gate-resized", 9);
     // Simulated nodes do not offer resizing, but a pod that is on no node can be resized.
     let unplaced = pods("2", 0).with(json!({"spec": {"nodeSelector": {"pool": "none"}}}));
     team.create(job("a", "2", 0).with(json!({"spec": {"template": unplaced}})));

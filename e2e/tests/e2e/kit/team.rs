@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Api, With, api::Reply, await_eq, cluster_queue, condition};
+use super::{Api, With, api::Reply, autoscaled_flavor, await_eq, cluster_queue, condition, quota};
 
 /// A namespace and a ClusterQueue of one name, joined by the LocalQueue `main`.
 pub(crate) struct Team<'a> {
@@ -19,6 +19,13 @@ impl<'a> Team<'a> {
         team.add_local_queue("main");
         await_eq(true, || !condition(&team.get("LocalQueue", "main"), "Active").is_null());
         team
+    }
+
+    /// With a flavor of its own name, on which a pod is admitted although no node would take it.
+    #[track_caller]
+    pub(crate) fn autoscaled(api: &'a Api, name: &str, cpu: impl Into<Value>) -> Self {
+        api.create(&autoscaled_flavor(name));
+        Self::new(api, name, 0, json!({"resourceGroups": quota(&[(name, cpu.into())])}))
     }
 
     #[track_caller]

@@ -52,14 +52,14 @@ fn condition(r#type: &str, status: &str, reason: &str) -> Value {
     json!({"type": r#type, "status": status, "reason": reason, "message": "", "lastTransitionTime": jiff::Timestamp::now()})
 }
 
-fn owned_by(owner: &Value, is_controller: bool) -> Value {
+pub(super) fn owned_by(owner: &Value, is_controller: bool) -> Value {
     let metadata = &owner["metadata"];
     let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]});
     reference.with(if is_controller { json!({"controller": true, "blockOwnerDeletion": true}) } else { json!({}) })
 }
 
 /// What a start adds to a pod or its template.
-fn started(workload: &str, pod_set: &str) -> Value {
+pub(super) fn started(workload: &str, pod_set: &str) -> Value {
     let labels = json!({
         "kueue.x-k8s.io/cluster-queue-name": "team", "kueue.x-k8s.io/local-queue-name": "main",
         "kueue.x-k8s.io/podset": pod_set,
@@ -82,12 +82,12 @@ impl<'a> Site<'a> {
         Self(team)
     }
 
-    fn create(&self, object: Value) -> Value {
+    pub(super) fn create(&self, object: Value) -> Value {
         self.0.api.post(&object.with(json!({"metadata": {"namespace": "team"}})), "fieldManager=kueue").ok()
     }
 
     /// One with no controller among its owners is a pod group's.
-    fn workload(&self, name: &str, owners: &[Value], (pod_set, count): (&str, u32), is_admitted: bool) {
+    pub(super) fn workload(&self, name: &str, owners: &[Value], (pod_set, count): (&str, u32), is_admitted: bool) {
         let marks = match owners[0]["controller"] == true {
             true => json!({"labels": {"kueue.x-k8s.io/job-uid": owners[0]["uid"]}}),
             false => json!({"annotations": {"kueue.x-k8s.io/is-group-workload": "true"}}),
@@ -127,7 +127,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    fn run_pod(&self, name: &str, template: Value) -> Value {
+    pub(super) fn run_pod(&self, name: &str, template: Value) -> Value {
         self.create(template.with(json!({"kind": "Pod", "metadata": {"name": name}})));
         self.0.patch(
             "Pod",
@@ -153,7 +153,7 @@ impl<'a> Site<'a> {
         self.workload(&workload, &[owned_by(&job, true)], ("main", 1), is_admitted);
     }
 
-    fn managed_pod() -> Value {
+    pub(super) fn managed_pod() -> Value {
         pods("1", 0).with(json!({"metadata": {
             "labels": {"kueue.x-k8s.io/queue-name": "main", MANAGED: "true"},
             "annotations": {"kueue.x-k8s.io/role-hash": "36033dd2"},

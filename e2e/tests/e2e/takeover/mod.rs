@@ -2,6 +2,7 @@
 
 mod elsewhere;
 mod left;
+mod topology;
 
 use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager, Run, berth_binary};

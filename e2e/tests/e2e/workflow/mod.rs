@@ -58,7 +58,7 @@ pub(crate) fn config(store: &Path) -> Value {
 }
 
 /// A node whose task is this script.
-fn task(script: &str) -> Value {
+pub(crate) fn task(script: &str) -> Value {
     json!({"kind": "task", "task": script, "resources": {}})
 }
 
@@ -94,11 +94,11 @@ fn workflow(name: &str, parts: Value) -> Value {
     base.with(parts)
 }
 
-fn of_nodes(name: &str, nodes: Value) -> Value {
+pub(crate) fn of_nodes(name: &str, nodes: Value) -> Value {
     workflow(name, Value::from_iter([("spec", Value::from_iter([("nodes", nodes)]))]))
 }
 
-fn in_queue() -> Value {
+pub(crate) fn in_queue() -> Value {
     json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "main"}}})
 }
 

@@ -61,7 +61,7 @@ fn no_pod_or_quota_outlives_a_failed_sub_workflow_or_an_aborted_map() {
 #[test]
 fn an_abort_takes_a_dynamic_tasks_pending_pods_and_queue_entries_with_it() {
     let site = site();
-    let team = Team::new(&site.api, "pending", "10m", json!({}));
+    let team = Team::autoscaled(&site.api, "pending", "10m");
     // Of the two children one waits for quota, and the other for a node that there is not.
     let id = field(1, field(4, "child"));
     let child = [id.clone(), field(2, "container"), field(3, field(12, "nowhere")), field(6, field(1, "any"))].concat();

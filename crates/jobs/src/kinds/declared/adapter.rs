@@ -2,7 +2,10 @@
 
 use std::sync::LazyLock;
 
-use berth_api::{DecodeError, Finding, Findings, Kind, json, kueue::PodSet};
+use berth_api::{
+    DecodeError, Finding, Findings, Kind, json,
+    kueue::{PodSet, TopologyRequest, names::topology},
+};
 use berth_runtime::Source;
 use berth_workload::{PodSetInfo, template};
 use jiff::SignedDuration;
@@ -10,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     expression::Test,
-    format::{Declaration, PodSets, Rule},
+    format::{Declaration, PodSets, Ranks, Rule},
     path::{Path, View},
 };
 use crate::{
@@ -212,7 +215,24 @@ impl JobPodSet<'_> {
         let finished = declared.finished.as_ref().filter(|_| !reruns).and_then(|finished| finished.compute(view).ok());
         let fit = |pods: u64| i32::try_from(pods).map_err(|_| JobError::TooManyPods { path: field.clone(), pods });
         let (count, needed) = (fit(count)?, fit(count.saturating_sub(finished.unwrap_or(0)))?);
-        Ok(Role { pod_set: PodSet::new(self.name.clone(), (&pods).into(), count), field, needed })
+        let start_at_one = declared.ranks.as_ref().and_then(|ranks| ranks.start_at_one.as_ref());
+        if count > 1 && start_at_one.is_some_and(|test| test.holds(view)) {
+            json::object(&mut pods, &["metadata", "annotations"])?.entry(topology::INDEX_OFFSET).or_insert("1".into());
+        }
+        let topology_request = declared.ranks.as_ref().map(|ranks| ranks.request(view)).transpose()?;
+        let pod_set = PodSet { topology_request, ..PodSet::new(self.name.clone(), (&pods).into(), count) };
+        Ok(Role { field, pod_set, needed })
+    }
+}
+
+impl Ranks {
+    fn request(&self, view: View) -> Result<TopologyRequest, JobError> {
+        let mut request = TopologyRequest::ranked_by(&self.index_label);
+        if let Some(sub_groups) = &self.sub_groups {
+            request.sub_group_index_label = Some(sub_groups.index_label.clone());
+            request.sub_group_count = sub_groups.count.compute(view)?.try_into().ok();
+        }
+        Ok(request)
     }
 }
 

@@ -55,9 +55,28 @@ pub(super) struct PodSets {
     pub(super) finished: Option<Number>,
     /// Must hold too for the job to be ready.
     pub(super) ready: Option<Test>,
+    pub(super) ranks: Option<Ranks>,
     pub(super) default_template: Option<DefaultTemplate>,
     #[serde(default)]
     pub(super) added_containers: Vec<AddedContainer>,
+}
+
+/// How the kind's controller numbers the pods, so that neighbours by number get neighbouring places.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Ranks {
+    pub(super) index_label: String,
+    /// The numbers start at 1 if this holds, and else at 0.
+    pub(super) start_at_one: Option<Test>,
+    pub(super) sub_groups: Option<SubGroups>,
+}
+
+/// Equal parts of a pod set, each of which numbers its own pods.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct SubGroups {
+    pub(super) index_label: String,
+    pub(super) count: Number,
 }
 
 /// What the kind's controller runs if the job has no template. It is written into the job at the start.
@@ -154,6 +173,14 @@ impl PodSets {
         findings.check(at("count"), self.count.check(has_item));
         findings.check(at("finished"), self.finished.iter().try_for_each(|number| number.check(has_item)));
         findings.check(at("ready"), self.ready.iter().try_for_each(|test| test.check(has_item)));
+        if let Some(Ranks { index_label, start_at_one, sub_groups }) = &self.ranks {
+            findings.check(at("ranks.indexLabel"), syntax::qualified_name(index_label));
+            findings.check(at("ranks.startAtOne"), start_at_one.iter().try_for_each(|test| test.check(has_item)));
+            if let Some(SubGroups { index_label, count }) = sub_groups {
+                findings.check(at("ranks.subGroups.indexLabel"), syntax::qualified_name(index_label));
+                findings.check(at("ranks.subGroups.count"), count.check(has_item));
+            }
+        }
         if let Some(DefaultTemplate { spec, image_from }) = &self.default_template {
             let image = image_from.iter().try_for_each(|path| check_path(path, has_item));
             findings.check(at("defaultTemplate"), check_pod_spec(spec).and(image));

@@ -177,6 +177,27 @@ fn signals_come_from_the_status() {
 }
 
 #[test]
+fn each_kind_says_how_its_pods_are_numbered() {
+    let of_jobs = json!({"podIndexLabel": "batch.kubernetes.io/job-completion-index", "subGroupIndexLabel": "jobset.sigs.k8s.io/job-index", "subGroupCount": 3});
+    let of_replicas = json!({"podIndexLabel": "training.kubeflow.org/replica-index"});
+    let last = |job: &Value, kind| adapter(kind).read(job).unwrap().roles.pop().unwrap().pod_set;
+    let cases = [
+        ("JobSet", of_jobs),
+        ("PyTorchJob", of_replicas.clone()),
+        ("MPIJob", of_replicas),
+        ("RayCluster", Value::Null),
+        ("Simulation", Value::Null),
+    ];
+    for (kind, want) in cases {
+        assert_eq!(json!(last(&example(kind), kind).topology_request), want, "{kind}");
+    }
+    let offset = |job: &Value| last(job, "MPIJob").template.to_value()["metadata"]["annotations"].take();
+    assert_eq!(offset(&example("MPIJob")), Value::Null);
+    let want = json!({"kueue.x-k8s.io/pod-index-offset": "1"});
+    assert_eq!(offset(&with(example("MPIJob"), "spec.runLauncherAsWorker", true)), want);
+}
+
+#[test]
 fn stopping_undoes_starting() {
     for kind in ["JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Simulation"] {
         let (adapter, mut job) = (adapter(kind), example(kind));
@@ -189,6 +210,7 @@ fn stopping_undoes_starting() {
             PodSetInfo {
                 update: PodSetUpdate { name, node_selector, annotations, ..PodSetUpdate::default() },
                 count: 0,
+                has_topology: true,
             }
         };
         adapter.start(&mut job, &before.roles.iter().map(info).collect::<Vec<_>>()).unwrap();

@@ -34,7 +34,9 @@ async fn empty_cluster() -> Api {
 
 fn objects() -> Vec<Value> {
     let resources = json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}});
-    let pods = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i", "resources": resources}]}});
+    let slices =
+        json!({"kueue.x-k8s.io/podset-slice-required-topology": "rack", "kueue.x-k8s.io/podset-slice-size": "1"});
+    let pods = json!({"metadata": {"labels": {"a": "b"}, "annotations": slices}, "spec": {"containers": [{"name": "c", "image": "i", "resources": resources}]}});
     let role = json!({"replicas": 2, "template": pods});
     let ray =
         json!({"headGroupSpec": role, "workerGroupSpecs": [{"groupName": "g", "numOfHosts": 2, "template": pods}]});
@@ -49,6 +51,7 @@ fn objects() -> Vec<Value> {
         ("MPIJob", json!({"mpiReplicaSpecs": {"Launcher": role, "Worker": role}})),
         ("Workload", json!({"podSets": [{"name": "main", "count": 2, "minCount": 1, "template": pods}]})),
         ("Cohort", json!({"parentName": "all", "fairSharing": {"weight": "2"}})),
+        ("Topology", json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]})),
         ("AdmissionCheck", json!({"controllerName": "c"})),
     ];
     let metadata = json!({"name": "a", "labels": {"kueue.x-k8s.io/queue-name": "main"}, "annotations": {"a": "b"}});

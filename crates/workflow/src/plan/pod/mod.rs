@@ -7,7 +7,11 @@ mod resources;
 mod secrets;
 mod store;
 
-use berth_api::{Labels, Meta, json as edit, kinds, kueue::names::label, pod::names::WORKFLOW};
+use berth_api::{
+    Labels, Meta, json as edit, kinds,
+    kueue::names::{label, topology},
+    pod::names::WORKFLOW,
+};
 use berth_flyte::{
     execution::Signals,
     names::{self, NODE_ANNOTATION, POD_FINALIZER, PRIMARY_CONTAINER, sanitize},
@@ -135,7 +139,9 @@ impl PodBuilder<'_> {
         let of_task = task.template.metadata.as_ref().and_then(|it| it.metadata.clone());
         let K8sObjectMetadata { labels: own_labels, annotations: own_annotations } = of_task.unwrap_or_default();
         let plans = &task.ctx.settings;
-        labels.extend(own_labels.into_iter().chain(plans.labels.clone()).chain(workflow.labels.clone()));
+        // The workflow's own may change as it runs, so that one goes straight to the Workload.
+        let of_workflow = workflow.labels.clone().into_iter().filter(|(key, _)| key != label::MOVABLE);
+        labels.extend(own_labels.into_iter().chain(plans.labels.clone()).chain(of_workflow));
         annotations
             .extend(own_annotations.into_iter().chain(plans.annotations.clone()).chain(workflow.annotations.clone()));
 
@@ -144,7 +150,8 @@ impl PodBuilder<'_> {
             |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
         labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
         let reserved = [Signals::ANNOTATION, CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED];
-        annotations.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") && !reserved.contains(&key.as_str()));
+        let is_allowed = |key: &str| !key.starts_with("kueue.x-k8s.io/") || key.starts_with(topology::PREFIX);
+        annotations.retain(|key, _| is_allowed(key) && !reserved.contains(&key.as_str()));
 
         let identity = self.settings.security_context.run_as.as_ref().map(|it| sanitize(&it.execution_identity));
         labels.extend(identity.filter(|name| !name.is_empty()).map(|name| ("execution-identity".into(), name)));
