@@ -21,7 +21,10 @@ impl Scheduler {
         }
         self.pending.reasons.check(&self.ledger);
         while let Some(id) = self.pending.reasons.next_invalid().filter(|_| self.pending.changed.is_empty()) {
-            let explanation = self.explanation(id);
+            let Some(explanation) = self.explanation(id) else {
+                self.pending.changed.extend(self.pending.class(id).route.as_ref().map(|route| route.queue));
+                break;
+            };
             if matches!(explanation.reason, PendingReason::NoFlavor { .. }) && !explanation.reason.lacks_nodes() {
                 self.pending.set_lacks_nodes(id, false);
             }
@@ -45,8 +48,9 @@ impl Scheduler {
         }
     }
 
-    fn explanation(&self, id: ClassId) -> Explanation {
-        let (class, of_all) = (self.pending.class(id), |reason| Explanation { reason, head: None });
+    /// Nothing if it can go after all. The search on nodes is greedy, so even a loss of room can lead it to victims.
+    fn explanation(&self, id: ClassId) -> Option<Explanation> {
+        let (class, of_all) = (self.pending.class(id), |reason| Some(Explanation { reason, head: None }));
         let queue = match self.open_queue(&class.demand) {
             Ok(queue) => queue,
             Err(reason) => return of_all(reason),
@@ -60,10 +64,15 @@ impl Scheduler {
         };
         let reason = if let Some(Plan::Wait(reason)) = plan {
             reason
+        } else if self.ledger.nodes.matter()
+            && !self.is_admission_blocked()
+            && class.need().could_be_met(&self.ledger, queue, self.overdue(queue.id), false)
+        {
+            return None;
         } else {
             debug_assert!(self.is_admission_blocked(), "the scheduler passed over {plan:?} for {:?}", class.demand);
             PendingReason::WaitingForPodsReady
         };
-        Explanation { reason, head }
+        Some(Explanation { reason, head })
     }
 }

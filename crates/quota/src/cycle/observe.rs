@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use berth_api::{
-    Condition, Key, Labels,
+    Condition, Key, Labels, kinds,
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, PodSetAssignment, ResourceFlavor, Topology, Workload,
         names::reason,
@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use super::{
     nominations::expiry,
     scheduler::{Scheduler, Timer},
-    workloads::{Admitted, Known, PendingState, PendingWorkload},
+    workloads::{Admitted, Known, Owner, PendingState, PendingWorkload},
 };
 use crate::{
     NodeInfo, PodDefaults, PodInfo,
@@ -110,6 +110,7 @@ impl Scheduler {
 
     fn observe_reserved(&mut self, workload: &Workload, mut reserved: ReservedWorkload, shapes: Vec<Arc<PodShape>>) {
         let (key, meta) = (reserved.key.clone(), &workload.metadata);
+        let unhealthy_nodes = self.workloads.admitted(&key).map(|it| it.unhealthy_nodes.clone()).unwrap_or_default();
         if !self.workloads.is_current(meta) {
             self.reassignments.expire(&key);
         }
@@ -130,7 +131,7 @@ impl Scheduler {
         }
         reserved.moving = self.reassignments.moves.contains_key(&key);
         self.ledger.insert(reserved);
-        let admitted = Some(Box::new(self.observe_placement(workload, shapes)));
+        let admitted = Some(Box::new(self.observe_placement(workload, shapes, unhealthy_nodes)));
 
         let leaving_since = workload.eviction().map(Condition::since);
         let leave_by = leaving_since.or(meta.deletion_timestamp.as_ref().map(|time| time.0)).map(expiry);
@@ -139,7 +140,12 @@ impl Scheduler {
         self.workloads.known.insert(key, known);
     }
 
-    fn observe_placement(&mut self, workload: &Workload, shapes: Vec<Arc<PodShape>>) -> Admitted {
+    fn observe_placement(
+        &mut self,
+        workload: &Workload,
+        shapes: Vec<Arc<PodShape>>,
+        mut unhealthy_nodes: BTreeSet<String>,
+    ) -> Admitted {
         let (meta, admission) = (&workload.metadata, workload.reservation());
         let assignments = admission.into_iter().flat_map(|admission| &admission.pod_set_assignments);
         let pod_set = |given: &PodSetAssignment| {
@@ -152,13 +158,16 @@ impl Scheduler {
             Some((shape, flavors, workload.charged(given).1.into(), given.placement()))
         };
         self.ledger.nodes.hold_admitted(&meta.key(), assignments.clone().filter_map(pod_set));
-        let is_of_pod = meta.owner_references.iter().any(|owner| owner.kind == "Pod" && owner.api_version == "v1");
-        Admitted {
-            pinned: admission.filter(|_| assignments.clone().any(|it| it.topology_assignment.is_some())).cloned(),
-            unhealthy_nodes: workload.status.unhealthy_nodes.iter().map(|node| node.name.clone()).collect(),
-            is_lone_pod: is_of_pod && meta.annotation(IS_GROUP_WORKLOAD).is_none(),
-            shapes,
-        }
+        let owners = &meta.owner_references;
+        let owner = match !owners.is_empty() && owners.iter().all(|it| kinds::POD.is(&it.api_version, &it.kind)) {
+            false => Owner::Job,
+            true if meta.annotation(IS_GROUP_WORKLOAD).is_some() => Owner::PodGroup,
+            true => Owner::Pod,
+        };
+        unhealthy_nodes.retain(|node| !self.ledger.nodes.is_booked_on(&meta.key(), node));
+        unhealthy_nodes.extend(workload.status.unhealthy_nodes.iter().map(|node| node.name.clone()));
+        let pinned = admission.filter(|_| assignments.clone().any(|it| it.topology_assignment.is_some())).cloned();
+        Admitted { shapes, pinned, unhealthy_nodes, owner }
     }
 
     fn observe_pending(&mut self, workload: &Workload, demand: Demand, queued_at: Timestamp) {

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use super::{
     reassignments::Reassignment,
     scheduler::{Scheduler, Timer},
-    workloads::PendingState,
+    workloads::{Owner, PendingState},
 };
 use crate::{
     placement::{Basis, NodeView, Placed, Repair},
@@ -47,13 +47,17 @@ impl Scheduler {
     fn reassign(&mut self, key: &Key) {
         let evict_at = match self.reassignments.open.get(key) {
             Some(Reassignment::Ready(_)) => return,
+            Some(Reassignment::Claimed { admission, places, .. }) if self.still_serve(key, admission, places) => return,
             Some(Reassignment::NoRoom { evict_at, .. }) => *evict_at,
             _ => None,
         };
         self.cancel_reassignment(key);
         let Some((stored, repair)) = self.repair_of(key) else { return };
         let Some((places, victims)) = self.places_for(key, &repair) else {
-            let evict_at = evict_at.or(self.now().checked_add(GRACE).ok()).filter(|_| repair.is_urgent);
+            // Nothing would bring back the rest of a group of pods.
+            let may_be_evicted = self.workloads.admitted(key).is_some_and(|admitted| admitted.owner != Owner::PodGroup);
+            let evict_at =
+                evict_at.or(self.now().checked_add(GRACE).ok()).filter(|_| repair.is_urgent && may_be_evicted);
             match evict_at {
                 Some(due) if due > self.now() => drop(self.timers.insert((due, Timer::NoRoom(key.clone())))),
                 Some(_) => self.touch(key),
@@ -72,10 +76,20 @@ impl Scheduler {
         self.reassignments.to_advance.insert(key.clone());
     }
 
+    /// Whether claimed places are still the ones that it needs, and will come free.
+    fn still_serve(&self, key: &Key, admission: &Admission, places: &[Placed]) -> bool {
+        let nodes = &self.ledger.nodes;
+        self.repair_of(key).is_some_and(|(stored, repair)| {
+            with_assignments(stored, &nodes.repaired(&repair, places)) == *admission && repair.is_met_by(places)
+        }) && nodes.allow(places)
+            && nodes.trial(NodeView::WithOpportunistic).covers(&nodes.wanted(places))
+    }
+
     pub(super) fn repair_of(&self, key: &Key) -> Option<(Admission, Repair)> {
         self.ledger.workload(key).filter(|workload| !workload.leaving)?;
         // A pod cannot change its node, and nothing would replace a lone one under this Workload.
-        let admitted = self.workloads.admitted(key).filter(|it| !it.is_lone_pod || !self.ledger.nodes.has_pods(key))?;
+        let admitted =
+            self.workloads.admitted(key).filter(|it| it.owner != Owner::Pod || !self.ledger.nodes.has_pods(key))?;
         let repair = self.ledger.nodes.repair(key, &admitted.unhealthy_nodes)?;
         Some((admitted.pinned.clone()?, repair))
     }

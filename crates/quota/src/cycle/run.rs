@@ -48,14 +48,9 @@ impl Scheduler {
 
         let mut has_stepped = false;
         loop {
-            self.observe_nodes();
-            self.advance_reassignments();
-            self.advance_nominations();
-            self.update_heads();
-            if !self.ledger.nodes.changes.is_empty() {
-                continue;
-            }
-            let is_done = self.heads.dirty.is_empty() && self.heads.to_renew.is_empty();
+            self.advance();
+            let is_done =
+                self.heads.dirty.is_empty() && self.heads.to_renew.is_empty() && self.ledger.nodes.changes.is_empty();
             if is_done || (has_stepped && !has_time()) {
                 self.heads.is_new = false;
                 return is_done && !self.ledger.declarations.have_changed;
@@ -68,6 +63,19 @@ impl Scheduler {
         }
     }
 
+    /// What goes before any admission. Each part can free nodes for the others, so it is repeated a few times.
+    fn advance(&mut self) {
+        for _ in 0..4 {
+            self.observe_nodes();
+            self.advance_reassignments();
+            self.advance_nominations();
+            self.update_heads();
+            if self.ledger.nodes.changes.is_empty() {
+                return;
+            }
+        }
+    }
+
     pub(crate) fn end_cycle(&mut self, is_done: bool) -> Cycle {
         self.advance_fence();
         let timers = [
@@ -75,6 +83,7 @@ impl Scheduler {
             self.nominations.by_age.first().map(|(since, _)| expiry(*since)),
             self.ledger.candidates.next_end(),
             self.local_queues.next_sample,
+            self.ledger.nodes.next_look,
             (!is_done).then(|| self.now()),
         ];
         self.progress.irrevocable.clear();
@@ -97,6 +106,7 @@ impl Scheduler {
 
     fn fire_timers(&mut self, now: Timestamp) {
         self.ledger.advance(now);
+        self.ledger.nodes.advance(now);
         if self.local_queues.sample(&self.ledger, now) {
             // That can put another Workload at the head of a strict queue.
             self.pending.changed.extend(self.pending.queues.keys());

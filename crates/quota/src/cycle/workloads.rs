@@ -1,6 +1,9 @@
 //! The version of each Workload that the scheduler last saw, and how far those that wait have come.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use berth_api::{Key, Meta, kueue::Admission};
 use jiff::Timestamp;
@@ -34,8 +37,16 @@ pub(super) struct Admitted {
     pub(super) shapes: Vec<Arc<PodShape>>,
     /// Its admission, if that pins any pods.
     pub(super) pinned: Option<Admission>,
-    pub(super) unhealthy_nodes: Vec<String>,
-    pub(super) is_lone_pod: bool,
+    /// With those that it has left for that reason, so that it does not go back.
+    pub(super) unhealthy_nodes: BTreeSet<String>,
+    pub(super) owner: Owner,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    Job,
+    Pod,
+    PodGroup,
 }
 
 pub(super) struct PendingWorkload {

@@ -1,6 +1,6 @@
 //! A pod set's request for nodes: so many pods, on these nodes, in such domains.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use berth_api::{
     Quantity,
@@ -48,6 +48,15 @@ impl Ask {
         size(asks.iter().map(|ask| (ask.shape.accelerators, ask.count)))
     }
 
+    pub(super) fn avoid(&mut self, nodes: impl Iterator<Item = NodeId>) {
+        for id in nodes {
+            if let Some(position) = self.pool.layout.position(id) {
+                let pool = Arc::make_mut(&mut self.pool);
+                (pool.id, pool.preference[position]) = (None, None);
+            }
+        }
+    }
+
     pub(super) fn required_level(&self) -> Option<usize> {
         self.level.filter(|_| self.shape.topology.is_required)
     }
@@ -81,7 +90,9 @@ impl Nodes {
                 None => asks.push(ask),
             }
         }
-        asks.sort_by_key(|ask| Reverse((ask.shape.accelerators, ask.shape.topology.is_strict())));
+        asks.sort_by_key(|ask| {
+            (Reverse((ask.shape.accelerators, ask.shape.topology.is_strict())), ask.pool.matching.len())
+        });
         Ok(asks)
     }
 
@@ -122,11 +133,9 @@ impl Nodes {
                 self.confine(std::slice::from_mut(leader), assignment);
             }
             let Some(assignment) = assignment(&ask.shape.name).filter(TopologyAssignment::is_by_host) else { continue };
-            let mut preference = vec![None; ask.pool.preference.len()];
-            for position in self.resolve(&assignment).into_iter().filter_map(|(id, _)| ask.pool.layout.position(id)) {
-                preference[position] = ask.pool.preference[position];
-            }
-            Arc::make_mut(&mut ask.pool).preference = preference;
+            let (own, layout): (HashSet<_>, _) =
+                (self.resolve(&assignment).into_iter().map(|(id, _)| id).collect(), ask.pool.layout.clone());
+            ask.avoid(layout.nodes.iter().copied().filter(|id| !own.contains(id)));
         }
     }
 
@@ -161,8 +170,7 @@ impl Nodes {
 
     /// Why the nodes would not hold these even if no Workload ran.
     pub(crate) fn why_never(&self, asks: &[Ask]) -> Option<FlavorReason> {
-        let mut idle = self.trial(NodeView::Idle);
-        let failed = asks.iter().find(|ask| idle.place(std::slice::from_ref(ask)).is_none())?;
+        let flavor = asks.last().filter(|_| self.trial(NodeView::Idle).place(asks).is_none())?.flavor();
         let of_one_pod = |ask: &Ask| {
             if ask.pool.matching.is_empty() {
                 return Some(FlavorReason::NoNodeMatches { flavor: ask.flavor() });
@@ -176,8 +184,8 @@ impl Nodes {
                 Some(FlavorReason::NodesTooSmall { flavor: ask.flavor(), resource: resource.clone(), request, most })
             })
         };
-        let reason = [failed].into_iter().chain(failed.leader.as_deref()).find_map(of_one_pod);
-        Some(reason.unwrap_or_else(|| FlavorReason::TooFewNodes { flavor: failed.flavor() }))
+        let reason = asks.iter().flat_map(|ask| [ask].into_iter().chain(ask.leader.as_deref())).find_map(of_one_pod);
+        Some(reason.unwrap_or(FlavorReason::TooFewNodes { flavor }))
     }
 
     /// A quick test, which passes whenever they could be placed. Its answers are shared by all that wait.
@@ -186,14 +194,13 @@ impl Nodes {
             let Some(requests) = &ask.requests else { return false };
             // Without accelerators that is the first by name, which is CPU.
             let scarce = requests.iter().find(|(resource, _)| self.is_accelerator[*resource]).or(requests.first());
-            let Some(&(resource, amount)) = scarce else { return true };
+            let Some((&(resource, amount), pool)) = scarce.zip(ask.pool.id) else { return true };
             let count = || {
                 let members = ask.pool.layout.nodes.iter().zip(&ask.pool.preference).filter(|(_, it)| it.is_some());
                 let slots = members.flat_map(|(&id, _)| &self.all[id].slots).filter(|slot| slot.resource == resource);
                 slots.fold(0, |sum, slot| (slot.free(view).max(0) / amount).saturating_add(sum))
             };
-            ask.count
-                <= *self.pools.borrow_mut().room.entry((ask.pool.id, view, resource, amount)).or_insert_with(count)
+            ask.count <= *self.pools.borrow_mut().room.entry((pool, view, resource, amount)).or_insert_with(count)
         })
     }
 
@@ -237,7 +244,21 @@ impl Nodes {
                 .then(|| constraints.preference(&node.name, &label).saturating_add(AVOIDED * i32::from(is_avoided)))
         };
         let preference = layout.nodes.iter().map(preference).collect();
-        self.pools.borrow_mut().insert(key, Pool { id: 0, layout, preference, matching })
+        self.pools.borrow_mut().insert(key, Pool { id: None, layout, preference, matching })
+    }
+}
+
+/// `attempt` gives the position of the ask that found no room. An earlier one may have taken its only nodes, so there is
+/// one more try with it in front.
+pub(super) fn in_some_order<T>(asks: &[Ask], mut attempt: impl FnMut(&[Ask]) -> Result<T, usize>) -> Option<T> {
+    match attempt(asks) {
+        Ok(found) => Some(found),
+        Err(0) => None,
+        Err(failed) => {
+            let mut reordered = asks.to_vec();
+            reordered[..=failed].rotate_right(1);
+            attempt(&reordered).ok()
+        }
     }
 }
 

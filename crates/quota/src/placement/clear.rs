@@ -11,7 +11,7 @@ use std::{
 use berth_api::Key;
 
 use super::{
-    ask::Ask,
+    ask::{Ask, in_some_order},
     node::{Occupant, Placed, Tenure},
     pool::Span,
     trial::NodeTrial,
@@ -86,14 +86,17 @@ impl NodeTrial<'_> {
     /// those Workloads taken. If there is no placement, both are as they were.
     pub(crate) fn clear(&mut self, asks: &[Ask], evictions: &mut dyn Evictions) -> Option<(Vec<Placed>, Vec<Key>)> {
         let mut clearing = Clearing { trial: self, evictions, victims: Vec::new(), refused: BTreeSet::new() };
-        let mut placement = Vec::new();
-        for ask in asks {
-            let Some(placed) = clearing.trial.place_one(ask).or_else(|| clearing.cheapest(ask)) else {
-                clearing.undo(&placement, 0);
-                return None;
-            };
-            placement.extend(placed);
-        }
+        let placement = in_some_order(asks, |asks| {
+            let mut placement = Vec::new();
+            for (i, ask) in asks.iter().enumerate() {
+                let Some(placed) = clearing.trial.place_one(ask).or_else(|| clearing.cheapest(ask)) else {
+                    clearing.undo(&placement, 0);
+                    return Err(i);
+                };
+                placement.extend(placed);
+            }
+            Ok(placement)
+        })?;
         clearing.reprieve(&placement, 0);
         Some((placement, clearing.victims.into_iter().map(|(_, key)| key).collect()))
     }

@@ -10,7 +10,9 @@ mod interner;
 mod node;
 mod nodes;
 mod pack;
+mod pods;
 mod pool;
+mod repair;
 mod report;
 mod shape;
 mod trial;
@@ -19,9 +21,9 @@ pub(crate) use self::{
     ask::Ask,
     clear::{Evictions, Loss},
     flavors::Flavor,
-    follow::Repair,
     node::{Basis, NodeView, Placed, Tenure},
     nodes::Nodes,
+    repair::Repair,
     shape::{PodShape, TopologyError},
     trial::{NodeTrial, Wanted},
 };

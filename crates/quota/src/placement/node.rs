@@ -102,14 +102,15 @@ pub(super) struct Slot {
     pub(super) used: [i64; NodeView::ALL.len()],
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Pod {
     pub(super) key: Key,
     pub(super) node: Arc<str>,
     pub(super) requests: Arc<Requests>,
     pub(super) owner: Option<(Key, Box<str>)>,
     pub(super) state: PodState,
-    pub(super) is_daemon: bool,
+    /// Unless it belongs to a Workload that holds quota.
+    pub(super) tenure: Tenure,
 }
 
 pub(super) struct Booking {
@@ -183,7 +184,7 @@ impl Node {
             match pod.owner.as_ref().and_then(|(workload, _)| Some((workload, tenure(workload)?))) {
                 Some(owner) => merge(&mut running, owner, amounts, i64::saturating_add),
                 None if pod.state == PodState::Pinned => {}
-                None => count(&mut used, if pod.is_daemon { Tenure::Daemon } else { Tenure::Foreign }, amounts),
+                None => count(&mut used, pod.tenure, amounts),
             }
         }
         for Occupant { workload, tenure, amounts } in running {

@@ -10,14 +10,15 @@ use berth_api::{
     Key,
     kueue::{Capacity, names::label},
 };
+use jiff::Timestamp;
 
 use super::{
     flavors::{CapacityReason, Flavor},
-    info::{NodeInfo, PodInfo, PodState, Sickness},
+    info::{NodeInfo, Sickness},
     interner::Interner,
     node::{Basis, Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
     pool::Pools,
-    shape::{PodShape, Requests, clamp, requests},
+    shape::{PodShape, Requests, clamp},
 };
 use crate::PlacementPolicy;
 
@@ -37,10 +38,13 @@ pub(crate) struct Nodes {
     pub(super) resources: HashMap<Arc<str>, Resource>,
     /// By resource.
     pub(super) is_accelerator: Vec<bool>,
-    pods: HashMap<Key, Arc<Pod>>,
+    pub(super) pods: HashMap<Key, Arc<Pod>>,
+    /// For each such pod, whether it was there at the last look.
+    pub(super) terminating: HashMap<Key, bool>,
+    pub(crate) next_look: Option<Timestamp>,
     pub(super) residents: HashMap<Key, Resident>,
     labels: Interner<(String, String)>,
-    requests: Interner<Requests>,
+    pub(super) requests: Interner<Requests>,
 
     pub(crate) flavors: BTreeMap<String, Flavor>,
     pub(super) has_autoscaler: bool,
@@ -63,8 +67,8 @@ pub(super) struct Resident {
     booked: [Vec<Placed>; 3],
     /// How many of its pods each node has.
     pub(super) pods: BTreeMap<NodeId, usize>,
-    /// The same for those that have succeeded, by the node's name.
-    pub(super) succeeded: BTreeMap<Arc<str>, usize>,
+    /// The same for those that have succeeded, by the node's name and the pod set.
+    pub(super) succeeded: BTreeMap<(Arc<str>, Box<str>), usize>,
 }
 
 impl Resident {
@@ -135,55 +139,6 @@ impl Nodes {
             self.reshape();
         }
         self.recount(id);
-    }
-
-    pub(crate) fn set_pod(&mut self, key: &Key, info: Option<PodInfo>) {
-        let new = info.map(|PodInfo { node, requests: amounts, owner, state, is_daemon }| {
-            let id = if state == PodState::Pinned { self.by_hostname(&node) } else { None };
-            let known = id.or_else(|| self.by_name.get(node.as_str()).copied());
-            Arc::new(Pod {
-                key: key.clone(),
-                node: known.map_or_else(|| node.into(), |id| self.all[id].name.clone()),
-                requests: self.requests.intern(requests(amounts)),
-                owner: owner.map(|(workload, pod_set)| (workload, pod_set.into())),
-                state,
-                is_daemon,
-            })
-        });
-        let old = match &new {
-            Some(new) => self.pods.insert(key.clone(), new.clone()),
-            None => self.pods.remove(key),
-        };
-        if old == new {
-            return;
-        }
-        let left = old.and_then(|old| self.count_pod(old, false));
-        let came = new.and_then(|new| self.count_pod(new, true));
-        for id in left.into_iter().chain(came).collect::<BTreeSet<_>>() {
-            self.recount(id);
-        }
-    }
-
-    /// Returns its node, unless it takes no room there.
-    fn count_pod(&mut self, pod: Arc<Pod>, is_present: bool) -> Option<NodeId> {
-        let id = (pod.state != PodState::Succeeded).then(|| self.id(&pod.node));
-        if let Some((workload, _)) = &pod.owner {
-            let resident = self.residents.entry(workload.clone()).or_default();
-            match id {
-                Some(id) => tally(&mut resident.pods, &id, is_present),
-                None => tally(&mut resident.succeeded, &pod.node, is_present),
-            }
-            self.changes.to_review.insert(workload.clone());
-            self.forget_if_empty(workload);
-        }
-        self.changes.has_reshaped |= pod.is_daemon;
-        let pods = &mut self.all[id?].pods;
-        if is_present {
-            pods.push(pod);
-        } else {
-            pods.retain(|other| other.key != pod.key);
-        }
-        id
     }
 
     fn slots(&mut self, info: &NodeInfo) -> Vec<Slot> {
@@ -280,7 +235,7 @@ impl Nodes {
         self.forget_if_empty(workload);
     }
 
-    fn forget_if_empty(&mut self, workload: &Key) {
+    pub(super) fn forget_if_empty(&mut self, workload: &Key) {
         let is_empty = |Resident { tenure, booked, pods, succeeded }: &Resident| {
             tenure.is_none() && booked.iter().all(Vec::is_empty) && pods.is_empty() && succeeded.is_empty()
         };
@@ -290,7 +245,7 @@ impl Nodes {
         }
     }
 
-    fn id(&mut self, name: &str) -> NodeId {
+    pub(super) fn id(&mut self, name: &str) -> NodeId {
         if let Some(&id) = self.by_name.get(name) {
             return id;
         }
@@ -301,7 +256,7 @@ impl Nodes {
         id
     }
 
-    fn recount(&mut self, id: NodeId) {
+    pub(super) fn recount(&mut self, id: NodeId) {
         let (node, changes) = (&mut self.all[id], &mut self.changes);
         let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
         node.recount(|workload| self.residents.get(workload)?.tenure);
@@ -386,12 +341,4 @@ fn by_node(placement: &[Placed]) -> BTreeMap<NodeId, Vec<(Arc<PodShape>, i64)>> 
         }
     }
     nodes
-}
-
-fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, is_present: bool) {
-    let count = counts.entry(key.clone()).or_default();
-    *count = if is_present { *count + 1 } else { count.saturating_sub(1) };
-    if *count == 0 {
-        counts.remove(key);
-    }
 }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{
-    ask::Ask,
+    ask::{Ask, in_some_order},
     node::{NodeId, Placed},
     pool::Span,
     trial::NodeTrial,
@@ -29,15 +29,17 @@ struct Bin {
 impl NodeTrial<'_> {
     /// Places each in turn, and counts it. If one does not fit, none is counted.
     pub(crate) fn place(&mut self, asks: &[Ask]) -> Option<Vec<Placed>> {
-        let mut placement = Vec::new();
-        for ask in asks {
-            let Some(placed) = self.place_one(ask) else {
-                self.subtract(&placement);
-                return None;
-            };
-            placement.extend(placed);
-        }
-        Some(placement)
+        in_some_order(asks, |asks| {
+            let mut placement = Vec::new();
+            for (i, ask) in asks.iter().enumerate() {
+                let Some(placed) = self.place_one(ask) else {
+                    self.subtract(&placement);
+                    return Err(i);
+                };
+                placement.extend(placed);
+            }
+            Ok(placement)
+        })
     }
 
     pub(super) fn place_one(&mut self, ask: &Ask) -> Option<Vec<Placed>> {

@@ -26,7 +26,8 @@ pub(super) struct Layout {
 
 #[derive(Clone)]
 pub(super) struct Pool {
-    pub(super) id: usize,
+    /// Nothing for one that is not cached.
+    pub(super) id: Option<usize>,
     pub(super) layout: Arc<Layout>,
     /// By position: how much the pod prefers the node. Nothing if it may not go there.
     pub(super) preference: Vec<Option<i32>>,
@@ -55,7 +56,7 @@ impl Pools {
             self.by_key.clear();
             self.forget_room();
         }
-        pool.id = self.by_key.len();
+        pool.id = Some(self.by_key.len());
         self.by_key.entry(key).insert_entry(Arc::new(pool)).get().clone()
     }
 

@@ -13,7 +13,7 @@ use berth_api::{Key, kueue::PreemptionReason};
 
 use super::{
     order::EvictionOrder,
-    rules::{Preemptor, Victim, reprieve},
+    rules::{Ceilings, Preemptor, Victim, reprieve},
 };
 use crate::{
     Strategy,
@@ -50,8 +50,13 @@ impl Preemptor<'_> {
         let is_borrowed =
             |fr| ledger.tree.path(queue.id).any(|id| candidates.borrowers(id, fr, ceilings.reclaim).next().is_some());
         let has_own = |fr| candidates.below(&queue.name, fr, ceilings.own_queue, false).next().is_some();
-        (queue.flavor_resources().any(has_own) || usage.keys().any(is_borrowed))
-            .then(|| self.search(usage, Some((asks, nodes))))?
+        let (has_own, is_borrowed) = (queue.flavor_resources().any(has_own), usage.keys().any(is_borrowed));
+        let found = (has_own || is_borrowed).then(|| self.search(usage, Some((asks, nodes))))?;
+        // The cheapest nodes may have borrowers whose eviction turns out not to be justified.
+        let own_only = Ceilings { reclaim: Seniority::MIN, while_borrowing: Seniority::MIN, ..*ceilings };
+        found.or_else(|| {
+            (has_own && is_borrowed).then(|| Self { ceilings: own_only, ..*self }.search(usage, Some((asks, nodes))))?
+        })
     }
 
     fn search(&self, usage: &Usage, nodes: Option<(&[Ask], &NodeTrial)>) -> Option<Found> {

@@ -1,11 +1,14 @@
 //! Workloads whose nodes fail, turn sick or are no longer needed.
 
-use berth_api::kueue::{Named, ReclaimablePods, names::reason};
+use berth_api::{
+    kueue::{Named, ReclaimablePods, names::reason},
+    pod::names::IS_GROUP_WORKLOAD,
+};
 use serde_json::{Value, from_value, json};
 
 use super::{
     cluster::{asking, cluster, racks},
-    site::{Site, key},
+    site::{Site, key, pod_set},
 };
 use crate::{PodState, Sickness};
 
@@ -128,4 +131,46 @@ fn a_node_is_known_by_its_hostname_label() {
     site.change_nodes("n1", |node| drop(node.labels.insert("kubernetes.io/hostname".into(), "host".into())));
     assert_eq!(site.submit("a1=8 a2=8").restart().settle().sleep(60).holders(), "a1");
     assert_eq!(site.nodes_of("a1"), "host");
+}
+
+#[test]
+fn two_replacements_that_wait_for_one_opportunist_survive_news_of_either() {
+    let mut site = cluster("n1=8 n2=8");
+    site.start("a1=4@n1 a2=4@n1 a3=8~x@n2").set_node("n1", None);
+    site.decide();
+    site.change("a1", |_, _| {}).release();
+    assert_eq!([site.nodes_of("a1"), site.nodes_of("a2")], ["n2", "n2"]);
+}
+
+#[test]
+fn a_pod_does_not_go_back_to_a_node_on_which_it_did_not_start() {
+    let mut site = cluster("n1=8 n2=8 n3=8");
+    site.submit("a1=8");
+    for name in ["n1", "n2"] {
+        site.change("a1", |workload, _| workload.status.unhealthy_nodes = vec![Named { name: name.into() }]);
+    }
+    assert_eq!(site.nodes_of("a1"), "n3");
+}
+
+#[test]
+fn a_group_of_bare_pods_is_not_evicted_for_a_lost_node() {
+    let mut site = cluster("n1=8 n2=8");
+    gang(&mut site, "n1 n2", &json!(null));
+    let owner = json!([{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p"}]);
+    site.change("a1", |workload, _| {
+        workload.metadata.owner_references = from_value(owner).unwrap();
+        workload.metadata.annotations.insert(IS_GROUP_WORKLOAD.into(), "true".into());
+    });
+    delete(&mut site, "n1");
+    assert_eq!(site.sleep(60).evictions.len(), 0);
+    assert_eq!(site.nodes("n3=8").settle().nodes_of("a1"), "n2 n3");
+}
+
+#[test]
+fn an_overdrawn_resource_that_unpinned_pods_do_not_use_leaves_their_places_alone() {
+    let mut site = cluster("n1=8 n2=8");
+    site.queue("a", "0", &json!({"resourceGroups": [{"coveredResources": ["memory"], "flavors": [{"name": "default", "resources": [{"name": "memory", "nominalQuota": 99}]}]}]}));
+    site.submit_spec("a1", &json!({"podSets": [pod_set("main", 2, &json!({"memory": 8}))]}));
+    site.run_pod("other", "n1", 9, None).run_pod("brief", "n1", 1, None).cordon("n2").end_pod("brief", None);
+    assert_eq!(site.scheduler.placement(&key("a1"))[0].1, [("n1".to_owned(), 1)]);
 }

@@ -7,7 +7,7 @@ use super::{
     cluster::{asking, cluster, placing, racks},
     site::{Site, fair, key, pod_set},
 };
-use crate::Policy;
+use crate::{PodState, Policy};
 
 #[test]
 fn the_cheapest_victims_that_clear_a_placement_are_evicted() {
@@ -171,4 +171,12 @@ fn nodes_that_are_kept_for_a_borrower_are_open_to_one_that_could_reclaim_them() 
         site.queue("a", "99", &json!({"preemption": {"reclaimWithinCohort": reclaim}})).queue("b", "0", &json!({}));
         assert_eq!(site.submit("a1=1 b9=8").sleep(3600).submit("a2=1 b1=1").holders(), want);
     }
+}
+
+#[test]
+fn a_pod_that_is_terminating_is_waited_for_but_not_for_ever() {
+    let mut site = cluster("n1=8 n2=8");
+    site.start("a1=8@n1").run_pod("deleted", "n2", 8, None).end_pod("deleted", Some(PodState::Terminating));
+    assert_eq!(site.submit("a9=8^5").sleep(240).holders(), "a1");
+    assert_eq!(site.sleep(400).holders(), "a1!InClusterQueue");
 }

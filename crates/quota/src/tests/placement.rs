@@ -283,3 +283,12 @@ fn the_report_counts_stranded_accelerators() {
     let want = Accelerators { total, usable, free, stranded, most_on_a_node, most_in_a_rack };
     assert_eq!(site.scheduler.flavors()["default"].accelerators["cpu"], want);
 }
+
+#[test]
+fn a_pod_set_does_not_take_the_only_node_of_a_later_one() {
+    let mut site = cluster("n1=8 n2=8");
+    let mut tied = pod_set("tied", 1, &json!({"cpu": 4}));
+    tied["template"]["spec"]["nodeSelector"] = json!({HOST: "n1"});
+    site.submit_spec("a1", &json!({"podSets": [pod_set("main", 1, &json!({"cpu": 8})), tied]}));
+    assert_eq!(site.nodes_of("a1"), "n2; n1");
+}

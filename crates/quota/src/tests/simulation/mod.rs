@@ -64,6 +64,8 @@ fn simulate(has_nodes: bool) {
     let (seeds, mut evictions, mut traced) = (first.parse().unwrap()..end.parse::<u64>().unwrap(), 0, 0);
     let mut faults = Vec::new();
     for seed in seeds.clone() {
+        // For a panic in the scheduler, which names no seed.
+        println!("running seed {seed}");
         let mut run = Run::new(seed, has_nodes);
         if let Err(fault) = run.calm().and_then(|()| run.storm()).and_then(|()| run.calm()) {
             let story = faults.is_empty().then(|| format!("{:#?}\n{}\n", run.model, run.log.join("\n")));
