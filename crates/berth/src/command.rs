@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_cli::{config, doctor, hold, list, resources, simulate, status, uninstall, why, workflow};
+use berth_cli::{config, doctor, hold, list, nodes, resources, simulate, status, uninstall, why, workflow};
 use berth_manager::{DEFAULT_NAMESPACE, RunOptions};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Status(status::Options),
     /// Lists work of every kind, with its place in line.
     List(list::Options),
+    /// Shows the free accelerators by node and rack, what runs on each, and the largest job that would fit.
+    Nodes(nodes::Options),
     /// Says why a job is not running, and what would change that.
     Why(why::Options),
     /// Stops a queue from admitting, or takes jobs out of their queue. A job that runs is stopped.

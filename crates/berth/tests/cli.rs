@@ -80,7 +80,7 @@ fn the_sample_is_simulated_and_a_shell_can_complete_the_command() {
     let printed = |line: &str| {
         String::from_utf8(berth().current_dir(&folder).args(line.split(' ')).output().unwrap().stdout).unwrap()
     };
-    let table = printed("simulate -f queues.yaml --jobs jobs.csv --compare reclaim.yaml");
+    let table = printed("simulate -f queues.yaml -f nodes.yaml --jobs jobs.csv --compare reclaim.yaml");
     assert!(table.contains(" → ") && include_str!("../../../docs/command-line.md").contains(&table), "{table}");
     assert!(printed("completion bash").contains("--from-cluster"));
 }

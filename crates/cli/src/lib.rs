@@ -5,6 +5,7 @@ pub mod doctor;
 pub mod hold;
 pub mod list;
 mod losses;
+pub mod nodes;
 mod output;
 pub mod resources;
 mod scope;

@@ -1,6 +1,7 @@
 //! `berth status`.
 
-use berth_overview::{HardwareRow, Model, QuotaNode, QuotaUse, Status, count, figure, measure, some_of};
+use berth_api::kueue::Capacity;
+use berth_overview::{FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, Status, count, figure, measure, some_of};
 use berth_reader::Scope;
 use clap::Args;
 use jiff::Timestamp;
@@ -149,7 +150,20 @@ fn remarks(node: &QuotaNode, is_root: bool) -> Vec<String> {
     own.into_iter().flatten().chain(node.children.iter().flat_map(|child| remarks(child, false))).collect()
 }
 
-fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, outside, .. }: &Status, most: usize) {
+fn capacity(page: &mut Page, FlavorRow { name, capacity, why, left_out }: &FlavorRow, most: usize) {
+    let what = match capacity {
+        Capacity::Fixed => "fixed, so admission needs room on its nodes",
+        Capacity::Autoscaled => "autoscaled, so quota alone decides",
+    };
+    page.line(format!("Flavor {name} is {what}: {why}."));
+    if !left_out.is_empty() {
+        let names = if left_out.len() > most { some_of(left_out.clone()) } else { left_out.join(", ") };
+        let nodes = count(left_out.len(), "node");
+        page.line(Text::styled(RED, format!("Its Topology leaves out {nodes}, for lack of a level's label: {names}.")));
+    }
+}
+
+fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, flavors, outside, .. }: &Status, most: usize) {
     let Some(nodes) = *nodes else { return };
     let row = |row: &HardwareRow| {
         let over = row.quota - (row.allocatable - row.unusable - row.outside);
@@ -164,6 +178,10 @@ fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, outside, .. }
             &["FLAVOR", "RESOURCE", "NODES", "QUOTA", "ALLOCATABLE", "SICK", "OUTSIDE"],
             hardware.iter().map(row),
         );
+    }
+    page.gap();
+    for flavor in flavors {
+        capacity(page, flavor, most);
     }
     let mut section = |title: String, head: &[&str], rows: Vec<Vec<Text>>| {
         let more = rows.len().saturating_sub(most);

@@ -5,7 +5,7 @@ use berth_overview::{Model, Snapshot};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{list, output::versioned, status, terminal::Page, why};
+use crate::{list, nodes, output::versioned, status, terminal::Page, why};
 
 fn now() -> Timestamp {
     "2030-03-17T17:46:40Z".parse().unwrap()
@@ -41,6 +41,10 @@ fn a_busy_cluster_is_shown_as_text_and_as_json_of_version_1() {
     list::Columns { namespace: true, wide: false }.draw(&mut page, &rows, now());
     page.gap();
     why::draw(&mut page, &why, false, now());
+    page.gap();
+    let nodes = model.nodes().unwrap();
+    nodes::draw(&mut page, &nodes, false);
+    assert_fixture("nodes-v1.json", &json!(versioned(nodes)));
     assert_file("commands.txt", &page.render(false));
     assert_fixture("status-v1.json", &json!(versioned(status)));
     assert_fixture("list-v1.json", &json!(versioned(list::List { items: &rows[1..3] })));

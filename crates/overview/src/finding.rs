@@ -1,7 +1,7 @@
 //! What a job is doing, and why. A job with many Workloads is described by the one that most needs attention.
 
 use berth_api::{
-    Key,
+    Key, appwrapper,
     elastic::{self, JobStatus},
     event,
     kueue::{
@@ -15,8 +15,9 @@ use serde_json::Value;
 
 use crate::{
     model::Model,
+    snapshot::JobObject,
     views::{Cause, State},
-    words::clause,
+    words::{clause, count},
     work::{Job, POD_GROUP, Work},
 };
 
@@ -67,7 +68,7 @@ impl Finding<'_> {
 
 impl<'a> Model<'a> {
     pub(crate) fn finding(&self, work: &Work<'a>) -> Finding<'a> {
-        if let Some(finding) = from_job_status(work) {
+        if let Some(finding) = self.evicted_pod(work).or_else(|| from_job_status(work)) {
             return finding;
         }
         let (spare, needed): (Vec<_>, Vec<_>) = work.unfinished().partition(|it| it.opportunist_of().is_some());
@@ -78,7 +79,7 @@ impl<'a> Model<'a> {
             Finding { state: State::Running, cause: None, .. } if idle > 0 => {
                 Finding { reason: "It runs, and will add workers as quota falls idle".into(), ..finding }
             }
-            _ => finding,
+            _ => Self::replacing_pod(work, finding),
         }
     }
 
@@ -199,6 +200,7 @@ fn from_job_status<'a>(work: &Work<'a>) -> Option<Finding<'a>> {
             let words = conditions.map(|it| (&it["type"], &it["message"])).chain([(&status["phase"], &Value::Null)]);
             let mut ends = words.filter_map(|(word, why)| match word.as_str()? {
                 "Complete" | "Completed" | "Succeeded" => Some(ended(true, "")),
+                "Failed" if work.kind == "AppWrapper" => Some(failed_wrapper(job)),
                 "Failed" => Some(ended(false, why.as_str().unwrap_or_default())),
                 _ => None,
             });
@@ -209,6 +211,19 @@ fn from_job_status<'a>(work: &Work<'a>) -> Option<Finding<'a>> {
                 .or_else(|| is_held.then(|| held("It is on hold")))
         }
     }
+}
+
+/// Its phase has no message. The cause is that of the last time that it was unhealthy.
+fn failed_wrapper<'a>(wrapper: &JobObject) -> Finding<'a> {
+    let status: appwrapper::AppWrapperStatus = wrapper.status.read().unwrap_or_default();
+    let unhealthy = status.conditions.if_true(appwrapper::names::condition::UNHEALTHY);
+    let reason = unhealthy.map_or("Its status does not say why".to_owned(), |it| match it.message.as_str() {
+        "" => it.reason.clone(),
+        message => format!("{}: {message}", it.reason),
+    });
+    let resets = usize::try_from(status.resetting_count).ok().filter(|resets| *resets > 0);
+    Finding::new(State::Failed, None, reason)
+        .detail(resets.map(|resets| format!("It had started over {}", count(resets, "time"))))
 }
 
 pub(crate) fn resume_command(work: &Work) -> String {

@@ -3,12 +3,18 @@
 //! The caller's rights decide how much there is to go on. With all the queues and Workloads, the manager's own
 //! scheduler is run on them. With one namespace, what the manager has written to each Workload is read back.
 
+mod evictions;
 pub mod execution;
 mod finding;
 mod gated;
+mod guarantee;
 mod hardware;
+mod lookahead;
+mod lost;
 mod model;
+mod nodes;
 mod replay;
+mod room;
 mod rows;
 mod shortage;
 mod snapshot;

@@ -9,14 +9,17 @@ use std::{
 use berth_api::{
     Amount, Key, Meta,
     kueue::{
-        Admission, ClusterQueue, PendingReason, PodSetAssignment, PodSetRequest, QueueingStrategy, Workload,
-        names::condition,
+        Admission, ClusterQueue, FlavorReason, PendingReason, PodSetAssignment, PodSetRequest, QueueingStrategy,
+        Workload, names::condition,
     },
 };
-use berth_quota::{Decision, QueueReport, QuotaRow, Room, Scheduler};
+use berth_quota::{Decision, FlavorReport, NodeReport, PodInfo, QueueReport, QuotaRow, Room, Scheduler};
 use jiff::Timestamp;
 
-use crate::snapshot::Snapshot;
+use crate::{
+    lookahead::{self, Guarded},
+    snapshot::Snapshot,
+};
 
 /// One resource of one flavor of a ClusterQueue.
 pub(crate) struct Quota {
@@ -46,11 +49,19 @@ pub(crate) struct Replay {
     /// Waiting Workloads that a cycle would admit.
     pub(crate) fitting: HashSet<Key>,
     pub(crate) requests: HashMap<Key, Vec<PodSetRequest>>,
+    /// Empty unless the caller may read the Nodes. What is free is known only if `nodes` is.
+    pub(crate) flavors: BTreeMap<String, FlavorReport>,
+    /// Empty unless the caller may read all that runs on them.
+    pub(crate) nodes: Vec<NodeReport>,
+    /// The names of those that are kept for each waiting Workload.
+    pub(crate) kept: HashMap<Key, Vec<String>>,
+    /// Waiting Workloads that would preempt but for a guaranteed run time. Nothing if no cycle could be run.
+    pub(crate) guarded: Option<HashMap<Key, Guarded>>,
 }
 
 impl Replay {
     pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
-        let (mut scheduler, mut replay) = (snapshot.scheduler(), Self::default());
+        let (mut scheduler, mut replay) = (snapshot.scheduler(now), Self::default());
         let has_workloads = snapshot.has_all(&["Workload", "LocalQueue"]);
         let has_policy = snapshot.settings.problem().is_none();
         let mut set_workload = |workload: &Workload| {
@@ -62,7 +73,14 @@ impl Replay {
         } else {
             snapshot.cluster_queues.values().for_each(|queue| set_workload(&all_reserved(queue, now)));
         }
+        snapshot.pods.iter().for_each(|(key, pod)| scheduler.set_pod(key, PodInfo::of(pod)));
         scheduler.refresh();
+        if snapshot.has_all(&["Node", "ResourceFlavor"]) {
+            replay.flavors = scheduler.flavors();
+        }
+        if snapshot.has_node_usage() {
+            replay.nodes = scheduler.nodes();
+        }
         if has_workloads && has_policy {
             replay.order = scheduler.order();
         }
@@ -71,35 +89,54 @@ impl Replay {
             let slack = replay.queues.iter().filter(|(_, queue)| queue.quotas.iter().any(|it| it.withheld > 0));
             replay.slack_queues = slack.map(|(name, _)| name.clone()).collect();
         }
-        if has_workloads
-            && has_policy
-            && snapshot.has_all(&["ClusterQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Namespace"])
-        {
+        let has_queues = snapshot.has_all(&["ClusterQueue", "Cohort", "ResourceFlavor", "AdmissionCheck", "Namespace"]);
+        let runs_cycle = has_workloads && has_policy && has_queues;
+        if runs_cycle {
             scheduler.schedule(now, &|| true);
+            // What is free stays as it was, since the cycle's admissions have not happened.
+            for (node, after) in replay.nodes.iter_mut().zip(scheduler.nodes()) {
+                for key in &after.kept_for {
+                    replay.kept.entry(key.clone()).or_default().push(node.name.clone());
+                }
+                node.kept_for = after.kept_for;
+            }
         }
+        replay.read_decisions(snapshot, &scheduler);
+        replay.number_queues(snapshot);
+        replay.guarded = runs_cycle.then(|| lookahead::guarded(snapshot, scheduler, now));
+        replay
+    }
+
+    fn read_decisions(&mut self, snapshot: &Snapshot, scheduler: &Scheduler) {
+        let knows_nodes = snapshot.has_node_usage() && snapshot.has_all(&["Topology"]);
         for (key, workload) in snapshot.workloads.iter().filter(|(_, it)| !it.holds_quota() && !it.is_finished()) {
+            let recorded = workload.pending_reason();
+            let is_for_nodes = recorded.as_ref().is_some_and(concerns_nodes);
             let replayed = match scheduler.decision(&workload.metadata) {
-                Some(Decision::Wait(reason)) => Some(reason),
-                Some(_) => {
-                    replay.fitting.insert(key.clone());
+                Some(Decision::Wait(reason)) => Some(reason).filter(|reason| knows_nodes || !concerns_nodes(reason)),
+                // The manager also knows where volumes are, so a fit here says nothing against its reason.
+                Some(_) if !is_for_nodes => {
+                    self.fitting.insert(key.clone());
                     None
                 }
-                None => None,
+                _ => None,
             };
             // The manager may have settings that we cannot read, so where the two disagree, its word stands.
-            let reason = match (replayed, workload.pending_reason()) {
-                (Some(replayed), Some(recorded)) if discriminant(&replayed) == discriminant(&recorded) => {
+            let reason = match (replayed, recorded) {
+                (Some(replayed), Some(recorded))
+                    if discriminant(&replayed) == discriminant(&recorded)
+                        && !is_for_nodes
+                        && !concerns_nodes(&replayed) =>
+                {
                     Some(replayed)
                 }
                 (replayed, recorded) => recorded.or(replayed),
             };
-            replay.reasons.extend(reason.map(|reason| (key.clone(), reason)));
+            self.reasons.extend(reason.map(|reason| (key.clone(), reason)));
             if workload.status.resource_requests.is_empty() {
-                replay.requests.insert(key.clone(), scheduler.requests(key));
+                self.requests.insert(key.clone(), scheduler.requests(key));
             }
         }
-        replay.number_queues(snapshot);
-        replay
     }
 
     /// Leaves out those that are ahead of no one, since they are passed by every time.
@@ -137,6 +174,14 @@ impl Replay {
         let around = self.queues.iter().filter(move |(_, queue)| root.is_some() && queue.report.cohorts.last() == root);
         around.map(|(other, _)| other.as_str()).filter(move |other| *other != name)
     }
+}
+
+fn concerns_nodes(reason: &PendingReason) -> bool {
+    let is_for_quota = |reason: &FlavorReason| {
+        use FlavorReason::{Affinity, Awaited, InUse, Taint, TooLarge};
+        matches!(reason, Affinity { .. } | Awaited { .. } | InUse { .. } | Taint { .. } | TooLarge { .. })
+    };
+    matches!(reason, PendingReason::NoFlavor { flavors, .. } if !flavors.iter().all(is_for_quota))
 }
 
 pub(crate) fn is_strict(queue: Option<&ClusterQueue>) -> bool {

@@ -28,6 +28,7 @@ impl<'a> Model<'a> {
             nodes: self.snapshot.has_all(&["Node"]).then_some(self.snapshot.nodes.len()),
             sick_nodes: self.sick_nodes(),
             hardware: self.hardware(&quota, &outside),
+            flavors: self.flavors(),
             quota,
             outside,
         }

@@ -1,7 +1,7 @@
-//! Why no flavor has room for a Workload: not yet, not while nodes are sick, or never.
+//! Why no flavor has quota for a Workload: not yet, not while nodes are sick, or never.
 
 use berth_api::{
-    Amount,
+    Amount, Quantity,
     kueue::{FlavorReason, ReclaimWithinCohort, WithinClusterQueue, Workload},
 };
 
@@ -52,6 +52,15 @@ impl<'a> Model<'a> {
         }
         // The most hopeful flavor speaks.
         lacks.sort_by_key(|lack| (lack.most.is_some(), !lack.is_for_sick_nodes()));
+        let on_nodes = reasons.iter().filter_map(|reason| Some((reason, self.on_nodes(workload, pod_set, reason)?)));
+        let awaits_quota = lacks.first().is_some_and(|lack| lack.most.is_none() || lack.is_for_sick_nodes());
+        if let Some((told, mut finding)) = on_nodes.min_by_key(|(_, finding)| finding.state)
+            && (finding.state == State::Waiting || !awaits_quota)
+        {
+            let others = reasons.iter().filter(|reason| *reason != told);
+            finding.details.extend(others.map(|reason| format!("It cannot use {}", unusable(reason))));
+            return finding;
+        }
         let Some(first) = lacks.first() else { return Self::mismatch(queue, &mismatches) };
         let same_flavor = || lacks.iter().filter(|lack| lack.flavor == first.flavor);
         let lead = same_flavor().find(|lack| !lack.is_for_sick_nodes()).unwrap_or(first);
@@ -100,6 +109,9 @@ impl<'a> Model<'a> {
             }
             FlavorReason::Affinity { flavor } => {
                 Some(format!("To use {flavor}, change its pods' nodeSelector or node affinity"))
+            }
+            FlavorReason::Topology { flavor } => {
+                Some(format!("To use {flavor}, ask for a level of its Topology, or for none if it has no Topology"))
             }
             _ => None,
         };
@@ -197,21 +209,24 @@ impl<'a> Model<'a> {
 }
 
 fn unusable(reason: &FlavorReason) -> String {
+    let most_of = |resource: &str, most: &Quantity| amount(resource, most.amount(resource));
     match reason {
         FlavorReason::Taint { flavor, taint } => format!("flavor {flavor}, whose taint {taint} it does not tolerate"),
         FlavorReason::Affinity { flavor } => {
             format!("flavor {flavor}, whose labels its node selector or affinity rules out")
         }
-        FlavorReason::Topology { flavor } => format!("flavor {flavor}, which needs placement by topology"),
-        FlavorReason::Awaited { flavor, .. }
-        | FlavorReason::NoRoomOnNodes { flavor }
-        | FlavorReason::NodesKept { flavor }
-        | FlavorReason::NoNodeMatches { flavor }
-        | FlavorReason::NodesTooSmall { flavor, .. }
-        | FlavorReason::TooFewNodes { flavor }
-        | FlavorReason::InUse { flavor, .. }
-        | FlavorReason::TooLarge { flavor, .. } => {
-            format!("flavor {flavor}, which other work is waiting for")
+        FlavorReason::Topology { flavor } => format!("flavor {flavor}, which lacks the topology that it asks for"),
+        FlavorReason::Awaited { flavor, .. } => format!("flavor {flavor}, which other work is waiting for"),
+        FlavorReason::InUse { flavor, resource, .. } => format!("flavor {flavor}, whose quota of {resource} is in use"),
+        FlavorReason::TooLarge { flavor, resource, most, .. } => {
+            format!("flavor {flavor}, whose quota gives at most {}", most_of(resource, most))
         }
+        FlavorReason::NoRoomOnNodes { flavor } => format!("flavor {flavor}, whose nodes have no room for it now"),
+        FlavorReason::NodesKept { flavor } => format!("flavor {flavor}, whose free nodes are kept for other work"),
+        FlavorReason::NoNodeMatches { flavor } => format!("flavor {flavor}, none of whose nodes suits its pods"),
+        FlavorReason::NodesTooSmall { flavor, resource, most, .. } => {
+            format!("flavor {flavor}, whose largest node gives {}", most_of(resource, most))
+        }
+        FlavorReason::TooFewNodes { flavor } => format!("flavor {flavor}, which has too few usable nodes for it"),
     }
 }

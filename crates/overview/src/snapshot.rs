@@ -4,11 +4,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     FlyteWorkflow, Key, Kind, Meta, Object, RawJson,
-    kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload, WorkloadPriorityClass},
+    kueue::{
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, TopologyLevel, Workload,
+        WorkloadPriorityClass, names::label,
+    },
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
 };
-use berth_nodes::{HealthPolicy, Node};
+use berth_nodes::{HealthPolicy, Node, autoscaler};
 use berth_quota::{PodDefaults, Policy, Scheduler};
+use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;
@@ -51,6 +55,7 @@ pub struct Snapshot {
     pub cluster_queues: Objects<ClusterQueue>,
     pub cohorts: Objects<Cohort>,
     pub flavors: Objects<ResourceFlavor>,
+    pub topologies: Objects<Topology>,
     pub checks: Objects<AdmissionCheck>,
     pub local_queues: Objects<LocalQueue>,
     pub workload_classes: Objects<WorkloadPriorityClass>,
@@ -59,6 +64,9 @@ pub struct Snapshot {
     limit_ranges: Objects<LimitRange>,
     runtime_classes: Objects<RuntimeClass>,
     pub nodes: Objects<Node>,
+    /// Only cluster-autoscaler's status.
+    config_maps: Objects<Object>,
+    node_pools: Objects<Object>,
     pub workloads: Objects<Workload>,
     pub pods: Objects<Pod>,
     pub workflows: Objects<FlyteWorkflow>,
@@ -93,7 +101,7 @@ macro_rules! has_meta {
 }
 
 has_meta!(AdmissionCheck, ClusterQueue, Cohort, FlyteWorkflow, JobObject, LimitRange, LocalQueue, Node, Object, Pod);
-has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Warning, Workload, WorkloadPriorityClass);
+has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Topology, Warning, Workload, WorkloadPriorityClass);
 
 /// The objects of one kind.
 trait Table {
@@ -139,6 +147,7 @@ impl Snapshot {
             "ClusterQueue" => &mut self.cluster_queues,
             "Cohort" => &mut self.cohorts,
             "ResourceFlavor" => &mut self.flavors,
+            "Topology" => &mut self.topologies,
             "AdmissionCheck" => &mut self.checks,
             "LocalQueue" => &mut self.local_queues,
             "WorkloadPriorityClass" => &mut self.workload_classes,
@@ -147,6 +156,8 @@ impl Snapshot {
             "LimitRange" => &mut self.limit_ranges,
             "RuntimeClass" => &mut self.runtime_classes,
             "Node" => &mut self.nodes,
+            "ConfigMap" => &mut self.config_maps,
+            "NodePool" => &mut self.node_pools,
             "Workload" => &mut self.workloads,
             "Pod" => &mut self.pods,
             "FlyteWorkflow" => &mut self.workflows,
@@ -175,9 +186,33 @@ impl Snapshot {
         workload.reservation().map_or_else(awaited, |admission| &admission.cluster_queue)
     }
 
-    /// A scheduler that knows the queues, and no Workload yet.
-    pub fn scheduler(&self) -> Scheduler {
+    /// Whether all is here that decides what is free on each node.
+    pub fn has_node_usage(&self) -> bool {
+        self.has_all(&["Node", "Pod", "ResourceFlavor", "Workload"])
+    }
+
+    /// Nothing if none is seen, and the caller may not look everywhere.
+    pub fn runs_autoscaler(&self, now: Timestamp) -> Option<bool> {
+        let key = autoscaler::status_key();
+        let until = self.config_maps.get(&key).and_then(|status| autoscaler::running_until(&status.metadata));
+        let runs = until > Some(now) || !self.node_pools.is_empty();
+        (runs || (self.sees("ConfigMap", key.namespace()) && self.has_all(&["NodePool"]))).then_some(runs)
+    }
+
+    /// A scheduler that knows the queues and the nodes, and no Workload or pod yet.
+    pub fn scheduler(&self, now: Timestamp) -> Scheduler {
         let mut scheduler = Scheduler::new(self.policy.clone());
+        scheduler.set_autoscaler(self.runs_autoscaler(now) == Some(true));
+        self.nodes.iter().for_each(|(key, node)| scheduler.set_node(key.name(), Some(node.info(&self.health))));
+        if !self.has_all(&["Topology"]) {
+            // A missing Topology would make its queues inactive, and these are only hidden.
+            let mut assumed = Topology::default();
+            assumed.spec.levels.push(TopologyLevel { node_label: label::HOSTNAME.to_owned() });
+            for name in self.flavors.values().filter_map(|flavor| flavor.spec.topology_name.as_deref()) {
+                scheduler.set_topology(name, Some(&assumed));
+            }
+        }
+        self.topologies.iter().for_each(|(key, topology)| scheduler.set_topology(key.name(), Some(topology)));
         self.flavors.iter().for_each(|(key, flavor)| scheduler.set_flavor(key.name(), Some(flavor)));
         self.checks.iter().for_each(|(key, check)| scheduler.set_check(key.name(), Some(check)));
         self.cohorts.iter().for_each(|(key, cohort)| scheduler.set_cohort(key.name(), Some(cohort)));
@@ -193,10 +228,12 @@ impl Snapshot {
     pub fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
         let from = self.limit_ranges.range(Key::new(namespace, "")..);
         let ranges = from.take_while(|(key, _)| key.namespace() == namespace);
-        let class = self.runtime_classes.get(&Key::cluster(&spec.runtime_class_name));
+        let class = self.runtime_classes.get(&Key::cluster(&spec.runtime_class_name)).cloned().unwrap_or_default();
         PodDefaults {
             limits: ranges.flat_map(|(_, range)| range.spec.limits.clone()).collect(),
-            overhead: class.map(|class| class.overhead.pod_fixed.clone()).unwrap_or_default(),
+            overhead: class.overhead.pod_fixed.clone(),
+            node_selector: class.scheduling.node_selector.clone(),
+            tolerations: class.scheduling.tolerations.clone(),
             ..PodDefaults::default()
         }
     }

@@ -4,7 +4,10 @@ use std::collections::HashSet;
 
 use berth_api::{
     Conditions, appwrapper,
-    kueue::{Workload, names::condition},
+    kueue::{
+        Workload,
+        names::{condition, reason},
+    },
     pod::{Pod, PodSpec},
 };
 
@@ -35,6 +38,9 @@ impl<'a> Model<'a> {
             Some(_) => format!("It has its quota, but {}", clause(&rest)),
             None => rest,
         };
+        if let Some(finding) = self.on_lost_nodes(pods, workload) {
+            return Finding { reason: lead(finding.reason.clone()), ..finding };
+        }
         let live: Vec<_> = pods.iter().filter(|pod| !pod.has_ended() && !pod.metadata.is_deleting()).collect();
         let mut problems = live.iter().filter_map(|pod| pod_problem(pod));
         if let Some(first) = problems.next() {
@@ -67,6 +73,9 @@ impl<'a> Model<'a> {
                 }
                 None => Finding::new(State::Starting, Cause::NoPods, lead("No pod of it runs yet".into())),
             },
+            (running, all) if running == all && readiness.is_some_and(|it| it.reason == reason::WAIT_FOR_RECOVERY) => {
+                Finding::new(State::Starting, None, "It has its quota, but a pod is missing or no longer ready")
+            }
             (running, all) if running == all => Finding::new(State::Running, None, ""),
             (running, all) => Finding::new(State::Starting, None, format!("{running} of {all} pods have started")),
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use berth_api::kueue::Capacity;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -19,6 +20,7 @@ pub struct Status {
     pub nodes: Option<usize>,
     pub sick_nodes: Vec<SickNodeRow>,
     pub hardware: Vec<HardwareRow>,
+    pub flavors: Vec<FlavorRow>,
     /// Largest first.
     pub outside: Vec<OutsidePod>,
 }
@@ -84,6 +86,72 @@ pub struct HardwareRow {
     pub outside: f64,
 }
 
+/// Whether admission to a flavor needs room on its nodes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FlavorRow {
+    pub name: String,
+    pub capacity: Capacity,
+    pub why: String,
+    /// The nodes that have its labels, and lack that of a level of its Topology.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Nodes {
+    pub accelerators: Vec<AcceleratorRow>,
+    /// By rack, and then by name.
+    pub nodes: Vec<NodeRow>,
+}
+
+/// One kind of accelerator on the nodes of one flavor.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AcceleratorRow {
+    pub flavor: String,
+    pub resource: String,
+    pub capacity: Capacity,
+    pub total: f64,
+    /// On nodes that take new pods.
+    pub usable: f64,
+    pub free: f64,
+    /// Free, on nodes that are partly used.
+    pub stranded: f64,
+    /// The most that one pod could have now, on a node that is not kept for waiting work.
+    pub largest_pod: f64,
+    /// How many such pods would fit.
+    pub largest_pods: usize,
+    /// How many of those would fit in one rack. Nothing if no node is in one.
+    pub largest_pods_in_a_rack: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRow {
+    pub name: String,
+    pub rack: Option<String>,
+    pub flavors: Vec<String>,
+    pub problem: Option<String>,
+    /// Which of its resources are accelerators.
+    pub accelerators: Vec<String>,
+    pub allocatable: Amounts,
+    /// What a new pod could have.
+    pub free: Amounts,
+    pub work: Vec<NodeWork>,
+    /// The waiting jobs that it is kept for.
+    pub kept_for: Vec<NodeWork>,
+}
+
+/// A job, or a pod of no job, with what it takes of one node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NodeWork {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub queued: bool,
+    pub requests: Amounts,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct OutsidePod {
     pub namespace: String,
@@ -128,6 +196,10 @@ impl fmt::Display for State {
 pub enum Cause {
     QuotaFull,
     NeverFits,
+    NoRoomOnNodes,
+    NodesKept,
+    NoNodeFits,
+    GuaranteedRunTime,
     SickNodes,
     BehindHead,
     QuotaKept,
@@ -146,6 +218,8 @@ pub enum Cause {
     Backoff,
     Preempted,
     Preempting,
+    Moved,
+    NodesLost,
     Evicted,
     OnHold,
     Deactivated,

@@ -4,7 +4,7 @@ use berth_api::{
     Key,
     kueue::{
         CheckState, InactiveReason, PendingReason, StopPolicy, Workload,
-        names::{annotation, label, reason},
+        names::{annotation, label},
     },
     text::suggestion,
 };
@@ -21,15 +21,9 @@ use crate::{
 impl<'a> Model<'a> {
     pub(crate) fn of_workload(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
         let finding = match workload.eviction() {
+            Some(eviction) if self.has_lost_its_pod(workload) => self.stopping(workload, eviction),
             _ if !workload.holds_quota() => self.without_quota(work, workload),
-            Some(eviction) if eviction.reason == reason::PREEMPTED => {
-                let reason = format!("It is being preempted by {}", self.preemptor(workload));
-                Finding::new(State::Stopping, Cause::Preempted, reason)
-            }
-            Some(eviction) => {
-                let reason = format!("It is giving its quota back: {}", clause(&eviction.message));
-                Finding::new(State::Stopping, Cause::Evicted, reason)
-            }
+            Some(eviction) => self.stopping(workload, eviction),
             None if workload.is_admitted() => self.of_admitted(work, workload),
             None => self.checks(workload),
         };
@@ -56,7 +50,7 @@ impl<'a> Model<'a> {
         let (status, eviction) = (&workload.status, workload.eviction());
         let backoff = status.requeue_state.as_ref().and_then(|state| Some((state.requeue_at.as_ref()?.0, state.count)));
         if !workload.spec.active {
-            let finding = match eviction.filter(|eviction| eviction.reason.starts_with("DeactivatedDueTo")) {
+            let finding = match workload.deactivation_by_queue() {
                 Some(eviction) => {
                     let reason = format!("The queue gave up on it: {}", clause(&eviction.message));
                     Finding::new(State::Blocked, Cause::Deactivated, reason)
@@ -82,32 +76,14 @@ impl<'a> Model<'a> {
                 .detail(count.filter(|count| *count > 1).map(|count| format!("That has happened {count} times")))
                 .remedy(format!("It joins its queue again by itself in {left}"));
         }
-        if workload.nomination().is_some() {
-            let reason = "It has claimed the quota of other work, and starts when that has stopped";
-            return Finding::new(State::Waiting, Cause::Preempting, reason);
-        }
-        let finding = self.stopped(workload).unwrap_or_else(|| self.queued(work, workload));
-        match eviction.filter(|eviction| eviction.reason == reason::PREEMPTED && finding.state == State::Waiting) {
+        let finding = match workload.nomination() {
             Some(_) => {
-                let reason = format!("It was preempted by {}, and waits again", self.preemptor(workload));
-                let details = [vec![finding.reason.clone()], finding.details.clone()].concat();
-                Finding { cause: Some(Cause::Preempted), reason, details, ..finding }
+                let reason = "It has claimed the room of other work, and starts when that has stopped";
+                Finding::new(State::Waiting, Cause::Preempting, reason)
             }
-            None => finding,
-        }
-    }
-
-    /// By name where the caller may see it, and else by its queue.
-    pub(crate) fn preemptor(&self, victim: &Workload) -> String {
-        let Some(by) = victim.preempted_by() else { return "other work".to_owned() };
-        let Some(work) =
-            self.by_uid.get(by.uid.as_str()).and_then(|key| self.works.find(&("Workload", (*key).clone())))
-        else {
-            let elsewhere = format!("work of another namespace, in ClusterQueue {}", by.cluster_queue);
-            return by.name.map_or(elsewhere, |name| format!("workload/{name}"));
+            None => self.stopped(workload).unwrap_or_else(|| self.queued(work, workload)),
         };
-        let submitter = work.submitter().map_or(String::new(), |user| format!(" (submitted by {user})"));
-        work.title_from(&victim.metadata.namespace) + &submitter
+        self.after_eviction(workload, finding.detail(self.kept_for(workload)))
     }
 
     /// The queues' specs say so before the Workload does.
@@ -154,9 +130,11 @@ impl<'a> Model<'a> {
                 | PendingReason::LocalQueueStopped { .. }
                 | PendingReason::ClusterQueueInactive { why: InactiveReason::Stopped, .. },
             ) => untried("It is about to join its queue again"),
-            Some(PendingReason::NoFlavor { pod_set, flavors }) => self.shortage(workload, pod_set, flavors).detail(
-                fits.then(|| "It may fit by now. If it stays here, check that Berth's manager runs".to_owned()),
-            ),
+            Some(PendingReason::NoFlavor { pod_set, flavors }) => {
+                let hint = "It may fit by now. If it stays here, check that Berth's manager runs";
+                let shortage = self.shortage(workload, pod_set, flavors).detail(fits.then(|| hint.to_owned()));
+                self.behind_guarantee(workload, shortage)
+            }
             Some(PendingReason::BehindHead) => {
                 let head = self.replay.order.get(queue).and_then(|order| order.first()).filter(|head| **head != key);
                 let head = head.and_then(|head| self.works.find(&("Workload", head.clone())));

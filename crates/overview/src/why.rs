@@ -1,12 +1,6 @@
 //! The long answer for one job: its finding, and the work around it that bears on that.
 
-use berth_api::{
-    Amount, Key,
-    kueue::{
-        PreemptionReason, Workload,
-        names::{condition, reason},
-    },
-};
+use berth_api::{Amount, Key, kueue::Workload};
 use berth_flyte::names::NODE_ANNOTATION;
 
 use crate::{
@@ -15,7 +9,7 @@ use crate::{
     replay::is_strict,
     snapshot::Settings,
     views::{Cause, State, Why},
-    words::{amount, clause, count, ordinal, some_of, span},
+    words::{amount, clause, count, ordinal, some_of},
     work::{Job, Work},
 };
 
@@ -35,6 +29,7 @@ impl<'a> Model<'a> {
             );
             details.extend(self.past(workload, &finding));
         }
+        details.extend(self.past_pods(work, &finding));
         if finding.cause == Some(Cause::Unschedulable) {
             details.extend(self.obstacles(work));
         }
@@ -44,11 +39,11 @@ impl<'a> Model<'a> {
         Some(Why { row: self.row_of(work, finding), details, remedies, parts })
     }
 
-    fn work_of(&self, workload: &Key) -> Option<&Work<'a>> {
+    pub(crate) fn work_of(&self, workload: &Key) -> Option<&Work<'a>> {
         self.works.find(&("Workload", workload.clone()))
     }
 
-    fn name_of(&self, workload: &Key, namespace: &str) -> String {
+    pub(crate) fn name_of(&self, workload: &Key, namespace: &str) -> String {
         let task = self.snapshot.workloads.get(workload).and_then(|it| it.metadata.annotation(NODE_ANNOTATION));
         let title = self.work_of(workload).map_or(workload.to_string(), |work| work.title_from(namespace));
         task.map_or(title.clone(), |task| format!("task {task} of {title}"))
@@ -58,7 +53,10 @@ impl<'a> Model<'a> {
     fn position_details(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
         let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
         let Some((line, &position)) = self.replay.order.get(queue).zip(self.replay.positions.get(&key)) else {
-            let is_in_line = matches!(finding.cause, Some(Cause::QuotaFull | Cause::BehindHead | Cause::Preempted));
+            let is_in_line = matches!(
+                finding.cause,
+                Some(Cause::QuotaFull | Cause::NoRoomOnNodes | Cause::BehindHead | Cause::Preempted)
+            );
             let is_hidden = is_in_line && !workload.holds_quota() && !self.snapshot.has_all(&["Workload"]);
             let unknown = "Its place in line depends on other namespaces, which you may not read";
             return is_hidden.then(|| unknown.to_owned()).into_iter().collect();
@@ -121,29 +119,5 @@ impl<'a> Model<'a> {
         };
         let borrowers = sentence("Other queues that are borrowing:", borrowers.collect());
         [sentence(start, users), borrowers, sick].into_iter().flatten().collect()
-    }
-
-    /// Its last preemption, which stays on record after it has been admitted again.
-    fn past(&self, workload: &Workload, finding: &Finding) -> Option<String> {
-        let preempted = workload.status.conditions.get(condition::PREEMPTED)?;
-        let times = match workload.times_preempted() {
-            ..=1 => String::new(),
-            times => format!(". It has been preempted {times} times in all"),
-        };
-        let ago = span(self.now.as_second() - preempted.since().as_second());
-        let why = workload.preempted_by().map_or("", |by| match by.reason {
-            PreemptionReason::InClusterQueue => ", for work that goes before it in its own queue",
-            PreemptionReason::InCohortReclamation => {
-                ", because it ran on borrowed quota and the owner wanted that back"
-            }
-            PreemptionReason::InCohortReclaimWhileBorrowing => ", because it ran on borrowed quota at a lower priority",
-            PreemptionReason::Defragmentation => ", to move it off nodes that a larger job needs",
-            PreemptionReason::InCohortFairSharing => ", because its queue had more than its fair share",
-        });
-        let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);
-        Some(match finding.cause {
-            Some(Cause::Preempted) if is_latest => format!("It was preempted {ago} ago{why}{times}"),
-            _ => format!("Earlier it was preempted by {}{why}{times}", self.preemptor(workload)),
-        })
     }
 }

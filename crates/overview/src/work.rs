@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{
-    FlyteWorkflow, Key, Meta,
+    FlyteWorkflow, Key, Meta, event,
     kueue::{
         Workload,
         names::{annotation, label},
@@ -11,7 +11,7 @@ use berth_api::{
     pod::{Pod, names},
 };
 
-use crate::snapshot::{JobObject, Snapshot};
+use crate::snapshot::{JobObject, Snapshot, Warning};
 
 /// A kind, and the key of an object of it.
 pub(crate) type Id<'a> = (&'a str, Key);
@@ -44,6 +44,8 @@ pub struct Work<'a> {
     pub(crate) job: Option<Job<'a>>,
     pub workloads: Vec<&'a Workload>,
     pub pods: Vec<&'a Pod>,
+    /// Of a lone pod or of a Deployment's, oldest first. The pod and its Workload soon go, and the Event stays.
+    pub(crate) evicted_pods: Vec<&'a Warning>,
 }
 
 /// The name of a kind on the command line.
@@ -123,6 +125,12 @@ impl<'a> Works<'a> {
         for pod in snapshot.pods.values() {
             works.add_pod(pod);
         }
+        let is_eviction = |warning: &&Warning| [event::PREEMPT_POD, event::EVICT_POD].contains(&&*warning.action);
+        let mut evictions: Vec<_> = snapshot.warnings.values().map(AsRef::as_ref).filter(is_eviction).collect();
+        evictions.sort_by_key(|eviction| eviction.metadata.version());
+        for eviction in evictions {
+            works.add_evicted_pod(eviction);
+        }
         works
     }
 
@@ -136,7 +144,15 @@ impl<'a> Works<'a> {
     }
 
     fn entry(&mut self, id: &Id<'a>, meta: &'a Meta) -> &mut Work<'a> {
-        let new = || Work { kind: id.0, key: id.1.clone(), meta, job: None, workloads: Vec::new(), pods: Vec::new() };
+        let new = || Work {
+            kind: id.0,
+            key: id.1.clone(),
+            meta,
+            job: None,
+            workloads: Vec::new(),
+            pods: Vec::new(),
+            evicted_pods: Vec::new(),
+        };
         self.all.entry(id.clone()).or_insert_with(new)
     }
 
@@ -151,7 +167,11 @@ impl<'a> Works<'a> {
             let key = Key::new(&meta.namespace, &owner.name);
             match owner.kind.as_str() {
                 "Pod" if meta.annotation(names::IS_GROUP_WORKLOAD).is_some() => (POD_GROUP, meta.key()),
-                "Pod" => snapshot.pods.get(&key).and_then(|pod| deployment_of(pod)).unwrap_or(("Pod", key)),
+                "Pod" => match snapshot.pods.get(&key) {
+                    Some(pod) => deployment_of(pod),
+                    None => self.deployment_named_in(&key),
+                }
+                .unwrap_or(("Pod", key)),
                 // One that an earlier job of this name has left behind stands alone.
                 kind => match self.all.get(&(kind, key.clone())) {
                     Some(work) if work.job.is_some() && work.meta.uid != owner.uid => own.clone(),
@@ -192,6 +212,23 @@ impl<'a> Works<'a> {
         }
         work.pods.push(pod);
         self.owners.insert(own, id);
+    }
+
+    fn add_evicted_pod(&mut self, eviction: &'a Warning) {
+        let own = ("Pod", eviction.involved_object.key());
+        let id = self.owners.get(&own).cloned().or_else(|| self.deployment_named_in(&own.1)).unwrap_or(own.clone());
+        // The Workload of a group outlasts its pods, and tells of the eviction itself.
+        if matches!(id.0, "Pod" | "Deployment") {
+            self.entry(&id, &eviction.metadata).evicted_pods.push(eviction);
+            self.owners.insert(own, id);
+        }
+    }
+
+    /// For a pod that is gone, and has left only its name: `DEPLOYMENT-HASH-SUFFIX`.
+    fn deployment_named_in(&self, pod: &Key) -> Option<Id<'a>> {
+        let (replica_set, _) = pod.name().rsplit_once('-').filter(|(_, suffix)| suffix.len() == 5)?;
+        let id = ("Deployment", Key::new(pod.namespace(), replica_set.rsplit_once('-')?.0));
+        self.all.contains_key(&id).then_some(id)
     }
 }
 

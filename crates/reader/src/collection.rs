@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_api::{Kind, Meta, Object, RawJson};
+use berth_nodes::autoscaler;
 use berth_runtime::{Api, ApiError, Informer, Source, watched};
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -45,8 +46,13 @@ impl Collection {
     }
 
     async fn list(api: &Api, kind: &Kind, namespace: Option<&str>) -> Result<Self, ApiError> {
-        let source = Source::from(kind.clone()).in_namespace(namespace.unwrap_or_default());
-        let informer = Informer::new(api.clone(), source.with_fields(if *kind == EVENT { "type=Warning" } else { "" }));
+        let all = Source::from(kind.clone()).in_namespace(namespace.unwrap_or_default());
+        let source = match kind {
+            _ if *kind == EVENT => all.with_fields("type=Warning"),
+            _ if *kind == autoscaler::CONFIG_MAP => Source::one(kind.clone(), autoscaler::status_key()),
+            _ => all,
+        };
+        let informer = Informer::new(api.clone(), source);
         // The server asks for patience while it is busy, and for a moment after any change to a CRD.
         let mut pauses = [100, 400, 1500].map(Duration::from_millis).into_iter();
         while let Err(error) = informer.list().await {

@@ -5,6 +5,7 @@ use berth_manager::{
     ClusterOptions, ConnectError, DEFAULT_NAMESPACE,
     config::{Config, ConfigFile},
 };
+use berth_nodes::autoscaler;
 use berth_overview::{Settings, Snapshot, safe};
 use berth_runtime::{Api, ApiError, Informer};
 use serde_json::Value;
@@ -18,7 +19,8 @@ use crate::{
 
 /// A cluster that serves none of these has no Berth.
 const OWN_KINDS: [Kind; 4] = [kinds::WORKLOAD, kinds::APP_WRAPPER, elastic::KIND, kinds::FLYTE_WORKFLOW];
-const CLUSTER_KINDS: [Kind; 9] = [
+const CLUSTER_KINDS: [Kind; 11] = [
+    autoscaler::NODE_POOL,
     kinds::ADMISSION_CHECK,
     kinds::CLUSTER_QUEUE,
     kinds::COHORT,
@@ -27,6 +29,7 @@ const CLUSTER_KINDS: [Kind; 9] = [
     kinds::PRIORITY_CLASS,
     kinds::RESOURCE_FLAVOR,
     kinds::RUNTIME_CLASS,
+    kinds::TOPOLOGY,
     kinds::WORKLOAD_PRIORITY_CLASS,
 ];
 
@@ -71,7 +74,9 @@ impl Reader {
         }
         let own = Some(scope.namespace.as_str());
         let of_jobs = own.filter(|_| !scope.all_namespaces);
+        let status = autoscaler::status_key();
         let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, None, None)))
+            .chain([(autoscaler::CONFIG_MAP, Some(status.namespace()), Some(status.namespace()))])
             .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, None, own)))
             .chain(jobs.into_iter().chain(scope.events.then_some(EVENT)).map(|kind| (kind, of_jobs, own)));
         let read =

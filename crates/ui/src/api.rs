@@ -37,6 +37,10 @@ pub(crate) fn answer(views: &mut Views, path: &str, query: &Query) -> Option<Val
             let (sick, outside) = (page(&status.sick_nodes, from, PAGE), page(&status.outside, 0, PAGE));
             json!({"count": status.nodes, "sick": sick, "hardware": status.hardware, "outside": outside})
         }
+        "accelerators" => views.nodes.as_ref().map_or(Value::Null, |all| {
+            let nodes: Vec<_> = all.nodes.iter().filter(|node| !node.accelerators.is_empty()).collect();
+            json!({"flavors": all.accelerators, "nodes": page(&nodes, number(query, "from").unwrap_or(0), PAGE)})
+        }),
         "jobs" => jobs(&views.rows, query),
         "why" => json!(views.why(text(query, "kind"), &key)),
         "workflow" => match views.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {

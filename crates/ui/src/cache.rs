@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_api::Key;
-use berth_overview::{Model, Row, Snapshot, Status, Why};
+use berth_overview::{Model, Nodes, Row, Snapshot, Status, Why};
 use berth_reader::Live;
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -25,6 +25,7 @@ pub(crate) struct Views {
     pub(crate) snapshot: Snapshot,
     pub(crate) status: Status,
     pub(crate) rows: Vec<Row>,
+    pub(crate) nodes: Option<Nodes>,
     /// The only one whose jobs are shown.
     pub(crate) namespace: Option<String>,
     explained: HashMap<(String, Key), Option<Why>>,
@@ -37,11 +38,16 @@ impl Views {
         let (began, model) = (Instant::now(), Model::new(&snapshot, Timestamp::now()));
         let rows = model.rows(|work| namespace.as_ref().is_none_or(|only| work.key.namespace() == only));
         let status = model.status();
+        let mut nodes = model.nodes();
+        if let Some((nodes, only)) = nodes.as_mut().zip(namespace.as_ref()) {
+            nodes.keep_namespace(only);
+        }
         drop(model);
         Self {
             snapshot,
             status,
             rows,
+            nodes,
             namespace,
             explained: HashMap::new(),
             computed_at: Instant::now(),

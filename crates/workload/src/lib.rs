@@ -26,7 +26,7 @@ pub mod template;
 pub use self::{
     client::Workloads,
     footprint::{footprint, placement, same_footprint, same_topology},
-    lifecycle::{Lifecycle, StopReason, deactivation_by_queue, is_over, may_run},
+    lifecycle::{Lifecycle, StopReason, is_over, may_run},
     live_pods::{LivePods, pod_set_of, pods_in_use},
     pinning::{Hosts, NODE_RETRY, Pins, StartError, misplaced},
     pod_set_info::{PodSetInfo, without_gates},

@@ -51,11 +51,6 @@ pub fn is_over(workload: &Workload) -> bool {
     workload.is_finished() || workload.metadata.is_deleting()
 }
 
-/// The eviction with which the queue gave up on a Workload. One that a person has deactivated is only on hold.
-pub fn deactivation_by_queue(workload: &Workload) -> Option<&Condition> {
-    workload.eviction().filter(|eviction| !workload.spec.active && eviction.reason.starts_with("DeactivatedDueTo"))
-}
-
 /// A Workload and its pods at one moment. The steps that give its quota up wait until the pods have stopped.
 #[derive(Clone, Copy)]
 pub struct Lifecycle<'a> {

@@ -7,5 +7,6 @@ pub(super) const SCENARIO: Scenario =
 
 fn run(session: &Session) -> Result<()> {
     let folder = "config/samples/simulate";
-    session.berth(&format!("simulate -f {folder}/queues.yaml --jobs {folder}/jobs.csv --compare {folder}/reclaim.yaml"))
+    let site = format!("-f {folder}/queues.yaml -f {folder}/nodes.yaml");
+    session.berth(&format!("simulate {site} --jobs {folder}/jobs.csv --compare {folder}/reclaim.yaml"))
 }

@@ -149,6 +149,7 @@ fn it_shows_quota_the_line_nodes_and_workflows(page: &mut Page) -> Result<()> {
     page.screenshot("why")?;
     page.click("nav a", "Nodes")?;
     page.shows("#hardware tr", &[GPU, "h100", "48"])?;
+    page.shows("#accelerators tr", &["gpu-1", "0 of 8 gpu", "vision/pretrain (8)"])?;
     page.screenshot("nodes")
 }
 

@@ -28,6 +28,12 @@ pub(super) enum CellError {
     NotADate,
     #[error("is not a priority class{suggestion}")]
     NotAClass { suggestion: String },
+    #[error("is not yes or no")]
+    NotYesOrNo,
+    #[error("is not a level of any Topology{suggestion}")]
+    NotALevel { suggestion: String },
+    #[error("could be any of {0}")]
+    AmbiguousLevel(String),
     #[error("is negative")]
     Negative,
     #[error("is too long")]
@@ -43,6 +49,14 @@ pub(super) struct Notation {
 pub(super) enum Moment {
     After(SignedDuration),
     At(Timestamp),
+}
+
+pub(super) fn yes_or_no(text: &str) -> Result<bool, CellError> {
+    match text.to_lowercase().as_str() {
+        "yes" | "y" | "true" | "1" | "x" => Ok(true),
+        "no" | "n" | "false" | "0" => Ok(false),
+        _ => Err(CellError::NotYesOrNo),
+    }
 }
 
 impl Notation {

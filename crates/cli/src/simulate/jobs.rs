@@ -1,14 +1,17 @@
 //! The jobs to run: those of a list, or a cluster's own Workloads.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{
     Condition, Key, Meta, ResourceList,
-    kueue::{LocalQueue, PodSet, Workload, WorkloadSpec, WorkloadStatus, names::condition},
+    kueue::{
+        LocalQueue, PodSet, TopologyRequest, Workload, WorkloadSpec, WorkloadStatus,
+        names::{condition, label},
+    },
     text::suggestion,
 };
 use berth_overview::{Snapshot, is_bytes, some_of};
@@ -18,12 +21,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::{
-    cells::{CellError, Moment, Notation},
+    cells::{CellError, Moment, Notation, yes_or_no},
     sheet::Sheet,
 };
 
 /// Each column's own title, and the others that it may have.
-const COLUMNS: [(&str, &[&str]); 10] = [
+const COLUMNS: [(&str, &[&str]); 13] = [
     ("name", &["job", "jobname", "id", "jobid"]),
     ("namespace", &[]),
     ("queue", &["localqueue", "clusterqueue", "queuename"]),
@@ -31,12 +34,15 @@ const COLUMNS: [(&str, &[&str]); 10] = [
     ("duration", &["runtime", "elapsed"]),
     ("pods", &["count", "replicas"]),
     ("priority", &["priorityclass"]),
+    ("movable", &["moveable"]),
+    ("topology", &["requiredtopology"]),
+    ("preferredtopology", &[]),
     ("cpu", &["cpus"]),
     ("memory", &["mem"]),
     ("nvidia.com/gpu", &["gpu", "gpus"]),
 ];
 /// How many of them are not resources.
-const FIELDS: usize = 7;
+const FIELDS: usize = 10;
 
 fn column(title: &str) -> String {
     let bare = title.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '_' | '-'), "");
@@ -97,6 +103,8 @@ struct Names<'a> {
     /// The LocalQueues of each name, by namespace.
     queues: BTreeMap<&'a str, BTreeMap<&'a str, &'a Key>>,
     priorities: HashMap<&'a str, i32>,
+    /// The labels of every Topology's levels.
+    levels: BTreeSet<&'a str>,
 }
 
 impl<'a> Names<'a> {
@@ -107,7 +115,22 @@ impl<'a> Names<'a> {
         }
         let of_pods = site.pod_classes.iter().map(|(key, class)| (key.name(), class.value));
         let of_workloads = site.workload_classes.iter().map(|(key, class)| (key.name(), class.value));
-        Self { queues, priorities: of_pods.chain(of_workloads).collect() }
+        let levels = site.topologies.values().flat_map(|topology| &topology.spec.levels);
+        let levels = levels.map(|level| level.node_label.as_str()).collect();
+        Self { queues, priorities: of_pods.chain(of_workloads).collect(), levels }
+    }
+
+    /// By its label, or by the last part of that, such as `rack`.
+    fn level(&self, cell: &str) -> Result<String, CellError> {
+        let is_named = |label: &&&str| {
+            label.eq_ignore_ascii_case(cell) || label.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(cell))
+        };
+        match self.levels.iter().filter(is_named).collect::<Vec<_>>()[..] {
+            _ if self.levels.contains(cell) => Ok(cell.to_owned()),
+            [only] => Ok((*only).to_owned()),
+            [] => Err(CellError::NotALevel { suggestion: suggestion(cell, self.levels.iter().copied()) }),
+            ref many => Err(CellError::AmbiguousLevel(some_of(many.iter().map(ToString::to_string)))),
+        }
     }
 
     fn priority(&self, notation: Notation, cell: &str) -> Result<i32, CellError> {
@@ -172,14 +195,23 @@ impl Row<'_> {
             None => (Timestamp::UNIX_EPOCH, false),
         };
         let template = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}], "tolerations": [{"operator": "Exists"}]}});
+        let is_movable = self.read("movable", |_, cell| yes_or_no(cell))?.unwrap_or(false);
+        let level = |title| self.read(title, |_, cell| names.level(cell));
+        let topology_request = match (level("topology")?, level("preferredtopology")?) {
+            (None, None) => None,
+            (Some(_), Some(_)) => bail!("it has both a required and a preferred topology"),
+            (required, preferred) => Some(TopologyRequest { required, preferred, ..TopologyRequest::default() }),
+        };
         let metadata = Meta {
+            labels: is_movable.then(|| (label::MOVABLE.to_owned(), "true".to_owned())).into_iter().collect(),
             name: self.get("name").map_or(format!("job-{}", number + 1), |name| name.replace('/', "-")),
             namespace: queue.namespace().to_owned(),
             uid: format!("{number:09}"),
             creation_timestamp: Some(Time(submitted)),
             ..Meta::default()
         };
-        let pod_sets = vec![PodSet::new(PodSet::default_name(), (&template).into(), count)];
+        let pod_sets =
+            vec![PodSet { topology_request, ..PodSet::new(PodSet::default_name(), (&template).into(), count) }];
         let spec = WorkloadSpec { pod_sets, queue_name: queue.name().to_owned(), priority, ..WorkloadSpec::default() };
         let duration = self.read("duration", Notation::duration)?.context("it has no duration")?;
         Ok((Job { workload: Workload { metadata, spec, ..Workload::default() }, duration }, is_date))

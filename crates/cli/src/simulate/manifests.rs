@@ -1,52 +1,70 @@
-//! Reads queue manifests as the API server would take them.
+//! Reads the manifests of queues and nodes as the API server would take them.
 
 use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{
     Findings, Object, kinds,
-    kueue::{self, conversion, validation},
+    kueue::{self, conversion, names::label, validation},
     text::suggestion,
     yaml,
 };
-use berth_overview::Snapshot;
+use berth_nodes::Node;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
+
+/// The kubelet's `maxPods`.
+const DEFAULT_PODS: u32 = 110;
 
 /// With whether they have a namespace.
-const READ: [(&str, bool); 7] = [
+const READ: [(&str, bool); 9] = [
     ("ClusterQueue", false),
     ("Cohort", false),
     ("LimitRange", true),
     ("LocalQueue", true),
+    ("Node", false),
     ("PriorityClass", false),
     ("ResourceFlavor", false),
+    ("Topology", false),
     ("WorkloadPriorityClass", false),
 ];
 
-/// Adds the objects to the site, in place of any of the same names. Returns how many bear on quota.
-pub(super) fn apply(text: &str, site: &mut Snapshot) -> anyhow::Result<usize> {
+/// An object that bears on admission, checked and with its defaults.
+pub(super) struct Manifest {
+    pub(super) kind: &'static str,
+    pub(super) json: String,
+}
+
+pub(super) fn read(text: &str) -> anyhow::Result<Vec<Manifest>> {
     let mut objects = Vec::new();
     for mut document in yaml::documents(text)? {
-        match document.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => objects.extend(items),
-            _ => objects.push(document),
+        let Some(Value::Array(items)) = document.get_mut("items").map(Value::take) else {
+            objects.push(document);
+            continue;
+        };
+        // The items of a list such as NodeList, as the API server sends it, have no kind of their own.
+        let kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+        for mut item in items {
+            if let Some((fields, kind)) = item.as_object_mut().zip(kind) {
+                fields.entry("kind").or_insert(kind.into());
+            }
+            objects.push(item);
         }
     }
-    let mut taken = 0;
+    let mut manifests = Vec::new();
     for (i, object) in objects.into_iter().enumerate() {
         let kind = object["kind"].as_str().with_context(|| format!("object {} has no kind", i + 1))?.to_owned();
         let title = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or("with no name"));
-        taken += usize::from(take(&kind, object, site).context(title)?);
+        manifests.extend(take(&kind, object).context(title)?);
     }
-    Ok(taken)
+    Ok(manifests)
 }
 
-fn take(kind: &str, mut object: Value, site: &mut Snapshot) -> anyhow::Result<bool> {
+fn take(kind: &str, mut object: Value) -> anyhow::Result<Option<Manifest>> {
     let is_kueues = object["apiVersion"].as_str().is_some_and(|version| version.starts_with(kueue::GROUP));
-    let Some((_, is_namespaced)) = READ.into_iter().find(|(known, _)| *known == kind) else {
-        let is_typo =
-            is_kueues && !matches!(kind, "AdmissionCheck" | "Workload" | "Topology" | "ProvisioningRequestConfig");
+    let Some((kind, is_namespaced)) = READ.into_iter().find(|(known, _)| *known == kind) else {
+        let is_typo = (is_kueues && !matches!(kind, "AdmissionCheck" | "Workload" | "ProvisioningRequestConfig"))
+            || kind.trim_end_matches('s').eq_ignore_ascii_case("Node");
         ensure!(!is_typo, "there is no such kind{}", suggestion(kind, READ.map(|(known, _)| known)));
-        return Ok(false);
+        return Ok(None);
     };
     ensure!(object["metadata"]["name"].is_string(), "metadata.name is missing");
     if is_kueues {
@@ -60,12 +78,46 @@ fn take(kind: &str, mut object: Value, site: &mut Snapshot) -> anyhow::Result<bo
         "Cohort" => validation::cohort(&strictly(&object)?),
         "LocalQueue" => validation::local_queue(&strictly(&object)?, None),
         "ResourceFlavor" => validation::resource_flavor(&strictly(&object)?),
+        "Topology" => validation::topology(&strictly(&object)?, None),
+        "Node" => complete_node(&mut object).map(|()| Findings::default())?,
         "LimitRange" => decode::<berth_api::pod::LimitRange>(&object).map(|_| Findings::default())?,
         _ => decode::<kueue::WorkloadPriorityClass>(&object).map(|_| Findings::default())?,
     };
     ensure!(errors.is_empty(), errors.join("; "));
-    site.put(kind, &object.to_string());
-    Ok(true)
+    Ok(Some(Manifest { kind, json: object.to_string() }))
+}
+
+/// Adds what a kubelet would have reported, and a person who types a Node leaves out.
+fn complete_node(node: &mut Value) -> anyhow::Result<()> {
+    // YAML makes a number of `rack: 1`.
+    for label in
+        node.pointer_mut("/metadata/labels").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
+    {
+        if label.is_number() || label.is_boolean() {
+            *label = label.to_string().into();
+        }
+    }
+    let is_real = node["metadata"]["uid"].is_string();
+    let has_nothing = decode::<Node>(node)?.offer().is_empty();
+    ensure!(is_real || !has_nothing, "it has no resources; list them under status.allocatable");
+    if node["metadata"]["labels"][label::HOSTNAME].is_null() {
+        node["metadata"]["labels"][label::HOSTNAME] = node["metadata"]["name"].clone();
+    }
+    if has_nothing {
+        return Ok(());
+    }
+    let status = node["status"].as_object_mut().context("status must be a map")?;
+    let capacity = status.get("capacity").cloned().unwrap_or_default();
+    let allocatable = status.entry("allocatable").or_insert(capacity);
+    if let Some(resources) = allocatable.as_object_mut() {
+        resources.entry("pods").or_insert(DEFAULT_PODS.into());
+    }
+    if let Some(conditions) = status.entry("conditions").or_insert(json!([])).as_array_mut()
+        && conditions.iter().all(|condition| condition["type"] != "Ready")
+    {
+        conditions.push(json!({"type": "Ready", "status": "True"}));
+    }
+    Ok(())
 }
 
 fn decode<T: DeserializeOwned>(object: &Value) -> anyhow::Result<T> {
@@ -92,7 +144,7 @@ where
 
 /// The path of something that was given and not kept. What is empty is never kept.
 fn dropped_field(given: &Value, kept: &Value) -> Option<String> {
-    let is_empty = |value: &Value| *value == "" || *value == serde_json::json!([]) || *value == serde_json::json!({});
+    let is_empty = |value: &Value| *value == "" || *value == json!([]) || *value == json!({});
     match given {
         Value::Object(fields) => fields.iter().find_map(|(key, value)| match kept.get(key) {
             Some(kept) => dropped_field(value, kept).map(|path| format!(".{key}{path}")),

@@ -1,6 +1,7 @@
-//! `berth simulate`: tries a list of jobs on a set of quotas, or on two.
+//! `berth simulate`: tries a list of jobs on a set of quotas and nodes, or on two.
 
 mod cells;
+mod draw;
 mod jobs;
 mod manifests;
 mod report;
@@ -9,36 +10,46 @@ mod sheet;
 mod tests;
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
-use berth_api::LabelSelector;
-use berth_api::{GoDuration, text, yaml::MAX_BYTES};
+use anyhow::{Context, bail, ensure};
+use berth_api::{GoDuration, LabelSelector, kueue::names::label, text, yaml::MAX_BYTES};
 use berth_manager::{ClusterOptions, config::Config};
 use berth_overview::Snapshot;
-use berth_quota::forecast::{Job, replay};
+use berth_quota::{
+    PodInfo,
+    forecast::{Job, replay},
+};
 use berth_reader::{Reader, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
-use self::report::{Outcome, Report};
+use self::{
+    manifests::Manifest,
+    report::{Outcome, Report},
+};
 use crate::{output::Format, terminal::safe};
 
-/// What `-f` replaces of a cluster.
+/// What `-f` replaces of a cluster, if it has any of these.
 const QUEUE_KINDS: [&str; 4] = ["ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor"];
+/// What it replaces if it has a Node: the nodes, their pods, and the signs of an autoscaler.
+const NODE_KINDS: [&str; 4] = ["Node", "Pod", "ConfigMap", "NodePool"];
 
 #[derive(Args)]
 pub struct Options {
-    /// Manifests of queues, cohorts, flavors and priority classes: a file or a folder. It can be given again.
+    /// Manifests of queues, cohorts, flavors, priority classes, Nodes and Topologies: a file or a folder. It can be
+    /// given again.
     #[arg(long, short = 'f', value_name = "PATH", required_unless_present = "from_cluster")]
     queues: Vec<PathBuf>,
-    /// The jobs, as CSV with the columns queue and duration, and any of name, submit, pods, priority and resources.
+    /// The jobs, as CSV with the columns queue and duration, and any of name, submit, pods, priority, movable,
+    /// topology and resources.
     #[arg(long, value_name = "FILE", required_unless_present = "from_cluster")]
     jobs: Option<PathBuf>,
-    /// Take from the cluster what is not given: its queues, its Workloads, its manager's configuration.
+    /// Take from the cluster what is not given: its queues, its Nodes, its Workloads, its manager's configuration.
     #[arg(long)]
     from_cluster: bool,
     /// Run again with these manifests applied on top, and show both results.
@@ -58,19 +69,21 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     ensure!(options.from_cluster || !options.cluster.is_set(), "--kubeconfig and --context need --from-cluster");
-    let cluster = if options.from_cluster { load(&options).await? } else { Snapshot::default() };
+    let (given, changes) = (read_manifests(&options.queues)?, read_manifests(&options.compare)?);
+    let has_queues = given.iter().any(|manifest| QUEUE_KINDS.contains(&manifest.kind));
+    let has_nodes = given.iter().any(|manifest| manifest.kind == "Node");
+    let cluster = if options.from_cluster { load(&options, has_queues, has_nodes).await? } else { Snapshot::default() };
     let mut site = cluster.clone();
     if options.config.is_some() {
-        site.policy = Config::load(options.config.as_deref())?.queue.policy();
+        let config = Config::load(options.config.as_deref())?;
+        (site.policy, site.health) = (config.queue.policy(), config.node_health);
     }
-    if !options.queues.is_empty() {
-        for kind in QUEUE_KINDS {
-            site.clear(kind);
-        }
+    for (kinds, is_given) in [(QUEUE_KINDS, has_queues), (NODE_KINDS, has_nodes)] {
+        kinds.into_iter().filter(|_| is_given).for_each(|kind| site.clear(kind));
     }
-    let site = apply_manifests(site, &options.queues)?;
+    let site = apply_manifests(site, &given)?;
     ensure!(!site.cluster_queues.is_empty(), "there is no ClusterQueue to try the jobs on");
-    let changed = (!options.compare.is_empty()).then(|| apply_manifests(site.clone(), &options.compare)).transpose()?;
+    let changed = (!changes.is_empty()).then(|| apply_manifests(site.clone(), &changes)).transpose()?;
     let jobs = match &options.jobs {
         Some(path) => {
             let listed = read(path).and_then(|text| jobs::from_list(&text, changed.as_ref().unwrap_or(&site)));
@@ -84,35 +97,45 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     ensure!(!jobs.is_empty(), "the cluster has no Workloads to try; give a list with --jobs");
     let report = Report { result: outcome(&site, &jobs), compared: changed.map(|site| outcome(&site, &jobs)) };
-    options.output.print(&report, |page| report.draw(page, options.output == Format::Wide))
+    options.output.print(&report, |page| draw::report(page, &report, options.output == Format::Wide))
 }
 
 fn outcome(site: &Snapshot, jobs: &[Job]) -> Outcome {
-    let mut scheduler = site.scheduler();
-    // The question is about quota, so every namespace is let in and every check passes.
+    let mut scheduler = site.scheduler(Timestamp::now());
+    // The question is about quota and nodes, so every namespace is let in and every check passes.
     for (key, queue) in &site.cluster_queues {
         let mut queue = queue.as_ref().clone();
         (queue.spec.namespace_selector, queue.spec.admission_checks_strategy) = (Some(LabelSelector::default()), None);
         scheduler.set_cluster_queue(key.name(), Some(&queue));
     }
-    Outcome::of(site, jobs, &replay(scheduler, jobs, &|namespace, spec| site.pod_defaults(namespace, spec)))
+    for (key, pod) in site.pods.iter().filter(|(_, pod)| pod.workload().is_none()) {
+        scheduler.set_pod(key, PodInfo::of(pod));
+    }
+    scheduler.refresh();
+    let flavors = scheduler.flavors();
+    Outcome::of(site, &flavors, jobs, &replay(scheduler, jobs, &|namespace, spec| site.pod_defaults(namespace, spec)))
 }
 
-async fn load(options: &Options) -> anyhow::Result<Snapshot> {
+async fn load(options: &Options, has_queues: bool, has_nodes: bool) -> anyhow::Result<Snapshot> {
     let reader = Reader::connect(&options.cluster).await?;
-    let cluster =
-        reader.load(&Scope { namespace: reader.namespace.clone(), all_namespaces: false, events: false }).await?;
+    let scope = Scope { namespace: reader.namespace.clone(), all_namespaces: !has_nodes, events: false };
+    let cluster = reader.load(&scope).await?;
     let knows_policy = options.config.is_some() || cluster.settings.problem().is_none();
     ensure!(knows_policy, "the manager's configuration cannot be decoded; give one with --config");
-    let queues = QUEUE_KINDS.into_iter().filter(|_| options.queues.is_empty());
+    let queues = QUEUE_KINDS.into_iter().filter(|_| !has_queues);
     for kind in queues.chain(options.jobs.is_none().then_some("Workload")) {
         ensure!(cluster.has_all(&[kind]), "you may not list {kind}s across the cluster");
+    }
+    if !has_nodes && !cluster.has_all(&["Node"]) {
+        eprintln!("berth: warning: you may not list Nodes, so they are left out; give some with -f");
+    } else if !has_nodes && !cluster.has_all(&["Pod"]) {
+        eprintln!("berth: warning: you may not list pods across the cluster, so those of no queue take no room");
     }
     Ok(cluster)
 }
 
-/// The site with these manifests applied.
-fn apply_manifests(mut site: Snapshot, paths: &[PathBuf]) -> anyhow::Result<Snapshot> {
+fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+    let mut all = Vec::new();
     for path in paths {
         let is_manifest = |file: &PathBuf| {
             file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end)))
@@ -122,11 +145,32 @@ fn apply_manifests(mut site: Snapshot, paths: &[PathBuf]) -> anyhow::Result<Snap
             Err(_) => vec![path.clone()],
         };
         files.sort();
-        let mut apply = |file: &PathBuf| {
-            read(file).and_then(|text| manifests::apply(&text, &mut site)).with_context(|| file.display().to_string())
-        };
-        let taken = files.iter().map(&mut apply).sum::<anyhow::Result<usize>>()?;
-        ensure!(taken > 0, "{} has no queue, cohort, flavor or priority class", path.display());
+        let before = all.len();
+        for file in files {
+            all.extend(
+                read(&file).and_then(|text| manifests::read(&text)).with_context(|| file.display().to_string())?,
+            );
+        }
+        ensure!(
+            all.len() > before,
+            "{} has no queue, cohort, flavor, priority class, Node or Topology",
+            path.display()
+        );
+    }
+    Ok(all)
+}
+
+/// The site with these objects, in place of any of the same names.
+fn apply_manifests(mut site: Snapshot, manifests: &[Manifest]) -> anyhow::Result<Snapshot> {
+    for Manifest { kind, json } in manifests {
+        site.put(kind, json);
+    }
+    // As when a Node is copied and renamed. Pods are pinned by that label.
+    let mut by_hostname = HashMap::new();
+    for (key, node) in site.nodes.iter().filter(|_| manifests.iter().any(|manifest| manifest.kind == "Node")) {
+        if let Some(other) = node.metadata.label(label::HOSTNAME).and_then(|name| by_hostname.insert(name, key)) {
+            bail!("the Nodes {other} and {key} have the same {}", label::HOSTNAME);
+        }
     }
     jobs::open_cluster_queues(&mut site);
     Ok(site)

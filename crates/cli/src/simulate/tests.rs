@@ -5,12 +5,16 @@ use crate::output::versioned;
 
 const QUEUES: &str = include_str!("../../../../config/samples/simulate/queues.yaml");
 const CHANGE: &str = include_str!("../../../../config/samples/simulate/reclaim.yaml");
+const NODES: &str = include_str!("../../../../config/samples/simulate/nodes.yaml");
 const JOBS: &str = include_str!("../../../../config/samples/simulate/jobs.csv");
 
-fn site(manifests: &[&str]) -> Snapshot {
-    let mut site = Snapshot::default();
-    manifests.iter().for_each(|text| assert!(manifests::apply(text, &mut site).unwrap() > 0));
-    apply_manifests(site, &[]).unwrap()
+fn try_site(texts: &[&str]) -> anyhow::Result<Snapshot> {
+    let read = texts.iter().map(|text| manifests::read(text)).collect::<anyhow::Result<Vec<_>>>()?;
+    apply_manifests(Snapshot::default(), &read.into_iter().flatten().collect::<Vec<_>>())
+}
+
+fn site(texts: &[&str]) -> Snapshot {
+    try_site(texts).unwrap()
 }
 
 fn simulate(site: &Snapshot, list: &[u8]) -> anyhow::Result<Value> {
@@ -75,6 +79,8 @@ fn a_wrong_list_is_refused_with_its_line_and_cause() {
         ("queue,duration,gpu,gpus\nvision,1h,1,1", "two columns give the nvidia.com/gpu"),
         ("queue,duration\nvision,", "line 2: it has no duration"),
         ("queue,duration,priority\nvision,1h,urgnet", "line 2: the priority \"urgnet\" is not a priority class; did"),
+        ("queue,duration,movable\nvision,1h,maybe", "line 2: the movable \"maybe\" is not yes or no"),
+        ("queue,duration,topology\nvision,1h,rack", "line 2: the topology \"rack\" is not a level of any Topology"),
         ("queue,duration,submit\nvision,1h,5\nvision,1h,2030-01-01", "line 3: some jobs are submitted at a date"),
     ];
     for (list, want) in cases {
@@ -92,8 +98,7 @@ fn a_manifest_that_the_api_server_would_refuse_is_refused() {
         ("kind: ClusterQueue", "kind: Clusterqueue", "there is no such kind; did you mean ClusterQueue?"),
     ];
     for (right, wrong, want) in cases {
-        let error =
-            format!("{:#}", manifests::apply(&QUEUES.replace(right, wrong), &mut Snapshot::default()).unwrap_err());
+        let error = format!("{:#}", try_site(&[&QUEUES.replace(right, wrong)]).err().unwrap());
         assert!(error.contains(want), "{wrong}: {error}");
     }
     let old = QUEUES.replace("v1beta2", "v1beta1").replace("cohortName", "cohort");
@@ -101,6 +106,101 @@ fn a_manifest_that_the_api_server_would_refuse_is_refused() {
         simulate(&site(&[&old]), JOBS.as_bytes()).unwrap(),
         simulate(&site(&[QUEUES]), JOBS.as_bytes()).unwrap()
     );
+}
+
+/// Nodes of 8 GPUs, each in the rack that is given.
+fn nodes(racks: &[u32]) -> String {
+    let node = |(i, rack)| {
+        let metadata = format!("{{name: n{i}, labels: {{example.com/rack: {rack}}}}}");
+        format!("---\nkind: Node\nmetadata: {metadata}\nstatus: {{allocatable: {{nvidia.com/gpu: 8}}}}\n")
+    };
+    racks.iter().enumerate().map(node).collect()
+}
+
+fn waits_by_size(outcome: &Value) -> Vec<Value> {
+    let sizes = outcome["sizes"].as_array().unwrap().iter();
+    sizes.map(|size| json!([size["mostAccelerators"], size["maxWaitSeconds"], size["moves"]])).collect()
+}
+
+#[test]
+fn a_large_job_waits_for_a_whole_node_unless_work_can_be_moved() {
+    // The jobs of 5 GPUs leave one of 3 on each node.
+    let list = |movable| {
+        let rows =
+            format!("vision,0,1h,2,5,\nvision,1m,4h,1,3,{movable}\nvision,2m,4h,1,3,{movable}\nspeech,2h,1h,1,8,");
+        format!("queue,submit,duration,pods,gpu,movable\n{rows}")
+    };
+    let run = |texts: &[&str], movable| simulate(&site(texts), list(movable).as_bytes()).unwrap();
+    let two = nodes(&[1, 1]);
+    assert_eq!(waits_by_size(&run(&[QUEUES], "no")), [json!([3, 0, 0]), json!([10, 0, 0])]);
+    let fixed = run(&[QUEUES, &two], "no");
+    assert_eq!(waits_by_size(&fixed), [json!([3, 0, 0]), json!([10, 7260, 0])]);
+    // 42 GPU-hours, of 16 GPUs for 5h1m.
+    let busy = json!({"flavor": "a100", "resource": "nvidia.com/gpu", "capacity": "Fixed", "nodes": 2, "total": 16.0, "busy": 0.523});
+    assert_eq!(fixed["accelerators"], json!([busy]));
+    assert_eq!(waits_by_size(&run(&[QUEUES, &two], "Yes")), [json!([3, 0, 1]), json!([10, 0, 0])]);
+}
+
+#[test]
+fn a_required_rack_is_named_by_the_end_of_its_label() {
+    let topology = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: Topology\nmetadata: {name: racks}\n\
+                    spec: {levels: [{nodeLabel: example.com/rack}, {nodeLabel: kubernetes.io/hostname}]}";
+    let flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: a100}\n\
+                  spec: {topologyName: racks, nodeLabels: {pool: gpu}}";
+    for (column, racks, finished) in
+        [("topology", [1, 1], 1), ("topology", [1, 2], 0), ("Preferred topology", [1, 2], 1)]
+    {
+        let nodes = nodes(&racks).replace("labels: {", "labels: {pool: gpu, ");
+        let list = format!("queue,duration,pods,gpu,{column}\nvision,1h,2,8,Rack");
+        let outcome = simulate(&site(&[QUEUES, topology, flavor, &nodes]), list.as_bytes()).unwrap();
+        assert_eq!(outcome["queues"]["vision"]["finished"], finished, "{column} {racks:?}: {outcome:#}");
+    }
+}
+
+#[test]
+fn the_flavors_of_a_queue_are_reported_apart() {
+    let second = "nominalQuota: 8}\n    - name: h100\n      resources:\n      - {name: cpu, nominalQuota: 1}\n      \
+                  - {name: memory, nominalQuota: 1Gi}\n      - {name: nvidia.com/gpu, nominalQuota: 8}";
+    let flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: h100}";
+    let site = site(&[&QUEUES.replacen("nominalQuota: 8}", second, 1), flavor]);
+    let (jobs, _) = jobs::from_list("queue,duration,gpu\nvision,1h,4", &site).unwrap();
+    let report = Report { result: outcome(&site, &jobs), compared: None };
+    let shares = &json!(report)["result"]["queues"]["vision"]["utilizationByFlavor"];
+    assert_eq!([&shares["a100"]["nvidia.com/gpu"], &shares["h100"]["nvidia.com/gpu"]], [0.5, 0.0]);
+    let mut page = crate::terminal::Page::default();
+    draw::report(&mut page, &report, false);
+    assert!(page.render(false).contains("a100 nvidia.com/gpu USED  h100 nvidia.com/gpu USED"));
+}
+
+#[test]
+fn nodes_read_alike_as_typed_and_as_listed_and_wrong_ones_are_refused() {
+    let listed = |name, ready| {
+        let room = json!({"cpu": "96", "memory": "768Gi", "nvidia.com/gpu": "8", "pods": "110"});
+        let metadata = json!({"name": name, "uid": name, "labels": {"kubernetes.io/hostname": name}});
+        let status = json!({"allocatable": room, "conditions": [{"type": "Ready", "status": ready}], "images": []});
+        json!({"metadata": metadata, "status": status})
+    };
+    let list = json!({"kind": "NodeList", "items": [listed("gpu-1", "True"), listed("gpu-2", "True")]});
+    let run = |nodes: &str| simulate(&site(&[QUEUES, nodes]), JOBS.as_bytes()).unwrap();
+    assert_eq!(run(&list.to_string()), run(NODES));
+    assert_eq!(run(&NODES.replace("allocatable", "capacity")), run(NODES));
+    let one_down = json!({"kind": "NodeList", "items": [listed("gpu-1", "True"), listed("gpu-2", "Unknown")]});
+    assert_eq!(run(&one_down.to_string())["accelerators"][0]["total"], 8.0);
+
+    let cases = [
+        ("status:", "spec:", "Node gpu-1: it has no resources; list them under status.allocatable"),
+        ("768Gi", "768 GB", "\"768 GB\" is not a quantity"),
+        ("kind: Node", "kind: node", "there is no such kind; did you mean Node?"),
+        (
+            "metadata:\n",
+            "metadata:\n  labels: {kubernetes.io/hostname: gpu}\n",
+            "the Nodes gpu-1 and gpu-2 have the same",
+        ),
+    ];
+    for (right, wrong, want) in cases {
+        let error = format!("{:#}", try_site(&[&NODES.replace(right, wrong)]).err().unwrap());
+        assert!(error.contains(want), "{wrong}: {error}");
+    }
 }
 
 #[test]

@@ -6,9 +6,7 @@ use berth_api::{
     GoDuration,
     kueue::{PodSet, PriorityClassRef, Workload},
 };
-use berth_workload::{
-    InjectError, Lifecycle, LivePods, PodSetInfo, Request, Step as WorkloadStep, StopReason, deactivation_by_queue,
-};
+use berth_workload::{InjectError, Lifecycle, LivePods, PodSetInfo, Request, Step as WorkloadStep, StopReason};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -208,5 +206,5 @@ fn expire(seen: &Observed, workload: &Workload, now: Timestamp) -> Step {
 }
 
 pub(crate) fn retention_end(workload: &Workload, keep: Option<GoDuration>) -> Option<Timestamp> {
-    deactivation_by_queue(workload)?.since().checked_add(keep?.0).ok()
+    workload.deactivation_by_queue()?.since().checked_add(keep?.0).ok()
 }

@@ -1,10 +1,10 @@
 //! Carries out a step on a group's pods.
 
 use berth_api::{
-    Kind, Meta, kinds,
+    Kind, Meta, event, kinds,
     kueue::{
         Workload,
-        names::{condition, label},
+        names::{condition, label, reason},
     },
     pod::names,
 };
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{
     group::{Form, Member},
-    plan::{Observed, Step},
+    plan::{EVICTED_DUE_TO, Observed, Step},
     state::Pods,
 };
 
@@ -109,7 +109,11 @@ impl Pods {
             let condition = json!({"type": TERMINATION_TARGET, "status": "True", "reason": reason, "message": why, "lastTransitionTime": since});
             let change = Change::apply(member.meta(), MANAGER, json!({"status": {"conditions": [condition]}}));
             self.write(member, Some(change.to_status()), Priority::Urgent).await?;
-            self.record(member, &Event::normal("Stopped", why));
+            let action = reason.strip_prefix(EVICTED_DUE_TO).map(|reason| match reason {
+                reason::PREEMPTED => event::PREEMPT_POD,
+                _ => event::EVICT_POD,
+            });
+            self.record(member, &Event { warning: action.is_some(), action, ..Event::normal("Stopped", why) });
         }
         self.write(member, Some(Change::delete(member.meta())), Priority::Urgent).await
     }

@@ -22,6 +22,9 @@ use crate::{
     plan::{follow_edits, retention_end},
 };
 
+/// With the eviction's reason after it, this is why a pod is stopped.
+pub(super) const EVICTED_DUE_TO: &str = "WorkloadEvictedDueTo";
+
 pub(super) struct Observed<'a> {
     pub(super) group: &'a Group,
     /// It has no pod sets while the group is incomplete.
@@ -93,7 +96,7 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
 
     if let Some((eviction, release)) = workload.eviction().zip(lifecycle.release()) {
         let unready = lifecycle.report_ready(false, true).filter(|_| !group.live().have_stopped());
-        return stop(group, Member::is_running, &format!("WorkloadEvictedDueTo{}", eviction.reason), &eviction.message)
+        return stop(group, Member::is_running, &format!("{EVICTED_DUE_TO}{}", eviction.reason), &eviction.message)
             .unwrap_or_else(|| unready.unwrap_or(release).into());
     }
     let halt = if workload.is_admitted() {

@@ -1,7 +1,7 @@
-// Sick nodes, and quota beside the hardware that exists.
+// Sick nodes, free accelerators, and quota beside the hardware that exists.
 
 import { h } from "./dom.js";
-import { amounts, ask, bar, card, count, empty, figure, legend, pager, place, table, to } from "./parts.js";
+import { amounts, ask, bar, card, count, empty, figure, legend, pager, place, short, table, to } from "./parts.js";
 
 function health({ count: nodes, sick }, rows, aside, ...rest) {
   const row = ({ name, problem, unusable }) => {
@@ -32,8 +32,36 @@ function hardwareRow({ flavor, resource, nodes, quota, allocatable, unusable, ou
   );
 }
 
+function flavorRow({ flavor, resource, capacity, total, free, stranded, largestPod, largestPods }) {
+  const largest = largestPods ? `${count(largestPods)} × ${count(largestPod)} ${short(resource)}` : "None";
+  const figures = [total, free, stranded].map((amount) => h("td.number", count(amount)));
+  return h("tr", h("td.name", resource, h("small", flavor)), h("td", capacity), figures, h("td", largest));
+}
+
+function nodeRows({ name, rack, problem, accelerators, allocatable, free, work, keptFor }) {
+  const title = (job) => `${job.namespace}/${job.name}`;
+  return accelerators.map((resource) => {
+    const [all, left] = [allocatable[resource], free[resource]];
+    const holders = work.filter((job) => job.requests[resource]).map((job) => `${title(job)} (${count(job.requests[resource])})`);
+    const notes = [problem && h("span.problem", problem), keptFor.length > 0 && h("small", `Kept for ${keptFor.map(title).join(", ")}`)];
+    return h(
+      "tr",
+      h("td.name", name, h("small", rack ?? "")),
+      h("td.number", `${count(left)} of ${count(all)} ${short(resource)}`),
+      h("td.meters", bar(all, [["used", all - left]])),
+      h("td", h("div", holders.join(", ")), notes),
+    );
+  });
+}
+
+function accelerators({ flavors, nodes }) {
+  const headings = ["Resource", "Capacity", ">Total", ">Free", ">Stranded", "Largest job that fits"];
+  const byNode = table(["Node", ">Free", "", "Runs"], nodes.rows.flatMap(nodeRows));
+  return card("accelerators", "Free accelerators", null, table(headings, flavors.map(flavorRow)), byNode, pager(nodes, "node"));
+}
+
 export async function nodes() {
-  const nodes = await ask("nodes", { from: place().from });
+  const [nodes, free] = await Promise.all([ask("nodes", { from: place().from }), ask("accelerators", { from: place().node })]);
   const { hardware, outside, sick } = nodes;
   const keys = legend([["used", "for the queues"], ["lent", "outside any queue"], ["withheld", "unusable"]]);
   const headings = ["Resource", ">Nodes", ">Quota", ">Hardware", ">Outside", ">Unusable", ""];
@@ -41,6 +69,7 @@ export async function nodes() {
   const rest = outside.total > outside.size && `The largest ${outside.size} of ${count(outside.total)}`;
   return [
     health(nodes, sick.rows, null, pager(sick)),
+    free?.nodes.total > 0 && accelerators(free),
     hardware.length > 0 && card("hardware", "Quota and hardware", keys, table(headings, hardware.map(hardwareRow))),
     outside.total > 0 && card("outside", "Pods outside any queue", rest, table(["Pod", "Node", "Holds"], outside.rows.map(pod))),
   ];

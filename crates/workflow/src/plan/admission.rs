@@ -12,7 +12,7 @@ use berth_flyte::{
     names::NODE_ANNOTATION,
     status::{NodeStatus, TaskPhase},
 };
-use berth_workload::{StopReason, deactivation_by_queue, is_over};
+use berth_workload::{StopReason, is_over};
 use serde_json::{Value, json};
 
 use super::{
@@ -77,7 +77,7 @@ impl Planner<'_> {
         };
 
         let workload = children.workloads.get(&name);
-        if let Some(eviction) = workload.and_then(|workload| deactivation_by_queue(workload)) {
+        if let Some(eviction) = workload.and_then(|workload| workload.deactivation_by_queue()) {
             return Err(Stop::user(&eviction.reason, &eviction.message));
         }
         if let Some(earlier) = children.busy_pod(&task.ctx.path) {

@@ -1,5 +1,6 @@
 //! The commands for queues and jobs, as an administrator and as a user of one namespace.
 
+mod nodes;
 mod why;
 
 use std::{path::PathBuf, process::Command};

@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 use super::{SUBMITTER, User};
 use crate::{
     declared::{JOB_SET, child_of, install, object},
-    kit::{Api, Team, With, await_eq, cluster_queue, condition, job, manager, pods, quota, shared, workload},
+    kit::{
+        Api, Team, With, autoscaled_flavor, await_eq, cluster_queue, condition, job, manager, pods, quota, shared,
+        workload,
+    },
 };
 
 /// Waits for the cause, and checks that the answer has each of the phrases.
 #[track_caller]
-fn says(user: &User, target: &str, cause: &str, phrases: &[&str]) -> Value {
+pub(super) fn says(user: &User, target: &str, cause: &str, phrases: &[&str]) -> Value {
     let mut why = Value::Null;
     await_eq(cause, || {
         why = user.json(&format!("why {target}"));
@@ -22,7 +25,7 @@ fn says(user: &User, target: &str, cause: &str, phrases: &[&str]) -> Value {
     why
 }
 
-fn users<'a>(cluster: &'a Cluster, team: &Team) -> [User<'a>; 2] {
+pub(super) fn users<'a>(cluster: &'a Cluster, team: &Team) -> [User<'a>; 2] {
     [User::admin(cluster, team), User::tenant(cluster, team)]
 }
 
@@ -92,6 +95,9 @@ fn it_names_each_mistake_in_a_job_or_its_queue() {
     add_queue(&team, "why-stopped", json!({"stopPolicy": "Hold"}));
     add_queue(&team, "why-closed", json!({"namespaceSelector": {"matchLabels": {"team": "other"}}}));
     add_queue(&team, "why-tainted", json!({"resourceGroups": quota(&[("why-spot", 2.into())])}));
+    team.api.create(&autoscaled_flavor("why-growing"));
+    add_queue(&team, "why-growing", json!({"resourceGroups": quota(&[("why-growing", 2.into())])}));
+    let nowhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "gone"}}}}});
     let container = |fields: Value| {
         let container = json!({"name": "main", "image": BUSYBOX}).with(fields);
         json!({"spec": {"template": {"spec": {"containers": [container]}}}})
@@ -120,10 +126,11 @@ fn it_names_each_mistake_in_a_job_or_its_queue() {
             "It requests memory, for which ClusterQueue why-wrong has no quota",
         ),
         (
-            json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "gone"}}}}}),
+            in_queue("why-growing").with(nowhere.clone()),
             "Unschedulable",
             "It has its quota, but no node can take pod job-6-",
         ),
+        (nowhere, "NoNodeFits", "No node of flavor default matches its node selector"),
     ];
     for (i, (patch, ..)) in cases.iter().enumerate() {
         team.create(job(&format!("job-{i}"), "1", 0).with(patch.clone()));

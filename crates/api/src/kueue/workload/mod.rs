@@ -54,6 +54,11 @@ impl Workload {
         self.status.conditions.if_true(condition::EVICTED)
     }
 
+    /// The eviction with which the queue gave up on it. One that a person has deactivated is only on hold.
+    pub fn deactivation_by_queue(&self) -> Option<&Condition> {
+        self.eviction().filter(|eviction| !self.spec.active && eviction.reason.starts_with("DeactivatedDueTo"))
+    }
+
     /// The job that it is a spare worker of, if it runs only on idle quota.
     pub fn opportunist_of(&self) -> Option<Key> {
         self.metadata.label(label::OPPORTUNISTIC).map(|job| Key::new(&self.metadata.namespace, job))

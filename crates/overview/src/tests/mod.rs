@@ -1,5 +1,8 @@
 //! What is said of small clusters. No manager has looked at these, so every cause comes from the replay.
 
+mod evictions;
+mod placement;
+
 use berth_api::{
     Key,
     kueue::{FlavorReason, PendingReason, Workload},
@@ -77,8 +80,34 @@ impl Site {
     }
 
     fn node(self, name: &str, health: &str) -> Self {
-        let labels = json!({"autopilot.ibm.com/gpuhealth": health});
-        self.put("Node", name, &json!({"metadata": {"labels": labels}, "status": {"allocatable": {GPU: 8}}}))
+        self.node_with(name, &json!({"metadata": {"labels": {"autopilot.ibm.com/gpuhealth": health}}}))
+    }
+
+    /// It is ready, and has 8 GPUs.
+    fn node_with(self, name: &str, patch: &Value) -> Self {
+        let status = json!({"allocatable": {GPU: 8, "pods": 110}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let node = json!({"metadata": {"labels": {"kubernetes.io/hostname": name}}, "status": status});
+        self.put("Node", name, &with(node, patch))
+    }
+
+    /// A Job that runs one pod, which is named after it, on this node.
+    fn running_on(self, key: &str, gpus: u32, node: &str) -> Self {
+        let annotations = json!({"kueue.x-k8s.io/workload": key.rsplit('/').next()});
+        let metadata = json!({"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": annotations});
+        let pod = json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"phase": "Running"}});
+        self.running(key, gpus).pod(key, gpus, &pod)
+    }
+
+    /// As a tenant of namespace `a` sees it.
+    fn for_tenant(mut self) -> Self {
+        for kind in ["ClusterQueue", "Cohort", "Node", "ResourceFlavor", "Topology"] {
+            self.0.clear(kind);
+            self.0.limits.insert(kind.into(), None);
+        }
+        self.0.limits.extend(["Workload", "LocalQueue", "Pod"].map(|kind| (kind.into(), Some("a".into()))));
+        self.0.workloads.retain(|key, _| key.namespace() == "a");
+        self.0.pods.retain(|key, _| key.namespace() == "a");
+        self
     }
 
     fn pod(self, key: &str, gpus: u32, patch: &Value) -> Self {
