@@ -13,11 +13,11 @@ fn run(session: &Session) -> Result<()> {
     let gpus = r#"{"status":{"capacity":{"nvidia.com/gpu":"4"},"allocatable":{"nvidia.com/gpu":"4"}}}"#;
     session.show(&format!("patch node node-1 --subresource status --patch {gpus}"))?;
     session.apply(sample!("node-health.yaml"))?;
-    session.follow("appwrappers", wrappers, RUNNING)?;
+    session.follow("appwrappers,workloads", wrappers, RUNNING)?;
     let set_health = |health, lending, wrapper| {
         session.show(&format!("label node node-1 --overwrite autopilot.ibm.com/gpuhealth={health}"))?;
         session.follow("clusterqueues", slack, lending)?;
-        session.follow("appwrappers", wrappers, wrapper)
+        session.follow("appwrappers,workloads", wrappers, wrapper)
     };
     set_health("EVICT", "lends 2 GPUs", "waiting for a healthy node")?;
     session.berth("status")?;
@@ -27,10 +27,11 @@ fn run(session: &Session) -> Result<()> {
 
 fn wrappers(objects: &[Value]) -> States {
     let state = |wrapper: &Value| {
-        let (status, moving) = (&wrapper["status"], condition(wrapper, "berth.dev/Moving", "True"));
-        match status["phase"].as_str()? {
-            "Resetting" => Some(format!("moving: {}", moving?["message"].as_str()?)),
-            "Running" if moving.is_some() => Some("waiting for a healthy node".to_owned()),
+        let is_its = |it: &&Value| it["metadata"]["ownerReferences"][0]["uid"] == wrapper["metadata"]["uid"];
+        let (status, eviction) = (&wrapper["status"], condition(objects.iter().find(is_its)?, "Evicted", "True"));
+        match (status["phase"].as_str()?, eviction) {
+            ("Suspended", Some(_)) => Some("waiting for a healthy node".to_owned()),
+            (_, Some(eviction)) => Some(format!("evicted: {}", eviction["message"].as_str()?)),
             _ => condition(wrapper, "PodsReady", "True")
                 .map(|_| format!("running, {} retries spent", status["resettingCount"].as_u64().unwrap_or(0))),
         }

@@ -3,6 +3,7 @@
 mod appwrapper;
 mod elastic;
 mod health;
+mod placement;
 mod quota;
 mod session;
 mod simulate;
@@ -29,6 +30,7 @@ const SCENARIOS: &[Scenario] = &[
     appwrapper::SCENARIO,
     elastic::SCENARIO,
     workflow::SCENARIO,
+    placement::SCENARIO,
     health::SCENARIO,
     tenants::SCENARIO,
     simulate::SCENARIO,

@@ -26,7 +26,7 @@ pub(super) struct Scenario {
 }
 
 pub(super) struct Session<'a> {
-    cluster: &'a Cluster,
+    pub(super) cluster: &'a Cluster,
     /// The file of the manager's from which it takes its projects.
     pub(super) projects: &'a Path,
     began: Instant,
@@ -61,7 +61,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Prints each new state of the objects of `kinds`, until all are in the `last`.
+    /// Prints each new state of the objects of `kinds`, until each begins as `last` does.
     pub(super) fn follow(&self, kinds: &str, describe: fn(&[Value]) -> States, last: &str) -> Result<()> {
         println!();
         let mut printed = BTreeMap::new();
@@ -72,7 +72,10 @@ impl<'a> Session<'a> {
                     println!("{:>4}s  {name:<20} {state}", self.began.elapsed().as_secs());
                 }
             }
-            ensure!(states.values().all(|state| state.as_deref() == Some(last)), "they are {states:?}");
+            ensure!(
+                states.values().all(|state| state.as_ref().is_some_and(|state| state.starts_with(last))),
+                "they are {states:?}"
+            );
             Ok(())
         })
     }
@@ -86,7 +89,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn list(&self, kinds: &str) -> Result<Vec<Value>> {
+    pub(super) fn list(&self, kinds: &str) -> Result<Vec<Value>> {
         #[derive(Deserialize)]
         struct List {
             items: Vec<Value>,
