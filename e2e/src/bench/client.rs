@@ -39,7 +39,7 @@ impl Collection {
     pub(super) fn new(api_version: &str, kind: &str, namespace: &str) -> Self {
         let root = if api_version == "v1" { "api" } else { "apis" };
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        let resource = kind.to_lowercase() + "s";
+        let resource = if kind == "Topology" { "topologies".to_owned() } else { kind.to_lowercase() + "s" };
         Self { path: format!("/{root}/{api_version}{scope}/{resource}"), resource }
     }
 
@@ -184,9 +184,11 @@ pub(super) struct Meta {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
     pub(super) suspend: bool,
+    pub(super) scheduling_gates: Vec<Value>,
+    pub(super) node_selector: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]

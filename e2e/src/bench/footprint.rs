@@ -73,7 +73,7 @@ async fn restart(stage: &mut Stage<'_>) -> Result<f64> {
 }
 
 pub(super) async fn bystanders(stage: &mut Stage<'_>) -> Result<Figures> {
-    stage.make_queues(1, |_| objects::quota(&stage.name, 1)).await?;
+    stage.make_queues(1, |_| objects::quota(&stage.name, 1000)).await?;
     let (empty, nodes) = (scrape(stage)?, stage.size(5000));
     let pod = |i: usize| {
         let name = format!("service-{i}");
@@ -94,7 +94,25 @@ pub(super) async fn bystanders(stage: &mut Stage<'_>) -> Result<Figures> {
     let peak = scrape(stage)?.max(restart(stage).await?);
     let mut figures = Figures::default();
     figures.set("added memory (MiB)", peak - empty);
-    Ok(figures.and(rest(stage).await?))
+    let figures = figures.and(rest(stage).await?);
+    check_pods_are_counted(stage).await?;
+    Ok(figures)
+}
+
+/// The pods leave 92 of each node's 96 CPUs, so a pod of 93 waits and one of 92 is admitted.
+async fn check_pods_are_counted(stage: &Stage<'_>) -> Result<()> {
+    let mut watch = stage.client.watch(&stage.workloads()).await?;
+    for (name, cpus, fits) in [("too-large", 93, false), ("largest", 92, true)] {
+        stage.client.create(&objects::workload(&stage.name, name, &stage.queue(0), 0, &json!({"cpu": cpus}))).await?;
+        let seen = loop {
+            let (_, seen) = watch.next().await?;
+            if seen.metadata.name == name && !seen.status.conditions.is_empty() {
+                break seen;
+            }
+        };
+        anyhow::ensure!(seen.is("Admitted") == fits, "a pod of {cpus} CPUs has {:?}", seen.status.conditions);
+    }
+    Ok(())
 }
 
 /// With about as many labels and images as a GPU node in a cloud has.
@@ -109,6 +127,11 @@ fn node(index: usize) -> Value {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
-        "status": {"capacity": room, "allocatable": room, "images": (0..20).map(image).collect::<Value>()},
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "images": (0..20).map(image).collect::<Value>(),
+        },
     })
 }

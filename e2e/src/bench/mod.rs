@@ -9,6 +9,7 @@ mod jobs;
 mod meter;
 mod mixed;
 mod objects;
+mod racks;
 mod report;
 mod runner;
 mod stage;
@@ -76,6 +77,8 @@ enum Scenario {
     Scale,
     /// 5,000 Nodes and 20,000 pods that belong to no queue.
     Bystanders,
+    /// 300 Jobs that each require one rack, on 640 nodes, until every pod is ungated.
+    Racks,
     /// 500 wrapped pods, from their creation to the phase Running.
     Wrappers,
     /// A workflow of 100 tasks in a row, whose pods end at once.
@@ -95,8 +98,16 @@ impl Scenario {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    fn runs_pods(self) -> bool {
-        matches!(self, Self::Start | Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows)
+    /// The simulated nodes that run its pods, if it has any.
+    fn nodes(self, percent: u16) -> Vec<SimulatedNode> {
+        let node = |i| SimulatedNode::new(format!("node-{i}")).allocatable("cpu", "1000").allocatable("pods", "1000");
+        match self {
+            Self::Racks => racks::nodes(percent),
+            Self::Start | Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows => {
+                (0..10).map(node).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// These stop or restart the manager, and have no peer.
@@ -117,6 +128,7 @@ impl Scenario {
             Self::Storm => storm::play(stage).await,
             Self::Scale => footprint::scale(stage).await,
             Self::Bystanders => footprint::bystanders(stage).await,
+            Self::Racks => racks::play(stage).await,
             Self::Wrappers => jobs::wrappers(stage).await,
             Self::Chain => workflows::chain(stage, Tasks::Instant).await,
             Self::SlowChain => workflows::chain(stage, Tasks::Slow).await,
@@ -151,9 +163,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 /// Each run has a cluster of its own, so that none inherits another's objects or heap.
 fn measure_afresh(scenario: Scenario, contender: &Contender, percent: u16) -> Result<Figures> {
-    let cluster = Cluster::start(if scenario.runs_pods() { Level::Control } else { Level::Api })?;
-    let node = |i| SimulatedNode::new(format!("node-{i}")).allocatable("cpu", "1000").allocatable("pods", "1000");
-    let _nodes = scenario.runs_pods().then(|| SimulatedNodes::start(&cluster, (0..10).map(node))).transpose()?;
+    let nodes = scenario.nodes(percent);
+    let cluster = Cluster::start(if nodes.is_empty() { Level::Api } else { Level::Control })?;
+    let _nodes = (!nodes.is_empty()).then(|| SimulatedNodes::start(&cluster, nodes)).transpose()?;
     let manager = contender.start(&cluster, &scenario.name())?;
     cluster.block_on(async {
         scenario.play(&mut Stage::new(cluster.client().await, manager, scenario.name(), percent).await?).await

@@ -15,6 +15,10 @@ use super::{
     report::Figures,
 };
 
+pub(super) fn shrunk(full: usize, percent: u16) -> usize {
+    (full * usize::from(percent)).div_ceil(100)
+}
+
 pub(super) struct Stage<'c> {
     pub(super) client: Client,
     pub(super) manager: Running<'c>,
@@ -31,7 +35,7 @@ impl<'c> Stage<'c> {
     }
 
     pub(super) fn size(&self, full: usize) -> usize {
-        (full * usize::from(self.percent)).div_ceil(100)
+        shrunk(full, self.percent)
     }
 
     pub(super) fn workloads(&self) -> Collection {
@@ -44,7 +48,17 @@ impl<'c> Stage<'c> {
 
     /// Makes ClusterQueues with these specs, each with a LocalQueue of its name, and waits until they are active.
     pub(super) async fn make_queues(&self, count: usize, spec: impl Fn(usize) -> Value) -> Result<()> {
-        self.client.create_when_served(&objects::kueue("ResourceFlavor", "", &self.name, &json!({}))).await?;
+        self.make_queues_of(&json!({}), count, spec).await
+    }
+
+    /// The same, for a flavor with this spec.
+    pub(super) async fn make_queues_of(
+        &self,
+        flavor: &Value,
+        count: usize,
+        spec: impl Fn(usize) -> Value,
+    ) -> Result<()> {
+        self.client.create_when_served(&objects::kueue("ResourceFlavor", "", &self.name, flavor)).await?;
         for index in 0..count {
             let name = self.queue(index);
             let local = objects::kueue("LocalQueue", &self.name, &name, &json!({"clusterQueue": name}));
