@@ -62,16 +62,17 @@ impl Scheduler {
             Some((first, head)) if *head == id => (self.plan(class, false), Some(first.key.clone())),
             _ => return of_all(PendingReason::BehindHead),
         };
-        let reason = if let Some(Plan::Wait(reason)) = plan {
-            reason
-        } else if self.ledger.nodes.matter()
-            && !self.is_admission_blocked()
-            && class.need().could_be_met(&self.ledger, queue, self.overdue(queue.id), false)
-        {
-            return None;
-        } else {
-            debug_assert!(self.is_admission_blocked(), "the scheduler passed over {plan:?} for {:?}", class.demand);
-            PendingReason::WaitingForPodsReady
+        let (overdue, is_for_nodes) =
+            (self.overdue(queue.id), self.ledger.nodes.matter() && !self.is_admission_blocked());
+        let reason = match plan {
+            Some(Plan::Wait(reason)) => reason,
+            _ if is_for_nodes && class.need().could_be_met(&self.ledger, queue, overdue, false) => return None,
+            // Victims on nodes would free that quota, but it has no right to evict for quota.
+            _ if is_for_nodes && overdue.is_some() => PendingReason::QuotaReservedForOther,
+            _ => {
+                debug_assert!(self.is_admission_blocked(), "the scheduler passed over {plan:?} for {:?}", class.demand);
+                PendingReason::WaitingForPodsReady
+            }
         };
         Some(Explanation { reason, head })
     }
