@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use berth_api::{
     elastic::{ElasticBatchJob, Role, State, names::label},
     kueue::{
-        self, PodSet, TopologyRequest, Workload,
+        self, PodSet, Workload,
         names::{condition, reason},
     },
 };
@@ -169,11 +169,8 @@ impl<'a> Planner<'a> {
     pub(super) fn request_extra(&mut self, index: u32) {
         let Some(mut extra) = self.seen.request.clone() else { return };
         extra.spec.pod_sets.retain(|pods| role_of(pods) == Role::Worker);
-        for pods in &mut extra.spec.pod_sets {
-            // On its own a worker is in no slice or group. It still asks, or a flavor with a Topology might not take it.
-            let anywhere = TopologyRequest { unconstrained: Some(true), ..TopologyRequest::default() };
-            (pods.count, pods.topology_request) = (1, pods.asked().asks_for_placement().then_some(anywhere));
-        }
+        // On its own a worker is in no domain, slice or group.
+        extra.spec.pod_sets.iter_mut().for_each(|pods| (pods.count, pods.topology_request) = (1, None));
         extra.set_movable(false);
         extra.spec.maximum_execution_time_seconds = None;
         let meta = &mut extra.metadata;

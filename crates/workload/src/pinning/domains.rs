@@ -126,7 +126,7 @@ impl Domains {
         hosts: Hosts,
     ) -> Result<(), StartError> {
         let PodTemplate { metadata, spec } = read;
-        let may_stray = !self.request.names_a_level();
+        let may_stray = self.request.required.is_none() && self.request.slices().is_empty();
         if may_stray && has_further_constraints(spec, &self.template) {
             return leave_unpinned(pod);
         }

@@ -127,7 +127,7 @@ fn a_pod_waits_while_its_place_is_on_a_node_that_would_not_take_it() {
 }
 
 #[test]
-fn a_pod_with_constraints_of_its_own_is_pinned_only_if_its_job_names_a_level() {
+fn a_pod_with_constraints_of_its_own_is_pinned_only_if_its_job_requires_a_level() {
     let required = || admitted("a=1 b=1", &json!({"required": "rack"}));
     let cases = [
         (ranked("a=1 b=1"), "0+claim 1+port", "unpinned unpinned"),

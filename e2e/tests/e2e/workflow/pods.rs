@@ -24,7 +24,7 @@ fn names(team: &Team) -> String {
 #[test]
 fn a_task_on_a_node_that_is_cut_off_gives_back_its_quota_and_waits_for_its_pod() {
     let site = site();
-    let team = Team::new(&site.api, "cut-off", "100m", json!({}));
+    let team = Team::autoscaled(&site.api, "cut-off", "100m");
     site.api.create(&json!({"kind": "Node", "metadata": {"name": "cut-off"}, "spec": {"unschedulable": true}}));
     let spec =
         json!({"nodeName": "cut-off", "terminationGracePeriodSeconds": 1, "containers": [container("main", FOREVER)]});
