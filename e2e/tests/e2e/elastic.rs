@@ -303,7 +303,7 @@ fn many_shards_finish_with_a_small_status_and_few_waiting_workloads() {
 
 #[test]
 fn a_shard_on_a_node_that_is_cut_off_gives_back_its_quota_and_waits_for_its_pod() {
-    let (api, team) = (&shared().api, Team::new(&shared().api, "elastic-cut-off", "200m", json!({})));
+    let (api, team) = (&shared().api, Team::autoscaled(&shared().api, "elastic-cut-off", "200m"));
     api.create(&json!({"kind": "Node", "metadata": {"name": "elastic-cut-off"}, "spec": {"unschedulable": true}}));
     let mut job = elastic(2, "sleep infinity").with(queued(1));
     let spec = &mut job["spec"]["elasticBatchReplicaSpecs"]["Worker"]["template"]["spec"];
