@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use berth_e2e::{Cluster, Level, require_root};
 use serde_json::{Value, json};
 
-use crate::kit::{Api, Team, With, await_eq, condition, job, manager, metric, quota, shared, workload};
+use crate::kit::{
+    Api, Team, With, autoscaled_flavor, await_eq, condition, job, manager, metric, quota, shared, workload,
+};
 
 fn ranked(name: &str, cpu: &str, priority: i32) -> Value {
     workload(name, cpu).with(json!({"spec": {"priority": priority}}))
@@ -217,9 +219,13 @@ fn a_stored_claim_keeps_its_room_in_version_1_and_with_a_placement_on_a_thousand
     let nodes: Vec<_> = (0..1000).map(|i| format!("{i:063}")).collect();
     let slice = json!({"domainCount": 1000, "podCounts": {"universal": 1}, "valuesPerLevel": [{"individual": {"roots": nodes}}]});
     let placement = json!({"topologyAssignment": {"levels": ["kubernetes.io/hostname"], "slices": [slice]}});
-    let cases = [("1", "This quota is kept for it while its victims stop: ", json!({})), ("2", "", placement)];
-    for (version, sentence, placement) in cases {
-        let team = Team::new(&shared().api, &format!("share-claim-{version}"), 1, json!({}));
+    // On a fixed flavor, a claim on nodes that do not exist would rightly be dropped.
+    shared().api.create(&autoscaled_flavor("share-claim"));
+    let sentence = "This quota is kept for it while its victims stop: ";
+    let cases = [("1", sentence, "default", json!({})), ("2", "", "share-claim", placement)];
+    for (version, sentence, flavor, placement) in cases {
+        let spec = json!({"resourceGroups": quota(&[(flavor, 1.into())])});
+        let team = Team::new(&shared().api, &format!("share-claim-{version}"), 0, spec);
         team.create(workload("leaving", "1"));
         team.await_states("leaving=admitted");
         team.patch_workload("leaving", json!({"spec": {"active": false}}));
@@ -228,7 +234,7 @@ fn a_stored_claim_keeps_its_room_in_version_1_and_with_a_placement_on_a_thousand
         team.await_states("ahead=waiting claimant=waiting leaving=evicted");
 
         let now = jiff::Timestamp::now();
-        let pod_set = json!({"name": "main", "flavors": {"cpu": "default"}, "count": 1}).with(placement);
+        let pod_set = json!({"name": "main", "flavors": {"cpu": flavor}, "count": 1}).with(placement);
         let admission = json!({"clusterQueue": team.name, "podSetAssignments": [pod_set]});
         let text = format!("{sentence}{}", json!({"formatVersion": version, "since": now, "admission": admission}));
         let part = |(bytes, suffix)| {
