@@ -1,6 +1,7 @@
-//! What the checker reads from an object. It counts CPU alone, in thousandths, and shares no code with Berth.
+//! What the checker reads from an object. It shares no code with Berth. Quota is CPU alone, in thousandths, and on
+//! nodes it counts GPUs alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -9,6 +10,16 @@ use crate::kit::condition;
 
 /// Names a planted pod's Workload. The webhook takes Kueue's annotation off a pod that no job made.
 pub(super) const PLANTED_WORKLOAD: &str = "example.com/workload";
+
+pub(super) const GPU: &str = "nvidia.com/gpu";
+pub(super) const GPU_HEALTH: &str = "autopilot.ibm.com/gpuhealth";
+pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
+
+pub(super) struct Node {
+    pub(super) gpus: i64,
+    /// Deleted, cordoned or sick.
+    pub(super) is_lost: bool,
+}
 
 pub(super) struct Queue {
     pub(super) cohort: Option<String>,
@@ -45,9 +56,16 @@ pub(super) struct Workload {
     pub(super) preemptor: Option<String>,
     /// The UIDs that its claim names.
     pub(super) victims: BTreeSet<String>,
+    pub(super) claimed_nodes: Vec<String>,
+    /// For all its pods that have yet to finish, which are of one size.
+    pub(super) gpus: i64,
+    pub(super) gpus_per_pod: i64,
+    /// How many pods its admission puts on each node.
+    pub(super) places: BTreeMap<String, i64>,
 }
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Pod {
     pub(super) queue: String,
     pub(super) name: String,
@@ -56,6 +74,11 @@ pub(super) struct Pod {
     /// The piece of its job's work that it does.
     pub(super) part: String,
     pub(super) cpu: i64,
+    pub(super) gpus: i64,
+    /// Where it is bound or pinned. Empty if neither.
+    pub(super) node: String,
+    pub(super) is_unschedulable: bool,
+    pub(super) is_wrapped: bool,
     /// Whether it runs, or could at any moment.
     pub(super) is_live: bool,
     pub(super) is_deleting: bool,
@@ -76,11 +99,39 @@ fn run_of(pod_spec: &Value) -> String {
     text(&pod_spec["containers"][0]["command"][1]).to_owned()
 }
 
+fn gpus(pod_spec: &Value) -> i64 {
+    millis(&pod_spec["containers"][0]["resources"]["limits"][GPU]).unwrap_or(0) / 1000
+}
+
 /// A claim's message ends with JSON.
-fn victims(claim: &Value) -> BTreeSet<String> {
+fn claim(object: &Value) -> Value {
+    let claim = condition(object, "berth.dev/QuotaClaimed");
     let message = text(&claim["message"]);
-    let stored: Value = message.find('{').map_or(Value::Null, |start| serde_json::from_str(&message[start..]).unwrap());
-    items(&stored["victims"]).map(|uid| text(uid).to_owned()).collect()
+    message.find('{').map_or(Value::Null, |start| serde_json::from_str(&message[start..]).unwrap())
+}
+
+fn places(admission: &Value) -> BTreeMap<String, i64> {
+    let mut places = BTreeMap::new();
+    for slice in items(&admission["podSetAssignments"]).flat_map(|set| items(&set["topologyAssignment"]["slices"])) {
+        let (hosts, counts) = (&slice["valuesPerLevel"][0], &slice["podCounts"]);
+        for i in 0..usize::try_from(slice["domainCount"].as_u64().unwrap()).unwrap() {
+            let each = &hosts["individual"];
+            let host = [&hosts["universal"], &each["prefix"], &each["roots"][i], &each["suffix"]].map(text).concat();
+            *places.entry(host).or_default() +=
+                counts["universal"].as_i64().or(counts["individual"][i].as_i64()).unwrap();
+        }
+    }
+    places
+}
+
+impl Node {
+    pub(super) fn of(object: &Value, is_deleted: bool) -> Self {
+        let is_sick = object["metadata"]["labels"][GPU_HEALTH] == "EVICT";
+        Self {
+            gpus: millis(&object["status"]["allocatable"][GPU]).unwrap_or(0) / 1000,
+            is_lost: is_deleted || is_sick || object["spec"]["unschedulable"] == true,
+        }
+    }
 }
 
 impl Queue {
@@ -103,11 +154,13 @@ impl Queue {
 impl Workload {
     pub(super) fn of(object: &Value) -> Self {
         let ((queue, name), is) = (key(object), |r#type| condition(object, r#type)["status"] == "True");
-        let demand = |pod_set: &Value| {
+        let demand = |pod_set: &Value, per_pod: fn(&Value) -> i64| {
             let freed = items(&object["status"]["reclaimablePods"]).find(|freed| freed["name"] == pod_set["name"]);
             let count = pod_set["count"].as_i64().unwrap_or(1) - freed.map_or(0, |it| it["count"].as_i64().unwrap());
-            count * cpu(&pod_set["template"]["spec"])
+            count * per_pod(&pod_set["template"]["spec"])
         };
+        let total = |per_pod| items(&object["spec"]["podSets"]).map(|pod_set| demand(pod_set, per_pod)).sum();
+        let claim = claim(object);
         let eviction = Some(condition(object, "Evicted")).filter(|_| is("Evicted"));
         let preemptor =
             |eviction: &Value| Some(text(&eviction["message"]).split("UID: ").nth(1)?.get(..36)?.to_owned());
@@ -121,12 +174,16 @@ impl Workload {
                 false if is("berth.dev/QuotaClaimed") => Standing::Claiming,
                 false => Standing::Waiting,
             },
-            demand: items(&object["spec"]["podSets"]).map(demand).sum(),
+            demand: total(cpu),
             priority: object["spec"]["priority"].as_i64().unwrap_or(0),
             is_opportunistic: object["metadata"]["labels"].get("berth.dev/opportunistic").is_some(),
             is_evicted: eviction.is_some(),
             preemptor: eviction.as_ref().and_then(preemptor),
-            victims: victims(&condition(object, "berth.dev/QuotaClaimed")),
+            victims: items(&claim["victims"]).map(|uid| text(uid).to_owned()).collect(),
+            claimed_nodes: places(&claim["admission"]).into_keys().collect(),
+            gpus: total(gpus),
+            gpus_per_pod: gpus(&object["spec"]["podSets"][0]["template"]["spec"]),
+            places: places(&object["status"]["admission"]),
             queue,
             name,
         }
@@ -138,6 +195,12 @@ impl Workload {
 
     pub(super) fn waits(&self) -> bool {
         matches!(self.standing, Standing::Waiting | Standing::Claiming)
+    }
+
+    /// The GPUs that it is sure to need on a node. Until its assignment shrinks, any place may be a finished pod's.
+    pub(super) fn needs_of(&self, node: &str) -> i64 {
+        let surplus = self.places.values().sum::<i64>() * self.gpus_per_pod - self.gpus;
+        self.places.get(node).unwrap_or(&0) * self.gpus_per_pod - surplus.max(0)
     }
 
     pub(super) fn charge(&self) -> i64 {
@@ -160,6 +223,10 @@ impl Pod {
             run: run_of(spec),
             part: parts.map(text).concat(),
             cpu: cpu(spec),
+            gpus: gpus(spec),
+            node: spec["nodeName"].as_str().unwrap_or(text(&spec["nodeSelector"][HOSTNAME])).to_owned(),
+            is_unschedulable: condition(object, "PodScheduled")["reason"] == "Unschedulable",
+            is_wrapped: meta["labels"].get("workload.codeflare.dev/appwrapper").is_some(),
             is_live: !["Succeeded", "Failed"].contains(&phase) && (can_start || spec["nodeName"].is_string()),
             is_deleting: is_deleting(object),
             has_succeeded: phase == "Succeeded",

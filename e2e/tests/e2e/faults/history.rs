@@ -16,13 +16,14 @@ use tokio::runtime::Runtime;
 use crate::kit::Api;
 
 /// The kinds of which the checker needs every change.
-const CHECKED: [&str; 3] = ["ClusterQueue", "Pod", "Workload"];
-const WATCHED: [(&str, &str); 7] = [
+const CHECKED: [&str; 4] = ["ClusterQueue", "Node", "Pod", "Workload"];
+const WATCHED: [(&str, &str); 8] = [
     ("AppWrapper", "/apis/workload.codeflare.dev/v1beta2/appwrappers"),
     ("ClusterQueue", "/apis/kueue.x-k8s.io/v1beta2/clusterqueues"),
     ("ElasticBatchJob", "/apis/inference.kubedl.io/v1alpha1/elasticbatchjobs"),
     ("FlyteWorkflow", "/apis/flyte.lyft.com/v1alpha1/flyteworkflows"),
     ("Job", "/apis/batch/v1/jobs"),
+    ("Node", "/api/v1/nodes"),
     ("Pod", "/api/v1/pods"),
     ("Workload", "/apis/kueue.x-k8s.io/v1beta2/workloads"),
 ];

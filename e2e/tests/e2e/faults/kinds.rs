@@ -3,7 +3,10 @@
 use berth_e2e::BUSYBOX;
 use serde_json::{Value, json};
 
-use super::history::{items, text};
+use super::{
+    facts::GPU,
+    history::{items, text},
+};
 use crate::kit::{With, condition};
 
 /// The WorkloadPriorityClass of work that preempts.
@@ -28,6 +31,18 @@ pub(super) fn pod(run: &str, part: Option<u32>) -> Value {
         "lifecycle": {"preStop": {"sleep": {"seconds": 1}}},
     });
     json!({"spec": {"restartPolicy": "Never", "containers": [container]}})
+}
+
+/// Makes each pod in a manifest ask for so many GPUs.
+pub(super) fn add_gpus(manifest: &mut Value, gpus: u32) {
+    if let Some(resources) = manifest.pointer_mut("/containers/0/resources").filter(|_| gpus > 0) {
+        resources["limits"][GPU] = gpus.to_string().into();
+    }
+    match manifest {
+        Value::Array(items) => items.iter_mut().for_each(|item| add_gpus(item, gpus)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| add_gpus(field, gpus)),
+        _ => {}
+    }
 }
 
 impl Kind {

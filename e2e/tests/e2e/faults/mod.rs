@@ -8,6 +8,7 @@ mod failover;
 mod history;
 mod kinds;
 mod load;
+mod nodes;
 mod outages;
 mod planted;
 mod proxy;
@@ -41,7 +42,7 @@ enum When {
 type Scenario = (&'static str, When, fn(&mut Site) -> Result<()>);
 
 /// The last two do lasting harm to the cluster.
-const SCENARIOS: [Scenario; 12] = [
+const SCENARIOS: [Scenario; 13] = [
     ("every-write", When::Always, crashes::after_every_write),
     ("unseen-pods", When::Always, watches::unseen_pods),
     ("missed-deletions", When::Always, watches::missed_deletions),
@@ -49,6 +50,7 @@ const SCENARIOS: [Scenario; 12] = [
     ("api-outage", When::Always, outages::api_server),
     ("two-replicas", When::Always, failover::two_replicas),
     ("storms", When::Always, storms::seeded),
+    ("lost-nodes", When::Always, nodes::lost),
     ("endurance", When::InSoak, storms::endurance),
     ("silence", When::InSoak, watches::silence),
     ("nth-write", When::InSoak, crashes::after_the_nth_write),

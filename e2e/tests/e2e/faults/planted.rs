@@ -5,10 +5,16 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{checker::Breach, facts::PLANTED_WORKLOAD, history::text, kinds::pod, site::Site};
+use super::{
+    checker::Breach,
+    facts::{GPU, HOSTNAME, PLANTED_WORKLOAD},
+    history::text,
+    kinds::{add_gpus, pod},
+    site::Site,
+};
 use crate::kit::{Api, Team, With, await_eq, cluster_queue, workload};
 
-/// A namespace with quota for two pods.
+/// A namespace with quota for two pods. A Workload named like `a-on-x` asks for a GPU, and is given the node `x`.
 struct Rogue<'a>(Team<'a>);
 
 fn condition(r#type: &str, holds: bool, message: &str) -> Value {
@@ -27,13 +33,33 @@ impl Rogue<'_> {
         other
     }
 
+    /// With one GPU.
+    fn add_node(&self, name: &str) {
+        let metadata = json!({"name": format!("{}-{name}", self.0.name)});
+        self.0.api.create(&json!({"kind": "Node", "metadata": metadata, "status": {"allocatable": {GPU: 1}}}));
+    }
+
+    fn node_of(&self, workload: &str) -> Option<String> {
+        workload.split_once("-on-").map(|(_, node)| format!("{}-{node}", self.0.name))
+    }
+
+    fn admission(&self, workload: &str) -> Value {
+        let slice =
+            |node| json!({"domainCount": 1, "valuesPerLevel": [{"universal": node}], "podCounts": {"universal": 1}});
+        let nodes = self.node_of(workload).map(|node| json!({"levels": [HOSTNAME], "slices": [slice(node)]}));
+        let assignment =
+            json!({"name": "main", "count": 1, "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
+        json!({"clusterQueue": self.0.name, "podSetAssignments": [assignment.with(json!({"topologyAssignment": nodes}))]})
+    }
+
     fn uid(&self, name: &str) -> String {
         text(&self.0.get("Workload", name)["metadata"]["uid"]).to_owned()
     }
 
     /// Records a claim on the victims with these UIDs. Returns the preemptor's UID.
     fn claim(&self, name: &str, victims: &[String]) -> String {
-        let claim = condition("berth.dev/QuotaClaimed", true, &json!({"victims": victims}).to_string());
+        let claim = json!({"victims": victims, "admission": self.admission(name)});
+        let claim = condition("berth.dev/QuotaClaimed", true, &claim.to_string());
         self.0.patch("Workload", name, json!({"status": {"conditions": [claim]}}));
         self.uid(name)
     }
@@ -46,7 +72,12 @@ impl Rogue<'_> {
 
     /// The checker knows a run by its name alone.
     fn pod(&self, workload: &str) -> Value {
-        pod(&format!("{}-{workload}", self.0.name), None)
+        let mut pod = pod(&format!("{}-{workload}", self.0.name), None);
+        if let Some(node) = self.node_of(workload) {
+            add_gpus(&mut pod, 1);
+            pod["spec"]["nodeSelector"][HOSTNAME] = node.into();
+        }
+        pod
     }
 
     fn submit(&self, name: &str, priority: i32) {
@@ -59,9 +90,7 @@ impl Rogue<'_> {
     }
 
     fn set(&self, name: &str, holds_quota: bool, evicted_for: Option<&str>) {
-        let assignment =
-            json!({"name": "main", "count": 1, "flavors": {"cpu": "default"}, "resourceUsage": {"cpu": "1"}});
-        let admission = holds_quota.then(|| json!({"clusterQueue": self.0.name, "podSetAssignments": [assignment]}));
+        let admission = holds_quota.then(|| self.admission(name));
         let conditions = [
             condition("QuotaReserved", holds_quota, ""),
             condition("Evicted", evicted_for.is_some(), &format!("UID: {}", evicted_for.unwrap_or_default())),
@@ -96,7 +125,7 @@ impl Rogue<'_> {
 
 type Plant = (&'static str, &'static [Breach], fn(&Rogue));
 
-const PLANTS: [Plant; 18] = [
+const PLANTS: [Plant; 22] = [
     ("faultless", &[], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
         it.preempt("a", &it.submit_against("a"));
@@ -194,6 +223,30 @@ const PLANTS: [Plant; 18] = [
         it.preempt("b", &large);
         it.0.delete("Workload", "large");
         ["a", "b"].iter().for_each(|name| it.admit(name));
+    }),
+    // The victim then has quota, and waits for a node.
+    ("faultless-on-nodes", &[], |it| {
+        it.add_node("x");
+        it.run("a-on-x");
+        it.submit("urgent-on-x", 1);
+        it.preempt("a-on-x", &it.claim("urgent-on-x", &[it.uid("a-on-x")]));
+        it.admit("urgent-on-x");
+    }),
+    ("booked-twice", &[Breach::NodeBookedTwice], |it| {
+        it.add_node("x");
+        ["a-on-x", "b-on-x"].iter().for_each(|name| it.run(name));
+    }),
+    ("wrong-node", &[Breach::NeedlessEviction], |it| {
+        ["x", "y"].iter().for_each(|name| it.add_node(name));
+        it.run("a-on-x");
+        it.submit("urgent-on-y", 1);
+        it.preempt("a-on-x", &it.claim("urgent-on-y", &[it.uid("a-on-x")]));
+        ["urgent-on-y", "a-on-x"].iter().for_each(|name| it.admit(name));
+    }),
+    ("unschedulable", &[Breach::LeftUnschedulable], |it| {
+        it.run("a");
+        let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        it.0.patch("Pod", "a", json!({"status": {"conditions": [refused]}}));
     }),
     ("overlooked", &[Breach::LeftWaiting], |it| it.submit("a", 0)),
     ("twice", &[Breach::RunTwice], |it| {

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::proxy::Proxy;
 
-pub(super) const CONTROLLERS: [&str; 4] = ["queue", "appwrapper", "elastic-batch", "workflow"];
+pub(super) const CONTROLLERS: [&str; 5] = ["queue", "node-health", "appwrapper", "elastic-batch", "workflow"];
 
 pub(super) struct Replica<'a> {
     cluster: &'a Cluster,

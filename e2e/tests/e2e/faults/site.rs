@@ -26,7 +26,7 @@ use crate::kit::{Api, Team, With, cluster_queue};
 const QUIET: Duration = Duration::from_millis(1500);
 
 pub(super) struct Site<'a> {
-    cluster: &'a Cluster,
+    pub(super) cluster: &'a Cluster,
     pub(super) api: Api,
     pub(super) settings: Settings,
     pub(super) history: History,

@@ -18,7 +18,7 @@ const TEAMS: [&str; 3] = ["north", "south", "west"];
 const JOBS: usize = 20;
 /// With fewer, the peak of each half says nothing.
 const MIN_SAMPLES: usize = 8;
-const LENGTH: Duration = Duration::from_secs(12);
+pub(super) const LENGTH: Duration = Duration::from_secs(12);
 
 fn millis(rng: &mut Rng, most: u64) -> Duration {
     Duration::from_millis(rng.u64(..most))
@@ -32,10 +32,10 @@ fn add_teams(site: &Site) {
     }
 }
 
-fn users(rng: &mut Rng) -> Vec<User> {
+pub(super) fn users(rng: &mut Rng, teams: &[&str]) -> Vec<User> {
     let user = |kind| {
         let plot = rng.choice([Plot::Finish, Plot::Finish, Plot::Finish, Plot::Cancel, Plot::Resubmit]).unwrap();
-        let mut user = User::new(kind, rng.choice(TEAMS).unwrap(), rng.u32(1..=3), plot);
+        let mut user = User::new(kind, rng.choice(teams).unwrap(), rng.u32(1..=3), plot);
         (user.is_urgent, user.work) = (rng.u8(..3) == 0, millis(rng, 2000));
         user.due += LENGTH.mul_f64(rng.f64() * 0.6);
         user
@@ -58,12 +58,25 @@ fn spoil_writes(proxy: &Proxy, mut rng: Rng) {
 fn storm(site: &mut Site, seed: u64, kills: bool) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
     add_teams(site);
-    let (mut users, began) = (users(&mut rng), Instant::now());
+    let mut users = users(&mut rng, &TEAMS);
+    endure(site, rng, &mut users, kills, |_| {}).with_context(|| format!("seed {seed}"))
+}
+
+/// Drives the users to their end under random faults. `also` gets a turn after each of theirs.
+pub(super) fn endure(
+    site: &mut Site,
+    mut rng: Rng,
+    users: &mut [User],
+    kills: bool,
+    mut also: impl FnMut(&Site),
+) -> Result<()> {
+    let began = Instant::now();
     spoil_writes(&site.replicas[0].proxy, rng.fork());
     let resources: Vec<_> =
-        Kind::ALL.map(|kind| kind.api().2).into_iter().chain(["pods", "workloads", "workloads"]).collect();
+        Kind::ALL.map(|kind| kind.api().2).into_iter().chain(["nodes", "pods", "workloads", "workloads"]).collect();
     let (mut next, mut held) = (began, Vec::<(&str, Instant, Option<Ending>)>::new());
     let mut meddle = |site: &mut Site, is_over: bool| {
+        also(site);
         let now = Instant::now();
         for (resource, _, ending) in held.extract_if(.., |(_, until, _)| is_over || *until <= now) {
             for proxy in [&site.replicas[0].proxy, &site.front.proxy] {
@@ -84,9 +97,10 @@ fn storm(site: &mut Site, seed: u64, kills: bool) -> Result<()> {
         }
         Ok(())
     };
-    let outcome = site.drive(&mut users, |site, _| meddle(site, began.elapsed() > LENGTH));
-    let outcome = outcome.and_then(|()| meddle(site, true)).and_then(|()| site.settle()).and_then(|()| site.verdict());
-    outcome.with_context(|| format!("seed {seed}"))
+    site.drive(users, |site, _| meddle(site, began.elapsed() > LENGTH))?;
+    meddle(site, true)?;
+    site.settle()?;
+    site.verdict()
 }
 
 pub(super) fn seeded(site: &mut Site) -> Result<()> {

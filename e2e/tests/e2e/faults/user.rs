@@ -12,7 +12,7 @@ use super::{
     checker::Checker,
     facts::{Pod, Workload},
     history::{View, is_deleting, text, version},
-    kinds::{Kind, URGENT},
+    kinds::{Kind, URGENT, add_gpus},
 };
 use crate::kit::{Api, With};
 
@@ -45,6 +45,8 @@ pub(super) struct User {
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) size: u32,
+    /// For each pod.
+    pub(super) gpus: u32,
     pub(super) plot: Plot,
     pub(super) is_urgent: bool,
     pub(super) due: Instant,
@@ -77,6 +79,7 @@ impl User {
             run: name.clone(),
             name,
             size,
+            gpus: 0,
             plot,
             is_urgent: plot == Plot::Preempt,
             due: Instant::now(),
@@ -185,7 +188,9 @@ impl User {
         if self.kind == Kind::Group {
             metadata["name"] = format!("{}-{}", self.name, serial()).into();
         }
-        let manifest = self.kind.manifest(&self.name, &self.run, self.size, part).with(json!({"metadata": metadata}));
+        let mut manifest =
+            self.kind.manifest(&self.name, &self.run, self.size, part).with(json!({"metadata": metadata}));
+        add_gpus(&mut manifest, self.gpus);
         let reply = api.post(&manifest, "");
         let is_new = reply.code != 409;
         if is_new {

@@ -1,5 +1,6 @@
 //! Replays the cluster's history, and holds each moment of it to the invariants in docs/architecture.md.
 
+mod nodes;
 mod preemptions;
 mod wait;
 
@@ -7,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use self::wait::Wait;
 use super::{
-    facts::{Pod, Queue, Workload},
+    facts::{Node, Pod, Queue, Workload},
     history::{Event, key, text, version},
     proxy::Write,
 };
@@ -17,11 +18,13 @@ use super::{
 pub(super) enum Breach {
     AdmittedOverQuota,
     PodsOverQuota,
+    NodeBookedTwice,
     PodsWithoutQuota,
     QuotaWithoutPods,
     NeedlessEviction,
     RoomWentElsewhere,
     LeftWaiting,
+    LeftUnschedulable,
     WriteAtRest,
     RunTwice,
     StoppedWithoutCause,
@@ -30,10 +33,10 @@ pub(super) enum Breach {
 impl Breach {
     pub(super) fn invariant(self) -> u8 {
         match self {
-            Self::AdmittedOverQuota | Self::PodsOverQuota => 1,
+            Self::AdmittedOverQuota | Self::PodsOverQuota | Self::NodeBookedTwice => 1,
             Self::PodsWithoutQuota | Self::QuotaWithoutPods => 2,
             Self::NeedlessEviction | Self::RoomWentElsewhere => 3,
-            Self::LeftWaiting | Self::WriteAtRest => 4,
+            Self::LeftWaiting | Self::LeftUnschedulable | Self::WriteAtRest => 4,
             Self::RunTwice | Self::StoppedWithoutCause => 5,
         }
     }
@@ -42,6 +45,9 @@ impl Breach {
 #[derive(Default)]
 pub(super) struct Checker {
     queues: HashMap<String, Queue>,
+    nodes: HashMap<String, Node>,
+    /// By Workload UID, every node that it was ever given or has claimed.
+    nodes_of: HashMap<String, HashSet<String>>,
     /// These three are by UID.
     workloads: HashMap<String, Workload>,
     waits: HashMap<String, Wait>,
@@ -75,17 +81,20 @@ impl Checker {
             self.now = version(object);
             match *kind {
                 "ClusterQueue" => drop(self.queues.insert(key(object).1, Queue::of(object))),
+                "Node" => drop(self.nodes.insert(key(object).1, Node::of(object, *is_deletion))),
                 "Workload" => self.on_workload(uid, present.map(Workload::of)),
                 "Pod" => self.on_pod(uid, present.map(Pod::of)),
                 _ => continue,
             }
             self.check_quota(&key(object).0);
+            self.check_nodes(&key(object).0);
         }
     }
 
     /// For a cluster that has come to rest. `writes` are those that Berth made after that.
     pub(super) fn check_rest(&mut self, writes: &[Write]) {
         self.vanished.clear();
+        self.check_pods_are_scheduled();
         for Write { method, namespace, resource, name, body, .. } in writes {
             self.report(namespace, Breach::WriteAtRest, &format!("{method} {resource} {name}: {body}"));
         }
@@ -97,7 +106,8 @@ impl Checker {
             if let Some(thief) = self.waits.get(&workload.uid).and_then(|wait| wait.overtaken_by.clone()) {
                 self.report(queue, Breach::RoomWentElsewhere, &format!("{thief} took the room of {name}"));
             }
-            if workload.waits() && self.has_room_for(&workload, Workload::holds_quota) {
+            if workload.waits() && self.has_room_for(&workload, Workload::holds_quota) && self.has_nodes_for(&workload)
+            {
                 self.report(queue, Breach::LeftWaiting, &format!("{name} fits"));
             }
         }
@@ -160,6 +170,7 @@ impl Checker {
         }
         match (old, new) {
             (Some(old), Some(new)) => {
+                self.note_nodes(&new);
                 self.on_claim(&old, &new);
                 if new.is_evicted && !old.is_evicted {
                     self.on_eviction(&new);
@@ -178,7 +189,8 @@ impl Checker {
         let old = self.pods.remove(uid);
         let (born, old) = (old.as_ref().map_or(self.now, |(_, born)| *born), old.map(|(pod, _)| pod));
         let is_stopped = |pod: &&Pod| pod.is_live && !pod.is_deleting && new.as_ref().is_none_or(|it| it.is_deleting);
-        if let Some(Pod { queue, name, run, .. }) = old.as_ref().filter(is_stopped)
+        if let Some(Pod { queue, name, run, node, .. }) = old.as_ref().filter(is_stopped)
+            && !self.is_lost(node)
             && !self.cancelled.contains(run)
             && !self.was_evicted_since(run, born)
         {

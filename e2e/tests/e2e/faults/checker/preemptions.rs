@@ -61,8 +61,15 @@ impl Checker {
     pub(super) fn on_eviction(&mut self, victim: &Workload) {
         self.evictions += 1;
         let Some(uid) = &victim.preemptor else {
-            return self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
+            if !self.has_lost_a_node(&victim.uid) {
+                self.report(&victim.queue, Breach::NeedlessEviction, &format!("{} was not preempted", victim.name));
+            }
+            return;
         };
+        // A Workload that holds quota makes no claim for the node that replaces a lost one.
+        if victim.is_opportunistic && self.has_lost_a_node(uid) {
+            return;
+        }
         if !self.named_victims.contains(&(uid.clone(), victim.uid.clone())) {
             let what = format!("no claim of its preemptor names {}", victim.name);
             self.report(&victim.queue, Breach::NeedlessEviction, &what);
@@ -74,6 +81,10 @@ impl Checker {
         let given = if is_at_home { wait.freed_at_home } else { wait.freed };
         let fault = match () {
             () if !outranks => Some("does not outrank it"),
+            // Those that ask for GPUs have ample quota, so the rules below do not apply to them.
+            () if preemptor.gpus > 0 => {
+                (!self.have_had_a_node_in_common(uid, &victim.uid)).then_some("has claimed none of its nodes")
+            }
             () if !wait.has_lacked_room => Some("had room"),
             () if given >= preemptor.demand => Some("had been given all that it asks for"),
             () if wait.has_had_rival => None,
