@@ -110,6 +110,19 @@ impl PodSpec {
         self.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
     }
 
+    /// For the taint of each extended resource that it asks for. Most clusters add these to a pod as it is created, and
+    /// Berth does on the rest.
+    pub fn device_tolerations(&self) -> Vec<Toleration> {
+        let resources = self.containers.iter().chain(&self.init_containers).flat_map(|it| it.resources.names());
+        let tolerate = |key: &String| Toleration {
+            key: key.clone(),
+            operator: "Exists".into(),
+            effect: "NoSchedule".into(),
+            ..Toleration::default()
+        };
+        resources.filter(|name| name.contains('/') && self.asks_for(name)).map(tolerate).collect()
+    }
+
     /// On the host's network, every port of a container is one.
     pub fn has_host_ports(&self) -> bool {
         let mut ports = self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);

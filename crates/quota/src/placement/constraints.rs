@@ -21,19 +21,6 @@ pub(super) struct Constraints {
 /// The value of a node's label, by its key.
 pub(super) type Label<'a> = &'a dyn Fn(&str) -> Option<&'a str>;
 
-/// Its own, and those that the API server or the pinning adds to a pod for each extended resource that it requests.
-pub(super) fn tolerations(pod: &PodSpec) -> Vec<Toleration> {
-    let named = pod.containers.iter().chain(&pod.init_containers).flat_map(|container| container.resources.names());
-    let for_resource = |name: &String| Toleration {
-        key: name.clone(),
-        operator: "Exists".to_owned(),
-        effect: "NoSchedule".to_owned(),
-        ..Toleration::default()
-    };
-    let added = named.filter(|name| name.contains('/') && pod.asks_for(name)).map(for_resource);
-    pod.tolerations.iter().cloned().chain(added).collect()
-}
-
 pub(super) fn repels<'a>(taint: &Taint, tolerations: impl IntoIterator<Item = &'a Toleration>) -> bool {
     taint.effect != "PreferNoSchedule" && !tolerations.into_iter().any(|toleration| toleration.tolerates(taint))
 }
@@ -47,7 +34,7 @@ impl Constraints {
             required: required.map(<[_]>::to_vec).collect(),
             preferred: pod.affinity.node_affinity.preferred.clone(),
             node_name: pod.node_name.clone(),
-            tolerations: [tolerations(pod), defaults.tolerations.clone()].concat(),
+            tolerations: [pod.tolerations.clone(), pod.device_tolerations(), defaults.tolerations.clone()].concat(),
         }
     }
 

@@ -8,7 +8,7 @@ use berth_api::{
     pod::{Pod, PodSpec, Taint},
 };
 
-use super::constraints::{repels, tolerations};
+use super::constraints::repels;
 use crate::{PodDefaults, requests::node_requests};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,7 +57,7 @@ impl NodeInfo {
     pub fn takes(&self, pod: &PodSpec) -> bool {
         let is_in_the_way =
             |(resource, sickness): (&String, &Sickness)| *sickness >= Sickness::NoSchedule && pod.asks_for(resource);
-        let tolerations = tolerations(pod);
+        let tolerations = [pod.tolerations.clone(), pod.device_tolerations()].concat();
         self.is_schedulable
             && !self.sick.iter().any(is_in_the_way)
             && !self.taints.iter().any(|taint| repels(taint, &tolerations))

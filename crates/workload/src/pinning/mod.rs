@@ -12,7 +12,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use berth_api::{
     kueue::{PodSet, PodSetUpdate, Workload, names::label},
-    pod::{Pod, PodSpec, PodTemplate, Toleration, names},
+    pod::{Pod, PodTemplate, names},
 };
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -49,7 +49,7 @@ impl Pins {
     pub fn start(&mut self, pod: &mut Value, info: &PodSetInfo, hosts: Hosts) -> Result<(), StartError> {
         info.inject_pod(pod)?;
         let read = PodTemplate::deserialize(&*pod).unwrap_or_default();
-        template::add(pod, &device_tolerations(&read.spec))?;
+        template::add(pod, &PodSetUpdate { tolerations: read.spec.device_tolerations(), ..PodSetUpdate::default() })?;
         self.0.get_mut(&info.update.name).map_or(Ok(()), |domains| domains.pin(pod, &read, info, hosts))
     }
 }
@@ -86,18 +86,4 @@ pub fn misplaced<'a>(workload: &Workload, pods: &'a [Arc<Pod>]) -> Vec<&'a Pod> 
     }
     misplaced.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     misplaced
-}
-
-/// The scheduler takes the taint of a device that a pod asks for as tolerated, since most clusters add that toleration
-/// to each pod. This makes it so on the rest.
-fn device_tolerations(pod: &PodSpec) -> PodSetUpdate {
-    let resources = pod.containers.iter().chain(&pod.init_containers).flat_map(|container| container.resources.names());
-    let tolerate = |key: &String| Toleration {
-        key: key.clone(),
-        operator: "Exists".into(),
-        effect: "NoSchedule".into(),
-        ..Toleration::default()
-    };
-    let devices = resources.filter(|name| name.contains('/') && pod.asks_for(name));
-    PodSetUpdate { tolerations: devices.map(tolerate).collect(), ..PodSetUpdate::default() }
 }
