@@ -12,8 +12,8 @@ use crate::kit::{Api, With, manager, workload};
 #[test]
 fn an_urgent_pod_clears_one_node_and_one_that_no_node_can_hold_evicts_nothing() {
     let (_nodes, team) = (site().pool("urgent", 2), team(&site().api, &["urgent"], 16));
-    // The two of the lowest priority, whom quota alone would choose, are on different nodes.
-    let jobs = [("a", 1), ("b", 3), ("c", 2), ("d", 4)];
+    // Quota alone would choose the two newest of the lowest priority, `b` and `c`, which are on different nodes.
+    let jobs = [("a", 1), ("b", 1), ("c", 1), ("d", 2)];
     let nodes = jobs.map(|(name, value)| run(&team, gpu_job(name, 4).with(priority(team.api, value))));
     assert_eq!([&nodes[0], &nodes[2]], [&nodes[1], &nodes[3]]);
 
