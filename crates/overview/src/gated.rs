@@ -71,6 +71,6 @@ impl<'a> Model<'a> {
         let warnings = self.warnings.get(&*pod.metadata.uid)?;
         let refusal =
             warnings.iter().filter(|it| it.reason == NO_QUOTA_FOR_POD).max_by_key(|it| it.metadata.version())?;
-        Some((clause(&refusal.message), "Submit a job whose pod sets have room for these pods"))
+        Some((clause(&refusal.message), "If that lasts, submit a job whose pod sets have room for these pods"))
     }
 }

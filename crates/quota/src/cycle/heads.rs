@@ -20,8 +20,8 @@ pub(super) struct Heads {
     pub(super) blocked: BTreeSet<QuotaNodeId>,
     /// By queue.
     pub(super) keeping: BTreeMap<QuotaNodeId, Keeping>,
-    /// The queues whose kept nodes are to be chosen again, once all have been served.
-    pub(super) to_renew: BTreeSet<QuotaNodeId>,
+    /// The queues whose kept nodes are to be chosen again.
+    pub(super) to_renew: BTreeSet<(Renewal, QuotaNodeId)>,
     /// The tree that was served last, so that trees take turns.
     pub(super) last: QuotaNodeId,
     pub(super) was_blocked: bool,
@@ -54,6 +54,14 @@ pub(super) struct Keeping {
     pub(super) until: Timestamp,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Renewal {
+    /// Before anyone is served, or a node that has just come free would be filled again. Few queues have kept nodes.
+    First,
+    /// Once all have been served.
+    Last,
+}
+
 /// The serving of one tree, from a change until nothing more can go.
 #[derive(Default)]
 pub(super) struct Round {
@@ -71,6 +79,11 @@ impl Heads {
     pub(super) fn mark_dirty(&mut self, root: QuotaNodeId) {
         let round = self.dirty.entry(root).or_default();
         round.must_retry |= !round.tried.is_empty();
+    }
+
+    pub(super) fn next_renewal(&mut self) -> Option<QuotaNodeId> {
+        self.to_renew.first().filter(|(when, _)| *when == Renewal::First || self.dirty.is_empty())?;
+        self.to_renew.pop_first().map(|(_, queue)| queue)
     }
 
     pub(super) fn wake_blocked(&mut self) {

@@ -4,7 +4,7 @@ use berth_api::Key;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    heads::Keeping,
+    heads::{Keeping, Renewal},
     nominations::Nomination,
     scheduler::{Scheduler, Timer},
 };
@@ -48,7 +48,7 @@ impl Scheduler {
         }
         if changes.has_reshaped {
             self.pending.recheck_all();
-            self.heads.to_renew.extend(self.heads.keeping.keys());
+            self.heads.to_renew.extend(self.heads.keeping.keys().map(|&queue| (Renewal::Last, queue)));
         }
     }
 

@@ -6,7 +6,7 @@ use berth_api::{Key, kueue::ReclaimWithinCohort};
 use jiff::Timestamp;
 
 use super::{
-    heads::{Head, Heads},
+    heads::{Head, Heads, Renewal},
     nominations::expiry,
     scheduler::{Cycle, Scheduler, Timer},
     select::{Entry, Selection},
@@ -55,7 +55,7 @@ impl Scheduler {
                 self.heads.is_new = false;
                 return is_done && !self.ledger.declarations.have_changed;
             }
-            match self.heads.dirty.is_empty().then(|| self.heads.to_renew.pop_first()).flatten() {
+            match self.heads.next_renewal() {
                 Some(queue) => self.keep_nodes(queue, true),
                 None => self.step(has_time),
             }
@@ -121,7 +121,11 @@ impl Scheduler {
                 }
                 Timer::Backoff(_) => {}
                 Timer::Departure(key) => self.ledger.update(&key, |workload| workload.overstaying = true),
-                Timer::KeepNodes(queue) => self.heads.to_renew.extend(self.ledger.queue_id(queue.name())),
+                Timer::KeepNodes(queue) => {
+                    let Some(id) = self.ledger.queue_id(queue.name()) else { continue };
+                    let has_nodes = self.heads.keeping.get(&id).is_some_and(|keeping| keeping.has_owner);
+                    self.heads.to_renew.insert((if has_nodes { Renewal::First } else { Renewal::Last }, id));
+                }
                 Timer::NoRoom(key) => drop(self.reassignments.due.insert(key)),
                 Timer::Overdue(queue) => self.pending.changed.extend(self.ledger.queue_id(queue.name())),
             }

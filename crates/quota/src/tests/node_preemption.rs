@@ -158,6 +158,22 @@ fn nodes_are_kept_for_a_workload_that_has_waited_long_also_after_a_restart() {
 }
 
 #[test]
+fn kept_nodes_move_to_one_that_has_come_closer_to_being_free_before_it_is_filled_again() {
+    let mut site = cluster("n1=8 n2=8");
+    site.start("a1=4@n1 a2=4@n1 a3=2@n2 a4=2@n2 a5=4@n2").submit("a9=8 a6=6").sleep(3600);
+    assert_eq!(site.scheduler.kept_nodes(&key("a9")), ["n1"]);
+    site.now = site.alarm.unwrap();
+    for name in ["a4", "a5"] {
+        site.workloads.remove(&key(name));
+        site.tell(&key(name));
+    }
+    assert_eq!(
+        (site.settle().holders().as_str(), site.scheduler.kept_nodes(&key("a9"))),
+        ("a1 a2 a3", vec!["n2".into()])
+    );
+}
+
+#[test]
 fn no_nodes_are_kept_for_one_that_would_lack_the_quota() {
     let mut site = cluster("n1=8 n2=8");
     site.queue("a", "10", &json!({})).start("a1=1@n1 a2=1@n2").submit("a9=8").start("a3=3@n1 a4=3@n2");
