@@ -190,6 +190,7 @@ fn nodes_read_alike_as_typed_and_as_listed_and_wrong_ones_are_refused() {
     let cases = [
         ("status:", "spec:", "Node gpu-1: it has no resources; list them under status.allocatable"),
         ("768Gi", "768 GB", "\"768 GB\" is not a quantity"),
+        ("kind: Node", "kind: Node.", "there is no such kind; did you mean Node?"),
         ("kind: Node", "kind: node", "there is no such kind; did you mean Node?"),
         (
             "metadata:\n",

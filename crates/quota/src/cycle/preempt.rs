@@ -15,8 +15,8 @@ use crate::{
     assign::Assignment,
     ledger::{Binds, Phase, QuotaNodeId, Reservation, Usage, View},
     pending::Need,
-    placement::{NodeView, Placed},
-    preempt::{Victim, opportunists_in_the_way, opportunists_on_nodes},
+    placement::NodeView,
+    preempt::{Victim, opportunists_in_the_way},
 };
 
 impl Scheduler {
@@ -35,13 +35,7 @@ impl Scheduler {
         self.ledger.reserve(&reservation, 1);
         self.nominations.insert(Nomination { reservation, assignment, victims: BTreeSet::new() });
         self.evict(key, victims);
-        self.evict_opportunists(key, queue, &owner.usage, &nodes);
-    }
-
-    /// Those on its nodes go first, since they free quota too.
-    fn evict_opportunists(&mut self, preemptor: &Key, queue: QuotaNodeId, usage: &Usage, nodes: &[Placed]) {
-        self.evict(preemptor, opportunists_on_nodes(&self.ledger, queue, nodes));
-        self.evict(preemptor, opportunists_in_the_way(&self.ledger, queue, usage));
+        self.evict(key, opportunists_in_the_way(&self.ledger, queue, &owner.usage, &nodes));
     }
 
     fn evict(&mut self, preemptor: &Key, victims: Vec<Victim>) {
@@ -153,7 +147,7 @@ impl Scheduler {
                     && nodes.trial(NodeView::Projected).covers(&nodes.wanted(&placement))
             });
             if let Some(queue) = queue {
-                self.evict_opportunists(&key, queue.id, &owner.usage.clone(), &placement);
+                self.evict(&key, opportunists_in_the_way(&self.ledger, queue.id, &owner.usage, &placement));
             } else {
                 // As after a restart, it keeps the nomination if more victims would still make room.
                 let admission = nomination.assignment.to_admission(&owner.queue, &class.demand, &self.ledger.names);

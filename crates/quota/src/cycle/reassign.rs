@@ -120,7 +120,9 @@ impl Scheduler {
     /// Gives up the new places too.
     pub(super) fn cancel_reassignment(&mut self, key: &Key) {
         if self.reassignments.open.contains_key(key) {
-            self.ledger.nodes.book(key, Basis::Claim, Vec::new());
+            if !self.reassignments.moves.contains_key(key) {
+                self.ledger.nodes.book(key, Basis::Claim, Vec::new());
+            }
             self.ledger.nodes.book(key, Basis::Reassignment, Vec::new());
             self.end_reassignment(key);
         }
@@ -145,7 +147,10 @@ impl Scheduler {
         for (given, held) in admission.pod_set_assignments.iter_mut().zip(self.ledger.nodes.held(key)) {
             given.count = i32::try_from(held.count).ok();
         }
-        self.cancel_reassignment(key);
+        // One that is being written may still land.
+        if !self.reassignments.is_ready(key) {
+            self.cancel_reassignment(key);
+        }
         self.ledger.update(key, |workload| workload.moving = true);
         self.ledger.nodes.book(key, Basis::Claim, destination);
         self.reassignments.moves.insert(key.clone(), admission);

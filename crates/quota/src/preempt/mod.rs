@@ -11,6 +11,6 @@ mod search;
 
 pub(crate) use self::{
     moves::moves,
-    opportunists::{loss_of_opportunist, opportunists_in_the_way, opportunists_on_nodes},
+    opportunists::{loss_of_opportunist, opportunists_in_the_way},
     rules::{Ceilings, OFTEN, Preemptor, Victim},
 };

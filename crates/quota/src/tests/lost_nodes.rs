@@ -10,7 +10,7 @@ use super::{
     cluster::{asking, cluster, racks},
     site::{Site, key, pod_set},
 };
-use crate::{PodState, Sickness};
+use crate::{Decision, PodState, Sickness};
 
 /// A gang with one pod of 8 CPUs on each of these nodes, which runs.
 fn gang(site: &mut Site, nodes: &str, request: &Value) {
@@ -173,4 +173,13 @@ fn an_overdrawn_resource_that_unpinned_pods_do_not_use_leaves_their_places_alone
     site.submit_spec("a1", &json!({"podSets": [pod_set("main", 2, &json!({"memory": 8}))]}));
     site.run_pod("other", "n1", 9, None).run_pod("brief", "n1", 1, None).cordon("n2").end_pod("brief", None);
     assert_eq!(site.scheduler.placement(&key("a1"))[0].1, [("n1".to_owned(), 1)]);
+}
+
+#[test]
+fn a_move_does_not_free_the_places_of_a_reassignment_that_is_being_written() {
+    let mut site = cluster("n1=2 n2=8");
+    site.start("a1=2@n1").make_movable("a1").set_node("n1", None);
+    site.decide();
+    site.nodes("n3=2").queue_up("a2=8").decide();
+    assert!(matches!(site.scheduler.decision(&site.workloads[&key("a2")].metadata), Some(Decision::Nominate(_))));
 }

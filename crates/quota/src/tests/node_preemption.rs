@@ -196,3 +196,11 @@ fn a_pod_that_is_terminating_is_waited_for_but_not_for_ever() {
     assert_eq!(site.submit("a9=8^5").sleep(240).holders(), "a1");
     assert_eq!(site.sleep(400).holders(), "a1!InClusterQueue");
 }
+
+#[test]
+fn an_opportunist_that_must_go_for_the_quota_spares_another_on_its_node() {
+    let mut site = cluster("n1=8");
+    site.queue("a", "5", &json!({"cohortName": null})).queue("b", "9", &json!({}));
+    site.start("a1=4~x@n1 b1=3~x@n1").submit("a9=2").release();
+    assert_eq!(site.evictions, ["a1"]);
+}
