@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::{GoDuration, Labels};
+use berth_api::GoDuration;
 use serde::Deserialize;
 
 use crate::ResourcePolicy;
@@ -58,10 +58,6 @@ impl Default for PlacementPolicy {
 impl PlacementPolicy {
     pub fn is_accelerator(&self, resource: &str) -> bool {
         resource.ends_with("/gpu") || self.accelerators.iter().any(|prefix| resource.starts_with(prefix))
-    }
-
-    pub fn rack<'a>(&self, labels: &'a Labels) -> Option<&'a str> {
-        self.rack_labels.iter().find_map(|key| labels.get(key)).map(String::as_str)
     }
 }
 

@@ -165,10 +165,6 @@ impl Scheduler {
         self.ledger.uses_flavor(flavor)
     }
 
-    pub fn uses_topology(&self, name: &str) -> bool {
-        self.ledger.declarations.uses_topology(name)
-    }
-
     pub fn flavors(&self) -> BTreeMap<String, FlavorReport> {
         self.ledger.nodes.flavor_reports()
     }

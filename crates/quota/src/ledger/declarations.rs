@@ -116,10 +116,6 @@ impl Declarations {
         self.flavors.iter().map(with_levels).collect()
     }
 
-    pub(crate) fn uses_topology(&self, name: &str) -> bool {
-        self.flavors.values().any(|flavor| flavor.spec.topology_name.as_deref() == Some(name))
-    }
-
     /// The trees with no usage, the queues by their IDs, and the ID of each cohort that is declared or named.
     pub(super) fn build(&self, names: &mut Names) -> (QuotaTree, Vec<Queue>, BTreeMap<String, QuotaNodeId>) {
         let weight = |sharing: &Option<FairSharing>| sharing.as_ref().map_or(1.0, |sharing| sharing.weight.to_f64());
