@@ -1,7 +1,8 @@
-use std::time::Duration;
+use std::{borrow::Cow, fmt, time::Duration};
 
 use jiff::SignedDuration;
-use serde::{Deserialize, Deserializer, de::Error};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// A length of time that is not negative, written as Go writes it: `90s`, `5m`, `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,28 @@ impl GoDuration {
     }
 }
 
+impl fmt::Display for GoDuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{:#}", self.0).replace(' ', ""))
+    }
+}
+
+impl Serialize for GoDuration {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl JsonSchema for GoDuration {
+    fn schema_name() -> Cow<'static, str> {
+        "GoDuration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string"})
+    }
+}
+
 impl<'de> Deserialize<'de> for GoDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match serde_json::Value::deserialize(deserializer)? {
@@ -54,6 +77,9 @@ mod tests {
     fn durations_need_a_unit_and_no_minus() {
         for (text, seconds) in [("90s", 90), ("1h30m", 5400), ("0", 0), ("1.5m", 90)] {
             assert_eq!(GoDuration::parse(text), Ok(GoDuration::from_secs(seconds)), "{text}");
+        }
+        for text in ["0s", "72h", "1h30m", "1m1s500ms"] {
+            assert_eq!(GoDuration::parse(text).unwrap().to_string(), text);
         }
         for text in ["", "90", "-5s", "5 minutes", "1d", "99999999999999999999999999h"] {
             assert!(GoDuration::parse(text).is_err(), "{text}");

@@ -57,6 +57,7 @@ fn group_of(api_version: &str) -> &str {
 }
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+const BERTH: &str = "berth.dev/v1alpha1";
 const ADMISSION_REGISTRATION: &str = "admissionregistration.k8s.io/v1";
 
 pub const ADMISSION_CHECK: Kind = Kind::new(KUEUE, "AdmissionCheck", "admissionchecks");
@@ -67,6 +68,9 @@ pub const RESOURCE_FLAVOR: Kind = Kind::new(KUEUE, "ResourceFlavor", "resourcefl
 pub const TOPOLOGY: Kind = Kind::new(KUEUE, "Topology", "topologies");
 pub const WORKLOAD: Kind = Kind::new(KUEUE, "Workload", "workloads");
 pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
+
+pub const QUEUE_POLICY: Kind = Kind::new(BERTH, "QueuePolicy", "queuepolicies");
+pub const RESERVATION: Kind = Kind::new(BERTH, "Reservation", "reservations");
 
 pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
 pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");

@@ -39,8 +39,12 @@ pub mod annotation {
     pub const POD_REQUESTS: &str = "berth.dev/pod-requests";
     /// On a child job: Berth suspended it because its parent was not admitted, and will resume it.
     pub const SUSPENDED_FOR_PARENT: &str = "berth.dev/suspended-for-parent";
-    /// On a job: who created it. Only the webhooks set it.
+    /// On a job and its Workload: who submitted it. Only Berth sets it.
     pub const SUBMITTER: &str = "berth.dev/submitter";
+    /// On a job and its Workload: how long its owner expects it to run, such as `90m`.
+    pub const EXPECTED_RUN_TIME: &str = "berth.dev/expected-run-time";
+    /// On a Workload: the deadline that its job's own controller enforces. Only Berth sets it.
+    pub const ACTIVE_DEADLINE_SECONDS: &str = "berth.dev/active-deadline-seconds";
     /// On a job: `true` deactivates its Workload. On that Workload: the job did so, and may undo it.
     pub const HOLD: &str = "berth.dev/hold";
 }
@@ -82,6 +86,8 @@ pub mod condition {
     pub const PENDING_REASON: &str = "berth.dev/PendingReason";
     /// On a victim: the message of `Preempted`, as data.
     pub const PREEMPTED_BY: &str = "berth.dev/PreemptedBy";
+    /// On a Workload that holds quota: the limit that its QueuePolicy gave it, as data.
+    pub const RUN_TIME_LIMIT: &str = "berth.dev/RunTimeLimit";
 }
 
 /// The reasons that code branches on. Those that are only written stand where they are written.
@@ -96,6 +102,7 @@ pub mod reason {
     pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
     pub const DEACTIVATED: &str = "Deactivated";
     pub const NODE_FAILURES: &str = "NodeFailures";
+    pub const RESERVATION: &str = "Reservation";
     pub const PODS_TOO_LARGE: &str = "PodsTooLarge";
     pub const WAIT_FOR_START: &str = "WaitForStart";
     pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";

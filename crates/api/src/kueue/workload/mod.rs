@@ -3,6 +3,8 @@
 mod nomination;
 mod pending;
 mod preemption;
+mod run_time;
+mod similarity;
 mod spec;
 mod status;
 mod transitions;
@@ -10,6 +12,7 @@ mod transitions;
 pub use nomination::{Nomination, NominationTooLarge};
 pub use pending::{FlavorReason, InactiveReason, PendingReason};
 pub use preemption::{PreemptedBy, PreemptionReason};
+pub use run_time::{PolicyLimit, RunTime, expected_run_time};
 pub use spec::*;
 pub use status::*;
 pub use transitions::Eviction;
@@ -30,6 +33,15 @@ impl Workload {
 
     pub fn priority_class(&self) -> &str {
         self.spec.priority_class_ref.as_ref().map_or("", |class| &class.name)
+    }
+
+    pub fn submitter(&self) -> Option<&str> {
+        self.metadata.annotation(annotation::SUBMITTER)
+    }
+
+    /// Whether it may be restarted on other nodes.
+    pub fn is_movable(&self) -> bool {
+        self.metadata.label(label::MOVABLE) == Some("true")
     }
 
     /// The quota set aside for it. That stays on record once it has finished.

@@ -30,7 +30,7 @@ impl Eviction {
 }
 
 /// The conditions that the admission field manager owns, beside the parts of a claim.
-const ADMISSION_CONDITIONS: [&str; 10] = [
+const ADMISSION_CONDITIONS: [&str; 11] = [
     condition::QUOTA_RESERVED,
     condition::ADMITTED,
     condition::EVICTED,
@@ -41,6 +41,7 @@ const ADMISSION_CONDITIONS: [&str; 10] = [
     condition::FINISHED,
     condition::PENDING_REASON,
     condition::PREEMPTED_BY,
+    condition::RUN_TIME_LIMIT,
 ];
 
 impl Workload {
@@ -56,6 +57,7 @@ impl Workload {
 
     pub(super) fn set_unreserved(&mut self, reason: &str, message: &str, now: Timestamp) {
         self.status.admission = None;
+        self.status.conditions.remove(condition::RUN_TIME_LIMIT);
         self.status.unhealthy_nodes.clear();
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
         self.sync_admitted(now);
@@ -79,6 +81,7 @@ impl Workload {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
+        self.status.conditions.remove(condition::RUN_TIME_LIMIT);
         self.clear_pending_state();
         self.set_condition(condition::QUOTA_RESERVED, true, "QuotaReserved", &message, now);
         for past in [condition::EVICTED, condition::PREEMPTED] {
@@ -194,8 +197,8 @@ impl Workload {
     pub fn release(&mut self, now: Timestamp) {
         let Some(eviction) = self.eviction().cloned() else { return };
         // Every other eviction has a reason to stay out of the queue, and the queue controller ends that.
-        let requeue =
-            [reason::PREEMPTED, reason::NODE_FAILURES, reason::PODS_TOO_LARGE].contains(&eviction.reason.as_str());
+        let requeue = [reason::PREEMPTED, reason::NODE_FAILURES, reason::PODS_TOO_LARGE, reason::RESERVATION]
+            .contains(&eviction.reason.as_str());
         self.status.conditions.remove(condition::REQUEUED);
         self.set_condition(condition::REQUEUED, requeue, &eviction.reason, &eviction.message, now);
         self.wait(reason::PENDING, &eviction.message, now);
