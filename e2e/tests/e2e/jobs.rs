@@ -110,7 +110,8 @@ fn quota_is_held_until_the_pods_of_a_deactivated_or_deleted_job_have_stopped() {
     for (name, ends_by_deletion) in [("job-deactivated", false), ("job-deleted", true)] {
         let team = Team::autoscaled(&shared().api, name, 1);
         team.create(unplaced("old"));
-        await_eq(1, || team.list("Pod").len());
+        // A pod that is still gated uses no quota.
+        await_eq(1, || team.list("Pod").iter().filter(|pod| pod["spec"]["schedulingGates"].is_null()).count());
         pin_pods(&team, &json!(["example.com/slow"]));
         if ends_by_deletion {
             team.delete("Job", "old");
