@@ -168,7 +168,7 @@ impl Scheduler {
         current.remove(queue, gathered);
         let fits = current.fits(queue, &owner.usage);
         let has_nodes = fits && self.ledger.nodes.trial(NodeView::Current).fits(nodes);
-        if has_nodes && !self.is_admission_blocked() && self.can_spare_victims(key, queue, &owner.usage) {
+        if has_nodes && !self.is_admission_blocked() && self.can_spare_victims(nomination, queue) {
             let assignment = nomination.assignment.clone();
             // Others were evicted for it, so it can lose its place only by an eviction of its own.
             self.progress.irrevocable.extend(self.nominations.recorded_start(key).map(|_| key.clone()));
@@ -194,17 +194,20 @@ impl Scheduler {
     }
 
     /// Whether the other nominations could still be met if this one's pending evictions were called off.
-    fn can_spare_victims(&self, key: &Key, queue: QuotaNodeId, usage: &Usage) -> bool {
-        let mut spared = self.nominations.pending_victims(key).filter_map(|key| self.ledger.workload(key)).peekable();
+    fn can_spare_victims(&self, Nomination { reservation, assignment, .. }: &Nomination, queue: QuotaNodeId) -> bool {
+        let (ledger, victims) = (&self.ledger, self.nominations.pending_victims(&reservation.owner.key));
+        let mut spared = victims.filter_map(|key| ledger.workload(key)).peekable();
         if spared.peek().is_none() {
             return true;
         }
-        let mut trial = self.ledger.trial(View::WithOpportunistic);
-        for (victim, its_queue) in
-            spared.filter(|it| !it.moving).filter_map(|it| Some((it, self.ledger.queue_id(&it.queue)?)))
-        {
-            trial.add(its_queue, &victim.usage);
+        let (mut quota, mut nodes) =
+            (ledger.trial(View::WithOpportunistic), ledger.nodes.trial(NodeView::WithOpportunistic));
+        for victim in spared {
+            nodes.add(ledger.nodes.held(&victim.key));
+            if let Some(its_queue) = ledger.queue_id(&victim.queue).filter(|_| !victim.moving) {
+                quota.add(its_queue, &victim.usage);
+            }
         }
-        trial.covers(queue, usage)
+        quota.covers(queue, &assignment.usage) && nodes.covers(&ledger.nodes.wanted(&assignment.placement))
     }
 }

@@ -149,6 +149,9 @@ impl Pending {
     pub(crate) fn set_lacks_nodes(&mut self, id: ClassId, lacks_nodes: bool) -> bool {
         let is_news = self.class(id).lacks_nodes != lacks_nodes;
         self.edit(id, is_news, |class| class.lacks_nodes = lacks_nodes);
+        if is_news && lacks_nodes {
+            self.explain_again(id);
+        }
         is_news
     }
 

@@ -204,3 +204,23 @@ fn an_opportunist_that_must_go_for_the_quota_spares_another_on_its_node() {
     site.start("a1=4~x@n1 b1=3~x@n1").submit("a9=2").release();
     assert_eq!(site.evictions, ["a1"]);
 }
+
+#[test]
+fn a_later_preemptor_does_not_spare_its_victim_to_take_the_room_that_an_earlier_one_has_gathered() {
+    let mut site = cluster("n1=8");
+    site.start("a1=2@n1 a2=3@n1 a3=3^1@n1").submit("a8=5^1");
+    assert_eq!(site.change("a1", Workload::release).holders(), "a2!InClusterQueue a3");
+    assert_eq!(site.submit("a9=2^3").release().holders(), "a8 a9");
+    assert_eq!(site.evictions, ["a1", "a2", "a3"]);
+}
+
+#[test]
+fn the_stored_reason_comes_to_say_that_nodes_were_lacking_so_that_a_restart_keeps_them_again() {
+    let mut site = cluster("n1=8 n2=8");
+    site.queue("a", "16", &json!({})).start("a1=4@n1 a2=4@n2 a3=2@n2").submit("a9=8");
+    assert!(!site.why("a9").contains("no room"));
+    site.workloads.remove(&key("a3"));
+    site.tell(&key("a3"));
+    site.submit("a4=2");
+    assert!(site.why("a9").contains("no room"), "{}", site.why("a9"));
+}

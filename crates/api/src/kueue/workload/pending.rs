@@ -187,6 +187,7 @@ impl PendingReason {
             (Self::NoFlavor { pod_set, flavors }, Self::NoFlavor { pod_set: same, flavors: now }) => {
                 pod_set == same
                     && self.never_fits() == latest.never_fits()
+                    && self.lacks_nodes() == latest.lacks_nodes()
                     && flavors.iter().all(|it| it.follows_from(now))
             }
             _ => self == latest,
