@@ -18,21 +18,27 @@ use crate::{
     requests::node_requests,
 };
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
     pub(crate) local_queue: Key,
     pub(crate) priority: i32,
     pub(crate) pod_sets: Vec<PodSetDemand>,
     pub(crate) obstacle: Option<Obstacle>,
-    pub(crate) may_preempt: bool,
-    pub(crate) opportunist_of: Option<Key>,
+    /// Empty if that is not known.
+    pub(crate) user: Arc<str>,
+    pub(crate) is_movable: bool,
+    pub(crate) has_open_preemption_gates: bool,
+    pub(crate) opportunistic_job: Option<Key>,
+    /// These two follow from its queue's policy. The key is that of the ClusterQueue.
+    pub(crate) is_too_long: bool,
+    pub(crate) over_budget_in: Option<Key>,
     /// Counted no further than matters, so that classes stay few.
     pub(crate) times_preempted: i32,
     /// Flavors on which its pods did not start in time.
     pub(crate) timed_out_on: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PodSetDemand {
     pub(crate) name: String,
     /// Less the pods that are done.
@@ -42,7 +48,7 @@ pub(crate) struct PodSetDemand {
     pub(crate) shape: Arc<PodShape>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Obstacle {
     NotRequeued,
     Invalid(String),
@@ -85,7 +91,13 @@ impl Demand {
             || conditions.is_true(condition::DEACTIVATION_TARGET)
             || status.requeue_state.as_ref().is_some_and(|state| state.requeue_at.is_some())
             || workload.checks_in(CheckState::Retry).chain(workload.checks_in(CheckState::Rejected)).next().is_some();
-        let observed = PodRequests::of(&workload.metadata);
+        let demand = Self::stated(workload, policy, defaults);
+        Some(if held_back { Self { obstacle: Some(Obstacle::NotRequeued), ..demand } } else { demand })
+    }
+
+    /// What it would ask for if it waited in its queue.
+    pub(crate) fn stated(workload: &Workload, policy: &Policy, defaults: &dyn Fn(&PodSpec) -> PodDefaults) -> Self {
+        let (status, observed) = (&workload.status, PodRequests::of(&workload.metadata));
         let pod_sets = workload.spec.pod_sets.iter().map(|pod_set| {
             let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), &observed, policy, defaults);
             demand.map_err(|why| format!("Pod set {} cannot run. {why}", pod_set.name))
@@ -98,18 +110,43 @@ impl Demand {
         let is_open =
             |name| status.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open);
         let timed_out_on = workload.metadata.annotation(annotation::TIMED_OUT_FLAVORS).into_iter();
-        let opportunist_of = workload.opportunist_of();
-        Some(Self {
+        Self {
             local_queue: workload.local_queue(),
             priority: workload.priority(),
             pod_sets,
-            obstacle: if held_back { Some(Obstacle::NotRequeued) } else { invalid.map(Obstacle::Invalid) },
-            may_preempt: opportunist_of.is_none()
-                && workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
-            opportunist_of,
+            obstacle: invalid.map(Obstacle::Invalid),
+            user: workload.submitter().unwrap_or_default().into(),
+            is_movable: workload.is_movable(),
+            has_open_preemption_gates: workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
+            opportunistic_job: workload.opportunist_of(),
+            is_too_long: false,
+            over_budget_in: None,
             times_preempted: workload.times_preempted().min(OFTEN),
             timed_out_on: timed_out_on.flat_map(|list| list.split(',')).map(str::to_owned).collect(),
-        })
+        }
+    }
+
+    /// The Workloads of a queue that has spent its budget count as one job.
+    pub(crate) fn opportunist_of(&self) -> Option<&Key> {
+        self.opportunistic_job.as_ref().or(self.over_budget_in.as_ref())
+    }
+
+    pub(crate) fn is_opportunistic(&self) -> bool {
+        self.opportunist_of().is_some()
+    }
+
+    pub(crate) fn may_preempt(&self) -> bool {
+        self.has_open_preemption_gates && !self.is_opportunistic()
+    }
+
+    /// Of one resource, with so many pods in each pod set.
+    pub(crate) fn total(&self, resource: &str, counts: &[i32]) -> Amount {
+        let of_pod_set = |(pod_set, &count): (&PodSetDemand, _)| times(pod_set.per_pod(resource).unwrap_or(0), count);
+        self.pod_sets.iter().zip(counts).map(of_pod_set).sum()
+    }
+
+    pub(crate) fn shapes(&self) -> Vec<Arc<PodShape>> {
+        self.pod_sets.iter().map(|pod_set| pod_set.shape.clone()).collect()
     }
 
     pub(crate) fn counts(&self) -> Vec<i32> {
@@ -123,6 +160,13 @@ impl Demand {
 }
 
 impl PodSetDemand {
+    pub(crate) fn per_pod(&self, resource: &str) -> Option<Amount> {
+        match resource {
+            "pods" => Some(1),
+            _ => self.per_pod.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount),
+        }
+    }
+
     pub(crate) fn fewest(&self) -> i32 {
         self.min_count.unwrap_or(self.count)
     }

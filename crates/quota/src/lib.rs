@@ -13,6 +13,7 @@ mod placement;
 mod policy;
 mod preempt;
 mod requests;
+mod stay;
 mod summary_map;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use cycle::{
     CohortReport, Counts, Cycle, Decision, DecisionKind, LocalQueueReport, Preemption, QueueReport, QuotaRow, Room,
     Scheduler, Urgency,
 };
+pub use ledger::PastUse;
 pub use placement::{
     Accelerators, CapacityReason, FlavorReport, NodeInfo, NodeReport, NodeResource, PodInfo, PodState, Sickness,
 };

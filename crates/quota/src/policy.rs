@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::GoDuration;
+use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::ResourcePolicy;
@@ -11,6 +12,8 @@ pub struct Policy {
     pub resources: Arc<ResourcePolicy>,
     /// Shares borrowed quota by weight, and preempts by these strategies in turn.
     pub fair_sharing: Option<Vec<Strategy>>,
+    /// With this, a share also counts what was borrowed before.
+    pub fair_sharing_half_life: Option<SignedDuration>,
     pub usage_sharing: Option<UsageSharing>,
     /// Admits nothing while a Workload that holds quota has pods that are not ready.
     pub block_admission: bool,

@@ -12,13 +12,16 @@ pub(crate) trait Summary: Clone {
     fn merge(&mut self, other: &Self);
 }
 
+#[derive(Clone)]
 pub(crate) struct SummaryMap<K, V> {
     root: Link<K, V>,
     insertions: u64,
+    len: usize,
 }
 
 type Link<K, V> = Option<Box<Node<K, V>>>;
 
+#[derive(Clone)]
 struct Node<K, V> {
     key: K,
     value: V,
@@ -31,20 +34,32 @@ struct Node<K, V> {
 
 impl<K, V> Default for SummaryMap<K, V> {
     fn default() -> Self {
-        Self { root: None, insertions: 0 }
+        Self { root: None, insertions: 0, len: 0 }
     }
 }
 
 impl<K: Ord, V: Summary> SummaryMap<K, V> {
     /// The key must be new.
     pub(crate) fn insert(&mut self, key: K, value: V) {
-        self.insertions += 1;
+        (self.insertions, self.len) = (self.insertions + 1, self.len + 1);
         let weight = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.insertions);
         insert(&mut self.root, Box::new(Node { key, merged: value.clone(), value, weight, left: None, right: None }));
     }
 
     pub(crate) fn remove(&mut self, key: &K) {
-        remove(&mut self.root, key);
+        self.len -= usize::from(remove(&mut self.root, key));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.matching(None, |_| true).map(|(key, _)| key)
+    }
+
+    pub(crate) fn first_key(&self) -> Option<&K> {
+        self.first().map(|(key, _)| key)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -112,14 +127,19 @@ fn insert<K: Ord, V: Summary>(link: &mut Link<K, V>, mut new: Box<Node<K, V>>) {
     }
 }
 
-fn remove<K: Ord, V: Summary>(link: &mut Link<K, V>, key: &K) {
-    let Some(node) = link else { return };
-    match key.cmp(&node.key) {
+/// Says whether the key was there.
+fn remove<K: Ord, V: Summary>(link: &mut Link<K, V>, key: &K) -> bool {
+    let Some(node) = link else { return false };
+    let was_there = match key.cmp(&node.key) {
         Ordering::Less => remove(&mut node.left, key),
         Ordering::Greater => remove(&mut node.right, key),
-        Ordering::Equal => return *link = join(node.left.take(), node.right.take()),
-    }
+        Ordering::Equal => {
+            *link = join(node.left.take(), node.right.take());
+            return true;
+        }
+    };
     node.summarize();
+    was_there
 }
 
 /// Into the keys below `key`, and the rest.

@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
+use jiff::Timestamp;
+
 use super::{
     assignment::{Assignment, Combination, Fit},
     nodes::OnNodes,
@@ -79,18 +81,24 @@ impl Planner<'_> {
     }
 
     /// The quota to keep for it while it waits. That depends on no other queue's usage, so it does not move about.
+    /// Nothing is kept while Reservations leave it too few nodes.
     pub(crate) fn footprint_to_keep(&self) -> Option<Usage> {
         let (counts, goals) = (self.demand.fewest(), [Goal::WithinUnusedQuota, Goal::WithinRights, Goal::WhenIdle]);
-        let chosen = goals.into_iter().find_map(|goal| self.search(&counts, goal))?;
-        Some(self.assignment_of(&counts, &chosen).usage)
+        let assignment = self.assignment_of(&counts, &goals.into_iter().find_map(|goal| self.search(&counts, goal))?);
+        (!self.is_ruled_out_by_windows(&assignment)).then_some(assignment.usage)
     }
 
-    /// The nodes to keep for it while it waits, of flavors whose quota it has or will have.
-    pub(crate) fn nodes_to_keep(&self) -> Option<KeptNodes> {
-        let (counts, goals) = (self.demand.fewest(), [Goal::WithinFreeQuota, Goal::WithinUnusedQuota, Goal::WhenIdle]);
-        let mut choices: Vec<_> = goals.into_iter().filter_map(|goal| self.search(&counts, goal)).collect();
-        choices.dedup();
-        choices.iter().find_map(|chosen| self.nodes_to_keep_in(&self.assignment_of(&counts, chosen)))
+    /// The nodes to keep for it from then on, of flavors whose quota it has or will have.
+    pub(crate) fn nodes_to_keep(&self, since: Timestamp) -> Option<KeptNodes> {
+        self.assignments_to_keep(&self.demand.fewest()).find_map(|assignment| self.nodes_to_keep_in(&assignment, since))
+    }
+
+    /// The most promising first.
+    pub(super) fn assignments_to_keep(&self, counts: &[i32]) -> impl Iterator<Item = Assignment> {
+        let (goals, mut last) = ([Goal::WithinFreeQuota, Goal::WithinUnusedQuota, Goal::WhenIdle], None);
+        let choices = goals.into_iter().filter_map(|goal| self.search(counts, goal));
+        let distinct = choices.filter(move |chosen| last.replace(chosen.clone()).as_ref() != Some(chosen));
+        distinct.map(|chosen| self.assignment_of(counts, &chosen))
     }
 
     fn assignment_of(&self, counts: &[i32], chosen: &Combination) -> Assignment {
@@ -207,8 +215,11 @@ impl Backtracking<'_, '_> {
         }
         self.steps_left = self.steps_left.saturating_sub(VICTIM_SEARCH_STEPS);
         let assignment = planner.assignment_of(self.counts, &self.chosen);
-        let Ok(asks) = planner.asks(&assignment) else { return false };
-        let has_room = |view| planner.node_trial(view, &assignment.usage).place(&asks).is_some();
+        let has_room = |view| {
+            planner
+                .asks(&assignment)
+                .is_ok_and(|asks| planner.node_trial(view, &assignment.usage).place(&asks).is_some())
+        };
         match self.goal {
             Goal::NowWithoutBorrowing | Goal::Now => has_room(NodeView::Now),
             Goal::AfterDraining => has_room(NodeView::Projected),
@@ -216,7 +227,7 @@ impl Backtracking<'_, '_> {
                 let victims = planner.preemptor.and_then(|it| it.victims(&assignment.usage)).unwrap_or_default();
                 planner.on_nodes(&assignment, Fit::Preempt, &victims).is_ok_and(|(it, _)| !matches!(it, OnNodes::Short))
             }
-            _ => nodes.why_never(&asks).is_none(),
+            _ => planner.asks_anywhere(&assignment).is_ok_and(|asks| nodes.why_never(&asks).is_none()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What one waiting Workload could get, as things stand: flavors, nodes, and victims if it needs them. Nothing is changed.
 
 mod assignment;
+mod backfill;
 mod combinations;
 mod flavors;
 mod nodes;
@@ -10,5 +11,5 @@ mod planner;
 pub(crate) use self::{
     assignment::Assignment,
     plan::Plan,
-    planner::{Awaited, Planner, may_have_right_to},
+    planner::{Awaited, Backfill, Planner, may_have_right_to},
 };

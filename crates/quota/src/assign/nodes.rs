@@ -1,6 +1,7 @@
 //! Whether the nodes of some flavors would hold a Workload's pods: now, once others have left, or not as things stand.
 
 use berth_api::{Key, kueue::FlavorReason};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     assignment::{Assignment, Fit},
@@ -8,9 +9,13 @@ use super::{
 };
 use crate::{
     ledger::{KeptNodes, QuotaNodeId, Usage},
-    placement::{Ask, Loss, NodeTrial, NodeView, Placed},
+    placement::{Ask, Loss, NodeTrial, NodeView, Occupancy, Placed},
     preempt::{Victim, loss_of_opportunist, moves},
+    stay::after,
 };
+
+/// In the choice of nodes to keep, a Workload whose end is not known counts as running for this long.
+const UNKNOWN_RUN_TIME: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Debug)]
 pub(super) enum OnNodes {
@@ -35,30 +40,70 @@ impl Planner<'_> {
         quota: Fit,
         victims: &[Victim],
     ) -> Result<(OnNodes, Option<FlavorReason>), FlavorReason> {
-        let (nodes, asks) = (&self.ledger.nodes, self.asks(assignment)?);
-        let has_quota = quota >= Fit::Preempt;
-        let place_now = |mut trial: NodeTrial| nodes.could_hold(&asks, NodeView::Now).then(|| trial.place(&asks))?;
-        if asks.is_empty() || !(has_quota || self.lacked_nodes) {
-            return nodes.why_never(&asks).map_or(Ok((OnNodes::Now(Vec::new()), None)), Err);
+        let (nodes, anywhere) = (&self.ledger.nodes, self.asks_anywhere(assignment)?);
+        let (has_quota, usage) = (quota >= Fit::Preempt, &assignment.usage);
+        if anywhere.is_empty() || !(has_quota || self.lacked_nodes) {
+            return nodes.why_never(&anywhere).map_or(Ok((OnNodes::Now(Vec::new()), None)), Err);
         }
-        if let Some(placement) = place_now(self.node_trial(NodeView::Now, &assignment.usage)) {
-            return Ok((OnNodes::Now(placement), None));
+        let outside_windows = nodes.outside_windows(&anywhere, self.occupancy());
+        let asks = outside_windows.as_deref().unwrap_or(&anywhere);
+        if nodes.could_hold(&anywhere, NodeView::Now) {
+            // Best of all are nodes that no Reservation could ever take from it.
+            let at_worst = Occupancy { until: self.stay.gone_by(self.ledger.now), ..self.occupancy() };
+            let (safest, mut trial) = (nodes.outside_windows(asks, at_worst), self.node_trial(NodeView::Now, usage));
+            if let Some(placement) = safest.as_deref().into_iter().chain([asks]).find_map(|asks| trial.place(asks)) {
+                return Ok((OnNodes::Now(placement), None));
+            }
         }
-        if let Some(never) = nodes.why_never(&asks) {
+        if let Some(never) = nodes.why_never(&anywhere) {
             return Err(never);
         }
-        let flavor = asks.iter().map(Ask::flavor).next().unwrap_or_default();
-        let reason = match self.kept_nodes(&assignment.usage).next().and_then(|_| place_now(nodes.trial(NodeView::Now)))
-        {
-            Some(_) => FlavorReason::NodesKept { flavor },
-            None => FlavorReason::NoRoomOnNodes { flavor },
-        };
-        let may_wait = has_quota && self.demand.opportunist_of.is_none();
-        let later = may_wait.then(|| self.later(&asks, &assignment.usage, victims)).flatten();
-        Ok((later.unwrap_or(OnNodes::Short), Some(reason)))
+        let may_wait = has_quota && !self.demand.is_opportunistic();
+        let later = may_wait.then(|| self.later(asks, usage, victims)).flatten();
+        Ok((later.unwrap_or(OnNodes::Short), Some(self.why_no_room(&anywhere, outside_windows.as_deref(), usage))))
     }
 
+    fn why_no_room(&self, anywhere: &[Ask], outside_windows: Option<&[Ask]>, usage: &Usage) -> FlavorReason {
+        let (nodes, flavor) = (&self.ledger.nodes, anywhere.iter().map(Ask::flavor).next().unwrap_or_default());
+        let place = |asks, view| nodes.could_hold(anywhere, view).then(|| nodes.trial(view).place(asks))?;
+        if self.kept_nodes(usage).next().is_some()
+            && place(outside_windows.unwrap_or(anywhere), NodeView::Now).is_some()
+        {
+            return FlavorReason::NodesKept { flavor };
+        }
+        let but_for_windows = outside_windows.and_then(|outside| {
+            let when_idle = || place(outside, NodeView::Idle).is_none().then(|| place(anywhere, NodeView::Idle))?;
+            place(anywhere, NodeView::Now).or_else(when_idle)
+        });
+        match but_for_windows
+            .and_then(|it| nodes.windows_against(self.occupancy()).find(|window| window.has_any_of(&it)))
+        {
+            Some(window) => {
+                let (start, end) = (window.spec.start.0, window.spec.end.0);
+                FlavorReason::Reserved { flavor, reservation: window.name.clone(), start, end }
+            }
+            None => FlavorReason::NoRoomOnNodes { flavor },
+        }
+    }
+
+    pub(crate) fn occupancy(&self) -> Occupancy<'_> {
+        let from = self.ledger.now;
+        Occupancy { queue: &self.queue.name, from, until: self.stay.needs_nodes_until(from) }
+    }
+
+    pub(super) fn is_ruled_out_by_windows(&self, assignment: &Assignment) -> bool {
+        let nodes = &self.ledger.nodes;
+        let asks = nodes.windows_against(self.occupancy()).next().and_then(|_| self.asks(assignment).ok());
+        asks.is_some_and(|asks| nodes.trial(NodeView::Idle).place(&asks).is_none())
+    }
+
+    /// For nodes that no Reservation needs before it has ended.
     pub(super) fn asks(&self, assignment: &Assignment) -> Result<Vec<Ask>, FlavorReason> {
+        let anywhere = self.asks_anywhere(assignment)?;
+        Ok(self.ledger.nodes.outside_windows(&anywhere, self.occupancy()).unwrap_or(anywhere))
+    }
+
+    pub(super) fn asks_anywhere(&self, assignment: &Assignment) -> Result<Vec<Ask>, FlavorReason> {
         match self.ledger.nodes.matter() {
             true => self.ledger.nodes.asks(&assignment.pod_sets(self.demand, &self.ledger.names)),
             false => Ok(Vec::new()),
@@ -80,7 +125,7 @@ impl Planner<'_> {
                 return Some(OnNodes::Later { placement, victims: for_quota.to_vec(), must_claim });
             }
         }
-        let may_move = self.demand.may_preempt && for_quota.is_empty() && ledger.movable > 0;
+        let may_move = self.demand.may_preempt() && for_quota.is_empty() && !ledger.movable.is_empty();
         let moved = may_move.then(|| moves(ledger, asks, &trial(NodeView::Projected), &trial(NodeView::Now))).flatten();
         let (placement, victims) =
             moved.or_else(|| self.preemptor.as_ref()?.victims_on_nodes(usage, asks, &trial(NodeView::Projected)))?;
@@ -94,23 +139,33 @@ impl Planner<'_> {
         trial
     }
 
-    /// Those of Workloads that go before it, but for borrowers that it could evict as soon as they had started.
+    /// Those of Workloads that go before it, but for those that it may backfill, and for borrowers that it could evict
+    /// as soon as they had started.
     fn kept_nodes(&self, usage: &Usage) -> impl Iterator<Item = &KeptNodes> {
         let (tree, me) = (&self.ledger.tree, self.queue.id);
         let owner =
             self.preemptor.filter(|_| !self.ledger.kept.is_empty() && self.projected.borrow_level(me, usage) == 0);
-        let could_reclaim = move |kept: &KeptNodes| {
-            kept.borrows_in == Some(tree.root(me)) && owner.is_some_and(|it| kept.seniority < it.ceilings.reclaim)
+        let could_reclaim = move |KeptNodes { owner: other, .. }: &KeptNodes| {
+            other.borrows
+                && tree.root(other.queue) == tree.root(me)
+                && owner.is_some_and(|it| other.seniority < it.ceilings.reclaim)
         };
-        self.ledger.kept.values().filter(move |kept| self.seniority < kept.seniority && !could_reclaim(kept))
+        self.ledger.kept.values().filter(move |kept| {
+            self.seniority < kept.owner.seniority
+                && !could_reclaim(kept)
+                && !self.may_backfill(&kept.owner, || kept.start)
+        })
     }
 
-    /// The nodes that the fewest Workloads must leave before it has room. Nothing unless it would have the quota then.
-    pub(super) fn nodes_to_keep_in(&self, assignment: &Assignment) -> Option<KeptNodes> {
+    /// The nodes that come free first, and then those that the fewest Workloads must leave. Nothing unless it would have
+    /// the quota then.
+    pub(super) fn nodes_to_keep_in(&self, assignment: &Assignment, since: Timestamp) -> Option<KeptNodes> {
         let (ledger, me, usage) = (self.ledger, self.queue.id, &assignment.usage);
         let mut loss = |key: &Key| {
             let workload = ledger.workload(key)?;
-            Some(Loss { size: 1, count: ledger.nodes.size(key).0, ..ledger.loss(workload, 0) })
+            let end = workload.expected_end().filter(|end| *end >= ledger.now).or(workload.gone_by());
+            let rank = end.unwrap_or(after(ledger.now, UNKNOWN_RUN_TIME)).as_second();
+            Some(Loss { size: 1, count: ledger.nodes.size(key).0, ..ledger.loss(workload, rank) })
         };
         let asks = self.asks(assignment).ok().filter(|asks| !asks.is_empty())?;
         let (placement, in_the_way) = self.node_trial(NodeView::Projected, usage).clear(&asks, &mut loss)?;
@@ -120,8 +175,8 @@ impl Planner<'_> {
                 then.remove(queue, &workload.usage);
             }
         }
-        let borrows_in = (then.borrow_level(me, usage) > 0).then(|| ledger.tree.root(me));
-        then.fits(me, usage).then_some(KeptNodes { seniority: self.seniority, borrows_in, placement })
+        let owner = self.as_owner(since, then.borrow_level(me, usage) > 0);
+        then.fits(me, usage).then(|| KeptNodes { start: ledger.start_on_nodes(&placement, &owner), owner, placement })
     }
 }
 

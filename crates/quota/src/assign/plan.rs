@@ -1,6 +1,6 @@
 //! From flavors to a plan: admit, preempt or wait.
 
-use berth_api::kueue::{Admission, PendingReason, Preference, Search};
+use berth_api::kueue::{Admission, FlavorReason, PendingReason, Preference, Search};
 
 use super::{
     assignment::{Assignment, Combination, Fit},
@@ -29,6 +29,15 @@ impl Plan {
         match self {
             Self::Admit(assignment) | Self::Preempt(assignment, _) => Some(assignment),
             Self::Wait(_) => None,
+        }
+    }
+
+    /// Whether it might go if it were shorter.
+    pub(crate) fn waits_for_kept_room(&self) -> bool {
+        let is_kept = |it: &_| matches!(it, FlavorReason::NodesKept { .. } | FlavorReason::Reserved { .. });
+        match self {
+            Self::Wait(PendingReason::NoFlavor { flavors, .. }) => flavors.iter().any(is_kept),
+            other => matches!(other, Self::Wait(PendingReason::QuotaReservedForOther)),
         }
     }
 
@@ -87,12 +96,7 @@ impl Planner<'_> {
         let (nodes, mut asks) = (&self.ledger.nodes, self.asks(&assignment).ok()?);
         nodes.confine(&mut asks, &|name| given.iter().find(|given| given.name == name)?.placement());
         // Its nodes were chosen before any that are kept now.
-        let planner = Planner {
-            seniority: Seniority::MAX,
-            projected: self.projected.clone(),
-            preemptor: self.preemptor,
-            ..*self
-        };
+        let planner = Planner { seniority: Seniority::MAX, ..self.clone() };
         let (placement, victims) = match nodes.trial(NodeView::Now).place(&asks) {
             Some(placement) => (placement, victims),
             None => match planner.later(&asks, &assignment.usage, &victims)? {
@@ -104,6 +108,9 @@ impl Planner<'_> {
     }
 
     fn plan_for(&self, counts: &[i32], may_claim: bool) -> Plan {
+        if let Some(reason) = self.broken_cap(counts) {
+            return Plan::Wait(reason);
+        }
         let Attempt { assignment, quota, nodes, reason, victims, .. } = match self.best_attempt(counts) {
             Ok(attempt) => attempt,
             Err(reason) => return Plan::Wait(reason),

@@ -2,16 +2,19 @@
 
 use berth_api::{
     Amount,
-    kueue::{BorrowPolicy, FlavorReason, ReclaimWithinCohort},
+    kueue::{BorrowPolicy, FlavorReason, PendingReason, ReclaimWithinCohort},
 };
+use jiff::Timestamp;
 
 use crate::{
     Policy,
     demand::{Demand, PodSetDemand, times},
-    ledger::{FlavorResource, Group, Ledger, Queue, QuotaNodeId, Seniority, Trial, View},
+    ledger::{FlavorResource, Group, Ledger, Owner, Queue, QuotaNodeId, Seniority, Trial, View},
     preempt::Preemptor,
+    stay::Stay,
 };
 
+#[derive(Clone)]
 pub(crate) struct Planner<'a> {
     pub(crate) ledger: &'a Ledger,
     pub(crate) policy: &'a Policy,
@@ -27,6 +30,25 @@ pub(crate) struct Planner<'a> {
     pub(crate) seniority: Seniority,
     /// Whether to say that nodes lack room even while the quota does, so that its reason does not come and go.
     pub(crate) lacked_nodes: bool,
+    pub(crate) stay: Stay,
+    pub(crate) backfill: Backfill,
+}
+
+/// The terms on which a Workload may use room that is kept for another.
+#[derive(Clone, Copy)]
+pub(crate) struct Backfill {
+    pub(crate) gone_by: Timestamp,
+    /// Whether it agrees to be evicted when the owner can start.
+    pub(crate) is_evictable: bool,
+}
+
+impl Backfill {
+    pub(crate) const NONE: Self = Self { gone_by: Timestamp::MAX, is_evictable: false };
+
+    /// `start` is worked out only for a Workload that has a limit.
+    pub(crate) fn ends_by(self, start: impl FnOnce() -> Timestamp) -> bool {
+        self.gone_by < Timestamp::MAX && self.gone_by <= start()
+    }
 }
 
 /// Room that a waiting Workload of this queue could use.
@@ -42,6 +64,26 @@ impl Planner<'_> {
             wanted.is_empty() || group.flavors.iter().any(|(_, frs)| has_room(frs))
         };
         demand.pod_sets.iter().all(|pod_set| queue.groups.iter().all(|group| fits(pod_set, group)))
+    }
+
+    pub(crate) fn may_backfill(&self, owner: &Owner, start: impl FnOnce() -> Timestamp) -> bool {
+        (self.backfill.is_evictable && owner.may_evict_backfill(self.ledger, self.queue.id, self.seniority))
+            || self.backfill.ends_by(start)
+    }
+
+    /// This Workload as one that room has been kept for since then.
+    pub(crate) fn as_owner(&self, since: Timestamp, borrows: bool) -> Owner {
+        let ceilings = self.preemptor.map(|it| (it.ceilings.own_queue, it.ceilings.reclaim));
+        let ceilings = ceilings.unwrap_or((Seniority::MIN, Seniority::MIN));
+        let may_preempt = self.demand.may_preempt();
+        Owner { queue: self.queue.id, seniority: self.seniority, since, borrows, may_preempt, ceilings }
+    }
+
+    /// The cap for each user that it would break with these counts.
+    pub(crate) fn broken_cap(&self, counts: &[i32]) -> Option<PendingReason> {
+        let (Self { ledger, queue, demand, .. }, user) = (self, &self.demand.user);
+        let rules = ledger.policies.of(&queue.name).filter(|_| !user.is_empty() && !demand.is_opportunistic())?;
+        ledger.users.broken_cap((&queue.name, rules), user, |resource| demand.total(resource, counts), &ledger.names)
     }
 
     pub(super) fn mismatch(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<FlavorReason> {
@@ -134,9 +176,6 @@ fn preempts_while_borrowing(ledger: &Ledger, queue: &Queue) -> bool {
 
 /// What a pod set wants of a group's resources, by their position in it.
 pub(super) fn wanted_of(group: &Group, pod_set: &PodSetDemand, count: i32) -> Vec<(usize, Amount)> {
-    let per_pod = |resource: &String| match resource.as_str() {
-        "pods" => Some(1),
-        _ => pod_set.per_pod.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount),
-    };
-    group.resources.iter().enumerate().filter_map(|(i, resource)| Some((i, times(per_pod(resource)?, count)))).collect()
+    let wanted = |(i, resource): (usize, &String)| Some((i, times(pod_set.per_pod(resource)?, count)));
+    group.resources.iter().enumerate().filter_map(wanted).collect()
 }

@@ -38,19 +38,23 @@ impl Scheduler {
             key: key.clone(),
             queue: self.ledger.queues[queue].name.clone(),
             local_queue: demand.local_queue.clone(),
+            user: demand.user.clone(),
             priority: demand.priority,
             queued_at: sort_key.queued_at,
             arrival: sort_key.arrival,
             reserved_at: at,
+            started_at: at,
+            run_time: self.limited(demand, self.workloads.known.get(key)?.seen.run_time),
             usage,
             unused: Vec::new(),
-            opportunist_of: demand.opportunist_of.clone(),
+            opportunist_of: demand.opportunist_of().cloned(),
+            is_over_budget: demand.opportunistic_job.is_none() && demand.over_budget_in.is_some(),
             times_preempted: demand.times_preempted,
             phase: Phase::Nominated,
-            pods_ready: demand.opportunist_of.is_some(),
+            pods_ready: demand.is_opportunistic(),
             leaving: false,
             overstaying: false,
-            is_movable: false,
+            is_movable: demand.is_movable,
             moving: false,
         })
     }
@@ -59,7 +63,7 @@ impl Scheduler {
         self.undo_state(key);
         let Some(pending) = self.workloads.pending_mut(key) else { return };
         match (&state, self.pending.class_mut(pending.class)) {
-            (PendingState::Queued, _) => self.pending.enqueue(pending.class, pending.sort_key.clone()),
+            (PendingState::Queued, _) => self.pending.enqueue(pending.class, pending.sort_key.clone(), pending.stay),
             (PendingState::Nominated, Some(class)) => class.nominated += 1,
             (PendingState::Backoff(_), Some(class)) => class.in_backoff += 1,
             _ => {}

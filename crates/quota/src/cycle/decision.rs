@@ -32,6 +32,8 @@ pub enum Decision {
     Reassign(Admission),
     /// There are none in place of these.
     EvictForLostNodes(Vec<String>),
+    /// It has pods on the nodes of this Reservation, which is about to start or has started.
+    EvictForReservation(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,7 @@ pub enum DecisionKind {
     Wait,
     Reassign,
     EvictForLostNodes,
+    EvictForReservation,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,16 +58,13 @@ impl Scheduler {
     /// Nothing if there is nothing to write, or if this is not the version that the scheduler last saw.
     pub fn decision(&self, workload: &Meta) -> Option<Decision> {
         let key = &workload.key();
-        let (kind, pending) =
-            (self.decision_kind(key).filter(|_| self.workloads.is_current(workload))?, self.workloads.pending(key));
+        let kind = self.decision_kind(key).filter(|_| self.workloads.is_current(workload))?;
         Some(match (kind, self.reassignments.open.get(key)) {
             (DecisionKind::Admit, _) => Decision::Admit(self.assumed_admission(key)?),
             (DecisionKind::Nominate, _) => Decision::Nominate(self.nomination(key)?),
             (DecisionKind::Evict, _) => Decision::Evict(self.eviction(key)?),
-            (DecisionKind::Wait, _) => Decision::Wait(match &pending?.state {
-                PendingState::Backoff(message) => PendingReason::Refused { message: message.clone() },
-                _ => self.pending.reasons.get(pending?.class)?.of(key).clone(),
-            }),
+            (DecisionKind::Wait, _) => Decision::Wait(self.pending_reason(key)?),
+            (DecisionKind::EvictForReservation, _) => Decision::EvictForReservation(self.window_due(key)?.to_owned()),
             (_, Some(Reassignment::Ready(admission))) => Decision::Reassign(admission.clone()),
             (_, Some(Reassignment::NoRoom { nodes, .. })) => Decision::EvictForLostNodes(nodes.clone()),
             _ => return None,
@@ -76,6 +76,7 @@ impl Scheduler {
         let Some(pending) = self.workloads.pending(key) else {
             return match self.reassignments.open.get(key) {
                 _ if self.eviction(key).is_some() => Some(DecisionKind::Evict),
+                _ if self.window_due(key).is_some() => Some(DecisionKind::EvictForReservation),
                 Some(Reassignment::Ready(_)) => (!self.late.withholds_admissions()).then_some(DecisionKind::Reassign),
                 Some(Reassignment::NoRoom { evict_at: Some(due), .. }) if *due <= self.now() => {
                     Some(DecisionKind::EvictForLostNodes)
@@ -94,11 +95,21 @@ impl Scheduler {
         }
     }
 
-    fn uid(&self, key: &Key) -> Option<&str> {
-        self.workloads.known.get(key).map(|known| &*known.uid)
+    /// Nothing unless it waits, and the reason has been worked out.
+    pub(crate) fn pending_reason(&self, key: &Key) -> Option<PendingReason> {
+        let pending = self.workloads.pending(key)?;
+        match &pending.state {
+            PendingState::Backoff(message) => Some(PendingReason::Refused { message: message.clone() }),
+            PendingState::Queued => Some(self.pending.reasons.get(pending.class)?.of(key).clone()),
+            PendingState::Nominated | PendingState::Assumed { .. } => None,
+        }
     }
 
-    fn nomination(&self, key: &Key) -> Option<Nomination> {
+    fn uid(&self, key: &Key) -> Option<&str> {
+        self.workloads.known.get(key).map(|known| &*known.seen.uid)
+    }
+
+    pub(super) fn nomination(&self, key: &Key) -> Option<Nomination> {
         let (nomination, pending) = self.nominations.get(key).zip(self.workloads.pending(key))?;
         let (owner, demand) = (&nomination.reservation.owner, &self.pending.class(pending.class).demand);
         Some(Nomination {

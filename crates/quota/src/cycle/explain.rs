@@ -55,11 +55,15 @@ impl Scheduler {
             Ok(queue) => queue,
             Err(reason) => return of_all(reason),
         };
+        if let Some(cap) = &class.cap {
+            return of_all(PendingReason::clone(cap));
+        }
+        let plan = || self.plan(class, false).map(|(_, plan)| plan);
         let strict_head = self.heads.queues.get(&queue.id).and_then(|head| head.strict.as_ref());
         let (plan, head) = match strict_head {
-            _ if class.demand.opportunist_of.is_some() => (self.plan_opportunist(class, &OnceCell::new()), None),
-            _ if !queue.is_strict() => (self.plan(class, false), None),
-            Some((first, head)) if *head == id => (self.plan(class, false), Some(first.key.clone())),
+            _ if class.demand.is_opportunistic() => (self.plan_opportunist(class, &OnceCell::new()), None),
+            _ if !queue.is_strict() => (plan(), None),
+            Some((first, head)) if *head == id => (plan(), Some(first.key.clone())),
             _ => return of_all(PendingReason::BehindHead),
         };
         let (overdue, is_for_nodes) =

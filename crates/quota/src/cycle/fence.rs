@@ -31,19 +31,19 @@ impl Scheduler {
                 continue;
             }
             // Within one second, the earlier leader's order may have been another.
-            let front_ends = class.members.iter().nth(FRONT).map(|member| member.queued_at);
-            for member in &class.members {
+            let front_ends = class.members.keys().nth(FRONT).map(|member| member.queued_at);
+            for member in class.members.keys() {
                 let Some(known) = self.workloads.known.get(&member.key) else { continue };
                 let is_in_front = front_ends.is_none_or(|end| member.queued_at <= end);
                 let urgency = if is_in_front { Urgency::BeforeAnyAdmission } else { Urgency::Background };
-                let late = LateAdmission { version: known.version, urgency, is_due: false, refusals: 0 };
+                let late = LateAdmission { version: known.seen.version, urgency, is_due: false, refusals: 0 };
                 self.late.possible.insert(member.key.clone(), late);
             }
         }
         for key in
             self.reassignments.due.iter().filter(|key| self.repair_of(key).is_some()).cloned().collect::<Vec<_>>()
         {
-            let Some(version) = self.workloads.known.get(&key).map(|known| known.version) else { continue };
+            let Some(version) = self.workloads.known.get(&key).map(|known| known.seen.version) else { continue };
             let late = LateAdmission { version, urgency: Urgency::BeforeAnyAdmission, is_due: false, refusals: 0 };
             self.late.possible.insert(key, late);
         }

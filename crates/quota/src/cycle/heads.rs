@@ -1,16 +1,19 @@
 //! How far the scheduler has come in each tree and queue.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
 
 use jiff::Timestamp;
 
 use crate::{
-    ledger::{QuotaNodeId, Reservation},
+    ledger::{Owner, QuotaNodeId, Reservation},
     pending::{ClassId, Position, QueueOrder},
 };
 
 /// All of it is void once the trees are built anew.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Heads {
     pub(super) order: QueueOrder,
     pub(super) queues: HashMap<QuotaNodeId, Head>,
@@ -18,8 +21,16 @@ pub(super) struct Heads {
     pub(super) dirty: BTreeMap<QuotaNodeId, Round>,
     /// The trees in which something was tried in vain. Room on nodes may help them, whatever tree it comes from.
     pub(super) blocked: BTreeSet<QuotaNodeId>,
+    /// The queues that have a Workload past its maximum wait.
+    pub(super) overdue: BTreeSet<QuotaNodeId>,
+    /// The starts of the queues' reservations, as far as backfill has asked for them since the last change.
+    pub(super) starts: RefCell<HashMap<QuotaNodeId, Timestamp>>,
+    /// Whether anything has changed since the owners of kept room were last tried against movable backfill.
+    pub(super) may_end_backfill: bool,
     /// By queue.
     pub(super) keeping: BTreeMap<QuotaNodeId, Keeping>,
+    /// Those of them since whose choice nothing has changed, so that they have no timer.
+    pub(super) unchanged: BTreeSet<QuotaNodeId>,
     /// The queues whose kept nodes are to be chosen again.
     pub(super) to_renew: BTreeSet<(Renewal, QuotaNodeId)>,
     /// The tree that was served last, so that trees take turns.
@@ -30,13 +41,15 @@ pub(super) struct Heads {
     pub(super) is_new: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Head {
     /// The first class of a strict queue, unless a preemptor is still ahead of that.
     pub(super) strict: Option<Position>,
     pub(super) overdue: Option<ClassId>,
     /// For the overdue class, or else for the head of a strict queue.
     pub(super) reservation: Option<Reservation>,
+    /// Of that reservation.
+    pub(super) owner: Option<Owner>,
     /// The time of its overdue timer.
     pub(super) timer: Option<Timestamp>,
     pub(super) turn: u32,
@@ -46,12 +59,20 @@ pub(super) struct Head {
 }
 
 /// For which of a queue's Workloads nodes are kept.
+#[derive(Clone)]
 pub(super) struct Keeping {
     /// Those that were tried, in order.
     pub(super) waiters: Vec<Position>,
     /// Whether nodes were found for the last of them.
     pub(super) has_owner: bool,
     pub(super) until: Timestamp,
+}
+
+impl Keeping {
+    /// A change behind the Workload that the nodes are kept for does not matter.
+    pub(super) fn stands_for(&self, waiters: &[Position]) -> bool {
+        if self.has_owner { waiters.starts_with(&self.waiters) } else { waiters == self.waiters }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +84,7 @@ pub(super) enum Renewal {
 }
 
 /// The serving of one tree, from a change until nothing more can go.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Round {
     /// The queues that have had a turn, or a class tried in vain.
     pub(super) served: BTreeSet<QuotaNodeId>,

@@ -11,7 +11,7 @@ pub enum Urgency {
     Background,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct LateAdmissions {
     /// The Workloads that may have an admission in flight. One goes when another version of it is seen.
     pub(super) possible: BTreeMap<Key, LateAdmission>,
@@ -19,6 +19,7 @@ pub(super) struct LateAdmissions {
     pub(super) withheld: Option<Vec<Key>>,
 }
 
+#[derive(Clone)]
 pub(super) struct LateAdmission {
     pub(super) version: u64,
     pub(super) urgency: Urgency,

@@ -1,16 +1,20 @@
 //! The scheduler, and the steps of its cycle.
 
 mod admit;
+mod backfill;
+mod carry_out;
 mod decision;
 mod explain;
 mod fence;
 mod heads;
+mod keep;
 mod late;
 mod nodes;
 mod nominations;
 mod observe;
 mod opportunists;
 mod plan;
+mod policies;
 mod preempt;
 mod reassign;
 mod reassignments;
@@ -18,10 +22,12 @@ mod report;
 mod run;
 mod scheduler;
 mod select;
+mod windows;
 mod workloads;
 
 #[cfg(test)]
 pub(crate) use self::nominations::NOMINATION_LIFE;
+pub(crate) use self::{carry_out::Effect, workloads::Seen};
 pub use self::{
     decision::{Decision, DecisionKind, Preemption},
     late::Urgency,

@@ -29,7 +29,7 @@ pub(super) fn expiry(start: Timestamp) -> Timestamp {
 /// A nomination's start and its preemptor.
 pub(super) type Ticket = (Timestamp, Key);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Nominations {
     by_preemptor: HashMap<Key, Nomination>,
     pub(super) by_age: BTreeSet<Ticket>,
@@ -50,6 +50,7 @@ pub(super) struct Nominations {
     pub(super) released_after: HashMap<QuotaNodeId, Timestamp>,
 }
 
+#[derive(Clone)]
 pub(super) struct Nomination {
     pub(super) reservation: Reservation,
     pub(super) assignment: Assignment,

@@ -9,21 +9,26 @@ use berth_api::{
         names::reason,
     },
     pod::{PodSpec, names::IS_GROUP_WORKLOAD},
+    policy::{QueuePolicy, Reservation},
 };
 use jiff::Timestamp;
 
 use super::{
     nominations::expiry,
     scheduler::{Scheduler, Timer},
-    workloads::{Admitted, Known, Owner, PendingState, PendingWorkload},
+    workloads::{Admitted, Known, Owner, PendingState, PendingWorkload, Seen},
 };
 use crate::{
-    NodeInfo, PodDefaults, PodInfo,
+    NodeInfo, PastUse, PodDefaults, PodInfo,
     demand::{Demand, shapes},
     ledger::{self, Phase, ReservedWorkload},
-    pending::SortKey,
+    pending::{ClassId, SortKey},
     placement::PodShape,
+    stay::Stay,
 };
+
+/// The demand of a Workload that holds quota, and the shapes of its pods.
+type Request = (Option<Arc<Demand>>, Vec<Arc<PodShape>>);
 
 /// Each setter takes `None` for a deletion. They may be called in any order.
 impl Scheduler {
@@ -60,9 +65,26 @@ impl Scheduler {
         self.ledger.declarations.set_check(name, check);
     }
 
+    pub fn set_queue_policy(&mut self, name: &str, policy: Option<&QueuePolicy>) {
+        self.ledger.policies.set(name, policy);
+    }
+
+    pub fn set_reservation(&mut self, name: &str, reservation: Option<&Reservation>) {
+        self.ledger.nodes.set_window(name, reservation.map(|reservation| &reservation.spec));
+    }
+
+    /// Replaces what users and queues are known to have used until now.
+    pub fn set_past_use(&mut self, uses: Vec<PastUse>) {
+        self.ledger.users.set_past_use(uses, &mut self.ledger.names);
+        self.ledger.next_sample = None;
+    }
+
     pub fn set_local_queue(&mut self, key: &Key, queue: Option<&LocalQueue>) {
         if self.local_queues.set(key, queue, self.progress.now.is_some()) {
             self.pending.reroute(key, |other| other == key);
+            // It may now lead to a queue with another policy.
+            self.ledger.policies.have_changed |=
+                !self.ledger.policies.is_empty() && self.pending.of_local_queue(key).next().is_some();
         }
     }
 
@@ -75,21 +97,33 @@ impl Scheduler {
     /// `defaults` gives what the API server would add to a pod of this Workload.
     pub fn set_workload(&mut self, key: &Key, workload: Option<&Workload>, defaults: &dyn Fn(&PodSpec) -> PodDefaults) {
         self.observe_late_admission(key, workload);
-        let is_same = |known: &Known| workload.is_some_and(|workload| workload.metadata.uid == *known.uid);
+        let is_same = |known: &Known| workload.is_some_and(|workload| workload.metadata.uid == *known.seen.uid);
         if !self.workloads.known.get(key).is_none_or(is_same) {
             self.remove(key);
         }
         let Some(workload) = workload else { return };
-        let queued_at = self.queued_at(workload);
-        if let Some(reserved) = ReservedWorkload::of(workload, queued_at, &mut self.ledger.names) {
-            let shapes = self.known_shapes(key).unwrap_or_else(|| shapes(workload, &self.policy, defaults));
-            self.observe_reserved(workload, reserved, shapes);
+        let (queued_at, seen) = (self.queued_at(workload), self.seen(key, workload));
+        if let Some(reserved) = ReservedWorkload::of(workload, queued_at, seen.run_time, &mut self.ledger.names) {
+            let (demand, shapes) = self.known_request(key).unwrap_or_else(|| self.request(workload, defaults));
+            self.observe_reserved(workload, seen, self.under_budget(reserved), (demand, shapes));
         } else if let Some(demand) = Demand::of(workload, &self.policy, defaults) {
-            self.observe_pending(workload, demand, queued_at);
+            // So nodes that were kept for it are kept again after a restart, even while the quota is in use.
+            if let Some(class) = self.wait(key, seen, demand, queued_at)
+                && self.progress.now.is_none()
+                && workload.pending_reason().is_some_and(|why| why.lacks_nodes())
+            {
+                self.pending.set_lacks_nodes(class, true);
+            }
             self.nominations.observe(key, workload.nomination());
         } else {
             self.remove(key);
         }
+    }
+
+    fn seen(&self, key: &Key, workload: &Workload) -> Seen {
+        let known = self.workloads.known.get(key).map(|known| (known.seen.uid.clone(), known.seen.similarity));
+        let (uid, similarity) = known.unwrap_or_else(|| (workload.metadata.uid.as_str().into(), workload.similarity()));
+        Seen { uid, version: workload.metadata.version(), run_time: workload.run_time(), similarity }
     }
 
     fn queued_at(&self, workload: &Workload) -> Timestamp {
@@ -101,14 +135,21 @@ impl Scheduler {
     }
 
     /// Templates do not change while quota is held, so they are read only once.
-    fn known_shapes(&self, key: &Key) -> Option<Vec<Arc<PodShape>>> {
-        self.workloads.admitted(key).map(|admitted| admitted.shapes.clone()).or_else(|| {
+    fn known_request(&self, key: &Key) -> Option<Request> {
+        self.workloads.admitted(key).map(|admitted| (admitted.demand.clone(), admitted.shapes.clone())).or_else(|| {
             let assumed = self.workloads.pending(key).filter(|it| matches!(it.state, PendingState::Assumed { .. }))?;
-            Some(self.pending.class(assumed.class).demand.pod_sets.iter().map(|it| it.shape.clone()).collect())
+            let demand = &self.pending.class(assumed.class).demand;
+            Some((Some(demand.clone()), demand.shapes()))
         })
     }
 
-    fn observe_reserved(&mut self, workload: &Workload, mut reserved: ReservedWorkload, shapes: Vec<Arc<PodShape>>) {
+    fn request(&self, workload: &Workload, defaults: &dyn Fn(&PodSpec) -> PodDefaults) -> Request {
+        let demand = Demand::stated(workload, &self.policy, defaults);
+        let shapes = if demand.obstacle.is_none() { demand.shapes() } else { shapes(workload, &self.policy, defaults) };
+        (Some(Arc::new(demand)), shapes)
+    }
+
+    fn observe_reserved(&mut self, workload: &Workload, seen: Seen, mut reserved: ReservedWorkload, request: Request) {
         let (key, meta) = (reserved.key.clone(), &workload.metadata);
         let unhealthy_nodes = self.workloads.admitted(&key).map(|it| it.unhealthy_nodes.clone()).unwrap_or_default();
         if !self.workloads.is_current(meta) {
@@ -131,19 +172,18 @@ impl Scheduler {
         }
         reserved.moving = self.reassignments.moves.contains_key(&key);
         self.ledger.insert(reserved);
-        let admitted = Some(Box::new(self.observe_placement(workload, shapes, unhealthy_nodes)));
+        let admitted = self.observe_placement(workload, request, unhealthy_nodes);
 
         let leaving_since = workload.eviction().map(Condition::since);
         let leave_by = leaving_since.or(meta.deletion_timestamp.as_ref().map(|time| time.0)).map(expiry);
         self.timers.extend(leave_by.map(|due| (due, Timer::Departure(key.clone()))));
-        let known = Known { uid: meta.uid.as_str().into(), version: meta.version(), leave_by, pending: None, admitted };
-        self.workloads.known.insert(key, known);
+        self.workloads.hold(key, seen, leave_by, admitted);
     }
 
     fn observe_placement(
         &mut self,
         workload: &Workload,
-        shapes: Vec<Arc<PodShape>>,
+        (demand, shapes): Request,
         mut unhealthy_nodes: BTreeSet<String>,
     ) -> Admitted {
         let (meta, admission) = (&workload.metadata, workload.reservation());
@@ -167,53 +207,54 @@ impl Scheduler {
         unhealthy_nodes.retain(|node| !self.ledger.nodes.is_booked_on(&meta.key(), node));
         unhealthy_nodes.extend(workload.status.unhealthy_nodes.iter().map(|node| node.name.clone()));
         let pinned = admission.filter(|_| assignments.clone().any(|it| it.topology_assignment.is_some())).cloned();
-        Admitted { shapes, pinned, unhealthy_nodes, owner }
+        let demand = demand.filter(|_| workload.spec.active && !meta.is_deleting());
+        Admitted { demand, shapes, pinned, unhealthy_nodes, owner }
     }
 
-    fn observe_pending(&mut self, workload: &Workload, demand: Demand, queued_at: Timestamp) {
-        let (key, meta) = (workload.metadata.key(), &workload.metadata);
-        if let Some(Known { version, pending: Some(pending), .. }) = self.workloads.known.get_mut(&key) {
-            let is_newer = std::mem::replace(version, meta.version()) != *version;
+    /// Takes in a Workload that waits. Returns its class if it is new there.
+    pub(super) fn wait(&mut self, key: &Key, seen: Seen, demand: Demand, queued_at: Timestamp) -> Option<ClassId> {
+        let demand = self.under_policy(demand, seen.run_time);
+        let stay = Stay::of(&self.limited(&demand, seen.run_time), demand.is_movable || demand.is_opportunistic());
+        if let Some(Known { seen: before, pending: Some(pending), .. }) = self.workloads.known.get_mut(key) {
+            let is_newer = std::mem::replace(before, seen.clone()).version != seen.version;
             match &mut pending.state {
                 // Only what it would be charged has changed, and an admission of this very version may be on its way.
-                PendingState::Assumed { .. } if !is_newer => return,
+                PendingState::Assumed { .. } if !is_newer => return None,
                 PendingState::Assumed { in_doubt, .. } => *in_doubt = false,
                 _ => {}
             }
             // Only its status or labels changed, so what was decided carries over to the new version.
-            if *self.pending.class(pending.class).demand == demand && pending.sort_key.queued_at == queued_at {
-                let victims: Vec<_> = self.nominations.pending_victims(&key).cloned().collect();
-                return [key].iter().chain(&victims).for_each(|key| self.touch(key));
+            if *self.pending.class(pending.class).demand == demand
+                && (pending.sort_key.queued_at, pending.stay) == (queued_at, stay)
+            {
+                let victims: Vec<_> = self.nominations.pending_victims(key).cloned().collect();
+                [key].into_iter().chain(&victims).filter(|_| is_newer).for_each(|key| self.touch(key));
+                return None;
             }
         }
         self.workloads.arrivals += u64::from(self.progress.now.is_some());
-        let arrival = self.workloads.pending(&key).map_or(self.workloads.arrivals, |known| known.sort_key.arrival);
-        self.remove(&key);
-        let uid = meta.uid.as_str().into();
-        let sort_key = SortKey { priority: Reverse(demand.priority), queued_at, arrival, uid, key: key.clone() };
-        let (class, uid) = (self.pending.join(demand), sort_key.uid.clone());
-        self.pending.enqueue(class, sort_key.clone());
-        // So nodes that were kept for it are kept again after a restart, even while the quota is in use.
-        if self.progress.now.is_none() && workload.pending_reason().is_some_and(|why| why.lacks_nodes()) {
-            self.pending.set_lacks_nodes(class, true);
-        }
+        let arrival = self.workloads.pending(key).map_or(self.workloads.arrivals, |known| known.sort_key.arrival);
+        self.remove(key);
+        let (priority, uid) = (Reverse(demand.priority), seen.uid.clone());
+        let sort_key = SortKey { priority, queued_at, arrival, uid, key: key.clone() };
+        let class = self.pending.join(demand);
+        self.pending.enqueue(class, sort_key.clone(), stay);
         if self.pending.reasons.get(class).is_some() {
-            self.touch(&key);
+            self.touch(key);
         }
-        let pending = Some(PendingWorkload { class, sort_key, state: PendingState::Queued });
-        self.workloads
-            .known
-            .insert(key, Known { uid, version: meta.version(), leave_by: None, pending, admitted: None });
+        let pending = Some(PendingWorkload { class, sort_key, stay, state: PendingState::Queued });
+        self.workloads.known.insert(key.clone(), Known { seen, leave_by: None, pending, admitted: None });
+        Some(class)
     }
 
-    fn remove(&mut self, key: &Key) {
+    pub(super) fn remove(&mut self, key: &Key) {
         self.undo_state(key);
         self.forget(key);
         self.release(key);
     }
 
-    fn forget(&mut self, key: &Key) {
-        let Some(Known { leave_by, pending, .. }) = self.workloads.known.remove(key) else { return };
+    pub(super) fn forget(&mut self, key: &Key) -> Option<Seen> {
+        let Known { seen, leave_by, pending, .. } = self.workloads.known.remove(key)?;
         if let Some(due) = leave_by {
             self.timers.remove(&(due, Timer::Departure(key.clone())));
         }
@@ -221,5 +262,6 @@ impl Scheduler {
             self.pending.leave(pending.class);
             self.nominations.observe(key, None);
         }
+        Some(seen)
     }
 }

@@ -16,8 +16,8 @@ impl Scheduler {
         loop {
             let (tree, current) = (&self.ledger.tree, self.ledger.trial(View::Current));
             let order = |(i, class): (usize, &Class)| {
-                let (queue, first) = (class.route.as_ref()?.queue, class.members.first()?.clone());
-                let job = self.ledger.opportunists.get(class.demand.opportunist_of.as_ref()?);
+                let (queue, first) = (class.route.as_ref()?.queue, class.members.first_key()?.clone());
+                let job = self.ledger.opportunists.get(class.demand.opportunist_of()?);
                 class
                     .need()
                     .fits(&current, queue)
@@ -40,7 +40,7 @@ impl Scheduler {
 
     /// `awaited` is for the class's tree. That is the costly part, so it is worked out only once there is room.
     pub(super) fn plan_opportunist(&self, class: &Class, awaited: &OnceCell<Vec<Awaited>>) -> Option<Plan> {
-        let (route, planner) = class.route.as_ref().zip(self.planner(class, class.members.first()?))?;
+        let (route, planner) = class.route.as_ref().zip(self.planner(class, class.members.first_key()?))?;
         let plan = planner.plan(false);
         if plan.assignment().is_none() {
             return Some(plan);

@@ -6,11 +6,12 @@ use berth_api::{LabelSelector, kueue::PendingReason};
 
 use super::scheduler::Scheduler;
 use crate::{
-    assign::{Assignment, Plan, Planner},
+    assign::{Assignment, Backfill, Plan, Planner},
     demand::{Demand, Obstacle},
-    ledger::{Binds, FlavorResource, Lane, Precedence, Queue, QuotaNodeId, Seniority, Trial, Usage, View},
+    ledger::{Binds, FlavorResource, Precedence, Queue, QuotaNodeId, Seniority, Trial, Usage, View},
     pending::{Class, Need, Overdue, Route, SortKey},
     preempt::{Ceilings, Preemptor},
+    stay::Stay,
 };
 
 impl Scheduler {
@@ -32,7 +33,7 @@ impl Scheduler {
             (Some(why), _) => Err(PendingReason::ClusterQueueInactive { name: name.to_owned(), why: why.clone() }),
             (_, Some(Obstacle::NotRequeued)) => Err(PendingReason::NotRequeued),
             (_, Some(Obstacle::Invalid(message))) => Err(PendingReason::Invalid { message: message.clone() }),
-            _ if is_selected => Ok(queue),
+            _ if is_selected => self.refusal(demand).map_or(Ok(queue), Err),
             _ => Err(PendingReason::NamespaceNotSelected { cluster_queue: name.to_owned() }),
         }
     }
@@ -48,11 +49,10 @@ impl Scheduler {
             () if can_ever_fit => footprints.clone(),
             () => Vec::new(),
         };
-        let by_usage = queue.settings.spec.orders_by_usage();
         Some(Route {
             queue: queue.id,
             root: self.ledger.tree.root(queue.id),
-            lane: if by_usage { Lane::LocalQueue(demand.local_queue.clone()) } else { Lane::Shared },
+            lane: self.lane(queue, demand),
             need: Need::new(footprints, &self.ledger, queue.id),
             awaits,
             can_be_overdue: can_ever_fit && queue.settings.maximum_wait.is_some(),
@@ -62,7 +62,7 @@ impl Scheduler {
     /// One that evicts no one.
     pub(super) fn plain_planner<'a>(&'a self, queue: &'a Queue, demand: &'a Demand) -> Planner<'a> {
         // Opportunistic Workloads give way only to ordinary ones.
-        let view = if demand.opportunist_of.is_some() { View::WithOpportunistic } else { View::Projected };
+        let view = if demand.is_opportunistic() { View::WithOpportunistic } else { View::Projected };
         let (ledger, policy) = (&self.ledger, &self.policy);
         Planner {
             ledger,
@@ -74,14 +74,30 @@ impl Scheduler {
             awaited: &[],
             seniority: Seniority::MAX,
             lacked_nodes: false,
+            stay: Stay::ENDLESS,
+            backfill: Backfill::NONE,
         }
     }
 
+    /// One that leaves alone all room that is kept for others.
     pub(super) fn planner<'a>(&'a self, class: &'a Class, member: &SortKey) -> Option<Planner<'a>> {
+        self.planner_of(class, member, self.workloads.pending(&member.key)?.stay, Backfill::NONE)
+    }
+
+    pub(super) fn planner_of<'a>(
+        &'a self,
+        class: &'a Class,
+        member: &SortKey,
+        stay: Stay,
+        backfill: Backfill,
+    ) -> Option<Planner<'a>> {
         let (queue, demand) = (&self.ledger.queues[class.route.as_ref()?.queue], &*class.demand);
         let seniority = member.seniority();
-        let ceilings =
-            Ceilings::of(queue.settings.spec.preemption, demand.may_preempt.then_some(seniority), self.ledger.is_fair);
+        let ceilings = Ceilings::of(
+            queue.settings.spec.preemption,
+            demand.may_preempt().then_some(seniority),
+            self.ledger.is_fair,
+        );
         let preemptor = ceilings.allow_any().then_some(Preemptor {
             ledger: &self.ledger,
             local_queues: &self.local_queues,
@@ -93,56 +109,62 @@ impl Scheduler {
             times_preempted: demand.times_preempted,
         });
         // An opportunistic Workload may use kept nodes, since it gives way.
-        let seniority = if demand.opportunist_of.is_some() { Seniority::MAX } else { seniority };
-        Some(Planner { preemptor, seniority, lacked_nodes: class.lacks_nodes, ..self.plain_planner(queue, demand) })
+        let seniority = if demand.is_opportunistic() { Seniority::MAX } else { seniority };
+        let lacked_nodes = class.lacks_nodes;
+        Some(Planner { preemptor, seniority, lacked_nodes, stay, backfill, ..self.plain_planner(queue, demand) })
     }
 
-    /// The plan for the first of an ordinary class. It leaves alone what is reserved for those that go before it.
-    pub(super) fn plan(&self, class: &Class, may_claim: bool) -> Option<Plan> {
-        let first = class.members.first()?;
-        let planner = self.planner(class, first)?;
-        let (me, plan) = (planner.queue.id, planner.plan(may_claim));
-        let Some(assignment) = plan.assignment() else { return Some(plan) };
-
-        let own = self.heads.queues.get(&me).and_then(|head| head.reservation.as_ref());
-        let own = own.filter(|own| own.owner.key == first.key);
-        let precedence = match own.map(|own| &own.binds) {
-            Some(Binds::Later(precedence)) => precedence.clone(),
-            _ => Precedence { borrows: true, ..self.precedence(me, first, &assignment.usage, false) },
-        };
-        let may_evict = |overdue| planner.preemptor.as_ref().is_some_and(|it| overdue < it.ceilings.own_queue);
-        let overdue = self.overdue(me).filter(|(seniority, _)| own.is_none() && !may_evict(*seniority));
-        let is_allowed = |plan: &Plan| {
-            let (Some(Assignment { usage, .. }), victims) = (plan.assignment(), plan.victims()) else { return false };
-            let mut trial = self.ledger.trial(View::Projected);
-            let leaving = victims.iter().filter(|victim| victim.destination.is_empty());
-            leaving.for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
-            !self.takes_over_too_soon(victims)
-                && self.with_reservations(trial, me, overdue, &precedence, usage.keys()).fits(me, usage)
-        };
-        if is_allowed(&plan) {
-            return Some(plan);
+    /// The plan for an ordinary Workload. It leaves alone what is reserved for those that go before it.
+    pub(super) fn plan_member(&self, planner: Planner, member: &SortKey, may_claim: bool) -> Plan {
+        let plan = planner.plan(may_claim);
+        let Some(assignment) = plan.assignment() else { return plan };
+        if self.leaves_reservations_alone(&planner, member, &plan) {
+            return plan;
         }
         // A smaller part of it may fit now, or another flavor may still have room.
         if may_claim {
-            return self.plan(class, false);
+            return self.plan_member(planner, member, false);
         }
-        let every_flavor = planner.queue.flavor_resources();
-        let projected = self.with_reservations(planner.projected.clone(), me, overdue, &precedence, every_flavor);
-        let elsewhere = Planner { projected, ..planner }.plan(false);
-        Some(if is_allowed(&elsewhere) { elsewhere } else { Plan::Wait(PendingReason::QuotaReservedForOther) })
+        let (every_flavor, usage) = (planner.queue.flavor_resources(), &assignment.usage);
+        let projected = self.with_reservations(planner.projected.clone(), (&planner, member), usage, every_flavor);
+        match (Planner { projected, ..planner.clone() }).plan(false) {
+            elsewhere if self.leaves_reservations_alone(&planner, member, &elsewhere) => elsewhere,
+            _ => Plan::Wait(PendingReason::QuotaReservedForOther),
+        }
     }
 
-    /// Adds the reservation of the queue's own overdue Workload, and those of other queues that go first. The latter
-    /// take nothing of the queue's own quota.
+    pub(super) fn leaves_reservations_alone(&self, planner: &Planner, member: &SortKey, plan: &Plan) -> bool {
+        let (Some(Assignment { usage, .. }), victims) = (plan.assignment(), plan.victims()) else { return false };
+        let mut trial = self.ledger.trial(View::Projected);
+        let leaving = victims.iter().filter(|victim| victim.destination.is_empty());
+        leaving.for_each(|victim| trial.remove(victim.queue, &victim.workload.usage));
+        !self.takes_over_too_soon(victims)
+            && self.with_reservations(trial, (planner, member), usage, usage.keys()).fits(planner.queue.id, usage)
+    }
+
+    /// Adds the reservation of the queue's own overdue Workload, and those of other queues that go first, unless it may
+    /// backfill them. The latter take nothing of the queue's own quota.
     fn with_reservations<'a>(
         &self,
         mut trial: Trial<'a>,
-        me: QuotaNodeId,
-        overdue: Option<Overdue>,
-        precedence: &Precedence,
+        (planner, member): (&Planner, &SortKey),
+        usage: &Usage,
         frs: impl Iterator<Item = FlavorResource>,
     ) -> Trial<'a> {
+        if !self.ledger.keeps_room() {
+            return trial;
+        }
+        let (me, head) = (planner.queue.id, self.heads.queues.get(&planner.queue.id));
+        let own = head.and_then(|head| head.reservation.as_ref()).filter(|own| own.owner.key == member.key);
+        let precedence = &match own.map(|own| &own.binds) {
+            Some(Binds::Later(precedence)) => precedence.clone(),
+            _ => Precedence { borrows: true, ..self.precedence(me, member, usage, false) },
+        };
+        let may_evict = |overdue| planner.preemptor.as_ref().is_some_and(|it| overdue < it.ceilings.own_queue);
+        let may_backfill = |owner| planner.may_backfill(owner, || self.start_of_reservation(me));
+        let overdue = self.overdue(me).filter(|(seniority, _)| {
+            own.is_none() && !may_evict(*seniority) && !head.and_then(|it| it.owner.as_ref()).is_some_and(may_backfill)
+        });
         if let Some((_, usage)) = overdue {
             trial.add(me, usage);
         }
@@ -152,6 +174,9 @@ impl Scheduler {
             for (queue, amount) in earlier.filter(|(queue, _)| *queue != me) {
                 if trial.free(me, fr) <= own {
                     break;
+                }
+                if planner.backfill.ends_by(|| self.start_of_reservation(queue)) {
+                    continue;
                 }
                 trial.change(queue, fr, amount);
                 trial.change(queue, fr, (trial.free(me, fr) - own).min(0));

@@ -78,9 +78,7 @@ impl Scheduler {
         let mut recorded = Vec::from_iter(std::mem::take(&mut self.nominations.to_restore));
         recorded.sort_unstable_by(|(a, (a_since, _)), (b, (b_since, _))| (a_since, a).cmp(&(b_since, b)));
         for (key, (since, admission)) in recorded {
-            let Some(pending) = self.workloads.pending(&key).filter(|it| it.state == PendingState::Queued) else {
-                continue;
-            };
+            let Some(pending) = self.workloads.queued(&key) else { continue };
             // A clock may be a little ahead of ours, but a nomination from the future would never expire.
             if self.nominations.recorded_start(&key) == Some(since)
                 && self.now().duration_since(since).abs() < NOMINATION_LIFE
@@ -144,6 +142,7 @@ impl Scheduler {
                     && owner.usage.keys().all(|fr| queue.flavor_resources().any(|listed| listed == fr))
                     && self.ledger.trial(View::Projected).covers(queue.id, &owner.usage)
                     && nodes.allow(&placement)
+                    && !self.would_overrun_window(&key, &placement)
                     && nodes.trial(NodeView::Projected).covers(&nodes.wanted(&placement))
             });
             if let Some(queue) = queue {
@@ -163,6 +162,10 @@ impl Scheduler {
         let Some(nomination) = self.nominations.get(key) else { return };
         let Reservation { owner, binds: Binds::Everyone { gathered, nodes } } = &nomination.reservation else { return };
         let Some(queue) = self.ledger.queue_id(&owner.queue) else { return };
+        // Its victims have taken so long that it would no longer end before a Reservation of its nodes starts.
+        if self.would_overrun_window(key, nodes) {
+            return self.set_state(key, PendingState::Queued);
+        }
         let (owner, ticket) = (owner.clone(), nomination.ticket());
         let mut current = self.ledger.trial(View::Current);
         current.remove(queue, gathered);

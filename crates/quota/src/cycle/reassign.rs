@@ -97,6 +97,8 @@ impl Scheduler {
     /// With the opportunistic Workloads that are in the way.
     fn places_for(&self, key: &Key, Repair { asks, .. }: &Repair) -> Option<(Vec<Placed>, Vec<Key>)> {
         let (ledger, nodes) = (&self.ledger, &self.ledger.nodes);
+        let outside_windows = nodes.outside_windows(asks, ledger.workload(key)?.occupancy(self.now()));
+        let asks = outside_windows.as_ref().unwrap_or(asks);
         nodes.trial(NodeView::Now).place(asks).map(|places| (places, Vec::new())).or_else(|| {
             ledger.workload(key).filter(|workload| workload.opportunist_of.is_none())?;
             nodes.trial(NodeView::WithOpportunistic).clear(asks, &mut |key: &Key| loss_of_opportunist(ledger, key))
@@ -165,7 +167,7 @@ impl Scheduler {
     /// As a nomination, since its new nodes may still have another that is moved.
     fn bring_back(&mut self, key: &Key) {
         if let Some(admission) = self.end_move(key)
-            && let Some(pending) = self.workloads.pending(key).filter(|it| it.state == PendingState::Queued)
+            && let Some(pending) = self.workloads.queued(key)
             && let Some(planner) = self.planner(self.pending.class(pending.class), &pending.sort_key)
             && let Some(plan) = planner.resume(&admission).filter(|(_, victims)| victims.is_empty())
         {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::placement::Placed;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reassignments {
     /// Those whose assignment must be looked at afresh.
     pub(super) due: BTreeSet<Key>,
@@ -20,6 +20,7 @@ pub(super) struct Reassignments {
     pub(super) returning: Vec<Key>,
 }
 
+#[derive(Clone)]
 pub(super) enum Reassignment {
     /// Its new places are claimed, and others have yet to leave them.
     Claimed { admission: Admission, places: Vec<Placed>, victims: Vec<Key> },

@@ -1,7 +1,7 @@
 //! The scheduler's state, for statuses, metrics and the commands. It is as of the last cycle or refresh.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -15,8 +15,8 @@ use super::scheduler::Scheduler;
 use crate::{
     FlavorReport, NodeReport,
     demand::{Obstacle, times},
-    ledger::{FlavorResource, Queue, QuotaNodeId, Tally, View},
-    pending::{ClassId, SortKey},
+    ledger::{FlavorResource, Queue, QuotaNodeId, Tally, Users, View},
+    pending::{Class, ClassId, LaneUse, SortKey},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -182,15 +182,11 @@ impl Scheduler {
         reports
     }
 
-    /// Where a Workload that holds quota is booked, pinned or not: for each pod set, the nodes and their pods.
-    pub fn placement(&self, workload: &Key) -> Vec<(String, Vec<(String, i32)>)> {
+    /// The nodes on which the first pod set of a Workload is booked, pinned or not, with their numbers of pods.
+    #[cfg(test)]
+    pub(crate) fn booked(&self, workload: &Key) -> Vec<(&str, i64)> {
         let nodes = &self.ledger.nodes;
-        let place = |&(id, count): &(_, i64)| (nodes.name(id).to_owned(), count.try_into().unwrap_or(i32::MAX));
-        nodes
-            .held(workload)
-            .iter()
-            .map(|set| (set.shape.name.clone(), set.places.iter().map(place).collect()))
-            .collect()
+        nodes.held(workload)[0].places.iter().map(|&(id, count)| (nodes.name(id), count)).collect()
     }
 
     /// Those that are left to come free for a waiting Workload.
@@ -221,19 +217,55 @@ impl Scheduler {
 
     /// The ordinary Workloads that wait for each ClusterQueue, in the order in which they are tried.
     pub fn order(&self) -> BTreeMap<Arc<str>, Vec<Key>> {
-        let mut waiting = Vec::new();
+        let mut by_queue = BTreeMap::<&Arc<str>, Vec<_>>::new();
         for pending in self.workloads.known.values().filter_map(|known| known.pending.as_ref()) {
-            let demand = &self.pending.class(pending.class).demand;
-            let local = self.local_queues.get(&demand.local_queue).filter(|local| !local.stopped);
-            let Some(local) = local.filter(|_| demand.opportunist_of.is_none()) else { continue };
-            let by_usage = self.ledger.queue(&local.cluster_queue).is_some_and(|it| it.settings.spec.orders_by_usage());
-            let usage = if by_usage { self.local_queues.recent_usage(&demand.local_queue) } else { 0.0 };
-            waiting.push((&local.cluster_queue, usage.to_bits(), &pending.sort_key));
+            let class = self.pending.class(pending.class);
+            let local = self.local_queues.get(&class.demand.local_queue).filter(|local| !local.stopped);
+            if let Some(local) = local.filter(|_| !class.demand.is_opportunistic()) {
+                by_queue.entry(&local.cluster_queue).or_default().push((&pending.sort_key, class));
+            }
         }
-        waiting.sort_unstable();
-        let of_queue =
-            |same: &[(&Arc<str>, _, &SortKey)]| (same[0].0.clone(), same.iter().map(|it| it.2.key.clone()).collect());
-        waiting.chunk_by(|a, b| a.0 == b.0).map(of_queue).collect()
+        by_queue.into_iter().map(|(queue, waiting)| (queue.clone(), self.order_of(queue, waiting))).collect()
+    }
+
+    /// From 1 in each ClusterQueue. Those that are ahead of no one have none.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = (Key, usize)> {
+        self.order().into_iter().flat_map(|(queue, keys)| {
+            let is_strict = self.ledger.queue(&queue).is_some_and(Queue::is_strict);
+            let is_ahead = move |key: &Key| {
+                let Some(class) = self.workloads.pending(key).map(|it| self.pending.class(it.class)) else {
+                    return false;
+                };
+                let never_fits = || self.pending_reason(key).is_some_and(|reason| reason.never_fits());
+                let keeps_its_place = matches!(
+                    self.open_queue(&class.demand),
+                    Ok(_) | Err(PendingReason::ClusterQueueInactive { .. } | PendingReason::BudgetSpent { .. })
+                );
+                self.ledger.workload(key).is_none() && keeps_its_place && (is_strict || !never_fits())
+            };
+            keys.into_iter().filter(is_ahead).zip(1..)
+        })
+    }
+
+    /// Each admission adds to its user's recent use, so users take turns.
+    fn order_of(&self, queue: &str, mut waiting: Vec<(&SortKey, &Class)>) -> Vec<Key> {
+        waiting.sort_unstable_by_key(|(key, _)| *key);
+        let (queue, mut users) = (self.ledger.queue(queue), HashMap::new());
+        let mut use_of = |Class { demand, route, .. }: &Class| {
+            let Some(queue) = queue else { return LaneUse { local_queue: 0.0, user: 0.0 } };
+            let (lane, tree) = (self.lane(queue, demand), &self.ledger.tree);
+            let mut used = self.lane_use(queue.id)(&lane);
+            if let Some(user) = lane.user {
+                let usage = route.as_ref().and_then(|route| route.awaits.first());
+                let ahead = users.entry(user).or_insert(0.0);
+                used.user += *ahead;
+                *ahead += usage.map_or(0.0, |usage| Users::use_of(tree, queue, usage));
+            }
+            used
+        };
+        let mut ordered: Vec<_> = waiting.into_iter().map(|(key, class)| (use_of(class).order(key), key)).collect();
+        ordered.sort_by(|a, b| a.0.cmp(&b.0));
+        ordered.into_iter().map(|(_, key)| key.key.clone()).collect()
     }
 
     fn counts(&self, queue: Option<&Queue>, tally: &Tally, classes: impl Iterator<Item = ClassId>) -> Counts {
@@ -249,7 +281,7 @@ impl Scheduler {
                     | PendingReason::NamespaceNotSelected { .. },
                 ) => true,
                 Some(_) => {
-                    let came_behind = |from| class.members.first().is_some_and(|first| first.arrival >= from);
+                    let came_behind = |from| class.members.first_key().is_some_and(|first| first.arrival >= from);
                     !queue.is_some_and(Queue::is_strict) && !active_from.is_some_and(came_behind)
                 }
             };

@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     assign::{Plan, may_have_right_to},
-    ledger::{Binds, QuotaNodeId, Reservation, Usage, View},
+    ledger::{Binds, Owner, QuotaNodeId, Reservation, Usage, View},
     pending::Position,
+    stay::after,
 };
 
 /// The most entries that one queue has in its cohort's order.
@@ -35,11 +36,13 @@ impl Scheduler {
         self.refresh();
         self.ledger.nodes.sweep();
         self.fire_timers(now);
+        self.apply_policies();
         // No one is served until every class has its place in the order.
         while let Some(id) = self.pending.unrouted.pop_first() {
             let class = self.pending.class(id);
             self.ledger.changes.is_overdrawn |= class.nominated > 0;
             self.pending.set_route(id, self.route(&class.demand));
+            self.check_cap(id);
             if !self.pending.unrouted.is_empty() && !has_time() {
                 return false;
             }
@@ -49,8 +52,7 @@ impl Scheduler {
         let mut has_stepped = false;
         loop {
             self.advance();
-            let is_done =
-                self.heads.dirty.is_empty() && self.heads.to_renew.is_empty() && self.ledger.nodes.changes.is_empty();
+            let is_done = self.heads.dirty.is_empty() && self.heads.to_renew.is_empty() && self.has_advanced();
             if is_done || (has_stepped && !has_time()) {
                 self.heads.is_new = false;
                 return is_done && !self.ledger.declarations.have_changed;
@@ -69,11 +71,17 @@ impl Scheduler {
             self.observe_nodes();
             self.advance_reassignments();
             self.advance_nominations();
+            self.observe_users();
             self.update_heads();
-            if self.ledger.nodes.changes.is_empty() {
+            self.end_backfill();
+            if self.has_advanced() {
                 return;
             }
         }
+    }
+
+    fn has_advanced(&self) -> bool {
+        self.ledger.nodes.changes.is_empty() && !self.heads.may_end_backfill
     }
 
     pub(crate) fn end_cycle(&mut self, is_done: bool) -> Cycle {
@@ -84,6 +92,9 @@ impl Scheduler {
             self.ledger.candidates.next_end(),
             self.local_queues.next_sample,
             self.ledger.nodes.next_look,
+            self.ledger.nodes.next_window,
+            self.ledger.policies.next_period(),
+            self.ledger.next_sample,
             (!is_done).then(|| self.now()),
         ];
         self.progress.irrevocable.clear();
@@ -106,7 +117,7 @@ impl Scheduler {
 
     fn fire_timers(&mut self, now: Timestamp) {
         self.ledger.advance(now);
-        self.ledger.nodes.advance(now);
+        self.ledger.sample_past_shares();
         if self.local_queues.sample(&self.ledger, now) {
             // That can put another Workload at the head of a strict queue.
             self.pending.changed.extend(self.pending.queues.keys());
@@ -126,6 +137,7 @@ impl Scheduler {
                     let has_nodes = self.heads.keeping.get(&id).is_some_and(|keeping| keeping.has_owner);
                     self.heads.to_renew.insert((if has_nodes { Renewal::First } else { Renewal::Last }, id));
                 }
+                Timer::Window(key) => self.review_windows(&key),
                 Timer::NoRoom(key) => drop(self.reassignments.due.insert(key)),
                 Timer::Overdue(queue) => self.pending.changed.extend(self.ledger.queue_id(queue.name())),
             }
@@ -140,6 +152,11 @@ impl Scheduler {
             }
         }
         self.ledger.changes.queues.append(&mut self.pending.changed);
+        if !self.ledger.changes.queues.is_empty() {
+            self.heads.starts.take();
+            self.heads.may_end_backfill = true;
+            self.plan_renewals();
+        }
         while let Some(queue) = self.ledger.changes.queues.pop_first() {
             self.heads.mark_dirty(self.ledger.tree.root(queue));
             let old = self.heads.queues.remove(&queue).unwrap_or_default();
@@ -154,6 +171,10 @@ impl Scheduler {
             if old.strict != new.strict {
                 old.strict.iter().chain(&new.strict).for_each(|(_, class)| self.pending.explain_again(*class));
             }
+            match new.overdue {
+                Some(_) => self.heads.overdue.insert(queue),
+                None => self.heads.overdue.remove(&queue),
+            };
             self.heads.queues.insert(queue, new);
             self.order_queue(queue);
             self.keep_nodes(queue, false);
@@ -165,12 +186,13 @@ impl Scheduler {
         let Some(pending) = self.pending.queues.get(&id) else { return head };
         // A preemptor keeps its place at the head of a strict queue until it is admitted.
         if queue.is_strict() && self.nominations.oldest_in(&queue.name).is_none() {
-            head.strict = pending.head(&self.local_queues).map(|(position, _)| position.clone());
+            head.strict = pending.matching(&self.lane_use(id), |_| true).next().map(|(position, _)| position.clone());
         }
         if let Some((oldest, maximum)) = pending.oldest().zip(queue.settings.maximum_wait) {
-            let due = oldest.0.queued_at.saturating_add(maximum).unwrap_or(Timestamp::MAX);
+            let due = after(oldest.0.queued_at, maximum);
             if due <= self.now() {
-                (head.overdue, head.reservation) = (Some(oldest.1), self.reservation_for(id, oldest, true));
+                head.overdue = Some(oldest.1);
+                (head.reservation, head.owner) = self.reservation_for(id, oldest, Some(due)).unzip();
                 return head;
             }
             head.timer = Some(due);
@@ -178,21 +200,29 @@ impl Scheduler {
         // Quota that it could reclaim from anyone may as well be lent meanwhile.
         let rules = queue.settings.spec.preemption;
         if queue.settings.spec.cohort_name.is_some() && rules.reclaim_within_cohort != ReclaimWithinCohort::Any {
-            head.reservation = head.strict.as_ref().and_then(|position| self.reservation_for(id, position, false));
+            (head.reservation, head.owner) =
+                head.strict.as_ref().and_then(|it| self.reservation_for(id, it, None)).unzip();
         }
         head
     }
 
     /// An overdue Workload keeps all that it needs. A strict head keeps what it has a right to.
-    fn reservation_for(&self, id: QuotaNodeId, (first, class): &Position, is_overdue: bool) -> Option<Reservation> {
+    fn reservation_for(
+        &self,
+        id: QuotaNodeId,
+        (first, class): &Position,
+        overdue_since: Option<Timestamp>,
+    ) -> Option<(Reservation, Owner)> {
         let (queue, projected) = (&self.ledger.queues[id], self.ledger.trial(View::Projected));
-        let needed = self.plain_planner(queue, &self.pending.class(*class).demand).footprint_to_keep()?;
+        let (planner, is_overdue) = (self.planner(self.pending.class(*class), first)?, overdue_since.is_some());
+        let needed = planner.footprint_to_keep()?;
         let by_right = needed.iter().filter(|&(fr, amount)| may_have_right_to(&self.ledger, queue, fr, amount));
         let by_right: Usage =
             by_right.map(|(fr, amount)| (fr, amount.min(projected.below_limit(id, fr).max(0)))).collect();
-        let binds = Binds::Later(self.precedence(id, first, &needed, is_overdue));
-        let owner = self.nominee(&first.key, id, if is_overdue { needed } else { by_right }, first.queued_at)?;
-        Some(Reservation { owner: Arc::new(owner), binds })
+        let precedence = self.precedence(id, first, &needed, is_overdue);
+        let owner = planner.as_owner(overdue_since.unwrap_or(first.queued_at), precedence.borrows);
+        let nominee = self.nominee(&first.key, id, if is_overdue { needed } else { by_right }, first.queued_at)?;
+        Some((Reservation { owner: Arc::new(nominee), binds: Binds::Later(precedence) }, owner))
     }
 
     /// A queue has one entry for all its classes, until that has led the scheduler to it in vain.
@@ -204,7 +234,7 @@ impl Scheduler {
                 let mut classes: Vec<_> = head.strict.iter().map(|(_, class)| *class).chain(head.overdue).collect();
                 classes.dedup();
                 let classes = classes.into_iter().map(|class| self.pending.class(class));
-                classes.filter_map(|class| Some((class.members.first()?.clone(), class.need()))).collect()
+                classes.filter_map(|class| Some((class.members.first_key()?.clone(), class.need()))).collect()
             }
             Some(pending) => pending.needs(if head.is_itemized { MAX_ENTRIES } else { 0 }),
         };

@@ -14,7 +14,7 @@ use crate::{
     pending::Pending,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scheduler {
     pub(super) policy: Policy,
     pub(super) ledger: Ledger,
@@ -42,10 +42,12 @@ pub(super) enum Timer {
     KeepNodes(Key),
     /// A Workload that has lost nodes has gone without others for long enough.
     NoRoom(Key),
+    /// A Workload must leave the nodes of a Reservation.
+    Window(Key),
 }
 
 /// The cycle that is under way, or the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Progress {
     /// When the latest began. A standby makes none.
     pub(super) now: Option<Timestamp>,
@@ -57,7 +59,7 @@ pub(super) struct Progress {
 }
 
 /// What one cycle did.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cycle {
     /// The Workloads whose decision may have changed, in the order of the decisions.
     pub touched: Vec<Key>,

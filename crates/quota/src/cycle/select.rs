@@ -102,18 +102,31 @@ impl Scheduler {
         let overdue = overdue.iter().filter(|(_, need)| need.could_be_met(&self.ledger, queue, None, all_may_claim));
         let could_be_met = |need: &Need| need.could_be_met(&self.ledger, queue, kept, all_may_claim);
         let is_allowed = |(position, _): &(&Position, _)| !queue.is_strict() || head.strict.as_ref() == Some(position);
-        let in_order = pending.matching(&self.local_queues, could_be_met).take_while(is_allowed);
+        let lane_use = self.lane_use(id);
+        let in_order = pending.matching(&lane_use, could_be_met).take_while(is_allowed);
 
+        // A short Workload from further back in its class, which an earlier one of another class may still beat.
+        let mut backfill: Option<Entry> = None;
         for (class, need) in overdue.map(|(class, need)| (*class, need)).chain(in_order.map(|(at, need)| (at.1, need)))
         {
+            let first = self.pending.class(class).members.first_key()?;
+            if backfill.as_ref().is_some_and(|best| best.rank.key < *first) {
+                break;
+            }
             selection.attempts += 1;
             let may_claim = all_may_claim || need.could_evict(&self.ledger, queue);
-            let plan = self.plan(self.pending.class(class), may_claim)?;
+            let (member, plan) = self.plan(self.pending.class(class), may_claim)?;
             if let Some(assignment) = plan.assignment() {
-                let first = self.pending.class(class).members.first()?.clone();
-                let rank = Rank::new(&self.ledger, id, self.ledger.standing(id, &assignment.usage), head.turn, first);
-                let is_blocked = self.is_admission_blocked() && matches!(plan, Plan::Admit(_));
-                return (!is_blocked).then_some(Entry { rank, plan });
+                if self.is_admission_blocked() && matches!(plan, Plan::Admit(_)) {
+                    return None;
+                }
+                let standing = self.ledger.standing(id, &assignment.usage);
+                let entry = Entry { rank: Rank::new(&self.ledger, id, standing, head.turn, member.clone()), plan };
+                if member == first {
+                    return Some(entry);
+                }
+                backfill = backfill.filter(|best| best.rank.key < *member).or(Some(entry));
+                continue;
             }
             selection.failed.push((id, class));
             selection.lacking_nodes.extend(matches!(plan, Plan::Wait(why) if why.lacks_nodes()).then_some(class));
@@ -122,6 +135,6 @@ impl Scheduler {
                 break;
             }
         }
-        None
+        backfill
     }
 }

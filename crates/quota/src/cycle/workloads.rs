@@ -5,25 +5,40 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::{Key, Meta, kueue::Admission};
+use berth_api::{
+    Key, Meta,
+    kueue::{Admission, RunTime},
+};
 use jiff::Timestamp;
 
 use crate::{
     assign::Assignment,
+    demand::Demand,
     pending::{ClassId, SortKey},
     placement::PodShape,
+    stay::Stay,
 };
 
 /// Every Workload that holds quota or waits for it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Workloads {
     pub(super) known: HashMap<Key, Known>,
     pub(super) arrivals: u64,
 }
 
-pub(super) struct Known {
-    pub(super) uid: Arc<str>,
+/// What is kept of a Workload in any state.
+#[derive(Clone)]
+pub(crate) struct Seen {
+    pub(crate) uid: Arc<str>,
     pub(super) version: u64,
+    /// While it waits, this has nothing of its queue's policy.
+    pub(crate) run_time: RunTime,
+    pub(crate) similarity: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct Known {
+    pub(super) seen: Seen,
     /// The time of its departure timer.
     pub(super) leave_by: Option<Timestamp>,
     /// Nothing once it is seen to hold quota.
@@ -32,8 +47,11 @@ pub(super) struct Known {
     pub(super) admitted: Option<Box<Admitted>>,
 }
 
-/// What it takes to place a Workload's pods again.
+/// What it takes to place a Workload's pods again, or to queue it again in a replay.
+#[derive(Clone)]
 pub(super) struct Admitted {
+    /// Nothing if it would not come back after an eviction.
+    pub(super) demand: Option<Arc<Demand>>,
     pub(super) shapes: Vec<Arc<PodShape>>,
     /// Its admission, if that pins any pods.
     pub(super) pinned: Option<Admission>,
@@ -49,13 +67,15 @@ pub(super) enum Owner {
     PodGroup,
 }
 
+#[derive(Clone)]
 pub(super) struct PendingWorkload {
     pub(super) class: ClassId,
     pub(super) sort_key: SortKey,
+    pub(super) stay: Stay,
     pub(super) state: PendingState,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum PendingState {
     Queued,
     Nominated,
@@ -73,6 +93,15 @@ impl Workloads {
         self.known.get(key)?.pending.as_ref()
     }
 
+    /// Nothing unless it is in its queue.
+    pub(super) fn queued(&self, key: &Key) -> Option<&PendingWorkload> {
+        self.pending(key).filter(|pending| pending.state == PendingState::Queued)
+    }
+
+    pub(super) fn hold(&mut self, key: Key, seen: Seen, leave_by: Option<Timestamp>, admitted: Admitted) {
+        self.known.insert(key, Known { seen, leave_by, pending: None, admitted: Some(Box::new(admitted)) });
+    }
+
     pub(super) fn pending_mut(&mut self, key: &Key) -> Option<&mut PendingWorkload> {
         self.known.get_mut(key)?.pending.as_mut()
     }
@@ -86,6 +115,6 @@ impl Workloads {
     }
 
     pub(super) fn is_current(&self, workload: &Meta) -> bool {
-        self.known.get(&workload.key()).is_some_and(|known| known.version == workload.version())
+        self.known.get(&workload.key()).is_some_and(|known| known.seen.version == workload.version())
     }
 }

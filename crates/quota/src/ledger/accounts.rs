@@ -12,23 +12,28 @@ use jiff::Timestamp;
 use super::{
     candidates::{Candidate, Candidates},
     declarations::{Declarations, Queue},
+    policies::Policies,
     reservation::{Binds, KeptNodes, Precedence, Reservation},
     reserved::{ReservedWorkload, Tally},
     share::Standing,
     tree::{QuotaNodeId, QuotaTree, View},
     trial::Trial,
     usage::{FlavorResource, Names, Usage},
+    users::Users,
 };
 use crate::{
     Policy,
     placement::{Basis, Loss, Nodes},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ledger {
     pub(crate) is_fair: bool,
     pub(crate) names: Names,
     pub(crate) declarations: Declarations,
+    pub(crate) policies: Policies,
+    /// As of the last cycle.
+    pub(crate) now: Timestamp,
     /// These three are as of the last [`Self::rebuild`].
     pub(crate) tree: QuotaTree,
     /// In the order of their names, which is also that of their IDs.
@@ -48,36 +53,45 @@ pub(crate) struct Ledger {
     pub(crate) nodes: Nodes,
     /// By the Workload that they are kept for.
     pub(crate) kept: BTreeMap<Key, KeptNodes>,
-    /// How many Workloads are.
-    pub(crate) movable: i32,
+    /// The Workloads that are labelled so and are not leaving, by when they got their quota.
+    pub(crate) movable: BTreeSet<(Timestamp, Key)>,
+    /// Those that have a limit or a stated run time.
+    ends: BTreeSet<(Timestamp, Key)>,
+    pub(crate) users: Users,
+    /// When past shares are next worked out.
+    pub(crate) next_sample: Option<Timestamp>,
     pub(crate) changes: Changes,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Account {
     tally: Tally,
     views: [Usage; View::ALL.len()],
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Opportunists {
     pub(crate) usage: Usage,
     pub(crate) by_queue: BTreeMap<Arc<str>, BTreeSet<Candidate>>,
 }
 
 /// What the scheduler has yet to act on. It resets each as it does.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Changes {
     pub(crate) queues: BTreeSet<QuotaNodeId>,
     /// Quota has come free now.
     pub(crate) has_released: bool,
     /// A Workload holds more than there will be, so a nomination may have lost its room.
     pub(crate) is_overdrawn: bool,
+    /// A Workload has a new expected end.
+    pub(crate) have_ends_moved: bool,
 }
 
 impl Ledger {
     pub(crate) fn new(policy: &Policy) -> Self {
-        Self { is_fair: policy.fair_sharing.is_some(), nodes: Nodes::new(policy.placement.clone()), ..Self::default() }
+        let is_fair = policy.fair_sharing.is_some();
+        let users = Users::new(policy.fair_sharing_half_life.filter(|_| is_fair));
+        Self { is_fair, users, nodes: Nodes::new(policy.placement.clone()), ..Self::default() }
     }
 
     /// Builds the trees anew if a declaration has changed, and says whether it did. That voids every ID, and every
@@ -91,6 +105,7 @@ impl Ledger {
         self.nodes.set_flavors(self.declarations.flavors());
         self.ordered.clear();
         self.kept.clear();
+        self.next_sample = None;
         self.changes.queues.clear();
         for queue in &self.queues {
             let Some(account) = self.accounts.get(&queue.name) else { continue };
@@ -112,6 +127,26 @@ impl Ledger {
 
     pub(crate) fn trial(&self, view: View) -> Trial<'_> {
         Trial::new(&self.tree, view)
+    }
+
+    pub(crate) fn idle_trial(&self) -> Trial<'_> {
+        Trial::new(&self.tree, None)
+    }
+
+    /// Whether any quota or nodes are left to come free for a Workload that is no preemptor.
+    pub(crate) fn keeps_room(&self) -> bool {
+        !self.kept.is_empty() || self.ordered.values().any(|reservations| !reservations.is_empty())
+    }
+
+    /// Those that are expected to end at some time after now.
+    pub(crate) fn by_latest_end(&self) -> impl Iterator<Item = &Arc<ReservedWorkload>> {
+        self.ends.iter().rev().take_while(|(end, _)| *end > self.now).filter_map(|(_, key)| self.workload(key))
+    }
+
+    /// The candidates for eviction that are movable, and got their quota in that second or later.
+    pub(crate) fn movable_since(&self, time: Timestamp) -> impl Iterator<Item = &Arc<ReservedWorkload>> {
+        let second = Timestamp::from_second(time.as_second()).unwrap_or(time);
+        self.movable.range((second, Key::new("", ""))..).filter_map(|(_, key)| self.candidate(key))
     }
 
     /// That of a queue among its siblings, with this usage added.
@@ -144,9 +179,13 @@ impl Ledger {
         self.count(&workload, 1);
         self.nodes.set_tenure(&workload.key, Some(workload.tenure()));
         // One that can now be moved may make room for a Workload of any tree.
-        self.nodes.changes.has_gained |= workload.is_movable && before.as_ref() != Some(&workload);
+        self.nodes.changes.has_gained |=
+            workload.is_movable && workload.phase == Phase::Admitted && before.as_ref() != Some(&workload);
+        self.changes.have_ends_moved |= before.as_ref().and_then(|it| it.expected_end()) != workload.expected_end();
 
-        let bearing = |it: &ReservedWorkload| (it.queue.clone(), it.views(), it.seniority(), it.times_preempted);
+        let bearing = |it: &ReservedWorkload| {
+            (it.queue.clone(), it.views(), it.seniority(), it.times_preempted, it.expected_end(), it.is_movable)
+        };
         match before {
             // It may have become a candidate, if its guaranteed run time was over before its admission was seen.
             Some(before) if bearing(&before) == bearing(&workload) && before.usage == workload.usage => {
@@ -190,6 +229,7 @@ impl Ledger {
                 self.book(&owner.queue, &owner.usage, &View::FUTURE, sign);
                 self.book(&owner.queue, gathered, &[View::Current], sign);
                 self.changes.has_released |= sign < 0 && !gathered.is_empty();
+                self.users.count(owner, sign);
                 if self.is_fair {
                     self.candidates.count(owner, sign);
                 }
@@ -229,15 +269,18 @@ impl Ledger {
         self.ordered.get(&(root, fr)).into_iter().flat_map(move |all| all.range(..precedence)).map(|(_, kept)| *kept)
     }
 
-    /// Lets time pass, which ends guaranteed run times.
+    /// Lets time pass, which ends guaranteed run times, budgets' periods and Reservations.
     pub(crate) fn advance(&mut self, now: Timestamp) {
+        self.now = now;
         for queue in self.candidates.advance(now) {
             self.note_change(&queue);
-            self.nodes.changes.has_gained |= self.movable > 0;
+            self.nodes.changes.has_gained |= !self.movable.is_empty();
         }
+        self.policies.advance(now);
+        self.nodes.advance(now);
     }
 
-    fn note_change(&mut self, queue: &str) {
+    pub(super) fn note_change(&mut self, queue: &str) {
         if let Some(id) = self.queue_id(queue) {
             self.candidates.index_borrowers(&self.tree, &self.queues[id], self.is_fair);
             self.changes.queues.insert(id);
@@ -262,7 +305,15 @@ impl Ledger {
         self.book(&workload.queue, &workload.usage, workload.views(), sign);
         self.candidates.count(workload, sign);
         self.unready += sign * i32::from(!workload.pods_ready);
-        self.movable += sign * i32::from(workload.is_movable);
+        self.users.count(workload, sign);
+        let movable_since = (workload.is_movable && !workload.leaving).then_some(workload.reserved_at);
+        for (index, time) in [(&mut self.movable, movable_since), (&mut self.ends, workload.expected_end())] {
+            match time.map(|time| (time, workload.key.clone())) {
+                Some(entry) if sign > 0 => drop(index.insert(entry)),
+                Some(entry) => drop(index.remove(&entry)),
+                None => {}
+            }
+        }
 
         let local = self.local_tallies.entry(workload.local_queue.clone()).or_default();
         local.count(workload, sign);

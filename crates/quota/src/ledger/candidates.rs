@@ -80,7 +80,7 @@ struct Rules {
 
 type Lanes = BTreeMap<Lane, SummaryMap<Candidate, Seniority>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Candidates {
     /// By ClusterQueue name.
     rules: HashMap<Arc<str>, Rules>,

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::placement::Flavor;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Declarations {
     queues: BTreeMap<String, Arc<Settings>>,
     cohorts: BTreeMap<String, CohortSpec>,
@@ -34,7 +34,7 @@ pub(crate) struct Declarations {
 pub(crate) struct Settings {
     pub(crate) spec: ClusterQueueSpec,
     terminating: bool,
-    pub(super) guaranteed_run_time: Option<SignedDuration>,
+    pub(crate) guaranteed_run_time: Option<SignedDuration>,
     pub(crate) maximum_wait: Option<SignedDuration>,
 }
 
@@ -45,6 +45,7 @@ enum Check {
     Unsupported(&'static str),
 }
 
+#[derive(Clone)]
 pub(crate) struct Queue {
     pub(crate) name: Arc<str>,
     pub(crate) id: QuotaNodeId,
@@ -53,6 +54,7 @@ pub(crate) struct Queue {
     pub(crate) inactive: Option<InactiveReason>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Group {
     pub(crate) resources: Vec<String>,
     /// Each flavor's name, with its flavor resource for each of the resources.

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::UsageSharing;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LocalQueues {
     sharing: Option<UsageSharing>,
     queues: HashMap<Key, Local>,
@@ -26,6 +26,7 @@ pub(crate) struct LocalQueues {
     pub(crate) next_sample: Option<Timestamp>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Local {
     pub(crate) cluster_queue: Arc<str>,
     pub(crate) stopped: bool,

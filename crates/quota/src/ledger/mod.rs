@@ -3,7 +3,11 @@
 mod accounts;
 mod candidates;
 mod declarations;
+mod kept;
 mod local_queues;
+mod past_shares;
+mod policies;
+mod recent_use;
 mod reservation;
 mod reserved;
 mod share;
@@ -12,16 +16,20 @@ mod tests;
 mod tree;
 mod trial;
 mod usage;
+mod users;
 
+pub use self::users::PastUse;
 pub(crate) use self::{
     accounts::Ledger,
     candidates::{Borrower, Candidate, Lane},
     declarations::{Group, Queue, replace},
     local_queues::LocalQueues,
-    reservation::{Binds, KeptNodes, Precedence, Reservation},
+    policies::{QueueRules, SpentBudget},
+    reservation::{Binds, KeptNodes, Owner, Precedence, Reservation},
     reserved::{Phase, ReservedWorkload, Seniority, Tally},
     share::{Share, Standing},
     tree::{QuotaNodeId, View},
     trial::Trial,
     usage::{FlavorResource, Names, Usage},
+    users::Users,
 };

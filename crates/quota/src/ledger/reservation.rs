@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::Key;
+use jiff::Timestamp;
 
 use super::{
     reserved::{ReservedWorkload, Seniority},
@@ -28,13 +29,35 @@ pub(crate) enum Binds {
     Later(Precedence),
 }
 
-/// Room that is left to come free for a Workload that has long lacked it. It binds those of a lower seniority.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct KeptNodes {
+/// The Workload that room is left to come free for, as backfill needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) queue: QuotaNodeId,
     pub(crate) seniority: Seniority,
-    /// The tree, if its quota would be borrowed.
-    pub(crate) borrows_in: Option<QuotaNodeId>,
+    /// Since when the room is kept.
+    pub(crate) since: Timestamp,
+    pub(crate) borrows: bool,
+    pub(crate) may_preempt: bool,
+    /// It may evict those below these: of its own queue, and of others.
+    pub(crate) ceilings: (Seniority, Seniority),
+}
+
+/// Room that is left to come free for a Workload that has long lacked it. It binds those of a lower seniority.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct KeptNodes {
+    pub(crate) owner: Owner,
     pub(crate) placement: Vec<Placed>,
+    /// The earliest that the owner could have them, unless someone ends before their stated time.
+    pub(crate) start: Timestamp,
+}
+
+impl KeptNodes {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let nodes = |it: &Self| it.placement.iter().flat_map(|set| &set.places).map(|(id, _)| *id).collect::<Vec<_>>();
+        let mut mine = nodes(self);
+        mine.sort_unstable();
+        nodes(other).iter().any(|id| mine.binary_search(id).is_ok())
+    }
 }
 
 /// A total order, so that no two Workloads can each be waiting for what the other keeps.

@@ -73,6 +73,10 @@ impl Trial<'_> {
                 highest = highest.max(borrowed as f64 * 1000.0 / lendable as f64);
             }
         }
+        // The past counts only against a borrower, so a queue can always have its own quota back.
+        if highest > 0.0 {
+            highest += node.past_share;
+        }
         if node.weight > 0.0 {
             Share { weightless: false, value: highest / node.weight }
         } else {

@@ -29,12 +29,12 @@ impl View {
     pub(crate) const FUTURE: [Self; 2] = [Self::Projected, Self::WithOpportunistic];
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct QuotaTree {
     nodes: Vec<QuotaNode>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct QuotaNode {
     pub(crate) name: Arc<str>,
     pub(crate) is_queue: bool,
@@ -42,6 +42,8 @@ pub(crate) struct QuotaNode {
     /// The children that are cohorts.
     pub(crate) cohorts: Vec<QuotaNodeId>,
     pub(super) weight: f64,
+    /// What it has borrowed on average, in the unit of a share before its weight.
+    pub(super) past_share: f64,
     /// The longest way down to a leaf.
     pub(super) height: u32,
     pub(crate) quotas: BTreeMap<FlavorResource, Quota>,
@@ -128,6 +130,11 @@ impl QuotaTree {
             }
             self.nodes[id].lendable = lendable;
         }
+    }
+
+    /// Says whether that changed it.
+    pub(super) fn set_past_share(&mut self, id: QuotaNodeId, share: f64) -> bool {
+        std::mem::replace(&mut self.nodes[id].past_share, share).total_cmp(&share).is_ne()
     }
 
     pub(crate) fn node(&self, id: QuotaNodeId) -> &QuotaNode {

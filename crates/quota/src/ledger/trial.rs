@@ -12,13 +12,14 @@ use super::{
 #[derive(Clone)]
 pub(crate) struct Trial<'a> {
     pub(super) tree: &'a QuotaTree,
-    view: View,
+    /// Nothing for a tree in which nothing runs.
+    view: Option<View>,
     changes: BTreeMap<(QuotaNodeId, FlavorResource), Amount>,
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn new(tree: &'a QuotaTree, view: View) -> Self {
-        Self { tree, view, changes: BTreeMap::new() }
+    pub(super) fn new(tree: &'a QuotaTree, view: impl Into<Option<View>>) -> Self {
+        Self { tree, view: view.into(), changes: BTreeMap::new() }
     }
 
     pub(crate) fn add(&mut self, queue: QuotaNodeId, usage: &Usage) {
@@ -47,7 +48,8 @@ impl<'a> Trial<'a> {
     }
 
     pub(crate) fn used(&self, id: QuotaNodeId, fr: FlavorResource) -> Amount {
-        self.tree.quota(id, fr).used[self.view as usize] + self.changes.get(&(id, fr)).unwrap_or(&0)
+        self.view.map_or(0, |view| self.tree.quota(id, fr).used[view as usize])
+            + self.changes.get(&(id, fr)).unwrap_or(&0)
     }
 
     /// What is left of the part of a node's quota that it never lends.

@@ -12,7 +12,7 @@ pub(crate) struct FlavorResource {
 }
 
 /// Gives flavors and resources numbers, so that the arithmetic never compares strings.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Names {
     names: Vec<String>,
     numbers: HashMap<String, usize>,
@@ -32,7 +32,7 @@ impl Names {
         (&self.names[fr.flavor], &self.names[fr.resource])
     }
 
-    fn number(&mut self, name: &str) -> usize {
+    pub(super) fn number(&mut self, name: &str) -> usize {
         if let Some(&number) = self.numbers.get(name) {
             return number;
         }

@@ -1,28 +1,32 @@
-//! Waiting Workloads with equal demands form a class. If the first of a class does not fit, neither do the rest.
+//! Waiting Workloads with equal demands form a class. If the first of a class does not fit, neither do the rest,
+//! unless they are short enough for room that is kept.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use berth_api::Key;
+use berth_api::{Key, kueue::PendingReason};
 
 use super::{
     need::Need,
-    queue::{ClassId, PendingQueue, SortKey},
+    queue::{ClassId, Lane, PendingQueue, SortKey},
     reasons::{Explanation, Reasons},
 };
 use crate::{
     demand::Demand,
-    ledger::{Lane, Ledger, QuotaNodeId, Usage},
+    ledger::{Ledger, QuotaNodeId, Usage},
+    stay::Stay,
+    summary_map::SummaryMap,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Pending {
     classes: HashMap<ClassId, Class>,
     ids: HashMap<Arc<Demand>, ClassId>,
     last_id: ClassId,
     by_local_queue: BTreeMap<Key, BTreeSet<ClassId>>,
+    by_user: BTreeSet<(Arc<str>, ClassId)>,
     /// Classes whose route has yet to be worked out.
     pub(crate) unrouted: BTreeSet<ClassId>,
     /// Those whose route rests on nodes that have changed. That can wait until all have been served.
@@ -35,10 +39,11 @@ pub(crate) struct Pending {
     pub(crate) reasons: Reasons,
 }
 
+#[derive(Clone)]
 pub(crate) struct Class {
     pub(crate) demand: Arc<Demand>,
     /// Those that are in the queue.
-    pub(crate) members: BTreeSet<SortKey>,
+    pub(crate) members: SummaryMap<SortKey, Stay>,
     pub(crate) nominated: usize,
     pub(crate) in_backoff: usize,
     /// All of those, and any whose admission is being written.
@@ -47,11 +52,14 @@ pub(crate) struct Class {
     is_tried: bool,
     /// It has had the quota and no room on nodes, and has had none since.
     pub(crate) lacks_nodes: bool,
+    /// The cap for each user that its next admission would break. It is out of its queue's order meanwhile.
+    pub(crate) cap: Option<Box<PendingReason>>,
     /// Nothing unless a queue takes it.
     pub(crate) route: Option<Route>,
 }
 
 /// All that follows from a demand, the declarations and the idle nodes alone.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) queue: QuotaNodeId,
     pub(crate) root: QuotaNodeId,
@@ -65,10 +73,16 @@ pub(crate) struct Route {
 impl Class {
     /// Nothing can meet it while the class is marked as tried.
     pub(crate) fn need(&self) -> Need {
-        let Some((route, first)) = self.route.as_ref().zip(self.members.first()).filter(|_| !self.is_tried) else {
+        let Some((route, first)) = self.in_order().filter(|_| !self.is_tried) else {
             return Need::default();
         };
-        if self.demand.may_preempt { route.need.clone().with_seniority(first.seniority()) } else { route.need.clone() }
+        let may_backfill = self.demand.is_movable || self.members.summary().is_some_and(|it| it.is_limited());
+        route.need.clone().with_rights(self.demand.may_preempt().then(|| first.seniority()), may_backfill)
+    }
+
+    /// Nothing unless it stands in the order of a queue.
+    fn in_order(&self) -> Option<(&Route, &SortKey)> {
+        self.route.as_ref().zip(self.members.first_key()).filter(|_| self.cap.is_none())
     }
 }
 
@@ -89,6 +103,10 @@ impl Pending {
         self.by_local_queue.get(key).into_iter().flatten().copied()
     }
 
+    pub(crate) fn of_user(&self, user: &Arc<str>) -> impl Iterator<Item = ClassId> {
+        self.by_user.range((user.clone(), 0)..=(user.clone(), ClassId::MAX)).map(|&(_, id)| id)
+    }
+
     pub(crate) fn opportunistic(&self, root: QuotaNodeId) -> impl Iterator<Item = ClassId> {
         self.opportunistic.range((root, 0)..=(root, ClassId::MAX)).map(|&(_, id)| id)
     }
@@ -97,11 +115,21 @@ impl Pending {
     pub(crate) fn join(&mut self, demand: Demand) -> ClassId {
         let id = *self.ids.entry(Arc::new(demand)).or_insert_with_key(|demand| {
             self.last_id += 1;
-            let (members, nominated, in_backoff, size, is_tried, lacks_nodes, route) = Default::default();
-            let class =
-                Class { demand: demand.clone(), members, nominated, in_backoff, size, is_tried, lacks_nodes, route };
+            let (members, nominated, in_backoff, size, is_tried, lacks_nodes, cap, route) = Default::default();
+            let class = Class {
+                demand: demand.clone(),
+                members,
+                nominated,
+                in_backoff,
+                size,
+                is_tried,
+                lacks_nodes,
+                cap,
+                route,
+            };
             self.classes.insert(self.last_id, class);
             self.by_local_queue.entry(demand.local_queue.clone()).or_default().insert(self.last_id);
+            self.by_user.insert((demand.user.clone(), self.last_id));
             self.unrouted.insert(self.last_id);
             self.last_id
         });
@@ -116,6 +144,7 @@ impl Pending {
             && let Some(Class { demand, .. }) = self.classes.remove(&id)
         {
             self.ids.remove(&demand);
+            self.by_user.remove(&(demand.user.clone(), id));
             self.unrouted.remove(&id);
             self.to_recheck.remove(&id);
             if self.by_local_queue.get_mut(&demand.local_queue).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
@@ -124,17 +153,18 @@ impl Pending {
         }
     }
 
-    pub(crate) fn enqueue(&mut self, id: ClassId, key: SortKey) {
-        let first = self.class(id).members.first();
-        let is_first = first.is_none_or(|first| key < *first);
-        if first.is_none() {
+    pub(crate) fn enqueue(&mut self, id: ClassId, key: SortKey, stay: Stay) {
+        let members = &self.class(id).members;
+        let is_first = members.first_key().is_none_or(|first| key < *first);
+        let is_shortest = members.summary().is_some_and(|shortest| stay.is_shorter_than(*shortest));
+        if members.is_empty() {
             self.reasons.invalidate(id);
         }
-        self.edit(id, is_first, |class| class.members.insert(key));
+        self.edit(id, is_first || is_shortest, |class| class.members.insert(key, stay));
     }
 
     pub(crate) fn dequeue(&mut self, id: ClassId, key: &SortKey) {
-        self.edit(id, self.class(id).members.first() == Some(key), |class| class.members.remove(key));
+        self.edit(id, self.class(id).members.first_key() == Some(key), |class| class.members.remove(key));
         if self.class(id).members.is_empty() {
             self.reasons.forget(id);
         }
@@ -143,6 +173,13 @@ impl Pending {
     pub(crate) fn set_route(&mut self, id: ClassId, route: Option<Route>) {
         self.edit(id, true, |class| (class.route, class.is_tried) = (route, false));
         self.explain_again(id);
+    }
+
+    pub(crate) fn set_cap(&mut self, id: ClassId, cap: Option<PendingReason>) {
+        if self.class(id).cap.as_deref() != cap.as_ref() {
+            self.edit(id, true, |class| class.cap = cap.map(Box::new));
+            self.explain_again(id);
+        }
     }
 
     /// Says whether that is news.
@@ -190,7 +227,7 @@ impl Pending {
     pub(crate) fn set_tried(&mut self, id: ClassId, is_tried: bool) {
         let Some(class) = self.classes.get_mut(&id) else { return };
         class.is_tried = is_tried;
-        if let Some((route, first)) = class.route.as_ref().zip(class.members.first())
+        if let Some((route, first)) = class.in_order()
             && let Some(needs) = self.queues.get_mut(&route.queue).and_then(|queue| queue.lanes.get_mut(&route.lane))
         {
             let position = (first.clone(), id);
@@ -212,9 +249,9 @@ impl Pending {
 
     fn index(&mut self, id: ClassId, is_present: bool) {
         let class = &self.classes[&id];
-        let Some((route, first)) = class.route.as_ref().zip(class.members.first()) else { return };
+        let Some((route, first)) = class.in_order() else { return };
         self.changed.insert(route.queue);
-        if class.demand.opportunist_of.is_some() {
+        if class.demand.is_opportunistic() {
             return set(&mut self.opportunistic, (route.root, id), is_present);
         }
         let (queue, position) = (self.queues.entry(route.queue).or_default(), (first.clone(), id));

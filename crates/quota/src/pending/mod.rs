@@ -10,6 +10,6 @@ pub(crate) use self::{
     classes::{Class, Pending, Route},
     need::{Need, Overdue},
     order::{QueueOrder, Rank},
-    queue::{ClassId, Position, SortKey},
+    queue::{ClassId, Lane, LaneUse, Position, SortKey},
     reasons::Explanation,
 };

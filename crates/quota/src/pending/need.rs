@@ -29,6 +29,8 @@ struct Request {
     dominant: Option<FlavorResource>,
     /// Nothing if it may not preempt.
     seniority: Option<Seniority>,
+    /// Whether quota that is kept for another might be open to it.
+    may_backfill: bool,
 }
 
 /// What Workloads need of the cohort above their queue: any one of these. It changes only with that queue's usage.
@@ -63,14 +65,14 @@ impl Need {
             |&(fr, amount): &(_, Amount)| amount.saturating_mul(1 << 20) / ledger.tree.capacity(queue, fr).max(1);
         let request = |usage: Usage| {
             let dominant = usage.iter().max_by_key(portion).map(|(fr, _)| fr);
-            Request { usage, dominant, seniority: None }
+            Request { usage, dominant, seniority: None, may_backfill: false }
         };
         Self(footprints.into_iter().map(request).collect())
     }
 
-    /// The same for a Workload that may preempt.
-    pub(super) fn with_seniority(mut self, seniority: Seniority) -> Self {
-        self.0.iter_mut().for_each(|request| request.seniority = Some(seniority));
+    /// `seniority` is nothing for a Workload that may not preempt.
+    pub(super) fn with_rights(mut self, seniority: Option<Seniority>, may_backfill: bool) -> Self {
+        self.0.iter_mut().for_each(|request| (request.seniority, request.may_backfill) = (seniority, may_backfill));
         self
     }
 
@@ -88,7 +90,8 @@ impl Need {
     ) -> bool {
         self.0.iter().any(|request| {
             let remainder = request.remainder(ledger, queue);
-            let kept = overdue.filter(|(seniority, _)| *seniority >= remainder.ceilings.own_queue);
+            let kept =
+                overdue.filter(|(seniority, _)| *seniority >= remainder.ceilings.own_queue && !request.may_backfill);
             remainder.has_room(ledger, queue.id, all_may_claim, |fr| kept.map_or(0, |(_, usage)| usage.get(fr)))
                 || remainder.could_reclaim_above(ledger, queue.id)
         })
@@ -104,6 +107,7 @@ impl Need {
         let covers = |mine: &Request, theirs: &Request| {
             mine.usage.keys().eq(theirs.usage.keys())
                 && mine.seniority >= theirs.seniority
+                && mine.may_backfill >= theirs.may_backfill
                 && mine.usage.iter().zip(theirs.usage.iter()).all(|(mine, theirs)| mine <= theirs)
         };
         other.0.iter().all(|theirs| self.0.iter().any(|mine| covers(mine, theirs)))
@@ -243,6 +247,7 @@ impl Summary for Need {
                 Some(mine) => {
                     mine.usage.lower_to(&theirs.usage);
                     mine.seniority = mine.seniority.max(theirs.seniority);
+                    mine.may_backfill |= theirs.may_backfill;
                 }
                 None => self.0.push(theirs.clone()),
             }

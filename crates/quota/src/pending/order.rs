@@ -34,7 +34,7 @@ impl Rank {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct QueueOrder {
     /// A Workload that could go has an entry whose need could be met, and whose rank is no worse than its own.
     cohorts: HashMap<QuotaNodeId, SummaryMap<Rank, CohortNeed>>,

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::need::Need;
 use crate::{
-    ledger::{FlavorResource, Lane, LocalQueues, Seniority},
+    ledger::{FlavorResource, Seniority},
     summary_map::{Summary, SummaryMap},
 };
 
@@ -37,7 +37,28 @@ impl SortKey {
 /// A class, at the sort key of its first member.
 pub(crate) type Position = (SortKey, ClassId);
 
-#[derive(Default)]
+/// Those of a queue's classes that share their recent use. Each part is nothing if the queue does not go by it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lane {
+    pub(crate) local_queue: Option<Key>,
+    pub(crate) user: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LaneUse {
+    pub(crate) local_queue: f64,
+    pub(crate) user: f64,
+}
+
+impl LaneUse {
+    /// The LocalQueue that has used least goes first, then the highest priority, and then the user who has used least.
+    pub(crate) fn order(self, key: &SortKey) -> impl Ord + use<'_> {
+        // The bits of a float that is not negative sort as the float does.
+        (self.local_queue.to_bits(), key.priority, self.user.to_bits(), key)
+    }
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct PendingQueue {
     pub(super) lanes: BTreeMap<Lane, SummaryMap<Position, Need>>,
     /// Those that can ever fit, if the queue has a maximum wait.
@@ -51,16 +72,19 @@ impl PendingQueue {
     /// The classes whose need passes the test, in order.
     pub(crate) fn matching<'a>(
         &'a self,
-        local_queues: &LocalQueues,
+        use_of: &dyn Fn(&Lane) -> LaneUse,
         passes: impl Fn(&Need) -> bool + Copy + 'a,
     ) -> impl Iterator<Item = (&'a Position, &'a Need)> {
-        let mut lanes: Vec<_> = self.lanes.iter().collect();
-        lanes.sort_by_cached_key(|lane| lane_order(lane, local_queues));
-        lanes.into_iter().flat_map(move |(_, lane)| lane.matching(None, passes))
-    }
-
-    pub(crate) fn head(&self, local_queues: &LocalQueues) -> Option<(&Position, &Need)> {
-        self.lanes.iter().min_by_key(|lane| lane_order(lane, local_queues))?.1.first()
+        let mut lanes: Vec<_> = self
+            .lanes
+            .iter()
+            .map(|(lane, classes)| (use_of(lane), classes.matching(None, passes).peekable()))
+            .collect();
+        std::iter::from_fn(move || {
+            let fronts =
+                lanes.iter_mut().filter_map(|(used, lane)| Some((used.order(&lane.peek().copied()?.0.0), lane)));
+            fronts.min_by(|a, b| a.0.cmp(&b.0))?.1.next()
+        })
     }
 
     pub(crate) fn oldest(&self) -> Option<&Position> {
@@ -97,13 +121,4 @@ impl PendingQueue {
         let last_before = |&&(fr, ..): &&(FlavorResource, _, _)| self.awaited.range(..(fr, Amount::MIN, 0)).next_back();
         std::iter::successors(self.awaited.last(), last_before).map(|&(fr, amount, _)| (fr, amount))
     }
-}
-
-/// The LocalQueue that has used least goes first. The bits of a float that is not negative sort as the float does.
-fn lane_order<'a>(
-    (lane, classes): &(&Lane, &'a SummaryMap<Position, Need>),
-    local_queues: &LocalQueues,
-) -> (u64, Option<&'a Position>) {
-    let usage = if let Lane::LocalQueue(key) = lane { local_queues.recent_usage(key) } else { 0.0 };
-    (usage.to_bits(), classes.first().map(|(position, _)| position))
 }

@@ -8,9 +8,13 @@ use berth_api::{
 };
 
 use super::queue::{ClassId, SortKey};
-use crate::ledger::{FlavorResource, Ledger, QuotaNodeId, View};
+use crate::{
+    ledger::{FlavorResource, Ledger, QuotaNodeId, View},
+    stay::Stay,
+    summary_map::SummaryMap,
+};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Reasons {
     /// One is kept while it is worked out again, so that the same answer writes nothing.
     known: HashMap<ClassId, (Explanation, Vec<Watch>)>,
@@ -24,6 +28,7 @@ pub(crate) struct Reasons {
     pub(crate) have_nodes_gained: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Explanation {
     pub(crate) reason: PendingReason,
     /// In a strict queue the reason is that of this Workload alone, and the rest of its class wait behind it.
@@ -100,7 +105,7 @@ impl Reasons {
 
     pub(super) fn set(
         &mut self,
-        (id, members): (ClassId, &BTreeSet<SortKey>),
+        (id, members): (ClassId, &SummaryMap<SortKey, Stay>),
         mut new: Explanation,
         ledger: &Ledger,
         queue: Option<QuotaNodeId>,
@@ -112,7 +117,7 @@ impl Reasons {
         let news = match old.filter(|old| old.of_the_rest() == new.of_the_rest()) {
             Some(old) if (&old.head, &old.reason) == (&new.head, &new.reason) => Vec::new(),
             Some(old) => old.head.into_iter().chain(new.head.clone()).collect(),
-            None => members.iter().map(|member| member.key.clone()).collect(),
+            None => members.keys().map(|member| member.key.clone()).collect(),
         };
         let watches = queue.map(|queue| watches(&new.reason, ledger, queue)).unwrap_or_default();
         for &(root, subject, amount) in &watches {

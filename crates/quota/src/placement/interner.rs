@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
+#[derive(Clone)]
 pub(super) struct Interner<T> {
     values: HashSet<Arc<T>>,
     /// The size at which those that are no longer used are dropped.

@@ -16,6 +16,8 @@ mod repair;
 mod report;
 mod shape;
 mod trial;
+mod window;
+mod windows;
 
 pub(crate) use self::{
     ask::Ask,
@@ -26,6 +28,7 @@ pub(crate) use self::{
     repair::Repair,
     shape::{PodShape, TopologyError},
     trial::{NodeTrial, Wanted},
+    windows::Occupancy,
 };
 pub use self::{
     flavors::CapacityReason,

@@ -72,7 +72,7 @@ pub(crate) struct Placed {
     pub(crate) assignment: Option<Arc<TopologyAssignment>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Node {
     pub(super) name: Arc<str>,
     /// Nothing if only pods or bookings say that there is such a node.
@@ -84,7 +84,7 @@ pub(super) struct Node {
     pub(super) occupants: Vec<Occupant>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Spec {
     /// Sorted.
     pub(super) labels: Vec<Arc<(String, String)>>,
@@ -94,6 +94,7 @@ pub(super) struct Spec {
 }
 
 /// One resource of one node.
+#[derive(Clone)]
 pub(super) struct Slot {
     pub(super) resource: Resource,
     pub(super) name: Arc<str>,
@@ -113,6 +114,7 @@ pub(super) struct Pod {
     pub(super) tenure: Tenure,
 }
 
+#[derive(Clone)]
 pub(super) struct Booking {
     pub(super) workload: Key,
     pub(super) shape: Arc<PodShape>,
@@ -132,6 +134,7 @@ pub(crate) enum Basis {
 }
 
 /// What one Workload takes of one node.
+#[derive(Clone)]
 pub(super) struct Occupant {
     pub(super) workload: Key,
     pub(super) tenure: Tenure,

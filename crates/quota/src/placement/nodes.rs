@@ -19,13 +19,14 @@ use super::{
     node::{Basis, Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
     pool::Pools,
     shape::{PodShape, Requests, clamp},
+    window::Window,
 };
 use crate::PlacementPolicy;
 
 /// The kubelet's default, for a Node that was typed by hand.
 const MAX_PODS: i64 = 110;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub(super) policy: PlacementPolicy,
     pub(super) all: Vec<Node>,
@@ -53,13 +54,17 @@ pub(crate) struct Nodes {
     is_classified: bool,
     has_fixed_flavor: bool,
     pub(super) pools: RefCell<Pools>,
+    /// By name. Those that have ended are dropped.
+    pub(super) windows: BTreeMap<String, Window>,
+    /// When the next of them comes near or ends.
+    pub(crate) next_window: Option<Timestamp>,
     /// Those that have pods with no node.
     pub(crate) unplaced: BTreeSet<Key>,
     pub(crate) changes: Changes,
 }
 
 /// A Workload that has pods, bookings or a claim.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Resident {
     /// Nothing unless it holds quota.
     pub(super) tenure: Option<Tenure>,
@@ -78,7 +83,7 @@ impl Resident {
 }
 
 /// What the scheduler has yet to act on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Changes {
     /// Some node has more room than it had.
     pub(crate) has_gained: bool,
@@ -156,7 +161,7 @@ impl Nodes {
         stated.chain(pods).filter(|(_, allocatable)| *allocatable > 0).map(slot).collect()
     }
 
-    fn reshape(&mut self) {
+    pub(super) fn reshape(&mut self) {
         (self.is_classified, self.changes.has_reshaped, self.changes.has_gained) = (false, true, true);
         self.pools.take();
     }
@@ -187,6 +192,7 @@ impl Nodes {
         if std::mem::replace(&mut self.is_classified, true) {
             return;
         }
+        self.select_nodes_of_windows();
         let classify = |(name, flavor): (&String, &Flavor)| {
             let has_nodes = self.all.iter().any(|node| node.has_labels(&flavor.spec.node_labels));
             (name.clone(), flavor.capacity(has_nodes, self.has_autoscaler))

@@ -43,8 +43,17 @@ impl Nodes {
         self.replace_pod(key, new);
     }
 
+    /// For a replay, in which a Workload's pods end with it.
+    pub(crate) fn remove_pods_of(&mut self, workload: &Key) {
+        let nodes = self.residents.get(workload).into_iter().flat_map(|resident| resident.pods.keys());
+        let pods = nodes.flat_map(|&id| &self.all[id].pods);
+        let own = pods.filter(|pod| pod.owner.as_ref().is_some_and(|(owner, _)| owner == workload));
+        own.map(|pod| pod.key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.set_pod(key, None));
+    }
+
     /// Stops counting on the room of pods that have been terminating since before the last look.
     pub(crate) fn advance(&mut self, now: Timestamp) {
+        self.advance_windows(now);
         if self.next_look.take_if(|due| *due <= now).is_some() {
             let stuck: Vec<_> = self.terminating.extract_if(|_, was_seen| std::mem::replace(was_seen, true)).collect();
             for (key, _) in stuck {

@@ -38,7 +38,7 @@ pub(super) struct Pool {
 /// The flavors, the constraints, and whether the pods are pinned.
 pub(super) type PoolKey = (Vec<String>, Arc<Constraints>, bool);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pools {
     pub(super) layouts: HashMap<Option<Vec<String>>, Arc<Layout>>,
     by_key: HashMap<PoolKey, Arc<Pool>>,

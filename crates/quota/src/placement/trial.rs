@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use berth_api::Key;
+use jiff::Timestamp;
 
 use super::{
     ask::Ask,
@@ -42,6 +43,18 @@ impl Nodes {
     pub(crate) fn sharing(&self, placement: &[Placed], tenure: Tenure) -> BTreeSet<&Key> {
         let occupants = placement.iter().flat_map(|set| &set.places).flat_map(|(id, _)| &self.all[*id].occupants);
         occupants.filter(|occupant| occupant.tenure == tenure).map(|occupant| &occupant.workload).collect()
+    }
+
+    /// When a placement has its room, if each Workload stays until its `end`. Nothing if none that has one is in the way.
+    pub(crate) fn free_from(&self, placement: &[Placed], end: &dyn Fn(&Key) -> Option<Timestamp>) -> Option<Timestamp> {
+        let sharing = self.sharing(placement, Tenure::Staying);
+        let mut staying: Vec<_> = sharing.iter().filter_map(|&key| Some((end(key)?, key))).collect();
+        staying.sort_unstable();
+        staying.first()?;
+        let (mut trial, wanted) = (self.trial(NodeView::Projected), self.wanted(placement));
+        sharing.iter().for_each(|key| drop(trial.remove(key)));
+        trial.add(placement);
+        staying.into_iter().rev().find(|(_, key)| !trial.spare(key, &wanted)).map(|(end, _)| end)
     }
 
     /// Whether each of its nodes would still take its pods, if it had room.

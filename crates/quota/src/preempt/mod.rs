@@ -12,5 +12,5 @@ mod search;
 pub(crate) use self::{
     moves::moves,
     opportunists::{loss_of_opportunist, opportunists_in_the_way},
-    rules::{Ceilings, OFTEN, Preemptor, Victim},
+    rules::{Ceilings, OFTEN, Preemptor, Victim, reprieve},
 };

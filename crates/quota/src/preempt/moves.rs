@@ -30,8 +30,12 @@ pub(crate) fn moves(
     'tries: for _ in 0..MAX_TRIES {
         let mut loss = |key: &Key| {
             let workload = ledger.candidate(key).filter(|it| it.is_movable && it.phase == Phase::Admitted)?;
-            (workload.times_preempted < OFTEN && nodes.size(key) < size && !immovable.contains(&pod_sets(key)))
-                .then(|| ledger.loss(workload, 0))
+            let is_pinned = nodes.held(key).iter().any(|set| set.assignment.is_some());
+            (is_pinned
+                && workload.times_preempted < OFTEN
+                && nodes.size(key) < size
+                && !immovable.contains(&pod_sets(key)))
+            .then(|| ledger.loss(workload, 0))
         };
         let (placement, mut keys) = projected.clone().clear(asks, &mut loss)?;
         let (mut elsewhere, mut victims) = (now.clone(), Vec::new());
@@ -39,10 +43,10 @@ pub(crate) fn moves(
         keys.iter().for_each(|key| drop(elsewhere.remove(key)));
         keys.sort_by_key(|key| Reverse(nodes.size(key).1));
         for key in keys {
+            let workload = ledger.workload(&key)?;
             let own = nodes.asks(&pod_sets(&key)).ok().filter(|own| !own.is_empty());
-            let (Some(destination), Some(workload)) =
-                (own.and_then(|own| elsewhere.place(&own)), ledger.workload(&key))
-            else {
+            let own = own.map(|own| nodes.outside_windows(&own, workload.occupancy(ledger.now)).unwrap_or(own));
+            let Some(destination) = own.and_then(|own| elsewhere.place(&own)) else {
                 immovable.push(pod_sets(&key));
                 continue 'tries;
             };

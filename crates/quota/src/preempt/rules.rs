@@ -28,7 +28,7 @@ pub(crate) struct Victim {
 }
 
 impl Victim {
-    pub(super) fn new(workload: &Arc<ReservedWorkload>, queue: QuotaNodeId, reason: PreemptionReason) -> Self {
+    pub(crate) fn new(workload: &Arc<ReservedWorkload>, queue: QuotaNodeId, reason: PreemptionReason) -> Self {
         Self { workload: workload.clone(), queue, reason, destination: Vec::new() }
     }
 }
@@ -115,7 +115,7 @@ impl Preemptor<'_> {
 }
 
 /// Gives quota back to each victim, the last chosen first, if the preemptor `can_spare` it in the trial that results.
-pub(super) fn reprieve(
+pub(crate) fn reprieve(
     victims: &mut Vec<Victim>,
     trial: &mut Trial,
     mut can_spare: impl FnMut(&Victim, &Trial) -> bool,

@@ -172,7 +172,7 @@ fn an_overdrawn_resource_that_unpinned_pods_do_not_use_leaves_their_places_alone
     site.queue("a", "0", &json!({"resourceGroups": [{"coveredResources": ["memory"], "flavors": [{"name": "default", "resources": [{"name": "memory", "nominalQuota": 99}]}]}]}));
     site.submit_spec("a1", &json!({"podSets": [pod_set("main", 2, &json!({"memory": 8}))]}));
     site.run_pod("other", "n1", 9, None).run_pod("brief", "n1", 1, None).cordon("n2").end_pod("brief", None);
-    assert_eq!(site.scheduler.placement(&key("a1"))[0].1, [("n1".to_owned(), 1)]);
+    assert_eq!(site.scheduler.booked(&key("a1")), [("n1", 1)]);
 }
 
 #[test]

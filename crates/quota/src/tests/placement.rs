@@ -187,7 +187,7 @@ fn a_pod_is_pinned_where_its_bound_volume_is() {
 fn pods_that_are_not_pinned_are_followed_where_they_land_also_after_a_restart() {
     let mut site = Site::new(Policy::default());
     site.queue("a", "100", &json!({})).nodes("n1=4 n2=8").submit("a1=3x2");
-    let booked = |site: &Site| format!("{:?}", site.scheduler.placement(&key("a1"))[0].1);
+    let booked = |site: &Site| format!("{:?}", site.scheduler.booked(&key("a1")));
     assert_eq!((site.nodes_of("a1").as_str(), booked(&site).as_str()), ("", r#"[("n1", 1), ("n2", 1)]"#));
     assert_eq!(site.restart().submit("a2=6").holders(), "a1");
     site.run_pod("p1", "n2", 3, Some("a1")).run_pod("p2", "n2", 3, Some("a1"));

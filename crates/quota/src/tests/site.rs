@@ -227,6 +227,10 @@ impl Site {
             Decision::Reassign(admission) => {
                 (next.status.admission, next.status.unhealthy_nodes) = (Some(admission.clone()), Vec::new());
             }
+            Decision::EvictForReservation(name) => {
+                next.evict(&Eviction::new(reason::RESERVATION, name), now);
+                self.evictions.push(key.name().to_owned());
+            }
             Decision::EvictForLostNodes(nodes) => {
                 next.evict(&Eviction::new(reason::NODE_FAILURES, nodes.join(" ")), now);
                 next.status.unhealthy_nodes.clear();

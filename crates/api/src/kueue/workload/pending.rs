@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Workload;
 use crate::{
-    Quantity,
+    GoDuration, Quantity,
     condition::MAX_MESSAGE,
     kueue::names::{condition, reason},
 };
@@ -51,6 +51,24 @@ pub enum PendingReason {
     /// It would fit, but the quota is reserved for a Workload that goes first.
     QuotaReservedForOther,
     WaitingForPodsReady,
+    /// Its submitter would hold more than a QueuePolicy allows one user.
+    UserLimit {
+        policy: String,
+        /// Nothing for the number of jobs.
+        resource: Option<String>,
+        most: Quantity,
+        /// Whether that is so even if the user held nothing else.
+        is_too_large: bool,
+    },
+    RunTimeTooLong {
+        policy: String,
+        maximum: GoDuration,
+    },
+    BudgetSpent {
+        cluster_queue: String,
+        resource: String,
+        until: Timestamp,
+    },
     /// Its admission or its claim could not be written.
     Refused {
         message: String,
@@ -96,6 +114,13 @@ pub enum FlavorReason {
     /// There is room, and it is kept for a Workload that goes first.
     NodesKept {
         flavor: String,
+    },
+    /// It could still be running when a Reservation of the nodes starts.
+    Reserved {
+        flavor: String,
+        reservation: String,
+        start: Timestamp,
+        end: Timestamp,
     },
     /// By the pod's selector, affinity, tolerations and volumes.
     NoNodeMatches {
@@ -171,14 +196,14 @@ impl PendingReason {
     pub fn never_fits(&self) -> bool {
         match self {
             Self::NoFlavor { flavors, .. } => !flavors.iter().any(FlavorReason::is_temporary),
+            Self::UserLimit { is_too_large, .. } => *is_too_large,
             other => matches!(other, Self::Uncovered { .. }),
         }
     }
 
     /// Whether it waits for room on the nodes of some flavor.
     pub fn lacks_nodes(&self) -> bool {
-        let is_of_room = |it: &_| matches!(it, FlavorReason::NoRoomOnNodes { .. } | FlavorReason::NodesKept { .. });
-        matches!(self, Self::NoFlavor { flavors, .. } if flavors.iter().any(is_of_room))
+        matches!(self, Self::NoFlavor { flavors, .. } if flavors.iter().any(FlavorReason::is_of_room))
     }
 
     /// Whether everything that this says is still so under `latest`.
@@ -212,7 +237,11 @@ impl FlavorReason {
     }
 
     fn is_temporary(&self) -> bool {
-        matches!(self, Self::InUse { .. } | Self::Awaited { .. } | Self::NoRoomOnNodes { .. } | Self::NodesKept { .. })
+        self.is_of_room() || matches!(self, Self::InUse { .. } | Self::Awaited { .. })
+    }
+
+    fn is_of_room(&self) -> bool {
+        matches!(self, Self::NoRoomOnNodes { .. } | Self::NodesKept { .. } | Self::Reserved { .. })
     }
 }
 
@@ -255,6 +284,17 @@ impl fmt::Display for PendingReason {
             Self::BehindHead => write!(f, "It waits behind an earlier Workload of its ClusterQueue"),
             Self::QuotaReservedForOther => write!(f, "The unused quota is kept for a Workload that goes first"),
             Self::WaitingForPodsReady => write!(f, "It waits until the pods of every admitted Workload are ready"),
+            Self::UserLimit { policy, resource, most, is_too_large } => {
+                let what = resource.as_deref().unwrap_or("running jobs");
+                let subject = if *is_too_large { "It alone is" } else { "With its submitter's other work it would be" };
+                write!(f, "{subject} more than the {most} {what} that QueuePolicy {policy} allows one user")
+            }
+            Self::RunTimeTooLong { policy, maximum } => {
+                write!(f, "Its run-time limit is above the maximum of {maximum} that QueuePolicy {policy} sets")
+            }
+            Self::BudgetSpent { cluster_queue, resource, until } => {
+                write!(f, "ClusterQueue {cluster_queue} has spent its budget of {resource}, and is held until {until}")
+            }
             Self::Refused { message } => write!(f, "Its admission was refused and will be tried again: {message}"),
         }
     }
@@ -280,6 +320,10 @@ impl fmt::Display for FlavorReason {
             Self::NoRoomOnNodes { flavor } => write!(f, "the nodes of flavor {flavor} have no room for its pods"),
             Self::NodesKept { flavor } => {
                 write!(f, "the free nodes of flavor {flavor} are kept for a Workload that goes first")
+            }
+            Self::Reserved { flavor, reservation, start, end } => {
+                write!(f, "Reservation {reservation} has nodes of flavor {flavor} from {start} to {end}, ")?;
+                write!(f, "and it is not sure to have ended by then")
             }
             Self::NoNodeMatches { flavor } => {
                 write!(f, "no node of flavor {flavor} matches its node selector, affinity, tolerations and volumes")

@@ -16,6 +16,8 @@ pub enum PreemptionReason {
     InCohortFairSharing,
     /// It is movable, and restarts on other nodes.
     Defragmentation,
+    /// It is movable, and had started in room that was kept for the preemptor.
+    Backfill,
 }
 
 impl PreemptionReason {
@@ -26,6 +28,7 @@ impl PreemptionReason {
             Self::InCohortReclaimWhileBorrowing => "InCohortReclaimWhileBorrowing",
             Self::InCohortFairSharing => "InCohortFairSharing",
             Self::Defragmentation => "Defragmentation",
+            Self::Backfill => "Backfill",
         }
     }
 }

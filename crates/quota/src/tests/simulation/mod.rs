@@ -304,7 +304,10 @@ impl Run {
             Decision::Reassign(admission) => {
                 self.model.machines.admission(&self.checker().workloads, stored, admission)
             }
-            Decision::Nominate(_) | Decision::Wait(_) | Decision::EvictForLostNodes(_) => Ok(()),
+            Decision::Nominate(_)
+            | Decision::Wait(_)
+            | Decision::EvictForLostNodes(_)
+            | Decision::EvictForReservation(_) => Ok(()),
         };
         if self.site.write(&key, decision) {
             self.log.push(format!("{key} at {}: {decision:?}", self.site.now));

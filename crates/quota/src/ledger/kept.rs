@@ -1,0 +1,46 @@
+//! When the owner of kept room could start, and whom it could evict then.
+
+use berth_api::Key;
+use jiff::Timestamp;
+
+use super::{
+    accounts::Ledger,
+    reservation::Owner,
+    reserved::{ReservedWorkload, Seniority},
+    tree::QuotaNodeId,
+};
+use crate::placement::Placed;
+
+impl Owner {
+    /// Whether it could evict a movable Workload for good. A borrower could be evicted by that one in turn.
+    pub(crate) fn may_evict_backfill(&self, ledger: &Ledger, queue: QuotaNodeId, seniority: Seniority) -> bool {
+        let shares_quota = queue != self.queue && ledger.tree.root(queue) == ledger.tree.root(self.queue);
+        self.may_preempt && seniority < self.seniority && !(self.borrows && shares_quota)
+    }
+}
+
+impl Ledger {
+    /// Until when the owner can count on a Workload to stay. Nothing if it may go at any moment, as by an eviction.
+    pub(crate) fn in_the_way_until(&self, workload: &ReservedWorkload, owner: &Owner) -> Option<Timestamp> {
+        let queue = self.queue_id(&workload.queue)?;
+        let ceiling = match self.tree.root(queue) == self.tree.root(owner.queue) {
+            true if queue == owner.queue => owner.ceilings.0,
+            true => owner.ceilings.1,
+            false => Seniority::MIN,
+        };
+        let may_go = workload.leaving || workload.opportunist_of.is_some() || workload.is_movable;
+        workload.expected_end().filter(|_| !may_go && workload.seniority() >= ceiling)
+    }
+
+    pub(crate) fn start_on_nodes(&self, placement: &[Placed], owner: &Owner) -> Timestamp {
+        let end = |key: &Key| self.in_the_way_until(self.workload(key)?, owner);
+        self.nodes.free_from(placement, &end).unwrap_or(Timestamp::MIN)
+    }
+
+    /// Says whether any is now later, which leaves more time for backfill.
+    pub(crate) fn update_kept_starts(&mut self) -> bool {
+        let starts: Vec<_> = self.kept.values().map(|it| self.start_on_nodes(&it.placement, &it.owner)).collect();
+        let updated = self.kept.values_mut().zip(starts);
+        updated.fold(false, |is_later, (kept, start)| (std::mem::replace(&mut kept.start, start) < start) | is_later)
+    }
+}
