@@ -87,6 +87,11 @@ impl Scheduler {
         self.heads.to_renew.extend(displaced.map(|it| (Renewal::First, it.owner.queue)));
     }
 
+    #[cfg(test)]
+    pub(crate) fn will_renew_kept_nodes(&self) -> bool {
+        self.heads.keeping.len() > self.heads.unchanged.len()
+    }
+
     /// For when something has changed that could make other nodes the better choice.
     pub(super) fn plan_renewals(&mut self) {
         for id in std::mem::take(&mut self.heads.unchanged) {

@@ -230,7 +230,7 @@ impl Scheduler {
 
     /// From 1 in each ClusterQueue. Those that are ahead of no one have none.
     pub(crate) fn positions(&self) -> impl Iterator<Item = (Key, usize)> {
-        self.order().into_iter().flat_map(|(queue, keys)| {
+        self.order().into_iter().flat_map(move |(queue, keys)| {
             let is_strict = self.ledger.queue(&queue).is_some_and(Queue::is_strict);
             let is_ahead = move |key: &Key| {
                 let Some(class) = self.workloads.pending(key).map(|it| self.pending.class(it.class)) else {

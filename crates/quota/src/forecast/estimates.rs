@@ -148,7 +148,9 @@ impl<'a> Forecast<'a> {
             }
         }
         self.note_events(now, false);
-        (0..self.rows.len()).for_each(|i| drop(self.replay.carry_out(i, now)));
+        for i in 0..self.rows.len() {
+            self.replay.carry_out(i, now);
+        }
     }
 
     fn note_events(&mut self, now: Timestamp, ends_guarantees: bool) {
@@ -157,7 +159,9 @@ impl<'a> Forecast<'a> {
                 Event::Ended(i) => {
                     let row = &self.rows[i];
                     let basis = row.basis.filter(|_| !self.replay.runs[i].result.timed_out).unwrap_or(Basis::Limits);
-                    [row.tree, None].into_iter().for_each(|it| drop(self.bases.entry(it).or_default().insert(basis)));
+                    for tree in [row.tree, None] {
+                        self.bases.entry(tree).or_default().insert(basis);
+                    }
                 }
                 Event::Preempts(i) if ends_guarantees && self.rows[i].is_waiting => {
                     self.rows[i].estimate.guaranteed_until = Some(now);

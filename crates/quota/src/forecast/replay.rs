@@ -126,7 +126,7 @@ impl<'a> Replay<'a> {
         self.budgets.advance(&mut self.scheduler, now);
         while let Some((_, i)) = self.ends.first().copied().filter(|(end, _)| *end <= now) {
             let run = &mut self.runs[i];
-            run.result.timed_out = run.duration.is_none_or(|duration| now < after(run.since, duration));
+            run.result.timed_out = run.duration.is_none_or(|duration| now != after(run.since, duration));
             run.result.ended = Some(now);
             self.stop(i, now);
             self.scheduler.finish(&self.runs[i].key);

@@ -14,7 +14,7 @@ use super::{
     declarations::{Declarations, Queue},
     policies::Policies,
     reservation::{Binds, KeptNodes, Precedence, Reservation},
-    reserved::{ReservedWorkload, Tally},
+    reserved::{Phase, ReservedWorkload, Tally},
     share::Standing,
     tree::{QuotaNodeId, QuotaTree, View},
     trial::Trial,

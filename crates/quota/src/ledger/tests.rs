@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_api::kueue::RunTime;
 use berth_api::{Amount, Key, kueue::ClusterQueue};
 use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -85,6 +86,10 @@ impl Pair {
             overstaying: false,
             is_movable: false,
             moving: false,
+            is_over_budget: false,
+            run_time: RunTime::default(),
+            started_at: Timestamp::UNIX_EPOCH,
+            user: "".into(),
             times_preempted: 0,
             arrival: 0,
         }

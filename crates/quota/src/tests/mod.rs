@@ -1,10 +1,13 @@
 //! Tests of the scheduler as a whole, through its public face.
 
 mod admission;
+mod backfill;
+mod clock;
 mod cluster;
 mod fairness;
 mod fence;
 mod flavors;
+mod forecast;
 mod growth;
 mod lost_nodes;
 mod node_preemption;
@@ -12,6 +15,8 @@ mod nominations;
 mod opportunists;
 mod pending;
 mod placement;
+mod policies;
 mod preemption;
 mod simulation;
 mod site;
+mod windows;

@@ -162,7 +162,6 @@ fn kept_nodes_move_to_one_that_has_come_closer_to_being_free_before_it_is_filled
     let mut site = cluster("n1=8 n2=8");
     site.start("a1=4@n1 a2=4@n1 a3=2@n2 a4=2@n2 a5=4@n2").submit("a9=8 a6=6").sleep(3600);
     assert_eq!(site.scheduler.kept_nodes(&key("a9")), ["n1"]);
-    site.now = site.alarm.unwrap();
     for name in ["a4", "a5"] {
         site.workloads.remove(&key(name));
         site.tell(&key(name));
@@ -211,7 +210,7 @@ fn a_later_preemptor_does_not_spare_its_victim_to_take_the_room_that_an_earlier_
     site.start("a1=2@n1 a2=3@n1 a3=3^1@n1").submit("a8=5^1");
     assert_eq!(site.change("a1", Workload::release).holders(), "a2!InClusterQueue a3");
     assert_eq!(site.submit("a9=2^3").release().holders(), "a8 a9");
-    assert_eq!(site.evictions, ["a1", "a2", "a3"]);
+    assert_eq!(site.evictions, ["a2", "a1", "a3"]);
 }
 
 #[test]

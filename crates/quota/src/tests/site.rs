@@ -1,7 +1,8 @@
 //! A scheduler with the objects around it, where every write lands at once and time moves only when told to.
 //!
-//! A Workload is written `NAME=CPU`, then optionally `xCOUNT`, `/MINCOUNT`, `^PRIORITY` and, if it is
-//! opportunistic, `~JOB`. The first letter of its name is its LocalQueue, which leads to the ClusterQueue of that name.
+//! A Workload is written `NAME=CPU`, then optionally `xCOUNT`, `/MINCOUNT`, `^PRIORITY`, `:LIMIT` and `?EXPECTED` in seconds,
+//! `%USER` and, if it is opportunistic, `~JOB`. One with a limit has no grace period.
+//! The first letter of its name is its LocalQueue, which leads to the ClusterQueue of that name.
 
 use std::{
     cell::Cell,
@@ -9,11 +10,12 @@ use std::{
 };
 
 use berth_api::{
-    Key, Object, Quantity,
+    GoDuration, Key, Object, Quantity,
     kueue::{
-        ClusterQueue, Cohort, Eviction, LocalQueue, PreemptedBy, ResourceFlavor, Topology, Workload,
-        names::{condition, label, reason},
+        ClusterQueue, Cohort, Eviction, LocalQueue, PolicyLimit, PreemptedBy, ResourceFlavor, Topology, Workload,
+        names::{annotation, condition, label, reason},
     },
+    policy::{QueuePolicy, Reservation, in_force},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
@@ -27,6 +29,7 @@ pub(super) struct Site {
     pub(super) workloads: BTreeMap<Key, Workload>,
     /// The victims, in order.
     pub(super) evictions: Vec<String>,
+    pub(super) admissions: Vec<(Key, Timestamp)>,
     pub(super) writes: usize,
     pub(super) attempts: usize,
     /// When the scheduler wants its next cycle.
@@ -34,6 +37,8 @@ pub(super) struct Site {
     pub(super) nodes: BTreeMap<String, NodeInfo>,
     pub(super) pods: BTreeMap<String, PodInfo>,
     topologies: BTreeMap<String, Topology>,
+    pub(super) policies: BTreeMap<String, QueuePolicy>,
+    pub(super) reservations: BTreeMap<String, Reservation>,
     policy: Policy,
     queues: BTreeMap<String, ClusterQueue>,
     cohorts: BTreeMap<String, Cohort>,
@@ -76,7 +81,7 @@ pub(super) fn pod_set(name: &str, count: i32, requests: &Value) -> Value {
 }
 
 /// The keys of `spec` replace those of `base`. One that has a slash is an annotation.
-fn object<S: Default + DeserializeOwned, T: Default + DeserializeOwned>(
+pub(super) fn object<S: Default + DeserializeOwned, T: Default + DeserializeOwned>(
     name: &str,
     mut base: Value,
     spec: &Value,
@@ -97,12 +102,15 @@ impl Site {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
             workloads: BTreeMap::new(),
             evictions: Vec::new(),
+            admissions: Vec::new(),
             writes: 0,
             attempts: 0,
             alarm: None,
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
             topologies: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            reservations: BTreeMap::new(),
             policy,
             queues: BTreeMap::new(),
             cohorts: BTreeMap::new(),
@@ -177,6 +185,8 @@ impl Site {
         self.queues.iter().for_each(|(name, queue)| self.scheduler.set_cluster_queue(name, Some(queue)));
         self.cohorts.iter().for_each(|(name, cohort)| self.scheduler.set_cohort(name, Some(cohort)));
         self.flavors.iter().for_each(|(name, flavor)| self.scheduler.set_flavor(name, Some(flavor)));
+        self.policies.iter().for_each(|(name, policy)| self.scheduler.set_queue_policy(name, Some(policy)));
+        self.reservations.iter().for_each(|(name, it)| self.scheduler.set_reservation(name, Some(it)));
         self
     }
 }
@@ -216,6 +226,13 @@ impl Site {
         match decision {
             Decision::Admit(admission) => {
                 next.reserve(admission.clone(), &self.queues[&admission.cluster_queue].spec, now);
+                self.admissions.push((key.clone(), now));
+                let policy = in_force(self.policies.values()).remove(admission.cluster_queue.as_str());
+                if let Some(limit) =
+                    policy.and_then(|it| it.spec.run_time.fallback()).filter(|_| next.own_limit().is_none())
+                {
+                    next.set_policy_limit(PolicyLimit { policy: String::new(), limit: GoDuration(limit) }, now);
+                }
             }
             Decision::Nominate(nomination) => next.nominate(nomination.clone(), now).unwrap(),
             Decision::Evict(preemption) => {
@@ -296,12 +313,20 @@ impl Site {
             let (name, text) = text.split_once('=').unwrap();
             let number = |text: Option<&str>| text.map(|text| text.parse::<i32>().unwrap());
             let (text, job) = suffix(text, '~');
+            let (text, user) = suffix(text, '%');
+            let (text, expected) = suffix(text, '?');
+            let (text, limit) = suffix(text, ':');
             let (text, priority) = suffix(text, '^');
             let (text, min_count) = suffix(text, '/');
             let (cpu, count) = suffix(text, 'x');
             let mut pods = pod_set("main", number(count).unwrap_or(1), &json!({"cpu": cpu}));
             pods["minCount"] = json!(number(min_count));
-            let key = self.create(name, &json!({"priority": number(priority), "podSets": [pods]}));
+            pods["template"]["spec"]["terminationGracePeriodSeconds"] = json!(limit.map(|_| 0));
+            let mut spec =
+                json!({"priority": number(priority), "podSets": [pods], "maximumExecutionTimeSeconds": number(limit)});
+            user.into_iter().for_each(|user| spec[annotation::SUBMITTER] = user.into());
+            expected.into_iter().for_each(|seconds| spec[annotation::EXPECTED_RUN_TIME] = format!("{seconds}s").into());
+            let key = self.create(name, &spec);
             job.into_iter().for_each(|job| self.make_opportunistic(&key, job));
             self.tell(&key);
         }

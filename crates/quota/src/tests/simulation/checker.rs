@@ -106,6 +106,7 @@ impl Checker<'_> {
         }
         let fits = self.allows(&self.charges(|_| true), self.charge(workload, admission));
         require(fits, || "its admission breaks a limit".to_owned())?;
+        self.model.time.admission(&self.workloads, workload, admission)?;
         self.model.machines.admission(&self.workloads, workload, admission)
     }
 
@@ -127,6 +128,7 @@ impl Checker<'_> {
             other => other == "Any",
         };
         let allowed = match reason {
+            PreemptionReason::Backfill => victim.metadata.labels.contains_key(label::MOVABLE) && (lower || newer),
             PreemptionReason::Defragmentation => victim.metadata.labels.contains_key(label::MOVABLE),
             _ => allowed && self.root(theirs) == self.root(mine),
         };
@@ -157,7 +159,8 @@ impl Checker<'_> {
             let needed = is_on_its_nodes || would_borrow || !self.allows(&spared, wanted) || self.is_overdrawn(&spared);
             require(needed, || format!("{} was evicted for nothing", victim.metadata.name))?;
             let queue = self.queue_of(victim);
-            let fair_game = is_opportunist || queue == wanted.0 || self.borrows(queue, &self.ordinary());
+            let is_backfill = victim.preempted_by().is_some_and(|by| by.reason == PreemptionReason::Backfill);
+            let fair_game = is_opportunist || is_backfill || queue == wanted.0 || self.borrows(queue, &self.ordinary());
             require(fair_game, || format!("{} was within its queue's quota", victim.metadata.name))?;
         }
         Ok(())
@@ -168,6 +171,7 @@ impl Checker<'_> {
         let (held, ordinary) = (self.charges(|_| true), self.ordinary());
         let machines = &self.model.machines;
         machines.rest(&self.workloads)?;
+        self.model.time.rest(machines, &self.workloads, self.now)?;
         let is_waiting = |each: &&&Workload| !each.holds_quota() && !each.is_finished();
         let keeps_idle = |root| {
             let queues = self.model.nodes.iter().enumerate().filter(|(node, _)| self.root(*node) == root);
@@ -188,6 +192,7 @@ impl Checker<'_> {
             };
             let is_known =
                 machines.0.is_empty() || (waiter.spec.pod_sets.len() == 1 && self.model.keep_nodes_after.is_none());
+            let is_known = is_known && !self.model.time.may_hold_back(waiter, self.now);
             if keeps_idle(self.root(queue)) || self.is_overdrawn(held) || !is_known {
                 continue;
             }

@@ -108,6 +108,10 @@ impl Machines {
         self.0.iter().find(|machine| machine.name == name).unwrap()
     }
 
+    pub(super) fn uses_rack(&self, admission: &Admission, rack: u32) -> bool {
+        places(admission).any(|(_, node, _)| self.named(&node).rack == rack)
+    }
+
     /// Whether the nodes of an admission hold it beside these.
     pub(super) fn hold(&self, others: &[&Workload], workload: &Workload, admission: &Admission) -> bool {
         let booked = booked(held(others).chain([(workload, admission)]));

@@ -3,15 +3,19 @@
 //! In a storm, writes are late, lost or refused, the scheduler's view lags, cycles run out of time, quota changes, the manager restarts,
 //! and the admissions of a deposed leader land late.
 //! In a calm, one Workload arrives at a time, so that each eviction can be traced to its cause.
-//! Some sites have Nodes, which are cordoned, deleted and brought back.
+//! Some sites have Nodes, which are cordoned, deleted and brought back. Some of those have run-time limits, a cap for each
+//! user, and a Reservation.
 //! `BERTH_SEEDS=A..B` chooses the seeds.
 
+mod backfill;
 mod checker;
+mod forecast;
 mod machines;
 mod model;
 mod outcome;
 mod planted;
 mod resources;
+mod rules;
 
 use std::collections::BTreeSet;
 
@@ -59,9 +63,7 @@ fn random_sites_with_nodes_keep_the_invariants() {
 }
 
 fn simulate(has_nodes: bool) {
-    let seeds = std::env::var("BERTH_SEEDS").unwrap_or("0..150".to_owned());
-    let (first, end) = seeds.split_once("..").expect("BERTH_SEEDS is written A..B");
-    let (seeds, mut evictions, mut traced) = (first.parse().unwrap()..end.parse::<u64>().unwrap(), 0, 0);
+    let (seeds, mut evictions, mut traced) = (outcome::seeds(), 0, 0);
     let mut faults = Vec::new();
     for seed in seeds.clone() {
         // For a panic in the scheduler, which names no seed.
@@ -161,18 +163,9 @@ impl Run {
     /// With fixed input the evictions end. A new scheduler then finds nothing to admit or evict, which shows that
     /// the old one missed no wake-up.
     fn come_to_rest(&mut self) -> Outcome {
-        let limit = self.site.evictions.len() + 200;
         self.flush(false)?;
         // Long enough for a Workload that has lost nodes to be evicted.
-        if !self.model.machines.0.is_empty() {
-            self.site.now += SignedDuration::from_secs(11);
-            self.flush(false)?;
-        }
-        while let Some(victim) = self.rng.choice(self.site.evicted()) {
-            require(self.site.evictions.len() <= limit, || "the evictions do not end".to_owned())?;
-            self.release(&victim);
-            self.flush(false)?;
-        }
+        self.wait(if self.model.machines.0.is_empty() { 0 } else { 11 })?;
         self.checker().rest()?;
         for (i, queue) in self.model.nodes.iter().enumerate().filter(|(_, node)| node.rules.is_some()) {
             let (reported, stored) = (self.site.reserved(&queue.name), self.checker().reserved(i));
@@ -181,11 +174,28 @@ impl Run {
         if self.rng.u32(..4) > 0 {
             return Ok(());
         }
+        // Kept nodes are chosen again within two minutes of a change, and at once by a new scheduler.
+        while self.site.scheduler.will_renew_kept_nodes() {
+            self.wait(120)?;
+        }
         let before = self.site.holders();
         self.restart();
         self.flush(false)?;
         let after = self.site.holders();
         require(after == before, || format!("a restart at rest turned\n{before}\ninto\n{after}"))
+    }
+
+    /// Lets time pass, and then releases the evicted until there are none.
+    fn wait(&mut self, seconds: i64) -> Outcome {
+        let limit = self.site.evictions.len() + 200;
+        self.site.now += SignedDuration::from_secs(seconds);
+        self.flush(false)?;
+        while let Some(victim) = self.rng.choice(self.site.evicted()) {
+            require(self.site.evictions.len() <= limit, || "the evictions do not end".to_owned())?;
+            self.release(&victim);
+            self.flush(false)?;
+        }
+        Ok(())
     }
 
     /// Lets every write land, in any order, until there are no more.
@@ -304,10 +314,8 @@ impl Run {
             Decision::Reassign(admission) => {
                 self.model.machines.admission(&self.checker().workloads, stored, admission)
             }
-            Decision::Nominate(_)
-            | Decision::Wait(_)
-            | Decision::EvictForLostNodes(_)
-            | Decision::EvictForReservation(_) => Ok(()),
+            Decision::EvictForReservation(_) => self.model.time.eviction(stored, self.site.now),
+            Decision::Nominate(_) | Decision::Wait(_) | Decision::EvictForLostNodes(_) => Ok(()),
         };
         if self.site.write(&key, decision) {
             self.log.push(format!("{key} at {}: {decision:?}", self.site.now));

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{
     machines::Machines,
     resources::{FLAVORS, RESOURCES},
+    rules::TimeRules,
 };
 use crate::{
     PlacementPolicy, Policy, Strategy,
@@ -60,6 +61,7 @@ pub(super) struct Model {
     has_topology: bool,
     /// Nothing if it is longer than any run.
     pub(super) keep_nodes_after: Option<i64>,
+    pub(super) time: TimeRules,
 }
 
 fn sometimes<T>(rng: &mut Rng, one_in: u32, value: impl FnOnce(&mut Rng) -> T) -> Option<T> {
@@ -116,12 +118,14 @@ impl Model {
             machines: Machines::default(),
             has_topology: false,
             keep_nodes_after: None,
+            time: TimeRules::default(),
         }
     }
 
     pub(super) fn with_machines(self, rng: &mut Rng) -> Self {
         let keep_nodes_after = sometimes(rng, 4, |rng| rng.i64(1..30));
-        Self { machines: Machines::random(rng), has_topology: rng.bool(), keep_nodes_after, ..self }
+        let time = sometimes(rng, 3, TimeRules::random).unwrap_or_default();
+        Self { machines: Machines::random(rng), has_topology: rng.bool(), keep_nodes_after, time, ..self }
     }
 
     pub(super) fn site(&self) -> Site {
@@ -139,6 +143,7 @@ impl Model {
         }
         self.machines.0.iter().for_each(|machine| machine.declare(&mut site));
         self.nodes.iter().for_each(|node| self.declare(node, &mut site));
+        self.time.declare(&mut site);
         site
     }
 
@@ -187,6 +192,9 @@ impl Model {
             pod_sets[0]["topologyRequest"] = json!({pick(rng, &["required", "preferred"]): "rack"});
         }
         pod_sets.extend(sometimes(rng, 6, |rng| pods("side", rng)));
-        (format!("{}{serial}", pick(rng, &queues).name), json!({"priority": rng.i32(0..3), "podSets": pod_sets}))
+        let name = format!("{}{serial}", pick(rng, &queues).name);
+        let mut spec = json!({"priority": rng.i32(0..3), "podSets": pod_sets});
+        self.time.add_to(&mut spec, rng);
+        (name, spec)
     }
 }

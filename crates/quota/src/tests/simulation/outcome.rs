@@ -7,3 +7,9 @@ pub(super) type Outcome = Result<(), Violation>;
 pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Outcome {
     if holds { Ok(()) } else { Err(Violation(otherwise())) }
 }
+
+pub(super) fn seeds() -> std::ops::Range<u64> {
+    let seeds = std::env::var("BERTH_SEEDS").unwrap_or("0..150".to_owned());
+    let (first, end) = seeds.split_once("..").expect("BERTH_SEEDS is written A..B");
+    first.parse().unwrap()..end.parse().unwrap()
+}

@@ -2,11 +2,12 @@
 
 use berth_api::{
     Key,
-    kueue::{FlavorReason, PendingReason, Workload},
+    kueue::{FlavorReason, PendingReason, Workload, names::annotation},
 };
 use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{checker::Checker, machines::State, model::Model, outcome::Outcome, resources::FLAVORS};
+use super::{checker::Checker, machines::State, model::Model, outcome::Outcome, resources::FLAVORS, rules::Window};
 use crate::tests::site::Site;
 
 /// A site at rest, with one Workload that holds quota and nodes.
@@ -18,7 +19,8 @@ fn one_running() -> (Model, Site, Key) {
         let key = site.create(&name, &spec);
         site.tell(&key);
         let workload = &site.settle().workloads[&key];
-        let is_plain = workload.spec.pod_sets.len() == 1 && model.keep_nodes_after.is_none();
+        let is_plain =
+            workload.spec.pod_sets.len() == 1 && model.keep_nodes_after.is_none() && model.time.window.is_none();
         (workload.holds_quota() && is_plain).then_some((model, site, key))
     };
     (0..100).find_map(of_seed).unwrap()
@@ -66,4 +68,23 @@ fn a_reason_that_is_untrue_is_caught() {
         site.edit(&key, |workload, now| workload.wait_for(&why, now));
         assert!(violation(checker(&model, &site).rest()).ends_with(&format!("is told that {reason}")));
     }
+}
+
+#[test]
+fn work_on_a_reserved_node_a_needless_eviction_for_one_and_a_broken_cap_are_caught() {
+    let (mut model, mut site, key) = one_running();
+    let is_used = |rack: &u32| model.machines.uses_rack(site.workloads[&key].reservation().unwrap(), *rack);
+    let rack = (0..3).find(is_used).unwrap();
+    model.time.window = Some(Window { rack, start: site.now, end: Timestamp::MAX, queue: "z" });
+    assert!(violation(checker(&model, &site).rest()).ends_with("is on a reserved node"));
+    let early = site.now - SignedDuration::from_mins(1);
+    assert!(violation(model.time.eviction(&site.workloads[&key], early)).ends_with("too early"));
+
+    model.time.cap = Some(0);
+    site.edit(&key, |it, _| {
+        it.spec.queue_name = "a".into();
+        it.metadata.annotations.insert(annotation::SUBMITTER.into(), "ann".into());
+    });
+    let workload = &site.workloads[&key];
+    assert!(violation(model.time.admission(&[], workload, workload.reservation().unwrap())).ends_with("cap"));
 }
