@@ -177,6 +177,7 @@ impl<'a> Model<'a> {
             }
             PreemptionReason::InCohortReclaimWhileBorrowing => ", because it ran on borrowed quota at a lower priority",
             PreemptionReason::InCohortFairSharing => ", because its queue had more than its fair share",
+            PreemptionReason::Backfill => ", because it is labelled movable and ran in room that was kept for that job",
             PreemptionReason::Defragmentation => ", because it is labelled movable and had somewhere else to run",
         });
         let is_latest = workload.eviction().is_some_and(|eviction| eviction.reason == reason::PREEMPTED);

@@ -223,6 +223,9 @@ fn unusable(reason: &FlavorReason) -> String {
         }
         FlavorReason::NoRoomOnNodes { flavor } => format!("flavor {flavor}, whose nodes have no room for it now"),
         FlavorReason::NodesKept { flavor } => format!("flavor {flavor}, whose free nodes are kept for other work"),
+        FlavorReason::Reserved { flavor, reservation, .. } => {
+            format!("flavor {flavor}, whose nodes Reservation {reservation} has")
+        }
         FlavorReason::NoNodeMatches { flavor } => format!("flavor {flavor}, none of whose nodes suits its pods"),
         FlavorReason::NodesTooSmall { flavor, resource, most, .. } => {
             format!("flavor {flavor}, whose largest node gives {}", most_of(resource, most))

@@ -282,6 +282,7 @@ impl Config {
             resources: self.resources.clone(),
             placement: self.placement.clone(),
             fair_sharing: self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable)).map(strategies),
+            fair_sharing_half_life: None,
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,

@@ -45,7 +45,7 @@ async fn reconcile_admission(this: Arc<Queueing>, key: Key) -> Outcome {
             workload.evict(&lost_nodes::eviction(&nodes), Timestamp::now());
             this.write(&workload).await?;
         }
-        Some(Decision::Nominate(_) | Decision::Wait(_)) | None => {}
+        Some(Decision::Nominate(_) | Decision::Wait(_) | Decision::EvictForReservation(_)) | None => {}
     }
     Ok(None)
 }
@@ -144,6 +144,7 @@ fn preemption_message(
         PreemptionReason::InClusterQueue => "prioritization in the ClusterQueue",
         PreemptionReason::InCohortReclamation => "reclamation within the cohort",
         PreemptionReason::Defragmentation => "defragmentation of the nodes",
+        PreemptionReason::Backfill => "the end of backfill",
         PreemptionReason::InCohortFairSharing => "Fair Sharing within the cohort",
         PreemptionReason::InCohortReclaimWhileBorrowing => "reclamation within the cohort while borrowing",
     };

@@ -8,7 +8,7 @@ use super::{
     planner::Planner,
 };
 use crate::{
-    ledger::{KeptNodes, QuotaNodeId, Usage},
+    ledger::{KeptNodes, Owner, QuotaNodeId, Usage},
     placement::{Ask, Loss, NodeTrial, NodeView, Occupancy, Placed},
     preempt::{Victim, loss_of_opportunist, moves},
     stay::after,
@@ -161,8 +161,12 @@ impl Planner<'_> {
     /// the quota then.
     pub(super) fn nodes_to_keep_in(&self, assignment: &Assignment, since: Timestamp) -> Option<KeptNodes> {
         let (ledger, me, usage) = (self.ledger, self.queue.id, &assignment.usage);
+        let owner = self.as_owner(since, self.projected.borrow_level(me, usage) > 0);
         let mut loss = |key: &Key| {
             let workload = ledger.workload(key)?;
+            if owner.takes_back(ledger, workload) {
+                return Some(Loss { size: 0, count: 0, ..ledger.loss(workload, ledger.now.as_second()) });
+            }
             let end = workload.expected_end().filter(|end| *end >= ledger.now).or(workload.gone_by());
             let rank = end.unwrap_or(after(ledger.now, UNKNOWN_RUN_TIME)).as_second();
             Some(Loss { size: 1, count: ledger.nodes.size(key).0, ..ledger.loss(workload, rank) })
@@ -175,7 +179,7 @@ impl Planner<'_> {
                 then.remove(queue, &workload.usage);
             }
         }
-        let owner = self.as_owner(since, then.borrow_level(me, usage) > 0);
+        let owner = Owner { borrows: then.borrow_level(me, usage) > 0, ..owner };
         then.fits(me, usage).then(|| KeptNodes { start: ledger.start_on_nodes(&placement, &owner), owner, placement })
     }
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{heads::Head, scheduler::Scheduler};
 use crate::{
     assign::{Backfill, Plan},
-    ledger::{Owner, QuotaNodeId, ReservedWorkload},
+    ledger::{QuotaNodeId, ReservedWorkload},
     pending::{Class, SortKey},
     placement::Tenure,
     preempt::Victim,
@@ -125,15 +125,9 @@ impl Scheduler {
         let (of_quota, kept) = (head.filter(is_mine).and_then(|head| head.owner.as_ref()), ledger.kept.get(key));
         let on_kept = kept.map(|kept| ledger.nodes.sharing(&kept.placement, Tenure::Staying)).unwrap_or_default();
         let since = of_quota.into_iter().chain(kept.map(|kept| &kept.owner)).map(|owner| owner.since).min();
-        let may_evict = move |owner: &Owner, it: &ReservedWorkload| {
-            owner.since.as_second() <= it.reserved_at.as_second()
-                && ledger
-                    .queue_id(&it.queue)
-                    .is_some_and(|queue| owner.may_evict_backfill(ledger, queue, it.seniority()))
-        };
         ledger.movable_since(since.unwrap_or(Timestamp::MAX)).filter(move |it| {
-            of_quota.is_some_and(|owner| may_evict(owner, it) && it.queue == ledger.queues[queue].name)
-                || kept.is_some_and(|kept| may_evict(&kept.owner, it) && on_kept.contains(&it.key))
+            of_quota.is_some_and(|owner| owner.takes_back(ledger, it) && it.queue == ledger.queues[queue].name)
+                || kept.is_some_and(|kept| kept.owner.takes_back(ledger, it) && on_kept.contains(&it.key))
         })
     }
 }

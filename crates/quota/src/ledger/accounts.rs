@@ -143,10 +143,10 @@ impl Ledger {
         self.ends.iter().rev().take_while(|(end, _)| *end > self.now).filter_map(|(_, key)| self.workload(key))
     }
 
-    /// The candidates for eviction that are movable, and got their quota in that second or later.
+    /// Those that are movable, and got their quota in that second or later.
     pub(crate) fn movable_since(&self, time: Timestamp) -> impl Iterator<Item = &Arc<ReservedWorkload>> {
         let second = Timestamp::from_second(time.as_second()).unwrap_or(time);
-        self.movable.range((second, Key::new("", ""))..).filter_map(|(_, key)| self.candidate(key))
+        self.movable.range((second, Key::new("", ""))..).filter_map(|(_, key)| self.workload(key))
     }
 
     /// That of a queue among its siblings, with this usage added.

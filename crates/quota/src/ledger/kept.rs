@@ -17,6 +17,16 @@ impl Owner {
         let shares_quota = queue != self.queue && ledger.tree.root(queue) == ledger.tree.root(self.queue);
         self.may_preempt && seniority < self.seniority && !(self.borrows && shares_quota)
     }
+
+    /// Whether a Workload in its room is movable backfill, which it may evict once it can start.
+    pub(crate) fn takes_back(&self, ledger: &Ledger, workload: &ReservedWorkload) -> bool {
+        workload.is_movable
+            && self.since.as_second() <= workload.reserved_at.as_second()
+            && ledger.candidate(&workload.key).is_some()
+            && ledger
+                .queue_id(&workload.queue)
+                .is_some_and(|it| self.may_evict_backfill(ledger, it, workload.seniority()))
+    }
 }
 
 impl Ledger {

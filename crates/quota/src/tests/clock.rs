@@ -67,12 +67,22 @@ impl Site {
         will_end: &dyn Fn(&Workload) -> bool,
         is_over: &dyn Fn(&Self) -> bool,
     ) -> &mut Self {
-        while !is_over(self.settle().release()) && self.now < until {
+        while !is_over(self.release_together()) && self.now < until {
             let ends = self.workloads.values().filter(|it| will_end(it)).filter_map(end);
             self.now = ends.chain(self.alarm).fold(until, Timestamp::min).max(self.now);
             let has_ended = |_: &Key, it: &mut Workload| will_end(it) && end(it).is_some_and(|end| end <= self.now);
             let ended: Vec<_> = self.workloads.extract_if(.., has_ended).collect();
             ended.iter().for_each(|(key, _)| self.tell(key));
+        }
+        self
+    }
+
+    fn release_together(&mut self) -> &mut Self {
+        while let evicted @ [_, ..] = &self.settle().evicted()[..] {
+            for key in evicted {
+                self.edit(key, Workload::release);
+                self.tell(key);
+            }
         }
         self
     }
