@@ -59,6 +59,8 @@ queue:
   # Share borrowed quota by weight. `fairSharing: {}` turns it on with both strategies.
   # fairSharing:
   #   preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]
+  #   # Count what was borrowed in the past too, at half its weight after this long. Without it, only present use counts.
+  #   usageHalfLifeTime: 168h
 
   # In ClusterQueues that ask for it, serve first the LocalQueue that has the lowest recent usage.
   # admissionFairSharing:

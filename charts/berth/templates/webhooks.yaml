@@ -13,8 +13,13 @@ conditions/. A later webhook may add the queue label. The API server then calls 
 and that still match, so the mutating `other` cannot select by that label.
 */}}
 {{- define "berth.audiences" }}
+template:
+  mutate:
+  - {name: attributed, condition: bears-on-submitter}
+  - {name: other, condition: unreviewed}
 job:
   mutate:
+  - {name: attributed, condition: bears-on-submitter}
   - {name: queued, with: queue-name}
   - {name: other, condition: unreviewed}
   validate:
@@ -60,7 +65,8 @@ webhooks:
 {{- if get $hook $phase }}
 {{- $group := include "berth.group" $hook.apiVersion }}
 {{- $audiences := list }}
-{{- range $hook.foreign | default false | ternary (get (eq $hook.apiVersion "v1" | ternary $byKind.pod $byKind.job) $phase) (list (dict "name" "all")) }}
+{{- $sort := $hook.audiences | default (eq $hook.apiVersion "v1" | ternary "pod" "job") }}
+{{- range $hook.foreign | default false | ternary (get (get $byKind $sort) $phase) (list (dict "name" "all")) }}
 {{- $audiences = append $audiences . }}
 {{- if and $closed (eq .name "other") }}{{ $audiences = append $audiences (merge (dict "name" "closed") .) }}{{ end }}
 {{- end }}
@@ -92,7 +98,7 @@ webhooks:
     resources: [pods/resize]
     operations: [UPDATE]
     {{- else }}
-    resources: [{{ quote $hook.plural }}{{ if $hook.status }}, {{ $hook.plural }}/status{{ end }}]
+    resources: [{{ quote $hook.plural }}{{ if and $hook.status (eq $phase "validate") }}, {{ $hook.plural }}/status{{ end }}]
     operations: {{ get $hook $phase | toJson }}
     {{- end }}
     scope: "*"

@@ -76,6 +76,7 @@ pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWr
 pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");
 
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const CRON_JOB: Kind = Kind::new("batch/v1", "CronJob", "cronjobs");
 pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
 pub const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");

@@ -12,6 +12,7 @@ use berth_api::{
     pod::PodTemplate,
     syntax,
 };
+use berth_workload::{DEADLINE_IS_FIXED, check_expected_run_time, raises_deadline};
 
 use crate::{cron::Schedule, git_sync::GitSync, render, restart::restart_request};
 
@@ -31,6 +32,7 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
     }
     if job.metadata.labels.contains_key(label::QUEUE_NAME) {
         check_placement(job, &mut findings);
+        check_expected_run_time(&job.metadata, None, &mut findings);
     }
     let Some(old) = old else { return findings };
     let Findings { errors, warnings } = review(old, None, is_elastic);
@@ -40,6 +42,10 @@ pub(crate) fn review(job: &ElasticBatchJob, old: Option<&ElasticBatchJob>, is_el
     let is_running = old.status.start_time.is_some() && !old.spec.is_suspended() && !old.status.has_ended();
     if is_running && job.metadata.label(label::QUEUE_NAME) != old.metadata.label(label::QUEUE_NAME) {
         findings.refuse(format_args!("metadata.labels[{}]", label::QUEUE_NAME), "cannot change while the job runs");
+    }
+    let is_raised = raises_deadline(job.spec.active_deadline_seconds, old.spec.active_deadline_seconds);
+    if is_running && is_raised && job.metadata.labels.contains_key(label::QUEUE_NAME) {
+        findings.refuse("spec.activeDeadlineSeconds", DEADLINE_IS_FIXED);
     }
     if is_running && job.spec.min_available().unwrap_or(MAX_WORKERS) > old.spec.min_available().unwrap_or(MAX_WORKERS) {
         findings.warn(

@@ -88,6 +88,7 @@ impl Elastic {
             }
         }
         let class = job.spec.scheduling_policy.as_ref().and_then(|policy| policy.priority_class_name.as_deref());
-        self.workloads.own_request(&KIND, &job.metadata, pod_sets, class.unwrap_or_default())
+        let request = self.workloads.own_request(&KIND, &job.metadata, pod_sets, class.unwrap_or_default());
+        request.with_deadline(job.spec.active_deadline_seconds)
     }
 }

@@ -11,6 +11,7 @@ podSets:
       indexLabel: training.kubeflow.org/replica-index
       startAtOne: {isSet: spec.runLauncherAsWorker}
 priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+activeDeadlineSeconds: spec.runPolicy.activeDeadlineSeconds
 active:
   isSet: status.replicaStatuses[*].active
 ready: {condition: Running}

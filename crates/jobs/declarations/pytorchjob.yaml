@@ -9,6 +9,7 @@ podSets:
     count: {firstOf: [item.replicas, 1]}
     ranks: {indexLabel: training.kubeflow.org/replica-index}
 priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+activeDeadlineSeconds: spec.runPolicy.activeDeadlineSeconds
 active:
   isSet: status.replicaStatuses[*].active
 ready: {condition: Running}

@@ -31,6 +31,7 @@ podSets:
       spec:
         restartPolicy: Never
         containers: [*submitter]
+activeDeadlineSeconds: spec.activeDeadlineSeconds
 # In Waiting the cluster is up and awaits a submission. KubeRay then neither reports on it nor suspends it.
 active:
   all:

@@ -154,7 +154,8 @@ impl JobKind {
         };
         let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
         let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
-        let request = jobs.workloads.request(kind, meta, job.pod_sets(), &job.priority_class);
+        let request =
+            jobs.workloads.request(kind, meta, job.pod_sets(), &job.priority_class).with_deadline(job.deadline);
         if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             self.record(object, &Event::warning("WorkloadNameConflict", note));

@@ -64,6 +64,8 @@ pub(crate) struct Job {
     pub(crate) ending: Option<Ending>,
     /// A PriorityClass that goes before those of its templates; usually empty.
     pub(crate) priority_class: String,
+    /// The seconds from its start after which its own controller ends it.
+    pub(crate) deadline: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

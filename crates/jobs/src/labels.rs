@@ -8,7 +8,7 @@ use berth_api::{
     syntax,
 };
 use berth_runtime::{ApiError, webhook::Answer};
-use berth_workload::{max_execution_time, prebuilt_name};
+use berth_workload::{check_expected_run_time, max_execution_time, prebuilt_name};
 
 pub(crate) const UNMANAGED_NAMESPACE: &str = "Berth does not manage jobs in this namespace";
 
@@ -19,8 +19,9 @@ pub(crate) fn lookup_failed(error: ApiError) -> Answer {
 
 /// Whether the labels differ, or the annotations that bear on queueing.
 pub(crate) fn marks_differ(job: &Meta, old: &Meta) -> bool {
-    let is_ours =
-        |(key, _): &(&String, &String)| key.split('/').next().is_some_and(|it| it.ends_with("kueue.x-k8s.io"));
+    let is_ours = |(key, _): &(&String, &String)| {
+        *key == annotation::EXPECTED_RUN_TIME || key.split('/').next().is_some_and(|it| it.ends_with("kueue.x-k8s.io"))
+    };
     job.labels != old.labels || !job.annotations.iter().filter(is_ours).eq(old.annotations.iter().filter(is_ours))
 }
 
@@ -40,6 +41,7 @@ pub(crate) fn check_labels(job: &Meta, findings: &mut Findings) {
         findings.check(label::PREBUILT_WORKLOAD_NAME, syntax::dns_subdomain(name));
     }
     findings.errors.extend(max_execution_time(job).err().map(Finding::general));
+    check_expected_run_time(job, None, findings);
     if !matches!(job.label(label::MOVABLE), None | Some("true" | "false")) {
         findings.refuse(movable_field(), "must be \"true\" or \"false\"");
     }

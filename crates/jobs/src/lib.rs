@@ -28,7 +28,7 @@ use berth_runtime::{Context, webhook::Webhook};
 use self::state::Jobs;
 pub use self::{
     config::{Config, Integrations},
-    submitter::{record_submitters, recorder as submitter_webhook},
+    submitter::record_submitters,
 };
 
 /// Starts a controller for each kind of job that is switched on, and returns their webhooks.

@@ -6,12 +6,13 @@ use berth_api::{
     Finding, Findings, Meta, json,
     kueue::{
         MAX_POD_SETS,
-        names::{DEFAULT_LOCAL_QUEUE, label},
+        names::{DEFAULT_LOCAL_QUEUE, annotation, label},
         validation,
     },
     syntax,
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
+use berth_workload::{DEADLINE_IS_FIXED, StatedLimit, raises_deadline};
 
 use crate::{
     controller::JobKind,
@@ -93,10 +94,18 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     if review.operation == "CREATE" && runs(&value) {
         findings.refuse("spec", "a queued job must be created suspended, and another webhook has changed this one");
     }
-    if let Some(old) = &old {
-        let running = [old_value.as_ref().is_some_and(runs), runs(&value)];
+    let deadline = job.as_ref().ok().and_then(|job| job.deadline);
+    let mut old_limit = None;
+    if let Some((old, old_value)) = old.as_ref().zip(old_value.as_ref()) {
+        let running = [runs(old_value), runs(&value)];
         check_changes(meta, &old.metadata, running, jobs.workloads.has_default_queue(&meta.namespace), &mut findings);
+        let old_deadline = kind.adapter.read(old_value).ok().and_then(|job| job.deadline);
+        if running[0] && job.is_ok() && raises_deadline(deadline, old_deadline) {
+            findings.refuse("activeDeadlineSeconds", DEADLINE_IS_FIXED);
+        }
+        old_limit = Some(StatedLimit::of(&old.metadata, old_deadline));
     }
+    StatedLimit::of(meta, deadline).check(old_limit.as_ref(), &jobs.workloads.policies, &mut findings);
 
     // Advice is for whoever writes the job, not for each controller that touches it later.
     let is_new = old.is_none() || joins;
@@ -138,6 +147,12 @@ fn check_placement(meta: &Meta, job: &Job, findings: &mut Findings) {
     // A template whose annotations are malformed has been refused already.
     if pod_sets.iter_mut().all(|(_, pod_set)| pod_set.read_topology().is_ok()) {
         validation::new_pod_sets(&pod_sets, findings);
+    }
+    let key = annotation::EXPECTED_RUN_TIME;
+    for (field, pod_set) in pod_sets.iter().filter(|_| !meta.annotations.contains_key(key)) {
+        if pod_set.template.get().contains(key) {
+            findings.warn(format_args!("{field}.metadata.annotations[{key}]"), "has no effect here: put it on the job");
+        }
     }
     for (field, pod_set) in pod_sets.iter().filter(|_| !meta.labels.contains_key(label::MOVABLE)) {
         if pod_set.template.get().contains(label::MOVABLE) {

@@ -2,13 +2,10 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, elastic, kinds, kueue, text::closest};
-use berth_jobs::{record_submitters, submitter_webhook};
+use berth_api::{appwrapper, elastic, kinds, kueue, policy, text::closest};
+use berth_jobs::record_submitters;
 use berth_nodes::Health;
-use berth_runtime::{
-    Context,
-    webhook::{Owner, Webhook},
-};
+use berth_runtime::{Context, webhook::Webhook};
 use berth_workload::Workloads;
 use serde_json::Value;
 
@@ -31,9 +28,10 @@ pub(crate) const WORKFLOW: &str = "workflow";
 const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
-        crds: kueue::crds,
-        start: |context, config, health, _| {
-            let queue = berth_queue::start(context, config.queue.clone(), health.policy().clone());
+        crds: || [kueue::crds(), policy::crds()].concat(),
+        start: |context, config, health, chosen| {
+            let queue =
+                berth_queue::start(context, config.queue.clone(), health.policy().clone(), chosen.has("accounting"));
             [queue, berth_jobs::start(context, config.jobs(), health.policy())].concat()
         },
     },
@@ -164,13 +162,13 @@ impl Selection {
         policy.monitor_nodes &= self.has("node-health");
         let health = Health::new(policy);
         let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
-        let hooks = context.informers.start_together(|| self.chosen().flat_map(start).collect());
-        let mut hooks = record_submitters(hooks, config.queue.manage_jobs_without_queue_name);
+        let queue = self.has(QUEUE).then(|| config.jobs());
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
-        if self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle() {
-            hooks.push(submitter_webhook(kinds::FLYTE_WORKFLOW, Owner::Other, true));
-        }
-        Webhook::merge(hooks)
+        let has_workflows = self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle();
+        let more = Vec::from_iter(has_workflows.then_some(kinds::FLYTE_WORKFLOW));
+        Webhook::merge(context.informers.start_together(|| {
+            record_submitters(context, self.chosen().flat_map(start).collect(), queue.as_ref(), &more)
+        }))
     }
 }
 

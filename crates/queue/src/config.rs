@@ -116,6 +116,8 @@ enum RequeuingTimestamp {
 struct FairSharing {
     enable: Option<bool>,
     preemption_strategies: Vec<Strategy>,
+    /// Shares count what was borrowed in the past too, at half its weight after this long.
+    usage_half_life_time: Option<GoDuration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -182,6 +184,13 @@ impl Config {
             findings.refuse(
                 at("fairSharing.preemptionStrategies"),
                 format_args!("must be one of, or exactly, {:?}", Self::BOTH_STRATEGIES),
+            );
+        }
+        if self.fair_sharing.as_ref().and_then(|sharing| sharing.usage_half_life_time).is_some_and(|it| it.0.is_zero())
+        {
+            findings.refuse(
+                at("fairSharing.usageHalfLifeTime"),
+                "must be above 0; leave it out to count present use alone",
             );
         }
         if let Some(sharing) = &self.admission_fair_sharing {
@@ -278,11 +287,12 @@ impl Config {
             [] => Self::BOTH_STRATEGIES.to_vec(),
             listed => listed.to_vec(),
         };
+        let fair_sharing = self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable));
         Policy {
             resources: self.resources.clone(),
             placement: self.placement.clone(),
-            fair_sharing: self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable)).map(strategies),
-            fair_sharing_half_life: None,
+            fair_sharing: fair_sharing.map(strategies),
+            fair_sharing_half_life: fair_sharing.and_then(|sharing| Some(sharing.usage_half_life_time?.0)),
             usage_sharing: self.admission_fair_sharing.clone(),
             block_admission: self.wait_for_pods_ready().is_some_and(|wait| wait.block_admission),
             requeue_by_creation: self.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Creation,

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Meta, kinds,
-    kueue::{Admission, PreemptedBy, PreemptionReason, Workload, names::label},
+    kueue::{
+        Admission, Eviction, PreemptedBy, PreemptionReason, Workload,
+        names::{label, reason},
+    },
 };
 use berth_quota::{Decision, Preemption};
 use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
 use berth_workload::write_status;
 use jiff::Timestamp;
 
-use crate::{lost_nodes, queueing::Queueing, workload::sync_pods_ready};
+use crate::{lost_nodes, policies::policy_limit, queueing::Queueing, workload::sync_pods_ready};
 
 pub(crate) fn start_admissions(this: &Arc<Queueing>) -> WorkQueue {
     let controller = Controller::new(&this.context, "admission", RateLimit::workers(32));
@@ -45,7 +48,12 @@ async fn reconcile_admission(this: Arc<Queueing>, key: Key) -> Outcome {
             workload.evict(&lost_nodes::eviction(&nodes), Timestamp::now());
             this.write(&workload).await?;
         }
-        Some(Decision::Nominate(_) | Decision::Wait(_) | Decision::EvictForReservation(_)) | None => {}
+        Some(Decision::EvictForReservation(name)) => {
+            let message = format!("Its nodes are needed for Reservation {name}");
+            workload.evict(&Eviction::new(reason::RESERVATION, message), Timestamp::now());
+            this.write(&workload).await?;
+        }
+        Some(Decision::Nominate(_) | Decision::Wait(_)) | None => {}
     }
     Ok(None)
 }
@@ -85,6 +93,10 @@ impl Queueing {
             return Ok(());
         };
         workload.reserve(admission, &queue.spec, now);
+        let policy = self.policies.of_cluster_queue(&queue.metadata.name);
+        if let Some(limit) = policy.and_then(|policy| policy_limit(&policy, &workload)) {
+            workload.set_policy_limit(limit, now);
+        }
         sync_pods_ready(&mut workload, &self.config, now);
         let written = self.write(&workload).await;
         match &written {

@@ -8,6 +8,7 @@ mod finalizers;
 mod indexes;
 mod lost_nodes;
 mod metrics;
+mod policies;
 mod priorities;
 mod queueing;
 mod scheduler;
@@ -21,13 +22,13 @@ use std::sync::{Arc, OnceLock};
 
 use berth_api::kinds;
 use berth_nodes::HealthPolicy;
-use berth_runtime::{Context, webhook::Webhook};
-use berth_workload::Stores;
+use berth_runtime::{Context, Source, webhook::Webhook};
+use berth_workload::{Policies, Stores};
 
 pub use self::config::Config;
 
-/// Starts the controller and returns its webhooks.
-pub fn start(context: &Context, config: Config, health: HealthPolicy) -> Vec<Webhook> {
+/// Starts the controller and returns its webhooks. `has_accounting` says whether that controller runs too.
+pub fn start(context: &Context, config: Config, health: HealthPolicy, has_accounting: bool) -> Vec<Webhook> {
     let (stores, (scheduler, messages)) = (Stores::watch(context), scheduler::SchedulerHandle::new());
     let this = Arc::new(queueing::Queueing {
         indexes: indexes::Indexes::register(&stores),
@@ -35,6 +36,10 @@ pub fn start(context: &Context, config: Config, health: HealthPolicy) -> Vec<Web
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),
         topologies: context.watch(kinds::TOPOLOGY),
+        policies: Policies::watch(context),
+        reservations: context.watch(Source::optional(kinds::RESERVATION)),
+        nodes: context.watch(kinds::NODE),
+        has_accounting,
         storage: volumes::Storage::watch(context),
         scheduler,
         leading_since: OnceLock::new(),
@@ -55,5 +60,6 @@ pub fn start(context: &Context, config: Config, health: HealthPolicy) -> Vec<Web
     scheduling::start(&this, messages, loops);
     finalizers::start(&this);
     priorities::start(&this);
+    policies::start(&this);
     webhooks::all(&this)
 }

@@ -5,9 +5,11 @@ use std::sync::OnceLock;
 use berth_api::{
     Key,
     kueue::{AdmissionCheck, ClusterQueue, Cohort, Topology, Workload},
+    policy::Reservation,
 };
+use berth_nodes::Node;
 use berth_runtime::{Context, Store};
-use berth_workload::Stores;
+use berth_workload::{Policies, Stores};
 use jiff::Timestamp;
 
 use crate::{Config, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle, volumes::Storage};
@@ -20,6 +22,10 @@ pub(crate) struct Queueing {
     pub(crate) cohorts: Store<Cohort>,
     pub(crate) checks: Store<AdmissionCheck>,
     pub(crate) topologies: Store<Topology>,
+    pub(crate) policies: Policies,
+    pub(crate) reservations: Store<Reservation>,
+    pub(crate) nodes: Store<Node>,
+    pub(crate) has_accounting: bool,
     pub(crate) storage: Storage,
     pub(crate) scheduler: SchedulerHandle,
     /// When this replica first looked at a Workload as the leader.

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use berth_api::{
     Finding, Findings, Key, Kind, Object, Quantity, kinds,
-    kueue::{BorrowPolicy, ClusterQueue, ClusterQueueSpec, FairSharing, names::RESOURCE_IN_USE, validation},
+    kueue::{BorrowPolicy, ClusterQueue, ClusterQueueSpec, FairSharing, Workload, names::RESOURCE_IN_USE, validation},
 };
 use berth_quota::QueueReport;
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
+use berth_workload::User;
 use serde::de::DeserializeOwned;
 
-use crate::{queueing::Queueing, scheduler::PATIENCE};
+use crate::{policies, queueing::Queueing, scheduler::PATIENCE};
 
 pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
     let protect =
         |kind| Webhook::new(kind, Owner::Berth, Phase::Mutate, this, async |_, review| add_finalizer(&review));
-    vec![
+    let mut hooks = vec![
         protect(kinds::CLUSTER_QUEUE),
         protect(kinds::RESOURCE_FLAVOR),
         protect(kinds::TOPOLOGY),
@@ -40,8 +41,19 @@ pub(crate) fn all(this: &Arc<Queueing>) -> Vec<Webhook> {
         }),
         validate(this, kinds::RESOURCE_FLAVOR, |_, flavor, _| validation::resource_flavor(flavor)),
         validate(this, kinds::TOPOLOGY, |_, topology, old| validation::topology(topology, old)),
-        validate(this, kinds::WORKLOAD, |_, workload, old| validation::workload(workload, old)).with_status(),
-    ]
+        Webhook::new(kinds::WORKLOAD, Owner::Berth, Phase::Validate, this, async |this, it| workload(&this, &it))
+            .with_status(),
+    ];
+    hooks.extend(policies::webhooks(this));
+    hooks
+}
+
+fn workload(this: &Queueing, review: &Review) -> Result<Answer, Answer> {
+    let (mut workload, old): (Workload, _) = review.objects()?;
+    workload.metadata.namespace.clone_from(&review.namespace);
+    let mut findings = validation::workload(&workload, old.as_ref());
+    policies::check_workload(this, &workload, old.as_ref(), &User::of(review), &mut findings);
+    Ok(findings.into())
 }
 
 fn validate<K: DeserializeOwned + 'static>(

@@ -8,9 +8,13 @@ use std::{
     time::Duration,
 };
 
-use berth_api::{Key, Meta, Object, kinds, kueue::PodSet, pod::Pod};
+use berth_api::{
+    Key, Meta, Object, kinds,
+    kueue::{PodSet, names::label},
+    pod::Pod,
+};
 use berth_runtime::{ApiError, Backoff, Change, Priority, write_all};
-use berth_workload::{Request, StartError, Step};
+use berth_workload::{Request, StartError, Step, User};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -45,7 +49,7 @@ impl Workflows {
         let attempts = stream::iter(creations).map(|creation| async move {
             match creation {
                 Creation::Workload { metadata, template } => {
-                    (metadata.name.clone(), None, self.create_workload(metadata, &template).await)
+                    (metadata.name.clone(), None, self.create_workload(owner, metadata, &template).await)
                 }
                 Creation::Pod { name, body, marker, folders, workload } => {
                     // Each waits for the disk, and together they wait once.
@@ -92,9 +96,16 @@ impl Workflows {
         result
     }
 
-    async fn create_workload(&self, metadata: Meta, template: &Value) -> Result<Created, ReconcileError> {
+    async fn create_workload(&self, owner: &Meta, metadata: Meta, template: &Value) -> Result<Created, ReconcileError> {
         let pod_set = PodSet::new(PodSet::default_name(), template.into(), 1);
         let request = self.workloads.own_request(&kinds::FLYTE_WORKFLOW, &metadata, vec![pod_set], "");
+        // No webhook could see these, since a task may be made as the workflow runs.
+        let (queue, user) = (Key::new(&owner.namespace, &request.spec.queue_name), User::recorded(owner));
+        let classes = [metadata.label(label::PRIORITY_CLASS), template["spec"]["priorityClassName"].as_str()];
+        let check = |class| self.workloads.policies.check_class(&queue, class, &user);
+        if let Err(denied) = classes.into_iter().flatten().try_for_each(check) {
+            return Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, denied.to_string())));
+        }
         let step = Request { metadata, ..request }.create();
         if let Step::Blocked(event) = step {
             return Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, event.note)));

@@ -17,7 +17,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    ComposeError, InjectError, LivePods, Pins, PodSetInfo, Request, StartError, Step,
+    ComposeError, InjectError, LivePods, Pins, PodSetInfo, Policies, Request, StartError, Step,
+    reserved::Reserved,
     status::{write_reclaimable, write_status},
     stores::register,
 };
@@ -26,6 +27,8 @@ use crate::{
 pub struct Workloads {
     pub store: Store<Workload>,
     pub pods: Store<Pod>,
+    pub policies: Policies,
+    reserved: Reserved,
     writer: Writer,
     by_controller: Indexer<Workload>,
     pods_by_workload: Indexer<Pod>,
@@ -57,6 +60,8 @@ impl Workloads {
             workload_classes: context.watch(Source::optional(kinds::WORKLOAD_PRIORITY_CLASS)),
             pod_classes: context.watch(kinds::PRIORITY_CLASS),
             nodes_by_host: nodes.index("host", |node| node.metadata.label(label::HOSTNAME).map(Key::cluster)),
+            policies: Policies::watch(context),
+            reserved: Reserved::watch(context, &nodes),
             health: Arc::new(health.clone()),
             writer: context.writer.clone(),
             copied_labels: copied_labels.to_vec(),
@@ -144,7 +149,9 @@ impl Workloads {
 
     /// One for each pod set, in the order of the spec. Empty without a reservation.
     pub fn pod_set_infos(&self, workload: &Workload) -> Result<Vec<PodSetInfo>, InjectError> {
-        PodSetInfo::all(workload, |name| self.flavors.named(name))
+        PodSetInfo::all(workload, &self.reserved.requirements(workload, Timestamp::now()), |name| {
+            self.flavors.named(name)
+        })
     }
 
     /// The node with this hostname label. One that has been replaced may share it with its successor.

@@ -14,10 +14,13 @@
 mod client;
 mod footprint;
 mod lifecycle;
+mod limits;
 mod live_pods;
 mod pinning;
 mod pod_set_info;
+mod policies;
 mod request;
+mod reserved;
 mod status;
 mod step;
 mod stores;
@@ -27,10 +30,15 @@ pub use self::{
     client::Workloads,
     footprint::{footprint, placement, same_footprint, same_topology},
     lifecycle::{Lifecycle, StopReason, is_over, may_run},
+    limits::{DEADLINE_IS_FIXED, StatedLimit, check_expected_run_time},
     live_pods::{LivePods, pod_set_of, pods_in_use},
     pinning::{Hosts, NODE_RETRY, Pins, StartError, misplaced},
     pod_set_info::{PodSetInfo, without_gates},
-    request::{ComposeError, Request, is_movable, max_execution_time, prebuilt_name, requested_name, workload_name},
+    policies::{ClassDenied, Policies, User},
+    request::{
+        ComposeError, Request, is_movable, max_execution_time, prebuilt_name, raises_deadline, requested_name,
+        workload_name,
+    },
     status::write_status,
     step::Step,
     stores::Stores,

@@ -169,9 +169,13 @@ impl Lifecycle<'_> {
                 patch["spec"]["maximumExecutionTimeSeconds"] = json!(wanted.maximum_execution_time_seconds);
             }
         }
-        let gates = request.metadata.annotation(annotation::ADMISSION_GATED_BY);
-        if gates != workload.metadata.annotation(annotation::ADMISSION_GATED_BY) {
-            patch["metadata"]["annotations"][annotation::ADMISSION_GATED_BY] = json!(gates);
+        // An admission was given to one user, and for one deadline.
+        let while_waiting = [annotation::SUBMITTER, annotation::ACTIVE_DEADLINE_SECONDS];
+        let followed = [annotation::ADMISSION_GATED_BY, annotation::EXPECTED_RUN_TIME];
+        for key in followed.into_iter().chain(while_waiting.into_iter().filter(|_| !workload.holds_quota())) {
+            if request.metadata.annotation(key) != workload.metadata.annotation(key) {
+                patch["metadata"]["annotations"][key] = json!(request.metadata.annotation(key));
+            }
         }
         let class = &wanted.priority_class_ref;
         if class.as_ref().is_some_and(follows_class) && *class != stored.priority_class_ref {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Labels,
+    Labels, Requirement,
     kueue::{
         PodSet, PodSetAssignment, PodSetUpdate, ResourceFlavor, Workload,
         names::{annotation, label, topology},
@@ -24,12 +24,15 @@ pub struct PodSetInfo {
     /// Whether it is pinned on a flavor that has a Topology. Its template then gets the gate and the annotation that
     /// Kueue would give it, so that Kueue can pin the job's later pods.
     pub has_topology: bool,
+    /// What keeps a pod that is not pinned to a node off those of Reservations. Templates do not get it.
+    pub unreserved: Vec<Requirement>,
 }
 
 impl PodSetInfo {
     /// One for each pod set, in the order of the spec. Empty without a reservation.
     pub(crate) fn all(
         workload: &Workload,
+        unreserved: &[Requirement],
         flavor: impl Fn(&str) -> Option<Arc<ResourceFlavor>>,
     ) -> Result<Vec<Self>, InjectError> {
         let Some(admission) = workload.reservation() else { return Ok(Vec::new()) };
@@ -54,7 +57,8 @@ impl PodSetInfo {
                 merge(&mut update.node_selector, &added.node_selector)?;
                 update.tolerations.extend(added.tolerations.iter().cloned());
             }
-            Ok(Self { update, count: assignment.count.unwrap_or(pod_set.count), has_topology })
+            let count = assignment.count.unwrap_or(pod_set.count);
+            Ok(Self { update, count, has_topology, unreserved: unreserved.to_vec() })
         };
         workload.spec.pod_sets.iter().map(info).collect()
     }

@@ -1,9 +1,9 @@
 //! The Workload that a job asks for.
 
 use berth_api::{
-    Kind, Labels, Meta, event,
+    DurationError, Kind, Labels, Meta, event,
     kueue::{
-        PodSet, PriorityClassRef, TopologyError, Workload, WorkloadSpec,
+        PodSet, PriorityClassRef, TopologyError, Workload, WorkloadSpec, expected_run_time,
         names::{RESOURCE_IN_USE, annotation, label},
     },
 };
@@ -29,6 +29,8 @@ pub enum ComposeError {
     PriorityClassNotFound { kind: &'static str, name: String },
     #[error("metadata.labels[{key}]: {0:?} is not a positive whole number", key = label::MAX_EXEC_TIME_SECONDS)]
     MaxExecutionTime(String),
+    #[error("metadata.annotations[{key}]: {0}", key = annotation::EXPECTED_RUN_TIME)]
+    ExpectedRunTime(DurationError),
     #[error("Workload {0} does not exist")]
     PrebuiltNotFound(String),
     #[error("pod set {0}: {1}")]
@@ -63,6 +65,11 @@ pub fn max_execution_time(job: &Meta) -> Result<Option<i32>, ComposeError> {
     seconds.map(Some).ok_or_else(|| ComposeError::MaxExecutionTime(text.to_owned()))
 }
 
+/// Both are in seconds.
+pub fn raises_deadline(new: Option<i64>, old: Option<i64>) -> bool {
+    old.is_some_and(|old| new.is_none_or(|new| new > old))
+}
+
 impl Request {
     pub(crate) fn new(
         kind: &Kind,
@@ -78,6 +85,8 @@ impl Request {
             pod_set.read_topology().map_err(|cause| ComposeError::Topology(pod_set.name.clone(), cause))
         });
         let obstacle = topology.err().or(priority.as_ref().err().or(time_limit.as_ref().err()).cloned());
+        let obstacle = obstacle.or(expected_run_time(job).err().map(ComposeError::ExpectedRunTime));
+        let copied = [annotation::ADMISSION_GATED_BY, annotation::SUBMITTER, annotation::EXPECTED_RUN_TIME];
         let (class, priority) = priority.unwrap_or_default().unzip();
         let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
         let mut request = Self {
@@ -85,7 +94,7 @@ impl Request {
                 name: requested_name(kind, job),
                 namespace: job.namespace.clone(),
                 labels,
-                annotations: pick(&job.annotations, [annotation::ADMISSION_GATED_BY].into_iter().chain(hold)),
+                annotations: pick(&job.annotations, copied.into_iter().chain(hold)),
                 finalizers: vec![RESOURCE_IN_USE.to_owned()],
                 owner_references: vec![job.as_controller(kind)],
                 ..Meta::default()
@@ -109,6 +118,19 @@ impl Request {
     pub fn set_movable(&mut self, is_movable: bool) {
         self.metadata.labels.remove(label::MOVABLE);
         self.metadata.labels.extend(is_movable.then(|| (label::MOVABLE.to_owned(), "true".to_owned())));
+    }
+
+    /// States the deadline that the job's own controller enforces, in seconds from its start.
+    pub fn with_deadline(mut self, seconds: Option<i64>) -> Self {
+        let seconds = seconds.map(|seconds| seconds.clamp(0, i32::MAX.into()).to_string());
+        self.metadata.annotations.extend(seconds.map(|seconds| (annotation::ACTIVE_DEADLINE_SECONDS.into(), seconds)));
+        self
+    }
+
+    /// Whether the job's deadline is now later than the one that its Workload states.
+    pub fn outlasts(&self, workload: &Workload) -> bool {
+        let deadline = |meta: &Meta| meta.annotation(annotation::ACTIVE_DEADLINE_SECONDS)?.parse().ok();
+        raises_deadline(deadline(&self.metadata), deadline(&workload.metadata))
     }
 
     /// The step for a job that has no Workload.

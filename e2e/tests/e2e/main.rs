@@ -18,6 +18,7 @@ mod manager;
 mod monitoring;
 mod placement;
 mod pods;
+mod policies;
 mod queues;
 mod resources;
 mod sharing;

@@ -58,7 +58,7 @@
 {{- $jobs := include "berth.jobKinds" . | fromYaml }}
 {{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
 {{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "finalizers" (list "update") }}
-crds: [kueue.x-k8s.io]
+crds: [kueue.x-k8s.io, queuepolicies.berth.dev, reservations.berth.dev]
 
 rules:
 - apiGroups: [kueue.x-k8s.io]
@@ -69,6 +69,8 @@ rules:
   verbs: [patch]
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [berth.dev], resources: [queuepolicies, reservations], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [queuepolicies/status, reservations/status], verbs: [patch]}
 - {apiGroups: [""], resources: [limitranges, namespaces, pods], verbs: [get, list, watch]}
 # Where pods have room, and where their volumes are.
 - {apiGroups: [""], resources: [nodes, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
@@ -80,6 +82,9 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 # To follow a pod's chain of owners.
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+# To tell a controller from a tenant, and to read the submitter that it acts for.
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -121,6 +126,9 @@ admin:
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses, workloads]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+- apiGroups: [berth.dev]
+  resources: [queuepolicies, reservations]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 
 webhooks:
 {{- $v := "kueue.x-k8s.io/v1beta2" }}
@@ -130,7 +138,15 @@ webhooks:
 - {apiVersion: {{ $v }}, kind: LocalQueue, plural: localqueues, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: ResourceFlavor, plural: resourceflavors, mutate: [CREATE], validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: Topology, plural: topologies, mutate: [CREATE], validate: [CREATE, UPDATE]}
-- {apiVersion: {{ $v }}, kind: Workload, plural: workloads, validate: [CREATE, UPDATE], status: true}
+- {apiVersion: {{ $v }}, kind: Workload, plural: workloads, mutate: [CREATE, UPDATE], validate: [CREATE, UPDATE], status: true}
+- {apiVersion: berth.dev/v1alpha1, kind: QueuePolicy, plural: queuepolicies, validate: [CREATE, UPDATE]}
+- {apiVersion: berth.dev/v1alpha1, kind: Reservation, plural: reservations, validate: [CREATE, UPDATE]}
+{{- if hasKey $jobs "jobs.batch" }}
+- {apiVersion: batch/v1, kind: CronJob, plural: cronjobs, foreign: true, audiences: template, mutate: [CREATE, UPDATE]}
+{{- end }}
+{{- if hasKey $jobs "pods." }}
+- {apiVersion: apps/v1, kind: ReplicaSet, plural: replicasets, foreign: true, audiences: template, mutate: [CREATE, UPDATE]}
+{{- end }}
 - {apiVersion: v1, kind: Pod, plural: pods, foreign: true, mutate: [CREATE], validate: [CREATE, UPDATE]}
 {{- range omit $jobs "pods." }}
 - apiVersion: {{ quote .apiVersion }}

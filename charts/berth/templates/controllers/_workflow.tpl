@@ -16,6 +16,7 @@ rules:
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, resourceflavors, workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [queuepolicies, reservations], verbs: [list, watch]}
 # A pod is not created for a node that would not take it.
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}

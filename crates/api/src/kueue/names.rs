@@ -41,6 +41,8 @@ pub mod annotation {
     pub const SUSPENDED_FOR_PARENT: &str = "berth.dev/suspended-for-parent";
     /// On a job and its Workload: who submitted it. Only Berth sets it.
     pub const SUBMITTER: &str = "berth.dev/submitter";
+    /// On a CronJob or a workflow: the groups that its submitter had then, as a JSON list. Only Berth sets it.
+    pub const SUBMITTER_GROUPS: &str = "berth.dev/submitter-groups";
     /// On a job and its Workload: how long its owner expects it to run, such as `90m`.
     pub const EXPECTED_RUN_TIME: &str = "berth.dev/expected-run-time";
     /// On a Workload: the deadline that its job's own controller enforces. Only Berth sets it.

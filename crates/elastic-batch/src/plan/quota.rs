@@ -175,7 +175,7 @@ impl<'a> Planner<'a> {
         extra.spec.maximum_execution_time_seconds = None;
         let meta = &mut extra.metadata;
         meta.name = format!("{}-{index}", meta.name);
-        meta.annotations.clear();
+        meta.annotations.retain(|key, _| key == kueue::names::annotation::SUBMITTER);
         meta.labels.insert(kueue::names::label::OPPORTUNISTIC.to_owned(), self.job.metadata.name.clone());
         meta.labels.insert(label::REPLICA_INDEX.to_owned(), index.to_string());
         self.add_write(Some(self.create(&extra)));

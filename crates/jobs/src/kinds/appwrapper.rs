@@ -61,6 +61,7 @@ impl Adapter for Wrapper {
                 _ => None,
             },
             priority_class: String::new(),
+            deadline: None,
         })
     }
 

@@ -67,6 +67,7 @@ impl Adapter for BatchJob {
             ready: is_ready(job),
             ending: ending(status),
             priority_class: String::new(),
+            deadline: spec["activeDeadlineSeconds"].as_i64(),
         })
     }
 
@@ -383,7 +384,9 @@ mod tests {
         };
 
         let mut job = original.clone();
-        BatchJob.start(&mut job, &[PodSetInfo { update, count: 2, has_topology: true }]).unwrap();
+        BatchJob
+            .start(&mut job, &[PodSetInfo { update, count: 2, has_topology: true, ..PodSetInfo::default() }])
+            .unwrap();
         assert_eq!(job["spec"]["template"]["spec"]["schedulingGates"], json!([{"name": "kueue.x-k8s.io/topology"}]));
         job["status"]["startTime"] = "2026-01-01T00:00:00Z".into();
         assert_eq!(job["spec"]["parallelism"], 2);

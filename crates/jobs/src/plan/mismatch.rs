@@ -15,6 +15,8 @@ pub(crate) enum Mismatch {
     Queue,
     #[error("its maximum execution time differs")]
     MaxExecutionTime,
+    #[error("its deadline is later")]
+    Deadline,
     #[error("the topology that it asks for differs")]
     Topology,
     #[error("its pod sets differ")]
@@ -31,6 +33,9 @@ pub(super) fn mismatch(job: &Job, request: &Request, workload: &Workload) -> Opt
     }
     if !request.prebuilt && request.spec.maximum_execution_time_seconds != stored.maximum_execution_time_seconds {
         return Some(Mismatch::MaxExecutionTime);
+    }
+    if !request.prebuilt && request.outlasts(workload) {
+        return Some(Mismatch::Deadline);
     }
     // A job that has started is left where it is, and its template may have gained an annotation.
     let is_held_back = !request.prebuilt && job.state == State::Suspended;

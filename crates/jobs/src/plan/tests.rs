@@ -49,6 +49,7 @@ impl Scene {
             ready: false,
             ending: None,
             priority_class: String::new(),
+            deadline: None,
         };
         Self {
             job,
@@ -112,7 +113,7 @@ impl Scene {
             job: &self.job,
             request: &request,
             workload: self.workload.as_ref(),
-            infos: Ok(vec![PodSetInfo { update, count: 3, has_topology: false }]),
+            infos: Ok(vec![PodSetInfo { update, count: 3, ..PodSetInfo::default() }]),
             has_infos: self.has_infos,
             is_immutable: false,
             pods: self.pods,

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    group::{Form, Group, GroupError, Member},
+    group::{Form, Group, GroupError, Member, deadline},
     parents::{Parent, Set},
     plan::{Observed, plan},
     sets::FOLLOWED_LABELS,
@@ -190,7 +190,7 @@ impl Pods {
         let mut request = self.jobs.workloads.request(kind, subject, pod_sets.clone().unwrap_or_default(), "");
         let mut error = pod_sets.err();
         if group.form == Form::Lone {
-            return (request, error);
+            return (request.with_deadline(group.leader().and_then(|leader| deadline(&leader.pod))), error);
         }
 
         let meta = &mut request.metadata;

@@ -140,6 +140,12 @@ impl Member {
     }
 }
 
+/// A pod's `activeDeadlineSeconds`. It is no limit for a group, in which a pod can be replaced.
+pub(super) fn deadline(pod: &Pod) -> Option<i64> {
+    let is_stated = pod.group_name().is_none() && pod.spec.get().contains("activeDeadlineSeconds");
+    is_stated.then(|| pod.spec.to_value()["activeDeadlineSeconds"].as_i64())?
+}
+
 /// Kueue lifts the two gates in separate writes, and may have stopped between them.
 fn is_gated(pod: &PodSpec) -> bool {
     names::GATES.iter().any(|gate| pod.has_gate(gate))

@@ -16,7 +16,7 @@ use berth_runtime::{
     watched,
     webhook::{Answer, Owner, Phase, Review, Webhook},
 };
-use berth_workload::{footprint, placement};
+use berth_workload::{StatedLimit, footprint, placement};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 
@@ -185,12 +185,20 @@ impl Parent {
 
         validation::unsupported_annotations(meta, &mut findings);
         validation::misplaced_annotations(meta, &mut findings);
-        let for_pods = [label::MAX_EXEC_TIME_SECONDS, label::PREBUILT_WORKLOAD_NAME, annotation::ADMISSION_GATED_BY];
+        let for_pods = [
+            label::MAX_EXEC_TIME_SECONDS,
+            label::PREBUILT_WORKLOAD_NAME,
+            annotation::ADMISSION_GATED_BY,
+            annotation::EXPECTED_RUN_TIME,
+        ];
         let is_unread = |key: &&str| self == Self::Deployment || *key == label::PREBUILT_WORKLOAD_NAME;
         for key in
             for_pods.into_iter().filter(is_unread).filter(|key| meta.label(key).or(meta.annotation(key)).is_some())
         {
             findings.warn(key, format_args!("has no effect on a {}", self.kind().name));
+        }
+        if self == Self::StatefulSet {
+            StatedLimit::of(meta, None).check(None, &jobs.workloads.policies, &mut findings);
         }
         let pod_set = PodSet::new(PodSet::default_name(), new.spec.template.clone(), 1);
         validation::pod_set("spec.template", &pod_set, &mut findings);

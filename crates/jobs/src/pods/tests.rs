@@ -178,7 +178,7 @@ impl Scene {
             request: &request,
             group_error: pod_sets.err(),
             workload: workload.as_ref(),
-            infos: Ok(vec![PodSetInfo { update, count: 2, has_topology: false }]),
+            infos: Ok(vec![PodSetInfo { update, count: 2, ..PodSetInfo::default() }]),
             is_queued: self.is_queued,
             keep_deactivated: Some(GoDuration::from_secs(0)),
             hosts: &|host| Some(NodeInfo { is_schedulable: host != "off", ..NodeInfo::default() }),

@@ -12,13 +12,13 @@ use berth_api::{
     syntax,
 };
 use berth_runtime::webhook::{Answer, Owner, Phase, Review, Webhook};
-use berth_workload::{is_movable, prebuilt_name, template::add_gates};
+use berth_workload::{StatedLimit, is_movable, prebuilt_name, template::add_gates};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
     coverage::Coverage,
-    group::{Member, total_count},
+    group::{Member, deadline, total_count},
     parents::Parent,
     role,
     state::Pods,
@@ -132,6 +132,8 @@ async fn validate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         return Ok(findings.into());
     }
 
+    let limit = |pod: &Pod| StatedLimit::of(&pod.metadata, deadline(pod));
+    limit(&member.pod).check(old.as_ref().map(limit).as_ref(), &jobs.workloads.policies, &mut findings);
     if let Some(old) = old {
         let runs = !member.spec.has_gate(names::ADMISSION_GATE) && !member.pod.has_ended();
         check_changes(meta, &old.metadata, [runs; 2], jobs.workloads.has_default_queue(&meta.namespace), &mut findings);

@@ -27,6 +27,7 @@ const OWN_PODS: Rules = &[
     ("list watch create patch delete", KUEUE, "workloads"),
     ("patch", KUEUE, "workloads/status"),
     ("list watch", KUEUE, "localqueues resourceflavors workloadpriorityclasses"),
+    ("list watch", "berth.dev", "queuepolicies reservations"),
 ];
 const MANAGER: [(&str, Rules); 8] = [
     (
@@ -38,6 +39,10 @@ const MANAGER: [(&str, Rules); 8] = [
             ("create delete", KUEUE, "workloads"),
             ("list watch", KUEUE, "workloadpriorityclasses"),
             ("list watch", "", "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods"),
+            ("list watch", "berth.dev", "queuepolicies reservations"),
+            ("patch", "berth.dev", "queuepolicies/status reservations/status"),
+            ("create", "authorization.k8s.io", "subjectaccessreviews"),
+            ("get", "batch", "cronjobs"),
             ("list watch", "karpenter.sh", "nodepools"),
             ("patch delete", "", "pods"),
             ("patch", "", "pods/status"),

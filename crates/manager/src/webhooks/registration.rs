@@ -24,6 +24,8 @@ pub(crate) const REGISTRATION: &str = "berth";
 
 /// The object has not been queued by an earlier webhook of ours, which would have recorded its submitter.
 const UNREVIEWED: Condition = condition!("unreviewed");
+/// The submitter that an object states is new, or the object would now run something else in that name.
+const BEARS_ON_SUBMITTER: Condition = condition!("bears-on-submitter");
 /// A pod is new, or changes in what ties it to its Workload.
 const BEARS_ON_QUOTA: Condition = condition!("bears-on-quota");
 const USES_QUOTA: Condition = condition!("uses-quota");
@@ -60,8 +62,12 @@ impl Filter {
         // A later webhook may add the queue label. The API server then calls again only those that it called before
         // and that still match, so the mutating `other` cannot select by that label.
         let unreviewed = |without_labels| Self { condition: Some(UNREVIEWED), ..other(without_labels) };
+        // First, so that the annotation which a later one adds does not call it.
+        let attributed = Self { condition: Some(BEARS_ON_SUBMITTER), ..Self::new("attributed", None, &[]) };
         match (hook.kind == kinds::POD, hook.phase) {
-            (false, Phase::Mutate) => vec![queued, unreviewed(&[])],
+            // These are not queued themselves, whatever their labels.
+            _ if [kinds::CRON_JOB, kinds::REPLICA_SET].contains(&hook.kind) => vec![attributed, unreviewed(&[])],
+            (false, Phase::Mutate) => vec![attributed, queued, unreviewed(&[])],
             (false, Phase::Validate) => vec![queued, other(&[QUEUE_NAME])],
             (true, Phase::Mutate) => vec![managed, covered, queued_pod, unreviewed(&[POD_SET])],
             (true, Phase::Validate) => vec![

@@ -4,8 +4,8 @@ mod autoscaler;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use berth_api::{Key, kinds, kueue::Workload, pod::PodSpec};
-use berth_nodes::{HealthPolicy, Node};
+use berth_api::{Key, kueue::Workload, pod::PodSpec};
+use berth_nodes::HealthPolicy;
 use berth_quota::{PodDefaults, PodInfo, Scheduler};
 use berth_runtime::{Store, Watched};
 use parking_lot::Mutex;
@@ -20,6 +20,8 @@ pub(crate) fn start(this: &Arc<Queueing>, health: HealthPolicy) {
     follow(this, &this.topologies, |_, scheduler, key, topology| scheduler.set_topology(key.name(), topology));
     follow(this, &this.checks, |_, scheduler, key, check| scheduler.set_check(key.name(), check));
     follow(this, &stores.local_queues, |_, scheduler, key, queue| scheduler.set_local_queue(key, queue));
+    follow(this, &this.policies.store, |_, scheduler, key, policy| scheduler.set_queue_policy(key.name(), policy));
+    follow(this, &this.reservations, |_, scheduler, key, it| scheduler.set_reservation(key.name(), it));
     follow(this, &stores.namespaces, |_, scheduler, key, namespace| {
         scheduler.set_namespace(key.name(), namespace.map(|namespace| &namespace.metadata.labels));
     });
@@ -53,7 +55,7 @@ fn set_workload(this: &Queueing, scheduler: &mut Scheduler, key: &Key, workload:
 
 /// Most changes to a Node are heartbeats, which are not sent.
 fn follow_nodes(this: &Arc<Queueing>, health: HealthPolicy) {
-    let (this, nodes, health) = (this.clone(), this.context.watch::<Node>(kinds::NODE), Arc::new(health));
+    let (this, nodes, health) = (this.clone(), this.nodes.clone(), Arc::new(health));
     nodes.pack_unless(|_| false);
     nodes.clone().on_change(move |old, new| {
         let has_changed = old.zip(new).is_none_or(|(old, new)| old.info(&health) != new.info(&health));

@@ -6,7 +6,8 @@ use std::time::Duration;
 use berth_api::{
     Condition,
     kueue::{
-        CheckState, ClusterQueue, Eviction, LocalQueue, PendingReason, PodSetRequest, StopPolicy, Workload,
+        CheckState, ClusterQueue, Eviction, LocalQueue, PendingReason, PodSetRequest, PolicyLimit, StopPolicy,
+        Workload,
         names::{RESOURCE_IN_USE, annotation, condition, label, reason},
     },
 };
@@ -306,12 +307,20 @@ impl Draft<'_> {
     }
 
     fn is_out_of_time(&mut self, admitted: Timestamp) -> bool {
-        let Some(limit) = self.next.spec.maximum_execution_time_seconds else { return false };
-        let left = i64::from(limit) - i64::from(self.next.status.accumulated_past_execution_time_seconds.unwrap_or(0));
-        if !self.is_due(after(admitted, SignedDuration::from_secs(left))) {
+        let (left, message) = match (self.next.spec.maximum_execution_time_seconds, self.next.policy_limit()) {
+            (Some(limit), _) => {
+                let used = self.next.status.accumulated_past_execution_time_seconds.unwrap_or(0);
+                let left = SignedDuration::from_secs(i64::from(limit) - i64::from(used));
+                (left, format!("It has run for its maximum execution time of {limit}s"))
+            }
+            (None, Some(PolicyLimit { policy, limit })) => {
+                (limit.0, format!("It has run for the {limit} that QueuePolicy {policy} gave it"))
+            }
+            (None, None) => return false,
+        };
+        if !self.is_due(after(admitted, left)) {
             return false;
         }
-        let message = format!("It has run for its maximum execution time of {limit}s");
         self.target_for_deactivation(OUT_OF_TIME, &message);
         self.next.status.accumulated_past_execution_time_seconds = None;
         self.event = Some(Event::warning(OUT_OF_TIME, message));

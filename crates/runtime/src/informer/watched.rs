@@ -7,6 +7,7 @@ use berth_api::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
     },
     pod::{LimitRange, PriorityClass, RuntimeClass},
+    policy::{QueuePolicy, Reservation},
 };
 use serde::de::DeserializeOwned;
 
@@ -55,6 +56,8 @@ watched!(ElasticBatchJob);
 watched!(LimitRange);
 watched!(LocalQueue);
 watched!(PriorityClass);
+watched!(QueuePolicy);
+watched!(Reservation);
 watched!(ResourceFlavor);
 watched!(RuntimeClass);
 watched!(Topology);

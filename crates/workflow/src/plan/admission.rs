@@ -4,7 +4,7 @@ use berth_api::{
     Labels, Meta, kinds,
     kueue::{
         Workload,
-        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, label, topology},
+        names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, annotation, label, topology},
     },
     pod::names::WORKFLOW,
 };
@@ -59,6 +59,19 @@ fn template(pod: &Value) -> Value {
         template["metadata"]["annotations"][key] = value.clone();
     }
     template
+}
+
+/// Whose the task is, and how long it may run and is expected to.
+fn user_and_times(workflow: &Meta, task: &Task, pod: &Value) -> impl Iterator<Item = (String, String)> {
+    let timeout = [task.node.execution_deadline.get(), task.node.active_deadline.get()].into_iter().flatten().min();
+    let seconds = timeout.map(|timeout| timeout.as_secs().saturating_add((timeout.subsec_nanos() > 0).into()));
+    let expected = pod["metadata"]["annotations"][annotation::EXPECTED_RUN_TIME].as_str();
+    let stated = [
+        (annotation::SUBMITTER, workflow.annotation(annotation::SUBMITTER).map(str::to_owned)),
+        (annotation::ACTIVE_DEADLINE_SECONDS, seconds.map(|seconds| seconds.to_string())),
+        (annotation::EXPECTED_RUN_TIME, expected.map(str::to_owned)),
+    ];
+    stated.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)))
 }
 
 fn is_runnable(workload: &Workload) -> bool {
@@ -145,6 +158,7 @@ impl Planner<'_> {
                 let mut annotations =
                     Labels::from([(NODE_ANNOTATION.into(), task.ctx.path.clone()), (SHAPE.into(), shape)]);
                 annotations.extend(cache_key.map(|key| (CACHE_KEY.into(), key)));
+                annotations.extend(user_and_times(meta, task, &pod));
                 let metadata = Meta {
                     name,
                     namespace: meta.namespace.clone(),

@@ -96,6 +96,10 @@ impl Domains {
         Some(this)
     }
 
+    pub(super) fn is_by_host(&self) -> bool {
+        self.placement.is_by_host()
+    }
+
     fn occupy<'a>(&mut self, occupants: impl Iterator<Item = &'a Pod>) {
         let positions: HashMap<_, _> = self.placement.domains.iter().map(|domain| &domain.values).zip(0..).collect();
         for pod in occupants {

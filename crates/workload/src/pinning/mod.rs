@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use self::domains::Domains;
 pub use self::domains::{Hosts, StartError};
-use crate::{LivePods, PodSetInfo, template};
+use crate::{InjectError, LivePods, PodSetInfo, reserved, template};
 
 /// When to look again at a pod that waits for a node. Its place is being moved, which wakes its job sooner, unless the
 /// node recovers first.
@@ -50,7 +50,14 @@ impl Pins {
         info.inject_pod(pod)?;
         let read = PodTemplate::deserialize(&*pod).unwrap_or_default();
         template::add(pod, &PodSetUpdate { tolerations: read.spec.device_tolerations(), ..PodSetUpdate::default() })?;
-        self.0.get_mut(&info.update.name).map_or(Ok(()), |domains| domains.pin(pod, &read, info, hosts))
+        if let Some(domains) = self.0.get_mut(&info.update.name) {
+            domains.pin(pod, &read, info, hosts)?;
+            // The scheduler chose its node with the Reservations in view.
+            if domains.is_by_host() && pod["metadata"]["annotations"][names::UNPINNED].is_null() {
+                return Ok(());
+            }
+        }
+        Ok(reserved::require(pod, &info.unreserved).map_err(InjectError::from)?)
     }
 }
 

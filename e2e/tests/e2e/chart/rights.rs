@@ -34,6 +34,9 @@ fn the_queue_controller_needs_no_more_than_its_rights_and_fails_closed_only_wher
     });
     await_eq(true, || api.get("Cohort", "all")["status"].is_object());
     await_eq(true, || api.get("AdmissionCheck", "check")["metadata"]["finalizers"].is_array());
+    let policy = json!({"kind": "QueuePolicy", "metadata": {"name": "open"}, "spec": {"clusterQueues": ["open"]}});
+    api.create(&policy.with(json!({"apiVersion": "berth.dev/v1alpha1"})));
+    await_eq(true, || api.get("berth.dev/v1alpha1/QueuePolicy", "open")["status"].is_object());
     manager.ensure_within_rights()?;
 
     for question in [
@@ -61,7 +64,13 @@ fn the_queue_controller_needs_no_more_than_its_rights_and_fails_closed_only_wher
     manager.kill()?;
     let queued = job("late", "1", 0);
     let plain = queued.clone().with(json!({"metadata": {"labels": Value::Null}}));
+    let template = json!({"metadata": {"labels": queued["metadata"]["labels"]}, "spec": queued["spec"]});
+    let spec = json!({"schedule": "@daily", "jobTemplate": template});
+    let cron = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "late"}, "spec": spec});
+    let forged = cron.clone().with(json!({"metadata": {"annotations": {"berth.dev/submitter": "grace"}}}));
     let cases = [
+        ("open", &cron, true),
+        ("open", &forged, false),
         ("open", &queued, false),
         ("open", &plain, true),
         ("open", &workload("late", "1"), false),

@@ -66,7 +66,7 @@ fn collection(kind: &str, namespace: &str) -> String {
     let (version, name) = split(kind);
     let root = if version.contains('/') { "apis" } else { "api" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    let name = name.to_lowercase().replace("topology", "topologie");
+    let name = name.to_lowercase().replace("topology", "topologie").replace("policy", "policie");
     format!("/{root}/{version}{scope}/{name}{}", if name.ends_with('s') { "es" } else { "s" })
 }
 

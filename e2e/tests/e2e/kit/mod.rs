@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, SimulatedNodes};
 
 pub(crate) use self::{
-    api::Api,
+    api::{Api, Reply},
     objects::{With, autoscaled_flavor, cluster_queue, condition, job, pods, quota, workload},
     team::Team,
 };

@@ -4,6 +4,7 @@ mod autoscalers;
 mod fragments;
 mod lost_nodes;
 mod preemption;
+mod reservations;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

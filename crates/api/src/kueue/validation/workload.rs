@@ -217,9 +217,14 @@ fn update(new: &Workload, old: &Workload, findings: &mut Findings) {
     let field = format!("metadata.labels[{}]", label::OPPORTUNISTIC);
     frozen(&field, &new.opportunist_of(), &old.opportunist_of(), HOLDING, findings);
     frozen("spec.queueName", &new.spec.queue_name, &old.spec.queue_name, HOLDING, findings);
+    let (limit, old_limit) = (new.spec.maximum_execution_time_seconds, old.spec.maximum_execution_time_seconds);
     if new.is_admitted() && old.is_admitted() {
-        let (limit, old_limit) = (new.spec.maximum_execution_time_seconds, old.spec.maximum_execution_time_seconds);
         frozen("spec.maximumExecutionTimeSeconds", &limit, &old_limit, "while admitted", findings);
+    } else if old_limit.is_some_and(|old| limit.is_none_or(|new| new > old))
+        || (limit != old_limit && old.policy_limit().is_some())
+    {
+        // It may have been let into room that is kept for later.
+        findings.refuse("spec.maximumExecutionTimeSeconds", format_args!("cannot be raised or removed {HOLDING}"));
     }
     for (pod_set, old_pod_set) in sets.iter().zip(old_sets) {
         if new.needed(pod_set) > old.needed(old_pod_set) {

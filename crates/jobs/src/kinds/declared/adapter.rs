@@ -124,6 +124,7 @@ impl Adapter for Declared {
             State::Suspended
         };
         let class = declaration.priority_class.as_ref().and_then(|path| path.find(view)?.as_str());
+        let deadline = declaration.active_deadline_seconds.as_ref().and_then(|path| path.find(view)?.as_i64());
         Ok(Job {
             roles,
             state,
@@ -131,6 +132,8 @@ impl Adapter for Declared {
             ready: declaration.ready.holds(view) && pod_sets.iter().all(is_ready),
             ending,
             priority_class: class.unwrap_or_default().to_owned(),
+            // To Ray, 0 means that there is none.
+            deadline: deadline.filter(|&seconds| seconds > 0),
         })
     }
 

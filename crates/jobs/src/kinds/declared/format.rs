@@ -23,6 +23,8 @@ pub(crate) struct Declaration {
     pub(super) pod_sets: Vec<PodSets>,
     /// The name of a PriorityClass, which goes before those of the templates.
     pub(super) priority_class: Option<Path>,
+    /// The seconds from its start after which its own controller ends it.
+    pub(super) active_deadline_seconds: Option<Path>,
     pub(super) active: Option<Test>,
     pub(super) ready: Test,
     pub(super) succeeded: Option<Test>,
@@ -126,7 +128,12 @@ impl Declaration {
         }
         findings.check(at("plural"), syntax::dns_label(&self.plural));
         findings.check(at("suspend"), check_writable(&self.suspend, false));
-        for (key, path) in [("priorityClass", &self.priority_class), ("message", &self.message)] {
+        let paths = [
+            ("priorityClass", &self.priority_class),
+            ("activeDeadlineSeconds", &self.active_deadline_seconds),
+            ("message", &self.message),
+        ];
+        for (key, path) in paths {
             findings.check(at(key), path.iter().try_for_each(|path| check_path(path, false)));
         }
         findings.check(at("ready"), self.ready.check(false));

@@ -209,8 +209,8 @@ fn stopping_undoes_starting() {
             let (node_selector, annotations) = (one("pool"), one(annotation::WORKLOAD));
             PodSetInfo {
                 update: PodSetUpdate { name, node_selector, annotations, ..PodSetUpdate::default() },
-                count: 0,
                 has_topology: true,
+                ..PodSetInfo::default()
             }
         };
         adapter.start(&mut job, &before.roles.iter().map(info).collect::<Vec<_>>()).unwrap();

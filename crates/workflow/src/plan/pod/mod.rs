@@ -9,7 +9,7 @@ mod store;
 
 use berth_api::{
     Labels, Meta, json as edit, kinds,
-    kueue::names::{label, topology},
+    kueue::names::{annotation, label, topology},
     pod::names::WORKFLOW,
 };
 use berth_flyte::{
@@ -149,7 +149,7 @@ impl PodBuilder<'_> {
         let asks_for_queue =
             |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
         labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
-        let reserved = [Signals::ANNOTATION, CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED];
+        let reserved = [Signals::ANNOTATION, CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED, annotation::SUBMITTER_GROUPS];
         let is_allowed = |key: &str| !key.starts_with("kueue.x-k8s.io/") || key.starts_with(topology::PREFIX);
         annotations.retain(|key, _| is_allowed(key) && !reserved.contains(&key.as_str()));
 

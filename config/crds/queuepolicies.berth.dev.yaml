@@ -1,0 +1,1 @@
+../../charts/berth/definitions/queuepolicies.berth.dev.yaml

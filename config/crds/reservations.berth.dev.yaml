@@ -1,0 +1,1 @@
+../../charts/berth/definitions/reservations.berth.dev.yaml
