@@ -5,12 +5,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::summary_map::Summary;
 
-/// Work is evicted this long before its pods must start to stop, so that its controller has time to act.
-const NOTICE: SignedDuration = SignedDuration::from_secs(5);
-
-/// The earliest that work is evicted before a Reservation, however long a grace period its owner states.
-pub(crate) const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(1);
-
 /// In seconds, rounded up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stay {
@@ -30,7 +24,7 @@ impl Stay {
         };
         let at_most = run_time.limit.map_or(u32::MAX, |limit| seconds(limit.saturating_add(run_time.grace)));
         let occupancy = run_time.occupancy(gives_way);
-        Self { at_most, on_nodes: seconds(if gives_way { occupancy.max(notice(run_time)) } else { occupancy }) }
+        Self { at_most, on_nodes: seconds(if gives_way { occupancy.max(run_time.notice()) } else { occupancy }) }
     }
 
     pub(crate) fn is_limited(self) -> bool {
@@ -63,11 +57,6 @@ impl Summary for Stay {
     fn merge(&mut self, other: &Self) {
         *self = Self { at_most: self.at_most.min(other.at_most), on_nodes: self.on_nodes.min(other.on_nodes) };
     }
-}
-
-/// How long before a Reservation's start it must be evicted.
-pub(crate) fn notice(run_time: &RunTime) -> SignedDuration {
-    run_time.grace.saturating_add(NOTICE).min(LONGEST_NOTICE)
 }
 
 pub(crate) fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {

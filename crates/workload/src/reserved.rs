@@ -80,7 +80,7 @@ fn excludes(reservation: &ReservationSpec, workload: &Workload, now: Timestamp) 
     let admitted = workload.status.conditions.get(condition::QUOTA_RESERVED).map_or(now, Condition::since);
     let (run_time, gives_way) = (workload.run_time(), workload.is_movable() || workload.opportunist_of().is_some());
     let after = |start: Timestamp, time| start.checked_add(time).unwrap_or(Timestamp::MAX);
-    let until = after(admitted, run_time.occupancy(gives_way)).max(after(now, run_time.grace));
+    let until = after(admitted, run_time.occupancy(gives_way)).max(after(now, run_time.notice()));
     reservation.excludes(&admission.cluster_queue, now, until)
 }
 
@@ -127,8 +127,8 @@ mod tests {
             (Some(970), false, 500, false),
             (Some(971), false, 0, true),
             (None, false, 0, true),
-            (None, true, 970, false),
-            (None, true, 971, true),
+            (None, true, 965, false),
+            (None, true, 966, true),
             (None, false, 2000, false),
         ];
         for (limit, is_movable, now, want) in cases {

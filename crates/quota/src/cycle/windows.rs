@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::scheduler::{Scheduler, Timer};
 use crate::{
     placement::{Occupancy, Placed},
-    stay::{after, notice},
+    stay::after,
 };
 
 impl Scheduler {
@@ -16,7 +16,7 @@ impl Scheduler {
         let window = self.ledger.nodes.window_over(key, &workload.queue, self.now())?;
         let start = window.spec.start.0;
         let ends_in_time = workload.gone_by().is_some_and(|gone| gone <= start);
-        Some((&window.name, if ends_in_time { start } else { after(start, -notice(&workload.run_time)) }))
+        Some((&window.name, if ends_in_time { start } else { after(start, -workload.run_time.notice()) }))
     }
 
     /// The Reservation that it must be evicted for now.

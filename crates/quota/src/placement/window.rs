@@ -1,10 +1,10 @@
 //! A Reservation that an administrator has made: a window of time on some nodes.
 
-use berth_api::policy::ReservationSpec;
+use berth_api::{kueue::RunTime, policy::ReservationSpec};
 use jiff::Timestamp;
 
 use super::node::{NodeId, Placed};
-use crate::stay::{LONGEST_NOTICE, after};
+use crate::stay::after;
 
 #[derive(Clone)]
 pub(crate) struct Window {
@@ -25,6 +25,6 @@ impl Window {
 
     /// From when on work may have to be evicted for it.
     pub(super) fn first_notice(&self) -> Timestamp {
-        after(self.spec.start.0, -LONGEST_NOTICE)
+        after(self.spec.start.0, -RunTime::LONGEST_NOTICE)
     }
 }

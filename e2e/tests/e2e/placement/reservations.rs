@@ -17,7 +17,7 @@ fn a_window_empties_its_node_and_no_other() {
     let _nodes = site.pool("window", 2);
     let team = team(api, &["window"], 16);
     let (open, closed) = (run(&team, gpu_job("stays", 8)), run(&team, gpu_job("goes", 8)));
-    let start = Timestamp::from_second(Timestamp::now().as_second() + 8).unwrap();
+    let start = Timestamp::from_second(Timestamp::now().as_second() + 12).unwrap();
     let nodes = json!({"pool": "window", "kubernetes.io/hostname": closed});
     assert!(api.post(&reservation("firmware", start, -1, &nodes), "").refusal().contains("is not after the start"));
     api.create(&reservation("firmware", start, 1, &nodes));
@@ -38,7 +38,8 @@ fn a_window_empties_its_node_and_no_other() {
     await_running(&team, "cpu stays");
     let evicted = condition(&team.workload("goes"), "Evicted");
     let at: Timestamp = evicted["lastTransitionTime"].as_str().unwrap().parse().unwrap();
-    assert!(at >= start - SignedDuration::from_secs(2), "it had until {start}: {evicted}");
+    // Its grace period is 1 s, and its controller gets 5 s more.
+    assert!(at >= start - SignedDuration::from_secs(6), "it had until {start}: {evicted}");
     await_eq("Started", || condition(&api.get(RESERVATION, "firmware"), "Active")["reason"].clone());
 
     api.delete(RESERVATION, "firmware");

@@ -20,7 +20,8 @@ struct User {
 
 impl User {
     fn new(team: &Team, name: &str) -> Self {
-        let resources = ["cronjobs", "deployments", "jobs", "pods", "replicasets", "workloads"];
+        let resources =
+            ["appwrappers", "cronjobs", "deployments", "elasticbatchjobs", "jobs", "pods", "replicasets", "workloads"];
         let named =
             |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}});
         team.create(json!({"kind": "ServiceAccount", "metadata": {"name": name}}));

@@ -1,7 +1,10 @@
 use serde_json::json;
 
 use super::{SUBMITTER, User, cron_job, deployment, lone_pod, submitter, submitters};
-use crate::kit::{Team, With, await_eq, job, shared, workload};
+use crate::{
+    appwrapper::{in_queue, wrapper},
+    kit::{Team, With, await_eq, job, pods, shared, workload},
+};
 
 #[test]
 fn the_submitter_passes_to_what_controllers_make_and_cannot_be_forged() {
@@ -16,6 +19,14 @@ fn the_submitter_passes_to_what_controllers_make_and_cannot_be_forged() {
     for prefix in ["job-nightly", "pod-server", "pod-lone", "by-hand"] {
         await_eq(json!([ada.name]), || submitters(&team, prefix));
     }
+    let inner = job("inner", "1", 0).with(json!({"apiVersion": "batch/v1", "metadata": {"labels": null}}));
+    ada.create(wrapper("wrapped", &[inner]).with(in_queue()));
+    await_eq(json!([ada.name]), || submitters(&team, "appwrapper-wrapped"));
+    let workers = json!({"Worker": {"replicas": 2, "template": pods("1", 0)}});
+    let spec = json!({"elasticBatchReplicaSpecs": workers, "schedulingPolicy": {"minAvailable": 1}});
+    let kind = json!({"apiVersion": "inference.kubedl.io/v1alpha1", "kind": "ElasticBatchJob"});
+    ada.create(kind.with(json!({"metadata": {"name": "shards"}, "spec": spec})).with(in_queue()));
+    await_eq(json!([ada.name, ada.name]), || submitters(&team, "elasticbatchjob-shards"));
     for (kind, name) in [("Workload", "by-hand"), ("batch/v1/CronJob", "nightly"), ("Deployment", "server")] {
         for edit in [&forged, &json!({"metadata": {"annotations": {SUBMITTER: null}}})] {
             assert_eq!(submitter(&grace.patch(kind, name, edit).ok()), ada.name, "{kind}");

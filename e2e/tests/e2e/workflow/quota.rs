@@ -23,6 +23,8 @@ fn a_task_starts_only_once_admitted_and_neither_waiting_nor_preemption_spends_an
     team.create(of_nodes("clock", json!({"n0": pause})));
     await_end(&team, "clock", "Success");
     assert_eq!((team.states(), team.list("Pod")), ("rival=admitted w=waiting".into(), vec![]));
+    let stated = team.workload("w")["metadata"]["annotations"].take();
+    assert_eq!([&stated["berth.dev/submitter"], &stated["berth.dev/active-deadline-seconds"]], ["admin", "4"]);
 
     team.delete("Workload", "rival");
     await_eq("Running", || team.get("Pod", "w-n1-0")["status"]["phase"].clone());
@@ -51,6 +53,29 @@ fn a_task_starts_only_once_admitted_and_neither_waiting_nor_preemption_spends_an
     site.api.try_patch(FLY, "queued/w", &json!({"metadata": {"finalizers": null}}));
     await_eq(0, || team.cluster_queue()["status"]["reservingWorkloads"].clone());
     site.manager.ensure_within_rights().unwrap();
+}
+
+#[test]
+fn a_task_has_only_the_priority_classes_that_its_workflows_submitter_may_use() {
+    let (api, policies) = (&site().api, "berth.dev/v1alpha1/QueuePolicy");
+    let team = Team::new(api, "task-classes", 1, json!({}));
+    for class in ["open-to-admins", "closed"] {
+        api.create(&json!({"kind": "WorkloadPriorityClass", "metadata": {"name": class}, "value": 1}));
+    }
+    let rules = json!([{"name": "open-to-admins", "groups": ["system:masters"]}, {"name": "closed", "users": ["ada"]}]);
+    let policy = json!({"apiVersion": "berth.dev/v1alpha1", "kind": "QueuePolicy", "metadata": {"name": team.name}});
+    api.create(&policy.with(json!({"spec": {"clusterQueues": [team.name], "priorityClasses": rules}})));
+    await_eq("Ready", || condition(&api.get(policies, &team.name), "Active")["reason"].clone());
+
+    for class in ["open-to-admins", "closed"] {
+        let metadata = json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": class}}});
+        let tasks = json!({"tasks": {"true": {"metadata": metadata}}});
+        team.create(of_nodes(class, json!({"n0": task("true")})).with(tasks).with(in_queue()));
+    }
+    await_end(&team, "open-to-admins", "Success");
+    await_eq("Failed", || team.get(FLY, "closed")["status"]["berth"]["state"].clone());
+    let status = team.get(FLY, "closed")["status"].to_string();
+    assert!(status.contains("QueuePolicy task-classes does not let"), "{status}");
 }
 
 #[test]

@@ -26,6 +26,14 @@ impl RunTime {
     /// Work with no limit is kept off the nodes of a Reservation for at least this long before it starts.
     pub const UNLIMITED: SignedDuration = SignedDuration::from_hours(24);
 
+    /// The earliest that work is evicted before a Reservation, however long a grace period its owner states.
+    pub const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(1);
+
+    /// How long before a Reservation's start it must be evicted. Its controller gets a few seconds to act.
+    pub fn notice(&self) -> SignedDuration {
+        self.grace.saturating_add(SignedDuration::from_secs(5)).min(Self::LONGEST_NOTICE)
+    }
+
     /// As it will be once it is admitted under this policy. That does not hold for opportunistic work, which gets no limit.
     pub fn under(self, policy: &RunTimePolicy) -> Self {
         Self { limit: self.limit.or(policy.fallback()), ..self }
