@@ -61,7 +61,15 @@ impl ApiError {
 
 #[derive(Deserialize)]
 struct List<T> {
+    #[serde(default)]
+    metadata: ListMeta,
     items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ListMeta {
+    r#continue: String,
 }
 
 /// How the server serves one kind.
@@ -137,6 +145,32 @@ impl Api {
     /// The items of a list. `url` ends in a query, which may be empty.
     pub async fn list<T: DeserializeOwned>(&self, url: &str) -> Result<Vec<T>, ApiError> {
         Ok(self.fetch::<List<T>>(url).await?.items.unwrap_or_default())
+    }
+
+    /// Hands over a list one item at a time, in the order of their keys. It is for large objects, so it asks for few
+    /// at once. `url` ends in a query, which may be empty.
+    pub async fn list_in_pages<T: DeserializeOwned>(&self, url: &str, mut each: impl FnMut(T)) -> Result<(), ApiError> {
+        let mut next = String::new();
+        // The server asks for patience for a moment after any change to a CRD.
+        let mut pauses = [100, 400, 1500].map(Duration::from_millis).into_iter();
+        loop {
+            let token: String = form_urlencoded::byte_serialize(next.as_bytes()).collect();
+            let page: List<T> = match self.fetch(&format!("{url}&limit=50&continue={token}")).await {
+                Ok(page) => page,
+                Err(error) => {
+                    tokio::time::sleep(pauses.next().filter(|_| error.code() == Some(429)).ok_or(error)?).await;
+                    continue;
+                }
+            };
+            for item in page.items.into_iter().flatten() {
+                each(item);
+                tokio::task::yield_now().await;
+            }
+            next = page.metadata.r#continue;
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     /// Nothing if the server does not serve that kind.

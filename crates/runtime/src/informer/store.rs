@@ -5,10 +5,11 @@ use std::{
     any::TypeId,
     collections::{HashMap, HashSet},
     hash::Hash,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use berth_api::{Key, Kind, Object};
+use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
@@ -21,6 +22,8 @@ type Handler<K> = Arc<dyn Fn(Option<&K>, Option<&K>) + Send + Sync>;
 
 type Rule<K, T> = Box<dyn Fn(&K) -> T + Send + Sync>;
 
+type Barrier = Box<dyn Fn(&Key, bool) -> Option<BoxFuture<'static, ()>> + Send + Sync>;
+
 pub struct Store<K: Watched>(Arc<Shared<K>>);
 
 struct Shared<K: Watched> {
@@ -31,6 +34,7 @@ struct Shared<K: Watched> {
     announcing: RwLock<()>,
     details: RwLock<Vec<Rule<K, K::Detail>>>,
     digests: Mutex<Vec<Digests<K>>>,
+    barrier: OnceLock<Barrier>,
     /// Without it, they are not logged either.
     undecodable: Option<Counters>,
 }
@@ -74,6 +78,7 @@ impl<K: Watched> Store<K> {
             announcing: RwLock::default(),
             details: RwLock::default(),
             digests: Mutex::default(),
+            barrier: OnceLock::new(),
             undecodable,
         }))
     }
@@ -167,6 +172,16 @@ impl<K: Watched> Store<K> {
         handler: impl Fn(&Key, Option<D>) + Send + 'static,
     ) {
         self.0.digests.lock().push(Digests::new(digest, handler));
+    }
+
+    /// Makes this process's writes to the kind wait for what `barrier` returns. It is told the object, and whether the
+    /// write could remove it. A store has one at most.
+    pub fn before_write(&self, barrier: impl Fn(&Key, bool) -> Option<BoxFuture<'static, ()>> + Send + Sync + 'static) {
+        let _ = self.0.barrier.set(Box::new(barrier));
+    }
+
+    pub(crate) fn barrier(&self, key: &Key, may_remove: bool) -> Option<BoxFuture<'static, ()>> {
+        self.0.barrier.get()?(key, may_remove)
     }
 
     fn each_digest(&self, change: impl FnMut(&mut Digests<K>)) {

@@ -112,6 +112,11 @@ impl Change {
         self.verb == Verb::Delete
     }
 
+    /// An object that is being deleted goes with its last finalizer.
+    pub(super) fn may_remove(&self) -> bool {
+        self.is_delete() || (self.verb == Verb::Merge && self.body["metadata"]["finalizers"].is_array())
+    }
+
     /// A label for metrics.
     pub(super) fn label(&self) -> &'static str {
         match self.verb {

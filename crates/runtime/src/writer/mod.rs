@@ -98,6 +98,9 @@ impl Writer {
         priority: Priority,
     ) -> Result<Option<Arc<K>>, ApiError> {
         let (is_delete, key) = (change.is_delete(), change.key().clone());
+        if let Some(barrier) = store.barrier(&key, change.may_remove()) {
+            barrier.await;
+        }
         match self.send_uncached(store.kind(), change, priority).await {
             Ok(_) if is_delete => Ok(None),
             Ok(answer) => Ok(store.ingest(&answer, Origin::Written).and_then(|(_, object)| object)),
