@@ -1,9 +1,14 @@
-//! Counts and announces each step of a Workload's life, as it is seen in the cache. So a step counts once, and
+//! Counts, logs and announces each step of a Workload's life, as it is seen in the cache. So a step counts once, and
 //! only if it was stored, whichever controller wrote it.
 
+use std::collections::BTreeMap;
+
 use berth_api::{
-    Condition, kinds,
-    kueue::{EvictionCount, Workload, names::condition},
+    Amount, Condition, Quantity, kinds,
+    kueue::{
+        Admission, EvictionCount, Workload,
+        names::{condition, reason::PREEMPTED},
+    },
 };
 use berth_runtime::{Counters, Event, Histograms};
 use jiff::Timestamp;
@@ -80,6 +85,20 @@ impl Subject<'_> {
         for cohort in queue.iter().flat_map(|queue| self.this.cohorts_above(queue)) {
             totals.cohort_admitted.inc(&[("cohort", &cohort), self.class(), self.role]);
         }
+        let (workload, flavors) = (self.workload, self.workload.reservation().map(Admission::flavors));
+        tracing::info!(
+            parent: None,
+            namespace = workload.metadata.namespace,
+            workload = workload.metadata.name,
+            job = self.job(),
+            user = workload.submitter(),
+            cluster_queue = self.queue(),
+            flavors = Vec::from_iter(flavors.unwrap_or_default()).join(","),
+            resources = self.resources(),
+            priority = workload.priority(),
+            waited_seconds = self.whole_seconds(self.queued_at()),
+            "admitted"
+        );
         self.announce("Admitted", format!("Admitted by ClusterQueue {}", self.queue()));
     }
 
@@ -98,6 +117,22 @@ impl Subject<'_> {
         if let Some(ready) = old.status.conditions.if_true(condition::PODS_READY) {
             self.time_by_reason(&totals.ready_to_evicted, &why, ready.since());
         }
+        let (workload, by) = (self.workload, self.workload.preempted_by().filter(|_| reason == PREEMPTED));
+        tracing::info!(
+            parent: None,
+            namespace = workload.metadata.namespace,
+            workload = workload.metadata.name,
+            job = self.job(),
+            user = workload.submitter(),
+            cluster_queue = self.queue(),
+            resources = self.resources(),
+            reason,
+            cause = by.as_ref().map_or(underlying_cause.as_str(), |by| by.reason.as_str()),
+            preemptor_uid = by.as_ref().map(|by| by.uid.as_str()),
+            preemptor_queue = by.as_ref().map(|by| by.cluster_queue.as_str()),
+            ran_seconds = workload.is_admitted().then(|| self.whole_seconds(self.since(condition::ADMITTED))),
+            "evicted"
+        );
         let due_to = [&reason, &underlying_cause]
             .map(|part| if part.is_empty() { String::new() } else { format!("DueTo{part}") });
         self.announce(&format!("Evicted{}", due_to.concat()), eviction.message.clone());
@@ -135,6 +170,24 @@ impl Subject<'_> {
 
     fn queue(&self) -> &str {
         self.cluster_queue.as_deref().unwrap_or_default()
+    }
+
+    fn job(&self) -> Option<String> {
+        self.workload.metadata.controller().map(|job| format!("{}/{}", job.kind, job.name))
+    }
+
+    /// Such as `cpu=4,nvidia.com/gpu=8`.
+    fn resources(&self) -> String {
+        let mut sums = BTreeMap::<_, Amount>::new();
+        for (_, resource, amount) in self.workload.charges() {
+            *sums.entry(resource).or_default() += amount;
+        }
+        let each = sums.into_iter().map(|(resource, amount)| format!("{resource}={}", Quantity::of(resource, amount)));
+        each.collect::<Vec<_>>().join(",")
+    }
+
+    fn whole_seconds(&self, since: Timestamp) -> i64 {
+        (self.now.as_second() - since.as_second()).max(0)
     }
 
     fn class(&self) -> Label<'_> {
