@@ -155,6 +155,13 @@ slackQueue:
   # The ClusterQueue that lends less while nodes are sick. Without a name the controller stays idle.
   name: ""
 
+accounting:
+  # How long changes are gathered before the records are written, and so how far `berth usage` can be behind.
+  interval: 10s
+  # Single jobs are kept for 31 days after their end. They are then added to totals by day, which are kept for 400.
+  keepJobs: 744h
+  keepTotals: 9600h
+
 elasticBatch:
   # The image that fetches the code of a job whose git-sync annotation names none.
   gitSyncImage: kubedl/git-sync:v1

@@ -8,6 +8,8 @@ controllers:
     enabled: true
   slack-queue:
     enabled: true
+  accounting:
+    enabled: true
   elastic-batch:
     enabled: true
   # It needs a store, so set config.workflow.storage too.

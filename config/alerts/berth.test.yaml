@@ -165,3 +165,42 @@ tests:
       exp_annotations:
         summary: 14 gpu of broken are idle on partly used nodes, while work waits and no node is free.
         description: Run `berth nodes` to see what holds those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.
+
+- name: a budget is first nearly spent, and then only spent
+  interval: 1m
+  input_series:
+  - {series: 'berth_budget_allowed_seconds{cluster_queue="vision", resource="gpu"}', values: 1000x30}
+  - {series: 'berth_budget_left_seconds{cluster_queue="vision", resource="gpu"}', values: 50x10 0x19}
+  - {series: 'berth_budget_allowed_seconds{cluster_queue="speech", resource="gpu"}', values: 1000x30}
+  - {series: 'berth_budget_left_seconds{cluster_queue="speech", resource="gpu"}', values: 500x30}
+  alert_rule_test:
+  - {alertname: BerthBudgetSpent, eval_time: 8m}
+  - alertname: BerthBudgetNearlySpent
+    eval_time: 8m
+    exp_alerts:
+    - exp_labels: {severity: info, cluster_queue: vision, resource: gpu}
+      exp_annotations:
+        summary: vision has 5% of its budget of gpu left.
+        description: Run `berth usage -A --by user` to see who used it, and raise the QueuePolicy's budget if the work must go on.
+  - {alertname: BerthBudgetNearlySpent, eval_time: 20m}
+  - alertname: BerthBudgetSpent
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster_queue: vision, resource: gpu}
+      exp_annotations:
+        summary: vision has spent its budget of gpu, so its new work waits or runs only on idle quota.
+        description: Raise the QueuePolicy's budget, or wait for its next period.
+
+- name: usage may be a little behind
+  interval: 1m
+  input_series:
+  - {series: berth_usage_lag_seconds, values: 0+60x20}
+  alert_rule_test:
+  - {alertname: BerthUsageNotRecorded, eval_time: 10m}
+  - alertname: BerthUsageNotRecorded
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: Usage has not been recorded for 20m 0s.
+        description: Find "usage record" in the leader's log, then restore the right or CRD that it names.

@@ -83,3 +83,28 @@ groups:
     annotations:
       summary: "{{ $value | humanize }} {{ $labels.resource }} of {{ $labels.flavor }} are idle on partly used nodes, while work waits and no node is free."
       description: Run `berth nodes` to see what holds those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.
+
+  - alert: BerthBudgetNearlySpent
+    expr: |
+      max by (cluster_queue, resource) (berth_budget_left_seconds)
+        / max by (cluster_queue, resource) (berth_budget_allowed_seconds) > 0 < 0.1
+    for: 5m
+    labels: {severity: info}
+    annotations:
+      summary: "{{ $labels.cluster_queue }} has {{ $value | humanizePercentage }} of its budget of {{ $labels.resource }} left."
+      description: Run `berth usage -A --by user` to see who used it, and raise the QueuePolicy's budget if the work must go on.
+
+  - alert: BerthBudgetSpent
+    expr: max by (cluster_queue, resource) (berth_budget_left_seconds) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.cluster_queue }} has spent its budget of {{ $labels.resource }}, so its new work waits or runs only on idle quota."
+      description: Raise the QueuePolicy's budget, or wait for its next period.
+
+  - alert: BerthUsageNotRecorded
+    expr: max(berth_usage_lag_seconds) > 900
+    labels: {severity: warning}
+    annotations:
+      summary: Usage has not been recorded for {{ $value | humanizeDuration }}.
+      description: Find "usage record" in the leader's log, then restore the right or CRD that it names.

@@ -24,6 +24,7 @@ mod schema;
 mod selector;
 pub mod syntax;
 pub mod text;
+pub mod usage;
 pub mod yaml;
 
 pub use condition::{Condition, Conditions, Truth};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_cli::{config, doctor, hold, list, nodes, resources, simulate, status, uninstall, why, workflow};
+use berth_cli::{config, doctor, hold, list, nodes, resources, simulate, status, uninstall, usage, why, workflow};
 use berth_manager::{DEFAULT_NAMESPACE, RunOptions};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
@@ -32,6 +32,8 @@ pub(crate) enum Command {
     Nodes(nodes::Options),
     /// Says why a job is not running, and what would change that.
     Why(why::Options),
+    /// Shows who used what, in resource-hours. It includes jobs that are gone.
+    Usage(usage::Options),
     /// Stops a queue from admitting, or takes jobs out of their queue. A job that runs is stopped.
     Hold(hold::Options),
     /// Undoes hold and drain.

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use berth_cli::{
     config, doctor,
     hold::{self, Action},
-    list, nodes, resources, safe_lines, simulate, status, uninstall, why, workflow,
+    list, nodes, resources, safe_lines, simulate, status, uninstall, usage, why, workflow,
 };
 use berth_manager::crds;
 use clap::CommandFactory;
@@ -40,6 +40,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::List(options) => block_on(list::run(options)),
         Command::Nodes(options) => block_on(nodes::run(options)),
         Command::Why(options) => block_on(why::run(options)),
+        Command::Usage(options) => block_on(usage::run(options)),
         Command::Hold(options) => block_on(hold::run(Action::Hold, options)),
         Command::Resume(options) => block_on(hold::run(Action::Resume, options)),
         Command::Drain(options) => block_on(hold::drain(options)),

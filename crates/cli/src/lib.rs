@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod doctor;
+mod gone;
 pub mod hold;
 pub mod list;
 mod losses;
@@ -17,6 +18,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
+pub mod usage;
 pub mod why;
 pub mod workflow;
 

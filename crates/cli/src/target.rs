@@ -31,6 +31,18 @@ pub(crate) fn is_queue(kind: &str) -> bool {
     matches!(kind, CLUSTER_QUEUE | LOCAL_QUEUE)
 }
 
+/// No job or queue has the name, though the records of usage may know it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NotFound(String);
+
+/// Whether a word that was typed means this kind.
+pub(crate) fn is_named(kind: &str, word: &str) -> bool {
+    let bare = word.split('.').next().unwrap_or_default().to_lowercase();
+    let is = |name: &str| name == bare || bare.strip_suffix('s') == Some(name);
+    is(&kind.to_lowercase()) || KINDS.iter().any(|(its, short)| *its == kind && short.iter().any(|name| is(name)))
+}
+
 pub(crate) struct Finder<'a, 'm> {
     snapshot: &'a Snapshot,
     model: &'m Model<'a>,
@@ -126,7 +138,7 @@ impl<'a, 'm> Finder<'a, 'm> {
                 };
                 let place =
                     if kind == Some(CLUSTER_QUEUE) { String::new() } else { format!(" in {}", scope.describe()) };
-                bail!("there is no {what} {name}{place}{near}")
+                bail!(NotFound(format!("there is no {what} {name}{place}{near}")))
             }
             _ => bail!("{name} could be any of {}; say which", some_of(found.into_iter().map(in_full))),
         }

@@ -7,6 +7,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use crate::{
+    gone,
     output::{Format, Output, style},
     scope::ScopeFlags,
     target::{Finder, is_queue},
@@ -56,7 +57,10 @@ pub async fn run(Options { target, output, flags }: Options) -> anyhow::Result<(
         }
         Ok(!shown.insert(why).row.state.has_ended())
     };
-    output.each(&reader, &widest, show).await
+    match output.each(&reader, &widest, show).await {
+        Err(error) if gone::may_explain(&error) && gone::tell(&reader, &scope, &target, output.format).await? => Ok(()),
+        result => result,
+    }
 }
 
 fn sentence(text: &str) -> String {

@@ -19,6 +19,7 @@ struct Entry {
 }
 
 pub(crate) const QUEUE: &str = "queue";
+pub(crate) const ACCOUNTING: &str = "accounting";
 pub(crate) const APPWRAPPER: &str = "appwrapper";
 pub(crate) const ELASTIC_BATCH: &str = "elastic-batch";
 pub(crate) const WORKFLOW: &str = "workflow";
@@ -31,7 +32,7 @@ const CONTROLLERS: &[Entry] = &[
         crds: || [kueue::crds(), policy::crds()].concat(),
         start: |context, config, health, chosen| {
             let queue =
-                berth_queue::start(context, config.queue.clone(), health.policy().clone(), chosen.has("accounting"));
+                berth_queue::start(context, config.queue.clone(), health.policy().clone(), chosen.has(ACCOUNTING));
             [queue, berth_jobs::start(context, config.jobs(), health.policy())].concat()
         },
     },
@@ -70,6 +71,14 @@ const CONTROLLERS: &[Entry] = &[
         start: |context, config, health, chosen| {
             let settings = config.workflow.clone().with_queue(chosen.has(QUEUE));
             berth_workflow::start(context, settings, &config.flyteadmin, health);
+            Vec::new()
+        },
+    },
+    Entry {
+        name: ACCOUNTING,
+        crds: berth_api::usage::crds,
+        start: |context, config, _, chosen| {
+            berth_accounting::start(context, config.accounting, chosen.has(QUEUE));
             Vec::new()
         },
     },
@@ -143,9 +152,10 @@ impl Selection {
         self.chosen().flat_map(|entry| (entry.crds)()).collect()
     }
 
-    /// A controller has webhooks if it has kinds of its own, except that a FlyteWorkflow is checked as it runs.
+    /// A controller has webhooks if it has kinds of its own, except that a FlyteWorkflow is checked as it runs, and
+    /// only the manager writes usage records.
     pub(crate) fn has_webhooks(&self) -> bool {
-        self.chosen().any(|entry| entry.name != WORKFLOW && !(entry.crds)().is_empty())
+        self.chosen().any(|entry| ![WORKFLOW, ACCOUNTING].contains(&entry.name) && !(entry.crds)().is_empty())
     }
 
     /// Whether the queue kinds are ours to convert and migrate. Without `queue` they may be Kueue's.

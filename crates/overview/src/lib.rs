@@ -7,6 +7,7 @@ mod evictions;
 pub mod execution;
 mod finding;
 mod gated;
+pub mod gone;
 mod guarantee;
 mod hardware;
 mod lookahead;
@@ -23,6 +24,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod tree;
+pub mod usage;
 mod views;
 mod waiting;
 mod why;

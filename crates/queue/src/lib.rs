@@ -32,6 +32,7 @@ pub fn start(context: &Context, config: Config, health: HealthPolicy, has_accoun
     let (stores, (scheduler, messages)) = (Stores::watch(context), scheduler::SchedulerHandle::new());
     let this = Arc::new(queueing::Queueing {
         indexes: indexes::Indexes::register(&stores),
+        history: feed::usage::History::start(context, &stores.workloads),
         stores,
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),

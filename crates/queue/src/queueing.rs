@@ -1,6 +1,6 @@
 //! What this controller's loops share.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use berth_api::{
     Key,
@@ -12,7 +12,9 @@ use berth_runtime::{Context, Store};
 use berth_workload::{Policies, Stores};
 use jiff::Timestamp;
 
-use crate::{Config, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle, volumes::Storage};
+use crate::{
+    Config, feed::usage::History, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle, volumes::Storage,
+};
 
 pub(crate) struct Queueing {
     pub(crate) context: Context,
@@ -31,6 +33,7 @@ pub(crate) struct Queueing {
     /// When this replica first looked at a Workload as the leader.
     pub(crate) leading_since: OnceLock<Timestamp>,
     pub(crate) totals: Totals,
+    pub(crate) history: Arc<History>,
 }
 
 impl Queueing {

@@ -10,7 +10,7 @@ use berth_quota::{DecisionKind, Scheduler};
 use berth_runtime::{Role, WorkQueue, until};
 use jiff::Timestamp;
 
-use crate::{queueing::Queueing, scheduler::Message, status::StatusQueues};
+use crate::{feed::usage::past_use, queueing::Queueing, scheduler::Message, status::StatusQueues};
 
 /// The time for taking in changes, and again for a cycle. What is left over goes to the next.
 const BUDGET: Duration = Duration::from_millis(10);
@@ -54,6 +54,11 @@ pub(crate) fn start(this: &Arc<Queueing>, messages: Receiver<Message>, loops: Lo
     });
     this.context.tasks.clone().spawn("scheduler's leadership", async move {
         this.context.leading().await;
+        // Reading it puts off the first admission, so it is read only where it counts.
+        if !this.policies.store.all().is_empty() || this.config.policy().fair_sharing_half_life.is_some() {
+            let past_use = past_use(&this.context.api).await;
+            this.scheduler.update(move |scheduler| scheduler.set_past_use(past_use));
+        }
         this.scheduler.send(Message::Lead);
         this.context.tasks.stopping().await;
     });

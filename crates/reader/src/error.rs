@@ -21,6 +21,13 @@ pub enum ReadError {
     NamespaceForbidden(String),
     #[error("you may not list Workloads in all namespaces; choose one with -n")]
     ClusterForbidden,
+    #[error("the cluster keeps no record of usage: Berth's accounting controller is not installed")]
+    NoAccounting,
+    #[error("you may not read the usage of {}", match .0 {
+        Some(name) => format!("namespace {name}; choose another with -n, or ask for the role berth-user there"),
+        None => "all namespaces; choose one with -n".to_owned(),
+    })]
+    UsageForbidden(Option<String>),
     #[error("there is no namespace {name}{suggestion}")]
     NoNamespace { name: String, suggestion: String },
 }

@@ -6,5 +6,6 @@ mod error;
 mod live;
 mod reader;
 mod scope;
+mod usage;
 
 pub use self::{error::ReadError, live::Live, reader::Reader, scope::Scope};

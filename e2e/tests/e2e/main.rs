@@ -26,4 +26,5 @@ mod takeover;
 mod tenants;
 mod topology;
 mod ui;
+mod usage;
 mod workflow;

@@ -46,7 +46,7 @@ fn the_alerts_pass_their_tests_and_the_chart_ships_them_with_the_dashboard() -> 
 fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     let cluster = Cluster::start(Level::Api)?;
     let values = json!({"config": {"slackQueue": {"name": "slack"}}});
-    let manager = Manager::under_chart(&cluster, &["queue", "node-health", "slack-queue"], &values)?;
+    let manager = Manager::under_chart(&cluster, &["queue", "node-health", "slack-queue", "accounting"], &values)?;
     let target = json!([{"job_name": "berth", "static_configs": [{"targets": [manager.metrics_address()]}]}]);
     let prometheus = Prometheus::start(&cluster, &target.to_string())?;
 
@@ -60,6 +60,9 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     Team::new(&api, "slack", 1, json!({"cohortName": "all"}));
     let pool = json!({"resourceGroups": quota(&[("default", json!(2))])});
     api.create(&json!({"kind": "Cohort", "metadata": {"name": "elsewhere"}, "spec": pool}));
+    let spec = json!({"clusterQueues": ["vision"], "budget": {"period": "Month", "resourceHours": {"cpu": "1000"}}});
+    let metadata = json!({"name": "vision"});
+    api.create(&json!({"apiVersion": "berth.dev/v1alpha1", "kind": "QueuePolicy", "metadata": metadata, "spec": spec}));
     team.create(workload("low", "3"));
     team.await_states("low=admitted");
     team.create(workload("high", "3").with(json!({"spec": {"priority": 1}})));

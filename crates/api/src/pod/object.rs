@@ -70,6 +70,7 @@ pub struct Waiting {
 #[serde(default, rename_all = "camelCase")]
 pub struct Termination {
     pub exit_code: i32,
+    pub finished_at: Option<Time>,
     pub reason: String,
     pub message: String,
 }

@@ -2,7 +2,8 @@
 
 use crate::metadata::{Dependency, Package, packages};
 
-const CONTROLLERS: &str = "appwrapper cluster-resources elastic-batch jobs node-health queue slack-queue workflow";
+const CONTROLLERS: &str =
+    "accounting appwrapper cluster-resources elastic-batch jobs node-health queue slack-queue workflow";
 
 /// From the bottom up. The controllers are beside `overview`.
 const ROWS: [&str; 10] = [

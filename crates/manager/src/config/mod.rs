@@ -29,6 +29,7 @@ pub struct Config {
     pub(crate) appwrapper: berth_appwrapper::Config,
     pub node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
+    pub(crate) accounting: berth_accounting::Config,
     pub(crate) elastic_batch: berth_elastic_batch::Config,
     pub(crate) workflow: berth_workflow::Config,
     cluster_resources: berth_cluster_resources::Config,
@@ -104,6 +105,7 @@ impl Config {
         self.elastic_batch.check("elasticBatch", &mut findings);
         self.workflow.check("workflow", &self.flyteadmin, &mut findings);
         self.slack_queue.check("slackQueue", &mut findings);
+        self.accounting.check("accounting", &mut findings);
         self.cluster_resources.check("clusterResources", &self.flyteadmin, &mut findings);
         self.flyteadmin.check("flyteadmin", &mut findings);
         if self.flyteadmin.is_set() && self.workflow.is_idle() && !self.cluster_resources.uses_flyteadmin() {

@@ -11,7 +11,7 @@ use super::{
     report::Check,
 };
 use crate::{
-    controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
+    controllers::{ACCOUNTING, APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
     takeover::ConflictingController,
 };
 
@@ -29,7 +29,7 @@ const OWN_PODS: Rules = &[
     ("list watch", KUEUE, "localqueues resourceflavors workloadpriorityclasses"),
     ("list watch", "berth.dev", "queuepolicies reservations"),
 ];
-const MANAGER: [(&str, Rules); 8] = [
+const MANAGER: [(&str, Rules); 9] = [
     (
         QUEUE,
         &[
@@ -73,6 +73,7 @@ const MANAGER: [(&str, Rules); 8] = [
     (ELASTIC_BATCH, &[("list watch create", "", "services")]),
     (WORKFLOW, &[("list watch patch delete", "flyte.lyft.com", "flyteworkflows")]),
     (WORKFLOW, OWN_PODS),
+    (ACCOUNTING, &[("get list create patch delete", "berth.dev", "clusterusagerecords usagerecords")]),
 ];
 const INSTALLER: Rules = &[
     ("create patch", "apiextensions.k8s.io", "customresourcedefinitions"),

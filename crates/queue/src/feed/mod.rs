@@ -1,6 +1,7 @@
 //! Keeps the scheduler informed, on every replica.
 
 mod autoscaler;
+pub(crate) mod usage;
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -21,10 +21,10 @@ fn life_cycle(site: &Site, kind: Kind, namespace: &str) -> [User; 2] {
     [User::new(kind, namespace, 2, Plot::Yield), User::new(Kind::Job, namespace, 2, Plot::Preempt)]
 }
 
-/// Events and the statuses of queues are reports, from which nothing follows.
+/// Events, the statuses of queues and the copies of usage records are reports, from which nothing follows.
 fn is_step(write: &Write) -> bool {
     !write.namespace.is_empty()
-        && !["events", "localqueues", "secrets"].contains(&&*write.resource)
+        && !["events", "localqueues", "secrets", "usagerecords"].contains(&&*write.resource)
         && write.answer.is_none_or(|answer| answer.has_changed_object)
 }
 

@@ -16,6 +16,7 @@ mod replica;
 mod settings;
 mod site;
 mod storms;
+mod usage;
 mod user;
 mod watches;
 
@@ -42,7 +43,7 @@ enum When {
 type Scenario = (&'static str, When, fn(&mut Site) -> Result<()>);
 
 /// The last two do lasting harm to the cluster.
-const SCENARIOS: [Scenario; 13] = [
+const SCENARIOS: [Scenario; 14] = [
     ("every-write", When::Always, crashes::after_every_write),
     ("unseen-pods", When::Always, watches::unseen_pods),
     ("missed-deletions", When::Always, watches::missed_deletions),
@@ -51,6 +52,7 @@ const SCENARIOS: [Scenario; 13] = [
     ("two-replicas", When::Always, failover::two_replicas),
     ("storms", When::Always, storms::seeded),
     ("lost-nodes", When::Always, nodes::lost),
+    ("usage", When::Always, usage::agrees_with_pods),
     ("endurance", When::InSoak, storms::endurance),
     ("silence", When::InSoak, watches::silence),
     ("nth-write", When::InSoak, crashes::after_the_nth_write),

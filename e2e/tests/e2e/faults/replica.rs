@@ -8,7 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::proxy::Proxy;
 
-pub(super) const CONTROLLERS: [&str; 5] = ["queue", "node-health", "appwrapper", "elastic-batch", "workflow"];
+pub(super) const CONTROLLERS: [&str; 6] =
+    ["queue", "accounting", "node-health", "appwrapper", "elastic-batch", "workflow"];
 
 pub(super) struct Replica<'a> {
     cluster: &'a Cluster,
@@ -92,7 +93,7 @@ impl<'a> Replica<'a> {
         let Ok(metrics) = self.get("/metrics") else { return false };
         let is_set =
             |name| metrics.lines().any(|line| line.starts_with(name) && !line.trim_end_matches(".0").ends_with(" 0"));
-        is_set("berth_leader ") && is_set("berth_work_queue_depth")
+        is_set("berth_leader ") && (is_set("berth_work_queue_depth") || is_set("berth_usage_lag_seconds"))
     }
 
     /// Without the pages of its own code, which the kernel may drop and so hide a leak.

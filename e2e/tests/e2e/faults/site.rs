@@ -48,6 +48,7 @@ impl<'a> Site<'a> {
         fs::create_dir(&store)?;
         let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
         let config = json!({"workflow": {"storage": storage, "pods": {"defaultResources": {"cpu": "1"}}}, "leaderElection": settings.election()});
+        let config = config.with(json!({"accounting": {"interval": "500ms"}}));
         let mut objects = chart::render(&chart::with_only(&CONTROLLERS, &json!({"config": config}))?)?;
         let config = cluster.write_file("berth.yaml", chart::config(&objects)?)?;
         objects.retain(|object| object["kind"] != "Deployment");

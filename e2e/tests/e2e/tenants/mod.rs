@@ -40,7 +40,7 @@ fn site() -> &'static Site {
             }}),
         );
         let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
-        let controllers = ["queue", "appwrapper", "elastic-batch", "workflow"];
+        let controllers = ["queue", "accounting", "appwrapper", "elastic-batch", "workflow"];
         let queue = json!({"resources": {"excludeResourcePrefixes": ["memory"]}});
         let values = json!({"config": {"queue": queue, "workflow": {"storage": storage}}});
         Site {

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/clusterusagerecords.berth.dev.yaml

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/usagerecords.berth.dev.yaml

@@ -1,0 +1,197 @@
+//! A namespace's record is a series of pages, one API object each. Only the last gets new entries.
+
+use std::{collections::BTreeMap, io::Read};
+
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{entry::Entry, total::Total};
+use crate::{Object, schema::DateTime};
+
+/// On each page: whose it is.
+pub const NAMESPACE_LABEL: &str = "berth.dev/namespace";
+/// The ClusterUsageRecord with entries that may not have reached their pages. It has no namespace.
+pub const JOURNAL: &str = "journal";
+
+const FORMAT_VERSION: i32 = 1;
+/// Far more than fits in an object, unless that was made to exhaust its reader.
+const MAX_JSON: u64 = 64 << 20;
+
+pub type UsageRecord = Object<RecordSpec>;
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RecordSpec {
+    pub format_version: i32,
+    pub namespace: String,
+    /// Its place among the namespace's records.
+    pub number: i32,
+    /// It has all that the manager had seen by then.
+    #[schemars(with = "DateTime")]
+    pub as_of: Timestamp,
+    /// New entries go to the next record.
+    pub full: bool,
+    /// When its first entry ended, in Unix seconds.
+    pub oldest_entry: Option<i64>,
+    /// The first day of its totals, in Unix seconds.
+    pub oldest_total: Option<i64>,
+    /// Its entries and totals: JSON, compressed with gzip, in base64.
+    #[schemars(with = "String")]
+    pub data: ByteString,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Records {
+    pub entries: Vec<Entry>,
+    /// Of the entries that are no longer kept.
+    pub totals: Vec<Total>,
+    /// Those ended before this time.
+    pub summed_until: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Page {
+    pub namespace: String,
+    pub number: i32,
+    pub as_of: Timestamp,
+    pub is_full: bool,
+    pub records: Records,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("the usage record {name} has formatVersion {version}, and this Berth reads {FORMAT_VERSION}")]
+    Version { name: String, version: i32 },
+    #[error("the usage record {name} is damaged: {cause}")]
+    Damaged { name: String, cause: String },
+}
+
+impl Page {
+    pub fn name(namespace: &str, number: i32) -> String {
+        if namespace.is_empty() { JOURNAL.to_owned() } else { format!("{namespace}.{number:06}") }
+    }
+
+    pub fn decode(UsageRecord { metadata, spec, .. }: &UsageRecord) -> Result<Self, RecordError> {
+        if spec.format_version != FORMAT_VERSION {
+            return Err(RecordError::Version { name: metadata.name.clone(), version: spec.format_version });
+        }
+        let damaged = |cause: String| RecordError::Damaged { name: metadata.name.clone(), cause };
+        let mut json = Vec::new();
+        GzDecoder::new(&spec.data.0[..]).take(MAX_JSON).read_to_end(&mut json).map_err(|it| damaged(it.to_string()))?;
+        let records = serde_json::from_slice(&json).map_err(|it| damaged(it.to_string()))?;
+        Ok(Self {
+            namespace: spec.namespace.clone(),
+            number: spec.number,
+            as_of: spec.as_of,
+            is_full: spec.full,
+            records,
+        })
+    }
+
+    /// The object to store.
+    pub fn encode(&self) -> Value {
+        let (json, mut data) = (serde_json::to_vec(&self.records).unwrap_or_default(), Vec::new());
+        // Nothing can fail between two buffers.
+        let _ = GzEncoder::new(&json[..], Compression::default()).read_to_end(&mut data);
+        let spec = RecordSpec {
+            format_version: FORMAT_VERSION,
+            namespace: self.namespace.clone(),
+            number: self.number,
+            as_of: self.as_of,
+            full: self.is_full,
+            oldest_entry: self.records.entries.iter().filter_map(|entry| entry.ended).min(),
+            oldest_total: self.records.totals.iter().map(|total| total.day).min(),
+            data: ByteString(data),
+        };
+        let name = Self::name(&self.namespace, self.number);
+        json!({"metadata": {"name": name, "labels": {NAMESPACE_LABEL: self.namespace}}, "spec": spec})
+    }
+}
+
+/// Reads pages in the order of their names, so that each Workload counts once. One that has not ended is on every page
+/// that was written while it ran, and only the last of those is current.
+#[derive(Default)]
+pub struct Scan {
+    unended: BTreeMap<String, Vec<Entry>>,
+    /// The pages that were left out.
+    pub errors: Vec<RecordError>,
+}
+
+impl Scan {
+    /// A page's totals, and its entries that have ended. Nothing for the journal.
+    pub fn add(&mut self, record: &UsageRecord) -> Records {
+        if record.metadata.name == JOURNAL {
+            return Records::default();
+        }
+        match Page::decode(record) {
+            Ok(Page { namespace, mut records, .. }) => {
+                self.unended.insert(namespace, records.entries.extract_if(.., |it| it.ended.is_none()).collect());
+                records
+            }
+            Err(error) => {
+                self.errors.push(error);
+                Records::default()
+            }
+        }
+    }
+
+    /// The other entries, once every page has been added.
+    pub fn unended(&mut self) -> Records {
+        Records { entries: std::mem::take(&mut self.unended).into_values().flatten().collect(), ..Records::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(page: &Page) -> UsageRecord {
+        serde_json::from_value(page.encode()).unwrap()
+    }
+
+    #[test]
+    fn version_1_is_read_and_written_with_every_field() {
+        let record = crate::decode(include_str!("../../fixtures/usage-record-v1.json")).unwrap();
+        let page = Page::decode(&record).unwrap();
+        let mut json = String::new();
+        GzDecoder::new(&record.spec.data.0[..]).read_to_string(&mut json).unwrap();
+        assert_eq!(json!(page.records), serde_json::from_str::<Value>(&json).unwrap());
+        assert_eq!(RecordSpec { data: record.spec.data.clone(), ..stored(&page).spec }, record.spec);
+        assert_eq!(Page::decode(&stored(&page)).unwrap(), page);
+    }
+
+    #[test]
+    fn a_scan_gives_each_workload_once_and_names_what_it_cannot_read() {
+        let page = |namespace: &str, number, entries: &[(&str, Option<i64>)]| {
+            let entry = |&(uid, ended): &(&str, _)| Entry { uid: uid.into(), ended, ..Entry::default() };
+            let records = Records { entries: entries.iter().map(entry).collect(), ..Records::default() };
+            stored(&Page { namespace: namespace.into(), number, records, ..Page::default() })
+        };
+        let (mut newer, mut cut) = (page("b", 0, &[("new", Some(1))]), page("c", 0, &[("cut", Some(1))]));
+        newer.spec.format_version = 2;
+        cut.spec.data.0.truncate(20);
+        let pages = [
+            page("a", 0, &[("first", Some(1)), ("second", None), ("third", None)]),
+            page("a", 1, &[("second", Some(2)), ("third", None)]),
+            newer,
+            cut,
+            page("", 0, &[("second", Some(2))]),
+        ];
+        let mut scan = Scan::default();
+        let mut entries: Vec<_> = pages.iter().flat_map(|page| scan.add(page).entries).collect();
+        entries.extend(scan.unended().entries);
+        assert_eq!(entries.iter().map(|entry| &entry.uid).collect::<Vec<_>>(), ["first", "second", "third"]);
+        let [newer, cut] = [0, 1].map(|index| scan.errors[index].to_string());
+        assert_eq!(newer, "the usage record b.000000 has formatVersion 2, and this Berth reads 1");
+        assert!(cut.starts_with("the usage record c.000000 is damaged: "), "{cut}");
+    }
+}
