@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, elastic, kinds, kueue, policy, text::closest};
+use berth_api::{appwrapper, elastic, forecast, kinds, kueue, policy, text::closest};
 use berth_jobs::record_submitters;
 use berth_nodes::Health;
 use berth_runtime::{Context, webhook::Webhook};
@@ -29,7 +29,7 @@ pub(crate) const WORKFLOW: &str = "workflow";
 const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
-        crds: || [kueue::crds(), policy::crds()].concat(),
+        crds: || [kueue::crds(), policy::crds(), vec![forecast::crd()]].concat(),
         start: |context, config, health, chosen| {
             let queue =
                 berth_queue::start(context, config.queue.clone(), health.policy().clone(), chosen.has(ACCOUNTING));

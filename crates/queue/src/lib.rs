@@ -5,6 +5,7 @@ mod decisions;
 mod feed;
 mod fence;
 mod finalizers;
+mod forecast;
 mod indexes;
 mod lost_nodes;
 mod metrics;
@@ -62,5 +63,5 @@ pub fn start(context: &Context, config: Config, health: HealthPolicy, has_accoun
     finalizers::start(&this);
     priorities::start(&this);
     policies::start(&this);
-    webhooks::all(&this)
+    [webhooks::all(&this), vec![forecast::start(&this)]].concat()
 }

@@ -58,7 +58,7 @@
 {{- $jobs := include "berth.jobKinds" . | fromYaml }}
 {{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
 {{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "finalizers" (list "update") }}
-crds: [kueue.x-k8s.io, queuepolicies.berth.dev, reservations.berth.dev]
+crds: [kueue.x-k8s.io, forecasts.berth.dev, queuepolicies.berth.dev, reservations.berth.dev]
 
 rules:
 - apiGroups: [kueue.x-k8s.io]
@@ -114,6 +114,8 @@ rules:
 
 viewer:
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
+# A question, which is never stored.
+- {apiGroups: [berth.dev], resources: [forecasts], verbs: [create]}
 
 user:
 {{- range $jobs }}
@@ -135,6 +137,7 @@ webhooks:
 - {apiVersion: {{ $v }}, kind: AdmissionCheck, plural: admissionchecks, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: ClusterQueue, plural: clusterqueues, mutate: [CREATE], validate: [CREATE, UPDATE, DELETE]}
 - {apiVersion: {{ $v }}, kind: Cohort, plural: cohorts, validate: [CREATE, UPDATE]}
+- {apiVersion: berth.dev/v1alpha1, kind: Forecast, plural: forecasts, mutate: [CREATE]}
 - {apiVersion: {{ $v }}, kind: LocalQueue, plural: localqueues, validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: ResourceFlavor, plural: resourceflavors, mutate: [CREATE], validate: [CREATE, UPDATE]}
 - {apiVersion: {{ $v }}, kind: Topology, plural: topologies, mutate: [CREATE], validate: [CREATE, UPDATE]}

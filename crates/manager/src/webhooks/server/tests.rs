@@ -54,6 +54,7 @@ fn objects() -> Vec<Value> {
         ("PyTorchJob", json!({"pytorchReplicaSpecs": {"Master": role, "Worker": role}})),
         ("MPIJob", json!({"mpiReplicaSpecs": {"Launcher": role, "Worker": role}})),
         ("Workload", json!({"podSets": [{"name": "main", "count": 2, "minCount": 1, "template": pods}]})),
+        ("Forecast", json!({"workloads": ["a"], "localQueues": ["b"]})),
         ("Cohort", json!({"parentName": "all", "fairSharing": {"weight": "2"}})),
         ("Topology", json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]})),
         ("AdmissionCheck", json!({"controllerName": "c"})),

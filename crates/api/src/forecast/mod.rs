@@ -1,11 +1,14 @@
 //! When a Workload is expected to start and end, and what that rests on.
 
+mod question;
+
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use self::question::{Forecast, ForecastSpec, ForecastStatus, KIND, QueueBudget, crd};
 use crate::kueue::PendingReason;
 
 #[skip_serializing_none]

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/forecasts.berth.dev.yaml
