@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::Key;
-use berth_overview::{Model, Row, short_kind, span};
-use berth_reader::Scope;
+use berth_api::{Key, forecast::Basis};
+use berth_overview::{Expectation, Model, Row, Snapshot, short_kind, span};
+use berth_reader::{Question, Scope};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -39,9 +39,9 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
     let scope = Scope { events: true, ..scope };
     let columns = Columns { namespace: scope.all_namespaces, wide: output.format == Format::Wide };
     let (mut shown, mut page) = (None::<Vec<Row>>, Page::default());
-    let show = |snapshot: &_| {
+    let show = |snapshot: &Snapshot| {
         let now = Timestamp::now();
-        let model = Model::new(snapshot, now);
+        let model = Model::for_rows(snapshot, now);
         let all = model.rows(|work| scope.covers(&work.key) && selection.takes(snapshot, work));
         let rows: Vec<_> = all.iter().filter(|row| finished || !row.state.has_ended()).cloned().collect();
         match &shown {
@@ -64,10 +64,15 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
             None => columns.draw(&mut page, &rows, now),
         }
         page.print()?;
+        if let (None, Some(Err(why))) = (&shown, &snapshot.forecast)
+            && rows.iter().any(|row| row.state.waits())
+        {
+            eprintln!("berth: warning: there is no forecast: {}", safe(why));
+        }
         shown = Some(rows);
         Ok(true)
     };
-    output.each(&reader, &scope, show).await
+    output.each(&reader, &scope, Question::Estimates, show).await
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +85,7 @@ impl Columns {
     pub(crate) fn draw(self, page: &mut Page, rows: &[Row], now: Timestamp) {
         let head = self.choose(
             "NAMESPACE",
-            ["NAME", "QUEUE", "SUBMITTER", "STATE", "POSITION", "WAIT"],
+            ["NAME", "QUEUE", "SUBMITTER", "STATE", "POSITION", "WAIT", "STARTS-IN", "BASIS"],
             ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "AGE"],
             "REASON",
         );
@@ -90,7 +95,7 @@ impl Columns {
         );
     }
 
-    fn choose<T>(self, namespace: T, always: [T; 6], wide: [T; 4], reason: T) -> Vec<T> {
+    fn choose<T>(self, namespace: T, always: [T; 8], wide: [T; 4], reason: T) -> Vec<T> {
         let before = self.namespace.then_some(namespace).into_iter().chain(always);
         before.chain(wide.into_iter().filter(|_| self.wide)).chain([reason]).collect()
     }
@@ -104,6 +109,8 @@ impl Columns {
             state,
             cell(row.position.map(|position| position.to_string()).unwrap_or_default()),
             cell(row.waiting_since.map(since).or(row.waited_seconds).map(span).unwrap_or_default()),
+            cell(row.expectation.expected_start.map(|start| span(-since(start))).unwrap_or_default()),
+            cell(basis(&row.expectation)),
         ];
         let wide =
             [row.cluster_queue.clone(), row.priority.to_string(), amounts(&row.requests), span(since(row.created))];
@@ -123,7 +130,26 @@ impl Columns {
         changed.extend(all.iter().filter(|row| left.remove(&id(row)).is_some()));
         let changed =
             changed.into_iter().map(|row| self.cells(row, Text::styled(style(row.state), row.state.to_string()), now));
-        let gone = |row: &Row| Row { position: None, cause: None, reason: String::new(), ..row.clone() };
+        let gone = |row: &Row| Row {
+            position: None,
+            cause: None,
+            reason: String::new(),
+            expectation: Expectation::default(),
+            ..row.clone()
+        };
         changed.chain(left.into_values().map(|row| self.cells(&gone(row), "Gone".into(), now))).collect()
+    }
+}
+
+/// What its expected start rests on, or why it has none.
+fn basis(Expectation { expected_start, basis, no_estimate, .. }: &Expectation) -> String {
+    let words = basis.iter().map(|basis| match basis {
+        Basis::Limits => "limits",
+        Basis::StatedRunTimes => "stated",
+        Basis::History => "history",
+    });
+    match expected_start {
+        Some(_) => words.collect::<Vec<_>>().join("+"),
+        None => no_estimate.map(|_| "none".to_owned()).unwrap_or_default(),
     }
 }

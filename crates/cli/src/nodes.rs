@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use berth_overview::{
     AcceleratorRow, Model, NodeRow, NodeWork, Nodes, Snapshot, count, figure, measure, short_kind, some_of,
 };
-use berth_reader::Scope;
+use berth_reader::{Question, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
@@ -43,7 +43,7 @@ pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
         shown = Some(nodes);
         Ok(true)
     };
-    output.each(&reader, &scope, show).await
+    output.each(&reader, &scope, Question::Nothing, show).await
 }
 
 pub(crate) fn draw(page: &mut Page, Nodes { accelerators, nodes }: &Nodes, wide: bool) {

@@ -7,7 +7,7 @@ use std::{
 
 use anstyle::Style;
 use berth_overview::{Amounts, Snapshot, State, figure};
-use berth_reader::{Reader, Scope};
+use berth_reader::{Question, Reader, Scope};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
@@ -15,6 +15,8 @@ use crate::terminal::{self, CYAN, FAINT, GREEN, Page, RED, Text, YELLOW};
 
 /// The least time between two looks at a cluster that keeps changing.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
+/// The most between two questions to the manager, whose answer also depends on what the caller cannot watch.
+const ASK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -76,14 +78,15 @@ impl Output {
         self,
         reader: &Reader,
         scope: &Scope,
+        question: Question,
         mut show: impl FnMut(&Snapshot) -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
         if !self.watch {
-            return show(&reader.load(scope).await?).map(drop);
+            return show(&reader.load_and_ask(scope, question).await?).map(drop);
         }
         let (mut live, mut was_stale) = (reader.follow(scope).await?, false);
         loop {
-            let snapshot = live.snapshot();
+            let mut snapshot = live.snapshot();
             match (&snapshot.stale, std::mem::replace(&mut was_stale, snapshot.stale.is_some())) {
                 (Some(why), false) => {
                     eprintln!("berth: out of touch with the cluster, and trying again: {}", terminal::safe(why))
@@ -91,10 +94,14 @@ impl Output {
                 (None, true) => eprintln!("berth: in touch with the cluster again"),
                 _ => {}
             }
+            if !was_stale {
+                reader.ask(&mut snapshot, &scope.namespace, question).await;
+            }
             if !show(&snapshot)? {
                 return Ok(());
             }
-            tokio::join!(live.changed(), tokio::time::sleep(MIN_INTERVAL));
+            let longest = if question == Question::Nothing { Duration::MAX } else { ASK_INTERVAL };
+            let _ = tokio::join!(tokio::time::timeout(longest, live.changed()), tokio::time::sleep(MIN_INTERVAL));
         }
     }
 

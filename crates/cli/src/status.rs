@@ -1,15 +1,18 @@
 //! `berth status`.
 
-use berth_api::kueue::Capacity;
-use berth_overview::{FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, Status, count, figure, measure, some_of};
-use berth_reader::Scope;
+use berth_api::{kueue::Capacity, policy::WhenSpent};
+use berth_overview::{
+    BudgetRow, FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, ReservationRow, Snapshot, Status, count, figure,
+    measure, moment, some_of,
+};
+use berth_reader::{Question, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
 use crate::{
     output::{Format, Output, amounts, cell},
     scope::ScopeFlags,
-    terminal::{BOLD, CYAN, FAINT, GREEN, PLAIN, Page, RED, Text, YELLOW},
+    terminal::{BOLD, CYAN, FAINT, GREEN, PLAIN, Page, RED, Text, YELLOW, safe},
 };
 
 const BAR_WIDTH: f64 = 20.0;
@@ -28,7 +31,7 @@ pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
     let (reader, chosen) = flags.connect().await?;
     let (scope, mut shown) = (Scope { namespace: chosen.namespace.clone(), all_namespaces: true, events: false }, None);
     let is_chosen = flags.namespace.is_some() || chosen.all_namespaces;
-    let show = |snapshot: &_| {
+    let show = |snapshot: &Snapshot| {
         if is_chosen {
             chosen.check(snapshot)?;
         }
@@ -38,10 +41,13 @@ pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
             output.clear_screen(shown.is_none())?;
             output.format.print(&status, |page| draw(page, &status, output.format == Format::Wide, is_chosen))?;
         }
+        if let (None, Some(Err(why))) = (&shown, &snapshot.forecast) {
+            eprintln!("berth: warning: budgets are not shown: {}", safe(why));
+        }
         shown = Some(status);
         Ok(true)
     };
-    output.each(&reader, &scope, show).await
+    output.each(&reader, &scope, Question::Budgets, show).await
 }
 
 pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queues: bool) {
@@ -79,6 +85,8 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
         page.table(&["NAMESPACE", "LOCALQUEUE", "CLUSTERQUEUE", "ADMITTED", "WAITING", "USED"], rows);
         page.gap();
     }
+    budgets(page, &status.budgets);
+    reservations(page, &status.reservations);
     hardware(page, status, if wide { usize::MAX } else { MOST_ROWS });
     if !status.hidden.is_empty() {
         let kinds: Vec<_> = status.hidden.iter().map(|kind| format!("{kind}s")).collect();
@@ -148,6 +156,38 @@ fn remarks(node: &QuotaNode, is_root: bool) -> Vec<String> {
             .map(|what| format!("{name} is {what} over its quota.")),
     ];
     own.into_iter().flatten().chain(node.children.iter().flat_map(|child| remarks(child, false))).collect()
+}
+
+fn budgets(page: &mut Page, budgets: &[BudgetRow]) {
+    let row = |row: &BudgetRow| {
+        let hours = [Some(row.hours), row.used, row.left].map(|it| it.map(|it| figure(&row.resource, it)));
+        let cells = hours.into_iter().chain([row.as_of, row.period_end].map(|it| it.map(moment)));
+        let note = match (row.left.map(|left| left > 0.0), row.when_spent) {
+            (None, _) => "not counted yet",
+            (Some(true), _) => "",
+            (Some(false), WhenSpent::Hold) => "spent: it admits nothing",
+            (Some(false), WhenSpent::Opportunistic) => "spent: it runs only on idle quota",
+        };
+        let cells =
+            [row.cluster_queue.clone(), row.resource.clone()].into_iter().chain(cells.map(Option::unwrap_or_default));
+        cells.map(cell).chain([Text::styled(RED, note)]).collect()
+    };
+    if !budgets.is_empty() {
+        page.table(&["BUDGET OF", "RESOURCE", "HOURS", "USED", "LEFT", "AS OF", "RENEWED"], budgets.iter().map(row));
+        page.gap();
+    }
+}
+
+fn reservations(page: &mut Page, reservations: &[ReservationRow]) {
+    let row = |ReservationRow { name, start, end, nodes, cluster_queues }: &ReservationRow| {
+        let nodes = nodes.map(|nodes| nodes.to_string()).unwrap_or_default();
+        let whom = if cluster_queues.is_empty() { "maintenance".to_owned() } else { cluster_queues.join(",") };
+        [name.clone(), moment(*start), moment(*end), nodes, whom].map(cell).into()
+    };
+    if !reservations.is_empty() {
+        page.table(&["RESERVATION", "START", "END", "NODES", "FOR"], reservations.iter().map(row));
+        page.gap();
+    }
 }
 
 fn capacity(page: &mut Page, FlavorRow { name, capacity, why, left_out }: &FlavorRow, most: usize) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use berth_overview::{Model, State, Why, count, short_kind, span};
-use berth_reader::Scope;
+use berth_reader::{Question, Scope};
 use clap::Args;
 use jiff::Timestamp;
 
@@ -33,7 +33,7 @@ pub async fn run(Options { target, output, flags }: Options) -> anyhow::Result<(
     // What holds a job up is often in another namespace.
     let widest = Scope { namespace: scope.namespace.clone(), all_namespaces: true, events: true };
     let mut shown = None::<Why>;
-    let show = |snapshot: &_| {
+    let mut show = |snapshot: &_| {
         let now = Timestamp::now();
         scope.check(snapshot)?;
         let model = Model::new(snapshot, now);
@@ -57,7 +57,15 @@ pub async fn run(Options { target, output, flags }: Options) -> anyhow::Result<(
         }
         Ok(!shown.insert(why).row.state.has_ended())
     };
-    match output.each(&reader, &widest, show).await {
+    let name = target.last().and_then(|word| word.rsplit('/').next()).unwrap_or_default();
+    if !output.watch
+        && output.format != Format::Wide
+        && let Some(snapshot) = reader.load_one(&scope, name).await
+        && show(&snapshot).is_ok()
+    {
+        return Ok(());
+    }
+    match output.each(&reader, &widest, Question::Estimates, show).await {
         Err(error) if gone::may_explain(&error) && gone::tell(&reader, &scope, &target, output.format).await? => Ok(()),
         result => result,
     }

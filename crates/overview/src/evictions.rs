@@ -92,6 +92,9 @@ impl<'a> Model<'a> {
                 finding.cause = Some(cause);
                 return Finding { reason: format!("It was {fate}, and starts again on others"), ..finding };
             }
+            (Cause::Evicted, _) if eviction.reason == reason::RESERVATION => {
+                return finding.detail(format!("It was {fate}"));
+            }
             (Cause::Evicted, _) | (_, Some(Cause::Preempting)) => return finding,
             _ if finding.state != State::Waiting => {
                 return finding.detail(lost.map(|why| format!("It was {fate}. {why}")));

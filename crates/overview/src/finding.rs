@@ -21,6 +21,10 @@ use crate::{
     work::{Job, POD_GROUP, Work},
 };
 
+/// The way into room that is kept for other work.
+pub(crate) const BACKFILL: &str =
+    "It may use that room meanwhile if it has a limit that ends in time, or the label berth.dev/movable=true";
+
 #[derive(Clone)]
 pub(crate) struct Finding<'a> {
     pub(crate) state: State,

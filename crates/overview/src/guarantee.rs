@@ -3,29 +3,25 @@
 use std::collections::BTreeSet;
 
 use berth_api::kueue::{ReclaimWithinCohort, WithinClusterQueue, Workload};
+use jiff::Timestamp;
 
 use crate::{
     finding::Finding,
     lookahead::{Guarded, run_time},
     model::Model,
     views::{Cause, State},
-    words::{some_of, span},
+    words::{moment, some_of, span},
 };
 
 impl<'a> Model<'a> {
     /// `shortage` is what the Workload lacks.
     pub(crate) fn behind_guarantee(&self, workload: &Workload, shortage: Finding<'a>) -> Finding<'a> {
-        let Some(all) = &self.replay.guarded else {
-            let hint = self.possible_guarantee(workload).filter(|_| shortage.state == State::Waiting);
-            return shortage.detail(hint);
+        let Some((victims, until)) = self.guarded(workload) else {
+            let is_unknown = self.replay.guarded.is_none() && self.snapshot.estimate(workload).is_none();
+            let hint = (is_unknown && shortage.state == State::Waiting).then(|| self.possible_guarantee(workload));
+            return shortage.detail(hint.flatten());
         };
-        let Some(Guarded { victims, until }) = all.get(&workload.metadata.key()) else { return shortage };
-        let names: BTreeSet<_> = victims.iter().map(|key| self.name_of(key, &workload.metadata.namespace)).collect();
-        let reason = format!(
-            "It would preempt {}, whose guaranteed run time lasts until {}",
-            some_of(names),
-            until.strftime("%F %T UTC")
-        );
+        let reason = format!("It would preempt {victims}, whose guaranteed run time lasts until {}", moment(until));
         let left = span(until.as_second() - self.now.as_second());
         Finding {
             details: [vec![shortage.reason], shortage.details].concat(),
@@ -35,7 +31,17 @@ impl<'a> Model<'a> {
         .remedy(format!("It preempts by itself in {left}, or starts sooner if enough running work ends"))
     }
 
-    /// For a caller who may read the queues, and not all the Workloads.
+    /// Whom it would preempt, and when. The manager tells only the time.
+    fn guarded(&self, workload: &Workload) -> Option<(String, Timestamp)> {
+        let Some(all) = &self.replay.guarded else {
+            return Some(("other work".to_owned(), self.snapshot.estimate(workload)?.guaranteed_until?));
+        };
+        let Guarded { victims, until } = all.get(&workload.metadata.key())?;
+        let names: BTreeSet<_> = victims.iter().map(|key| self.name_of(key, &workload.metadata.namespace)).collect();
+        Some((some_of(names), *until))
+    }
+
+    /// For a caller who has no forecast, and may read the queues but not all the Workloads.
     fn possible_guarantee(&self, workload: &Workload) -> Option<String> {
         let own = self.snapshot.cluster_queue_of(workload);
         let rules = self.snapshot.cluster_queue(own)?.spec.preemption;

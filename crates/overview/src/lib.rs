@@ -2,7 +2,9 @@
 //!
 //! The caller's rights decide how much there is to go on. With all the queues and Workloads, the manager's own
 //! scheduler is run on them. With one namespace, what the manager has written to each Workload is read back.
+//! Times, and the order of each queue, come from the manager's forecast.
 
+mod estimates;
 mod evictions;
 pub mod execution;
 mod finding;
@@ -14,6 +16,7 @@ mod lookahead;
 mod lost;
 mod model;
 mod nodes;
+mod policies;
 mod replay;
 mod room;
 mod rows;
@@ -33,8 +36,8 @@ mod work;
 
 pub use self::{
     model::Model,
-    snapshot::{Settings, Snapshot},
+    snapshot::{MANY_WORKLOADS, Settings, Snapshot},
     views::*,
-    words::{count, figure, is_bytes, measure, safe, some_of, span, units},
+    words::{count, figure, hours, is_bytes, measure, moment, safe, some_of, span, units},
     work::{POD_GROUP, Work, short_kind},
 };

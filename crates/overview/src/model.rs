@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::{
     replay::Replay,
-    snapshot::{Snapshot, Warning},
+    snapshot::{MANY_WORKLOADS, Snapshot, Warning},
     work::{Work, Works},
 };
 
@@ -27,6 +27,18 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(snapshot: &'a Snapshot, now: Timestamp) -> Self {
+        Self::with(snapshot, now, Replay::of(snapshot, now))
+    }
+
+    /// For [`Self::rows`] alone. Among many Workloads it takes the manager's word, and does not schedule them again.
+    pub fn for_rows(snapshot: &'a Snapshot, now: Timestamp) -> Self {
+        match snapshot.answer().is_some() && snapshot.workloads.len() >= MANY_WORKLOADS {
+            true => Self::with(snapshot, now, Replay::of_queues(snapshot, now)),
+            false => Self::new(snapshot, now),
+        }
+    }
+
+    fn with(snapshot: &'a Snapshot, now: Timestamp, replay: Replay) -> Self {
         let sick = snapshot.nodes.iter().filter_map(|(key, node)| Some((key.name(), node.sickness(&snapshot.health)?)));
         let mut pods = HashMap::<_, Vec<&Pod>>::new();
         for (workload, pod) in snapshot.pods.values().filter_map(|pod| Some((pod.workload()?, pod))) {
@@ -34,7 +46,7 @@ impl<'a> Model<'a> {
         }
         let works = Works::of(snapshot);
         Self {
-            replay: Replay::of(snapshot, now),
+            replay,
             warnings: group_warnings(snapshot, &works),
             works,
             sick: sick.collect(),

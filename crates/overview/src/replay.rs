@@ -61,8 +61,17 @@ pub(crate) struct Replay {
 
 impl Replay {
     pub(crate) fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+        Self::run(snapshot, now, true)
+    }
+
+    /// Works out the queues' figures from their statuses, and leaves Workloads, pods and nodes to the manager.
+    pub(crate) fn of_queues(snapshot: &Snapshot, now: Timestamp) -> Self {
+        Self::run(snapshot, now, false)
+    }
+
+    fn run(snapshot: &Snapshot, now: Timestamp, with_work: bool) -> Self {
         let (mut scheduler, mut replay) = (snapshot.scheduler(now), Self::default());
-        let has_workloads = snapshot.has_all(&["Workload", "LocalQueue"]);
+        let has_workloads = with_work && snapshot.has_all(&["Workload", "LocalQueue"]);
         let has_policy = snapshot.settings.problem().is_none();
         let mut set_workload = |workload: &Workload| {
             let defaults = |spec: &_| snapshot.pod_defaults(&workload.metadata.namespace, spec);
@@ -73,12 +82,12 @@ impl Replay {
         } else {
             snapshot.cluster_queues.values().for_each(|queue| set_workload(&all_reserved(queue, now)));
         }
-        snapshot.pods.iter().for_each(|(key, pod)| scheduler.set_pod(key, PodInfo::of(pod)));
+        snapshot.pods.iter().filter(|_| with_work).for_each(|(key, pod)| scheduler.set_pod(key, PodInfo::of(pod)));
         scheduler.refresh();
         if snapshot.has_all(&["Node", "ResourceFlavor"]) {
             replay.flavors = scheduler.flavors();
         }
-        if snapshot.has_node_usage() {
+        if with_work && snapshot.has_node_usage() {
             replay.nodes = scheduler.nodes();
         }
         if has_workloads && has_policy {
@@ -110,7 +119,8 @@ impl Replay {
     fn read_decisions(&mut self, snapshot: &Snapshot, scheduler: &Scheduler) {
         let knows_nodes = snapshot.has_node_usage() && snapshot.has_all(&["Topology"]);
         for (key, workload) in snapshot.workloads.iter().filter(|(_, it)| !it.holds_quota() && !it.is_finished()) {
-            let recorded = workload.pending_reason();
+            let told = snapshot.estimate(workload).and_then(|estimate| estimate.reason.clone());
+            let recorded = told.or_else(|| workload.pending_reason());
             let is_for_nodes = recorded.as_ref().is_some_and(concerns_nodes);
             let replayed = match scheduler.decision(&workload.metadata) {
                 Some(Decision::Wait(reason)) => Some(reason).filter(|reason| knows_nodes || !concerns_nodes(reason)),
@@ -139,8 +149,15 @@ impl Replay {
         }
     }
 
-    /// Leaves out those that are ahead of no one, since they are passed by every time.
+    /// Leaves out those that are ahead of no one, since they are passed by every time. The manager's order stands
+    /// where it is known, since users' turns depend on their past use.
     fn number_queues(&mut self, snapshot: &Snapshot) {
+        let waiting = snapshot.workloads.iter().filter(|(_, workload)| !workload.holds_quota());
+        let told: HashMap<_, _> =
+            waiting.filter_map(|(key, it)| Some((key, snapshot.estimate(it)?.position?))).collect();
+        if self.order.is_empty() {
+            self.positions.extend(told.iter().map(|(key, position)| ((*key).clone(), *position)));
+        }
         for (name, waiting) in &mut self.order {
             let is_strict = is_strict(snapshot.cluster_queue(name));
             waiting.retain(|key| match self.reasons.get(key) {
@@ -148,10 +165,14 @@ impl Replay {
                     PendingReason::NotRequeued
                     | PendingReason::Invalid { .. }
                     | PendingReason::NamespaceNotSelected { .. }
+                    | PendingReason::RunTimeTooLong { .. }
                     | PendingReason::NoClusterQueue { .. },
                 ) => false,
                 reason => is_strict || !reason.is_some_and(PendingReason::never_fits),
             });
+            if waiting.iter().all(|key| told.contains_key(key)) {
+                waiting.sort_by_key(|key| told[key]);
+            }
             self.positions.extend(waiting.iter().cloned().zip(1..));
         }
     }

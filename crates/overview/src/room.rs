@@ -14,7 +14,7 @@ use berth_nodes::Node;
 use berth_quota::{NodeInfo, NodeReport};
 
 use crate::{
-    finding::Finding,
+    finding::{BACKFILL, Finding},
     hardware::{problem, requests},
     model::Model,
     views::{Cause, State},
@@ -92,6 +92,10 @@ impl<'a> Model<'a> {
                 let reason = format!("It would fit, but the free nodes of flavor {flavor} are kept for {whom}");
                 Finding::new(State::Waiting, Cause::NodesKept, reason)
                     .remedy("It starts once that work has, or when other nodes have room".to_owned())
+                    .remedy(BACKFILL.to_owned())
+            }
+            FlavorReason::Reserved { flavor, reservation, start, end } => {
+                self.reserved(flavor, reservation, *start, *end)
             }
             FlavorReason::NodesTooSmall { flavor, resource, request, most } => {
                 let (request, most) = (request.amount(resource), most.amount(resource));
@@ -162,7 +166,7 @@ impl<'a> Model<'a> {
                 .detail(sick)
                 .remedy("It starts by itself when enough of those nodes are back".to_owned());
         }
-        let unseen = "Some nodes may be sick or cordoned; you may not see them all";
+        let unseen = "Some nodes may be sick or cordoned; not all that runs on them was read";
         Finding::new(State::Blocked, Cause::NoNodeFits, reason)
             .detail(sick)
             .detail((!self.snapshot.has_node_usage()).then(|| unseen.to_owned()))

@@ -29,6 +29,8 @@ impl<'a> Model<'a> {
             sick_nodes: self.sick_nodes(),
             hardware: self.hardware(&quota, &outside),
             flavors: self.flavors(),
+            budgets: self.budgets(),
+            reservations: self.reservations(),
             quota,
             outside,
         }
@@ -74,6 +76,10 @@ impl<'a> Model<'a> {
             waited_seconds: admitted
                 .zip(workload)
                 .map(|(at, it)| at.since().as_second() - it.metadata.created().as_second()),
+            started: (work.unfinished().filter(|it| it.holds_quota()))
+                .filter_map(|it| it.status.conditions.if_true(condition::QUOTA_RESERVED).map(Condition::since))
+                .min(),
+            expectation: self.expectation(work, workload.filter(|_| !state.has_ended())),
             state,
             cause,
             reason,

@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     FlyteWorkflow, Key, Kind, Meta, Object, RawJson,
+    forecast::{Estimate, ForecastStatus},
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, TopologyLevel, Workload,
-        WorkloadPriorityClass, names::label,
+        WorkloadPriorityClass,
+        names::{condition, label},
     },
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
+    policy::{QueuePolicy, Reservation},
 };
 use berth_nodes::{HealthPolicy, Node, autoscaler};
 use berth_quota::{PodDefaults, Policy, Scheduler};
@@ -17,6 +20,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 pub(crate) type Objects<T> = BTreeMap<Key, Arc<T>>;
 pub(crate) type JobObject = Object<RawJson, RawJson>;
+
+/// From this many on, the commands leave to the manager what they would otherwise work out from all of them.
+pub const MANY_WORKLOADS: usize = 1000;
 
 /// Where a snapshot's policies come from.
 #[derive(Clone, Default)]
@@ -34,7 +40,7 @@ impl Settings {
     pub fn problem(&self) -> Option<String> {
         let Self::Undecodable(cause) = self else { return None };
         Some(format!(
-            "The manager's configuration cannot be decoded ({cause}). Places in line are left out, causes are as the manager recorded them, and node health and requests are worked out with the default settings"
+            "The manager's configuration cannot be decoded ({cause}). Places in line and causes are only as the manager gives them, and node health and requests are worked out with the default settings"
         ))
     }
 }
@@ -51,6 +57,10 @@ pub struct Snapshot {
     pub kinds: BTreeMap<String, Kind>,
     /// Why the watches are failing, while they are.
     pub stale: Option<String>,
+    /// Whether the other jobs and Workloads were left unread, for their number.
+    pub has_one_job: bool,
+    /// The manager's answer or why there is none, if it was asked.
+    pub forecast: Option<Result<Arc<ForecastStatus>, String>>,
 
     pub cluster_queues: Objects<ClusterQueue>,
     pub cohorts: Objects<Cohort>,
@@ -58,6 +68,8 @@ pub struct Snapshot {
     pub topologies: Objects<Topology>,
     pub checks: Objects<AdmissionCheck>,
     pub local_queues: Objects<LocalQueue>,
+    pub policies: Objects<QueuePolicy>,
+    pub reservations: Objects<Reservation>,
     pub workload_classes: Objects<WorkloadPriorityClass>,
     pub pod_classes: Objects<PriorityClass>,
     pub namespaces: Objects<Object>,
@@ -102,6 +114,7 @@ macro_rules! has_meta {
 
 has_meta!(AdmissionCheck, ClusterQueue, Cohort, FlyteWorkflow, JobObject, LimitRange, LocalQueue, Node, Object, Pod);
 has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Topology, Warning, Workload, WorkloadPriorityClass);
+has_meta!(QueuePolicy, Reservation);
 
 /// The objects of one kind.
 trait Table {
@@ -126,10 +139,6 @@ impl<T: HasMeta> Table for Objects<T> {
 }
 
 impl Snapshot {
-    pub fn new(policy: Policy, health: HealthPolicy) -> Self {
-        Self { policy, health, ..Self::default() }
-    }
-
     pub fn put(&mut self, kind: &str, json: &str) {
         self.table(kind).set(json, true);
     }
@@ -150,6 +159,8 @@ impl Snapshot {
             "Topology" => &mut self.topologies,
             "AdmissionCheck" => &mut self.checks,
             "LocalQueue" => &mut self.local_queues,
+            "QueuePolicy" => &mut self.policies,
+            "Reservation" => &mut self.reservations,
             "WorkloadPriorityClass" => &mut self.workload_classes,
             "PriorityClass" => &mut self.pod_classes,
             "Namespace" => &mut self.namespaces,
@@ -186,6 +197,18 @@ impl Snapshot {
         workload.reservation().map_or_else(awaited, |admission| &admission.cluster_queue)
     }
 
+    pub(crate) fn answer(&self) -> Option<&ForecastStatus> {
+        self.forecast.as_ref()?.as_deref().ok()
+    }
+
+    /// Nothing if the Workload has been admitted or evicted since the forecast was made.
+    pub(crate) fn estimate(&self, workload: &Workload) -> Option<&Estimate> {
+        let answer = self.answer()?;
+        let changes = [condition::QUOTA_RESERVED, condition::EVICTED].map(|it| workload.status.conditions.if_true(it));
+        let is_outdated = changes.into_iter().flatten().any(|change| Some(change.since()) > answer.at);
+        answer.estimates.get(&workload.metadata.uid).filter(|_| !is_outdated)
+    }
+
     /// Whether all is here that decides what is free on each node.
     pub fn has_node_usage(&self) -> bool {
         self.has_all(&["Node", "Pod", "ResourceFlavor", "Workload"])
@@ -218,6 +241,8 @@ impl Snapshot {
         self.cohorts.iter().for_each(|(key, cohort)| scheduler.set_cohort(key.name(), Some(cohort)));
         self.cluster_queues.iter().for_each(|(key, queue)| scheduler.set_cluster_queue(key.name(), Some(queue)));
         self.local_queues.iter().for_each(|(key, queue)| scheduler.set_local_queue(key, Some(queue)));
+        self.policies.iter().for_each(|(key, policy)| scheduler.set_queue_policy(key.name(), Some(policy)));
+        self.reservations.iter().for_each(|(key, window)| scheduler.set_reservation(key.name(), Some(window)));
         for (key, namespace) in &self.namespaces {
             scheduler.set_namespace(key.name(), Some(&namespace.metadata.labels));
         }

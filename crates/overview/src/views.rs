@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use berth_api::kueue::Capacity;
+use berth_api::{
+    forecast::{Basis, Unknown},
+    kueue::Capacity,
+    policy::WhenSpent,
+};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -23,6 +27,33 @@ pub struct Status {
     pub flavors: Vec<FlavorRow>,
     /// Largest first.
     pub outside: Vec<OutsidePod>,
+    pub budgets: Vec<BudgetRow>,
+    pub reservations: Vec<ReservationRow>,
+}
+
+/// One resource of one ClusterQueue's budget, in resource-hours. Use is unknown until it has been counted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetRow {
+    pub cluster_queue: String,
+    pub resource: String,
+    pub hours: f64,
+    pub used: Option<f64>,
+    pub left: Option<f64>,
+    pub as_of: Option<Timestamp>,
+    pub period_end: Option<Timestamp>,
+    pub when_spent: WhenSpent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReservationRow {
+    pub name: String,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub nodes: Option<usize>,
+    /// Who may run there meanwhile.
+    pub cluster_queues: Vec<String>,
 }
 
 /// A ClusterQueue, or a cohort with the sums of all that is below it.
@@ -199,6 +230,10 @@ pub enum Cause {
     NoRoomOnNodes,
     NodesKept,
     NoNodeFits,
+    Reserved,
+    UserLimit,
+    RunTimeTooLong,
+    BudgetSpent,
     GuaranteedRunTime,
     SickNodes,
     BehindHead,
@@ -235,7 +270,7 @@ pub enum Cause {
     Other,
 }
 
-/// One job of any kind. No field moves with the clock, so equal rows mean that nothing has changed.
+/// One job of any kind. No field but the forecast moves with the clock, so equal rows mean that nothing has changed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
@@ -249,13 +284,29 @@ pub struct Row {
     pub state: State,
     pub cause: Option<Cause>,
     pub reason: String,
-    /// From 1, in its ClusterQueue's line. Unknown unless the caller may read the Workloads of every namespace.
+    /// From 1, in its ClusterQueue's line. It takes a forecast, or the Workloads of every namespace.
     pub position: Option<usize>,
     pub requests: Amounts,
     pub created: Timestamp,
     pub waiting_since: Option<Timestamp>,
     /// Before its admission.
     pub waited_seconds: Option<i64>,
+    /// When it got the quota that it holds.
+    pub started: Option<Timestamp>,
+    #[serde(flatten)]
+    pub expectation: Expectation,
+}
+
+/// What the manager's forecast says of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Expectation {
+    pub expected_start: Option<Timestamp>,
+    pub expected_end: Option<Timestamp>,
+    /// The kinds of run time that its start rests on, or once it runs, its end.
+    pub basis: Vec<Basis>,
+    /// Why it has no expected start.
+    pub no_estimate: Option<Unknown>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -10,11 +10,12 @@ use berth_api::{
 };
 
 use crate::{
-    finding::{Finding, resume_command},
+    finding::{BACKFILL, Finding, resume_command},
     model::Model,
+    policies::{run_time_too_long, user_limit},
     replay::recorded,
     views::{Cause, State},
-    words::{clause, some_of, span},
+    words::{clause, moment, some_of, span},
     work::Work,
 };
 
@@ -70,7 +71,7 @@ impl<'a> Model<'a> {
         }
         if let Some((until, count)) = backoff {
             let why = eviction.map_or(String::new(), |eviction| format!(": {}", clause(&eviction.message)));
-            let reason = format!("It lost its quota, and is backing off until {}{why}", until.strftime("%F %T UTC"));
+            let reason = format!("It lost its quota, and is backing off until {}{why}", moment(until));
             let left = span(until.as_second() - self.now.as_second());
             return Finding::new(State::Waiting, Cause::Backoff, reason)
                 .detail(count.filter(|count| *count > 1).map(|count| format!("That has happened {count} times")))
@@ -149,11 +150,19 @@ impl<'a> Model<'a> {
             Some(PendingReason::QuotaReservedForOther) => {
                 waiting(Cause::QuotaKept, "It would fit, but the free quota is kept for work that goes first".into())
                     .remedy("It is tried again once that work has started".to_owned())
+                    .remedy(BACKFILL.to_owned())
             }
             Some(PendingReason::WaitingForPodsReady) => waiting(
                 Cause::PodsNotReadyElsewhere,
                 "It fits, but work is admitted one job at a time, and the last one's pods are not ready yet".into(),
             ),
+            Some(PendingReason::UserLimit { policy, resource, most, is_too_large }) => {
+                user_limit(policy, resource.as_deref(), most, *is_too_large)
+            }
+            Some(PendingReason::RunTimeTooLong { policy, maximum }) => run_time_too_long(policy, *maximum),
+            Some(PendingReason::BudgetSpent { cluster_queue, resource, until }) => {
+                self.budget_spent(cluster_queue, resource, *until)
+            }
             Some(refused @ PendingReason::Refused { .. }) => waiting(Cause::Other, refused.to_string()),
             Some(other) => self.mistake(work, workload, other),
         }

@@ -21,17 +21,23 @@ impl<'a> Model<'a> {
         let mut details = finding.details.clone();
         if let Some(workload) = finding.workload {
             details.extend(self.position_details(workload, &finding));
+            details.extend(self.estimate_details(workload, &finding));
             details.extend(
                 finding
                     .short_of
                     .iter()
                     .flat_map(|(flavor, resource)| self.quota_users(workload, &finding, flavor, resource)),
             );
+            details.extend(self.budget_details(workload));
             details.extend(self.past(workload, &finding));
         }
         details.extend(self.past_pods(work, &finding));
         if finding.cause == Some(Cause::Unschedulable) {
             details.extend(self.obstacles(work));
+        }
+        if self.snapshot.has_one_job && finding.state.waits() {
+            details
+                .push("The cluster has many Workloads, so only this job's were read; -o wide names the others".into());
         }
         details.extend(self.snapshot.settings.problem());
         let parts = if let Some(Job::Workflow(workflow)) = work.job { self.tasks(work, workflow) } else { Vec::new() };
@@ -52,14 +58,18 @@ impl<'a> Model<'a> {
     /// Where it stands in line, and what holds up a strict one.
     fn position_details(&self, workload: &Workload, finding: &Finding) -> Vec<String> {
         let (key, queue) = (workload.metadata.key(), self.snapshot.cluster_queue_of(workload));
-        let Some((line, &position)) = self.replay.order.get(queue).zip(self.replay.positions.get(&key)) else {
+        let Some(&position) = self.replay.positions.get(&key) else {
             let is_in_line = matches!(
                 finding.cause,
                 Some(Cause::QuotaFull | Cause::NoRoomOnNodes | Cause::BehindHead | Cause::Preempted)
             );
-            let is_hidden = is_in_line && !workload.holds_quota() && !self.snapshot.has_all(&["Workload"]);
+            let is_unseen = !self.snapshot.has_all(&["Workload"]) && self.snapshot.answer().is_none();
+            let is_hidden = is_in_line && !workload.holds_quota() && is_unseen && !self.snapshot.has_one_job;
             let unknown = "Its place in line depends on other namespaces, which you may not read";
             return is_hidden.then(|| unknown.to_owned()).into_iter().collect();
+        };
+        let Some(line) = self.replay.order.get(queue) else {
+            return vec![format!("It is {} in line", ordinal(position))];
         };
         let (ahead, behind) = (&line[..position - 1], line.len() - position);
         let names = some_of(ahead.iter().map(|other| self.name_of(other, key.namespace())));
@@ -73,7 +83,7 @@ impl<'a> Model<'a> {
         } else if ahead.is_empty() && behind > 0 && is_strict(self.snapshot.cluster_queue(queue)) {
             said.push(format!("The queue admits strictly in order, so it holds up {}", count(behind, "other")));
         }
-        if matches!(self.snapshot.settings, Settings::Assumed) && line.len() > 1 {
+        if matches!(self.snapshot.settings, Settings::Assumed) && self.snapshot.answer().is_none() && line.len() > 1 {
             said.push(
                 "That order assumes the default settings, since the manager's configuration cannot be read".into(),
             );

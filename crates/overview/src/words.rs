@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use berth_api::{Amount, Quantity};
+use jiff::Timestamp;
 
 /// In plain units: cores, bytes or devices.
 pub fn units(resource: &str, amount: Amount) -> f64 {
@@ -39,6 +40,20 @@ pub fn measure(resource: &str, value: f64) -> String {
         "pods" => format!("{figure} pod{plural}"),
         _ => format!("{figure} of {resource}"),
     }
+}
+
+/// Such as `1.5 GPU-hours` or `2Gi hours of memory`.
+pub fn hours(resource: &str, value: f64) -> String {
+    let figure = figure(resource, value);
+    match resource {
+        "cpu" => format!("{figure} CPU-hours"),
+        "nvidia.com/gpu" => format!("{figure} GPU-hours"),
+        _ => format!("{figure} hours of {resource}"),
+    }
+}
+
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
 }
 
 pub(crate) fn amount(resource: &str, amount: Amount) -> String {

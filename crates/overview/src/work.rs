@@ -67,9 +67,11 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// No webhook guards that annotation on a Workload, so it counts only on a job.
     pub fn submitter(&self) -> Option<&'a str> {
-        self.job?.meta().annotation(annotation::SUBMITTER)
+        match self.job {
+            Some(job) => job.meta().annotation(annotation::SUBMITTER),
+            None => self.workloads.first()?.submitter(),
+        }
     }
 
     /// Whether the job's own object is known, and not only its Workloads.

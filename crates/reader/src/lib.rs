@@ -3,9 +3,11 @@
 
 mod collection;
 mod error;
+mod forecast;
 mod live;
+mod one_job;
 mod reader;
 mod scope;
 mod usage;
 
-pub use self::{error::ReadError, live::Live, reader::Reader, scope::Scope};
+pub use self::{error::ReadError, forecast::Question, live::Live, reader::Reader, scope::Scope};

@@ -7,11 +7,12 @@ use berth_manager::{
 };
 use berth_nodes::autoscaler;
 use berth_overview::{Settings, Snapshot, safe};
-use berth_runtime::{Api, ApiError, Informer};
+use berth_runtime::{Api, ApiError};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    collection::{Collection, EVENT, Raw},
+    collection::{self, EVENT},
     error::ReadError,
     live::Live,
     scope::Scope,
@@ -19,20 +20,27 @@ use crate::{
 
 /// A cluster that serves none of these has no Berth.
 const OWN_KINDS: [Kind; 4] = [kinds::WORKLOAD, kinds::APP_WRAPPER, elastic::KIND, kinds::FLYTE_WORKFLOW];
-const CLUSTER_KINDS: [Kind; 11] = [
+/// What all jobs share: every kind but jobs, their parts and Events.
+pub(crate) const SHARED_KINDS: [Kind; 16] = [
+    autoscaler::CONFIG_MAP,
     autoscaler::NODE_POOL,
     kinds::ADMISSION_CHECK,
     kinds::CLUSTER_QUEUE,
     kinds::COHORT,
+    kinds::LIMIT_RANGE,
+    kinds::LOCAL_QUEUE,
     kinds::NAMESPACE,
     kinds::NODE,
     kinds::PRIORITY_CLASS,
+    kinds::QUEUE_POLICY,
+    kinds::RESERVATION,
     kinds::RESOURCE_FLAVOR,
     kinds::RUNTIME_CLASS,
     kinds::TOPOLOGY,
     kinds::WORKLOAD_PRIORITY_CLASS,
 ];
 
+#[derive(Clone)]
 pub struct Reader {
     pub api: Api,
     /// That of the kubeconfig's context.
@@ -48,23 +56,31 @@ impl Reader {
     }
 
     pub async fn load(&self, scope: &Scope) -> Result<Snapshot, ReadError> {
-        let (mut snapshot, informers) = self.list(scope).await?;
-        for store in informers.into_iter().map(|informer| informer.store()) {
-            for object in store.each() {
-                snapshot.put(&store.kind().name, object.json.get());
-            }
-        }
-        Ok(snapshot)
+        let snapshot = Mutex::default();
+        self.list(scope, &snapshot, async |kind, namespace| {
+            collection::read(&self.api, kind, namespace, &snapshot).await
+        })
+        .await?;
+        Ok(snapshot.into_inner())
     }
 
     /// Loads, and then keeps up by watch.
     pub async fn follow(&self, scope: &Scope) -> Result<Live, ReadError> {
-        let (snapshot, informers) = self.list(scope).await?;
-        Ok(Live::start(snapshot, informers))
+        let snapshot = Mutex::default();
+        let informers = self
+            .list(scope, &snapshot, async |kind, namespace| collection::informer(&self.api, kind, namespace).await)
+            .await?;
+        Ok(Live::start(snapshot.into_inner(), informers))
     }
 
-    /// A snapshot with no objects yet, and the informers that have them.
-    async fn list(&self, scope: &Scope) -> Result<(Snapshot, Vec<Informer<Raw>>), ReadError> {
+    /// Calls `read` for each kind in the widest scope that the caller may list, and notes that and the settings in
+    /// the snapshot. An empty namespace stands for all.
+    pub(crate) async fn list<T>(
+        &self,
+        scope: &Scope,
+        snapshot: &Mutex<Snapshot>,
+        read: impl AsyncFn(&Kind, &str) -> Result<T, ApiError>,
+    ) -> Result<Vec<T>, ReadError> {
         let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
         for kind in OWN_KINDS.into_iter().skip(1).chain(config.integrations.suspendable_kinds()) {
@@ -72,30 +88,36 @@ impl Reader {
                 jobs.push(kind);
             }
         }
-        let own = Some(scope.namespace.as_str());
-        let of_jobs = own.filter(|_| !scope.all_namespaces);
-        let status = autoscaler::status_key();
-        let wanted = (CLUSTER_KINDS.into_iter().map(|kind| (kind, None, None)))
-            .chain([(autoscaler::CONFIG_MAP, Some(status.namespace()), Some(status.namespace()))])
-            .chain([kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].map(|kind| (kind, None, own)))
+        let (own, status) = (scope.namespace.as_str(), autoscaler::status_key());
+        let of_jobs = if scope.all_namespaces { "" } else { own };
+        let of_shared = |kind: Kind| match kind {
+            _ if kind == autoscaler::CONFIG_MAP => (kind, status.namespace(), status.namespace()),
+            _ if [kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].contains(&kind) => (kind, "", own),
+            _ => (kind, "", ""),
+        };
+        let wanted = (SHARED_KINDS.into_iter().chain([kinds::WORKLOAD]).map(of_shared))
             .chain(jobs.into_iter().chain(scope.events.then_some(EVENT)).map(|kind| (kind, of_jobs, own)));
-        let read =
-            async |(kind, namespace, fallback)| (Collection::read(&self.api, &kind, namespace, fallback).await, kind);
-        let lists = futures::future::join_all(wanted.map(read)).await;
+        let widest = async |(kind, namespace, fallback): (Kind, &str, &str)| match read(&kind, namespace).await {
+            Err(error) if error.code() == Some(403) && fallback != namespace => {
+                (read(&kind, fallback).await, kind, fallback.to_owned())
+            }
+            listed => (listed, kind, namespace.to_owned()),
+        };
+        let lists = futures::future::join_all(wanted.map(widest)).await;
 
-        let mut snapshot = Snapshot::new(config.queue.policy(), config.node_health);
-        snapshot.settings = settings;
-        let (mut informers, mut has_own, mut is_refused) = (Vec::new(), false, false);
-        for (listed, kind) in lists {
+        let mut snapshot = snapshot.lock();
+        (snapshot.policy, snapshot.health, snapshot.settings) = (config.queue.policy(), config.node_health, settings);
+        let (mut all, mut has_own, mut is_refused) = (Vec::new(), false, false);
+        for (listed, kind, namespace) in lists {
             let is_own = OWN_KINDS.contains(&kind);
             match listed {
-                Ok(Collection { namespace, informer }) => {
+                Ok(listed) => {
                     has_own |= is_own;
-                    if namespace.is_some() {
-                        snapshot.limits.insert(kind.name.to_string(), namespace);
+                    if !namespace.is_empty() {
+                        snapshot.limits.insert(kind.name.to_string(), Some(namespace));
                     }
                     snapshot.kinds.insert(kind.name.to_string(), kind);
-                    informers.push(informer);
+                    all.push(listed);
                 }
                 Err(error) if error.code() == Some(403) => {
                     is_refused |= is_own;
@@ -106,7 +128,7 @@ impl Reader {
             }
         }
         match (has_own, is_refused) {
-            (true, _) => Ok((snapshot, informers)),
+            (true, _) => Ok(all),
             (false, true) => Err(ReadError::NamespaceForbidden(scope.namespace.clone())),
             (false, false) => Err(ReadError::NotInstalled { server: self.server.clone() }),
         }

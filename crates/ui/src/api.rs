@@ -42,6 +42,8 @@ pub(crate) fn answer(views: &mut Views, path: &str, query: &Query) -> Option<Val
             json!({"flavors": all.accelerators, "nodes": page(&nodes, number(query, "from").unwrap_or(0), PAGE)})
         }),
         "jobs" => jobs(&views.rows, query),
+        "timeline" => timeline(views, query),
+        "budgets" => json!(views.status.budgets),
         "why" => json!(views.why(text(query, "kind"), &key)),
         "workflow" => match views.snapshot.workflows.get(&key).map(|object| Report::of(object, Timestamp::now())) {
             Some(Ok(report)) => graph::level(&report, text(query, "path"), number(query, "step").unwrap_or(0)),
@@ -64,6 +66,7 @@ fn summary(views: &Views) -> Value {
         "hidden": views.status.hidden,
         "namespace": views.namespace,
         "settings": views.snapshot.settings.problem(),
+        "noForecast": views.snapshot.forecast.as_ref().and_then(|forecast| forecast.as_ref().err()),
         "stale": views.snapshot.stale,
     })
 }
@@ -73,15 +76,36 @@ fn page<T: Serialize>(all: &[T], from: usize, size: usize) -> Value {
     json!({"total": all.len(), "from": shown.start, "size": size, "rows": all[shown]})
 }
 
+/// `find` is in lower case.
+fn has_words(row: &Row, find: &str) -> bool {
+    let submitter = row.submitter.as_deref().unwrap_or_default();
+    let Row { namespace, name, kind, queue, cluster_queue, reason, .. } = row;
+    find.is_empty() || {
+        let all = format!("{namespace}/{name} {kind} {queue} {cluster_queue} {submitter} {reason}").to_lowercase();
+        find.split_whitespace().all(|word| all.contains(word))
+    }
+}
+
+/// What runs, by its end, and then what is expected, by its start.
+fn timeline(views: &Views, query: &Query) -> Value {
+    let find = text(query, "find").to_lowercase();
+    let open = views.rows.iter().filter(|row| !row.state.has_ended() && has_words(row, &find));
+    let (mut shown, rest): (Vec<_>, Vec<_>) =
+        open.partition(|row| row.started.or(row.expectation.expected_start).is_some());
+    shown.sort_by_key(|row| match row.started {
+        Some(_) => (false, row.expectation.expected_end.unwrap_or(Timestamp::MAX)),
+        None => (true, row.expectation.expected_start.unwrap_or(Timestamp::MAX)),
+    });
+    json!({
+        "reservations": views.status.reservations.iter().take(PAGE).collect::<Vec<_>>(),
+        "jobs": page(&shown, number(query, "from").unwrap_or(0), PAGE),
+        "withoutEstimate": rest.iter().filter(|row| matches!(row.state, State::Waiting | State::Blocked)).count(),
+    })
+}
+
 fn jobs(rows: &[Row], query: &Query) -> Value {
     let allows = |name, value: &str| query.get(name).is_none_or(|list| list.split(',').any(|each| each == value));
     let find = text(query, "find").to_lowercase();
-    let has_words = |row: &Row| {
-        let submitter = row.submitter.as_deref().unwrap_or_default();
-        let Row { namespace, name, kind, queue, cluster_queue, reason, .. } = row;
-        let all = format!("{namespace}/{name} {kind} {queue} {cluster_queue} {submitter} {reason}").to_lowercase();
-        find.split_whitespace().all(|word| all.contains(word))
-    };
     // A running job is in line too while one of its tasks or workers is.
     let only_pending = text(query, "state") == "InLine";
     let is_pending = |row: &Row| row.position.is_some() || matches!(row.state, State::Waiting | State::Blocked);
@@ -89,7 +113,7 @@ fn jobs(rows: &[Row], query: &Query) -> Value {
         allows("kind", &row.kind)
             && allows("queue", &row.cluster_queue)
             && (if only_pending { is_pending(row) } else { allows("state", &row.state.to_string()) })
-            && (find.is_empty() || has_words(row))
+            && has_words(row, &find)
     };
     let mut chosen: Vec<_> = rows.iter().filter(is_chosen).collect();
     if only_pending {

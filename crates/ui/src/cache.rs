@@ -8,10 +8,11 @@ use std::{
 
 use berth_api::Key;
 use berth_overview::{Model, Nodes, Row, Snapshot, Status, Why};
-use berth_reader::Live;
+use berth_reader::{Live, Question, Reader};
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::{
+    runtime::Handle,
     sync::Mutex,
     task::{JoinError, spawn_blocking},
 };
@@ -62,13 +63,14 @@ impl Views {
 }
 
 pub(crate) struct ViewCache {
+    reader: Reader,
     namespace: Option<String>,
     state: Arc<Mutex<(Live, Option<Views>)>>,
 }
 
 impl ViewCache {
-    pub(crate) fn new(live: Live, namespace: Option<String>) -> Self {
-        Self { namespace, state: Arc::new(Mutex::new((live, None))) }
+    pub(crate) fn new(reader: Reader, live: Live, namespace: Option<String>) -> Self {
+        Self { reader, namespace, state: Arc::new(Mutex::new((live, None))) }
     }
 
     /// Calls `read` on views that are fresh enough, off the threads that serve the watches.
@@ -77,13 +79,20 @@ impl ViewCache {
         read: impl FnOnce(&mut Views) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let (mut state, namespace) = (self.state.clone().lock_owned().await, self.namespace.clone());
+        let reader = self.reader.clone();
         spawn_blocking(move || {
             let (live, views) = &mut *state;
             views.take_if(|views| {
                 let age = views.computed_at.elapsed();
                 age > views.cost * MIN_AGE_PER_COST && (age > MAX_AGE || live.changed().now_or_never().is_some())
             });
-            read(views.get_or_insert_with(|| Views::new(live.snapshot(), namespace)))
+            read(views.get_or_insert_with(|| {
+                let (mut snapshot, home) = (live.snapshot(), namespace.as_ref().unwrap_or(&reader.namespace));
+                if snapshot.stale.is_none() {
+                    Handle::current().block_on(reader.ask(&mut snapshot, home, Question::Estimates));
+                }
+                Views::new(snapshot, namespace)
+            }))
         })
         .await
     }

@@ -6,5 +6,6 @@ mod graph;
 mod guard;
 mod paging;
 mod server;
+mod usage;
 
 pub use self::server::{Options, run};

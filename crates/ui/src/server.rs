@@ -18,12 +18,13 @@ use crate::{
     api,
     cache::ViewCache,
     guard::{self, Guard},
+    usage::UsageCache,
 };
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The path, the type and the text.
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 12] = [
     ("", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
     ("icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
@@ -33,6 +34,8 @@ const FILES: [(&str, &str, &str); 10] = [
     ("quota.js", SCRIPT, include_str!("page/quota.js")),
     ("jobs.js", SCRIPT, include_str!("page/jobs.js")),
     ("nodes.js", SCRIPT, include_str!("page/nodes.js")),
+    ("timeline.js", SCRIPT, include_str!("page/timeline.js")),
+    ("usage.js", SCRIPT, include_str!("page/usage.js")),
     ("workflow.js", SCRIPT, include_str!("page/workflow.js")),
 ];
 
@@ -51,6 +54,7 @@ pub struct Options {
 struct Server {
     guard: Guard,
     cache: ViewCache,
+    usage: UsageCache,
 }
 
 pub async fn run(Options { cluster, namespace, port }: Options) -> anyhow::Result<()> {
@@ -63,7 +67,8 @@ pub async fn run(Options { cluster, namespace, port }: Options) -> anyhow::Resul
     if namespace.is_some() {
         Scope { all_namespaces: false, ..scope }.check(&live.snapshot())?;
     }
-    let server = Server { guard: Guard::new()?, cache: ViewCache::new(live, namespace) };
+    let usage = UsageCache::new(reader.clone(), namespace.clone());
+    let server = Server { guard: Guard::new()?, cache: ViewCache::new(reader, live, namespace), usage };
     println!("Open http://{}{} and press Ctrl-C to stop.", listener.local_addr()?, server.guard.root());
     Ok(axum::serve(listener, Router::new().fallback(serve).with_state(Arc::new(server))).await?)
 }
@@ -81,6 +86,9 @@ impl Server {
     async fn answer(&self, path: &str, query: &str) -> Response {
         if let Some(&(_, r#type, text)) = FILES.iter().find(|(name, ..)| *name == path) {
             return ([(header::CONTENT_TYPE, r#type)], text).into_response();
+        }
+        if path == "api/usage" {
+            return axum::Json(self.usage.answer().await).into_response();
         }
         let (path, query) = (path.to_owned(), form_urlencoded::parse(query.as_bytes()).into_owned().collect());
         match self.cache.read(move |views| api::answer(views, &path, &query)).await {

@@ -72,6 +72,12 @@ impl Client {
         self.write(Method::POST, path, resource, JSON, object).await
     }
 
+    /// Returns the object as it would be stored.
+    pub(super) async fn dry_run(&self, object: &Value) -> Result<Value> {
+        let request = Request::post(format!("{}?dryRun=All", Collection::of(object).path)).header(CONTENT_TYPE, JSON);
+        Ok(self.inner.request(request.body(serde_json::to_vec(object)?)?).await?)
+    }
+
     pub(super) async fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
         let create = async |object: Value| self.create(&object).await;
         stream::iter(objects).map(Ok).try_for_each_concurrent(IN_FLIGHT, create).await

@@ -5,6 +5,7 @@ mod chart;
 mod client;
 mod contender;
 mod footprint;
+mod forecasts;
 mod jobs;
 mod meter;
 mod mixed;
@@ -71,6 +72,10 @@ enum Scenario {
     Mixed,
     /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
     Blocked,
+    /// `berth list` and `berth why` among 10,000 Workloads that wait, beside a bare list of them.
+    Commands,
+    /// 2,000 Workloads run beside 10,000 that wait, first alone and then while forecasts are asked for.
+    Forecasts,
     /// 5,000 Workloads run, and 5,000 others preempt them at once.
     Storm,
     /// 5,000 and then 50,000 Workloads wait in 1,000 queues, across a restart.
@@ -110,9 +115,18 @@ impl Scenario {
         }
     }
 
-    /// These stop or restart the manager, and have no peer.
+    /// These have no peer. Most stop or restart the manager.
     fn is_solo(self) -> bool {
-        matches!(self, Self::Floor | Self::Scale | Self::Bystanders | Self::Blocked | Self::QueuedChain)
+        matches!(
+            self,
+            Self::Floor
+                | Self::Scale
+                | Self::Bystanders
+                | Self::Blocked
+                | Self::QueuedChain
+                | Self::Commands
+                | Self::Forecasts
+        )
     }
 
     async fn play(self, stage: &mut Stage<'_>) -> Result<Figures> {
@@ -125,6 +139,8 @@ impl Scenario {
             Self::Start => jobs::start(stage).await,
             Self::Mixed => mixed::play(stage).await,
             Self::Blocked => backlog::blocked(stage).await,
+            Self::Commands => forecasts::commands(stage).await,
+            Self::Forecasts => forecasts::slowdown(stage).await,
             Self::Storm => storm::play(stage).await,
             Self::Scale => footprint::scale(stage).await,
             Self::Bystanders => footprint::bystanders(stage).await,
@@ -168,15 +184,20 @@ fn measure_afresh(scenario: Scenario, contender: &Contender, percent: u16) -> Re
     let _nodes = (!nodes.is_empty()).then(|| SimulatedNodes::start(&cluster, nodes)).transpose()?;
     let manager = contender.start(&cluster, &scenario.name())?;
     cluster.block_on(async {
-        scenario.play(&mut Stage::new(cluster.client().await, manager, scenario.name(), percent).await?).await
+        let kubeconfig = cluster.kubeconfig().to_owned();
+        scenario
+            .play(&mut Stage::new(cluster.client().await, kubeconfig, manager, scenario.name(), percent).await?)
+            .await
     })
 }
 
 fn measure_running(scenario: Scenario, pid: u32, percent: u16) -> Result<Figures> {
     // Without this, the default kubeconfig could point the load at a cluster that matters.
-    std::env::var_os("KUBECONFIG").context("--pid needs KUBECONFIG to name a throwaway cluster")?;
+    let kubeconfig = std::env::var_os("KUBECONFIG").context("--pid needs KUBECONFIG to name a throwaway cluster")?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let client = kube::Client::try_default().await?;
-        scenario.play(&mut Stage::new(client, Running::Given(pid), scenario.name(), percent).await?).await
+        scenario
+            .play(&mut Stage::new(client, kubeconfig.into(), Running::Given(pid), scenario.name(), percent).await?)
+            .await
     })
 }

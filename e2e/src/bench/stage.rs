@@ -1,6 +1,6 @@
 //! What every scenario has: a namespace, a manager, and ways to wait for it and to measure it.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use berth_e2e::{eventually, eventually_within};
@@ -21,6 +21,7 @@ pub(super) fn shrunk(full: usize, percent: u16) -> usize {
 
 pub(super) struct Stage<'c> {
     pub(super) client: Client,
+    pub(super) kubeconfig: PathBuf,
     pub(super) manager: Running<'c>,
     /// The namespace, which also begins the name of whatever has none.
     pub(super) name: String,
@@ -28,10 +29,16 @@ pub(super) struct Stage<'c> {
 }
 
 impl<'c> Stage<'c> {
-    pub(super) async fn new(client: kube::Client, manager: Running<'c>, name: String, percent: u16) -> Result<Self> {
+    pub(super) async fn new(
+        client: kube::Client,
+        kubeconfig: PathBuf,
+        manager: Running<'c>,
+        name: String,
+        percent: u16,
+    ) -> Result<Self> {
         let client = Client::new(client);
         client.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await?;
-        Ok(Self { client, manager, name, percent })
+        Ok(Self { client, kubeconfig, manager, name, percent })
     }
 
     pub(super) fn size(&self, full: usize) -> usize {

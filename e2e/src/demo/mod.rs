@@ -2,6 +2,7 @@
 
 mod appwrapper;
 mod elastic;
+mod forecast;
 mod health;
 mod placement;
 mod quota;
@@ -31,6 +32,7 @@ const SCENARIOS: &[Scenario] = &[
     elastic::SCENARIO,
     workflow::SCENARIO,
     placement::SCENARIO,
+    forecast::SCENARIO,
     health::SCENARIO,
     tenants::SCENARIO,
     simulate::SCENARIO,

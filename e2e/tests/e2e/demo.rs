@@ -45,6 +45,12 @@ fn the_demo_plays_stays_up_for_kubectl_and_goes_at_ctrl_c() -> Result<()> {
     assert!(fits("2 pods of 5 GPUs") < fits("running, after a move"), "{told}");
     assert_eq!(told.matches("running, after a move").count(), 1, "{told}");
     assert!(told.contains("job/train in robotics (8)") && told.contains("moved to make room for job/train"), "{told}");
+    assert!(
+        told.contains("It is expected to start at ") && told.contains("going by the limits of other work"),
+        "{told}"
+    );
+    let is_kept_out = |line: &str| line.starts_with("job/archive ") && line.contains(" Waiting ");
+    assert!(told.lines().any(is_kept_out) && told.contains("climate/plot "), "{told}");
     assert!(told.contains("waiting for a healthy node") && told.contains("lends 2 GPUs"), "{told}");
     assert!(told.contains("local: 0 created, 1 updated, 10 already there"), "{told}");
     assert!(told.contains("appwrapper/pretrain is ") && told.contains("nvidia.com/gpu is NoExecute"), "{told}");

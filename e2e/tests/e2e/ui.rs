@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Browser, Cluster, Level, Process, Run, SimulatedNode, SimulatedNodes, berth_binary, until};
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
@@ -36,6 +37,7 @@ fn the_page_shows_a_busy_cluster_as_it_changes_and_only_to_its_user() -> Result<
     let mut page = Page::open(Browser::start()?, &cluster, cluster.kubeconfig())?;
     it_shows_quota_the_line_nodes_and_workflows(&mut page)?;
     it_follows_changes(&mut page, &vision)?;
+    it_draws_a_timeline_and_charts_of_use(&mut page, &api, &vision)?;
     names_and_messages_are_only_text(&mut page, &language)?;
     a_long_list_is_paged_and_searched(&mut page, &speech)?;
     assert_eq!(page.browser.errors(), [""; 0]);
@@ -72,6 +74,7 @@ fn the_page_shows_a_busy_cluster_as_it_changes_and_only_to_its_user() -> Result<
     ])?;
     let mut page = Page::open(page.browser, &cluster, &tenant)?;
     page.shows("#notices", &["You may not list", "Node"])?;
+    page.shows("#notices", &["There is no forecast", "cannot create resource \"forecasts\""])?;
     page.shows("#quota tbody tr", &["speech/main", "8 gpu"])?;
     assert!(!page.texts("main")?.concat().contains("vision"));
     Ok(())
@@ -159,6 +162,38 @@ fn it_follows_changes(page: &mut Page, vision: &Team) -> Result<()> {
     page.screenshot("jobs")?;
     vision.delete("Job", "pretrain");
     page.shows("#jobs tr", &["finetune", "Running"])
+}
+
+fn it_draws_a_timeline_and_charts_of_use(page: &mut Page, api: &Api, vision: &Team) -> Result<()> {
+    let own = |kind, spec| json!({"apiVersion": "berth.dev/v1alpha1", "kind": kind, "metadata": {"name": "spring"}, "spec": spec});
+    let [start, end] =
+        [48, 52].map(|hours| Timestamp::from_second(Timestamp::now().as_second() + hours * 3600).unwrap());
+    api.create(&own(
+        "Reservation",
+        json!({"start": start, "end": end, "nodeSelector": {"kubernetes.io/hostname": "gpu-6"}}),
+    ));
+    // Each takes all that is free, so the second starts when the first ends.
+    let limited = |name| {
+        let mut job = job(name, "10m", 0).with(json!({"spec": {"parallelism": 3, "activeDeadlineSeconds": 7200}}));
+        job["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"limits": {GPU: 4}});
+        job
+    };
+    page.click("nav a", "Timeline")?;
+    vision.create(limited("ablate"));
+    page.shows("#timeline tr", &["ablate", "ends ", "limits"])?;
+    vision.create(limited("distil"));
+    page.shows("#timeline tr", &["distil", "starts ", "limits"])?;
+    page.shows("#timeline tr", &["spring", "1 node · maintenance", "reserved from"])?;
+    page.shows("#timeline tr", &["transcribe", "no known end"])?;
+    page.screenshot("timeline")?;
+
+    let budget = json!({"period": "Year", "resourceHours": {GPU: 5000}});
+    api.create(&own("QueuePolicy", json!({"clusterQueues": ["vision"], "budget": budget})));
+    page.click("nav a", "Usage")?;
+    page.shows("#budgets tr", &["vision", "of 5,000"])?;
+    page.shows("#by-queue tr", &["speech"])?;
+    assert!(!page.texts("#by-user .chart rect")?.is_empty());
+    page.screenshot("usage")
 }
 
 fn names_and_messages_are_only_text(page: &mut Page, team: &Team) -> Result<()> {

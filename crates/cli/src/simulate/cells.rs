@@ -36,6 +36,8 @@ pub(super) enum CellError {
     AmbiguousLevel(String),
     #[error("is negative")]
     Negative,
+    #[error("is under a second; leave the cell empty for none")]
+    TooShort,
     #[error("is too long")]
     TooLong,
 }
@@ -143,6 +145,17 @@ impl Notation {
             seconds += Some(number * unit).filter(|part| *part >= 0.0).ok_or(CellError::Negative)?;
         }
         SignedDuration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= MOST_SECONDS).ok_or(CellError::TooLong)
+    }
+
+    /// In whole seconds. Nothing for the words that say that there is none.
+    pub(super) fn run_time(self, text: &str) -> Result<Option<i32>, CellError> {
+        if ["none", "unlimited", "infinite", "partition_limit"].contains(&text.to_lowercase().as_str()) {
+            return Ok(None);
+        }
+        match self.duration(text)?.as_secs() {
+            0 => Err(CellError::TooShort),
+            seconds => seconds.try_into().map(Some).map_err(|_| CellError::TooLong),
+        }
     }
 
     /// A time after the start, or a date and time, in UTC unless it says otherwise.

@@ -21,13 +21,24 @@ const WAITS: [Column; 6] = [
     ("MAX WAIT", |it| (it.finished > 0).then(|| span(it.max_wait_seconds))),
     ("PREEMPTIONS", |it| Some(it.preemptions.to_string())),
 ];
-const MOVES: Column = ("MOVES", |it| Some(it.moves.to_string()));
+
+/// The title of a column that is shown only if it counts something, and its count.
+type Rare = (Column, fn(&Waits) -> usize);
+
+const RARE: [Rare; 3] = [
+    (("MOVES", |it| Some(it.moves.to_string())), |it| it.moves),
+    (("TIMED OUT", |it| Some(it.timed_out.to_string())), |it| it.timed_out),
+    (("RESERVATION EVICTIONS", |it| Some(it.reservation_evictions.to_string())), |it| it.reservation_evictions),
+];
 
 pub(super) fn report(page: &mut Page, report: &Report, wide: bool) {
     let outcomes: Vec<_> = std::iter::once(&report.result).chain(&report.compared).collect();
-    let has_moves = outcomes.iter().flat_map(|outcome| &outcome.sizes).any(|size| size.waits.moves > 0);
-    let columns: Vec<_> = WAITS.into_iter().chain(has_moves.then_some(MOVES)).collect();
+    let sizes_of_all = || outcomes.iter().flat_map(|outcome| &outcome.sizes);
+    let rare = RARE.into_iter().filter(|(_, count)| sizes_of_all().any(|size| count(&size.waits) > 0));
+    let columns: Vec<_> = WAITS.into_iter().chain(rare.map(|(column, _)| column)).collect();
     queues(page, &outcomes, &columns);
+    page.gap();
+    users(page, &outcomes, &columns);
     page.gap();
     sizes(page, &outcomes, &columns);
     page.gap();
@@ -77,6 +88,27 @@ fn queues(page: &mut Page, outcomes: &[&Outcome], columns: &[Column]) {
     };
     let names: BTreeSet<_> = queues().map(|(name, _)| name).collect();
     page.table(&head.chain(titles.iter().map(String::as_str)).collect::<Vec<_>>(), names.into_iter().map(row));
+}
+
+/// Both runs have the same jobs, and so the same users.
+fn users(page: &mut Page, outcomes: &[&Outcome], columns: &[Column]) {
+    let users = outcomes.iter().flat_map(|outcome| outcome.users.values());
+    let resources: BTreeSet<_> = users.flat_map(|user| user.resource_hours.keys()).collect();
+    let titles: Vec<_> = resources.iter().map(|resource| format!("{resource} HOURS")).collect();
+    let head = ["USER"].into_iter().chain(columns.iter().map(|(title, _)| *title));
+    let row = |name: &String| {
+        let waits = columns.iter().map(|(_, show)| change(outcomes, |it| show(&it.users.get(name)?.waits)));
+        let hours = resources.iter().map(|&resource| {
+            change(outcomes, |it| Some(figure(resource, *it.users.get(name)?.resource_hours.get(resource)?)))
+        });
+        [Text::from(name)].into_iter().chain(waits).chain(hours).collect()
+    };
+    if !outcomes[0].users.is_empty() {
+        page.table(
+            &head.chain(titles.iter().map(String::as_str)).collect::<Vec<_>>(),
+            outcomes[0].users.keys().map(row),
+        );
+    }
 }
 
 /// Both runs have the same jobs, and so the same sizes.

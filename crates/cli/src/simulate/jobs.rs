@@ -10,7 +10,7 @@ use berth_api::{
     Condition, Key, Meta, ResourceList,
     kueue::{
         LocalQueue, PodSet, TopologyRequest, Workload, WorkloadSpec, WorkloadStatus,
-        names::{condition, label},
+        names::{annotation, condition, label},
     },
     text::suggestion,
 };
@@ -26,12 +26,15 @@ use super::{
 };
 
 /// Each column's own title, and the others that it may have.
-const COLUMNS: [(&str, &[&str]); 13] = [
+const COLUMNS: [(&str, &[&str]); 16] = [
     ("name", &["job", "jobname", "id", "jobid"]),
     ("namespace", &[]),
     ("queue", &["localqueue", "clusterqueue", "queuename"]),
     ("submit", &["submitted", "submittime", "arrival"]),
     ("duration", &["runtime", "elapsed"]),
+    ("limit", &["timelimit", "maxruntime", "maxexectime"]),
+    ("expected", &["expectedruntime", "expectedduration"]),
+    ("user", &["submitter", "username"]),
     ("pods", &["count", "replicas"]),
     ("priority", &["priorityclass"]),
     ("movable", &["moveable"]),
@@ -42,7 +45,7 @@ const COLUMNS: [(&str, &[&str]); 13] = [
     ("nvidia.com/gpu", &["gpu", "gpus"]),
 ];
 /// How many of them are not resources.
-const FIELDS: usize = 10;
+const FIELDS: usize = 13;
 
 fn column(title: &str) -> String {
     let bare = title.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '_' | '-'), "");
@@ -59,8 +62,12 @@ pub(super) fn open_cluster_queues(site: &mut Snapshot) {
     }
 }
 
-/// Also returns the titles of the columns that it did not use.
-pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>, Vec<String>)> {
+/// Also returns the titles of the columns that it did not use. A list with no dates begins at `start`, or else now.
+pub(super) fn from_list(
+    text: &str,
+    site: &Snapshot,
+    start: Option<Timestamp>,
+) -> anyhow::Result<(Vec<Job>, Vec<String>)> {
     let is_head =
         |cells: &[String]| ["queue", "duration"].iter().all(|it| cells.iter().any(|cell| column(cell) == *it));
     let sheet = Sheet::read(text, is_head)?.context("it has no header row with the columns queue and duration")?;
@@ -76,14 +83,15 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
             ensure!(!titles[..i].contains(title), "two columns give the {title}");
         } else if sheet.rows.iter().any(|(_, cells)| !cells[i].is_empty()) {
             let near = suggestion(title.split([' ', '(']).next().unwrap_or_default(), COLUMNS.map(|(own, _)| own));
-            ensure!(near.is_empty() || title == "submitter", "there is no column {:?}{near}", sheet.head[i]);
+            ensure!(near.is_empty(), "there is no column {:?}{near}", sheet.head[i]);
             unused.push(if title.is_empty() { format!("column {}", i + 1) } else { sheet.head[i].clone() });
         }
     }
     let (notation, mut jobs, mut keys) = (Notation { decimal_comma: sheet.decimal_comma }, Vec::new(), HashSet::new());
     let (names, mut has_dates) = (Names::of(site), None);
+    let begins = start.map_or_else(|| Timestamp::from_second(Timestamp::now().as_second()), Ok)?;
     for (line, cells) in &sheet.rows {
-        let row = Row { titles: &titles, cells, notation };
+        let row = Row { titles: &titles, cells, notation, begins };
         let (mut job, is_date) = row.job(&names, jobs.len(), &resources).with_context(|| format!("line {line}"))?;
         ensure!(
             *has_dates.get_or_insert(is_date) == is_date,
@@ -95,6 +103,7 @@ pub(super) fn from_list(text: &str, site: &Snapshot) -> anyhow::Result<(Vec<Job>
         jobs.push(job);
     }
     ensure!(!jobs.is_empty(), "it lists no jobs");
+    ensure!(start.is_none() || has_dates != Some(true), "it has dates of its own, so leave out --start");
     Ok((jobs, unused))
 }
 
@@ -163,6 +172,8 @@ struct Row<'a> {
     titles: &'a [String],
     cells: &'a [String],
     notation: Notation,
+    /// What a time with no date is counted from.
+    begins: Timestamp,
 }
 
 impl Row<'_> {
@@ -191,8 +202,8 @@ impl Row<'_> {
         let priority = self.read("priority", |notation, cell| names.priority(notation, cell))?;
         let (submitted, is_date) = match self.read("submit", Notation::moment)? {
             Some(Moment::At(time)) => (time, true),
-            Some(Moment::After(offset)) => (Timestamp::UNIX_EPOCH + offset, false),
-            None => (Timestamp::UNIX_EPOCH, false),
+            Some(Moment::After(offset)) => (self.begins.checked_add(offset)?, false),
+            None => (self.begins, false),
         };
         let template = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}], "tolerations": [{"operator": "Exists"}]}});
         let is_movable = self.read("movable", |_, cell| yes_or_no(cell))?.unwrap_or(false);
@@ -202,7 +213,12 @@ impl Row<'_> {
             (Some(_), Some(_)) => bail!("it has both a required and a preferred topology"),
             (required, preferred) => Some(TopologyRequest { required, preferred, ..TopologyRequest::default() }),
         };
+        let limit = self.read("limit", Notation::run_time)?.flatten();
+        let expected = self.read("expected", Notation::run_time)?.flatten().map(|seconds| format!("{seconds}s"));
+        let annotations =
+            [(annotation::SUBMITTER, self.get("user").map(str::to_owned)), (annotation::EXPECTED_RUN_TIME, expected)];
         let metadata = Meta {
+            annotations: annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
             labels: is_movable.then(|| (label::MOVABLE.to_owned(), "true".to_owned())).into_iter().collect(),
             name: self.get("name").map_or(format!("job-{}", number + 1), |name| name.replace('/', "-")),
             namespace: queue.namespace().to_owned(),
@@ -212,7 +228,13 @@ impl Row<'_> {
         };
         let pod_sets =
             vec![PodSet { topology_request, ..PodSet::new(PodSet::default_name(), (&template).into(), count) }];
-        let spec = WorkloadSpec { pod_sets, queue_name: queue.name().to_owned(), priority, ..WorkloadSpec::default() };
+        let spec = WorkloadSpec {
+            pod_sets,
+            queue_name: queue.name().to_owned(),
+            priority,
+            maximum_execution_time_seconds: limit,
+            ..WorkloadSpec::default()
+        };
         let duration = self.read("duration", Notation::duration)?.context("it has no duration")?;
         Ok((Job { workload: Workload { metadata, spec, ..Workload::default() }, duration }, is_date))
     }

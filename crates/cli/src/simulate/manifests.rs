@@ -4,6 +4,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use berth_api::{
     Findings, Object, kinds,
     kueue::{self, conversion, names::label, validation},
+    policy,
     text::suggestion,
     yaml,
 };
@@ -15,13 +16,15 @@ use serde_json::{Map, Value, json};
 const DEFAULT_PODS: u32 = 110;
 
 /// With whether they have a namespace.
-const READ: [(&str, bool); 9] = [
+const READ: [(&str, bool); 11] = [
     ("ClusterQueue", false),
     ("Cohort", false),
     ("LimitRange", true),
     ("LocalQueue", true),
     ("Node", false),
     ("PriorityClass", false),
+    ("QueuePolicy", false),
+    ("Reservation", false),
     ("ResourceFlavor", false),
     ("Topology", false),
     ("WorkloadPriorityClass", false),
@@ -62,6 +65,7 @@ fn take(kind: &str, mut object: Value) -> anyhow::Result<Option<Manifest>> {
     let is_kueues = object["apiVersion"].as_str().is_some_and(|version| version.starts_with(kueue::GROUP));
     let Some((kind, is_namespaced)) = READ.into_iter().find(|(known, _)| *known == kind) else {
         let is_typo = (is_kueues && !matches!(kind, "AdmissionCheck" | "Workload" | "ProvisioningRequestConfig"))
+            || object["apiVersion"].as_str().is_some_and(|version| version.starts_with("berth.dev/"))
             || !kind.chars().all(|letter| letter.is_ascii_alphanumeric())
             || kind.trim_end_matches('s').eq_ignore_ascii_case("Node");
         ensure!(!is_typo, "there is no such kind{}", suggestion(kind, READ.map(|(known, _)| known)));
@@ -78,6 +82,8 @@ fn take(kind: &str, mut object: Value) -> anyhow::Result<Option<Manifest>> {
         "ClusterQueue" => validation::cluster_queue(&strictly(&object)?, None),
         "Cohort" => validation::cohort(&strictly(&object)?),
         "LocalQueue" => validation::local_queue(&strictly(&object)?, None),
+        "QueuePolicy" => policy::validation::queue_policy(&strictly(&object)?),
+        "Reservation" => policy::validation::reservation(&strictly(&object)?),
         "ResourceFlavor" => validation::resource_flavor(&strictly(&object)?),
         "Topology" => validation::topology(&strictly(&object)?, None),
         "Node" => complete_node(&mut object).map(|()| Findings::default())?,

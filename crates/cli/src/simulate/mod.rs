@@ -4,6 +4,7 @@ mod cells;
 mod draw;
 mod jobs;
 mod manifests;
+mod policies;
 mod report;
 mod sheet;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use self::{
+    cells::{Moment, Notation},
     manifests::Manifest,
     report::{Outcome, Report},
 };
@@ -41,14 +43,17 @@ const NODE_KINDS: [&str; 4] = ["Node", "Pod", "ConfigMap", "NodePool"];
 
 #[derive(Args)]
 pub struct Options {
-    /// Manifests of queues, cohorts, flavors, priority classes, Nodes and Topologies: a file or a folder. It can be
-    /// given again.
+    /// Manifests of queues, cohorts, flavors, priority classes, QueuePolicies, Reservations, Nodes and Topologies: a
+    /// file or a folder. It can be given again.
     #[arg(long, short = 'f', value_name = "PATH", required_unless_present = "from_cluster")]
     queues: Vec<PathBuf>,
-    /// The jobs, as CSV with the columns queue and duration, and any of name, submit, pods, priority, movable,
-    /// topology and resources.
+    /// The jobs, as CSV with the columns queue and duration, and any of name, submit, user, limit, expected,
+    /// pods, priority, movable, topology and resources.
     #[arg(long, value_name = "FILE", required_unless_present = "from_cluster")]
     jobs: Option<PathBuf>,
+    /// When a job list with no dates begins, which matters for Reservations and budgets [default: now].
+    #[arg(long, value_name = "DATE", value_parser = date, requires = "jobs")]
+    start: Option<Timestamp>,
     /// Take from the cluster what is not given: its queues, its Nodes, its Workloads, its manager's configuration.
     #[arg(long)]
     from_cluster: bool,
@@ -65,6 +70,13 @@ pub struct Options {
     output: Format,
     #[command(flatten)]
     cluster: ClusterOptions,
+}
+
+fn date(text: &str) -> anyhow::Result<Timestamp> {
+    match (Notation { decimal_comma: false }).moment(text) {
+        Ok(Moment::At(time)) => Ok(time),
+        _ => bail!("it is not a date with the year first, such as 2030-01-31 08:00"),
+    }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -86,7 +98,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let changed = (!changes.is_empty()).then(|| apply_manifests(site.clone(), &changes)).transpose()?;
     let jobs = match &options.jobs {
         Some(path) => {
-            let listed = read(path).and_then(|text| jobs::from_list(&text, changed.as_ref().unwrap_or(&site)));
+            let listed =
+                read(path).and_then(|text| jobs::from_list(&text, changed.as_ref().unwrap_or(&site), options.start));
             let (jobs, unused) = listed.with_context(|| format!("the job list {}", path.display()))?;
             if !unused.is_empty() {
                 eprintln!("berth: these columns are not used: {}", safe(&unused.join(", ")));
@@ -96,7 +109,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         None => jobs::from_cluster(&cluster, options.assume_duration.0, Timestamp::now()),
     };
     ensure!(!jobs.is_empty(), "the cluster has no Workloads to try; give a list with --jobs");
-    let report = Report { result: outcome(&site, &jobs), compared: changed.map(|site| outcome(&site, &jobs)) };
+    let report = Report { result: outcome(&site, &jobs), compared: changed.as_ref().map(|it| outcome(it, &jobs)) };
+    let last = changed.as_ref().zip(report.compared.as_ref()).unwrap_or((&site, &report.result));
+    for warning in policies::without_effect(last.0, &jobs, last.1.seconds) {
+        eprintln!("berth: warning: {}", safe(&warning));
+    }
     options.output.print(&report, |page| draw::report(page, &report, options.output == Format::Wide))
 }
 
@@ -131,6 +148,9 @@ async fn load(options: &Options, has_queues: bool, has_nodes: bool) -> anyhow::R
     } else if !has_nodes && !cluster.has_all(&["Pod"]) {
         eprintln!("berth: warning: you may not list pods across the cluster, so those of no queue take no room");
     }
+    if !cluster.has_all(&["QueuePolicy", "Reservation"]) {
+        eprintln!("berth: warning: you may not list QueuePolicies and Reservations, so the cluster's are left out");
+    }
     Ok(cluster)
 }
 
@@ -153,7 +173,7 @@ fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
         }
         ensure!(
             all.len() > before,
-            "{} has no queue, cohort, flavor, priority class, Node or Topology",
+            "{} has no queue, cohort, flavor, priority class, QueuePolicy, Reservation, Node or Topology",
             path.display()
         );
     }
@@ -172,6 +192,7 @@ fn apply_manifests(mut site: Snapshot, manifests: &[Manifest]) -> anyhow::Result
             bail!("the Nodes {other} and {key} have the same {}", label::HOSTNAME);
         }
     }
+    policies::check(&site, manifests)?;
     jobs::open_cluster_queues(&mut site);
     Ok(site)
 }

@@ -1,4 +1,4 @@
-//! What a run came to: by queue, by the size of job, and by flavor.
+//! What a run came to: by queue, by user, by the size of job, and by flavor.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,6 +27,8 @@ pub(super) struct Outcome {
     /// From the first submission to the last end.
     pub(super) seconds: i64,
     pub(super) queues: BTreeMap<String, Queue>,
+    /// Of the jobs that name one.
+    pub(super) users: BTreeMap<String, User>,
     /// Smallest first.
     pub(super) sizes: Vec<Size>,
     pub(super) accelerators: Vec<Accelerator>,
@@ -45,6 +47,18 @@ pub(super) struct Waits {
     pub(super) max_wait_seconds: i64,
     pub(super) preemptions: usize,
     pub(super) moves: usize,
+    /// Those of the finished that were stopped at their limit.
+    pub(super) timed_out: usize,
+    /// At the start of a Reservation.
+    pub(super) reservation_evictions: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct User {
+    #[serde(flatten)]
+    pub(super) waits: Waits,
+    pub(super) resource_hours: Amounts,
 }
 
 #[derive(Serialize)]
@@ -98,6 +112,8 @@ impl Waits {
             max_wait_seconds: waits.last().copied().unwrap_or(0),
             preemptions: results.iter().map(|result| result.preemptions).sum(),
             moves: results.iter().map(|result| result.moves).sum(),
+            timed_out: results.iter().filter(|result| result.timed_out).count(),
+            reservation_evictions: results.iter().map(|result| result.reservation_evictions).sum(),
         }
     }
 }
@@ -113,7 +129,7 @@ fn usage<'a>(results: impl IntoIterator<Item = &'a JobResult>) -> Usage<'a> {
     usage
 }
 
-/// To a tenth of a percent.
+/// To three decimals.
 fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { (part / whole * 1000.0).round() / 1000.0 } else { 0.0 }
 }
@@ -167,11 +183,30 @@ impl Outcome {
         Self {
             seconds: length.as_secs(),
             queues: queues.collect(),
+            users: users(jobs, results),
             sizes: sizes(site, jobs, results),
             accelerators: busy(site, flavors, &usage(results), length.as_secs_f64()),
             never_started: stuck.collect(),
         }
     }
+}
+
+fn users(jobs: &[Job], results: &[JobResult]) -> BTreeMap<String, User> {
+    let mut by_user = BTreeMap::<_, Vec<_>>::new();
+    for (job, result) in jobs.iter().zip(results) {
+        if let Some(user) = job.workload.submitter() {
+            by_user.entry(user).or_default().push(result);
+        }
+    }
+    let user = |results: &[&JobResult]| {
+        let mut seconds = Amounts::new();
+        for ((_, resource), used) in usage(results.iter().copied()) {
+            *seconds.entry(resource.clone()).or_default() += used;
+        }
+        let resource_hours = seconds.into_iter().map(|(resource, used)| (resource, share(used, 3600.0))).collect();
+        User { waits: Waits::of(results), resource_hours }
+    };
+    by_user.into_iter().map(|(name, results)| (name.to_owned(), user(&results))).collect()
 }
 
 /// Of every kind, in all its pods.

@@ -6,6 +6,7 @@ use crate::output::versioned;
 const QUEUES: &str = include_str!("../../../../config/samples/simulate/queues.yaml");
 const CHANGE: &str = include_str!("../../../../config/samples/simulate/reclaim.yaml");
 const NODES: &str = include_str!("../../../../config/samples/simulate/nodes.yaml");
+const POLICY: &str = include_str!("../../../../config/samples/simulate/policy.yaml");
 const JOBS: &str = include_str!("../../../../config/samples/simulate/jobs.csv");
 
 fn try_site(texts: &[&str]) -> anyhow::Result<Snapshot> {
@@ -18,7 +19,15 @@ fn site(texts: &[&str]) -> Snapshot {
 }
 
 fn simulate(site: &Snapshot, list: &[u8]) -> anyhow::Result<Value> {
-    Ok(json!(outcome(site, &jobs::from_list(&text::decode_lossy(list)?, site)?.0)))
+    Ok(json!(outcome(
+        site,
+        &jobs::from_list(
+            &text::decode_lossy(list)?,
+            site,
+            Some(date("2030-01-01")?).filter(|_| !list.ends_with(b"2030-01-01"))
+        )?
+        .0
+    )))
 }
 
 #[test]
@@ -59,7 +68,7 @@ fn a_list_as_a_spreadsheet_saves_it_reads_as_a_clean_one() {
     let saved = "\u{feff}Jobs of week 12;;;;;;;\r\n;;;;;;;\r\nName;QUEUE; Submit ;Duration;Pods;CPUs;GPU;\r\n\
                  a;Vision;0;1,5H;2,00;0,5;8;\r\n\r\n;;;;;;;\r\n\"b\";SPEECH/main;0:30:00;5 400;;2;4;\r\n";
     let utf16: Vec<_> = saved.replace(';', "\t").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let numbered = "#,name,queue,submit,duration,pods,cpu,gpu,submitter\n1,a,vision,0,1.5h,2,0.5,8,ada\n\
+    let numbered = "#,name,queue,submit,duration,pods,cpu,gpu,contact\n1,a,vision,0,1.5h,2,0.5,8,ada\n\
                     # A comment\n2,b,speech/main,30m,5400,1,2,4,grace\n";
     let latin1: Vec<_> = clean.replace("\na,", "\ncafé,").chars().map(|c| u8::try_from(c).unwrap()).collect();
     for list in [saved.as_bytes(), &utf16, &latin1, numbered.as_bytes()] {
@@ -79,6 +88,9 @@ fn a_wrong_list_is_refused_with_its_line_and_cause() {
         ("queue,duration,gpu,gpus\nvision,1h,1,1", "two columns give the nvidia.com/gpu"),
         ("queue,duration\nvision,", "line 2: it has no duration"),
         ("queue,duration,priority\nvision,1h,urgnet", "line 2: the priority \"urgnet\" is not a priority class; did"),
+        ("queue,duration,limit\nvision,1h,0", "line 2: the limit \"0\" is under a second; leave the cell empty"),
+        ("queue,duration,Time limit\nvision,1h,1:30", "line 2: the limit \"1:30\" could be hours or minutes"),
+        ("queue,duration,submit\nvision,1h,2030-02-02", "it has dates of its own, so leave out --start"),
         ("queue,duration,movable\nvision,1h,maybe", "line 2: the movable \"maybe\" is not yes or no"),
         ("queue,duration,topology\nvision,1h,rack", "line 2: the topology \"rack\" is not a level of any Topology"),
         ("queue,duration,submit\nvision,1h,5\nvision,1h,2030-01-01", "line 3: some jobs are submitted at a date"),
@@ -163,7 +175,7 @@ fn the_flavors_of_a_queue_are_reported_apart() {
                   - {name: memory, nominalQuota: 1Gi}\n      - {name: nvidia.com/gpu, nominalQuota: 8}";
     let flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: h100}";
     let site = site(&[&QUEUES.replacen("nominalQuota: 8}", second, 1), flavor]);
-    let (jobs, _) = jobs::from_list("queue,duration,gpu\nvision,1h,4", &site).unwrap();
+    let (jobs, _) = jobs::from_list("queue,duration,gpu\nvision,1h,4", &site, None).unwrap();
     let report = Report { result: outcome(&site, &jobs), compared: None };
     let shares = &json!(report)["result"]["queues"]["vision"]["utilizationByFlavor"];
     assert_eq!([&shares["a100"]["nvidia.com/gpu"], &shares["h100"]["nvidia.com/gpu"]], [0.5, 0.0]);
@@ -204,10 +216,68 @@ fn nodes_read_alike_as_typed_and_as_listed_and_wrong_ones_are_refused() {
     }
 }
 
+fn policy(rules: &str) -> String {
+    format!(
+        "apiVersion: berth.dev/v1alpha1\nkind: QueuePolicy\nmetadata: {{name: p}}\nspec: {{clusterQueues: [vision], {rules}}}"
+    )
+}
+
+#[test]
+fn a_policy_caps_each_user_limits_run_times_and_keeps_a_budget() {
+    let list = b"queue,submit,duration,gpu,user\nvision,0,2h,8,ada\nvision,0,2h,8,ada\nvision,1m,2h,8,grace";
+    let cases = [
+        ("runTime: {}", [[0, 0], [7140, 0]]),
+        ("perUser: {runningJobs: 1}", [[7200, 0], [0, 0]]),
+        ("runTime: {default: 1h}", [[0, 2], [3540, 1]]),
+        ("budget: {period: Day, resourceHours: {nvidia.com/gpu: 20}}", [[0, 0], [86_340, 0]]),
+    ];
+    for (rules, want) in cases {
+        let users = simulate(&site(&[QUEUES, &policy(rules)]), list).unwrap()["users"].take();
+        let figures = ["ada", "grace"].map(|user| ["maxWaitSeconds", "timedOut"].map(|it| users[user][it].clone()));
+        assert_eq!(figures, want, "{rules}");
+    }
+    assert_eq!(
+        simulate(&site(&[QUEUES]), list).unwrap()["users"]["ada"]["resourceHours"],
+        json!({"nvidia.com/gpu": 32.0})
+    );
+}
+
+#[test]
+fn only_work_that_ends_in_time_starts_before_a_maintenance_window() {
+    let window = "apiVersion: berth.dev/v1alpha1\nkind: Reservation\nmetadata: {name: firmware}\n\
+                  spec: {start: 2030-01-01T02:00:00Z, end: 2030-01-01T03:00:00Z, nodeSelector: {}}";
+    let site = site(&[QUEUES, &nodes(&[1]), window]);
+    let list =
+        "queue,duration,gpu,user,Time Limit\nvision,1h,1,short,90m\nvision,1h,1,long,3h\nvision,1h,1,none,UNLIMITED";
+    let users = simulate(&site, list.as_bytes()).unwrap()["users"].take();
+    assert_eq!(["short", "long", "none"].map(|user| users[user]["maxWaitSeconds"].clone()), [0, 10_800, 10_800]);
+
+    let (jobs, _) = jobs::from_list(list, &site, date("2031-01-01").ok()).unwrap();
+    assert!(policies::without_effect(&site, &jobs, 3600)[0].starts_with("Reservation firmware lies outside the run"));
+}
+
+#[test]
+fn a_wrong_policy_or_reservation_is_refused_with_its_cause() {
+    let cases = [
+        ("[vision]", "[vison]", "QueuePolicy vision: there is no ClusterQueue vison; did you mean vision?"),
+        ("perUser", "peruser", "spec.peruser: unknown field"),
+        ("{nvidia.com/gpu: 8}", "{gpu: 8}", "none of its queues has quota for gpu"),
+        ("kind: QueuePolicy", "kind: QueuePolicies", "there is no such kind; did you mean QueuePolicy?"),
+        ("T14:00", "T11:00", "is not after the start"),
+        ("gpu-2", "gpu-9", "Reservation firmware: its nodeSelector matches no Node"),
+    ];
+    for (right, wrong, want) in cases {
+        let error = format!("{:#}", try_site(&[QUEUES, NODES, &POLICY.replace(right, wrong)]).err().unwrap());
+        assert!(error.contains(want), "{wrong}: {error}");
+    }
+    let twice = try_site(&[QUEUES, NODES, POLICY, &policy("runTime: {}")]).err().unwrap();
+    assert!(twice.to_string().contains("QueuePolicy p also names ClusterQueue vision"), "{twice}");
+}
+
 #[test]
 fn the_sample_gives_the_json_of_version_1() {
     let (before, after) = (site(&[QUEUES]), site(&[QUEUES, CHANGE]));
-    let (jobs, _) = jobs::from_list(JOBS, &before).unwrap();
+    let (jobs, _) = jobs::from_list(JOBS, &before, None).unwrap();
     let report = Report { result: outcome(&before, &jobs), compared: Some(outcome(&after, &jobs)) };
     crate::tests::assert_fixture("simulation-v1.json", &json!(versioned(report)));
 }

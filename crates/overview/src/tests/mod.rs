@@ -1,6 +1,7 @@
 //! What is said of small clusters. No manager has looked at these, so every cause comes from the replay.
 
 mod evictions;
+mod forecasts;
 mod placement;
 
 use berth_api::{

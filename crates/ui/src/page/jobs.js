@@ -1,7 +1,7 @@
 // Jobs of every kind, and why one is as it is.
 
 import { h } from "./dom.js";
-import { amounts, ask, badge, card, change, count, duration, empty, pager, place, since, table, to } from "./parts.js";
+import { amounts, ask, badge, card, change, clock, count, duration, empty, pager, place, since, table, to } from "./parts.js";
 
 const MOST_TASKS = 30;
 
@@ -14,23 +14,34 @@ export const GROUPS = {
   Ended: "Succeeded,Failed",
 };
 
+export const BASES = { Limits: "limits", StatedRunTimes: "stated run times", History: "history" };
+const UNKNOWN = { NoRunTimes: "no run times", Blocked: "not by waiting", OutOfTime: "too far ahead" };
+
+export const jobLink = ({ kind, namespace, name }) =>
+  h("a", to(kind === WORKFLOW ? { view: "workflows", namespace, name } : { view: "jobs", kind, namespace, name }), name);
+
+function start({ expectedStart, basis, noEstimate }) {
+  if (!expectedStart) return noEstimate && h("small", UNKNOWN[noEstimate]);
+  return [duration((Date.parse(expectedStart) - Date.now()) / 1000), h("small", basis.map((it) => BASES[it]).join(", "))];
+}
+
 function row(job) {
-  const { kind, namespace, name } = job;
+  const { kind, namespace } = job;
   const waited = job.waitingSince ? since(job.waitingSince) : job.waitedSeconds != null && duration(job.waitedSeconds);
-  const link = to(kind === WORKFLOW ? { view: "workflows", namespace, name } : { view: "jobs", kind, namespace, name });
   return h(
     "tr",
     h("td.number", job.position && count(job.position)),
-    h("td.name", h("a", link, name), h("small", [kind, namespace, job.submitter].filter(Boolean).join(" · "))),
+    h("td.name", jobLink(job), h("small", [kind, namespace, job.submitter].filter(Boolean).join(" · "))),
     h("td.queue", job.clusterQueue || job.queue),
     h("td", badge(job.state)),
     h("td.needs", amounts(job.requests)),
     h("td.number", waited),
+    h("td.number", start(job)),
     h("td.reason", job.reason),
   );
 }
 
-const list = (rows) => table([">Place", "Job", "Queue", "State", "Needs", ">Wait", "Why"], rows.map(row));
+const list = (rows) => table([">Place", "Job", "Queue", "State", "Needs", ">Wait", ">Starts in", "Why"], rows.map(row));
 
 export async function line(size) {
   const { total, rows } = await ask("jobs", { state: "InLine", size });
@@ -58,6 +69,8 @@ export async function why(kind, namespace, name, title) {
     ["Namespace", namespace],
     ["Queue", [job.queue, job.clusterQueue].filter(Boolean).join(" → ")],
     ["Place in line", job.position],
+    ["Expected start", job.expectedStart && clock(job.expectedStart)],
+    ["Expected end", job.expectedEnd && clock(job.expectedEnd)],
     ["Priority", String(job.priority)],
     ["Needs", amounts(job.requests)],
     ["Submitter", job.submitter],

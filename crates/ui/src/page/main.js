@@ -5,6 +5,8 @@ import { GROUPS, jobs, line, why } from "./jobs.js";
 import { nodes, sickNodes } from "./nodes.js";
 import { ask, change, count, place, to, tone } from "./parts.js";
 import { quota } from "./quota.js";
+import { timeline } from "./timeline.js";
+import { usage } from "./usage.js";
 import { newestWorkflow, workflows } from "./workflow.js";
 
 const search = document.querySelector("input");
@@ -28,14 +30,17 @@ const VIEWS = new Map([
   ["", { title: "Overview", draw: overview }],
   ["quota", { title: "Quota", draw: () => quota(), finds: true }],
   ["jobs", { title: "Jobs", draw: (_, at) => (at.name ? why(at.kind, at.namespace, at.name) : jobs()), finds: true }],
+  ["timeline", { title: "Timeline", draw: timeline, finds: true }],
+  ["usage", { title: "Usage", draw: usage }],
   ["workflows", { title: "Workflows", draw: workflows, finds: true }],
   ["nodes", { title: "Nodes", draw: nodes }],
 ]);
 
-function notices({ stale, settings, hidden, namespace }) {
+function notices({ stale, settings, noForecast, hidden, namespace }) {
   return [
     stale && h("p.bad", `This may be out of date: ${stale}`),
     settings && h("p.bad", `${settings}.`),
+    noForecast && h("p.slow", `There is no forecast: ${noForecast}.`),
     namespace && h("p.idle", `Only the jobs of the namespace ${namespace} are shown.`),
     hidden.length > 0 && h("p.idle", `You may not list these across the cluster: ${hidden.join(", ")}.`),
   ];

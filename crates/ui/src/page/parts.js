@@ -40,6 +40,13 @@ export function duration(seconds) {
 
 export const since = (time) => duration((Date.now() - Date.parse(time)) / 1000);
 
+/** In the browser's time zone, with the date unless that is today's. */
+export function clock(time) {
+  const date = new Date(time);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
+  return date.toLocaleString("en", { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+}
+
 // The states of jobs, and the phases of workflows and their nodes. The rest are grey.
 const TONES = {
   busy: ["Running", "Starting", "DynamicRunning", "Succeeding"],

@@ -1,5 +1,6 @@
 //! The commands for queues and jobs, as an administrator and as a user of one namespace.
 
+mod forecasts;
 mod nodes;
 mod why;
 
@@ -34,6 +35,7 @@ impl<'a> User<'a> {
         let rules = [
             rule(&["jobs", "pods", "flyteworkflows"], &["*"]),
             rule(&["localqueues", "workloads", "events"], &["get", "list", "watch"]),
+            rule(&["forecasts"], &["create"]),
         ];
         let named =
             |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "ada"}});
@@ -101,10 +103,9 @@ fn jobs_are_listed_held_and_resumed_by_their_submitter() {
         let items = user.json("list -l tier=test")["items"].clone();
         json!([items[0]["name"], items[0]["state"], items[0]["position"], items[1]])
     };
-    assert_eq!(
-        [listed(&admin), listed(&ada)],
-        [json!(["lone", "Waiting", 1, null]), json!(["lone", "Waiting", null, null])]
-    );
+    for user in [&admin, &ada] {
+        await_eq(json!(["lone", "Waiting", 1, null]), || listed(user));
+    }
 
     assert_eq!(admin.berth("hold -l tier=test").unwrap(), "pod/lone is on hold\n");
     assert_eq!(ada.berth("hold job hers").unwrap(), "job/hers is on hold, and its pods are being stopped\n");
@@ -251,7 +252,7 @@ fn every_reader_says_so_when_the_managers_configuration_cannot_be_decoded() {
     deployment.retain(|object| object["kind"] == "Deployment");
     api.create(&deployment[0]);
     let why = admin.json("why b");
-    assert_eq!(json!([why["cause"], why["position"]]), json!(["QuotaFull", null]));
+    assert_eq!(json!([why["cause"], why["position"]]), json!(["QuotaFull", 1]));
     assert!(why["details"].to_string().contains("queue.newerKey: unknown key"), "{why}");
     for line in ["why b", "list", "status", "hold b --dry-run", "drain cq/team --dry-run", "simulate --from-cluster"] {
         let errors = String::from_utf8(admin.command(line).capture().unwrap().stderr).unwrap();
