@@ -82,7 +82,12 @@ fn it_tells_not_yet_from_never_and_names_who_is_ahead_and_who_preempted() {
     other.create(json!({"kind": "LocalQueue", "metadata": {"name": "main"}, "spec": {"clusterQueue": "why-line"}}));
     other.create(workload("secret", "4").with(json!({"spec": {"priority": 9}})));
     other.await_states("secret=admitted");
-    says(&admin, "job/holder", "Preempted", &["It was preempted by workload/secret in why-rival, and waits again"]);
+    says(
+        &admin,
+        "job/holder",
+        "Preempted",
+        &["It was preempted by workload/secret in why-rival (submitted by admin), and waits again"],
+    );
     let hers = says(&ada, "job/holder", "Preempted", &["by work of another namespace, in ClusterQueue why-line"]);
     assert!(!hers.to_string().contains("secret"), "{hers:#}");
 }
