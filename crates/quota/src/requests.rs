@@ -1,6 +1,8 @@
 //! What one pod is charged: what the kubelet will set aside for it, reshaped by the site's rules.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use berth_api::{
     Amount, Findings, Labels, MAX_AMOUNT, Quantity, ResourceList, Unread,
@@ -98,7 +100,7 @@ impl ResourcePolicy {
             findings
                 .warn(format_args!("{field}.deviceClassMappings"), "has no effect: Berth admits no resource claims");
         }
-        let mut inputs = HashSet::new();
+        let mut inputs = HashSet::default();
         for (i, rule) in self.transformations.iter().enumerate() {
             let field = format!("{field}.transformations[{i}]");
             if !inputs.insert(&rule.input) {

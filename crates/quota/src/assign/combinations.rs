@@ -1,7 +1,8 @@
 //! Searches the combinations of flavors. Choosing them in turn can give one pod set the only room that another has.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{

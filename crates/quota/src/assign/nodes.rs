@@ -66,8 +66,9 @@ impl Planner<'_> {
     fn why_no_room(&self, anywhere: &[Ask], outside_windows: Option<&[Ask]>, usage: &Usage) -> FlavorReason {
         let (nodes, flavor) = (&self.ledger.nodes, anywhere.iter().map(Ask::flavor).next().unwrap_or_default());
         let place = |asks, view| nodes.could_hold(anywhere, view).then(|| nodes.trial(view).place(asks))?;
-        if self.kept_nodes(usage).next().is_some()
-            && place(outside_windows.unwrap_or(anywhere), NodeView::Now).is_some()
+        if nodes.could_hold(anywhere, NodeView::Now)
+            && self.kept_nodes(usage).next().is_some()
+            && nodes.trial(NodeView::Now).holds(outside_windows.unwrap_or(anywhere))
         {
             return FlavorReason::NodesKept { flavor };
         }
@@ -94,7 +95,7 @@ impl Planner<'_> {
     pub(super) fn is_ruled_out_by_windows(&self, assignment: &Assignment) -> bool {
         let nodes = &self.ledger.nodes;
         let asks = nodes.windows_against(self.occupancy()).next().and_then(|_| self.asks(assignment).ok());
-        asks.is_some_and(|asks| nodes.trial(NodeView::Idle).place(&asks).is_none())
+        asks.is_some_and(|asks| !nodes.trial(NodeView::Idle).holds(&asks))
     }
 
     /// For nodes that no Reservation needs before it has ended.
@@ -162,25 +163,22 @@ impl Planner<'_> {
     pub(super) fn nodes_to_keep_in(&self, assignment: &Assignment, since: Timestamp) -> Option<KeptNodes> {
         let (ledger, me, usage) = (self.ledger, self.queue.id, &assignment.usage);
         let owner = self.as_owner(since, self.projected.borrow_level(me, usage) > 0);
+        let unknown = after(ledger.now, UNKNOWN_RUN_TIME);
         let mut loss = |key: &Key| {
             let workload = ledger.workload(key)?;
-            if owner.takes_back(ledger, workload) {
-                return Some(Loss { size: 0, count: 0, ..ledger.loss(workload, ledger.now.as_second()) });
-            }
-            let end = workload.expected_end().filter(|end| *end >= ledger.now).or(workload.gone_by());
-            let rank = end.unwrap_or(after(ledger.now, UNKNOWN_RUN_TIME)).as_second();
-            Some(Loss { size: 1, count: ledger.nodes.size(key).0, ..ledger.loss(workload, rank) })
+            let end = workload.expected_end().filter(|end| *end >= ledger.now).or_else(|| workload.gone_by());
+            let loss = ledger.loss(workload, end.unwrap_or(unknown).as_second());
+            Some(match owner.takes_back(ledger, workload) {
+                true => Loss { rank: ledger.now.as_second(), size: 0, count: 0, ..loss },
+                false => Loss { size: 1, count: loss.size, ..loss },
+            })
         };
         let asks = self.asks(assignment).ok().filter(|asks| !asks.is_empty())?;
         let (placement, in_the_way) = self.node_trial(NodeView::Projected, usage).clear(&asks, &mut loss)?;
-        let mut then = self.projected.clone();
-        for workload in in_the_way.iter().filter_map(|key| ledger.workload(key)) {
-            if let Some(queue) = ledger.queue_id(&workload.queue) {
-                then.remove(queue, &workload.usage);
-            }
-        }
+        let then = ledger.once_gone(&in_the_way);
         let owner = Owner { borrows: then.borrow_level(me, usage) > 0, ..owner };
-        then.fits(me, usage).then(|| KeptNodes { start: ledger.start_on_nodes(&placement, &owner), owner, placement })
+        let start = then.fits(me, usage).then(|| ledger.start_on_nodes(&placement, &owner))?;
+        Some(KeptNodes { owner, usage: usage.clone(), placement, start })
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
 };
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::{
@@ -65,6 +66,9 @@ pub(super) struct Keeping {
     pub(super) waiters: Vec<Position>,
     /// Whether nodes were found for the last of them.
     pub(super) has_owner: bool,
+    /// Their start when they were chosen. No others come free sooner, until a Workload ends before its time.
+    pub(super) best_start: Option<Timestamp>,
+    /// They are not chosen again before this.
     pub(super) until: Timestamp,
 }
 

@@ -1,5 +1,7 @@
 //! Keeps nodes for Workloads that have long had the quota and no room.
 
+use std::collections::BTreeSet;
+
 use berth_api::Key;
 use jiff::{SignedDuration, Timestamp};
 
@@ -30,6 +32,11 @@ impl Scheduler {
         if self.heads.keeping.get(&id).map_or(waiters.is_empty(), |known| !renews && known.stands_for(&waiters)) {
             return;
         }
+        if self.are_still_the_best(id, &waiters) {
+            self.heads.keeping.entry(id).and_modify(|keeping| keeping.until = after(self.ledger.now, RENEWAL));
+            self.heads.unchanged.insert(id);
+            return;
+        }
         let old = self.heads.keeping.remove(&id).and_then(|old| {
             self.timers.remove(&(old.until, self.keep_timer(id)));
             self.ledger.kept.remove_entry(&old.waiters.last()?.0.key)
@@ -43,11 +50,21 @@ impl Scheduler {
             new.iter().for_each(|(_, kept)| self.make_way_for(kept));
         }
         if !waiters.is_empty() {
-            let keeping = Keeping { waiters, has_owner: new.is_some(), until: after(self.now(), RENEWAL) };
+            let best_start = new.as_ref().map(|(_, kept)| kept.start);
+            let keeping = Keeping { waiters, has_owner: new.is_some(), best_start, until: after(self.now(), RENEWAL) };
             self.heads.keeping.insert(id, keeping);
             self.heads.unchanged.insert(id);
         }
         self.ledger.kept.extend(new);
+    }
+
+    /// This spares most searches where run times are known.
+    fn are_still_the_best(&self, id: QuotaNodeId, waiters: &[Position]) -> bool {
+        let keeping = self.heads.keeping.get(&id).filter(|it| it.stands_for(waiters) && it.waiters.len() == 1);
+        keeping.is_some_and(|keeping| {
+            let kept = self.ledger.kept.get(&waiters[0].0.key).filter(|kept| keeping.best_start == Some(kept.start));
+            kept.is_some_and(|kept| self.ledger.is_on_course(kept))
+        })
     }
 
     fn keep_timer(&self, queue: QuotaNodeId) -> Timer {
@@ -83,8 +100,13 @@ impl Scheduler {
         if let Some(last) = last.filter(|_| kept.len() >= MAX_KEPT) {
             kept.remove(&last);
         }
-        let displaced = kept.values().filter(|it| it.owner.seniority < new.owner.seniority && it.overlaps(new));
-        self.heads.to_renew.extend(displaced.map(|it| (Renewal::First, it.owner.queue)));
+        let taken: BTreeSet<_> = new.nodes().collect();
+        let displaced =
+            |it: &&KeptNodes| it.owner.seniority < new.owner.seniority && it.nodes().any(|id| taken.contains(&id));
+        for queue in kept.values().filter(displaced).map(|it| it.owner.queue) {
+            self.heads.keeping.entry(queue).and_modify(|keeping| keeping.best_start = None);
+            self.heads.to_renew.insert((Renewal::First, queue));
+        }
     }
 
     #[cfg(test)]
@@ -94,10 +116,20 @@ impl Scheduler {
 
     /// For when something has changed that could make other nodes the better choice.
     pub(super) fn plan_renewals(&mut self) {
+        if self.ledger.changes.latest_end.take().is_some_and(|end| end > after(self.now(), RENEWAL)) {
+            self.heads.keeping.values_mut().for_each(|keeping| keeping.best_start = None);
+        }
         for id in std::mem::take(&mut self.heads.unchanged) {
-            if let Some(keeping) = self.heads.keeping.get(&id) {
-                self.timers.insert((keeping.until, self.keep_timer(id)));
+            match self.heads.keeping.get(&id) {
+                Some(keeping) if keeping.until <= self.now() => self.renew(id),
+                Some(keeping) => drop(self.timers.insert((keeping.until, self.keep_timer(id)))),
+                None => {}
             }
         }
+    }
+
+    pub(super) fn renew(&mut self, id: QuotaNodeId) {
+        let has_nodes = self.heads.keeping.get(&id).is_some_and(|keeping| keeping.has_owner);
+        self.heads.to_renew.insert((if has_nodes { Renewal::First } else { Renewal::Last }, id));
     }
 }

@@ -29,15 +29,16 @@ impl Scheduler {
             self.wake_for_nodes();
             self.reassignments.retry();
         }
-        if std::mem::take(&mut self.ledger.changes.have_ends_moved) || changes.has_gained {
+        if !changes.nodes.is_empty() {
             self.plan_renewals();
-            if self.ledger.update_kept_starts() {
+            if self.ledger.update_kept_starts(&changes.nodes) {
                 self.wake_for_nodes();
             }
         }
         if changes.has_reshaped {
             self.pending.recheck_all();
             self.pending.changed.extend(self.pending.queues.keys());
+            self.heads.keeping.values_mut().for_each(|keeping| keeping.best_start = None);
             self.heads.to_renew.extend(self.heads.keeping.keys().map(|&queue| (Renewal::Last, queue)));
         }
     }

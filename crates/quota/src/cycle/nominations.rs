@@ -2,7 +2,7 @@
 //! take it back.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -10,6 +10,7 @@ use berth_api::{
     Key,
     kueue::{self, Admission, PreemptionReason},
 };
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{

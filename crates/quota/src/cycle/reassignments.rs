@@ -1,8 +1,9 @@
 //! Workloads that hold quota, and whose pods are to go to other nodes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{Key, kueue::Admission};
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::placement::Placed;

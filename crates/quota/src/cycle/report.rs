@@ -1,7 +1,7 @@
 //! The scheduler's state, for statuses, metrics and the commands. It is as of the last cycle or refresh.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -9,6 +9,7 @@ use berth_api::{
     Amount, Key,
     kueue::{InactiveReason, PendingReason},
 };
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::scheduler::Scheduler;
@@ -250,7 +251,7 @@ impl Scheduler {
     /// Each admission adds to its user's recent use, so users take turns.
     fn order_of(&self, queue: &str, mut waiting: Vec<(&SortKey, &Class)>) -> Vec<Key> {
         waiting.sort_unstable_by_key(|(key, _)| *key);
-        let (queue, mut users) = (self.ledger.queue(queue), HashMap::new());
+        let (queue, mut users) = (self.ledger.queue(queue), HashMap::default());
         let mut use_of = |Class { demand, route, .. }: &Class| {
             let Some(queue) = queue else { return LaneUse { local_queue: 0.0, user: 0.0 } };
             let (lane, tree) = (self.lane(queue, demand), &self.ledger.tree);

@@ -1,12 +1,13 @@
 //! One cycle: brings the indexes up to date, then serves the trees that have changed, a Workload at a time.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{Key, kueue::ReclaimWithinCohort};
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{
-    heads::{Head, Heads, Renewal},
+    heads::{Head, Heads},
     nominations::expiry,
     scheduler::{Cycle, Scheduler, Timer},
     select::{Entry, Selection},
@@ -98,7 +99,7 @@ impl Scheduler {
             (!is_done).then(|| self.now()),
         ];
         self.progress.irrevocable.clear();
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         self.progress.cycle.touched.retain(|key| seen.insert(key.clone()));
         let admitted = std::mem::take(&mut self.progress.unsent).len();
         Cycle { admitted, next: timers.into_iter().flatten().min(), ..std::mem::take(&mut self.progress.cycle) }
@@ -132,11 +133,7 @@ impl Scheduler {
                 }
                 Timer::Backoff(_) => {}
                 Timer::Departure(key) => self.ledger.update(&key, |workload| workload.overstaying = true),
-                Timer::KeepNodes(queue) => {
-                    let Some(id) = self.ledger.queue_id(queue.name()) else { continue };
-                    let has_nodes = self.heads.keeping.get(&id).is_some_and(|keeping| keeping.has_owner);
-                    self.heads.to_renew.insert((if has_nodes { Renewal::First } else { Renewal::Last }, id));
-                }
+                Timer::KeepNodes(queue) => self.ledger.queue_id(queue.name()).into_iter().for_each(|id| self.renew(id)),
                 Timer::Window(key) => self.review_windows(&key),
                 Timer::NoRoom(key) => drop(self.reassignments.due.insert(key)),
                 Timer::Overdue(queue) => self.pending.changed.extend(self.ledger.queue_id(queue.name())),

@@ -1,8 +1,9 @@
 //! The scheduler's state. Each part keeps its own indexes, and the other files of this folder work on them together.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{Key, Labels};
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{

@@ -1,7 +1,7 @@
 //! Finds the Workload of a tree that goes next. Each queue puts forward its first that can be admitted or can
 //! preempt, and at each cohort the child with the best standing wins.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::scheduler::Scheduler;
 use crate::{
@@ -65,7 +65,7 @@ impl Scheduler {
         if node.is_queue {
             return self.head(id, selection);
         }
-        let (mut best, mut seen) = (None, HashSet::new());
+        let (mut best, mut seen) = (None, HashSet::default());
         for &cohort in &node.cohorts {
             let mut entry = self.select(cohort, selection);
             if let Some(Entry { rank, plan }) = &mut entry

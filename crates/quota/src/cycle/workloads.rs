@@ -1,14 +1,12 @@
 //! The version of each Workload that the scheduler last saw, and how far those that wait have come.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::{
     Key, Meta,
     kueue::{Admission, RunTime},
 };
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::{

@@ -1,7 +1,7 @@
 //! Plays the API server and the jobs' controllers, which both answer at once.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
 
@@ -9,6 +9,7 @@ use berth_api::{
     Key,
     kueue::{PendingReason, PreemptionReason},
 };
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::budgets::Budgets;

@@ -2,11 +2,12 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use berth_api::{Amount, Key};
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
@@ -83,8 +84,8 @@ pub(crate) struct Changes {
     pub(crate) has_released: bool,
     /// A Workload holds more than there will be, so a nomination may have lost its room.
     pub(crate) is_overdrawn: bool,
-    /// A Workload has a new expected end.
-    pub(crate) have_ends_moved: bool,
+    /// The latest that any Workload that has left was expected to end. One that had no such time counts as the last.
+    pub(crate) latest_end: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -181,7 +182,12 @@ impl Ledger {
         // One that can now be moved may make room for a Workload of any tree.
         self.nodes.changes.has_gained |=
             workload.is_movable && workload.phase == Phase::Admitted && before.as_ref() != Some(&workload);
-        self.changes.have_ends_moved |= before.as_ref().and_then(|it| it.expected_end()) != workload.expected_end();
+        if before
+            .as_ref()
+            .is_some_and(|it| (it.expected_end(), it.is_movable) != (workload.expected_end(), workload.is_movable))
+        {
+            self.nodes.note_change_of(&workload.key);
+        }
 
         let bearing = |it: &ReservedWorkload| {
             (it.queue.clone(), it.views(), it.seniority(), it.times_preempted, it.expected_end(), it.is_movable)
@@ -218,6 +224,7 @@ impl Ledger {
         self.nodes.set_tenure(key, None);
         self.note_change(&workload.queue);
         self.changes.has_released = true;
+        self.changes.latest_end = self.changes.latest_end.max(workload.expected_end().or(Some(Timestamp::MAX)));
         Some(workload)
     }
 

@@ -2,12 +2,13 @@
 
 use std::{
     cmp::{Ordering, Reverse},
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     ops::Deref,
     sync::Arc,
 };
 
 use berth_api::Key;
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{

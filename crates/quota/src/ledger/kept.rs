@@ -1,15 +1,18 @@
 //! When the owner of kept room could start, and whom it could evict then.
 
+use std::collections::BTreeSet;
+
 use berth_api::Key;
 use jiff::Timestamp;
 
 use super::{
     accounts::Ledger,
-    reservation::Owner,
+    reservation::{KeptNodes, Owner},
     reserved::{ReservedWorkload, Seniority},
-    tree::QuotaNodeId,
+    tree::{QuotaNodeId, View},
+    trial::Trial,
 };
-use crate::placement::Placed;
+use crate::placement::{NodeId, Placed, Tenure};
 
 impl Owner {
     /// Whether it could evict a movable Workload for good. A borrower could be evicted by that one in turn.
@@ -47,10 +50,33 @@ impl Ledger {
         self.nodes.free_from(placement, &end).unwrap_or(Timestamp::MIN)
     }
 
-    /// Says whether any is now later, which leaves more time for backfill.
-    pub(crate) fn update_kept_starts(&mut self) -> bool {
-        let starts: Vec<_> = self.kept.values().map(|it| self.start_on_nodes(&it.placement, &it.owner)).collect();
+    /// For those that have any of these nodes. Says whether a start is now later, which leaves more time for backfill.
+    pub(crate) fn update_kept_starts(&mut self, changed: &BTreeSet<NodeId>) -> bool {
+        let start = |kept: &KeptNodes| match kept.nodes().any(|id| changed.contains(&id)) {
+            true => self.start_on_nodes(&kept.placement, &kept.owner),
+            false => kept.start,
+        };
+        let starts: Vec<_> = self.kept.values().map(start).collect();
         let updated = self.kept.values_mut().zip(starts);
         updated.fold(false, |is_later, (kept, start)| (std::mem::replace(&mut kept.start, start) < start) | is_later)
+    }
+
+    /// The projected quota without these Workloads.
+    pub(crate) fn once_gone<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> Trial<'_> {
+        let mut then = self.trial(View::Projected);
+        for workload in keys.into_iter().filter_map(|key| self.workload(key)) {
+            if let Some(queue) = self.queue_id(&workload.queue) {
+                then.remove(queue, &workload.usage);
+            }
+        }
+        then
+    }
+
+    /// Whether its start is still to come, and it would have the quota then.
+    pub(crate) fn is_on_course(&self, kept: &KeptNodes) -> bool {
+        let has_ended =
+            |key: &&Key| self.workload(key).and_then(|it| it.expected_end()).is_none_or(|end| end <= kept.start);
+        let leaving = self.nodes.sharing(&kept.placement, Tenure::Staying).into_iter().filter(has_ended);
+        kept.start > self.now && self.once_gone(leaving).fits(kept.owner.queue, &kept.usage)
     }
 }

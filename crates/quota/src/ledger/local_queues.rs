@@ -1,7 +1,7 @@
 //! LocalQueues: which ClusterQueue each leads to, and how much each has used recently.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -9,6 +9,7 @@ use berth_api::{
     Key, Quantity,
     kueue::{LocalQueue, StopPolicy},
 };
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{

@@ -11,7 +11,7 @@ use super::{
     tree::QuotaNodeId,
     usage::Usage,
 };
-use crate::placement::Placed;
+use crate::placement::{NodeId, Placed};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reservation {
@@ -46,17 +46,16 @@ pub(crate) struct Owner {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KeptNodes {
     pub(crate) owner: Owner,
+    /// The quota that it would take, which is not kept.
+    pub(crate) usage: Usage,
     pub(crate) placement: Vec<Placed>,
     /// The earliest that the owner could have them, unless someone ends before their stated time.
     pub(crate) start: Timestamp,
 }
 
 impl KeptNodes {
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let nodes = |it: &Self| it.placement.iter().flat_map(|set| &set.places).map(|(id, _)| *id).collect::<Vec<_>>();
-        let mut mine = nodes(self);
-        mine.sort_unstable();
-        nodes(other).iter().any(|id| mine.binary_search(id).is_ok())
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.placement.iter().flat_map(|set| &set.places).map(|(id, _)| *id)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Amounts by flavor and resource.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use berth_api::Amount;
 

@@ -1,11 +1,12 @@
 //! What each user holds in each ClusterQueue, and what users and queues have held recently.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use berth_api::{Amount, Quantity, kueue::PendingReason};
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{

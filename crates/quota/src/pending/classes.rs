@@ -2,11 +2,12 @@
 //! unless they are short enough for room that is kept.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use berth_api::{Key, kueue::PendingReason};
+use foldhash::HashMap;
 
 use super::{
     need::Need,

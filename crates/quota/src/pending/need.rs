@@ -3,9 +3,8 @@
 //! It may pass where the planner then fails, and never the other way round. Needs merge, and the merged need passes if
 //! any of them would, so one test rules out any number of Workloads.
 
-use std::collections::HashSet;
-
 use berth_api::Amount;
+use foldhash::HashSet;
 
 use crate::{
     assign::may_have_right_to,

@@ -1,8 +1,7 @@
 //! The queues of each cohort that have work waiting, in the order in which they are served.
 
-use std::collections::HashMap;
-
 use berth_api::kueue::ReclaimWithinCohort;
+use foldhash::HashMap;
 
 use super::{
     need::{CohortNeed, Need},

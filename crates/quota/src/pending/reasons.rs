@@ -1,11 +1,12 @@
 //! Why each class waits, indexed by what would make that untrue.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{
     Amount, Key,
     kueue::{FlavorReason, PendingReason},
 };
+use foldhash::HashMap;
 
 use super::queue::{ClassId, SortKey};
 use crate::{

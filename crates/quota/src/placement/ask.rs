@@ -1,12 +1,13 @@
 //! A pod set's request for nodes: so many pods, on these nodes, in such domains.
 
-use std::{cmp::Reverse, collections::HashSet, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{
     Quantity,
     kueue::{Capacity, Domain, FlavorReason, TopologyAssignment, names::label},
     pod::Taint,
 };
+use foldhash::HashSet;
 
 use super::{
     constraints::repels,
@@ -170,7 +171,7 @@ impl Nodes {
 
     /// Why the nodes would not hold these even if no Workload ran.
     pub(crate) fn why_never(&self, asks: &[Ask]) -> Option<FlavorReason> {
-        let flavor = asks.last().filter(|_| self.trial(NodeView::Idle).place(asks).is_none())?.flavor();
+        let flavor = asks.last().filter(|_| !self.trial(NodeView::Idle).holds(asks))?.flavor();
         let of_one_pod = |ask: &Ask| {
             if ask.pool.matching.is_empty() {
                 return Some(FlavorReason::NoNodeMatches { flavor: ask.flavor() });

@@ -1,6 +1,8 @@
 //! Thousands of nodes have the same labels, and thousands of pods the same requests. Each is kept once.
 
-use std::{collections::HashSet, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
+
+use foldhash::HashSet;
 
 #[derive(Clone)]
 pub(super) struct Interner<T> {
@@ -11,7 +13,7 @@ pub(super) struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: HashSet::new(), limit: 0 }
+        Self { values: HashSet::default(), limit: 0 }
     }
 }
 

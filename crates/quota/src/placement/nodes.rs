@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -10,6 +10,7 @@ use berth_api::{
     Key,
     kueue::{Capacity, names::label},
 };
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
@@ -91,6 +92,8 @@ pub(crate) struct Changes {
     pub(crate) has_reshaped: bool,
     /// A claim may have lost its room.
     pub(crate) is_overdrawn: bool,
+    /// Those whose occupants have changed.
+    pub(crate) nodes: BTreeSet<NodeId>,
     /// The Workloads that have a claim on a node that has gained room.
     pub(crate) claimants: BTreeSet<Key>,
     /// The Workloads whose places may no longer match their pods and nodes.
@@ -100,6 +103,7 @@ pub(crate) struct Changes {
 impl Changes {
     pub(crate) fn is_empty(&self) -> bool {
         !(self.has_gained || self.has_reshaped || self.is_overdrawn)
+            && self.nodes.is_empty()
             && self.claimants.is_empty()
             && self.to_review.is_empty()
     }
@@ -241,6 +245,10 @@ impl Nodes {
         self.forget_if_empty(workload);
     }
 
+    pub(crate) fn note_change_of(&mut self, workload: &Key) {
+        self.changes.nodes.append(&mut self.nodes_of(workload));
+    }
+
     pub(super) fn forget_if_empty(&mut self, workload: &Key) {
         let is_empty = |Resident { tenure, booked, pods, succeeded }: &Resident| {
             tenure.is_none() && booked.iter().all(Vec::is_empty) && pods.is_empty() && succeeded.is_empty()
@@ -264,6 +272,7 @@ impl Nodes {
 
     pub(super) fn recount(&mut self, id: NodeId) {
         let (node, changes) = (&mut self.all[id], &mut self.changes);
+        changes.nodes.insert(id);
         let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
         node.recount(|workload| self.residents.get(workload)?.tenure);
 

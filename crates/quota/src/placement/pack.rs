@@ -42,6 +42,20 @@ impl NodeTrial<'_> {
         })
     }
 
+    /// Whether they could be placed. That is often much cheaper to say than where.
+    pub(crate) fn holds(&self, asks: &[Ask]) -> bool {
+        match asks {
+            [ask] if ask.required_level().is_none() && ask.slices.is_empty() && ask.leader.is_none() => {
+                let mut missing = ask.count;
+                ask.within.clone().any(|position| {
+                    missing -= self.room(ask, position);
+                    missing <= 0
+                })
+            }
+            _ => self.clone().place(asks).is_some(),
+        }
+    }
+
     pub(super) fn place_one(&mut self, ask: &Ask) -> Option<Vec<Placed>> {
         let (room, need) = (self.room_within(ask, ask.within.clone()), ask.rounded_count());
         // The level that is asked for, and then each wider one if that is only preferred.

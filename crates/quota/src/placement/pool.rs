@@ -1,6 +1,8 @@
 //! The nodes in the order of a topology, and those of them that a pod may use. Both last until a Node changes.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
+
+use foldhash::HashMap;
 
 use super::{
     constraints::Constraints,

@@ -1,8 +1,9 @@
 //! "Would this fit on the nodes?" One view of them, with additions and removals of its own on top.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::Key;
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{
@@ -17,6 +18,8 @@ pub(crate) struct NodeTrial<'a> {
     view: NodeView,
     /// By node and slot: what is taken beyond the view.
     changes: BTreeMap<NodeId, Vec<i64>>,
+    /// Whether any of that has ever been negative.
+    has_freed: bool,
     removed: HashSet<Key>,
 }
 
@@ -25,7 +28,7 @@ pub(crate) struct Wanted(BTreeSet<(NodeId, usize)>);
 
 impl Nodes {
     pub(crate) fn trial(&self, view: NodeView) -> NodeTrial<'_> {
-        NodeTrial { nodes: self, view, changes: BTreeMap::new(), removed: HashSet::new() }
+        NodeTrial { nodes: self, view, changes: BTreeMap::new(), has_freed: false, removed: HashSet::default() }
     }
 
     pub(crate) fn wanted(&self, placement: &[Placed]) -> Wanted {
@@ -129,6 +132,7 @@ impl<'a> NodeTrial<'a> {
     }
 
     fn change(&mut self, id: NodeId, amounts: impl Iterator<Item = i64>, sign: i64) {
+        self.has_freed |= sign < 0;
         let changes = self.changes.entry(id).or_insert_with(|| vec![0; self.nodes.all[id].slots.len()]);
         changes.iter_mut().zip(amounts).for_each(|(change, amount)| *change = change.saturating_add(sign * amount));
     }
@@ -158,10 +162,11 @@ impl<'a> NodeTrial<'a> {
         let (Some(requests), Some(_)) = (&ask.requests, ask.pool.preference[position]) else { return 0 };
         let (id, mut room) =
             (ask.pool.layout.nodes[position], if ask.shape.is_one_per_node { 1 } else { i32::MAX.into() });
-        let (slots, changes) = (&self.nodes.all[id].slots, self.changes.get(&id));
         for &(resource, amount) in requests {
             let Some(slot) = self.slot(id, resource) else { return 0 };
-            let free = slots[slot].free(self.view).saturating_sub(changes.map_or(0, |changes| changes[slot]));
+            // Most nodes of a busy cluster are ruled out with no look at the changes.
+            let free = self.nodes.all[id].slots[slot].free(self.view);
+            let free = if free < amount && !self.has_freed { free } else { self.free(id, slot) };
             if free < amount {
                 return 0;
             }

@@ -1,8 +1,9 @@
 //! Opportunistic Workloads give way to any other, whatever the queues' rules. The job that has most loses first.
 
-use std::{cmp::Reverse, collections::HashSet, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{Key, kueue::PreemptionReason};
+use foldhash::HashSet;
 
 use super::rules::{Victim, reprieve};
 use crate::{

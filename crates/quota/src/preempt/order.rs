@@ -3,7 +3,9 @@
 //! At each cohort the child with the highest share loses first, then the one whose next candidate does, and the
 //! preemptor's own queue last. The ledger keeps borrowers in that order, so one is looked at only when its turn comes.
 
-use std::{cmp::Reverse, collections::HashMap, iter::Peekable};
+use std::{cmp::Reverse, iter::Peekable};
+
+use foldhash::HashMap;
 
 use super::rules::Preemptor;
 use crate::ledger::{Borrower, Candidate, FlavorResource, Lane, QuotaNodeId, Seniority, Share, Trial};
@@ -43,7 +45,7 @@ impl<'a> EvictionOrder<'a> {
         fr: FlavorResource,
         owner: QuotaNodeId,
     ) -> Self {
-        Self { preemptor, may_evict, fr, owner, queues: HashMap::new(), cohorts: HashMap::new() }
+        Self { preemptor, may_evict, fr, owner, queues: HashMap::default(), cohorts: HashMap::default() }
     }
 
     /// The next candidate at or below `top`, with its queue. `trial` counts the preemptor, and no victim so far.

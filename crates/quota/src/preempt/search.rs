@@ -7,9 +7,10 @@
 //!
 //! Where nodes lack room, those are cleared first, under the same rules. The quota that is still short comes after.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{Key, kueue::PreemptionReason};
+use foldhash::HashSet;
 
 use super::{
     order::EvictionOrder,
