@@ -110,6 +110,12 @@ impl Scheduler {
         self.workloads.known.get(key).is_some_and(|known| known.leave_by.is_some())
     }
 
+    /// The head of its queue, if that is strict.
+    pub(crate) fn head_before(&self, key: &Key) -> Option<&Key> {
+        let head = self.heads.queues.get(&self.ledger.queue_id(self.queues_of(key)?.1)?)?;
+        head.strict.as_ref().map(|(first, _)| &first.key)
+    }
+
     pub(crate) fn tree_of(&self, key: &Key) -> Option<QuotaNodeId> {
         let queue = self.holder(key).map(|it| &it.queue).or_else(|| Some(self.queues_of(key)?.1))?;
         self.ledger.queue_id(queue).map(|id| self.ledger.tree.root(id))

@@ -61,7 +61,7 @@ impl Scheduler {
             return;
         }
         self.pending.reroute(&Key::new("", ""), |_| true);
-        let mut keys = Vec::from_iter(self.workloads.known.keys().cloned());
+        let mut keys = self.workloads.known.keys().cloned().collect::<Vec<_>>();
         keys.sort_unstable();
         for key in keys {
             match (self.workloads.pending(&key), self.ledger.workload(&key)) {

@@ -60,12 +60,13 @@ impl Forecaster {
         let Forecast { replay: Replay { mut scheduler, runs, .. }, rows, waiting, .. } = forecast;
         let is_explained = is_complete && waiting > 0 && scheduler.explain(has_time);
         let entry = |(Row { uid, is_waiting, mut estimate, .. }, Run { key, .. })| {
-            estimate.unknown = is_waiting.then(|| match scheduler.pending_reason(&key) {
-                _ if estimate.reason.as_ref().is_some_and(is_lasting) => Unknown::Blocked,
-                _ if !is_explained => Unknown::OutOfTime,
-                Some(reason) if is_lasting(&reason) => Unknown::Blocked,
-                _ => Unknown::NoRunTimes,
-            });
+            estimate.unknown =
+                is_waiting.then(|| match scheduler.pending_reason(scheduler.head_before(&key).unwrap_or(&key)) {
+                    _ if estimate.reason.as_ref().is_some_and(is_lasting) => Unknown::Blocked,
+                    _ if !is_explained => Unknown::OutOfTime,
+                    Some(reason) if is_lasting(&reason) => Unknown::Blocked,
+                    _ => Unknown::NoRunTimes,
+                });
             (uid, (key, estimate))
         };
         rows.into_iter().zip(runs).map(entry).collect()
@@ -107,7 +108,7 @@ impl<'a> Forecast<'a> {
             let (tree, is_waiting) = (scheduler.tree_of(key), scheduler.is_pending(key));
             (Row { uid: seen.uid.clone(), tree, basis, is_waiting, estimate }, Run::new(key.clone(), duration, now))
         };
-        let mut all = Vec::from_iter(scheduler.all_seen());
+        let mut all: Vec<_> = scheduler.all_seen().collect();
         all.sort_unstable_by_key(|(key, _)| *key);
         let (rows, runs): (Vec<_>, _) = all.into_iter().map(row).unzip();
         let waiting = rows.iter().filter(|row| row.is_waiting).count();

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::budgets::Budgets;
-use crate::{Scheduler, cycle::Effect, stay::after};
+use crate::{Scheduler, cycle::Effect, ledger::ReservedWorkload, stay::after};
 
 /// How many deadlines may pass in a row with nothing running that will end. A budget of 0 is spent in every period.
 const MAX_IDLE_EVENTS: usize = 1000;
@@ -179,7 +179,7 @@ impl<'a> Replay<'a> {
         let run = &mut self.runs[i];
         run.result.waited += at.duration_since(std::mem::replace(&mut run.since, at));
         let by_itself = run.duration.map(|duration| after(at, duration)).filter(|end| *end >= now);
-        let by_limit = self.scheduler.holder(&run.key).and_then(|it| it.limit_end()).map(|end| end.max(now));
+        let by_limit = self.scheduler.holder(&run.key).and_then(ReservedWorkload::limit_end).map(|end| end.max(now));
         (run.is_running, run.end) = (true, by_itself.into_iter().chain(by_limit).min());
         self.ends.extend(run.end.map(|end| (end, i)));
         self.events.push(Event::Started(i));

@@ -52,6 +52,13 @@ fn an_estimate_says_what_it_rests_on_and_invents_nothing() {
 }
 
 #[test]
+fn behind_a_strict_head_that_can_never_fit_it_is_blocked() {
+    let mut site = one_queue();
+    site.queue("a", "4", &json!({"queueingStrategy": "StrictFIFO"})).submit("a1=5 a9=1");
+    assert_eq!(outlook(&site, &site.estimates()[&key("a9")]), Err(Unknown::Blocked));
+}
+
+#[test]
 fn history_stands_in_for_a_stated_time_and_a_replay_that_is_cut_short_says_so() {
     let mut site = one_queue();
     site.submit("a1=4:900 a9=4");
