@@ -31,6 +31,12 @@ pub(crate) enum Effect {
     Evicted,
 }
 
+impl Effect {
+    pub(crate) fn is_eviction(self) -> bool {
+        !matches!(self, Self::Admitted | Self::Nominated { .. })
+    }
+}
+
 impl Scheduler {
     /// No write of an earlier leader lands in a replay.
     pub(crate) fn unfenced_copy(&self) -> Self {
@@ -38,7 +44,7 @@ impl Scheduler {
     }
 
     pub(crate) fn carry_out(&mut self, key: &Key) -> Option<Effect> {
-        Some(match self.decision_kind(key)? {
+        let effect = match self.decision_kind(key)? {
             DecisionKind::Admit => {
                 let demand = self.pending.class(self.workloads.pending(key)?.class).demand.clone();
                 // Only a move needs it, since no node is lost in a replay.
@@ -61,7 +67,12 @@ impl Scheduler {
             DecisionKind::EvictForLostNodes => Effect::Evicted,
             // Its new places are booked already.
             DecisionKind::Reassign | DecisionKind::Wait => return None,
-        })
+        };
+        if effect.is_eviction() {
+            self.observe_eviction(key);
+            self.ledger.update(key, |workload| workload.leaving = true);
+        }
+        Some(effect)
     }
 
     pub(crate) fn finish(&mut self, key: &Key) {

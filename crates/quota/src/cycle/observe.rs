@@ -162,10 +162,7 @@ impl Scheduler {
         self.forget(&key);
         if reserved.leaving {
             reserved.overstaying = known.is_some_and(|(_, overstaying)| overstaying);
-            // Another Workload may be waiting to take over the nomination that this eviction was for.
-            if self.nominations.observe_eviction(&key) && self.ledger.is_fair {
-                self.ledger.changes.queues.extend(self.ledger.queue_id(&reserved.queue));
-            }
+            self.observe_eviction(&key);
         } else if self.nominations.eviction(&key).is_some() {
             reserved.leaving = true;
             self.touch(&key);
@@ -178,6 +175,13 @@ impl Scheduler {
         let leave_by = leaving_since.or(meta.deletion_timestamp.as_ref().map(|time| time.0)).map(expiry);
         self.timers.extend(leave_by.map(|due| (due, Timer::Departure(key.clone()))));
         self.workloads.hold(key, seen, leave_by, admitted);
+    }
+
+    pub(super) fn observe_eviction(&mut self, key: &Key) {
+        // Another Workload may be waiting to take over the nomination that this eviction was for.
+        if self.nominations.observe_eviction(key) && self.ledger.is_fair {
+            self.ledger.changes.queues.extend(self.ledger.workload(key).and_then(|it| self.ledger.queue_id(&it.queue)));
+        }
     }
 
     fn observe_placement(

@@ -150,7 +150,7 @@ impl<'a> Forecast<'a> {
         }
         self.note_events(now, false);
         for i in 0..self.rows.len() {
-            self.replay.carry_out(i, now);
+            self.replay.carry_out(i);
         }
     }
 

@@ -1,4 +1,5 @@
-//! Plays the API server and the jobs' controllers, which both answer at once.
+//! Plays the API server and the jobs' controllers, which both answer at once. The evicted leave together, once nothing
+//! else is left to write.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -100,6 +101,8 @@ pub(super) struct Replay<'a> {
     pub(super) events: Vec<Event>,
     by_key: HashMap<Key, usize>,
     ends: BTreeSet<(Timestamp, usize)>,
+    /// Each with whether it was preempted.
+    evicted: BTreeMap<usize, bool>,
     budgets: Budgets,
     /// When time alone could next change something.
     timer: Option<Timestamp>,
@@ -109,8 +112,8 @@ pub(super) struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub(super) fn new(scheduler: Scheduler, runs: Vec<Run>, binder: &'a mut dyn Binder, start: Timestamp) -> Self {
         let by_key = runs.iter().map(|run| run.key.clone()).zip(0..).collect();
-        let (budgets, ends, events) = (Budgets::new(&scheduler, start), BTreeSet::new(), Vec::new());
-        Self { scheduler, binder, runs, events, by_key, ends, budgets, timer: None, idle_events: 0 }
+        let (budgets, (ends, evicted, events)) = (Budgets::new(&scheduler, start), Default::default());
+        Self { scheduler, binder, runs, events, by_key, ends, evicted, budgets, timer: None, idle_events: 0 }
     }
 
     /// Nothing if nothing is left to happen.
@@ -143,21 +146,29 @@ impl<'a> Replay<'a> {
             }
             let (cycle, mut has_changed) = (self.scheduler.end_cycle(true), false);
             for key in &cycle.touched {
-                has_changed |= self.by_key.get(key).copied().is_some_and(|i| self.carry_out(i, now));
+                has_changed |= self.by_key.get(key).copied().is_some_and(|i| self.carry_out(i));
             }
             for i in self.binder.bind() {
                 self.start(i, now, now);
             }
-            if !has_changed {
+            if has_changed {
+                continue;
+            }
+            if self.evicted.is_empty() {
                 self.timer = cycle.next.filter(|next| *next > now);
                 return true;
+            }
+            for (i, was_preempted) in std::mem::take(&mut self.evicted) {
+                self.stop(i, now);
+                self.scheduler.requeue(&self.runs[i].key, was_preempted, now);
             }
         }
     }
 
     /// Says whether there was anything to do.
-    pub(super) fn carry_out(&mut self, i: usize, now: Timestamp) -> bool {
-        let Some(effect) = self.scheduler.carry_out(&self.runs[i].key) else { return false };
+    pub(super) fn carry_out(&mut self, i: usize) -> bool {
+        let effect = (!self.evicted.contains_key(&i)).then(|| self.scheduler.carry_out(&self.runs[i].key));
+        let Some(effect) = effect.flatten() else { return false };
         let result = &mut self.runs[i].result;
         match effect {
             Effect::Admitted => self.binder.admitted(i),
@@ -167,10 +178,7 @@ impl<'a> Replay<'a> {
             Effect::EvictedForReservation => result.reservation_evictions += 1,
             Effect::Evicted => {}
         }
-        if !matches!(effect, Effect::Admitted | Effect::Nominated { .. }) {
-            self.stop(i, now);
-            self.scheduler.requeue(&self.runs[i].key, matches!(effect, Effect::Preempted(_)), now);
-        }
+        self.evicted.extend(effect.is_eviction().then_some((i, matches!(effect, Effect::Preempted(_)))));
         true
     }
 

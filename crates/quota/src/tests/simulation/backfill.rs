@@ -84,14 +84,14 @@ fn is_not_delayed(alone: Timestamp, start: Timestamp) -> Outcome {
 #[test]
 fn backfill_never_delays_the_workload_that_the_room_is_kept_for() {
     let (mut faults, mut backfilled) = (Vec::new(), 0);
-    for seed in seeds() {
+    for seed in seeds(40) {
         let stream = if seed % 4 < 2 { Stream::Honest } else { Stream::EndingEarly };
         let ((alone, _), (start, count)) = (play(seed, Stream::None), play(seed, stream));
         faults.extend(is_not_delayed(alone, start).err().map(|fault| format!("seed {seed}: {fault}")));
         backfilled += count;
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(backfilled > seeds().count(), "only {backfilled} were backfilled");
+    assert!(backfilled > seeds(40).count(), "only {backfilled} were backfilled");
 }
 
 #[test]

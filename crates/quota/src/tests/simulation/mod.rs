@@ -63,7 +63,7 @@ fn random_sites_with_nodes_keep_the_invariants() {
 }
 
 fn simulate(has_nodes: bool) {
-    let (seeds, mut evictions, mut traced) = (outcome::seeds(), 0, 0);
+    let (seeds, mut evictions, mut traced) = (outcome::seeds(150), 0, 0);
     let mut faults = Vec::new();
     for seed in seeds.clone() {
         // For a panic in the scheduler, which names no seed.
@@ -175,7 +175,11 @@ impl Run {
             return Ok(());
         }
         // Kept nodes are chosen again within two minutes of a change, and at once by a new scheduler.
-        while self.site.scheduler.will_renew_kept_nodes() {
+        for round in 0.. {
+            if !self.site.scheduler.will_renew_kept_nodes() {
+                break;
+            }
+            require(round < 10, || "kept nodes are chosen again for ever".to_owned())?;
             self.wait(120)?;
         }
         let before = self.site.holders();
