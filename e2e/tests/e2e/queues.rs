@@ -257,6 +257,7 @@ fn an_undecodable_object_is_counted_and_a_settled_cluster_gets_no_writes() {
 
     // As if it had been stored under a laxer schema, before there was a webhook.
     manager.kill().unwrap();
+    api.delete("MutatingWebhookConfiguration", "berth");
     api.delete("ValidatingWebhookConfiguration", "berth");
     let crd = "workloads.kueue.x-k8s.io";
     let mut versions = api.get("CustomResourceDefinition", crd)["spec"]["versions"].clone();
