@@ -23,8 +23,9 @@ impl Stay {
             u32::try_from(whole.max(0)).unwrap_or(u32::MAX)
         };
         let at_most = run_time.limit.map_or(u32::MAX, |limit| seconds(limit.saturating_add(run_time.grace)));
-        let occupancy = run_time.occupancy(gives_way);
-        Self { at_most, on_nodes: seconds(if gives_way { occupancy.max(run_time.notice()) } else { occupancy }) }
+        // At the very moment of its notice it would be evicted at once.
+        let notice = if gives_way { seconds(run_time.notice()) + 1 } else { 0 };
+        Self { at_most, on_nodes: seconds(run_time.occupancy(gives_way)).max(notice) }
     }
 
     pub(crate) fn is_limited(self) -> bool {

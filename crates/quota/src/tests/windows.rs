@@ -70,3 +70,10 @@ fn a_claim_ends_once_its_preemptor_would_overrun_the_window() {
     assert_eq!(site.holders(), "a1");
     assert!(site.why("a9").contains("Reservation work"), "{}", site.why("a9"));
 }
+
+#[test]
+fn movable_work_is_not_let_back_in_at_the_moment_that_it_must_leave() {
+    let mut site = cluster("m1=8");
+    site.submit("a1=8").make_movable("a1").reserve("m", (600, 900), &[]).sleep(565).release();
+    assert_eq!((site.holders().as_str(), site.evictions.len()), ("", 1));
+}
