@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_api::usage::{Entry, Page, RecordSpec, Records, Total};
+use berth_api::usage::{Entry, Page, RecordSpec, Records, Total, start_of_day};
 
 use crate::config::Cutoffs;
 
@@ -27,6 +27,14 @@ pub(crate) fn next(full: Page, entries: &mut Vec<Entry>) -> Page {
     entries.retain(|entry| !ended.contains(&entry.uid));
     let records = Records { entries: unended, totals: Vec::new(), ..full.records };
     Page { number: full.number + 1, is_full: false, records, ..full }
+}
+
+/// Leaves out what is of an earlier namespace of the same name, which may have been another tenant's.
+pub(crate) fn drop_before(page: &mut Page, created: i64) {
+    let (Records { entries, totals, .. }, first_day) = (&mut page.records, start_of_day(created));
+    let had_predecessor = entries.iter().any(|it| it.created < created) || totals.iter().any(|it| it.day < first_day);
+    entries.retain(|entry| entry.created >= created);
+    totals.retain(|total| total.day >= created || !had_predecessor);
 }
 
 pub(crate) fn has_expired_parts(spec: &RecordSpec, cutoffs: Cutoffs) -> bool {

@@ -189,15 +189,17 @@ impl Publisher {
 
     async fn copy(&self, key: &Key) -> Result<(), ApiError> {
         let context = &self.this.context;
-        if self.this.namespaces.named(key.namespace()).is_none_or(|namespace| namespace.metadata.is_deleting()) {
-            return Ok(());
-        }
-        let change = if let Some(UsageRecord { metadata, spec, .. }) = self.get(key.name()).await? {
+        let namespace = self.this.namespaces.named(key.namespace()).filter(|it| !it.metadata.is_deleting());
+        let Some(created) = namespace.map(|namespace| namespace.metadata.created().as_second()) else { return Ok(()) };
+        let change = if let Some(original) = self.get(key.name()).await? {
+            // What cannot be read may be of an earlier namespace.
+            let Ok(mut page) = Page::decode(&original) else { return Ok(()) };
+            pages::drop_before(&mut page, created);
             let metadata = json!({
                 "namespace": key.namespace(), "name": key.name(), "labels": {NAMESPACE_LABEL: key.namespace()},
-                "annotations": {COPY_OF: metadata.resource_version},
+                "annotations": {COPY_OF: original.metadata.resource_version},
             });
-            Change::install(json!({"metadata": metadata, "spec": spec}))
+            Change::install(json!({"metadata": metadata, "spec": page.encode()["spec"]}))
         } else if let Some(copy) = context.api.get::<UsageRecord>(&USAGE_RECORD, key).await? {
             Change::delete(&copy.metadata)
         } else {

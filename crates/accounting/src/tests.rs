@@ -3,7 +3,7 @@ use std::sync::Arc;
 use berth_api::{
     kueue::{ClusterQueueSpec, Eviction, Workload, names::RESOURCE_IN_USE},
     pod::{Pod, names::QUOTA_GATE},
-    usage::{DAY, Entry, Outcome, Page, Records, Scan, UsageRecord},
+    usage::{DAY, Entry, Outcome, Page, Records, Scan, Total, UsageRecord},
 };
 use jiff::Timestamp;
 use serde_json::json;
@@ -269,5 +269,18 @@ fn sums_outlast_lost_answers_full_pages_and_expiry() {
         assert_eq!(scan.unended(), Records::default());
         let used = tracker.readings("vision", &(0..9 * DAY), 0).get("gpu").map(|it| it.unit_seconds.to_string());
         assert_eq!((kept, used), (entries, has_totals.then(|| want.to_string())), "day {day}");
+    }
+}
+
+#[test]
+fn a_namespace_is_not_shown_what_an_earlier_one_of_its_name_used() {
+    let cases: [(&[i64], &[i64], _); 3] =
+        [(&[DAY + 9], &[1, 2], (1, 2)), (&[DAY + 1, DAY + 9], &[1, 2], (1, 1)), (&[], &[0, 1, 2], (0, 1))];
+    for (created, days, want) in cases {
+        let entries = created.iter().map(|&created| Entry { created, ..Entry::default() }).collect();
+        let totals = days.iter().map(|day| Total { day: day * DAY, ..Total::default() }).collect();
+        let mut page = Page { records: Records { entries, totals, summed_until: 0 }, ..Page::default() };
+        pages::drop_before(&mut page, DAY + 5);
+        assert_eq!((page.records.entries.len(), page.records.totals.len()), want, "{created:?} {days:?}");
     }
 }

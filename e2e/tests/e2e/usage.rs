@@ -114,7 +114,7 @@ fn old_jobs_become_totals_tenants_read_their_own_and_budgets_hold() -> Result<()
     assert_eq!(hours(old(admin)), json!([["job/train", 16.0], ["(older jobs)", 1.0]]));
     manager.restart()?;
     let summed = json!([["(older jobs)", 17.0], [null, null]]);
-    await_eq(summed.clone(), || hours(old(admin)));
+    await_eq(summed, || hours(old(admin)));
     assert!(api.get(RECORD, "vision.000003")["spec"]["oldestEntry"].is_null());
 
     team.create(json!({"kind": "ServiceAccount", "metadata": {"name": "ada"}}));
@@ -124,7 +124,9 @@ fn old_jobs_become_totals_tenants_read_their_own_and_budgets_hold() -> Result<()
     );
     team.create(json!({"apiVersion": RBAC, "kind": "RoleBinding", "metadata": {"name": "ada"}, "subjects": subjects, "roleRef": role}));
     let tenant = cluster.kubeconfig_for("vision", "ada")?;
-    await_eq(summed, || hours(old(&tenant)));
+    // That use was of an earlier namespace of this name.
+    await_eq(1, || team.list(COPY).len());
+    await_eq(json!([]), || old(&tenant));
     assert!(berth(&cluster, &tenant, "usage -A").contains("you may not read the usage of all namespaces"));
     assert!(berth(&cluster, &tenant, "usage -n default").contains("you may not read the usage of namespace default"));
 
