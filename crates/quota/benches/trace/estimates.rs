@@ -15,6 +15,8 @@ use crate::percentile;
 
 /// The guess is the mean wait of so many of its queue's jobs that started last.
 const RECENT: usize = 100;
+/// One job in this many gets a forecast, since each replays the whole backlog.
+const SAMPLE: usize = 20;
 const BACKLOG: usize = 10_000;
 
 /// Lets every admitted job start, and forecasts and guesses the wait of each that arrives.
@@ -57,7 +59,7 @@ impl Binder for Asking<'_> {
             waits.truncate(RECENT);
             self.has_started[i] = true;
         }
-        if arrivals.iter().any(|&i| !self.has_started[i]) {
+        if arrivals.iter().any(|&i| i.is_multiple_of(SAMPLE) && !self.has_started[i]) {
             let estimates = scheduler.forecaster().run(now, &|_| None, &|| true);
             for &i in arrivals {
                 let start = estimates[workload(i).metadata.uid.as_str()].1.expected_start;
@@ -77,7 +79,7 @@ pub(crate) fn print_errors(scheduler: Scheduler, jobs: &[Job]) {
         "| Jobs | Median wait | Median error of the forecast | Of the queue's recent mean wait |\n|---|---|---|---|"
     );
     for (title, only_waiters) in [("All", false), ("Those that waited", true)] {
-        let counted = || results.iter().enumerate().filter(|(_, it)| !only_waiters || it.waited.is_positive());
+        let counted = || results.iter().enumerate().step_by(SAMPLE).filter(|(_, it)| !only_waiters || it.waited.is_positive());
         let errors = |of: &[f64]| percentile(counted().map(|(i, it)| (of[i] - hours(it.waited)).abs()).collect(), 50);
         let (wait, count) = (percentile(counted().map(|(_, it)| hours(it.waited)).collect(), 50), counted().count());
         let (forecast, guess) = (errors(&asking.forecast), errors(&asking.guess));
