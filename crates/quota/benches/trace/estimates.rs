@@ -11,8 +11,6 @@ use berth_quota::{
 };
 use jiff::{SignedDuration, Timestamp};
 
-use crate::percentile;
-
 /// The guess is the mean wait of so many of its queue's jobs that started last.
 const RECENT: usize = 100;
 /// One job in this many gets a forecast, since each replays the whole backlog.
@@ -29,6 +27,11 @@ struct Asking<'a> {
     /// By job, in hours.
     forecast: Vec<f64>,
     guess: Vec<f64>,
+}
+
+pub(crate) fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() * percent / 100).copied().unwrap_or(f64::NAN)
 }
 
 fn hours(time: SignedDuration) -> f64 {
@@ -79,7 +82,8 @@ pub(crate) fn print_errors(scheduler: Scheduler, jobs: &[Job]) {
         "| Jobs | Median wait | Median error of the forecast | Of the queue's recent mean wait |\n|---|---|---|---|"
     );
     for (title, only_waiters) in [("All", false), ("Those that waited", true)] {
-        let counted = || results.iter().enumerate().step_by(SAMPLE).filter(|(_, it)| !only_waiters || it.waited.is_positive());
+        let counted =
+            || results.iter().enumerate().step_by(SAMPLE).filter(|(_, it)| !only_waiters || it.waited.is_positive());
         let errors = |of: &[f64]| percentile(counted().map(|(i, it)| (of[i] - hours(it.waited)).abs()).collect(), 50);
         let (wait, count) = (percentile(counted().map(|(_, it)| hours(it.waited)).collect(), 50), counted().count());
         let (forecast, guess) = (errors(&asking.forecast), errors(&asking.guess));

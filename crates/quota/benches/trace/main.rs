@@ -22,6 +22,7 @@ use berth_quota::{
 };
 
 use self::{
+    estimates::percentile,
     site::{GPUS_ON_A_NODE, NODES, Size, add_nodes, jobs, site, with_limits},
     spreading::Spreading,
 };
@@ -30,11 +31,6 @@ const PARTS: [&str; 4] = ["placement", "backfill", "forecast", "backlog"];
 const DAY: i64 = 86_400;
 /// Days 3 to 14, in seconds. The cluster starts empty, and takes the first two to fill.
 const MEASURED: Range<i64> = 2 * DAY..14 * DAY;
-
-fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() * percent / 100).copied().unwrap_or(f64::NAN)
-}
 
 fn print_row(title: &str, sizes: &[Size], run: impl FnOnce() -> Vec<JobResult>) {
     let started = Instant::now();
