@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     decision::DecisionKind,
     late::LateAdmissions,
-    scheduler::{Scheduler, Timer},
+    scheduler::{Cycle, Scheduler, Timer},
     workloads::{Admitted, Owner, Seen},
 };
 use crate::{
@@ -41,6 +41,13 @@ impl Scheduler {
     /// No write of an earlier leader lands in a replay.
     pub(crate) fn unfenced_copy(&self) -> Self {
         Self { late: LateAdmissions::default(), ..self.clone() }
+    }
+
+    /// Says whether it got to the end. No one reads the reasons, but those about nodes bear on who is tried again, and
+    /// on whom nodes are kept for.
+    pub(crate) fn replay_cycle(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> (Cycle, bool) {
+        let is_done = self.decide(now, has_time) && (!self.ledger.nodes.matter() || self.explain(has_time));
+        (self.end_cycle(true), is_done)
     }
 
     pub(crate) fn carry_out(&mut self, key: &Key) -> Option<Effect> {

@@ -32,7 +32,7 @@ impl Scheduler {
     }
 
     /// Says whether nothing more can go.
-    pub(crate) fn decide(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> bool {
+    pub(super) fn decide(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> bool {
         self.progress.now = Some(now);
         self.refresh();
         self.ledger.nodes.sweep();
@@ -85,7 +85,7 @@ impl Scheduler {
         self.ledger.nodes.changes.is_empty() && !self.heads.may_end_backfill
     }
 
-    pub(crate) fn end_cycle(&mut self, is_done: bool) -> Cycle {
+    pub(super) fn end_cycle(&mut self, is_done: bool) -> Cycle {
         self.advance_fence();
         let timers = [
             self.timers.first().map(|(due, _)| *due),

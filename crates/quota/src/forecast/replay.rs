@@ -141,10 +141,11 @@ impl<'a> Replay<'a> {
     /// Runs cycles until one changes nothing. Says false if the time ran out first.
     pub(super) fn settle(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> bool {
         loop {
-            if !self.scheduler.decide(now, has_time) && !has_time() {
+            let (cycle, is_done) = self.scheduler.replay_cycle(now, has_time);
+            if !is_done && !has_time() {
                 return false;
             }
-            let (cycle, mut has_changed) = (self.scheduler.end_cycle(true), false);
+            let mut has_changed = !is_done;
             for key in &cycle.touched {
                 has_changed |= self.by_key.get(key).copied().is_some_and(|i| self.carry_out(i));
             }

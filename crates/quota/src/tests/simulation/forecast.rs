@@ -35,11 +35,11 @@ fn starts(seed: u64) -> (Starts, Starts) {
 #[test]
 fn the_forecast_is_exact_when_nothing_arrives_and_run_times_are_known() {
     let (mut faults, mut compared) = (Vec::new(), 0);
-    for seed in seeds(40) {
+    for seed in seeds(50) {
         let (forecast, actual) = starts(seed);
         faults.extend((forecast != actual).then(|| format!("seed {seed}:\n{forecast:?}\n{actual:?}")));
         compared += actual.len();
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(compared > 5 * seeds(40).count(), "only {compared} Workloads waited");
+    assert!(compared > 5 * seeds(50).count(), "only {compared} Workloads waited");
 }
