@@ -177,8 +177,14 @@ workflow:
     # For a bucket: endpoint, region, allow_http and so on. Credentials are refused here: set the cloud's usual variables.
     options: {}
   pods:
-    # The types of task that are run, each as a pod. A workflow with any other fails at once.
-    taskTypes: [container, python-task, sidecar]
+    # If this is set, a workflow with a task of any other type fails at once.
+    # taskTypes: [container, python-task, raw-container, sidecar]
+    # Copies the inputs and outputs of raw containers. The chart sets the manager's own image and its pull policy.
+    copier:
+      image: ""
+      imagePullPolicy: IfNotPresent
+      # Its requests and its limits.
+      resources: {cpu: 250m, memory: 128Mi}
     # For a primary container that has neither a request nor a limit.
     defaultResources: {cpu: "1", memory: 1Gi}
     # For every container. Credentials are refused here: refer to a Secret from the PodTemplate below.

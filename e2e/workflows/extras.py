@@ -3,14 +3,15 @@
 Workflow: extras.mapped    Inputs: {"xs": [1, 2]}  Expected: [12, 14]
 Workflow: extras.tallied   Inputs: {"tally": FILE} Expected: 22, and each task's line once in FILE
 Workflow: extras.mendable  Inputs: {"tally": FILE} Expected: fails until FILE.mended exists, then 2
-Workflow: extras.raw       Inputs: {}              Expected: fails at once, naming raw-container
+Workflow: extras.sensed    Inputs: {}              Expected: is refused, since a sensor needs a connector
 """
 import functools
 import os
 from typing import List
 
 import nested
-from flytekit import ContainerTask, dynamic, map_task, task, workflow
+from flytekit import dynamic, map_task, task, workflow
+from flytekit.sensor.file_sensor import FileSensor
 
 
 @workflow
@@ -49,9 +50,9 @@ def mendable(tally: str) -> int:
     return check(x=count(x=1, tally=tally), tally=tally)
 
 
-shell = ContainerTask(name="shell", image="local/busybox:1", command=["true"], output_data_dir="/out")
+sensor = FileSensor(name="extras.sensor")
 
 
 @workflow
-def raw():
-    shell()
+def sensed():
+    sensor(path="/ready")

@@ -49,6 +49,9 @@ with any of these keys, and every other template works from them:
 {{- $config := omit (deepCopy (.Values.config | default dict)) "clusterResources" }}
 {{- if not .Values.controllers.workflow.enabled }}
 {{- $config = omit $config "flyteadmin" }}
+{{- else }}
+{{- $copier := dict "image" (include "berth.image" .) "imagePullPolicy" .Values.image.pullPolicy }}
+{{- $config = merge $config (dict "workflow" (dict "pods" (dict "copier" $copier))) }}
 {{- end }}
 {{- $webhook := set ($config.webhook | default dict) "certificate" (include "berth.certificateSource" .) }}
 {{- toYaml (set $config "webhook" $webhook) }}
@@ -100,8 +103,12 @@ enableServiceLinks: false
 {{- end }}
 {{- end }}
 
+{{- define "berth.image" -}}
+{{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
 {{- define "berth.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "berth.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources: {{ toJson (.Values.resources | default dict) }}
 terminationMessagePolicy: FallbackToLogsOnError

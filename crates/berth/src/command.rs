@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_cli::{config, doctor, hold, list, nodes, resources, simulate, status, uninstall, usage, why, workflow};
+use berth_cli::{
+    config, copier, doctor, hold, list, nodes, resources, simulate, status, uninstall, usage, why, workflow,
+};
 use berth_manager::{DEFAULT_NAMESPACE, RunOptions};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
@@ -66,6 +68,9 @@ pub(crate) enum Command {
     /// The manager's configuration file.
     #[command(subcommand)]
     Config(config::Command),
+    /// Copies the inputs or the outputs of a raw container, in its pod.
+    #[command(hide = true)]
+    Copy(copier::Options),
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use berth_cli::{
-    config, doctor,
+    config, copier, doctor,
     hold::{self, Action},
     list, nodes, resources, safe_lines, simulate, status, uninstall, usage, why, workflow,
 };
@@ -58,6 +58,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Uninstall(options) => block_on(uninstall::run(options)),
         Command::Doctor(options) => block_on(doctor::run(options)),
         Command::Config(command) => config::run(command),
+        Command::Copy(options) => block_on(copier::run(options)),
     };
     match result {
         // A reader such as `head` has seen enough.

@@ -1,6 +1,7 @@
 //! The commands. Each acts with the caller's own credentials.
 
 pub mod config;
+pub mod copier;
 pub mod doctor;
 mod gone;
 pub mod hold;

@@ -18,6 +18,8 @@ mod object;
 mod package;
 
 pub mod proto;
+pub mod raw;
+pub mod runnable;
 pub mod status;
 mod types;
 mod value_error;

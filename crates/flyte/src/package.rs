@@ -13,6 +13,7 @@ use crate::{
         if_else_block, node,
         task_template::Target,
     },
+    runnable::{self, Unrunnable},
 };
 
 /// Where `pyflyte-fast-execute` is told to unpack the code.
@@ -36,6 +37,8 @@ pub enum PackageError {
     NoWorkflow(String),
     #[error(transparent)]
     Compile(#[from] CompileError),
+    #[error(transparent)]
+    Unrunnable(#[from] Unrunnable),
 }
 
 #[derive(Debug, Default)]
@@ -118,7 +121,9 @@ impl Package {
         for other in self.launch_plans.into_values() {
             entities.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
         }
-        Ok(CompiledLaunchPlan { definition: entities.compile(&workflow)?, registration, plan, workflow })
+        let definition = entities.compile(&workflow)?;
+        definition.check_tasks(runnable::check_task)?;
+        Ok(CompiledLaunchPlan { definition, registration, plan, workflow })
     }
 }
 

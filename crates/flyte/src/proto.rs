@@ -133,6 +133,15 @@ impl TaskTemplate {
         self.interface.as_ref().map_or(&NO_VARIABLES, TypedInterface::outputs)
     }
 
+    /// Nothing unless it is a raw container, whose inputs and outputs are copied for it.
+    pub fn data_config(&self) -> Option<&DataLoadingConfig> {
+        let config = match self.target.as_ref()? {
+            task_template::Target::Container(container) => &container.data_config,
+            task_template::Target::K8sPod(pod) => &pod.data_config,
+        };
+        config.as_ref().filter(|config| config.enabled)
+    }
+
     pub fn retries(&self) -> u32 {
         self.metadata.as_ref().and_then(|metadata| metadata.retries).map_or(0, |strategy| strategy.retries)
     }

@@ -17,7 +17,7 @@ const S3_RIGHTS: &str = "s3:GetObject and s3:PutObject, and s3:ListBucket on the
 const OTHER_RIGHTS: &str = "the rights to read, write and list objects";
 
 pub(crate) struct Bucket {
-    store: Box<dyn ObjectStore>,
+    pub(crate) store: Box<dyn ObjectStore>,
     prefix: String,
     /// What the manager must be allowed there.
     rights: &'static str,

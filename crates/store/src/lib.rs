@@ -5,10 +5,12 @@ mod error;
 mod http;
 mod path;
 mod storage;
+mod transfer;
 mod volume;
 
 pub use self::{
     error::{OpenError, PathError, StorageError},
     path::{Path, Root},
     storage::{Durability, Storage, StorePrefix},
+    transfer::{Progress, Transfer, TransferError},
 };

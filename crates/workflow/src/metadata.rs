@@ -9,6 +9,11 @@ pub(crate) const STOP_REQUESTED: &str = "berth.dev/stop-requested";
 pub(crate) const GRACE_SECONDS: &str = "berth.dev/grace-seconds";
 /// On the pods and Workloads of a task with `cache_serialize`: the cache key that it holds the reservation of.
 pub(crate) const CACHE_KEY: &str = "berth.dev/cache-key";
+/// On the pod of a raw container.
+pub(crate) const RAW_CONTAINER: &str = "berth.dev/raw-container";
+/// On such a pod, once its primary container has ended: what the container `UPLOADER` waits for.
+pub(crate) const EXIT_CODE: &str = "berth.dev/exit-code";
+pub(crate) const UPLOADER: &str = "berth-upload";
 
 /// The format of the label `completed-time`.
 pub(crate) const COMPLETED_TIME: &str = "%Y-%m-%d.%H";

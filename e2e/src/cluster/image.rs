@@ -37,6 +37,9 @@ impl Cluster {
 fn load_binary(cluster: &Cluster, tag: &str, binary: &Path) -> Result<()> {
     let image = Image::new(cluster)?;
     let libraries = image.add_program(binary, "berth")?;
+    // A client of a bucket does not start without any authority. The cluster's own stands in for the public ones.
+    let authority = cluster.write_file("authority.crt", &cluster.credentials.authority)?;
+    image.add_file(&authority, Path::new("etc/ssl/certs/ca-certificates.crt"))?;
     // The image has no ld.so.cache to say where they are.
     let folders: Vec<_> = libraries.iter().filter_map(|library| library.parent()?.to_str()).collect();
     let search_path = format!("LD_LIBRARY_PATH={}", folders.join(":"));

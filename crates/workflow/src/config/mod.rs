@@ -1,5 +1,6 @@
 //! The `workflow` section of the configuration. config/berth.yaml explains each key.
 
+mod copier;
 mod credentials;
 mod flyteadmin;
 
@@ -80,8 +81,12 @@ pub(crate) struct StorageConfig {
 impl StorageConfig {
     /// The options apply to every store of the same kind as this one.
     fn open(&self, url: &str) -> Result<Storage, OpenError> {
-        let options = self.options.iter().filter(|_| url.split(':').next() == self.url.split(':').next());
-        Storage::open(url, &options.map(|(key, value)| (key.clone(), text(value))).collect())
+        let is_alike = url.split(':').next() == self.url.split(':').next();
+        Storage::open(url, &if is_alike { self.options() } else { BTreeMap::new() })
+    }
+
+    pub(crate) fn options(&self) -> BTreeMap<String, String> {
+        self.options.iter().map(|(key, value)| (key.clone(), text(value))).collect()
     }
 
     /// Where the volume is mounted, if the store is one.
@@ -97,7 +102,8 @@ fn text(value: &Value) -> String {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct PodConfig {
-    pub(crate) task_types: Vec<String>,
+    pub(crate) task_types: Option<Vec<String>>,
+    pub(crate) copier: copier::Config,
     pub(crate) default_resources: ResourceList,
     pub(crate) default_env: BTreeMap<String, String>,
     pub(crate) default_pod_template_name: String,
@@ -114,7 +120,8 @@ impl Default for PodConfig {
     fn default() -> Self {
         let amount = |(name, amount): (&str, &str)| (name.to_owned(), amount.parse().unwrap_or_default());
         Self {
-            task_types: ["container", "python-task", "sidecar"].map(str::to_owned).into(),
+            task_types: None,
+            copier: copier::Config::default(),
             default_resources: [("cpu", "1"), ("memory", "1Gi")].map(amount).into(),
             default_env: BTreeMap::new(),
             default_pod_template_name: String::new(),

@@ -15,7 +15,11 @@ use berth_runtime::Change;
 use berth_workload::{Lifecycle, LivePods, Step};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{children::Children, output::InUse, pod_state::primary_end};
+use super::{
+    children::Children,
+    output::InUse,
+    pod_state::{pass_on_exit_code, primary_end},
+};
 use crate::metadata::{GRACE_SECONDS, STOP_REQUESTED};
 
 #[derive(Debug, Default)]
@@ -95,6 +99,7 @@ pub(crate) fn plan_cleanup(children: &Children, in_use: &InUse, stage: Stage, no
             continue;
         }
         if matches!(stage, Stage::Unsettled | Stage::InBackoff) || in_use.pods.contains(&meta.name) {
+            cleanup.pods.extend(pass_on_exit_code(pod));
             continue;
         }
         let keeps_log = stage == Stage::Settled { delete_finished: false } && primary_end(pod).is_some();

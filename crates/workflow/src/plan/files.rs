@@ -3,6 +3,7 @@
 use berth_flyte::{
     graph::{Definition, Node, NodeKind},
     proto::LiteralMap,
+    runnable::ECHO,
 };
 use berth_store::Path;
 
@@ -11,7 +12,9 @@ use super::{context::NodeContext, planner::Planner};
 /// Other programs than flytekit would not know the URIs that ask for a copy. For them the files are only read-only.
 fn runs_flytekit(definition: &Definition, node: &Node) -> bool {
     match definition.kind_of(node) {
-        Ok(NodeKind::Task(_, task)) => task.r#type != "container",
+        Ok(NodeKind::Task(_, task)) => {
+            task.r#type != "container" && task.r#type != ECHO && task.data_config().is_none()
+        }
         Ok(NodeKind::Array(array)) => array.maps_a_task() && runs_flytekit(definition, &array.node),
         _ => false,
     }

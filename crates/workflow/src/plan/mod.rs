@@ -10,6 +10,7 @@ mod branch;
 mod children;
 mod cleanup;
 mod context;
+mod echo;
 mod events;
 mod files;
 mod gate;

@@ -2,10 +2,15 @@
 
 use berth_api::pod::{ContainerStatus, Pod, Termination};
 use berth_flyte::{names::PRIMARY_CONTAINER, status::Failure};
+use berth_runtime::Change;
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::step::Stop;
-use crate::{config::PodConfig, metadata::STOP_REQUESTED};
+use crate::{
+    config::PodConfig,
+    metadata::{EXIT_CODE, RAW_CONTAINER, STOP_REQUESTED, UPLOADER},
+};
 
 /// For an image that may yet be pushed, or a runtime that may recover.
 const GRACE: SignedDuration = SignedDuration::from_mins(3);
@@ -43,9 +48,27 @@ fn describe(pod: &Pod) -> String {
     format!("pod {}: {}", pod.metadata.name, parts.join(" ").trim_end())
 }
 
+fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
+    pod.status.container_statuses.iter().find(|container| container.name == name)
+}
+
+fn command_end(pod: &Pod) -> Option<&Termination> {
+    container(pod, pod.metadata.annotation(PRIMARY_CONTAINER)?)?.state.terminated.as_ref()
+}
+
+/// A raw container has ended only once its outputs or its error are uploaded.
 pub(super) fn primary_end(pod: &Pod) -> Option<&Termination> {
-    let name = pod.metadata.annotation(PRIMARY_CONTAINER)?;
-    pod.status.container_statuses.iter().find(|container| container.name == name)?.state.terminated.as_ref()
+    let own = command_end(pod)?;
+    let Some(uploader) = container(pod, UPLOADER) else { return Some(own) };
+    uploader.state.terminated.as_ref().map(|upload| if own.exit_code == 0 { upload } else { own })
+}
+
+/// Tells the uploader how the raw container has ended. One that was told to stop may exit with 0 halfway.
+pub(super) fn pass_on_exit_code(pod: &Pod) -> Option<Change> {
+    let (meta, code) = (&pod.metadata, command_end(pod)?.exit_code.to_string());
+    let is_waiting = container(pod, UPLOADER)?.state.terminated.is_none() && meta.annotation(EXIT_CODE).is_none();
+    (is_waiting && !meta.is_deleting() && !pod.has_ended())
+        .then(|| Change::merge(meta, json!({"metadata": {"annotations": {EXIT_CODE: code}}})))
 }
 
 /// Whether the task's work may still go on there. No length of time rules that out, since a node may only be cut off.
@@ -66,6 +89,8 @@ impl PodState {
         let is_oom = |end: &Termination| end.reason == "OOMKilled";
         let any_oom = containers(pod).filter_map(|container| container.state.terminated.as_ref()).any(is_oom);
         let was_killed = end.is_some_and(|end| [137, 247].contains(&end.exit_code));
+        let is_raw = pod.metadata.annotation(RAW_CONTAINER).is_some();
+        let has_command_failed = command_end(pod).is_some_and(|end| end.exit_code != 0);
         let is_stopped = pod.metadata.annotation(STOP_REQUESTED).is_some();
         let (phase, reason) = (pod.status.phase.as_str(), if is_stopped { "" } else { pod.status.reason.as_str() });
         match phase {
@@ -74,6 +99,10 @@ impl PodState {
             // What becomes of its sidecars does not matter.
             _ if end.is_some_and(|end| end.exit_code == 0) && reason.is_empty() => Self::Succeeded,
             _ if pod.metadata.is_deleting() => Self::Failed(Stop::Retry(deleted(&pod.metadata.name))),
+            // Unlike flytekit, a command has no other way to say that it has failed.
+            "Failed" if reason.is_empty() && is_raw && has_command_failed && !was_killed => {
+                user("Error", describe(pod))
+            }
             "Failed" if ["", "Shutdown", "Terminated", "NodeShutdown", "NodeAffinity"].contains(&reason) => {
                 system("Interrupted", describe(pod))
             }
@@ -134,7 +163,7 @@ pub(super) fn waiting_for(pod: &Pod) -> String {
 mod tests {
     use berth_api::GoDuration;
     use berth_flyte::status::ErrorKind;
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
 

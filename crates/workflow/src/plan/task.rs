@@ -7,6 +7,7 @@ use berth_flyte::{
     graph::Definition,
     names::{DYNAMIC_NODE, NODE_ANNOTATION},
     proto::{DynamicJobSpec, ErrorDocument, LiteralMap, container_error::Kind, execution_error::ErrorKind},
+    runnable::ECHO,
     status::{DynamicStatus, Failure, InnerPhase, NodePhase, NodeStatus, TaskPhase, TaskStatus},
 };
 
@@ -26,6 +27,9 @@ const MAX_RUNS: u32 = 10_000;
 
 impl Planner<'_> {
     pub(super) fn task(&mut self, task: &Task, status: &mut NodeStatus) -> Advance {
+        if task.template.r#type == ECHO {
+            return self.echo(task, status);
+        }
         if status.run() > MAX_RUNS {
             return Err(Stop::system("TooManyRuns", format!("it has had more than {MAX_RUNS} pods")));
         }

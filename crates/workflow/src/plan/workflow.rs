@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use berth_flyte::{
     compile,
-    graph::{Definition, NodeKind},
+    graph::{Definition, Node, NodeKind},
     names::{END_NODE, START_NODE},
-    proto::{LiteralMap, admin::WorkflowClosure, task_template::Target},
+    proto::{Identifier, LiteralMap, TaskTemplate, admin::WorkflowClosure},
+    runnable::{self, Cause, ECHO},
     status::{Failure, NodePhase, NodeStatus, Phase, Status},
 };
 
@@ -139,28 +140,22 @@ impl Planner<'_> {
 
     /// Refuses what Berth cannot run before any of the rest has been spent on it.
     pub(super) fn check_runnable(&self, definition: &Definition) -> Result<(), Stop> {
-        for node in definition.all_nodes() {
-            let (code, what) = match definition.kind_of(node) {
-                Ok(NodeKind::LaunchPlan(id)) if self.observed.reported_as.is_none() => {
-                    ("UnsupportedNode", format!("launch plan {} for an execution that is not flyteadmin's", id.name))
-                }
-                Ok(NodeKind::Task(_, task)) => {
-                    let copies_data = match &task.target {
-                        Some(Target::Container(container)) => container.data_config,
-                        Some(Target::K8sPod(pod)) => pod.data_config,
-                        None => None,
-                    };
-                    let r#type = match &task.r#type {
-                        _ if copies_data.is_some_and(|copilot| copilot.enabled) => "raw-container",
-                        _ if task.metadata.as_ref().is_some_and(|metadata| metadata.is_eager) => "eager",
-                        r#type if self.observed.config.pods.task_types.contains(r#type) => continue,
-                        r#type => r#type,
-                    };
-                    ("UnsupportedTaskType", format!("task {} of type {type:?}", task.name()))
-                }
-                _ => continue,
-            };
-            return Err(Stop::user(code, format!("node {}: Berth does not run {what}", node.id)));
+        let pods = &self.observed.config.pods;
+        let check = |node: &Node, task: &TaskTemplate| match pods
+            .task_types
+            .as_ref()
+            .map(|listed| listed.contains(&task.r#type))
+        {
+            Some(false) if task.r#type != ECHO => Err(Cause::NotListed),
+            _ if task.data_config().is_some() && pods.copier.image.is_empty() => Err(Cause::NoCopier),
+            _ => runnable::check_task(node, task),
+        };
+        definition.check_tasks(check).map_err(|cause| Stop::user("UnsupportedTaskType", cause))?;
+        for node in definition.all_nodes().filter(|_| self.observed.reported_as.is_none()) {
+            if let Ok(NodeKind::LaunchPlan(Identifier { name, .. })) = definition.kind_of(node) {
+                let what = format!("launch plan {name} for an execution that is not flyteadmin's");
+                return Err(Stop::user("UnsupportedNode", format!("node {}: Berth does not run {what}", node.id)));
+            }
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 //!
 //! Tests start in the order of their names, and this long one would run alone at the end if it were under `workflow`.
 
+mod raw;
+
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
@@ -21,7 +23,8 @@ use crate::{
 };
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
-const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded retry typed";
+const COPIER: &str = "local/berth:1";
+const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded raw retry typed";
 
 /// The folder of flytekit and all that it needs.
 fn packages() -> Result<PathBuf> {
@@ -54,7 +57,9 @@ fn workflows_run_in_real_pods() -> Result<()> {
     let cluster = Cluster::start(Level::Node)?;
     let archive = package(SOURCES.as_ref(), MODULES, &[], &cluster.scratch_path("package.tgz"))?;
     let stage = Stage { api: Api::new(&cluster), store: cluster.scratch_path("store"), archive, cluster };
+    stage.cluster.load_image(COPIER, &berth_e2e::berth_binary()?)?;
     every_case_gives_its_expected_result(&stage)?;
+    raw::files_go_in_and_out_of_any_image(&stage);
     a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(&stage)?;
     a_fast_package_runs_on_an_s3_server(&stage)
 }
@@ -62,6 +67,7 @@ fn workflows_run_in_real_pods() -> Result<()> {
 impl Stage {
     fn config(&self, changes: Value) -> String {
         let pods = json!({"defaultResources": {"cpu": "250m", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
+        let pods = pods.with(json!({"copier": {"image": COPIER}}));
         let workflow = config(&self.store).with(json!({"pods": pods})).with(changes);
         json!({"workflow": workflow}).to_string()
     }
@@ -165,7 +171,6 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
             r#"c={"epochs":3};day=2026-01-31"#,
             json!({"o0": "3 0.01 False [] 2026-01-31", "o1": {"loss": "NaN", "best": "inf"}}),
         ),
-        ("extras.raw", "", json!("of type \"raw-container\"")),
     ];
     let start = |(workflow, inputs, _): &(&str, &str, Value)| {
         let inputs: Vec<_> = inputs.split_terminator(';').flat_map(|input| ["-i", input]).collect();
@@ -214,6 +219,7 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         (stage.run(&team, "dyn.wf", &["-i", "n=x"]), "input n: \"x\" is not of type integer"),
         (stage.run(&team, "dyn.wf", &["-i", "m=1"]), "there is no input m; the workflow takes n (integer)"),
         (stage.run(&team, "nested.plus_ten", &["-i", "k=1"]), "input k is fixed by the launch plan"),
+        (stage.run(&team, "extras.sensed", &[]), "task extras.sensor of type \"sensor\": it needs a connector"),
         (stage.run(&team, "dyn.fw", &[]), "the package has no workflow or launch plan dyn.fw"),
         (berth(&stage.cluster, &team, &["run", damaged.to_str().unwrap(), "dyn.wf"]), "it is not a whole archive"),
     ];
@@ -297,5 +303,6 @@ fn a_fast_package_runs_on_an_s3_server(stage: &Stage) -> Result<()> {
     assert_eq!(stage.result(&team, "w"), json!({"o0": 3}));
     let outputs = "s3://berth/flows/bucket/metadata/propeller/default-default-w/end-node/data/0/outputs.pb";
     assert_eq!(team.get(FLY, "w")["status"]["outputRef"], outputs);
+    raw::files_pass_from_task_to_task(stage, &team);
     Ok(())
 }

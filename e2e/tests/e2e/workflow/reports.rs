@@ -171,7 +171,7 @@ fn a_wrong_or_hostile_object_fails_with_its_cause_and_disturbs_no_other() {
             "n0 is part of a cycle",
         ),
         ("status", json!({"status": "done"}), "BadStatus", "invalid type"),
-        ("spark", json!({"tasks": {"true": {"type": "spark"}}}), "UnsupportedTaskType", "of type \"spark\""),
+        ("dask", json!({"tasks": {"true": {"type": "dask"}}}), "UnsupportedTaskType", "of type \"dask\""),
         ("image", json!({"tasks": {"true": {"container": {"image": null}}}}), "BadTaskFormat", "image: Required value"),
         ("uri", json!({"offloadedInputs": outside}), "StorageRefused", "outside this namespace's part"),
         ("link", json!({}), "StorageRefused", "symbolic link"),

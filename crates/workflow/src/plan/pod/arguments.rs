@@ -3,6 +3,7 @@
 use berth_flyte::{
     names::raw_shard,
     proto::{Literal, scalar},
+    raw::inputs,
 };
 use berth_store::Path;
 use serde_json::Value;
@@ -35,6 +36,7 @@ fn as_text(literal: &Literal) -> Option<String> {
     }
     match (literal.scalar()?, literal.to_json()) {
         (scalar::Value::NoneType(_), _) => Some(String::new()),
+        (scalar::Value::Primitive(primitive), _) => Some(inputs::text(primitive)),
         (_, Value::String(text)) => Some(text),
         (_, json) => Some(json.to_string()),
     }

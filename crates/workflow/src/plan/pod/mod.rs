@@ -3,6 +3,7 @@
 mod arguments;
 mod base;
 mod builder;
+mod copier;
 mod resources;
 mod secrets;
 mod store;
@@ -20,7 +21,7 @@ use berth_flyte::{
 use serde_json::{Value, json};
 
 use self::builder::{MAX_BYTES, MAX_CONTAINERS, containers};
-use crate::metadata::{CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED};
+use crate::metadata::{CACHE_KEY, EXIT_CODE, GRACE_SECONDS, RAW_CONTAINER, STOP_REQUESTED};
 
 pub(super) use self::{
     builder::{PodBuilder, PodError},
@@ -60,6 +61,7 @@ impl PodBuilder<'_> {
         }
         self.add_extended_resources(&mut pod, &primary)?;
         self.add_secrets(&mut pod)?;
+        self.add_copier(&mut pod, &primary)?;
         self.mount_store(&mut pod)?;
         self.set_scheduling(&mut pod)?;
         pod["metadata"] = json!(self.metadata(&pod["metadata"], primary)?);
@@ -149,7 +151,15 @@ impl PodBuilder<'_> {
         let asks_for_queue =
             |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
         labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
-        let reserved = [Signals::ANNOTATION, CACHE_KEY, GRACE_SECONDS, STOP_REQUESTED, annotation::SUBMITTER_GROUPS];
+        let reserved = [
+            Signals::ANNOTATION,
+            CACHE_KEY,
+            EXIT_CODE,
+            GRACE_SECONDS,
+            RAW_CONTAINER,
+            STOP_REQUESTED,
+            annotation::SUBMITTER_GROUPS,
+        ];
         let is_allowed = |key: &str| !key.starts_with("kueue.x-k8s.io/") || key.starts_with(topology::PREFIX);
         annotations.retain(|key, _| is_allowed(key) && !reserved.contains(&key.as_str()));
 
@@ -164,6 +174,7 @@ impl PodBuilder<'_> {
         ];
         labels.extend(own.map(|(key, value)| (key.to_owned(), value)));
         annotations.extend([(NODE_ANNOTATION.into(), task.ctx.path.clone()), (PRIMARY_CONTAINER.into(), primary)]);
+        annotations.extend(task.template.data_config().map(|_| (RAW_CONTAINER.into(), "true".into())));
         Ok(Meta {
             name: self.name.to_owned(),
             namespace: workflow.namespace.clone(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{
-    FlyteWorkflow,
+    FlyteWorkflow, Labels,
     kueue::{
         Admission, ClusterQueueSpec, Eviction, Workload,
         names::{annotation, label},
@@ -19,6 +19,7 @@ use berth_store::{Path, Root};
 use berth_workload::Step;
 use jiff::{SignedDuration, Timestamp};
 use prost::Message;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -155,6 +156,8 @@ impl Harness {
                 let name = change.key().name();
                 if change.body()["preconditions"].is_object() {
                     self.pods.remove(name);
+                } else if let Ok(added) = Labels::deserialize(&change.body()["metadata"]["annotations"]) {
+                    self.pods.get_mut(name).unwrap().metadata.annotations.extend(added);
                 } else {
                     self.pods.get_mut(name).unwrap().metadata.finalizers.clear();
                 }

@@ -4,6 +4,7 @@ mod events;
 mod harness;
 mod launch_plans;
 mod pods;
+mod raw;
 
 use berth_flyte::{
     proto::{DynamicJobSpec, LiteralMap, admin::WorkflowClosure},
