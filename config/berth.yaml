@@ -240,6 +240,9 @@ workflow:
       # maxDelay: 60s
       # rate: 1000
       # capacity: 10000
+  notifications:
+    # A file with the URL of the webhook that is told of the ends that launch plans ask for. Without it none is sent.
+    urlLocation: null
   gcInterval: 30m
   # Completed workflows are deleted after this many hours. 0 keeps them.
   maxTtlHours: 23

@@ -27,6 +27,7 @@ controllers:
 
 # The manager's configuration file. The pods restart when it changes, except in clusterResources.
 # With flyteadmin.endpoint set, the Secret berth-flyteadmin, if you make one, is at /etc/berth/flyteadmin.
+# With workflow.notifications.urlLocation set, the Secret berth-notifications is at /etc/berth/notifications.
 config: {}
 
 image:

@@ -87,6 +87,9 @@ spec:
         {{- if ((.Values.config).flyteadmin).endpoint }}
         - {name: flyteadmin, mountPath: /etc/berth/flyteadmin, readOnly: true}
         {{- end }}
+        {{- if include "berth.hasNotifications" . }}
+        - {name: notifications, mountPath: /etc/berth/notifications, readOnly: true}
+        {{- end }}
       volumes:
       {{- with include "berth.storeVolume" . | fromYaml }}
       - {{ merge (dict "name" "store") .volume | toJson }}
@@ -100,6 +103,10 @@ spec:
       {{- if ((.Values.config).flyteadmin).endpoint }}
       - name: flyteadmin
         secret: {secretName: berth-flyteadmin, optional: true}
+      {{- end }}
+      {{- if include "berth.hasNotifications" . }}
+      - name: notifications
+        secret: {secretName: berth-notifications, optional: true}
       {{- end }}
       - name: config
         downwardAPI:

@@ -71,6 +71,9 @@ pub const WORKLOAD_PRIORITY_CLASS: Kind = Kind::new(KUEUE, "WorkloadPriorityClas
 
 pub const QUEUE_POLICY: Kind = Kind::new(BERTH, "QueuePolicy", "queuepolicies");
 pub const RESERVATION: Kind = Kind::new(BERTH, "Reservation", "reservations");
+pub const WORKFLOW_NOTIFICATION: Kind = Kind::new(BERTH, "WorkflowNotification", "workflownotifications");
+pub const WORKFLOW_PACKAGE: Kind = Kind::new(BERTH, "WorkflowPackage", "workflowpackages");
+pub const WORKFLOW_SCHEDULE: Kind = Kind::new(BERTH, "WorkflowSchedule", "workflowschedules");
 
 pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
 pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");

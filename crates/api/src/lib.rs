@@ -2,6 +2,7 @@
 
 pub mod appwrapper;
 mod condition;
+pub mod cron;
 mod decode;
 mod duration;
 pub mod elastic;
@@ -25,6 +26,7 @@ mod selector;
 pub mod syntax;
 pub mod text;
 pub mod usage;
+pub mod workflow;
 pub mod yaml;
 
 pub use condition::{Condition, Conditions, Truth};

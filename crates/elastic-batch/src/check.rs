@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::{
     Findings,
+    cron::Schedule,
     elastic::{
         ElasticBatchJob, MAX_WORKERS, ReplicaSpec, Role,
         names::{MAIN_CONTAINER, annotation},
@@ -14,7 +15,7 @@ use berth_api::{
 };
 use berth_workload::{DEADLINE_IS_FIXED, check_expected_run_time, raises_deadline};
 
-use crate::{cron::Schedule, git_sync::GitSync, render, restart::restart_request};
+use crate::{git_sync::GitSync, render, restart::restart_request};
 
 const REPLICAS: &str = "spec.elasticBatchReplicaSpecs";
 pub(crate) const NOT_ELASTIC: &str =

@@ -1,18 +1,13 @@
 //! A job with a `cronPolicy` is a template. It runs no pods, and is copied on a schedule.
 
 use berth_api::{
-    DurationError, GoDuration, Key, Meta,
+    Key, Meta,
+    cron::Schedule,
     elastic::{
         CronPolicy, ElasticBatchJob, JobSpec, JobStatus, KIND, State,
         names::{annotation, label},
         stored,
     },
-};
-use chrono::DateTime;
-use croner::{
-    Cron,
-    errors::CronError,
-    parser::{CronParser, Seconds, Year},
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -25,55 +20,6 @@ const NOT_COPIED: [&str; 5] = [
     annotation::LAST_FAILOVER,
     "kubectl.kubernetes.io/last-applied-configuration",
 ];
-
-pub(crate) enum Schedule {
-    Calendar(Box<Cron>),
-    /// In seconds, counted from the template's creation.
-    Every(i64),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ScheduleError {
-    #[error(transparent)]
-    Interval(#[from] DurationError),
-    #[error("@every needs at least 1s")]
-    TooOften,
-    #[error("{0:?} is not five cron fields in UTC, such as \"0 3 * * *\": {1}")]
-    Malformed(String, CronError),
-    #[error("{0:?} never comes")]
-    Never(String),
-}
-
-impl Schedule {
-    pub(crate) fn parse(text: &str) -> Result<Self, ScheduleError> {
-        if let Some(interval) = text.strip_prefix("@every ") {
-            let seconds = GoDuration::parse(interval.trim())?.0.as_secs();
-            return if seconds > 0 { Ok(Self::Every(seconds)) } else { Err(ScheduleError::TooOften) };
-        }
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-        let cron = parser.parse(if text == "@midnight" { "@daily" } else { text });
-        let cron = cron.map_err(|why| ScheduleError::Malformed(text.to_owned(), why))?;
-        let schedule = Self::Calendar(Box::new(cron));
-        let start = Timestamp::UNIX_EPOCH;
-        schedule.around(start, start).1.map(|_| schedule).ok_or_else(|| ScheduleError::Never(text.to_owned()))
-    }
-
-    /// The last time that is not after `now`, and the first that is.
-    fn around(&self, created: Timestamp, now: Timestamp) -> (Option<Timestamp>, Option<Timestamp>) {
-        let (last, next) = match self {
-            Self::Every(seconds) => {
-                let last = now.as_second() - (now.as_second() - created.as_second()).rem_euclid(*seconds);
-                (Some(last), last.checked_add(*seconds))
-            }
-            Self::Calendar(cron) => {
-                let now = DateTime::from_timestamp(now.as_second(), 0).unwrap_or_default();
-                let times = [cron.find_previous_occurrence(&now, true), cron.find_next_occurrence(&now, false)];
-                times.map(|time| Some(time.ok()?.timestamp())).into()
-            }
-        };
-        [last, next].map(|second| Timestamp::from_second(second?).ok()).into()
-    }
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Tick<'a> {
@@ -102,10 +48,9 @@ pub(crate) fn tick<'a>(
         && !job.spec.is_suspended()
         && policy.deadline.as_ref().is_none_or(|end| now <= end.0);
     let Some(schedule) = Schedule::parse(&policy.schedule).ok().filter(|_| is_on) else { return tick };
-    let (last, next) = schedule.around(job.metadata.created(), now);
-    tick.wake = next;
+    tick.wake = schedule.next(job.metadata.created(), now);
     let served = job.status.last_schedule_time.as_ref().map_or(job.metadata.created(), |time| time.0);
-    let Some(due) = last.filter(|&last| last > served) else { return tick };
+    let Some(due) = schedule.last(job.metadata.created(), now).filter(|&last| last > served) else { return tick };
 
     let name = format!("{}-{}", job.metadata.name, due.as_second());
     if runs.iter().all(|run| run.metadata.name != name) {
@@ -134,28 +79,6 @@ fn copy(ElasticBatchJob { metadata, spec, .. }: &ElasticBatchJob) -> Value {
 mod tests {
     use super::*;
     use crate::plan::tests::{START, job};
-
-    #[test]
-    fn schedules_read_as_cron_reads_them() {
-        let now: Timestamp = "2030-01-02T10:20:30Z".parse().unwrap();
-        let cases = [
-            ("*/15 * * * *", "2030-01-02T10:30:00Z"),
-            ("0 3 * * 0", "2030-01-06T03:00:00Z"),
-            ("0 3 ? * MON-TUE", "2030-01-07T03:00:00Z"),
-            // Either of the two days will do.
-            ("0 0 20 * 5", "2030-01-04T00:00:00Z"),
-            ("@midnight", "2030-01-03T00:00:00Z"),
-            ("@every 90m", "2030-01-02T10:30:00Z"),
-        ];
-        for (text, want) in cases {
-            assert_eq!(Schedule::parse(text).unwrap().around(START, now).1, want.parse().ok(), "{text}");
-        }
-        for text in
-            ["", "* * * *", "* * * * * *", "61 * * * *", "0 0 30 2 *", "@every 0s", "@every day", "TZ=UTC 0 0 * * *"]
-        {
-            assert!(Schedule::parse(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn a_run_starts_when_it_is_due_and_the_policy_allows() {

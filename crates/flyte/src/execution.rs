@@ -14,6 +14,7 @@ use crate::{
     launch_plan::PlanSettings,
     literal,
     names::{self, FINALIZER, label},
+    notification::Notifications,
     proto::{
         Binding, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
         parameter::Behavior,
@@ -224,6 +225,10 @@ impl CompiledLaunchPlan {
         let workflow = self.workflow.id.as_ref().map_or("", |id| &id.name);
         let own = [("project", &**project), ("domain", domain), (label::WORKFLOW_NAME, workflow)];
         labels.extend(own.map(|(key, value)| (key.to_owned(), names::sanitize(value))));
+        let mut annotations = plan.annotations;
+        if let Some(notifications) = Notifications::of(&self.plan) {
+            annotations.insert(Notifications::ANNOTATION.into(), serde_json::to_string(&notifications)?);
+        }
         let config = ExecutionConfig {
             max_parallelism: plan.max_parallelism,
             interruptible: plan.interruptible,
@@ -232,7 +237,7 @@ impl CompiledLaunchPlan {
             ..ExecutionConfig::default()
         };
         let rest = json!({
-            "metadata": {"labels": labels, "annotations": plan.annotations},
+            "metadata": {"labels": labels, "annotations": annotations},
             "inputs": serde_json::to_value(inputs)?,
             "executionId": {"project": project, "domain": domain},
             "workflowMeta": {"eventVersion": 2},

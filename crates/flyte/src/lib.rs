@@ -14,12 +14,15 @@ pub mod graph;
 pub mod launch_plan;
 pub mod literal;
 pub mod names;
+pub mod notification;
 mod object;
 mod package;
 
 pub mod proto;
 pub mod raw;
+pub mod registry;
 pub mod runnable;
+pub mod schedule;
 pub mod status;
 mod types;
 mod value_error;

@@ -41,11 +41,11 @@ pub enum PackageError {
     Unrunnable(#[from] Unrunnable),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Package {
-    tasks: Vec<TaskTemplate>,
-    workflows: Vec<WorkflowTemplate>,
-    launch_plans: BTreeMap<String, LaunchPlan>,
+    pub(crate) tasks: Vec<TaskTemplate>,
+    pub(crate) workflows: Vec<WorkflowTemplate>,
+    pub(crate) launch_plans: BTreeMap<String, LaunchPlan>,
     /// The name and contents of the archive of source code, in a package made with `--fast`.
     pub code: Option<(String, Vec<u8>)>,
 }

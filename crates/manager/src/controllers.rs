@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use berth_api::{appwrapper, elastic, forecast, kinds, kueue, policy, text::closest};
+use berth_api::{appwrapper, elastic, forecast, kinds, kueue, policy, text::closest, workflow};
 use berth_jobs::record_submitters;
 use berth_nodes::Health;
 use berth_runtime::{Context, webhook::Webhook};
@@ -67,7 +67,7 @@ const CONTROLLERS: &[Entry] = &[
     },
     Entry {
         name: WORKFLOW,
-        crds: berth_workflow::crds,
+        crds: || [berth_workflow::crds(), workflow::crds()].concat(),
         start: |context, config, health, chosen| {
             let settings = config.workflow.clone().with_queue(chosen.has(QUEUE));
             berth_workflow::start(context, settings, &config.flyteadmin, health);
@@ -175,7 +175,7 @@ impl Selection {
         let queue = self.has(QUEUE).then(|| config.jobs());
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
         let has_workflows = self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle();
-        let more = Vec::from_iter(has_workflows.then_some(kinds::FLYTE_WORKFLOW));
+        let more = if has_workflows { vec![kinds::FLYTE_WORKFLOW, kinds::WORKFLOW_SCHEDULE] } else { Vec::new() };
         Webhook::merge(context.informers.start_together(|| {
             record_submitters(context, self.chosen().flat_map(start).collect(), queue.as_ref(), &more)
         }))

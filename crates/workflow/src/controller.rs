@@ -16,8 +16,10 @@ use crate::{
     flyteadmin::Admin,
     metadata::{CACHE_KEY, workflow_of},
     metrics::Metrics,
+    notification::Notifier,
     plan::Children,
     reservations::Reservations,
+    schedule::Schedules,
     state::WorkflowState,
 };
 
@@ -30,6 +32,8 @@ pub(crate) struct Workflows {
     pub(crate) objects: Store<FlyteWorkflow>,
     pub(crate) pods_by_workflow: Indexer<Pod>,
     pub(crate) workloads: Workloads,
+    pub(crate) schedules: Schedules,
+    pub(crate) notifier: Notifier,
     pub(crate) queue: WorkQueue,
     /// A reconcile takes its workflow's out, and puts it back.
     pub(crate) states: Mutex<HashMap<Key, WorkflowState>>,

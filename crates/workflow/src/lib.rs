@@ -14,11 +14,13 @@ mod flyteadmin;
 mod garbage_collector;
 mod metadata;
 mod metrics;
+mod notification;
 mod persist;
 mod plan;
 mod reconcile;
 mod reservations;
 mod resource_quota;
+mod schedule;
 mod state;
 
 use std::sync::{Arc, Once};
@@ -38,7 +40,9 @@ use self::{
     flyteadmin::Admin,
     metadata::{owner, workflow_of},
     metrics::Metrics,
+    notification::Notifier,
     reservations::Reservations,
+    schedule::Schedules,
 };
 
 pub use self::{config::Config, crd::crds};
@@ -57,8 +61,11 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
     let workloads = Workloads::watch(context, &[], health.policy());
     // Each round reads all of a workflow's.
     workloads.store.pack_unless(|workload| owner(&workload.metadata).is_some());
+    let schedules = Schedules::start(context, &objects);
+    let runs = schedules.runs.clone();
     let controller = Controller::new(context, "workflow", config.rate_limit())
         .of(&objects)
+        .related_when(&schedules.store, |it| it.status.last_schedule_time, move |it| runs.keys(it.metadata.key()))
         .related(&workloads.pods, |pod: &Pod| workflow_of(&pod.metadata))
         .owns(&workloads.store, kinds::FLYTE_WORKFLOW);
     health.wake_jobs(context, controller.queue(), &workloads.pods, owner);
@@ -71,11 +78,13 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         reservations: Reservations::new(controller.queue()),
         restored: Once::new(),
         metrics: Metrics::new(&context.metrics, objects.clone()),
+        notifier: Notifier::start(context, &config.notifications, &objects),
         context: context.clone(),
         health: health.clone(),
         config,
         storage,
         objects,
+        schedules,
         workloads,
     });
     garbage_collector::start(&workflows);

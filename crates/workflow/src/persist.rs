@@ -81,6 +81,9 @@ impl Workflows {
         completes: bool,
     ) -> Result<bool, ApiError> {
         let (meta, now) = (&object.metadata, Timestamp::now());
+        if completes {
+            self.notifier.record_end(meta, &state.working).await?;
+        }
         state.working.last_updated_at = Some(now);
         let before = json!({"status": object.status.to_value()});
         let mut after = json!({"metadata": metadata(meta, &state.working, completes, now), "status": state.working});

@@ -82,6 +82,9 @@ impl Workflows {
             self.reservations.release(&key, &InUse::default().reservations);
             return self.clean_up_orphans(&self.children(&key, "", clock()).1).await;
         };
+        if self.schedules.holds(&object.metadata) {
+            return Ok(None);
+        }
         let is_new = earlier.as_ref().is_none_or(|state| state.uid != object.metadata.uid);
         let mut state = block_in_place(|| WorkflowState::of(&object, earlier, clock()));
         if is_new {

@@ -96,6 +96,8 @@ enum Scenario {
     Map,
     /// 1,000 workflows of three tasks, at once.
     Workflows,
+    /// 1,000 schedules with a tick in the same minute, each of a workflow of one task.
+    Schedules,
 }
 
 impl Scenario {
@@ -108,9 +110,13 @@ impl Scenario {
         let node = |i| SimulatedNode::new(format!("node-{i}")).allocatable("cpu", "1000").allocatable("pods", "1000");
         match self {
             Self::Racks => racks::nodes(percent),
-            Self::Start | Self::Chain | Self::SlowChain | Self::QueuedChain | Self::Map | Self::Workflows => {
-                (0..10).map(node).collect()
-            }
+            Self::Start
+            | Self::Chain
+            | Self::SlowChain
+            | Self::QueuedChain
+            | Self::Map
+            | Self::Workflows
+            | Self::Schedules => (0..10).map(node).collect(),
             _ => Vec::new(),
         }
     }
@@ -126,6 +132,7 @@ impl Scenario {
                 | Self::QueuedChain
                 | Self::Commands
                 | Self::Forecasts
+                | Self::Schedules
         )
     }
 
@@ -151,6 +158,7 @@ impl Scenario {
             Self::QueuedChain => workflows::chain(stage, Tasks::Queued).await,
             Self::Map => workflows::map(stage).await,
             Self::Workflows => workflows::many(stage).await,
+            Self::Schedules => workflows::schedules(stage).await,
         }
     }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use berth_e2e::{BUSYBOX, eventually};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{
     client::{Collection, Seen, Watch},
@@ -130,4 +132,32 @@ pub(super) async fn map(stage: &Stage<'_>) -> Result<Figures> {
 pub(super) async fn many(stage: &Stage<'_>) -> Result<Figures> {
     let workflows = (0..stage.size(1000)).map(|i| in_a_row(stage, &format!("w{i}"), 3)).collect();
     run(stage, warm_up(stage).await?, workflows).await
+}
+
+/// Times count from the tick. A run has started once its task has a pod.
+pub(super) async fn schedules(stage: &Stage<'_>) -> Result<Figures> {
+    let (count, mut runs) = (stage.size(1000), warm_up(stage).await?);
+    let mut pods = stage.client.watch(&Collection::new("v1", "Pod", &stage.name)).await?;
+    let earliest = Timestamp::now() + SignedDuration::from_secs(10 + i64::try_from(count)? / 25);
+    let tick = Timestamp::from_second((earliest.as_second() / 60 + 1) * 60)?;
+    let spec = json!({"schedule": tick.strftime("%-M %-H * * *").to_string(), "template": in_a_row(stage, "w", 1)});
+    let schedule = |i| {
+        let metadata = json!({"name": format!("s{i}"), "namespace": stage.name});
+        json!({"apiVersion": "berth.dev/v1alpha1", "kind": "WorkflowSchedule", "metadata": metadata, "spec": spec})
+    };
+    stage.client.create_all((0..count).map(schedule)).await?;
+    stage.settle().await?;
+    ensure!(Timestamp::now() < tick, "the schedules were not ready by their tick");
+    sleep(tick.duration_since(Timestamp::now()).unsigned_abs()).await;
+
+    let work = async |began: tokio::time::Instant| {
+        let is_scheduled = |seen: &Seen| seen.metadata.labels.contains_key("berth.dev/schedule");
+        let (created, started) = tokio::try_join!(runs.until(count, is_scheduled), pods.until(count, is_scheduled))?;
+        let mut figures = Figures::default();
+        for (name, times) in [("last run created (s)", created), ("last pod created (s)", started)] {
+            figures.set(name, times.into_values().max().map_or(0.0, |last| (last - began).as_secs_f64()));
+        }
+        Ok(figures)
+    };
+    stage.measure(work).await
 }

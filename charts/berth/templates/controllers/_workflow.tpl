@@ -5,11 +5,16 @@
 {{- else if ne (hasPrefix "file://" $storage.url) (not (empty $storage.volume)) }}
 {{- fail "config.workflow.storage.volume: a file:// store needs one, and no other store has one" }}
 {{- end }}
-crds: [flyte.lyft.com]
+crds: [flyte.lyft.com, workflownotifications.berth.dev, workflowpackages.berth.dev, workflowschedules.berth.dev]
 
 rules:
-# It deletes those that completed long ago.
-- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch, patch, delete]}
+# It creates the runs of schedules, and deletes those that completed long ago.
+- {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [workflowschedules], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [workflowschedules/status], verbs: [patch]}
+{{- if include "berth.hasNotifications" . }}
+- {apiGroups: [berth.dev], resources: [workflownotifications], verbs: [list, watch, create, delete]}
+{{- end }}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
@@ -25,8 +30,11 @@ rules:
 
 viewer:
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch]}
+- {apiGroups: [berth.dev], resources: [workflownotifications, workflowpackages, workflowschedules], verbs: [get, list, watch]}
 
 user:
+- {apiGroups: [berth.dev], resources: [workflowpackages], verbs: [create, delete, deletecollection]}
+- {apiGroups: [berth.dev], resources: [workflowschedules], verbs: [create, update, patch, delete, deletecollection]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [create, update, patch, delete, deletecollection]}
 # For `berth workflow logs`.
 - {apiGroups: [""], resources: [pods], verbs: [list]}
@@ -36,7 +44,13 @@ user:
 # It records the submitter.
 webhooks:
 - {apiVersion: flyte.lyft.com/v1alpha1, kind: FlyteWorkflow, plural: flyteworkflows, foreign: true, mutate: [CREATE, UPDATE]}
+- {apiVersion: berth.dev/v1alpha1, kind: WorkflowSchedule, plural: workflowschedules, mutate: [CREATE, UPDATE]}
 {{- end }}
+{{- end }}
+
+{{/* Not empty if the manager sends notifications. */}}
+{{- define "berth.hasNotifications" -}}
+{{- if (((.Values.config).workflow).notifications).urlLocation }}true{{ end }}
 {{- end }}
 
 {{/* The store's settings, if it is a volume that the manager must mount. */}}
@@ -53,6 +67,9 @@ webhooks:
 {{/* The configuration goes into an annotation of the manager's pods. The manager refuses the same things. */}}
 {{- define "berth.refuseCredentials" -}}
 {{- $workflow := (.Values.config).workflow | default dict }}
+{{- if not (hasPrefix "/" (($workflow.notifications).urlLocation | default "/")) }}
+{{- fail "config.workflow.notifications.urlLocation: must be a path; put the URL in the Secret berth-notifications, which is at /etc/berth/notifications" }}
+{{- end }}
 {{- $forManager := "put it in a Secret as the cloud's variable, such as AWS_SECRET_ACCESS_KEY, and name that Secret in envFrom" }}
 {{- $forTasks := "put it in a Secret in each team's namespace, and refer to that from the PodTemplate of pods.defaultPodTemplateName" }}
 {{- $forVolume := "put it in a Secret, and name that in the volume's secretRef or nodePublishSecretRef" }}

@@ -2,6 +2,10 @@
 
 mod executions;
 mod logs;
+mod register;
+mod registered;
+mod schedule_options;
+mod schedules;
 mod signal;
 mod submit;
 mod wait;
@@ -14,7 +18,7 @@ use clap::{Args, Subcommand};
 use kube::Client;
 
 use self::executions::{Executions, View, dynamic, print};
-use crate::terminal::Page;
+use crate::{output::Format, terminal::Page};
 
 #[derive(Args)]
 pub struct Options {
@@ -29,8 +33,33 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Compiles a workflow from an archive of `pyflyte package`, and starts it.
+    /// Compiles a workflow from an archive of `pyflyte package`, or takes a registered one, and starts it.
     Run(submit::RunOptions),
+    /// Keeps a package's launch plans and tasks in the namespace, and starts their schedules.
+    Register(register::Options),
+    /// Lists the registered launch plans, or the versions of one.
+    Plans {
+        launch_plan: Option<String>,
+        #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Lists the schedules.
+    Schedules {
+        #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Stops schedules from starting runs. Those under way go on.
+    Pause {
+        /// Their names, or those of their launch plans.
+        #[arg(required = true)]
+        schedules: Vec<String>,
+    },
+    /// Lets paused schedules start runs again, from their next tick.
+    Resume {
+        /// Their names, or those of their launch plans.
+        #[arg(required = true)]
+        schedules: Vec<String>,
+    },
     /// Shows an execution's nodes, and its outputs or its error.
     Get {
         execution: String,
@@ -74,6 +103,11 @@ pub async fn run(Options { command, cluster, namespace }: Options) -> anyhow::Re
     };
     match command {
         Command::Run(options) => submit::run(options, connect).await,
+        Command::Register(options) => connect().await?.register(options).await,
+        Command::Plans { launch_plan, output } => connect().await?.plans(launch_plan.as_deref(), output).await,
+        Command::Schedules { output } => connect().await?.schedules(output).await,
+        Command::Pause { schedules } => connect().await?.suspend(&schedules, true).await,
+        Command::Resume { schedules } => connect().await?.suspend(&schedules, false).await,
         Command::Retry { execution, start } => connect().await?.retry(&execution, start).await,
         Command::Logs(options) => connect().await?.logs(options).await,
         Command::Signal { execution, signal, value } => connect().await?.signal(&execution, &signal, &value).await,

@@ -12,8 +12,9 @@ use berth_api::{kueue::names::label as queue_label, syntax};
 use berth_flyte::{
     Package, WorkflowExt,
     compile::Registration,
-    execution::{self, ExecutionId, Signals},
+    execution::{self, CompiledLaunchPlan, ExecutionId, Signals},
     names::{label, sanitize},
+    proto::LiteralMap,
     status::Phase,
 };
 use berth_manager::namespace as dns_label;
@@ -35,10 +36,15 @@ const MAX_OBJECT_BYTES: usize = 1280 << 10;
 
 #[derive(Args)]
 pub(super) struct RunOptions {
-    /// The archive.
+    /// The archive, or by itself, the name of a registered launch plan.
+    #[arg(value_name = "PACKAGE|NAME")]
     package: PathBuf,
-    /// A workflow, as MODULE.FUNCTION, or a launch plan.
-    workflow: String,
+    /// In the archive: a workflow, as MODULE.FUNCTION, or a launch plan.
+    #[arg(value_name = "NAME")]
+    workflow: Option<String>,
+    /// Of a registered launch plan [default: the one that was registered last].
+    #[arg(long, conflicts_with = "workflow")]
+    version: Option<String>,
     /// An input. Lists, maps and dataclasses are written as JSON.
     #[arg(long = "input", short, value_name = "KEY=VALUE", value_parser = pair)]
     inputs: Vec<(String, String)>,
@@ -48,12 +54,12 @@ pub(super) struct RunOptions {
     /// The manager's workflow.storage.url. Only a package made with --fast needs it, to upload its code.
     #[arg(long, value_name = "URL", env = "BERTH_STORE")]
     store: Option<String>,
-    /// Shown in metrics, and part of every cache key.
-    #[arg(long, default_value = "default", value_parser = dns_label)]
-    project: String,
+    /// Shown in metrics, and part of every cache key [default: that of the registration, or "default"].
+    #[arg(long, value_parser = dns_label)]
+    project: Option<String>,
     /// As --project.
-    #[arg(long, default_value = "default", value_parser = dns_label)]
-    domain: String,
+    #[arg(long, value_parser = dns_label)]
+    domain: Option<String>,
     /// How many tasks may be under way at once, or 0 for any number [default: the launch plan's, or 25].
     #[arg(long, value_name = "N")]
     max_parallelism: Option<u32>,
@@ -90,7 +96,7 @@ fn pair(text: &str) -> anyhow::Result<(String, String)> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn label_value(text: &str) -> Result<String, syntax::SyntaxError> {
+pub(super) fn label_value(text: &str) -> Result<String, syntax::SyntaxError> {
     syntax::dns_subdomain(text).and(syntax::label_value(text)).map(|()| text.to_owned())
 }
 
@@ -108,7 +114,7 @@ fn parse_inputs(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
     inputs.as_object().cloned().context("it must hold the inputs by name")
 }
 
-fn read_package(path: &Path) -> anyhow::Result<(Package, String)> {
+pub(super) fn read_package(path: &Path) -> anyhow::Result<(Package, String)> {
     let mut archive = Vec::new();
     fs::File::open(path)?.take(Package::MAX_BYTES + 1).read_to_end(&mut archive)?;
     ensure!(
@@ -144,34 +150,94 @@ impl StartOptions {
     }
 }
 
-pub(super) async fn run(
-    options: RunOptions,
-    connect: impl AsyncFn() -> anyhow::Result<Executions>,
-) -> anyhow::Result<()> {
-    let in_package = || options.package.display().to_string();
-    let (mut package, version) = read_package(&options.package).with_context(in_package)?;
-    let file = options.inputs_file.as_deref();
-    let given = file.map(|path| read_inputs(path).with_context(|| path.display().to_string())).transpose()?;
+/// The code of a package that was made with `--fast`, and its place in the store.
+pub(super) struct Code {
+    storage: Storage,
+    path: berth_store::Path,
+    archive: Vec<u8>,
+    pub(super) uri: String,
+}
 
-    let mut upload = None;
-    if let Some((name, code)) = package.code.take() {
-        let url = options.store.as_deref().context(
+impl Code {
+    /// Takes it out of the package, and tells the tasks where it will be.
+    pub(super) fn locate(package: &mut Package, store: Option<&str>, namespace: &str) -> anyhow::Result<Option<Self>> {
+        let Some((name, archive)) = package.code.take() else { return Ok(None) };
+        let url = store.context(
             "this package was made with --fast, so its code must be uploaded: give --store with the manager's \
              workflow.storage.url, or package without --fast and put the code in the image",
         )?;
         let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
-        let path = berth_store::Path::parse(&format!("code/{}/{name}", digest(&code)))?;
-        package.locate_code(storage.uri(&connect().await?.namespace, &path).trim_start_matches("file://"));
-        upload = Some((storage, path, code));
+        let path = berth_store::Path::parse(&format!("code/{}/{name}", digest(&archive)))?;
+        let uri = storage.uri(namespace, &path).trim_start_matches("file://").to_owned();
+        package.locate_code(&uri);
+        Ok(Some(Self { storage, path, archive, uri }))
     }
-    let registration = Registration { project: options.project.clone(), domain: options.domain.clone(), version };
-    let launch = package.compile(&options.workflow, registration)?;
+
+    pub(super) async fn upload(self, namespace: &str) -> anyhow::Result<()> {
+        self.storage.write(namespace, &self.path, self.archive).await.context("cannot upload the package's code")
+    }
+}
+
+/// The FlyteWorkflow before it has a name.
+pub(super) fn template(launch: &CompiledLaunchPlan, inputs: &LiteralMap) -> anyhow::Result<Value> {
+    let mut object = launch.object(inputs)?;
+    if object["executionConfig"]["MaxParallelism"].is_null() {
+        object["executionConfig"]["MaxParallelism"] = DEFAULT_PARALLELISM.into();
+    }
+    Ok(object)
+}
+
+pub(super) fn check_size(object: &Value) -> anyhow::Result<()> {
+    let size = object.to_string().len();
+    ensure!(
+        size <= MAX_OBJECT_BYTES,
+        "the workflow and its inputs come to {} KiB, and the limit is {} KiB; pass large inputs as files",
+        size >> 10,
+        MAX_OBJECT_BYTES >> 10
+    );
+    Ok(())
+}
+
+impl RunOptions {
+    /// The package, from its file or from the namespace, and the name of what to run.
+    async fn load(
+        &self,
+        connect: impl AsyncFn() -> anyhow::Result<Executions>,
+    ) -> anyhow::Result<(Package, Registration, String)> {
+        let first = self.package.display().to_string();
+        let (package, mut registration) = if self.workflow.is_some() {
+            let (package, version) = read_package(&self.package).context(first.clone())?;
+            (package, Registration { project: "default".into(), domain: "default".into(), version })
+        } else {
+            let is_archive =
+                self.package.is_file() && self.package.extension().is_some_and(|it| it == "tgz" || it == "gz");
+            ensure!(!is_archive, "say which workflow or launch plan of {first} to run");
+            connect().await?.registered(&first, self.version.as_deref()).await?
+        };
+        registration.project = self.project.clone().unwrap_or(registration.project);
+        registration.domain = self.domain.clone().unwrap_or(registration.domain);
+        Ok((package, registration, self.workflow.clone().unwrap_or(first)))
+    }
+}
+
+pub(super) async fn run(
+    options: RunOptions,
+    connect: impl AsyncFn() -> anyhow::Result<Executions>,
+) -> anyhow::Result<()> {
+    let (mut package, registration, name) = options.load(&connect).await?;
+    let file = options.inputs_file.as_deref();
+    let given = file.map(|path| read_inputs(path).with_context(|| path.display().to_string())).transpose()?;
+
+    let needs_cluster = package.code.is_some() && options.store.is_some();
+    let namespace = if needs_cluster { connect().await?.namespace } else { String::new() };
+    let code = Code::locate(&mut package, options.store.as_deref(), &namespace)?;
+    let launch = package.compile(&name, registration)?;
     let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs)?;
 
-    let mut object = launch.object(&inputs)?;
+    let mut object = template(&launch, &inputs)?;
     let config = &mut object["executionConfig"];
-    if options.max_parallelism.is_some() || config["MaxParallelism"].is_null() {
-        config["MaxParallelism"] = options.max_parallelism.unwrap_or(DEFAULT_PARALLELISM).into();
+    if let Some(most) = options.max_parallelism {
+        config["MaxParallelism"] = most.into();
     }
     if options.overwrite_cache {
         config["OverwriteCache"] = true.into();
@@ -180,20 +246,14 @@ pub(super) async fn run(
         object["securityContext"]["run_as"]["k8s_service_account"] = account.into();
     }
     options.start.apply(&mut object);
-    let size = object.to_string().len();
-    ensure!(
-        size <= MAX_OBJECT_BYTES,
-        "the workflow and its inputs come to {} KiB, and the limit is {} KiB; pass large inputs as files",
-        size >> 10,
-        MAX_OBJECT_BYTES >> 10
-    );
+    check_size(&object)?;
     if options.dry_run {
         return print(&format!("{object:#}\n"));
     }
 
     let executions = connect().await?;
-    if let Some((storage, path, code)) = upload {
-        storage.write(&executions.namespace, &path, code).await.context("cannot upload the package's code")?;
+    if let Some(code) = code {
+        code.upload(&executions.namespace).await?;
     }
     executions.start(object, options.start.view).await
 }

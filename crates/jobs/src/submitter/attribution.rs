@@ -34,6 +34,7 @@ fn is_queued(kind: &Kind, object: &Submitted) -> bool {
 fn template(kind: &Kind, object: &Submitted) -> Option<Value> {
     let pointer = match kind {
         _ if *kind == kinds::CRON_JOB => "/jobTemplate",
+        _ if *kind == kinds::WORKFLOW_SCHEDULE => "/template",
         // A restart only sets an annotation of the template.
         _ if [kinds::DEPLOYMENT, kinds::REPLICA_SET, kinds::STATEFUL_SET].contains(kind) => "/template/spec",
         _ if *kind == elastic::KIND && object.spec.get().contains("\"cronPolicy\"") => "/elasticBatchReplicaSpecs",

@@ -41,7 +41,8 @@ pub fn record_submitters(
             None => recorded.push((hook.kind.clone(), hook.owner)),
         }
     }
-    recorded.extend(more.iter().map(|kind| (kind.clone(), Owner::Other)));
+    let owner = |kind: &Kind| if *kind == kinds::WORKFLOW_SCHEDULE { Owner::Berth } else { Owner::Other };
+    recorded.extend(more.iter().map(|kind| (kind.clone(), owner(kind))));
     if let Some(Config { integrations, .. }) = queue {
         recorded.push((kinds::WORKLOAD, Owner::Berth));
         recorded.extend(integrations.enables("batch/job").then_some((kinds::CRON_JOB, Owner::Other)));
@@ -49,8 +50,9 @@ pub fn record_submitters(
     }
 
     let with_queue = queue.map(|config| {
-        // What a pod creates is the doing of its own ServiceAccount.
-        let owners = recorded.iter().map(|(kind, _)| kind.clone()).filter(|kind| *kind != kinds::POD);
+        // What a pod creates is the doing of its own ServiceAccount, and a schedule owns nothing.
+        let owners = recorded.iter().map(|(kind, _)| kind.clone());
+        let owners = owners.filter(|kind| ![kinds::POD, kinds::WORKFLOW_SCHEDULE].contains(kind));
         Arc::new(WithQueue {
             inheritance: Inheritance::new(context.api.clone(), owners.collect()),
             classes: Classes { policies: Policies::watch(context), adapters: enabled(&config.integrations) },

@@ -106,7 +106,7 @@ impl Recorder {
 
     /// Whether it makes new jobs or tasks long after the request, whose classes are checked then.
     fn submits_later(&self) -> bool {
-        [kinds::CRON_JOB, kinds::FLYTE_WORKFLOW].contains(&self.kind)
+        [kinds::CRON_JOB, kinds::FLYTE_WORKFLOW, kinds::WORKFLOW_SCHEDULE].contains(&self.kind)
     }
 
     /// For the updates of a pod, which are not mutated.

@@ -71,7 +71,14 @@ const MANAGER: [(&str, Rules); 9] = [
     ),
     (ELASTIC_BATCH, OWN_PODS),
     (ELASTIC_BATCH, &[("list watch create", "", "services")]),
-    (WORKFLOW, &[("list watch patch delete", "flyte.lyft.com", "flyteworkflows")]),
+    (
+        WORKFLOW,
+        &[
+            ("list watch create patch delete", "flyte.lyft.com", "flyteworkflows"),
+            ("list watch", "berth.dev", "workflowschedules"),
+            ("patch", "berth.dev", "workflowschedules/status"),
+        ],
+    ),
     (WORKFLOW, OWN_PODS),
     (ACCOUNTING, &[("get list create patch delete", "berth.dev", "clusterusagerecords usagerecords")]),
 ];

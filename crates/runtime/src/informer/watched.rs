@@ -8,6 +8,7 @@ use berth_api::{
     },
     pod::{LimitRange, PriorityClass, RuntimeClass},
     policy::{QueuePolicy, Reservation},
+    workflow::{WorkflowNotification, WorkflowSchedule},
 };
 use serde::de::DeserializeOwned;
 
@@ -61,5 +62,7 @@ watched!(Reservation);
 watched!(ResourceFlavor);
 watched!(RuntimeClass);
 watched!(Topology);
+watched!(WorkflowNotification);
+watched!(WorkflowSchedule);
 watched!(Workload);
 watched!(WorkloadPriorityClass);

@@ -18,6 +18,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::credentials::{holds_password, is_credential};
+use crate::notification;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -25,6 +26,7 @@ pub struct Config {
     pub(crate) storage: StorageConfig,
     pub(crate) pods: PodConfig,
     pub(crate) flyteadmin: flyteadmin::Config,
+    pub(crate) notifications: notification::Config,
     pub(crate) default_max_attempts: u32,
     pub(crate) max_node_retries_system_failures: u32,
     pub(crate) interruptible_failure_threshold: i32,
@@ -46,6 +48,7 @@ impl Default for Config {
             storage: StorageConfig::default(),
             pods: PodConfig::default(),
             flyteadmin: flyteadmin::Config::default(),
+            notifications: notification::Config::default(),
             default_max_attempts: 1,
             max_node_retries_system_failures: 3,
             interruptible_failure_threshold: -1,
@@ -232,6 +235,9 @@ impl Config {
         }
         if !self.pods.inject_finalizer {
             findings.warn(at("pods.injectFinalizer"), "has no effect: a pod is always kept until its end is on record");
+        }
+        if self.notifications.url_location.as_ref().is_some_and(|file| !file.is_absolute()) {
+            findings.refuse(at("notifications.urlLocation"), "must be the absolute path of a file that holds the URL");
         }
         self.flyteadmin.check(&at("flyteadmin"), &self.storage.url, findings);
         if !endpoint.is_set() && self.flyteadmin.has_settings_for_a_connection() {

@@ -16,6 +16,7 @@ mod replica;
 mod settings;
 mod site;
 mod storms;
+mod ticks;
 mod usage;
 mod user;
 mod watches;

@@ -22,7 +22,7 @@ use crate::{
     workflow::{FLY, await_end, berth, config},
 };
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
+pub(crate) const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
 const COPIER: &str = "local/berth:1";
 const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded raw retry typed";
 
@@ -36,7 +36,7 @@ fn with_flytekit(mut command: Command) -> Result<Command> {
     Ok(command)
 }
 
-fn package(sources: &Path, modules: &str, flags: &[&str], archive: &Path) -> Result<String> {
+pub(crate) fn package(sources: &Path, modules: &str, flags: &[&str], archive: &Path) -> Result<String> {
     let mut pyflyte = with_flytekit(Command::new(packages()?.join("bin/pyflyte")))?;
     pyflyte.current_dir(sources).args(modules.split(' ').flat_map(|module| ["--pkgs", module]));
     pyflyte.args(["package", "--image", BUSYBOX, "--output"]).arg(archive).args(flags).run()?;

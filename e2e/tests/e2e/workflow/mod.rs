@@ -7,6 +7,7 @@ mod flyteadmin;
 mod pods;
 mod quota;
 mod reports;
+pub(crate) mod schedules;
 mod upgrade;
 
 use std::{
@@ -28,6 +29,8 @@ struct Site {
     cluster: &'static Cluster,
     api: Api,
     store: PathBuf,
+    /// Where the manager reads the URL for notifications.
+    url_file: PathBuf,
     manager: Manager<'static>,
     _nodes: SimulatedNodes,
 }
@@ -36,7 +39,9 @@ fn site() -> &'static Site {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(Level::Control).unwrap());
     static SITE: LazyLock<Site> = LazyLock::new(|| {
         let store = CLUSTER.scratch_path("store");
-        let config = config(&store).with(json!({"arrayParallelism": "hybrid"}));
+        let url_file = CLUSTER.scratch_path("url");
+        let notifications = json!({"urlLocation": url_file});
+        let config = config(&store).with(json!({"arrayParallelism": "hybrid", "notifications": notifications}));
         let values = json!({"config": {"workflow": config}});
         let gpu_node = |name| SimulatedNode::new(name).allocatable("nvidia.com/gpu", "8").allocatable("pods", "500");
         Site {
@@ -45,6 +50,7 @@ fn site() -> &'static Site {
             manager: Manager::under_chart(&CLUSTER, &["queue", "node-health", "workflow"], &values).unwrap(),
             _nodes: SimulatedNodes::start(&CLUSTER, ["a", "b"].map(gpu_node)).unwrap(),
             store,
+            url_file,
         }
     });
     &SITE

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/workflownotifications.berth.dev.yaml

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/workflowpackages.berth.dev.yaml

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/workflowschedules.berth.dev.yaml
