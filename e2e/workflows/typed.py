@@ -4,10 +4,13 @@ Workflow: typed.wf     Inputs: {"c": {"epochs": 3}, "day": "2026-01-31"}
                        Expected: '3 0.01 False [] 2026-01-31', and a loss of NaN and a best of infinity
 Workflow: typed.afresh Inputs: {"x": 7}
                        Expected: False, since the launch plan overwrites the cache
+Workflow: typed.loose  Inputs: {"x": any JSON, "span": "1d", "since": "today-P1D"}
+                       Expected: the repr of x, and whether a day after `since` has come
+Workflow: typed.unlike Is refused, since it compares a float with an integer
 """
 import datetime
 from dataclasses import dataclass, field
-from typing import List, Tuple
+from typing import Any, List, Tuple
 
 import cached
 from flytekit import LaunchPlan, conditional, task, workflow
@@ -61,3 +64,18 @@ def afresh(x: int) -> bool:
     second = new_token(x=x)
     first >> second
     return cached.same(a=first, b=second)
+
+
+@task
+def describe(x: Any, span: datetime.timedelta, since: datetime.datetime) -> str:
+    return f"{x!r} {since + span <= datetime.datetime.now(datetime.timezone.utc)}"
+
+
+@workflow
+def loose(x: Any, span: datetime.timedelta, since: datetime.datetime) -> str:
+    return describe(x=x, span=span, since=since)
+
+
+@workflow
+def unlike(lr: float) -> int:
+    return conditional("positive").if_(lr > 0).then(count(tags=["a"])).else_().fail("no rate")

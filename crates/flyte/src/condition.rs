@@ -1,6 +1,6 @@
 //! The conditions of a branch.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use crate::proto::{
     BooleanExpression, ComparisonExpression, Literal, LiteralMap, LiteralType, Operand, SimpleType,
@@ -20,6 +20,8 @@ pub enum ConditionError {
     NotPrimitive,
     #[error("{} {} {} is not a valid comparison", LiteralType::from(*.0), .1.as_str_name(), LiteralType::from(*.2))]
     Incomparable(SimpleType, Operator, SimpleType),
+    #[error("it compares a float with an integer; make them of one type, as by writing 1.0 for 1")]
+    FloatWithInteger,
 }
 
 /// Whether the condition holds for the branch's inputs.
@@ -31,6 +33,34 @@ pub fn holds(condition: &BooleanExpression, inputs: &LiteralMap) -> Result<bool,
             LogicalOperator::And => side(&both.left_expression)? && side(&both.right_expression)?,
             LogicalOperator::Or => side(&both.left_expression)? || side(&both.right_expression)?,
         }),
+    }
+}
+
+/// Refuses a comparison that no values of the inputs' types could make valid.
+pub(crate) fn check(
+    condition: &BooleanExpression,
+    inputs: &BTreeMap<String, LiteralType>,
+) -> Result<(), ConditionError> {
+    let comparison = match &condition.expr {
+        Some(Expr::Comparison(comparison)) => comparison,
+        Some(Expr::Conjunction(both)) => {
+            return both.left_expression.iter().chain(&both.right_expression).try_for_each(|side| check(side, inputs));
+        }
+        None => return Ok(()),
+    };
+    let type_of = |operand: Option<&Operand>| match operand?.val.as_ref()? {
+        Val::Var(name) => {
+            let mut variants = inputs.get(name)?.variants().iter().filter(|it| it.simple() != Some(SimpleType::None));
+            variants.next().filter(|_| variants.next().is_none())?.simple()
+        }
+        _ => Some(value(operand, &LiteralMap::default()).ok()??.r#type()),
+    };
+    match (type_of(comparison.left_value.as_ref()), type_of(comparison.right_value.as_ref())) {
+        (Some(SimpleType::Float), Some(SimpleType::Integer)) | (Some(SimpleType::Integer), Some(SimpleType::Float)) => {
+            Err(ConditionError::FloatWithInteger)
+        }
+        (Some(a), Some(b)) if a != b => Err(ConditionError::Incomparable(a, comparison.operator(), b)),
+        _ => Ok(()),
     }
 }
 
@@ -97,6 +127,27 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn a_comparison_that_cannot_be_valid_is_known_by_its_types() {
+        let of = |names: &[&str]| json!({"unionType": {"variants": names.iter().map(|it| json!({"simple": it})).collect::<Value>()}});
+        let (one, none) = (json!({"primitive": {"integer": 1}}), json!({"scalar": {"noneType": {}}}));
+        let cases = [
+            (json!({"simple": "FLOAT"}), &one, false),
+            (json!({"simple": "STRING"}), &one, false),
+            (of(&["FLOAT", "NONE"]), &one, false),
+            (of(&["FLOAT", "NONE"]), &none, true),
+            (of(&["FLOAT", "INTEGER"]), &one, true),
+            (json!({"simple": "INTEGER"}), &one, true),
+            (json!({}), &one, true),
+        ];
+        for (r#type, right, want) in cases {
+            let comparison = json!({"comparison": {"leftValue": {"var": "x"}, "rightValue": right}});
+            let condition = serde_json::from_value(json!({"conjunction": {"rightExpression": comparison}})).unwrap();
+            let inputs = serde_json::from_value(json!({"x": r#type})).unwrap();
+            assert_eq!(check(&condition, &inputs).is_ok(), want, "{type} with {right}");
+        }
+    }
 
     #[test]
     fn like_is_compared_with_like() {

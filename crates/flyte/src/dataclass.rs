@@ -1,6 +1,6 @@
 //! A dataclass that is given as JSON, checked and completed by the JSON schema in its type's `metadata`.
 
-use jiff::{SignedDuration, civil};
+use jiff::civil;
 use prost::Message;
 use rmpv::Value as Pack;
 use serde_json::{Map, Value as Json, json};
@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json, json};
 use crate::{
     attribute,
     proto::{self, Literal, LiteralType, PromiseAttribute, promise_attribute::Value as Step, scalar},
+    time,
     value_error::{ValueError, brief, check_uri},
 };
 
@@ -127,7 +128,7 @@ impl Reader<'_> {
             ("array", Json::Array(items)) => return self.read_list(items, schema),
             ("string", Json::String(text)) => read_text(text, format),
             ("number", Json::String(text)) if format == "time-delta" => {
-                text.parse::<SignedDuration>().ok().map(|length| length.as_secs_f64().into())
+                time::duration(text).map(|length| length.as_secs_f64().into())
             }
             ("number", _) if format != "integer" => proto::float_from_json(json).map(Pack::from),
             ("integer" | "number", Json::Number(number)) if !number.is_f64() => Some(attribute::from_json(json)),

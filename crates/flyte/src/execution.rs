@@ -19,6 +19,7 @@ use crate::{
         Binding, Literal, LiteralMap, LiteralType, SecurityContext, WorkflowTemplate, admin::LaunchPlanSpec,
         parameter::Behavior,
     },
+    time,
     value_error::ValueError,
 };
 
@@ -176,7 +177,12 @@ impl CompiledLaunchPlan {
     }
 
     /// `typed` is from the command line and wins over `given`, which wins over the defaults.
-    pub fn inputs(&self, mut given: Map<String, Value>, typed: &[(String, String)]) -> Result<LiteralMap, InputError> {
+    pub fn inputs(
+        &self,
+        mut given: Map<String, Value>,
+        typed: &[(String, String)],
+        now: Timestamp,
+    ) -> Result<LiteralMap, InputError> {
         let (open, mut inputs) = (self.open_inputs(), self.plan.fixed_inputs.clone().unwrap_or_default());
         for (name, text) in typed {
             given.insert(name.clone(), open.get(&**name).map_or(Value::Null, |r#type| literal::typed(text, r#type)));
@@ -189,6 +195,9 @@ impl CompiledLaunchPlan {
             });
         }
         for (name, r#type) in open {
+            if let Some(json) = given.get_mut(name) {
+                time::fix_relative_times(json, &r#type, now);
+            }
             let parameter = self.plan.default_inputs.as_ref().and_then(|defaults| defaults.parameters.get(name));
             let value = match (given.get(name), parameter.and_then(|parameter| parameter.behavior.as_ref())) {
                 (Some(json), _) => self

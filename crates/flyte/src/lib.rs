@@ -17,13 +17,14 @@ pub mod names;
 pub mod notification;
 mod object;
 mod package;
-
+mod pickle;
 pub mod proto;
 pub mod raw;
 pub mod registry;
 pub mod runnable;
 pub mod schedule;
 pub mod status;
+pub mod time;
 mod types;
 mod value_error;
 mod wire;

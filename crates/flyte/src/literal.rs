@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp, civil, tz::Offset};
+use jiff::{Timestamp, civil, tz::Offset};
 use serde_json::{Value as Json, json};
 
 use crate::{
     attribute,
     dataclass::{self, Budget},
+    pickle,
     proto::{
         self, Blob, BlobMetadata, Literal, LiteralCollection, LiteralMap, LiteralType, Primitive, Scalar, Schema,
         SimpleType, StructuredDataset, StructuredDatasetMetadata, TypeStructure, Union, Void, literal::Value,
         literal_type::Type, primitive, scalar,
     },
+    time,
     value_error::{ValueError, brief, check_uri},
 };
 
@@ -151,6 +153,7 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
         Type::Simple(_) => match (r#type.simple(), json) {
             (Some(SimpleType::Struct), Json::Object(_)) => dataclass::from_json(json, r#type, budget),
             (Some(SimpleType::Datetime), Json::String(text)) => read_time(text, r#type),
+            (Some(SimpleType::Duration), _) => read_duration(json),
             (simple, _) => simple.and_then(|simple| simple_from_json(json, simple)).ok_or_else(mismatch),
         },
         Type::CollectionType(item) => {
@@ -180,6 +183,7 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
             let has_time = json.as_str().is_some_and(|text| text.contains(':'));
             let mut variants: Vec<_> = union.variants.iter().collect();
             variants.sort_by_key(|it| it.simple() == Some(SimpleType::Float) || (has_time && it.tag() == "date"));
+            variants.sort_by_key(|it| pickle::is_any(it));
             let mut causes = Vec::new();
             for variant in variants {
                 match read(json, variant, budget) {
@@ -191,6 +195,13 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
             // With one type besides None, or an object, the cause says more than the type's name.
             let shows_causes = causes.len() == 1 || json.is_object();
             Err(if shows_causes { ValueError::no_variant(&causes) } else { mismatch() })
+        }
+        Type::Blob(blob)
+            if pickle::is_any(r#type)
+                && let Some(uri) = pickle::uri_of(json) =>
+        {
+            let metadata = Some(BlobMetadata { r#type: Some(blob.clone()) });
+            Ok(scalar::Value::Blob(Blob { metadata, uri }).into())
         }
         Type::Blob(blob) => {
             let metadata = Some(BlobMetadata { r#type: Some(blob.clone()) });
@@ -209,10 +220,10 @@ fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, ValueError> {
     let mismatch = || ValueError::NotATime(brief(&json!(text)));
     let written = text.strip_suffix(['Z', 'z']).unwrap_or(text).parse::<civil::DateTime>().map_err(|_| mismatch())?;
     let day = written.date();
-    let time = if r#type.tag() == "date" || day.to_string() == text {
+    let time = if r#type.tag() == "date" {
         Offset::UTC.to_timestamp(day.into()).map_err(|_| mismatch())?
     } else {
-        text.parse::<Timestamp>().map_err(|_| mismatch())?
+        time::instant(text).ok_or_else(mismatch)?
     };
     let is_another_day = Offset::UTC.to_datetime(time).date() != day;
     if is_another_day && r#type.tag() != "datetime" {
@@ -221,22 +232,21 @@ fn read_time(text: &str, r#type: &LiteralType) -> Result<Literal, ValueError> {
     Ok(primitive::Value::Datetime(proto::timestamp(time).normalized()).into())
 }
 
+fn read_duration(json: &Json) -> Result<Literal, ValueError> {
+    let length = json.as_str().and_then(time::duration).ok_or_else(|| ValueError::NotADuration(brief(json)))?;
+    let length = prost_types::Duration { seconds: length.as_secs(), nanos: length.subsec_nanos() };
+    Ok(primitive::Value::Duration(length).into())
+}
+
 fn simple_from_json(json: &Json, simple: SimpleType) -> Option<Literal> {
     let primitive = match simple {
         SimpleType::None => return json.is_null().then(Literal::none),
         SimpleType::Binary => return serde_json::from_value(json!({"scalar": {"binary": json.as_object()?}})).ok(),
-        SimpleType::Error | SimpleType::Struct | SimpleType::Datetime => return None,
+        SimpleType::Error | SimpleType::Struct | SimpleType::Datetime | SimpleType::Duration => return None,
         SimpleType::Integer => primitive::Value::Integer(json.as_i64()?),
         SimpleType::Float => primitive::Value::FloatValue(proto::float_from_json(json)?),
         SimpleType::String => primitive::Value::StringValue(json.as_str()?.to_owned()),
         SimpleType::Boolean => primitive::Value::Boolean(json.as_bool()?),
-        SimpleType::Duration => {
-            let length: SignedDuration = json.as_str()?.parse().ok()?;
-            primitive::Value::Duration(prost_types::Duration {
-                seconds: length.as_secs(),
-                nanos: length.subsec_nanos(),
-            })
-        }
     };
     Some(primitive.into())
 }
@@ -266,6 +276,10 @@ mod tests {
             ("word", either, Ok(json!("word"))),
             ("c", json!({"enumType": {"values": ["a", "b"]}}), Err("\"c\" is not of type enum[a, b]")),
             ("s3://b/k", json!({"blob": {}}), Ok(json!("s3://b/k"))),
+            ("1d", simple("DURATION"), Ok(json!("86400s"))),
+            ("90", simple("DURATION"), Err("90 is not a duration such as 90s, 1h30m, 7d or P1D")),
+            ("inf", simple("FLOAT"), Ok(json!("inf"))),
+            ("-inf", simple("FLOAT"), Ok(json!("-inf"))),
             ("nan", simple("FLOAT"), Ok(json!("NaN"))),
         ];
         for (text, r#type, want) in cases {
@@ -290,7 +304,10 @@ mod tests {
             ("2026-01-31T12:00:00+09:00", either.clone(), Ok("2026-01-31T03:00:00Z")),
             ("2026-01-31T20:00:00-05:00", either.clone(), Err("or 2026-02-01T01:00:00Z for the datetime")),
             ("2026-01-31T08:00:00+09:00", either.clone(), Err("write 2026-01-31 for the date")),
-            ("2026-01-31T12:00:00", either.clone(), Err("is not a date such as")),
+            ("2026-01-31T12:00:00", either.clone(), Ok("2026-01-31T12:00:00Z")),
+            ("2026-01-31 23:30", either.clone(), Ok("2026-01-31T23:30:00Z")),
+            ("2026-01-31T12:00:00[Asia/Tokyo]", either.clone(), Err("is not a date such as")),
+            ("31/01/2026", either.clone(), Err("is not a date such as")),
             (midnight, either, Err("write 2026-01-31 for the date, or 2026-01-30T23:00:00Z for the datetime")),
             (midnight, tagged(&["date"]), Ok("2026-01-31T00:00:00Z")),
             (midnight, tagged(&["date", "datetime"]), Ok("2026-01-30T23:00:00Z")),

@@ -277,6 +277,9 @@ pub struct ArrayStatus {
 #[serde(default)]
 pub struct ArrayExtension {
     pub relaunches: CompactArray,
+    /// The items that were stopped when the map ended. Their phase is `Failed`, as Flyte has no other for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopped: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -316,6 +319,16 @@ impl Failure {
     pub fn system(code: &str, message: impl fmt::Display) -> Self {
         Self { kind: ErrorKind::System, ..Self::user(code, message) }
     }
+
+    /// The line that says most: the exception's own, with which a traceback of any other form ends.
+    pub fn cause(&self) -> &str {
+        let has_text = |line: &&str| !line.trim().is_empty();
+        let line = match self.message.split_once(EXCEPTION) {
+            Some((_, exception)) => exception.lines().find(has_text),
+            None => self.message.lines().rfind(has_text),
+        };
+        line.unwrap_or_default().trim()
+    }
 }
 
 impl From<&Failure> for ExecutionError {
@@ -339,18 +352,47 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Cuts out the middle, since a traceback has its cause at the end.
+/// What flytekit writes between a traceback and the exception's type and text.
+const EXCEPTION: &str = "\nMessage:\n\n";
+
+/// Cuts out the middle, since a traceback has its cause at the end. An exception of flytekit's keeps its start too.
 pub fn shorten(text: &str, limit: usize) -> String {
+    match text.split_once(EXCEPTION).filter(|_| text.len() > limit && limit >= 64) {
+        None => cut(text, limit / 4, limit),
+        Some((trace, exception)) => {
+            let exception = cut(exception, limit / 3, limit / 2);
+            let rest = limit - exception.len() - EXCEPTION.len();
+            format!("{}{EXCEPTION}{exception}", cut(trace, rest / 2, rest))
+        }
+    }
+}
+
+/// Keeps `head` bytes, and as much of the end as fits.
+pub fn cut(text: &str, head: usize, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
-    let (head, tail) = (limit / 4, (limit - limit / 4).saturating_sub(5));
+    let tail = limit.saturating_sub(head + 5);
     format!("{} ... {}", &text[..text.floor_char_boundary(head)], &text[text.ceil_char_boundary(text.len() - tail)..])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cut_message_keeps_the_exceptions_own_line() {
+        let details = "\n    a layer does not fit".repeat(200);
+        let trace = format!("    File \"train.py\", line 1\n{details}\n").repeat(3);
+        let failure =
+            Failure::user("USER:Error", format!("Trace:\n\n{trace}\nMessage:\n\n    ValueError: bad shape{details}"));
+        assert!(failure.message.len() <= 2048 && failure.message.starts_with("Trace:"));
+        assert_eq!(failure.cause(), "ValueError: bad shape");
+        for limit in [1024, 240] {
+            let again = shorten(&format!("Node n0: {failure}"), limit);
+            assert!(again.len() <= limit && again.contains("ValueError: bad shape\n"), "{again}");
+        }
+    }
 
     #[test]
     fn a_status_of_version_1_is_read_and_written_unchanged() {

@@ -12,8 +12,10 @@ pub enum ValueError {
     WrongType { value: String, wanted: String },
     #[error("{0} is not a URI or an absolute path that the task's pod can read")]
     NotAUri(String),
-    #[error("{0} is not a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z")]
+    #[error("{0} is not a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z, now or today-1d")]
     NotATime(String),
+    #[error("{0} is not a duration such as 90s, 1h30m, 7d or P1D")]
+    NotADuration(String),
     #[error(
         "{text} is on another day in UTC, and flytekit does not record whether a date or a datetime is wanted; write \
          {day} for the date, or {time} for the datetime"

@@ -5,7 +5,7 @@ use berth_flyte::{
     ReadError, WorkflowExt,
     graph::{Branch, Definition, Graph, MAX_DEPTH, NodeKind},
     names::{DYNAMIC_NODE, END_NODE, START_NODE},
-    status::{Failure, NodePhase, NodeStatus, Nodes, Phase, WaitingOn, failed_node, shorten},
+    status::{Failure, NodePhase, NodeStatus, Nodes, Phase, WaitingOn, cut, failed_node, shorten},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Serialize, Serializer};
@@ -64,6 +64,8 @@ struct Items {
     running: usize,
     succeeded: usize,
     failed: usize,
+    /// Because the map had ended.
+    stopped: usize,
 }
 
 fn as_word<S: Serializer>(phase: &impl std::fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
@@ -90,6 +92,8 @@ fn items(status: &NodeStatus) -> Option<Items> {
             _ => items.running += 1,
         }
     }
+    items.stopped = status.array_node_status.as_ref()?.berth.stopped.min(items.failed);
+    items.failed -= items.stopped;
     Some(items)
 }
 
@@ -171,21 +175,18 @@ impl Row {
 
     pub fn detail(&self) -> String {
         let mut parts = Vec::new();
-        if let Some(Items { total, running, succeeded, failed, .. }) = self.items {
+        if let Some(Items { total, running, succeeded, failed, stopped, .. }) = self.items {
             parts.push(format!("{succeeded}/{total} items"));
-            let others = [(running, "running"), (failed, "failed")].into_iter().filter(|(count, _)| *count > 0);
+            let others = [(running, "running"), (failed, "failed"), (stopped, "stopped")];
+            let others = others.into_iter().filter(|(count, _)| *count > 0);
             parts.extend(others.map(|(count, state)| format!("{count} {state}")));
         }
         parts.extend(self.cached.then(|| "cached".to_owned()));
         parts.extend((self.attempts > 1).then(|| format!("attempt {}", self.attempts)));
         parts.extend((self.relaunches > 0).then(|| format!("relaunches: {}", self.relaunches)));
         parts.extend((!self.message.is_empty()).then(|| self.message.clone()));
-        // A traceback ends with its cause.
-        let cause = |error: &Failure| error.message.lines().rfind(|line| !line.trim().is_empty()).map(str::to_owned);
-        parts.extend(
-            self.error.iter().map(|error| format!("{}: {}", error.code, cause(error).unwrap_or_default().trim())),
-        );
-        shorten(&parts.join(", ").replace(char::is_control, " "), 240)
+        parts.extend(self.error.iter().map(|error| format!("{}: {}", error.code, cut(error.cause(), 100, 140))));
+        shorten(&parts.join(", "), 240).replace(char::is_control, " ")
     }
 }
 

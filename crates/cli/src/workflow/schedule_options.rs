@@ -5,7 +5,10 @@ use berth_api::{
     kueue::names::label::{PRIORITY_CLASS, QUEUE_NAME},
     workflow::{CatchUp, Overlap, ScheduleSpec, WorkflowSchedule},
 };
-use berth_flyte::schedule::{CheckedSchedule, PlanSchedule};
+use berth_flyte::{
+    schedule::{CheckedSchedule, PlanSchedule},
+    time,
+};
 use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -35,7 +38,7 @@ pub(super) struct ScheduleOptions {
     #[arg(long, value_name = "RULE", ignore_case = true, value_parser = one_of(&CATCH_UPS))]
     catch_up: Option<CatchUp>,
     /// How late a tick's run may start [default: 24h].
-    #[arg(long, value_name = "DURATION", value_parser = GoDuration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = deadline)]
     starting_deadline: Option<GoDuration>,
     /// Start no runs until `resume`.
     #[arg(long)]
@@ -50,6 +53,10 @@ fn one_of<T: Copy + Default + Send + Sync>(all: &'static [(&'static str, T)]) ->
     PossibleValuesParser::new(all.iter().map(|(word, _)| *word)).map(|given| {
         all.iter().find(|(word, _)| given.eq_ignore_ascii_case(word)).map(|(_, value)| *value).unwrap_or_default()
     })
+}
+
+fn deadline(text: &str) -> Result<GoDuration, &'static str> {
+    time::duration(text).map(GoDuration).ok_or("it must be a duration such as 90m or 2d")
 }
 
 fn is_cron(schedule: &str) -> bool {

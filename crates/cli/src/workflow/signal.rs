@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail, ensure};
-use berth_flyte::{WorkflowExt, execution::Signals, graph::NodeKind, literal, proto::SimpleType};
+use berth_flyte::{WorkflowExt, execution::Signals, graph::NodeKind, literal, proto::SimpleType, time};
 use berth_overview::execution::Report;
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -25,7 +25,8 @@ impl Executions {
             let is_awaited = Report::of(&object, Timestamp::now())?.awaits(signal);
             let value = match gates.get(&signal.to_owned()) {
                 Some(r#type) => {
-                    let value = literal::typed(text, r#type);
+                    let mut value = literal::typed(text, r#type);
+                    time::fix_relative_times(&mut value, r#type, Timestamp::now());
                     literal::from_json(&value, r#type).map_err(|cause| anyhow!("signal {signal}: {cause}"))?;
                     value
                 }

@@ -232,7 +232,7 @@ pub(super) async fn run(
     let namespace = if needs_cluster { connect().await?.namespace } else { String::new() };
     let code = Code::locate(&mut package, options.store.as_deref(), &namespace)?;
     let launch = package.compile(&name, registration)?;
-    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs)?;
+    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs, Timestamp::now())?;
 
     let mut object = template(&launch, &inputs)?;
     let config = &mut object["executionConfig"];

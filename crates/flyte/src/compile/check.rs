@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     binding::split_index,
+    condition,
     graph::{Definition, Graph, Node, NodeKind},
     names::START_NODE,
     proto::{
@@ -76,6 +77,8 @@ impl<'a> Checker<'a> {
         let mut outputs = match self.definition.kind_of(node)? {
             NodeKind::Approve(_) => given,
             NodeKind::Branch(branch) => {
+                let mut conditions = branch.cases().map(|case| &case.condition);
+                conditions.try_for_each(|it| condition::check(it, &given)).map_err(|cause| at(cause.into()))?;
                 let children = branch.children().filter_map(|id| self.graph.nodes.get(id));
                 let mut all = children.map(|child| self.node(child)).collect::<Result<Vec<_>, _>>()?;
                 all.sort_by_key(|outputs| !outputs.contains_key(ANY));

@@ -1,4 +1,4 @@
-use crate::graph::GraphError;
+use crate::{condition::ConditionError, graph::GraphError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
@@ -6,6 +6,8 @@ pub enum CompileError {
     Graph(#[from] GraphError),
     #[error(transparent)]
     Type(#[from] TypeError),
+    #[error(transparent)]
+    Condition(#[from] ConditionError),
     #[error("the closure has no workflow")]
     NoPrimary,
     #[error("two nodes have the id {0}")]

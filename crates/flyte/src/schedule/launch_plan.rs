@@ -71,7 +71,7 @@ impl PlanSchedule {
     /// The inputs of the template, in which the kick-off time has a value for each run to replace.
     pub fn inputs(&self, plan: &CompiledLaunchPlan) -> Result<LiteralMap, PlanScheduleError> {
         let kickoff = self.kickoff_time_input.iter().map(|name| (name.clone(), json!(Timestamp::UNIX_EPOCH)));
-        Ok(plan.inputs(kickoff.collect::<Map<_, _>>(), &[])?)
+        Ok(plan.inputs(kickoff.collect::<Map<_, _>>(), &[], Timestamp::UNIX_EPOCH)?)
     }
 }
 

@@ -33,7 +33,7 @@ fn unpack(status: &ArrayStatus) -> Vec<Row> {
 fn pack(rows: &[Row], status: &mut ArrayStatus) {
     let column = |field: usize| CompactArray::new(&rows.iter().map(|row| row[field]).collect::<Vec<_>>());
     [status.subphase, status.subtphase, status.subattempts, status.subsysfailures] = [0, 1, 2, 3].map(column);
-    status.berth = ArrayExtension { relaunches: column(4) };
+    status.berth = ArrayExtension { relaunches: column(4), stopped: 0 };
 }
 
 fn phase_of(row: &Row) -> NodePhase {

@@ -57,6 +57,7 @@ pub(super) fn close(status: &mut NodeStatus, phase: NodePhase, error: Option<Fai
     if let Some(array) = &mut was.array_node_status {
         let is_live = |phase| phase != 0 && !NodePhase::try_from(phase).is_ok_and(NodePhase::is_terminal);
         let phases = (0..array.subphase.count().min(MAX_ITEMS)).map(|item| array.subphase.get(item));
+        array.berth.stopped += phases.clone().filter(|phase| is_live(*phase)).count();
         let phases: Vec<_> =
             phases.map(|phase| if is_live(phase) { NodePhase::Failed.into() } else { phase }).collect();
         (array.subphase, array.execution_error) = (CompactArray::new(&phases), None);

@@ -165,6 +165,11 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         ("extras.mapped", "xs=[1]", one(json!([12]))),
         ("podded.wf", "", one(json!("hello hunter2"))),
         ("files.grown", "", json!({"o0": [2, 2, 2], "o1": false})),
+        (
+            "typed.loose",
+            r#"x={"k":[-1,2.5,true,null,"é",{}]};span=1d;since=today-P1D"#,
+            one(json!("{'k': [-1, 2.5, True, None, 'é', {}]} True")),
+        ),
         ("typed.afresh", "x=8", one(json!(false))),
         (
             "typed.wf",
@@ -215,6 +220,7 @@ fn every_case_gives_its_expected_result(stage: &Stage) -> Result<()> {
         (typed(r#"{"epochs":3,"rl":1}"#, "2026-01-31"), "input c: there is no field rl"),
         (typed(r#"{"epochs":3}"#, "2026-01-31T00:00:00+01:00"), "write 2026-01-31 for the date"),
         (stage.run(&team, "typed.tagged", &["-i", r#"c={"epochs":3}"#]), "input c: give the field tags"),
+        (stage.run(&team, "typed.unlike", &["-i", "lr=1"]), "node n0: it compares a float with an integer"),
         (stage.run(&team, "dyn.wf", &[]), "input n (integer) is missing"),
         (stage.run(&team, "dyn.wf", &["-i", "n=x"]), "input n: \"x\" is not of type integer"),
         (stage.run(&team, "dyn.wf", &["-i", "m=1"]), "there is no input m; the workflow takes n (integer)"),

@@ -215,6 +215,16 @@ fn a_map_of_ten_thousand_items_has_a_small_status_and_queues_a_part_at_a_time() 
 }
 
 #[test]
+fn the_items_that_a_failed_map_stops_are_counted_apart() {
+    let mut harness = workflow(&json!({"n0": map(3, &json!({}))}), &json!({}));
+    let pods = harness.settle();
+    harness.fail(pods.split(' ').next().unwrap(), "NON_RECOVERABLE", "USER");
+    let node = &harness.status.node_status["n0"];
+    assert!(node.error.as_ref().unwrap().message.starts_with("1 of 3 items failed"));
+    assert_eq!(node.array_node_status.as_ref().unwrap().berth.stopped, 2);
+}
+
+#[test]
 fn whatever_part_of_the_status_is_lost_no_pod_is_created_twice() {
     let nodes = json!({"a": plain(), "b": plain(), "m": map(2, &json!({})), "n0": task(&json!({"inputBindings": from("x", "a")}))});
     for lost_at in 0..5 {
