@@ -246,6 +246,15 @@ workflow:
   gcInterval: 30m
   # Completed workflows are deleted after this many hours. 0 keeps them.
   maxTtlHours: 23
+  # How long the store keeps each thing. 0 is for ever.
+  retention:
+    # An execution's record, inputs, outputs and logs.
+    history: 2160h
+    # Nodes' inputs and outputs, files, uploads and code that nothing refers to any more.
+    data: 0s
+    # Cache entries.
+    cache: 0s
+    interval: 24h
 
 # This section is read again whenever the file changes.
 clusterResources:

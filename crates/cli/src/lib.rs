@@ -20,6 +20,7 @@ mod terminal;
 mod tests;
 pub mod uninstall;
 pub mod usage;
+mod when;
 pub mod why;
 pub mod workflow;
 

@@ -7,9 +7,10 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::{
     attribute,
+    files::{FindLocal, input_uri},
     proto::{self, Literal, LiteralType, PromiseAttribute, promise_attribute::Value as Step, scalar},
     time,
-    value_error::{ValueError, brief, check_uri},
+    value_error::{ValueError, brief},
 };
 
 const MAX_DEPTH: usize = 64;
@@ -17,11 +18,19 @@ const MAX_DEPTH: usize = 64;
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
 
 /// The steps left for reading one value. A schema is a tenant's, and its unions and defaults can multiply the work.
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget(usize, FindLocal);
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self(2_000_000)
+        Self::with_files(|_| None)
+    }
+
+    pub(crate) fn with_files(find: FindLocal) -> Self {
+        Self(2_000_000, find)
+    }
+
+    pub(crate) fn uri(&self, json: &Json, wants_folder: Option<bool>) -> Result<String, ValueError> {
+        input_uri(json, wants_folder, self.1)
     }
 
     fn spend(&mut self, steps: usize) -> Result<(), ValueError> {
@@ -166,8 +175,9 @@ impl Reader<'_> {
         if let Some(name) = required.find(|name| !given.contains_key(*name)) {
             return Err(ValueError::MissingField(name.to_owned()));
         }
-        if let Some(uri) = uri_field.and_then(|name| given.get(name)) {
-            check_uri(uri)?;
+        if let Some((name, uri)) = fields.iter_mut().find(|(name, _)| uri_field == Some(name.as_str())) {
+            let wants_folder = (*name == "path").then(|| schema["title"] == "FlyteDirectory");
+            *uri = self.budget.uri(&given[name.as_str()], wants_folder)?.into();
         }
         for (name, field) in declared.iter().filter(|(name, _)| !given.contains_key(*name)) {
             // The task fills in any default that is left out here.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     compile::Registration,
     dataclass,
+    files::FindLocal,
     go_json::{is_default, null_as_default},
     graph::Definition,
     launch_plan::PlanSettings,
@@ -179,9 +180,20 @@ impl CompiledLaunchPlan {
     /// `typed` is from the command line and wins over `given`, which wins over the defaults.
     pub fn inputs(
         &self,
+        given: Map<String, Value>,
+        typed: &[(String, String)],
+        now: Timestamp,
+    ) -> Result<LiteralMap, InputError> {
+        self.inputs_with_files(given, typed, now, |_| None)
+    }
+
+    /// The URI of each local file that `find` knows starts with `file://`, and is for the caller to replace.
+    pub fn inputs_with_files(
+        &self,
         mut given: Map<String, Value>,
         typed: &[(String, String)],
         now: Timestamp,
+        find: FindLocal,
     ) -> Result<LiteralMap, InputError> {
         let (open, mut inputs) = (self.open_inputs(), self.plan.fixed_inputs.clone().unwrap_or_default());
         for (name, text) in typed {
@@ -201,7 +213,7 @@ impl CompiledLaunchPlan {
             let parameter = self.plan.default_inputs.as_ref().and_then(|defaults| defaults.parameters.get(name));
             let value = match (given.get(name), parameter.and_then(|parameter| parameter.behavior.as_ref())) {
                 (Some(json), _) => self
-                    .read_input(name, json, &r#type)
+                    .read_input(name, json, &r#type, find)
                     .map_err(|cause| InputError::Invalid { name: name.to_owned(), cause })?,
                 (None, Some(Behavior::Default(value))) => value.clone(),
                 (None, _) if r#type.is_optional() => Literal::none(),
@@ -212,8 +224,14 @@ impl CompiledLaunchPlan {
         Ok(inputs)
     }
 
-    fn read_input(&self, name: &str, json: &Value, r#type: &LiteralType) -> Result<Literal, ValueError> {
-        let (value, graph) = (literal::from_json(json, r#type)?, &self.definition.spec);
+    fn read_input(
+        &self,
+        name: &str,
+        json: &Value,
+        r#type: &LiteralType,
+        find: FindLocal,
+    ) -> Result<Literal, ValueError> {
+        let (value, graph) = (literal::with_files(json, r#type, find)?, &self.definition.spec);
         let bindings = graph.nodes.values().chain(&graph.on_failure).flat_map(|node| &node.input_bindings);
         for promise in bindings.flat_map(Binding::promises) {
             if promise.node_id == names::START_NODE

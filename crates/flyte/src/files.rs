@@ -1,19 +1,62 @@
-//! The files and directories that literals refer to, on a volume.
+//! The files and directories that literals refer to.
 //!
-//! flytekit works on a plain path in place, and makes a private copy of anything that has another scheme than `file`.
+//! On a volume, flytekit works on a plain path in place, and makes a private copy of anything that has another scheme than `file`.
 //! `local` is its file system library's second name for plain paths, so a task treats such a URI as it does a bucket's.
 
+use std::{cell::RefCell, collections::BTreeSet};
+
 use rmpv::Value as Pack;
+use serde_json::Value as Json;
 
 use crate::{
     attribute,
-    proto::{Literal, LiteralMap, literal::Value, scalar},
+    proto::{Literal, LiteralMap, Schema, StructuredDataset, literal::Value, scalar},
+    value_error::{ValueError, brief, check_uri},
 };
 
 const COPIED: &str = "local://";
 
-/// The new form of a URI, if it has one.
-type Rewrite<'a> = &'a dyn Fn(&str) -> Option<String>;
+/// A file or folder on the machine where an input was typed.
+pub struct Local {
+    /// Absolute.
+    pub path: String,
+    pub is_folder: bool,
+}
+
+/// Finds the one that an input names, if there is one.
+pub type FindLocal = fn(&str) -> Option<Local>;
+
+/// The URI of an input that is a file, a folder, or with `wants_folder` unset, a dataset. Only a local one's starts with
+/// `file://`, and that must be replaced before a task gets it, since flytekit would not find it.
+pub(crate) fn input_uri(json: &Json, wants_folder: Option<bool>, find: FindLocal) -> Result<String, ValueError> {
+    let (uri, is_folder) = if let Some(Local { path, is_folder }) = json.as_str().and_then(find) {
+        (format!("file://{path}"), Some(is_folder))
+    } else {
+        let plain = json.as_str().and_then(|uri| uri.strip_prefix("file://")).map(Json::from);
+        let uri = check_uri(plain.as_ref().unwrap_or(json))?;
+        (uri.to_owned(), uri.ends_with('/').then_some(true))
+    };
+    match (is_folder, wants_folder) {
+        (Some(true), Some(false)) => Err(ValueError::IsAFolder(brief(json))),
+        (Some(false), Some(true)) => Err(ValueError::IsAFile(brief(json))),
+        _ => Ok(uri),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Rewrite<'a> {
+    /// The new form of a URI, if it has one.
+    uri: &'a dyn Fn(&str) -> Option<String>,
+    with_datasets: bool,
+}
+
+impl Rewrite<'_> {
+    fn apply(self, uri: &mut String) {
+        if let Some(new) = (self.uri)(uri) {
+            *uri = new;
+        }
+    }
+}
 
 impl LiteralMap {
     /// Has a task that opens a file from within this folder get a copy of its own.
@@ -22,7 +65,8 @@ impl LiteralMap {
             let path = uri.strip_prefix("file://").unwrap_or(uri);
             path.strip_prefix(folder)?.starts_with('/').then(|| format!("{COPIED}{path}"))
         };
-        self.literals.values_mut().for_each(|literal| rewrite_files(literal, &rewrite));
+        let rewrite = Rewrite { uri: &rewrite, with_datasets: false };
+        self.literals.values_mut().for_each(|literal| rewrite_files(literal, rewrite));
     }
 
     /// Undoes [`Self::copy_files_in`]. A task that passes a file on returns the URI that it was given.
@@ -33,7 +77,21 @@ impl LiteralMap {
 
 impl Literal {
     pub fn restore_paths(&mut self) {
-        rewrite_files(self, &|uri| uri.strip_prefix(COPIED).map(str::to_owned));
+        rewrite_files(self, Rewrite { uri: &|uri| uri.strip_prefix(COPIED).map(str::to_owned), with_datasets: false });
+    }
+
+    /// Of its files, directories and datasets, at any depth.
+    pub fn uris(&self) -> BTreeSet<String> {
+        let found = RefCell::new(BTreeSet::new());
+        self.clone().replace_uris(|uri| {
+            found.borrow_mut().insert(uri.to_owned());
+            None
+        });
+        found.into_inner()
+    }
+
+    pub fn replace_uris(&mut self, replace: impl Fn(&str) -> Option<String>) {
+        rewrite_files(self, Rewrite { uri: &replace, with_datasets: true });
     }
 }
 
@@ -45,18 +103,19 @@ fn rewrite_files(literal: &mut Literal, rewrite: Rewrite) {
         Some(Value::OffloadedMetadata(_)) | None => return,
     };
     match scalar {
-        Some(scalar::Value::Blob(blob)) => {
-            if let Some(uri) = rewrite(&blob.uri) {
-                blob.uri = uri;
-            }
-        }
+        Some(scalar::Value::Blob(blob)) => rewrite.apply(&mut blob.uri),
+        Some(
+            scalar::Value::Schema(Schema { uri, .. }) | scalar::Value::StructuredDataset(StructuredDataset { uri, .. }),
+        ) if rewrite.with_datasets => rewrite.apply(uri),
         Some(scalar::Value::Union(union)) => {
             if let Some(inner) = &mut union.value {
                 rewrite_files(inner, rewrite);
             }
         }
         // Decoding takes far more memory than the bytes do, so it is left out where there can be no file.
-        Some(scalar::Value::Binary(binary)) if binary.value.windows(5).any(|bytes| bytes == b"\xa4path") => {
+        Some(scalar::Value::Binary(binary))
+            if rewrite.with_datasets || binary.value.windows(5).any(|bytes| bytes == b"\xa4path") =>
+        {
             if let Ok(mut value) = attribute::unpack(binary)
                 && rewrite_fields(&mut value, rewrite)
             {
@@ -67,7 +126,8 @@ fn rewrite_files(literal: &mut Literal, rewrite: Rewrite) {
     }
 }
 
-/// Within a dataclass, a file is a map of `path` and perhaps `metadata`. Returns whether anything changed.
+/// Within a dataclass, a file is a map of `path` and perhaps `metadata`, and a dataset one of `uri` and perhaps
+/// `file_format`. Returns whether anything changed.
 fn rewrite_fields(value: &mut Pack, rewrite: Rewrite) -> bool {
     let mut has_changed = false;
     match value {
@@ -77,9 +137,12 @@ fn rewrite_fields(value: &mut Pack, rewrite: Rewrite) -> bool {
             }
         }
         Pack::Map(fields) => {
-            let is_file = fields.iter().all(|(name, _)| matches!(name.as_str(), Some("path" | "metadata")));
+            let has_only = |names: [&str; 2]| fields.iter().all(|(it, _)| names.map(Some).contains(&it.as_str()));
+            let (is_file, is_dataset) =
+                (has_only(["path", "metadata"]), rewrite.with_datasets && has_only(["uri", "file_format"]));
             for (name, field) in fields {
-                match field.as_str().filter(|_| is_file && name.as_str() == Some("path")).and_then(rewrite) {
+                let is_uri = (is_file || is_dataset) && matches!(name.as_str(), Some("path" | "uri"));
+                match field.as_str().filter(|_| is_uri).and_then(rewrite.uri) {
                     Some(uri) => (*field, has_changed) = (uri.into(), true),
                     None => has_changed |= rewrite_fields(field, rewrite),
                 }
@@ -92,9 +155,45 @@ fn rewrite_fields(value: &mut Pack, rewrite: Rewrite) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value as Json, json};
+    use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_input_is_a_file_or_a_folder_by_what_it_names() {
+        let find: FindLocal = |text| {
+            let name = text.strip_prefix("file:///home/").unwrap_or(text);
+            ["a.csv", "images"]
+                .contains(&name)
+                .then(|| Local { path: format!("/home/{name}"), is_folder: name == "images" })
+        };
+        let [file, folder] = ["SINGLE", "MULTIPART"].map(|kind| json!({"blob": {"dimensionality": kind}}));
+        let either = json!({"unionType": {"variants": [file, folder]}});
+        let field = json!({"type": "object", "title": "FlyteFile", "properties": {"path": {"type": "string"}}});
+        let class = json!({"simple": "STRUCT", "metadata": {"type": "object", "properties": {"f": field}}});
+        let cases = [
+            (json!("a.csv"), &file, Ok(("file:///home/a.csv", false))),
+            (json!("file:///home/a.csv"), &either, Ok(("file:///home/a.csv", false))),
+            (json!("images"), &either, Ok(("file:///home/images", true))),
+            (json!("s3://b/images/"), &either, Ok(("s3://b/images/", true))),
+            (json!("file:///mnt/a.csv"), &file, Ok(("/mnt/a.csv", false))),
+            (json!("images"), &json!({"structuredDatasetType": {}}), Ok(("file:///home/images", false))),
+            (json!({"f": "a.csv"}), &class, Ok(("file:///home/a.csv", false))),
+            (json!({"f": "images"}), &class, Err("field f: \"images\" is a folder, and a file is wanted")),
+            (json!("a.csv"), &folder, Err("\"a.csv\" is a file, and a folder is wanted")),
+            (json!("b.csv"), &file, Err("\"b.csv\" is not a file or folder here")),
+        ];
+        for (given, r#type, want) in cases {
+            match (crate::literal::with_files(&given, &serde_json::from_value(r#type.clone()).unwrap(), find), want) {
+                (Ok(literal), Ok((uri, is_folder))) => {
+                    assert_eq!(Vec::from_iter(literal.uris()), [uri]);
+                    assert_eq!(json!(literal.plain()).to_string().contains("MULTIPART"), is_folder, "{given}");
+                }
+                (Err(cause), Err(want)) => assert!(cause.to_string().starts_with(want), "{cause}"),
+                (got, _) => panic!("{given}: {got:?}"),
+            }
+        }
+    }
 
     #[test]
     fn only_files_within_the_folder_are_copied_at_any_depth() {

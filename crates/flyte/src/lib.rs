@@ -7,6 +7,7 @@ mod compact_array;
 pub mod compile;
 pub mod condition;
 mod dataclass;
+pub mod decks;
 pub mod execution;
 pub mod files;
 mod go_json;

@@ -8,14 +8,15 @@ use serde_json::{Value as Json, json};
 use crate::{
     attribute,
     dataclass::{self, Budget},
+    files::FindLocal,
     pickle,
     proto::{
         self, Blob, BlobMetadata, Literal, LiteralCollection, LiteralMap, LiteralType, Primitive, Scalar, Schema,
-        SimpleType, StructuredDataset, StructuredDatasetMetadata, TypeStructure, Union, Void, literal::Value,
-        literal_type::Type, primitive, scalar,
+        SimpleType, StructuredDataset, StructuredDatasetMetadata, TypeStructure, Union, Void,
+        blob_type::BlobDimensionality, literal::Value, literal_type::Type, primitive, scalar,
     },
     time,
-    value_error::{ValueError, brief, check_uri},
+    value_error::{ValueError, brief},
 };
 
 impl From<Value> for Literal {
@@ -146,9 +147,13 @@ pub fn from_json(json: &Json, r#type: &LiteralType) -> Result<Literal, ValueErro
     read(json, r#type, &mut Budget::new())
 }
 
+/// Like [`from_json`], where a file or a folder may be a local one.
+pub(crate) fn with_files(json: &Json, r#type: &LiteralType, find: FindLocal) -> Result<Literal, ValueError> {
+    read(json, r#type, &mut Budget::with_files(find))
+}
+
 fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Literal, ValueError> {
     let mismatch = || ValueError::WrongType { value: brief(json), wanted: r#type.to_string() };
-    let uri = || check_uri(json).map(str::to_owned);
     match r#type.r#type.as_ref().ok_or_else(mismatch)? {
         Type::Simple(_) => match (r#type.simple(), json) {
             (Some(SimpleType::Struct), Json::Object(_)) => dataclass::from_json(json, r#type, budget),
@@ -205,12 +210,15 @@ fn read(json: &Json, r#type: &LiteralType, budget: &mut Budget) -> Result<Litera
         }
         Type::Blob(blob) => {
             let metadata = Some(BlobMetadata { r#type: Some(blob.clone()) });
-            Ok(scalar::Value::Blob(Blob { metadata, uri: uri()? }).into())
+            let uri = budget.uri(json, Some(blob.dimensionality() == BlobDimensionality::Multipart))?;
+            Ok(scalar::Value::Blob(Blob { metadata, uri }).into())
         }
-        Type::Schema(schema) => Ok(scalar::Value::Schema(Schema { uri: uri()?, r#type: Some(schema.clone()) }).into()),
+        Type::Schema(schema) => {
+            Ok(scalar::Value::Schema(Schema { uri: budget.uri(json, None)?, r#type: Some(schema.clone()) }).into())
+        }
         Type::StructuredDatasetType(dataset) => {
             let metadata = Some(StructuredDatasetMetadata { structured_dataset_type: Some(dataset.clone()) });
-            Ok(scalar::Value::StructuredDataset(StructuredDataset { uri: uri()?, metadata }).into())
+            Ok(scalar::Value::StructuredDataset(StructuredDataset { uri: budget.uri(json, None)?, metadata }).into())
         }
     }
 }

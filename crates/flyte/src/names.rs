@@ -19,6 +19,9 @@ pub const STANDALONE: &str = "berth.dev/standalone";
 /// On a child execution: the name of the one that waits for it.
 pub const PARENT: &str = "berth.dev/parent";
 
+/// The folder of a namespace's part of the store that holds local files which were given as inputs.
+pub const UPLOADS: &str = "raw/uploads";
+
 pub mod label {
     pub const TERMINATION_STATUS: &str = "termination-status";
     pub const TERMINATED: &str = "terminated";
@@ -27,6 +30,12 @@ pub mod label {
     pub const EXECUTION_ID: &str = "execution-id";
     pub const WORKFLOW_NAME: &str = "workflow-name";
     pub const SHARD_KEY: &str = "shard-key";
+    /// On a completed workflow whose history has been dealt with. Its values follow.
+    pub const HISTORY: &str = "berth.dev/history";
+    pub const SAVED: &str = "saved";
+    /// Without the logs of some pods.
+    pub const PARTIAL: &str = "partial";
+    pub const NOT_SAVED: &str = "failed";
 }
 
 fn fnv(text: &str) -> u32 {

@@ -10,8 +10,12 @@ use crate::status::shorten;
 pub enum ValueError {
     #[error("{value} is not of type {wanted}")]
     WrongType { value: String, wanted: String },
-    #[error("{0} is not a URI or an absolute path that the task's pod can read")]
+    #[error("{0} is not a file or folder here, a URI, or an absolute path that the task's pod can read")]
     NotAUri(String),
+    #[error("{0} is a folder, and a file is wanted")]
+    IsAFolder(String),
+    #[error("{0} is a file, and a folder is wanted")]
+    IsAFile(String),
     #[error("{0} is not a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z, now or today-1d")]
     NotATime(String),
     #[error("{0} is not a duration such as 90s, 1h30m, 7d or P1D")]

@@ -24,7 +24,7 @@ pub struct Report {
     message: String,
     error: Option<Failure>,
     /// Null until it has succeeded, and if they are too large to be in the object.
-    outputs: Value,
+    pub outputs: Value,
     output_ref: String,
     /// Each is followed by those within it.
     pub nodes: Vec<Row>,
@@ -252,7 +252,10 @@ impl Report {
             _ if self.output_ref.is_empty() => {
                 Vec::from_iter(Some(self.message.clone()).filter(|text| !text.is_empty()))
             }
-            _ => vec![format!("The outputs are over 64 KiB, and are only at {}", self.output_ref)],
+            _ => vec![format!(
+                "The outputs are over 64 KiB, and are only at {}; get --store shows them",
+                self.output_ref
+            )],
         };
         if lines.is_empty() { String::new() } else { format!("\n{}\n", lines.join("\n")) }
     }

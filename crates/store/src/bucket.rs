@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use object_store::{
     ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder,
     gcp::GoogleCloudStorageBuilder,
@@ -10,11 +12,12 @@ use object_store::{
 use crate::{
     error::{OpenError, Outage, Refusal, StorageError},
     http::Connector,
+    listed::{Listed, MAX_LISTED},
 };
 
-const S3_RIGHTS: &str = "s3:GetObject and s3:PutObject, and s3:ListBucket on the bucket, without which S3 answers 403 \
-                         for a key that does not exist";
-const OTHER_RIGHTS: &str = "the rights to read, write and list objects";
+const S3_RIGHTS: &str = "s3:GetObject, s3:PutObject and s3:DeleteObject, and s3:ListBucket on the bucket, without \
+                         which S3 answers 403 for a key that does not exist";
+const OTHER_RIGHTS: &str = "the rights to read, write, delete and list objects";
 
 pub(crate) struct Bucket {
     pub(crate) store: Box<dyn ObjectStore>,
@@ -63,6 +66,39 @@ impl Bucket {
 
     pub(crate) async fn write(&self, path: &str, contents: Vec<u8>) -> Result<(), StorageError> {
         self.store.put(&self.key(path)?, contents.into()).await.map(drop).map_err(|error| self.explain(error))
+    }
+
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<Listed>, StorageError> {
+        let (folder, mut blobs) = (self.key(folder)?, Vec::new());
+        let mut listing = self.store.list(Some(&folder));
+        while let Some(blob) = listing.try_next().await.map_err(|error| self.explain(error))? {
+            if blobs.len() == MAX_LISTED {
+                return Err(StorageError::TooLarge);
+            }
+            let name = blob.location.as_ref().strip_prefix(folder.as_ref()).and_then(|rest| rest.strip_prefix('/'));
+            let modified = Timestamp::from_second(blob.last_modified.timestamp()).unwrap_or_default();
+            blobs.extend(name.map(|name| Listed { name: name.to_owned(), size: blob.size, modified }));
+        }
+        Ok(blobs)
+    }
+
+    pub(crate) async fn folders(&self, folder: &str) -> Result<Vec<String>, StorageError> {
+        let listing = self.store.list_with_delimiter(Some(&self.key(folder)?)).await;
+        let folders = listing.map_err(|error| self.explain(error))?.common_prefixes;
+        Ok(folders.iter().filter_map(|folder| folder.filename().map(str::to_owned)).collect())
+    }
+
+    pub(crate) async fn remove(&self, path: &str) -> Result<(), StorageError> {
+        match self.store.delete(&self.key(path)?).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    pub(crate) async fn remove_folder(&self, folder: &str) -> Result<(), StorageError> {
+        let blobs = self.store.list(Some(&self.key(folder)?)).map_ok(|blob| blob.location);
+        let removed = self.store.delete_stream(blobs.boxed()).map_ok(drop);
+        removed.try_collect().await.map_err(|error| self.explain(error))
     }
 
     fn key(&self, path: &str) -> Result<object_store::path::Path, Refusal> {

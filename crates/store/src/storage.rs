@@ -5,8 +5,9 @@ use serde::Deserialize;
 use crate::{
     bucket::Bucket,
     error::{OpenError, Outage, Refusal, StorageError},
+    listed::Listed,
     path::{Path, Root},
-    volume,
+    volume, volume_tree,
 };
 
 /// A hung mount or server must not hold a worker for ever.
@@ -126,6 +127,50 @@ impl Storage {
         match &self.backend {
             Backend::Volume(base) => on_volume(base, move |base| write(base, &path, &contents)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.write(&path, contents)).await,
+        }
+    }
+
+    /// All that is below a folder, in no order.
+    pub async fn list(&self, namespace: &str, folder: &Path) -> Result<Vec<Listed>, StorageError> {
+        let (backend, path) = self.locate(namespace, folder)?;
+        match backend {
+            Backend::Volume(base) => on_volume(base, move |base| Ok(volume_tree::walk(base, &path)?.files)).await,
+            Backend::Bucket(bucket) => within_deadline(bucket.list(&path)).await,
+        }
+    }
+
+    /// The names of the folders directly in this one.
+    pub async fn folders(&self, namespace: &str, folder: &Path) -> Result<Vec<String>, StorageError> {
+        let path = format!("{namespace}/{}", folder.as_str());
+        match &self.backend {
+            Backend::Volume(base) => on_volume(base, move |base| Ok(volume_tree::level(base, &path)?.folders)).await,
+            Backend::Bucket(bucket) => within_deadline(bucket.folders(&path)).await,
+        }
+    }
+
+    /// Those that have a part of the store, whether or not they still exist.
+    pub async fn namespaces(&self) -> Result<Vec<String>, StorageError> {
+        let mut names = match &self.backend {
+            Backend::Volume(base) => on_volume(base, |base| Ok(volume_tree::level(base, ".")?.folders)).await?,
+            Backend::Bucket(bucket) => within_deadline(bucket.folders("")).await?,
+        };
+        names.retain(|name| berth_api::syntax::dns_label(name).is_ok());
+        Ok(names)
+    }
+
+    pub async fn remove(&self, namespace: &str, path: &Path) -> Result<(), StorageError> {
+        let path = format!("{namespace}/{}", path.as_str());
+        match &self.backend {
+            Backend::Volume(base) => on_volume(base, move |base| volume_tree::remove(base, &path)).await,
+            Backend::Bucket(bucket) => within_deadline(bucket.remove(&path)).await,
+        }
+    }
+
+    pub async fn remove_folder(&self, namespace: &str, folder: &Path) -> Result<(), StorageError> {
+        let path = format!("{namespace}/{}", folder.as_str());
+        match &self.backend {
+            Backend::Volume(base) => on_volume(base, move |base| volume_tree::remove_folder(base, &path)).await,
+            Backend::Bucket(bucket) => within_deadline(bucket.remove_folder(&path)).await,
         }
     }
 

@@ -157,6 +157,13 @@ impl Transfer {
         sent
     }
 
+    pub async fn size(&self, uri: &str) -> Result<u64, TransferError> {
+        match self.locate(uri).await? {
+            Place::Local(path) => Ok(fs::metadata(&path).await.map_err(at(&path))?.len()),
+            Place::Bucket(bucket, key) => Ok(bucket.store.head(&key).await?.size),
+        }
+    }
+
     /// Makes a folder that may stay empty. A bucket has none.
     pub async fn make_folder(&self, uri: &str) -> Result<(), TransferError> {
         let Place::Local(path) = self.locate(uri).await? else { return Ok(()) };

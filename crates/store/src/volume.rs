@@ -28,12 +28,12 @@ fn flush(file: BorrowedFd) -> io::Result<()> {
     }
 }
 
-fn split(path: &str) -> (&str, &str) {
+pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or((".", path))
 }
 
 /// With `create`, it makes the folders that are missing.
-fn open_folder(base: OwnedFd, folders: &str, create: Option<Flush>) -> io::Result<OwnedFd> {
+pub(crate) fn open_folder(base: OwnedFd, folders: &str, create: Option<Flush>) -> io::Result<OwnedFd> {
     let mut folder = base;
     for step in folders.split('/') {
         let enter = |folder: &OwnedFd| openat(folder, step, FOLDER | OFlags::NOFOLLOW, Mode::empty());
@@ -56,12 +56,12 @@ fn open_folder(base: OwnedFd, folders: &str, create: Option<Flush>) -> io::Resul
 }
 
 /// A store that is not mounted must not look like an empty one.
-fn enter_base(base: &Path) -> Result<OwnedFd, Outage> {
+pub(crate) fn enter_base(base: &Path) -> Result<OwnedFd, Outage> {
     open(base, FOLDER, Mode::empty())
         .map_err(|cause| Outage::Volume { path: base.display().to_string(), cause: cause.into() })
 }
 
-fn explain(path: &str, cause: io::Error) -> StorageError {
+pub(crate) fn explain(path: &str, cause: io::Error) -> StorageError {
     match Errno::from_io_error(&cause) {
         Some(Errno::LOOP | Errno::NOTDIR | Errno::ISDIR | Errno::NXIO) => Refusal::NotAFile(path.to_owned()).into(),
         _ => Outage::Volume { path: path.to_owned(), cause }.into(),

@@ -172,6 +172,7 @@ impl Workflows {
     }
 
     pub(crate) async fn change_pods(&self, changes: Vec<Change>) -> Result<(), ApiError> {
+        self.keep_logs_of_deleted(&changes).await;
         write_all(changes.into_iter().map(|change| async move {
             let workflow = self.workloads.pods.get(change.key()).and_then(|pod| owner(&pod.metadata));
             let sent = self.workloads.write_pod(change, Priority::Urgent).await;

@@ -21,6 +21,7 @@ use crate::{
     reservations::Reservations,
     schedule::Schedules,
     state::WorkflowState,
+    unsaved::Unsaved,
 };
 
 pub(crate) struct Workflows {
@@ -38,6 +39,7 @@ pub(crate) struct Workflows {
     /// A reconcile takes its workflow's out, and puts it back.
     pub(crate) states: Mutex<HashMap<Key, WorkflowState>>,
     pub(crate) reservations: Reservations,
+    pub(crate) unsaved: Unsaved,
     /// Whether the reservations have been worked out from the work that an earlier manager began.
     pub(crate) restored: Once,
     pub(crate) metrics: Metrics,

@@ -1,8 +1,8 @@
-//! The garbage collector, which deletes completed workflows. Their pods and Workloads go with them; blobs stay.
+//! The garbage collector, which deletes completed workflows. Their pods and Workloads go with them.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
-use berth_api::{Key, Meta, kinds};
+use berth_api::{FlyteWorkflow, Key, Meta, kinds};
 use berth_flyte::names::label;
 use berth_runtime::{Change, Controller, Outcome, Priority, RateLimit};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
@@ -10,7 +10,9 @@ use serde_json::json;
 
 use crate::{
     controller::Workflows,
-    metadata::{COMPLETED_TIME, foreign_finalizers},
+    error::ReconcileError,
+    metadata::{COMPLETED_TIME, foreign_finalizers, has_completed},
+    unsaved::Progress,
 };
 
 pub(crate) fn start(workflows: &Arc<Workflows>) {
@@ -38,17 +40,28 @@ impl Workflows {
     async fn collect(&self) -> Outcome {
         let (began, now, kind) = (Instant::now(), Timestamp::now(), kinds::FLYTE_WORKFLOW);
         let mut all = self.context.api.list_metadata(&kind).await?;
-        all.retain(|meta| meta.label(label::TERMINATION_STATUS) == Some(label::TERMINATED));
+        all.retain(|meta| has_completed(meta) || meta.label(label::HISTORY).is_some());
+        // Those whose part of the store is down. Each try could take minutes.
+        let mut skipped = HashSet::new();
         for meta in &all {
             let send = |change| self.context.writer.send_uncached(&kind, change, Priority::Routine);
-            // The controller does not see a completed workflow, and an older Flyte may have left its finalizer on one.
+            // The controller does not see a workflow with this label, whoever has put it there.
             let kept = foreign_finalizers(meta);
-            if kept.len() < meta.finalizers.len()
+            if meta.label(label::HISTORY).is_some()
+                && kept.len() < meta.finalizers.len()
                 && let Err(error) = send(Change::merge(meta, json!({"metadata": {"finalizers": kept}}))).await
             {
                 tracing::warn!(%error, "cannot remove the finalizer of a completed workflow");
             }
-            if has_expired(meta, self.config.max_ttl_hours, now) && !meta.is_deleting() {
+            if has_expired(meta, self.config.max_ttl_hours, now)
+                && !meta.is_deleting()
+                && !skipped.contains(&meta.namespace)
+            {
+                if let Err(error) = self.complete_history(meta).await {
+                    tracing::warn!(%error, "an expired workflow stays until its history is saved");
+                    skipped.insert(&meta.namespace);
+                    continue;
+                }
                 let failure = send(Change::delete(meta)).await.err().filter(|error| !error.is_stale());
                 self.metrics.collected.inc(&[("result", if failure.is_some() { "failure" } else { "success" })]);
                 if let Some(error) = failure {
@@ -58,6 +71,18 @@ impl Workflows {
         }
         self.metrics.collections.observe(&[], began.elapsed().as_secs_f64());
         Ok(Timestamp::now().checked_add(self.config.gc_interval.0).ok())
+    }
+
+    /// A last try at what is missing, such as the logs on a node that did not answer.
+    async fn complete_history(&self, meta: &Meta) -> Result<(), ReconcileError> {
+        if meta.label(label::HISTORY) != Some(label::SAVED)
+            && let Some(object) = self.context.api.get::<FlyteWorkflow>(&kinds::FLYTE_WORKFLOW, &meta.key()).await?
+            && object.metadata.uid == meta.uid
+        {
+            let mut progress = Progress::default();
+            while self.save_history(&object, &mut progress).await?.is_none() {}
+        }
+        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ mod crd;
 mod error;
 mod flyteadmin;
 mod garbage_collector;
+mod history;
 mod metadata;
 mod metrics;
 mod notification;
@@ -22,6 +23,7 @@ mod reservations;
 mod resource_quota;
 mod schedule;
 mod state;
+mod unsaved;
 
 use std::sync::{Arc, Once};
 
@@ -43,12 +45,13 @@ use self::{
     notification::Notifier,
     reservations::Reservations,
     schedule::Schedules,
+    unsaved::Unsaved,
 };
 
 pub use self::{config::Config, crd::crds};
 
-/// Leaves completed workflows out of the cache.
-const UNFINISHED: &str = "termination-status!=terminated";
+/// Leaves completed workflows out of the cache, once their history is saved.
+const UNSAVED: &str = "!berth.dev/history";
 
 /// Starts the controller and its garbage collector, unless no store is configured.
 pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &Health) {
@@ -57,7 +60,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         Ok(None) => return tracing::info!("workflow stays idle: workflow.storage.url is not set"),
         Err(cause) => return context.tasks.fail(cause),
     };
-    let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNFINISHED));
+    let objects = context.watch(Source::from(kinds::FLYTE_WORKFLOW).labelled(UNSAVED));
     let workloads = Workloads::watch(context, &[], health.policy());
     // Each round reads all of a workflow's.
     workloads.store.pack_unless(|workload| owner(&workload.metadata).is_some());
@@ -69,6 +72,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         .related(&workloads.pods, |pod: &Pod| workflow_of(&pod.metadata))
         .owns(&workloads.store, kinds::FLYTE_WORKFLOW);
     health.wake_jobs(context, controller.queue(), &workloads.pods, owner);
+    let saver = history::controller(context, &objects);
     let connect = || Admin::new(Client::new(endpoint.clone()), controller.queue(), &context.metrics);
     let workflows = Arc::new(Workflows {
         admin: endpoint.is_set().then(connect),
@@ -76,6 +80,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         queue: controller.queue(),
         states: Mutex::default(),
         reservations: Reservations::new(controller.queue()),
+        unsaved: Unsaved::new(saver.queue()),
         restored: Once::new(),
         metrics: Metrics::new(&context.metrics, objects.clone()),
         notifier: Notifier::start(context, &config.notifications, &objects),
@@ -88,5 +93,6 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         workloads,
     });
     garbage_collector::start(&workflows);
+    history::start(saver, &workflows);
     controller.run(workflows, |workflows, key| async move { workflows.reconcile(key).await });
 }

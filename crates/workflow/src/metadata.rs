@@ -1,7 +1,7 @@
 //! What the controller reads and writes in the metadata of workflows, pods and Workloads.
 
 use berth_api::{Key, Meta, kinds, pod::names::WORKFLOW};
-use berth_flyte::names::{FINALIZER, OLD_FINALIZER};
+use berth_flyte::names::{FINALIZER, OLD_FINALIZER, label};
 
 /// On a pod whose primary container has ended: when its sidecars were told to stop.
 pub(crate) const STOP_REQUESTED: &str = "berth.dev/stop-requested";
@@ -17,6 +17,11 @@ pub(crate) const UPLOADER: &str = "berth-upload";
 
 /// The format of the label `completed-time`.
 pub(crate) const COMPLETED_TIME: &str = "%Y-%m-%d.%H";
+
+/// Nothing is left to do for such a workflow but to save its history.
+pub(crate) fn has_completed(workflow: &Meta) -> bool {
+    workflow.label(label::TERMINATION_STATUS) == Some(label::TERMINATED)
+}
 
 pub(crate) fn owner(child: &Meta) -> Option<Key> {
     child.controller_key(&kinds::FLYTE_WORKFLOW)

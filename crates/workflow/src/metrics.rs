@@ -4,6 +4,8 @@ use berth_api::FlyteWorkflow;
 use berth_flyte::WorkflowExt;
 use berth_runtime::{Counters, Histograms, Store};
 
+use crate::metadata::has_completed;
+
 const WORKFLOWS: (&str, &str) = ("berth_workflows", "Workflows that have not completed.");
 
 pub(crate) struct Metrics {
@@ -13,6 +15,9 @@ pub(crate) struct Metrics {
     pub(crate) streaks: Histograms,
     pub(crate) collected: Counters,
     pub(crate) collections: Histograms,
+    pub(crate) histories: Counters,
+    pub(crate) expired: Counters,
+    pub(crate) retention_errors: Counters,
 }
 
 impl Metrics {
@@ -25,7 +30,8 @@ impl Metrics {
         );
         metrics.gauges(move |gauges| {
             let (began, mut counts) = (Instant::now(), BTreeMap::<_, usize>::new());
-            for id in objects.all().iter().map(|object| object.execution_id()) {
+            for id in objects.all().iter().filter(|it| !has_completed(&it.metadata)).map(|object| object.execution_id())
+            {
                 let labels = [id.project, id.domain].map(|name| if name.is_empty() { "missing".into() } else { name });
                 *counts.entry(labels).or_default() += 1;
             }
@@ -45,6 +51,10 @@ impl Metrics {
                 vec![0.0, 1.0, 2.0, 4.0, 8.0, 16.0],
             ),
             collected: metrics.counters("berth_workflow_gc_deletions", "Deletions of expired workflows."),
+            histories: metrics.counters("berth_workflow_histories", "Workflows whose history has been dealt with."),
+            expired: metrics
+                .counters("berth_workflow_retention_removals", "What retention has removed from the store."),
+            retention_errors: metrics.counters("berth_workflow_retention_errors", "Failures of retention."),
             collections: metrics.histograms(
                 "berth_workflow_gc_duration_seconds",
                 "How long a collection took.",

@@ -55,20 +55,17 @@ fn is_too_large(error: &ApiError) -> bool {
     }
 }
 
-/// `completes` takes the workflow out of the cache and lets it be deleted.
+/// `completes` hands the workflow over to the history, which takes the finalizer off.
 fn metadata(meta: &Meta, status: &Status, completes: bool, now: Timestamp) -> Value {
     // The list of field owners would be as large as the status, and is not kept up once it is empty.
     let mut metadata = json!({"managedFields": [{}]});
-    let mut finalizers = foreign_finalizers(meta);
     if completes {
         let hour = status.stopped_at.unwrap_or(now).strftime(COMPLETED_TIME).to_string();
         metadata["labels"] = json!({label::TERMINATION_STATUS: label::TERMINATED, label::COMPLETED_TIME: hour});
-    } else if meta.is_deleting() {
-        return metadata;
-    } else {
-        finalizers.push(FINALIZER);
     }
-    metadata["finalizers"] = json!(finalizers);
+    if !meta.is_deleting() {
+        metadata["finalizers"] = foreign_finalizers(meta).into_iter().chain([FINALIZER]).collect();
+    }
     metadata
 }
 
@@ -95,6 +92,7 @@ impl Workflows {
         let Some(change) = Change::edit(meta, &before, &after) else { return Ok(true) };
         match self.context.writer.send(&self.objects, change, Priority::Routine).await {
             Ok(written) => {
+                self.unsaved.note_status_write();
                 if state.working.phase.is_terminal() && !state.stored.phase.is_terminal() {
                     self.record_completion(meta, &state.working);
                 }

@@ -18,6 +18,7 @@ use crate::{
     controller::Workflows,
     error::ReconcileError,
     flyteadmin::Admin,
+    metadata::has_completed,
     persist::write_delay,
     plan::{
         Children, Cleanup, Fetched, InUse, Lookup, Observed, Plan, Query, Stage, abandon, is_clean, pause,
@@ -77,7 +78,8 @@ impl Workflows {
         self.restored.call_once(|| self.restore_reservations());
         let earlier = self.states.lock().remove(&key);
         let ended = self.admin.as_ref().map(|admin| admin.take_ended_children(&key)).unwrap_or_default();
-        let is_live = |it: &Arc<FlyteWorkflow>| it.metadata.label(label::TERMINATION_STATUS) != Some(label::TERMINATED);
+        let is_live =
+            |it: &Arc<FlyteWorkflow>| !has_completed(&it.metadata) && it.metadata.label(label::HISTORY).is_none();
         let Some(object) = self.objects.get(&key).filter(is_live) else {
             self.reservations.release(&key, &InUse::default().reservations);
             return self.clean_up_orphans(&self.children(&key, "", clock()).1).await;
@@ -143,6 +145,7 @@ impl Workflows {
                     if down != Dependency::Flyteadmin {
                         self.count_system_error(object, &error, state.outage_retries == 0);
                     }
+                    self.abort_with_namespace(meta).await?;
                     wait_for_dependency(state, down, &error)
                 }
                 Err(error) => self.record_system_error(object, state, &error),

@@ -94,6 +94,11 @@ impl Client {
         self.write(Method::PATCH, format!("{}/{target}", at.path), resource, r#type, patch).await
     }
 
+    pub(super) async fn delete(&self, at: &Collection, name: &str) -> Result<()> {
+        self.write(Method::DELETE, format!("{}/{name}", at.path), at.resource.clone(), JSON, &serde_json::json!({}))
+            .await
+    }
+
     async fn write(&self, method: Method, url: String, resource: String, r#type: &str, body: &Value) -> Result<()> {
         *self.written.lock().entry(resource).or_default() += 1.0;
         let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, r#type);

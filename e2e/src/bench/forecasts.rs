@@ -41,7 +41,7 @@ fn last(stage: &Stage<'_>) -> String {
 }
 
 /// How long `berth` takes. What it prints must contain `want`.
-async fn berth(stage: &Stage<'_>, line: &str, want: &str) -> Result<f64> {
+pub(super) async fn berth(stage: &Stage<'_>, line: &str, want: &str) -> Result<f64> {
     let (mut command, began) = (Command::new(berth_binary()?), Instant::now());
     command.args(line.split(' ')).args(["-n", &stage.name]).env("KUBECONFIG", &stage.kubeconfig);
     let output = command.output().await?;
@@ -50,7 +50,7 @@ async fn berth(stage: &Stage<'_>, line: &str, want: &str) -> Result<f64> {
     Ok(seconds)
 }
 
-async fn median(time: impl AsyncFn() -> Result<f64>) -> Result<f64> {
+pub(super) async fn median(time: impl AsyncFn() -> Result<f64>) -> Result<f64> {
     let mut times = Vec::new();
     for _ in 0..REPEATS {
         times.push(time().await?);

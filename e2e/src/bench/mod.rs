@@ -6,6 +6,7 @@ mod client;
 mod contender;
 mod footprint;
 mod forecasts;
+mod history;
 mod jobs;
 mod meter;
 mod mixed;
@@ -98,6 +99,8 @@ enum Scenario {
     Workflows,
     /// 1,000 schedules with a tick in the same minute, each of a workflow of one task.
     Schedules,
+    /// `berth workflow list` and `get` among 10,000 executions that have been deleted.
+    History,
 }
 
 impl Scenario {
@@ -133,6 +136,7 @@ impl Scenario {
                 | Self::Commands
                 | Self::Forecasts
                 | Self::Schedules
+                | Self::History
         )
     }
 
@@ -159,6 +163,7 @@ impl Scenario {
             Self::Map => workflows::map(stage).await,
             Self::Workflows => workflows::many(stage).await,
             Self::Schedules => workflows::schedules(stage).await,
+            Self::History => history::play(stage).await,
         }
     }
 }

@@ -18,6 +18,10 @@ rules:
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+# For the history, which does not hold up the deletion of a namespace.
+- {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
+# Retention keeps what these refer to.
+- {apiGroups: [berth.dev], resources: [workflowpackages, workflowschedules], verbs: [list]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, resourceflavors, workloadpriorityclasses], verbs: [list, watch]}

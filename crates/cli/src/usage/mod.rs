@@ -1,7 +1,6 @@
 //! `berth usage`.
 
 mod sheet;
-mod when;
 
 use std::io::{self, Write};
 
@@ -14,11 +13,11 @@ use berth_overview::{
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 
-use self::when::When;
 use crate::{
     output::{Format, cell},
     scope::ScopeFlags,
     terminal::Page,
+    when::When,
 };
 
 const DEFAULT_DAYS: i64 = 30;

@@ -2,9 +2,10 @@
 
 use std::io::Write;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use berth_api::{FlyteWorkflow, text::suggestion};
 use berth_flyte::WorkflowExt;
+use berth_store::Storage;
 use clap::Args;
 use kube::{
     Api, Client,
@@ -28,6 +29,7 @@ pub(super) struct Executions {
     pub(super) namespace: String,
     pub(super) api: Api<DynamicObject>,
     pub(super) watcher: berth_runtime::Api,
+    pub(super) store: Option<Storage>,
 }
 
 pub(super) fn dynamic(client: &Client, namespace: &str, kind: &berth_api::Kind) -> Api<DynamicObject> {
@@ -55,20 +57,23 @@ pub(super) fn print(text: &str) -> anyhow::Result<()> {
 }
 
 impl Executions {
-    pub(super) async fn get(&self, name: &str) -> anyhow::Result<FlyteWorkflow> {
-        if let Some(object) = self.api.get_opt(name).await.map_err(explain)? {
-            return read(&object);
-        }
+    pub(super) async fn get_opt(&self, name: &str) -> anyhow::Result<Option<FlyteWorkflow>> {
+        self.api.get_opt(name).await.map_err(explain)?.as_ref().map(read).transpose()
+    }
+
+    pub(super) async fn missing(&self, name: &str) -> anyhow::Error {
         let others = match self.api.list_metadata(&ListParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => bail!("the cluster has no CRD for workflows"),
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                return anyhow!("the cluster has no CRD for workflows");
+            }
             listed => listed.map(|list| list.items).unwrap_or_default(),
         };
         let near = suggestion(name, others.iter().filter_map(|other| other.metadata.name.as_deref()));
-        bail!("there is no execution {name} in namespace {}{near}", self.namespace)
+        anyhow!("there is no execution {name} in namespace {}{near}", self.namespace)
     }
 
     pub(super) async fn running(&self, name: &str) -> anyhow::Result<FlyteWorkflow> {
-        let object = self.get(name).await?;
+        let Some(object) = self.get_opt(name).await? else { return Err(self.missing(name).await) };
         let phase = object.status().unwrap_or_default().phase;
         ensure!(!phase.is_terminal(), "{name} has already ended: {phase}");
         Ok(object)

@@ -1,24 +1,29 @@
-//! `berth workflow`. It needs only the API server, except to upload the code of a `--fast` package.
+//! `berth workflow`. It needs only the API server, except for deleted executions and to move files.
 
+mod download;
 mod executions;
+mod list;
 mod logs;
+mod progress;
 mod register;
 mod registered;
 mod schedule_options;
 mod schedules;
+mod show;
 mod signal;
+mod store;
 mod submit;
+mod upload;
 mod wait;
 
 use anyhow::Context;
 use berth_api::kinds;
 use berth_manager::{ClusterOptions, namespace};
-use berth_overview::execution::Report;
 use clap::{Args, Subcommand};
 use kube::Client;
 
-use self::executions::{Executions, View, dynamic, print};
-use crate::{output::Format, terminal::Page};
+use self::executions::{Executions, dynamic};
+use crate::output::Format;
 
 #[derive(Args)]
 pub struct Options {
@@ -29,6 +34,9 @@ pub struct Options {
     /// Otherwise that of the kubeconfig's context.
     #[arg(long, short, global = true, value_name = "NS", value_parser = namespace)]
     namespace: Option<String>,
+    /// The manager's workflow.storage.url: for deleted executions, local files as inputs, downloads and --fast packages.
+    #[arg(long, global = true, value_name = "URL", env = "BERTH_STORE")]
+    store: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -60,12 +68,10 @@ enum Command {
         #[arg(required = true)]
         schedules: Vec<String>,
     },
-    /// Shows an execution's nodes, and its outputs or its error.
-    Get {
-        execution: String,
-        #[command(flatten)]
-        view: View,
-    },
+    /// Lists executions, newest first.
+    List(list::Options),
+    /// Shows an execution's inputs, nodes and decks, and its outputs or its error.
+    Get(show::Options),
     /// Prints what an execution's tasks have printed.
     Logs(logs::Options),
     /// Answers a gate that waits for approval or for an input.
@@ -77,14 +83,14 @@ enum Command {
         #[arg(allow_negative_numbers = true)]
         value: String,
     },
-    /// Stops an execution, and deletes it once its pods are gone.
+    /// Stops an execution, and deletes it once its pods are gone. It stays in the history.
     Abort {
         execution: String,
         /// Return only when it is gone.
         #[arg(long)]
         wait: bool,
     },
-    /// Runs a failed execution again as a new one, which reuses the nodes that had finished.
+    /// Runs an execution again as a new one. Unless it had succeeded, the nodes that had finished are reused.
     Retry {
         execution: String,
         #[command(flatten)]
@@ -92,14 +98,16 @@ enum Command {
     },
 }
 
-pub async fn run(Options { command, cluster, namespace }: Options) -> anyhow::Result<()> {
+pub async fn run(Options { command, cluster, namespace, store }: Options) -> anyhow::Result<()> {
+    let store = store.filter(|url| !url.is_empty());
     let connect = async || {
         let config = cluster.config().await?;
         let namespace = namespace.clone().unwrap_or(config.default_namespace.clone());
         let watcher = berth_runtime::Api::new(config.clone()).context("cannot set up a client for the cluster")?;
         let client = Client::try_from(config).context("cannot set up a client for the cluster")?;
         let api = dynamic(&client, &namespace, &kinds::FLYTE_WORKFLOW);
-        anyhow::Ok(Executions { client, namespace, api, watcher })
+        let store = store.as_deref().map(store::open).transpose()?;
+        anyhow::Ok(Executions { client, namespace, api, watcher, store })
     };
     match command {
         Command::Run(options) => submit::run(options, connect).await,
@@ -112,27 +120,7 @@ pub async fn run(Options { command, cluster, namespace }: Options) -> anyhow::Re
         Command::Logs(options) => connect().await?.logs(options).await,
         Command::Signal { execution, signal, value } => connect().await?.signal(&execution, &signal, &value).await,
         Command::Abort { execution, wait } => connect().await?.abort(&execution, wait).await,
-        Command::Get { execution, view } => {
-            let executions = connect().await?;
-            let object = executions.get(&execution).await?;
-            if view.wait {
-                return executions.wait(object, view.output).await;
-            }
-            let report = executions.report(&object).await?;
-            print(&if view.output.is_text() {
-                tree(&report) + &report.result()
-            } else {
-                view.output.encode(&report)?
-            })
-        }
+        Command::List(options) => connect().await?.list(options).await,
+        Command::Get(options) => connect().await?.show(options).await,
     }
-}
-
-fn tree(report: &Report) -> String {
-    let mut page = Page::default();
-    page.line(report.heading());
-    page.gap();
-    let rows = report.nodes.iter().map(|row| row.cells().map(Into::into).into());
-    page.table(&["NODE", "NAME", "PHASE", "DURATION", "DETAIL"], rows);
-    page.render(false)
 }

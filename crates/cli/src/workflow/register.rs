@@ -34,8 +34,7 @@ pub(super) struct Options {
     /// Any text, such as a Git commit. It cannot be used again for other contents [default: a hash of the archive].
     #[arg(long, value_parser = version)]
     version: Option<String>,
-    /// The manager's workflow.storage.url. Only a package made with --fast needs it, to upload its code.
-    #[arg(long, value_name = "URL", env = "BERTH_STORE")]
+    #[arg(from_global)]
     store: Option<String>,
     /// Shown in metrics, and part of every cache key.
     #[arg(long, default_value = "default", value_parser = dns_label)]

@@ -1,7 +1,6 @@
 //! Starts executions. Whatever can be wrong with one is found before anything is sent.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -26,7 +25,10 @@ use kube::api::PostParams;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::executions::{Executions, View, explain, print, read};
+use super::{
+    executions::{Executions, View, explain, print, read},
+    upload::{self, Uploads},
+};
 use crate::output::Format;
 
 /// What Flyte's control plane gives a launch plan that sets none.
@@ -51,8 +53,10 @@ pub(super) struct RunOptions {
     /// A JSON or YAML file of inputs. --input wins over it.
     #[arg(long = "inputs", value_name = "FILE")]
     inputs_file: Option<PathBuf>,
-    /// The manager's workflow.storage.url. Only a package made with --fast needs it, to upload its code.
-    #[arg(long, value_name = "URL", env = "BERTH_STORE")]
+    /// Take each path among the inputs for one in the task's pod, even if it exists here too.
+    #[arg(long)]
+    no_upload: bool,
+    #[arg(from_global)]
     store: Option<String>,
     /// Shown in metrics, and part of every cache key [default: that of the registration, or "default"].
     #[arg(long, value_parser = dns_label)]
@@ -166,7 +170,7 @@ impl Code {
             "this package was made with --fast, so its code must be uploaded: give --store with the manager's \
              workflow.storage.url, or package without --fast and put the code in the image",
         )?;
-        let storage = Storage::open(url, &BTreeMap::new()).map_err(|cause| anyhow!("--store: {cause}"))?;
+        let storage = super::store::open(url)?;
         let path = berth_store::Path::parse(&format!("code/{}/{name}", digest(&archive)))?;
         let uri = storage.uri(namespace, &path).trim_start_matches("file://").to_owned();
         package.locate_code(&uri);
@@ -232,7 +236,9 @@ pub(super) async fn run(
     let namespace = if needs_cluster { connect().await?.namespace } else { String::new() };
     let code = Code::locate(&mut package, options.store.as_deref(), &namespace)?;
     let launch = package.compile(&name, registration)?;
-    let inputs = launch.inputs(given.unwrap_or_default(), &options.inputs, Timestamp::now())?;
+    let find = if options.no_upload { |_: &str| None } else { upload::find_local };
+    let mut inputs = launch.inputs_with_files(given.unwrap_or_default(), &options.inputs, Timestamp::now(), find)?;
+    let files = Uploads::prepare(&mut inputs, &connect, options.store.is_some()).await?;
 
     let mut object = template(&launch, &inputs)?;
     let config = &mut object["executionConfig"];
@@ -255,25 +261,29 @@ pub(super) async fn run(
     if let Some(code) = code {
         code.upload(&executions.namespace).await?;
     }
+    files.send(&executions).await?;
     executions.start(object, options.start.view).await
 }
 
 impl Executions {
     pub(super) async fn retry(&self, name: &str, options: StartOptions) -> anyhow::Result<()> {
-        let failed = self.get(name).await?;
-        let phase = failed.status()?.phase;
-        ensure!(phase == Phase::Failed, "only a failed execution can be retried, and {name} is in the phase {phase}");
+        let ended = self.find(name).await?;
+        let phase = ended.status()?.phase;
+        ensure!(
+            phase.is_terminal(),
+            "only an execution that has ended can be retried, and {name} is in the phase {phase}"
+        );
 
-        let (mut labels, mut annotations) = (failed.metadata.labels.clone(), failed.metadata.annotations.clone());
-        labels
-            .retain(|key, _| ![label::TERMINATION_STATUS, label::COMPLETED_TIME, label::HOUR_OF_DAY].contains(&&**key));
+        let (mut labels, mut annotations) = (ended.metadata.labels.clone(), ended.metadata.annotations.clone());
+        let of_its_end = [label::TERMINATION_STATUS, label::COMPLETED_TIME, label::HOUR_OF_DAY, label::HISTORY];
+        labels.retain(|key, _| !of_its_end.contains(&&**key));
         annotations.retain(|key, _| key != Signals::ANNOTATION && !key.starts_with("kubectl.kubernetes.io/"));
-        let earlier = ExecutionId { name: name.to_owned(), ..failed.execution_id() };
-        let mut object: Value = serde_json::from_str(&failed.body())?;
+        let earlier = ExecutionId { name: name.to_owned(), ..ended.execution_id() };
+        let mut object: Value = serde_json::from_str(&ended.body())?;
         let fresh = json!({
             "metadata": {"labels": labels, "annotations": annotations},
             "executionId": earlier,
-            "executionConfig": {"RecoveryExecution": earlier},
+            "executionConfig": {"RecoveryExecution": (phase != Phase::Success).then_some(&earlier)},
         });
         json_patch::merge(&mut object, &fresh);
         options.apply(&mut object);
@@ -291,7 +301,7 @@ impl Executions {
         };
         let created = read(&created?)?;
         match view.output {
-            _ if view.wait => self.wait(created, view.output).await,
+            _ if view.wait => self.wait(created, view.output).await.map(drop),
             Format::Json | Format::Yaml => print(&view.output.encode(&Report::of(&created, Timestamp::now())?)?),
             Format::Text | Format::Wide => print(&format!("{}\n", created.metadata.name)),
         }

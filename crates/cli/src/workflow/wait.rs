@@ -84,7 +84,8 @@ impl Executions {
         print(&format!("{name} is {}\n", if wait { "aborted" } else { "being aborted" }))
     }
 
-    pub(super) async fn wait(&self, object: FlyteWorkflow, format: Format) -> anyhow::Result<()> {
+    /// Returns the execution if it has succeeded.
+    pub(super) async fn wait(&self, object: FlyteWorkflow, format: Format) -> anyhow::Result<FlyteWorkflow> {
         let (name, began, mut printed) = (object.metadata.name.clone(), Timestamp::now(), HashMap::new());
         eprintln!("Execution {name} in namespace {}", self.namespace);
         let show = async |object: &FlyteWorkflow| {
@@ -105,7 +106,7 @@ impl Executions {
             print(report.result().trim_start())?;
         }
         match report.phase {
-            Phase::Success => Ok(()),
+            Phase::Success => Ok(last),
             Phase::Aborted => bail!("{name} was aborted"),
             _ => bail!("{name} failed\n{}", report.result().trim()),
         }

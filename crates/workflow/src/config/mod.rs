@@ -3,6 +3,7 @@
 mod copier;
 mod credentials;
 mod flyteadmin;
+mod retention;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::credentials::{holds_password, is_credential};
+pub(crate) use self::retention::Cutoffs;
 use crate::notification;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -38,6 +40,7 @@ pub struct Config {
     queue: QueueConfig,
     pub(crate) gc_interval: GoDuration,
     pub(crate) max_ttl_hours: u16,
+    pub(crate) retention: retention::Retention,
     #[serde(skip)]
     pub(crate) has_own_queue: bool,
 }
@@ -60,6 +63,7 @@ impl Default for Config {
             queue: QueueConfig::default(),
             gc_interval: GoDuration::from_secs(30 * 60),
             max_ttl_hours: 23,
+            retention: retention::Retention::default(),
             has_own_queue: false,
         }
     }
@@ -248,6 +252,7 @@ impl Config {
             (Some(_), _) => findings.refuse(at("storage.volume"), "a file:// store needs one volume source for pods"),
             (None, _) => findings.refuse(at("storage.volume"), "only a file:// store is a volume"),
         }
+        self.retention.check(&at("retention"), findings);
         let counts = [
             ("workers", self.workers == 0),
             ("maxStreakLength", self.max_streak_length == 0),
@@ -364,6 +369,7 @@ mod tests {
                 json!({"storage": {"url": "s3://b", "options": {"endpiont": "x"}}}),
                 "w.storage: \"endpiont\" is not an option",
             ),
+            (json!({"retention": {"data": "9999h"}}), "w.retention.data: must be at most history, 2160h"),
             (json!({"workers": 0}), "w.workers: must be more than 0"),
             (json!({"maxOutputSize": "1Gi"}), "w.maxOutputSize: must be"),
         ];

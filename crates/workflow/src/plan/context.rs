@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 pub(super) const OUTPUTS: &str = "outputs.pb";
 
-pub(super) fn data_dir(id: &ExecutionId, name: &str) -> Path {
+pub(crate) fn data_dir(id: &ExecutionId, name: &str) -> Path {
     Path::top("metadata/propeller").join(format_args!("{}-{}-{name}", id.project, id.domain))
 }
 

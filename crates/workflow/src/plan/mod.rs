@@ -36,6 +36,7 @@ mod workflow;
 pub(crate) use self::{
     children::Children,
     cleanup::{Cleanup, Stage, is_clean, plan_cleanup},
+    context::data_dir,
     events::report_workflow,
     observed::{Blob, Execution, Fetched, Observed, QuotaBackoff, Refusal, Rejection, SpecError},
     output::{AdminEvent, Creation, EventKind, InUse, Lookup, Plan},

@@ -2,6 +2,7 @@
 //!
 //! Tests start in the order of their names, and this long one would run alone at the end if it were under `workflow`.
 
+mod history;
 mod raw;
 
 use std::{
@@ -310,5 +311,20 @@ fn a_fast_package_runs_on_an_s3_server(stage: &Stage) -> Result<()> {
     let outputs = "s3://berth/flows/bucket/metadata/propeller/default-default-w/end-node/data/0/outputs.pb";
     assert_eq!(team.get(FLY, "w")["status"]["outputRef"], outputs);
     raw::files_pass_from_task_to_task(stage, &team);
+
+    team.delete(FLY, "w");
+    await_eq(Value::Null, || team.get(FLY, "w"));
+    let with_store = |args: &[&str]| {
+        let mut command = cluster.command(berth_e2e::berth_binary()?);
+        command.args(["workflow", "-n", "bucket", "--store=s3://berth/flows"]).args(args).current_dir(&sources);
+        command.envs(keys).envs([("AWS_ENDPOINT", &*endpoint), ("AWS_ALLOW_HTTP", "true")]).run()
+    };
+    assert!(with_store(&["list", "--workflow=files.in_pod"])?.stdout.contains("Success"));
+    // Large enough to be sent in parts.
+    let large = "a few words\n".repeat(1 << 20);
+    fs::write(sources.join("large.txt"), &large)?;
+    with_store(&["run", &archive, "files.same", "--name=same", "-i", "note=large.txt"])?;
+    with_store(&["get", "same", "--wait", "--download"])?;
+    assert!(fs::read_to_string(sources.join("same/o0/large.txt"))? == large);
     Ok(())
 }

@@ -43,6 +43,9 @@ fn in_part<T>(namespace: &str, work: impl FnOnce(&mut Part) -> T) -> T {
 }
 
 async fn answer(method: Method, uri: Uri, body: Bytes) -> Response {
+    if uri.query().is_some_and(|query| query.contains("list-type")) {
+        return "<ListBucketResult></ListBucketResult>".into_response();
+    }
     let (namespace, key) = uri.path().trim_start_matches("/bucket/").split_once('/').unwrap();
     let headers = [("etag", "\"1\""), ("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")];
     in_part(namespace, |part| {
@@ -148,6 +151,26 @@ fn an_outage_of_the_store_spends_none_of_a_workflows_retries() {
     in_part("outage", |part| part.fault = Some(Fault::NotFound(5)));
     team.create(of_nodes("w", json!({"n0": task("true")})));
     await_end(&team, "w", "Success");
+}
+
+#[test]
+fn a_deletion_waits_for_the_store_unless_the_namespace_goes_too() {
+    let [waits, goes] = ["waits", "goes"].map(team);
+    for team in [&waits, &goes] {
+        team.create(of_nodes("w", json!({"n0": task(FOREVER)})));
+        await_running(team, 1);
+        in_part(&team.name, |part| part.fault = Some(Fault::NotFound(usize::MAX)));
+    }
+    goes.api.delete("Namespace", "goes");
+    waits.delete(FLY, "w");
+    waits.await_event("FlyteWorkflow", "w", "HistoryNotSaved");
+    assert_eq!(waits.get(FLY, "w")["status"]["berth"]["state"], "Aborted");
+    await_eq(0, || waits.list("Pod").len());
+
+    in_part("waits", |part| part.fault = None);
+    await_eq(0, || waits.list(FLY).len() + goes.list(FLY).len());
+    let is_record = |key: &String| key.starts_with("history/v1/records/") && key.contains("_Aborted_");
+    assert!(in_part("waits", |part| part.blobs.keys().any(is_record)));
 }
 
 #[test]

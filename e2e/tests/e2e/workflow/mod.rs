@@ -4,6 +4,7 @@ mod alone;
 mod bucket;
 mod credentials;
 mod flyteadmin;
+mod history;
 mod pods;
 mod quota;
 mod reports;
@@ -139,11 +140,12 @@ fn await_running(team: &Team, count: usize) -> Vec<Value> {
     live_pods(team)
 }
 
-/// Waits for the end, checks that nothing is left behind, and returns the object.
+/// Waits for the end and the history, checks that nothing is left behind, and returns the object.
 #[track_caller]
 pub(crate) fn await_end(team: &Team, name: &str, want: &str) -> Value {
-    await_eq("terminated", || team.get(FLY, name)["metadata"]["labels"]["termination-status"].clone());
+    await_eq(true, || team.get(FLY, name)["metadata"]["labels"]["berth.dev/history"].is_string());
     let object = team.get(FLY, name);
+    assert_eq!(object["metadata"]["labels"]["termination-status"], "terminated");
     let status = &object["status"];
     let ending =
         format!("{} {}", status["berth"]["state"].as_str().unwrap(), status["error"]["code"].as_str().unwrap_or(""));

@@ -8,7 +8,7 @@ use super::builder::{PodBuilder, PodError, containers};
 
 const VOLUME: &str = "berth-store";
 /// What other tasks, the cache and later executions rely on.
-const READ_ONLY: [&str; 4] = ["cache", "code", "metadata", "raw"];
+const READ_ONLY: [&str; 5] = ["cache", "code", "history", "metadata", "raw"];
 
 /// The folders within the namespace's part that a pod mounts.
 pub(in crate::plan) fn mounted_folders(pod: &Value) -> Vec<Path> {

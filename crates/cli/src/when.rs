@@ -4,13 +4,13 @@ use berth_api::GoDuration;
 use jiff::{SignedDuration, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum When {
+pub(crate) enum When {
     At(Timestamp),
     Ago(SignedDuration),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum WhenError {
+pub(crate) enum WhenError {
     #[error("it has no time zone; end it with Z for UTC, or with an offset such as +01:00")]
     NoZone,
     #[error(
@@ -21,7 +21,7 @@ pub(super) enum WhenError {
 
 impl When {
     /// Months and days begin at midnight in UTC, as budgets do.
-    pub(super) fn parse(text: &str) -> Result<Self, WhenError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, WhenError> {
         let text = text.trim();
         let time = |suffix| format!("{text}{suffix}").parse::<Timestamp>().ok();
         let days = text.strip_suffix('d').and_then(|days| days.parse::<u16>().ok());
@@ -37,7 +37,7 @@ impl When {
         }
     }
 
-    pub(super) fn time(self, now: Timestamp) -> Timestamp {
+    pub(crate) fn time(self, now: Timestamp) -> Timestamp {
         match self {
             Self::At(time) => time,
             Self::Ago(duration) => now.saturating_sub(duration).unwrap_or(Timestamp::MIN),
