@@ -2,7 +2,7 @@
 TEST_THREADS ?= 4
 export RUSTUP_TOOLCHAIN ?= $(shell .ci/toolchain)
 
-.PHONY: demo test lint generate simulate soak bench
+.PHONY: demo test lint generate simulate soak operators bench
 
 demo:
 	cargo build --locked --workspace
@@ -27,6 +27,12 @@ simulate:
 soak:
 	BERTH_SOAK_MINUTES=$(or $(MINUTES),20) BERTH_SEEDS=$(or $(SEEDS),0..10) BERTH_SCENARIOS=$(SCENARIOS) \
 		cargo test --locked --workspace --test e2e --test cli -- faults::no_fault --nocapture
+
+# Distributed tasks with the real operators. It needs root, Go, micromamba and wget.
+operators: export BERTH_OPERATORS ?= $(or $(BERTH_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth)/operators-1
+operators:
+	e2e/operators/fetch "$$BERTH_OPERATORS"
+	CI=true cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::
 
 # BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
 bench:

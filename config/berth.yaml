@@ -177,7 +177,7 @@ workflow:
     # For a bucket: endpoint, region, allow_http and so on. Credentials are refused here: set the cloud's usual variables.
     options: {}
   pods:
-    # If this is set, a workflow with a task of any other type fails at once.
+    # If this is set, a workflow with a task of any other type fails at once, unless an operator runs that type.
     # taskTypes: [container, python-task, raw-container, sidecar]
     # Copies the inputs and outputs of raw containers. The chart sets the manager's own image and its pull policy.
     copier:
@@ -200,6 +200,8 @@ workflow:
     # pendingTimeout: 1h
     # Delete a pod, and so its log, once it has ended.
     deleteFinished: false
+  # The types of task that an operator runs. The chart gives the manager rights to the kinds of these alone.
+  distributedTypes: [pytorch, tensorflow, mpi, ray, spark]
   # What flyteadmin is told, once the flyteadmin section has an endpoint.
   flyteadmin:
     # This cluster's name in flyteadmin's list of clusters. The default is taken from any.

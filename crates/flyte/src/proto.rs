@@ -55,6 +55,7 @@ macro_rules! as_json {
 
 as_json!(Alias, ApproveCondition, Binding, BooleanExpression, DynamicJobSpec, Error, ErrorDocument, ExtendedResources);
 as_json!(Identifier, K8sPod, Literal, LiteralMap, LiteralType, SecurityContext, SignalCondition, SleepCondition);
+as_json!(KeyValuePair, Resources);
 as_json!(TaskTemplate, VariableMap, WorkflowTemplate, admin::LaunchPlan, admin::WorkflowClosure);
 
 /// JSON has no number for NaN or infinity, so those are the strings `NaN`, `inf` and `-inf`.

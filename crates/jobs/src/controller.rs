@@ -5,6 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Key,
     event::COMPOSE_FAILED,
+    kinds,
     kueue::{
         Workload,
         names::{label, reason},
@@ -128,6 +129,8 @@ impl JobKind {
                 Queueing::Queued => self.sync(object, own.next()).await?,
                 // It cleans up after its owner, whose deletion waits for it.
                 Queueing::Covered { is_deleting: true, .. } => None,
+                // A workflow has a Workload for each task, and deletes this itself when its own must stop.
+                Queueing::Covered { kind, .. } if *kind == kinds::FLYTE_WORKFLOW.name => None,
                 Queueing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
                 Queueing::TooDeep => {
                     self.record(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));

@@ -1,4 +1,4 @@
-//! A round's writes of pods and Workloads.
+//! A round's writes of pods, operators' objects and Workloads.
 
 use std::{
     sync::{
@@ -9,8 +9,8 @@ use std::{
 };
 
 use berth_api::{
-    Key, Meta, Object, kinds,
-    kueue::{PodSet, names::label},
+    Key, Kind, Meta, Object, kinds,
+    kueue::{PodSet, Workload, names::label},
     pod::Pod,
 };
 use berth_runtime::{ApiError, Backoff, Change, Priority, write_all};
@@ -23,7 +23,8 @@ use crate::{
     controller::Workflows,
     error::ReconcileError,
     metadata::{STOP_REQUESTED, owner},
-    plan::{Creation, Fetched, QuotaBackoff, Refusal, Rejection},
+    operators,
+    plan::{Body, Creation, Fetched, Job, NewJob, OperatorError, QuotaBackoff, Refusal, Rejection},
     resource_quota::QuotaExceeded,
 };
 
@@ -48,18 +49,19 @@ impl Workflows {
     ) -> Result<(), ReconcileError> {
         let attempts = stream::iter(creations).map(|creation| async move {
             match creation {
-                Creation::Workload { metadata, template } => {
-                    (metadata.name.clone(), None, self.create_workload(owner, metadata, &template).await)
+                Creation::Workload { metadata, pod_sets } => {
+                    (metadata.name.clone(), None, self.create_workload(owner, metadata, pod_sets).await)
                 }
-                Creation::Pod { name, body, marker, folders, workload } => {
+                Creation::Run { name, body, marker, folders, workload } => {
                     // Each waits for the disk, and together they wait once.
                     let (folders, marked) = tokio::join!(
                         self.storage.make_folders(&owner.namespace, &folders),
                         self.storage.write(&owner.namespace, &marker, Vec::new())
                     );
-                    let created = match folders.and(marked) {
-                        Ok(()) => self.create_pod(owner, &name, body, workload).await,
-                        Err(error) => Err(error.into()),
+                    let created = match (folders.and(marked), body) {
+                        (Ok(()), Body::Pod(pod)) => self.create_pod(owner, &name, pod, workload).await,
+                        (Ok(()), Body::Job(job)) => self.create_job(owner, &name, job, workload).await,
+                        (Err(error), _) => Err(error.into()),
                     };
                     (name, Some(marker), created)
                 }
@@ -96,14 +98,20 @@ impl Workflows {
         result
     }
 
-    async fn create_workload(&self, owner: &Meta, metadata: Meta, template: &Value) -> Result<Created, ReconcileError> {
-        let pod_set = PodSet::new(PodSet::default_name(), template.into(), 1);
-        let request = self.workloads.own_request(&kinds::FLYTE_WORKFLOW, &metadata, vec![pod_set], "");
+    async fn create_workload(
+        &self,
+        owner: &Meta,
+        metadata: Meta,
+        pod_sets: Vec<PodSet>,
+    ) -> Result<Created, ReconcileError> {
+        let templates: Vec<_> = pod_sets.iter().map(|pod_set| pod_set.template.to_value()).collect();
+        let request = self.workloads.own_request(&kinds::FLYTE_WORKFLOW, &metadata, pod_sets, "");
         // No webhook could see these, since a task may be made as the workflow runs.
         let (queue, user) = (Key::new(&owner.namespace, &request.spec.queue_name), User::recorded(owner));
-        let classes = [metadata.label(label::PRIORITY_CLASS), template["spec"]["priorityClassName"].as_str()];
+        let classes = templates.iter().map(|template| template["spec"]["priorityClassName"].as_str());
+        let classes = [metadata.label(label::PRIORITY_CLASS)].into_iter().chain(classes);
         let check = |class| self.workloads.policies.check_class(&queue, class, &user);
-        if let Err(denied) = classes.into_iter().flatten().try_for_each(check) {
+        if let Err(denied) = classes.flatten().try_for_each(check) {
             return Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, denied.to_string())));
         }
         let step = Request { metadata, ..request }.create();
@@ -128,12 +136,8 @@ impl Workflows {
         mut body: Value,
         workload: Option<String>,
     ) -> Result<Created, ReconcileError> {
-        let admitted = |workload: String| {
-            let found = self.workloads.store.get(&Key::new(&owner.namespace, &workload)).filter(|it| it.is_admitted());
-            let (request, message) = (format!("create pod {name}"), "its Workload has changed".into());
-            found.ok_or(ApiError::Refused { request, code: 409, message })
-        };
-        let (key, workload) = (Key::new(&owner.namespace, name), workload.map(admitted).transpose()?);
+        let key = Key::new(&owner.namespace, name);
+        let workload = workload.map(|workload| self.admitted(&key, &workload)).transpose()?;
         let start = |workload| {
             self.workloads.start_pod(&mut body, workload, &PodSet::default_name(), &mut self.workloads.pins(workload))
         };
@@ -146,17 +150,56 @@ impl Workflows {
         }
         match self.workloads.create_pod(key.clone(), body, workload.is_some()).await {
             Ok(()) => Ok(Created::Done),
-            Err(error) if error.code() == Some(409) => {
-                // A ResourceQuota that is updated by many at once answers like this too, and then there is no pod.
-                let pod: Object = self.context.api.get(&kinds::POD, &key).await?.ok_or(error)?;
-                Ok(Created::Refused(if pod.metadata.is_controlled_by(owner) {
-                    Refusal::NotYetCached
-                } else {
-                    Refusal::NameTaken
-                }))
-            }
+            Err(error) if error.code() == Some(409) => self.conflict(owner, &kinds::POD, &key, error).await,
             Err(error) => refusal(error),
         }
+    }
+
+    async fn create_job(
+        &self,
+        owner: &Meta,
+        name: &str,
+        job: NewJob,
+        workload: Option<String>,
+    ) -> Result<Created, ReconcileError> {
+        let (key, plugin) = (Key::new(&owner.namespace, name), job.plugin);
+        let workload = workload.map(|workload| self.admitted(&key, &workload)).transpose()?;
+        let invalid = |cause: String| Ok(Created::Refused(Refusal::Rejected(Rejection::Invalid, cause)));
+        let change = match operators::creation(key.clone(), job, workload.as_deref(), &self.workloads) {
+            Ok(change) => change,
+            Err(cause) => return invalid(cause.to_string()),
+        };
+        match self.operators.write(plugin, change, Priority::Routine).await {
+            Ok(()) => Ok(Created::Done),
+            Err(error) if error.code() == Some(404) => {
+                invalid(OperatorError::NotInstalled(plugin.task_type.to_owned()).to_string())
+            }
+            Err(error) if error.code() == Some(409) => self.conflict(owner, &plugin.kind, &key, error).await,
+            Err(error) => refusal(error),
+        }
+    }
+
+    /// The Workload under which this is to be created.
+    fn admitted(&self, run: &Key, workload: &str) -> Result<Arc<Workload>, ApiError> {
+        let found = self.workloads.store.get(&Key::new(run.namespace(), workload)).filter(|it| it.is_admitted());
+        let (request, message) = (format!("create {}", run.name()), "its Workload has changed".into());
+        found.ok_or(ApiError::Refused { request, code: 409, message })
+    }
+
+    async fn conflict(&self, owner: &Meta, kind: &Kind, key: &Key, error: ApiError) -> Result<Created, ReconcileError> {
+        // A ResourceQuota that is updated by many at once answers like this too, and then there is no such object.
+        let found: Object = self.context.api.get(kind, key).await?.ok_or(error)?;
+        let is_own = found.metadata.owner_references.iter().any(|it| it.uid == owner.uid);
+        Ok(Created::Refused(if is_own { Refusal::NotYetCached } else { Refusal::NameTaken }))
+    }
+
+    /// Their pods go with them.
+    pub(crate) async fn delete_jobs(&self, jobs: Vec<Arc<Job>>) -> Result<(), ApiError> {
+        self.keep_logs(jobs.iter().flat_map(|job| &job.pods).cloned().collect()).await;
+        write_all(jobs.into_iter().map(|job| async move {
+            self.operators.write(job.plugin, Change::delete(&job.metadata), Priority::Urgent).await
+        }))
+        .await
     }
 
     /// Returns whether the cache changed. A deletion reaches it only by the watch.

@@ -53,6 +53,12 @@ impl Workflows {
             match lookup {
                 Lookup::Blob(path) => paths.push(path.clone()),
                 Lookup::Answer(_) => {}
+                Lookup::Folder(folder) => {
+                    drop(fetched.folders.insert(folder.clone(), self.files_in(namespace, folder).await?))
+                }
+                Lookup::Plugin(r#type) => {
+                    drop(fetched.plugins.insert(r#type.clone(), self.operators.find(r#type).await?))
+                }
                 Lookup::Reservation(cache_key, node) => {
                     let is_held = self.reservations.reserve(key, cache_key, node);
                     fetched.reservations.insert((cache_key.clone(), node.clone()), is_held);
@@ -79,6 +85,13 @@ impl Workflows {
             fetched.blobs.extend(again);
         }
         Ok(())
+    }
+
+    /// Oldest first.
+    async fn files_in(&self, namespace: &str, folder: &Path) -> Result<Vec<Path>, StorageError> {
+        let mut files = self.storage.list(namespace, folder).await?;
+        files.sort_by_key(|file| file.modified);
+        Ok(files.iter().filter(|file| !file.name.contains('/')).map(|file| folder.join(&file.name)).collect())
     }
 
     async fn confirm_store(&self, namespace: &str, probe_blob: Option<&Path>) -> Result<(), StorageError> {

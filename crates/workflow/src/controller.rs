@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use crate::{
     config::Config,
     flyteadmin::Admin,
-    metadata::{CACHE_KEY, workflow_of},
+    metadata::{CACHE_KEY, WORKFLOW_UID, job_of, workflow_of},
     metrics::Metrics,
     notification::Notifier,
+    operators::Operators,
     plan::Children,
     reservations::Reservations,
     schedule::Schedules,
@@ -35,6 +36,7 @@ pub(crate) struct Workflows {
     pub(crate) workloads: Workloads,
     pub(crate) schedules: Schedules,
     pub(crate) notifier: Notifier,
+    pub(crate) operators: Operators,
     pub(crate) queue: WorkQueue,
     /// A reconcile takes its workflow's out, and puts it back.
     pub(crate) states: Mutex<HashMap<Key, WorkflowState>>,
@@ -49,10 +51,12 @@ impl Workflows {
     /// Those of the workflow with this UID, and those that other workflows of its name left behind.
     pub(crate) fn children(&self, key: &Key, uid: &str, now: Timestamp) -> (Children, Children) {
         let is_own = |meta: &Meta| meta.controller().is_some_and(|owner| owner.uid == uid);
+        let is_own_pod =
+            |pod: &Meta| is_own(pod) || (job_of(pod).is_some() && pod.annotation(WORKFLOW_UID) == Some(uid));
         let mut pods = self.pods_by_workflow.get(key);
         let workloads = self.workloads.of_job(&kinds::FLYTE_WORKFLOW, key);
         pods.retain(|pod| workflow_of(&pod.metadata).as_ref() == Some(key));
-        let (pods, orphan_pods) = pods.into_iter().partition(|pod| is_own(&pod.metadata));
+        let (pods, orphan_pods) = pods.into_iter().partition(|pod| is_own_pod(&pod.metadata));
         let (workloads, orphans) = workloads.into_iter().partition(|workload| is_own(&workload.metadata));
 
         let [mut own, mut orphans] = [Children::new(pods, workloads, now), Children::new(orphan_pods, orphans, now)];
@@ -63,6 +67,10 @@ impl Workflows {
                 children.charged.insert(key.clone(), self.workloads.live_pods(&key, now));
             }
         }
+        let jobs = self.operators.jobs_of(key).into_iter();
+        let (jobs, orphan_jobs) = jobs.partition(|job| job.metadata.owner_references.iter().any(|it| it.uid == uid));
+        own.add_jobs(jobs);
+        orphans.add_jobs(orphan_jobs);
         let at_risk = own.pods.iter().filter(|(_, pod)| pod.status.phase != "Succeeded");
         own.sick = at_risk.filter_map(|(name, pod)| Some((name.clone(), self.health.must_move(pod)?))).collect();
         for workload in own.workloads.values().filter(|workload| workload.holds_quota()) {

@@ -16,6 +16,7 @@ mod history;
 mod metadata;
 mod metrics;
 mod notification;
+mod operators;
 mod persist;
 mod plan;
 mod reconcile;
@@ -43,6 +44,7 @@ use self::{
     metadata::{owner, workflow_of},
     metrics::Metrics,
     notification::Notifier,
+    operators::Operators,
     reservations::Reservations,
     schedule::Schedules,
     unsaved::Unsaved,
@@ -71,7 +73,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         .related_when(&schedules.store, |it| it.status.last_schedule_time, move |it| runs.keys(it.metadata.key()))
         .related(&workloads.pods, |pod: &Pod| workflow_of(&pod.metadata))
         .owns(&workloads.store, kinds::FLYTE_WORKFLOW);
-    health.wake_jobs(context, controller.queue(), &workloads.pods, owner);
+    health.wake_jobs(context, controller.queue(), &workloads.pods, workflow_of);
     let saver = history::controller(context, &objects);
     let connect = || Admin::new(Client::new(endpoint.clone()), controller.queue(), &context.metrics);
     let workflows = Arc::new(Workflows {
@@ -81,6 +83,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         states: Mutex::default(),
         reservations: Reservations::new(controller.queue()),
         unsaved: Unsaved::new(saver.queue()),
+        operators: Operators::new(context, controller.queue(), config.distributed_types.clone()),
         restored: Once::new(),
         metrics: Metrics::new(&context.metrics, objects.clone()),
         notifier: Notifier::start(context, &config.notifications, &objects),

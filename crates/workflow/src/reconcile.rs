@@ -75,6 +75,7 @@ fn wait_for_dependency(state: &mut WorkflowState, down: Dependency, error: &Reco
 
 impl Workflows {
     pub(crate) async fn reconcile(&self, key: Key) -> Outcome {
+        self.operators.restore().await;
         self.restored.call_once(|| self.restore_reservations());
         let earlier = self.states.lock().remove(&key);
         let ended = self.admin.as_ref().map(|admin| admin.take_ended_children(&key)).unwrap_or_default();
@@ -116,8 +117,10 @@ impl Workflows {
 
     /// Gives back the quota of a workflow that is gone, once its pods have stopped.
     async fn clean_up_orphans(&self, orphans: &Children) -> Outcome {
-        let Cleanup { workloads, pods, wake, .. } = plan_cleanup(orphans, &InUse::default(), Stage::Orphaned, clock());
+        let Cleanup { workloads, jobs, pods, wake, .. } =
+            plan_cleanup(orphans, &InUse::default(), Stage::Orphaned, clock());
         self.apply_workload_steps(workloads).await?;
+        self.delete_jobs(jobs).await?;
         self.change_pods(pods).await.map(|()| wake)
     }
 
@@ -181,6 +184,7 @@ impl Workflows {
             due = (!self.persist(object, state, completes).await?).then_some(now);
         }
         if due.is_none() {
+            self.delete_jobs(streak.cleanup.jobs).await?;
             self.change_pods(streak.cleanup.pods).await?;
             self.stop_sidecars(streak.cleanup.with_sidecars).await?;
         }

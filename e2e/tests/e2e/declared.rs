@@ -31,8 +31,10 @@ pub(crate) fn install(api: &Api, kind: &str, spec: Option<Value>) {
         "name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema},
     });
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": name, "plural": plural}, "versions": [version]});
-    let crd =
-        json!({"kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+    // A group under k8s.io needs the annotation.
+    let metadata =
+        json!({"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+    let crd = json!({"kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
     let reply = api.post(&crd, "");
     assert!([201, 409].contains(&reply.code), "{reply:?}");
     await_eq("True", || {

@@ -16,6 +16,7 @@ mod kit;
 mod lifecycle;
 mod manager;
 mod monitoring;
+mod operators;
 mod placement;
 mod pods;
 mod policies;

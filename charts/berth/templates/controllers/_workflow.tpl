@@ -31,6 +31,16 @@ rules:
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+# What distributed tasks run as.
+{{- $kinds := dict "pytorch" "pytorchjobs.kubeflow.org" "tensorflow" "tfjobs.kubeflow.org" "mpi" "mpijobs.kubeflow.org" "ray" "rayjobs.ray.io" "spark" "sparkapplications.sparkoperator.k8s.io" }}
+{{- $types := .Values.config.workflow.distributedTypes }}
+{{- range kindIs "slice" $types | ternary $types (keys $kinds | sortAlpha) }}
+{{- if not (hasKey $kinds (toString .)) }}
+{{- fail (printf "config.workflow.distributedTypes: %q is not one of %s" (toString .) (keys $kinds | sortAlpha | join ", ")) }}
+{{- end }}
+{{- $name := get $kinds . | splitn "." 2 }}
+- {apiGroups: [{{ $name._1 }}], resources: [{{ $name._0 }}], verbs: [get, list, watch, create, delete]}
+{{- end }}
 
 viewer:
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch]}

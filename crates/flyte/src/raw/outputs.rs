@@ -141,7 +141,8 @@ pub fn success(literals: BTreeMap<String, Literal>) -> Vec<u8> {
 /// The contents of `error.pb`, for a failure that spends one of the task's own retries.
 pub fn failure(code: &str, message: String) -> Vec<u8> {
     let (kind, origin) = (Kind::Recoverable.into(), ErrorKind::User.into());
-    ErrorDocument { error: Some(ContainerError { code: code.to_owned(), message, kind, origin }) }.encode_to_vec()
+    let error = ContainerError { code: code.to_owned(), message, kind, origin, ..ContainerError::default() };
+    ErrorDocument { error: Some(error) }.encode_to_vec()
 }
 
 #[cfg(test)]

@@ -7,7 +7,10 @@ use berth_api::{Key, kueue::Workload, pod::Pod};
 use berth_runtime::{Controller, Outcome, RateLimit};
 use berth_workload::LivePods;
 
-use super::{JobState, membership::is_run_by_berth};
+use super::{
+    JobState,
+    membership::{is_distributed_task, is_run_by_berth},
+};
 use crate::state::Jobs;
 
 pub(crate) fn start(jobs: &Arc<Jobs>) {
@@ -36,6 +39,7 @@ impl Jobs {
             None if workload.metadata.owner_references.is_empty() => Some(JobState::Gone),
             None => None,
             Some(owner) if owner.kind == "Pod" || self.scope.kind_of(owner).is_some() => None,
+            Some(_) if is_distributed_task(workload) => Some(JobState::DistributedTask),
             Some(owner) if is_run_by_berth(owner) => Some(JobState::RunByBerth),
             Some(_) => Some(JobState::Active),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Meta, elastic, kinds,
-    kueue::{Workload, names::annotation},
+    kueue::{PodSet, Workload, names::annotation},
 };
 use berth_runtime::ApiError;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -28,6 +28,12 @@ pub(crate) enum Membership {
 /// The manager makes such a job's pods itself, so one that reaches the webhook is someone else's.
 pub(super) fn is_run_by_berth(owner: &OwnerReference) -> bool {
     [&kinds::FLYTE_WORKFLOW, &elastic::KIND].iter().any(|kind| kind.is(&owner.api_version, &owner.kind))
+}
+
+/// Whether it is a workflow's, for a task whose pods an operator makes. Any other task has the one default pod set.
+pub(super) fn is_distributed_task(workload: &Workload) -> bool {
+    workload.metadata.controller_key(&kinds::FLYTE_WORKFLOW).is_some()
+        && workload.spec.pod_sets.first().is_some_and(|pod_set| pod_set.name != PodSet::default_name())
 }
 
 impl Jobs {
@@ -71,7 +77,8 @@ fn choose(workloads: &[Arc<Workload>], claimed: Option<&str>) -> Option<Membersh
     let rank = |workload: &&Arc<Workload>| (claimed == Some(&workload.metadata.name), workload.holds_quota());
     let workload = workloads.iter().max_by_key(rank)?;
     let job = workload.metadata.controller().filter(|job| job.kind != "Pod")?;
-    let has_expired = workload.is_finished() || is_run_by_berth(job);
+    let is_operators = is_distributed_task(workload) && claimed == Some(&workload.metadata.name);
+    let has_expired = workload.is_finished() || (is_run_by_berth(job) && !is_operators);
     Some(if has_expired {
         Membership::Expired(Some(workload.spec.queue_name.clone()))
     } else {

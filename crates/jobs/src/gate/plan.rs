@@ -41,6 +41,8 @@ pub(crate) enum JobState {
     Ended { keep: SignedDuration },
     /// The manager creates and deletes them itself, with no gate. Only their size is checked.
     RunByBerth,
+    /// They start as those of an active job do. If one is misplaced, the workflow starts them all again.
+    DistributedTask,
 }
 
 pub(super) struct Observed<'a> {
@@ -113,7 +115,7 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
         (_, None) => {
             let (starts, recharge) = start(seen, gated(seen.pods), now);
-            let misplaced = misplaced(workload, seen.pods);
+            let misplaced = if seen.job == JobState::Active { misplaced(workload, seen.pods) } else { Vec::new() };
             recharge.map_or(Step::Start(Starts { misplaced, ..starts }), Step::Recharge)
         }
     }

@@ -22,6 +22,9 @@ use self::credentials::{holds_password, is_credential};
 pub(crate) use self::retention::Cutoffs;
 use crate::notification;
 
+/// The types of task that an operator runs.
+pub(crate) const DISTRIBUTED_TYPES: [&str; 5] = ["pytorch", "tensorflow", "mpi", "ray", "spark"];
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
@@ -29,6 +32,7 @@ pub struct Config {
     pub(crate) pods: PodConfig,
     pub(crate) flyteadmin: flyteadmin::Config,
     pub(crate) notifications: notification::Config,
+    pub(crate) distributed_types: Vec<String>,
     pub(crate) default_max_attempts: u32,
     pub(crate) max_node_retries_system_failures: u32,
     pub(crate) interruptible_failure_threshold: i32,
@@ -52,6 +56,7 @@ impl Default for Config {
             pods: PodConfig::default(),
             flyteadmin: flyteadmin::Config::default(),
             notifications: notification::Config::default(),
+            distributed_types: DISTRIBUTED_TYPES.map(str::to_owned).into(),
             default_max_attempts: 1,
             max_node_retries_system_failures: 3,
             interruptible_failure_threshold: -1,
@@ -236,6 +241,12 @@ impl Config {
                 findings.refuse(at(&format!("flyteadmin.storePrefixes[{index}]")), cause)
             }
             Ok(_) => {}
+        }
+        for name in self.distributed_types.iter().filter(|name| !DISTRIBUTED_TYPES.contains(&name.as_str())) {
+            findings.refuse(
+                at("distributedTypes"),
+                format_args!("{name:?} is not one of {}", DISTRIBUTED_TYPES.join(", ")),
+            );
         }
         if !self.pods.inject_finalizer {
             findings.warn(at("pods.injectFinalizer"), "has no effect: a pod is always kept until its end is on record");

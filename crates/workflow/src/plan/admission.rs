@@ -3,7 +3,7 @@
 use berth_api::{
     Labels, Meta, kinds,
     kueue::{
-        Workload,
+        PodSet, TopologyRequest, Workload,
         names::{DEFAULT_LOCAL_QUEUE, RESOURCE_IN_USE, annotation, label, topology},
     },
     pod::names::WORKFLOW,
@@ -19,12 +19,12 @@ use super::{
     context::digest,
     output::Creation,
     planner::Planner,
-    pod_state::waiting_for,
+    plugin::Gang,
     scope::Task,
     status::wait,
     step::{Advance, Progress, Stop},
 };
-use crate::metadata::CACHE_KEY;
+use crate::metadata::{CACHE_KEY, QUEUE_LABELS};
 
 /// On a Workload: a digest of what it was asked for, so that a task edited since cannot start a larger pod under it.
 const SHAPE: &str = "berth.dev/pod-shape";
@@ -40,11 +40,15 @@ fn shape(pod: &Value) -> String {
     digest(&[json!([containers, fields.map(|field| &spec[field])]).to_string().as_bytes()])[..16].to_owned()
 }
 
-/// Takes Kueue's labels off the pod, which would otherwise be queued a second time.
+fn gang_shape(gang: &Gang) -> String {
+    let sets = gang.sets.iter().map(|set| json!([set.name, set.count, shape(gang.template(set)), set.added_container]));
+    digest(&[sets.collect::<Value>().to_string().as_bytes()])[..16].to_owned()
+}
+
 fn take_queue_labels(pod: &mut Value) -> Labels {
     let mut taken = Labels::new();
     if let Some(labels) = pod["metadata"]["labels"].as_object_mut() {
-        for key in [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS] {
+        for key in QUEUE_LABELS {
             taken.extend(labels.remove(key).and_then(|value| Some((key.to_owned(), value.as_str()?.to_owned()))));
         }
     }
@@ -59,6 +63,19 @@ fn template(pod: &Value) -> Value {
         template["metadata"]["annotations"][key] = value.clone();
     }
     template
+}
+
+fn pod_sets(pod: &Value, gang: Option<&Gang>) -> Vec<PodSet> {
+    let Some(gang) = gang else { return vec![PodSet::new(PodSet::default_name(), (&template(pod)).into(), 1)] };
+    let pod_sets = gang.sets.iter().map(|set| {
+        let mut pods = template(gang.template(set));
+        if let Some(containers) = pods["spec"]["containers"].as_array_mut() {
+            containers.extend(set.added_container.clone());
+        }
+        let pod_set = PodSet::new(set.name.clone(), (&pods).into(), set.count.try_into().unwrap_or(i32::MAX));
+        PodSet { topology_request: set.index_label.map(TopologyRequest::ranked_by), ..pod_set }
+    });
+    pod_sets.collect()
 }
 
 /// Whose the task is, and how long it may run and is expected to.
@@ -79,7 +96,7 @@ fn is_runnable(workload: &Workload) -> bool {
 }
 
 impl Planner<'_> {
-    /// Gets a task that has no pod its quota, if it needs any, and then its pod.
+    /// Gets a task that has no pod its quota, if it needs any, and then its pod, or the object that an operator makes its pods from.
     pub(super) fn admit(&mut self, task: &Task, pod_name: String, status: &mut NodeStatus) -> Advance {
         let (meta, children) = (self.observed.meta, self.observed.children);
         let identity = [meta.uid.as_bytes(), task.ctx.folder.as_str().as_bytes(), &status.attempts.to_be_bytes()];
@@ -93,7 +110,7 @@ impl Planner<'_> {
         if let Some(eviction) = workload.and_then(|workload| workload.deactivation_by_queue()) {
             return Err(Stop::user(&eviction.reason, &eviction.message));
         }
-        if let Some(earlier) = children.busy_pod(&task.ctx.path) {
+        if let Some(earlier) = children.waiting_for(&task.ctx.path) {
             // The status may be behind the run whose pod that is.
             if self.may_have_run(task, &pod_name, status)? {
                 return Ok(self.relaunch(status, String::new()));
@@ -105,7 +122,7 @@ impl Planner<'_> {
             }
             // The wait may now be long, and quota that came meanwhile would go unused.
             self.plan.in_use.outdated.insert(name);
-            return Ok(wait(status, TaskPhase::WaitingForResources, &waiting_for(earlier)));
+            return Ok(wait(status, TaskPhase::WaitingForResources, &earlier));
         }
         if let Some(workload) = workload {
             let is_unusable = is_over(workload) || children.missing_flavor.contains(&name);
@@ -137,14 +154,16 @@ impl Planner<'_> {
         if children.has_default_queue {
             labels.entry(label::QUEUE_NAME.into()).or_insert(DEFAULT_LOCAL_QUEUE.into());
         }
-        let (queue, shape) = (labels.get(label::QUEUE_NAME).cloned(), shape(&pod));
+        let job = self.is_distributed(task).then(|| self.new_job(task, &pod, status)).transpose()?;
+        let gang = job.as_ref().map(|job| &job.gang);
+        let (queue, shape) = (labels.get(label::QUEUE_NAME).cloned(), gang.map_or_else(|| shape(&pod), gang_shape));
         if workload.is_none_or(|workload| workload.metadata.annotation(SHAPE) == Some(&shape)) {
-            self.written += pod.to_string().len();
+            self.written += gang.map_or(&pod, |gang| &gang.spec).to_string().len();
         }
         match (workload, queue) {
-            (None, None) => self.launch(task, pod_name, pod, None, status),
+            (None, None) => self.launch(task, pod_name, pod, job, None, status),
             (Some(workload), _) if workload.metadata.annotation(SHAPE) == Some(&shape) => {
-                self.launch(task, pod_name, pod, Some(name), status)
+                self.launch(task, pod_name, pod, job, Some(name), status)
             }
             (Some(_), _) => {
                 self.plan.in_use.workloads.remove(&name);
@@ -168,7 +187,7 @@ impl Planner<'_> {
                     owner_references: vec![meta.as_controller(&kinds::FLYTE_WORKFLOW)],
                     ..Meta::default()
                 };
-                self.plan.creations.push(Creation::Workload { metadata, template: template(&pod) });
+                self.plan.creations.push(Creation::Workload { metadata, pod_sets: pod_sets(&pod, gang) });
                 waiting(status, &queue)
             }
         }

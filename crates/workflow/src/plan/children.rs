@@ -1,4 +1,4 @@
-//! The pods and Workloads of one workflow.
+//! The pods, operators' objects and Workloads of one workflow.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -10,12 +10,17 @@ use berth_flyte::names::NODE_ANNOTATION;
 use berth_workload::LivePods;
 use jiff::Timestamp;
 
-use super::pod_state::may_run;
+use super::{
+    job::Job,
+    pod_state::{may_run, waiting_for},
+};
+use crate::metadata::job_of;
 
 /// By name.
 #[derive(Default)]
 pub(crate) struct Children {
     pub(crate) pods: BTreeMap<String, Arc<Pod>>,
+    pub(crate) jobs: BTreeMap<String, Arc<Job>>,
     pub(crate) workloads: BTreeMap<String, Arc<Workload>>,
     /// The pods that must leave their node, with the resource that is bad there.
     pub(crate) sick: HashMap<String, String>,
@@ -30,10 +35,15 @@ pub(crate) struct Children {
     pub(crate) has_own_queue: bool,
     /// The paths of the nodes that have a pod or a Workload.
     begun: BTreeSet<String>,
-    /// By a node's path, a pod that may still be doing its work.
-    busy: BTreeMap<String, Arc<Pod>>,
+    /// By a node's path, what may still be doing its work.
+    busy: BTreeMap<String, Busy>,
     /// The state of the pods under each Workload.
     pub(crate) charged: HashMap<Key, LivePods>,
+}
+
+enum Busy {
+    Pod(Arc<Pod>),
+    Job(Arc<Job>),
 }
 
 impl Children {
@@ -43,7 +53,7 @@ impl Children {
         for pod in pods {
             let live = LivePods::one(&pod, now);
             if may_run(&pod) {
-                children.busy.insert(path(&pod.metadata), pod.clone());
+                children.busy.insert(path(&pod.metadata), Busy::Pod(pod.clone()));
             }
             if let Some(workload) = pod.workload() {
                 children.charged.entry(workload).and_modify(|all| *all = live.max(*all)).or_insert(live);
@@ -58,6 +68,29 @@ impl Children {
         children
     }
 
+    /// A job keeps its quota for as long as a pod of it could start, since the gate is lifted in another loop.
+    pub(crate) fn add_jobs(&mut self, jobs: Vec<Job>) {
+        let mut pods = HashMap::<_, Vec<_>>::new();
+        for (name, pod) in self.pods.values().filter_map(|pod| Some((job_of(&pod.metadata)?, pod))) {
+            pods.entry((name.to_owned(), pod.workload())).or_default().push(pod.clone());
+            if let Some(workload) = pod.workload().filter(|_| pod.is_gated() && !pod.metadata.is_deleting()) {
+                self.charged.insert(workload, LivePods::Some);
+            }
+        }
+        for mut job in jobs {
+            let (name, namespace) = (job.metadata.name.clone(), &job.metadata.namespace);
+            let workload = job.workload().map(|workload| Key::new(namespace, workload));
+            job.pods = pods.remove(&(name.clone(), workload.clone())).unwrap_or_default();
+            let job = Arc::new(job);
+            if job.is_live() {
+                self.charged.extend(workload.map(|workload| (workload, LivePods::Some)));
+                self.busy.insert(job.node().to_owned(), Busy::Job(job.clone()));
+            }
+            self.begun.insert(job.node().to_owned());
+            self.jobs.insert(name, job);
+        }
+    }
+
     /// Whether a node, or one within it, was started by a manager that died before it wrote that down.
     pub(crate) fn has_begun(&self, path: &str) -> bool {
         let within = inside(path);
@@ -66,14 +99,17 @@ impl Children {
 
     /// The empty path means the whole workflow.
     pub(crate) fn is_busy(&self, path: &str) -> bool {
-        self.busy_pod(path).is_some()
+        self.waiting_for(path).is_some()
     }
 
-    /// A pod of this node, or of one within it, that may still be doing its work.
-    pub(crate) fn busy_pod(&self, path: &str) -> Option<&Arc<Pod>> {
+    /// Names a pod or job of this node, or of one within it, that may still be doing its work.
+    pub(crate) fn waiting_for(&self, path: &str) -> Option<String> {
         let within = inside(path);
         let next = self.busy.range(within.clone()..).next().filter(|(inner, _)| inner.starts_with(&within));
-        self.busy.get(path).or(next.map(|(_, pod)| pod))
+        Some(match self.busy.get(path).or(next.map(|(_, busy)| busy))? {
+            Busy::Pod(pod) => waiting_for(pod),
+            Busy::Job(job) => format!("Waiting for {} to stop", job.title()),
+        })
     }
 
     pub(crate) fn charged_to(&self, workload: &Workload) -> LivePods {

@@ -17,21 +17,25 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     children::Children,
+    job::Job,
     output::InUse,
+    plugin::JobState,
     pod_state::{pass_on_exit_code, primary_end},
 };
-use crate::metadata::{GRACE_SECONDS, STOP_REQUESTED};
+use crate::metadata::{GRACE_SECONDS, STOP_REQUESTED, job_of};
 
 #[derive(Debug, Default)]
 pub(crate) struct Cleanup {
     pub(crate) workloads: Vec<Step>,
     /// These destroy what the status is worked out from, so they wait until it is stored.
     pub(crate) pods: Vec<Change>,
+    /// These are deleted, and wait likewise.
+    pub(crate) jobs: Vec<Arc<Job>>,
     /// Pods whose task has ended and whose sidecars run on. They wait likewise.
     pub(crate) with_sidecars: Vec<Arc<Pod>>,
     /// Whether one of them stops a pod that is running.
     pub(crate) is_urgent: bool,
-    /// The pods that are stopped for an eviction with no walk to relaunch their tasks.
+    /// The pods and jobs that are stopped for an eviction with no walk to relaunch their tasks.
     pub(crate) evicted_pods: Vec<String>,
     pub(crate) wake: Option<Timestamp>,
 }
@@ -78,17 +82,42 @@ pub(crate) fn is_clean(children: &Children, is_aborting: bool, now: Timestamp) -
     let is_released =
         |it: &Arc<Workload>| !is_aborting && it.is_finished() && !it.metadata.has_finalizer(RESOURCE_IN_USE);
     children.pods.values().all(|pod| has_gone(pod, now) && !pod.metadata.has_finalizer(POD_FINALIZER))
+        && !children.jobs.values().any(|job| job.is_live())
         && children.workloads.values().all(is_released)
         // A workflow that has failed can be retried.
         && (is_aborting || !children.is_busy(""))
 }
 
+/// A job that has ended stays, and with it the logs of its pods.
+fn clean_up_jobs(children: &Children, in_use: &InUse, stage: Stage) -> Cleanup {
+    let mut cleanup = Cleanup::default();
+    for (name, job) in children.jobs.iter().filter(|(_, job)| !job.metadata.is_deleting()) {
+        let workload = job.workload().and_then(|name| children.workloads.get(name));
+        let must_delete = match stage {
+            Stage::Unsettled => false,
+            Stage::InBackoff | Stage::Orphaned => job.is_live() && workload.is_some_and(|it| it.eviction().is_some()),
+            _ if in_use.jobs.contains(name) => false,
+            _ => job.is_live() || stage == Stage::Settled { delete_finished: true },
+        };
+        if must_delete {
+            cleanup.jobs.push(job.clone());
+            cleanup.is_urgent |= job.is_live();
+            cleanup.evicted_pods.extend((stage == Stage::InBackoff).then(|| name.clone()));
+        }
+    }
+    cleanup
+}
+
 pub(crate) fn plan_cleanup(children: &Children, in_use: &InUse, stage: Stage, now: Timestamp) -> Cleanup {
-    let (mut cleanup, mut under) = (Cleanup::default(), HashMap::<_, Vec<&Pod>>::new());
+    let (mut cleanup, mut under) = (clean_up_jobs(children, in_use, stage), HashMap::<_, Vec<&Pod>>::new());
     for pod in children.pods.values() {
         let meta = &pod.metadata;
         under.entry(meta.annotation(annotation::WORKLOAD)).or_default().push(pod);
         cleanup.wake = cleanup.wake.into_iter().chain(as_if_running(pod, now).deadline()).min();
+        // Its operator would only make it again.
+        if job_of(meta).is_some_and(|name| cleanup.jobs.iter().any(|job| job.metadata.name == name)) {
+            continue;
+        }
         let workload = meta.annotation(annotation::WORKLOAD).and_then(|name| children.workloads.get(name));
         let is_evicted = workload.is_some_and(|it| it.eviction().is_some()) && !pod.has_ended() && !meta.is_deleting();
         // No walk will stop it, and a tenant can bring either stage about.
@@ -143,7 +172,7 @@ pub(crate) fn plan_cleanup(children: &Children, in_use: &InUse, stage: Stage, no
             }
             _ if in_use.workloads.contains(name) => follow(lifecycle, &pods, children),
             _ if stage == Stage::Aborting || in_use.outdated.contains(name) => Some(lifecycle.discard()),
-            _ => Some(finish(lifecycle, &pods)),
+            _ => Some(finish(lifecycle, &pods, children)),
         };
         cleanup.workloads.extend(step.filter(|step| step.target().is_some()));
     }
@@ -154,7 +183,10 @@ fn follow(lifecycle: Lifecycle, pods: &[&Pod], children: &Children) -> Option<St
     if lifecycle.workload.eviction().is_some() {
         return lifecycle.release();
     }
-    let is_ready = pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down()));
+    let is_ready = match last_job(lifecycle.workload, children) {
+        Some(job) => !matches!(job.state, JobState::Live { is_ready: false, .. }),
+        None => pods.iter().any(|pod| !pod.metadata.is_deleting() && (pod.is("Ready") || pod.is_winding_down())),
+    };
     let ready = lifecycle.report_ready(is_ready, children.has_own_queue).filter(|_| lifecycle.workload.is_admitted());
     ready.or_else(|| lifecycle.set_movable(children.is_movable.unwrap_or_else(|| task_is_movable(lifecycle.workload))))
 }
@@ -166,7 +198,16 @@ fn task_is_movable(workload: &Workload) -> bool {
     templates.any(|template| template.to_value()["metadata"]["labels"][label::MOVABLE] == "true")
 }
 
-fn finish(lifecycle: Lifecycle, pods: &[&Pod]) -> Step {
+fn last_job<'a>(workload: &Workload, children: &'a Children) -> Option<&'a Arc<Job>> {
+    let own = children.jobs.values().filter(|job| job.workload() == Some(&workload.metadata.name));
+    own.max_by_key(|job| (job.is_live(), job.metadata.created()))
+}
+
+fn finish(lifecycle: Lifecycle, pods: &[&Pod], children: &Children) -> Step {
+    if let Some(job) = last_job(lifecycle.workload, children) {
+        let reason = if matches!(job.state, JobState::Succeeded { .. }) { "Succeeded" } else { "Failed" };
+        return lifecycle.finish(reason, &format!("The task's {} has ended", job.plugin.kind.name));
+    }
     let last = pods.iter().max_by_key(|pod| pod.metadata.created());
     let has_succeeded = last.and_then(|pod| primary_end(pod)).is_some_and(|end| end.exit_code == 0);
     match last.map(|pod| if has_succeeded { "Succeeded" } else { &pod.status.phase }) {

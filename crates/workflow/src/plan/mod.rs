@@ -15,11 +15,13 @@ mod events;
 mod files;
 mod gate;
 mod graph;
+mod job;
 mod launch;
 mod node;
 mod observed;
 mod output;
 mod planner;
+mod plugin;
 mod pod;
 mod pod_state;
 mod query;
@@ -28,6 +30,8 @@ mod scope;
 mod status;
 mod step;
 mod task;
+mod task_gang;
+mod task_job;
 mod task_pod;
 #[cfg(test)]
 mod tests;
@@ -38,8 +42,10 @@ pub(crate) use self::{
     cleanup::{Cleanup, Stage, is_clean, plan_cleanup},
     context::data_dir,
     events::report_workflow,
-    observed::{Blob, Execution, Fetched, Observed, QuotaBackoff, Refusal, Rejection, SpecError},
-    output::{AdminEvent, Creation, EventKind, InUse, Lookup, Plan},
+    job::Job,
+    observed::{Blob, Execution, Fetched, Observed, OperatorError, QuotaBackoff, Refusal, Rejection, SpecError},
+    output::{AdminEvent, Body, Creation, EventKind, InUse, Lookup, NewJob, Plan},
+    plugin::{PLUGINS, Plugin, plugins_for},
     query::{Answer, Launch, Outputs, Query},
     status::{abandon, pause},
     workflow::plan_round,

@@ -14,12 +14,14 @@ use berth_flyte::{
     status::Failure,
 };
 use berth_nodes::HealthPolicy;
+use berth_runtime::ApiError;
 use berth_store::{Path, Root, StorageError};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
     children::Children,
+    plugin::{Plugin, plugins_for},
     query::{Answer, Query},
     step::Stop,
 };
@@ -71,7 +73,11 @@ impl Execution {
 #[derive(Default)]
 pub(crate) struct Fetched {
     pub(crate) blobs: HashMap<Path, Result<Option<Arc<Blob>>, StorageError>>,
+    /// The files in each, oldest first.
+    pub(crate) folders: HashMap<Path, Vec<Path>>,
     pub(crate) pod_templates: HashMap<String, Option<Value>>,
+    /// By the type of task.
+    pub(crate) plugins: HashMap<String, Result<&'static Plugin, OperatorError>>,
     /// By cache key and node, whether the node may fill that entry.
     pub(crate) reservations: HashMap<(String, String), bool>,
     /// Of pods, Workloads and child executions, by name.
@@ -106,6 +112,22 @@ impl Fetched {
         let messages = |blob: &Arc<Blob>| *blob.messages.get_or_init(|| berth_flyte::count_messages(&blob.bytes));
         self.bytes() + self.blobs.values().flatten().flatten().map(messages).sum::<usize>() * size_of::<Literal>()
     }
+}
+
+/// Why no operator can run a type of task.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum OperatorError {
+    #[error("a task of type {0} needs {needed}, which this cluster does not have", needed = operators_for(.0))]
+    NotInstalled(String),
+    #[error("the type {0} is not in the manager's workflow.distributedTypes")]
+    SwitchedOff(String),
+    #[error(transparent)]
+    Refused(ApiError),
+}
+
+fn operators_for(task_type: &str) -> String {
+    let name = |Plugin { operator, kind, .. }: &Plugin| format!("{operator} ({} {})", kind.api_version, kind.name);
+    plugins_for(task_type).map(name).collect::<Vec<_>>().join(" or ")
 }
 
 #[derive(Debug, Default)]

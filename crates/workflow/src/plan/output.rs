@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use berth_api::Meta;
+use berth_api::{Meta, kueue::PodSet};
 use berth_flyte::{
     graph::Definition,
     names::{END_NODE, START_NODE},
@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::{
     observed::Blob,
+    plugin::{Gang, Plugin},
     query::{Launch, Query},
 };
 
@@ -60,7 +61,11 @@ impl Plan {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lookup {
     Blob(Path),
+    /// The files in it.
+    Folder(Path),
     PodTemplate(String),
+    /// For a type of task.
+    Plugin(String),
     /// A cache key, and the node that would fill the entry.
     Reservation(String, String),
     Answer(Query),
@@ -70,12 +75,12 @@ pub(crate) enum Lookup {
 pub(crate) enum Creation {
     Workload {
         metadata: Meta,
-        template: Value,
+        pod_sets: Vec<PodSet>,
     },
-    /// The marker is stored first. It tells a later manager that this pod may have run.
-    Pod {
+    /// The marker is stored first. It tells a later manager that this may have run.
+    Run {
         name: String,
-        body: Value,
+        body: Body,
         marker: Path,
         /// Those of the store that it mounts.
         folders: Vec<Path>,
@@ -83,10 +88,24 @@ pub(crate) enum Creation {
     },
 }
 
+#[derive(Debug)]
+pub(crate) enum Body {
+    Pod(Value),
+    Job(NewJob),
+}
+
+#[derive(Debug)]
+pub(crate) struct NewJob {
+    pub(crate) plugin: &'static Plugin,
+    pub(crate) metadata: Value,
+    pub(crate) gang: Gang,
+}
+
 /// Complete only after a round that needed nothing and changed nothing.
 #[derive(Debug, Default)]
 pub(crate) struct InUse {
     pub(crate) pods: HashSet<String>,
+    pub(crate) jobs: HashSet<String>,
     pub(crate) workloads: HashSet<String>,
     /// Workloads that are in the way of a new one of the same name.
     pub(crate) outdated: HashSet<String>,

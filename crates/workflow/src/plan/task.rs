@@ -12,6 +12,7 @@ use berth_flyte::{
 };
 
 use super::{
+    job::job_name,
     planner::Planner,
     pod_state::deleted,
     scope::{Scope, Task},
@@ -34,9 +35,12 @@ impl Planner<'_> {
             return Err(Stop::system("TooManyRuns", format!("it has had more than {MAX_RUNS} pods")));
         }
         let name = task.ctx.pod_name(&self.observed.meta.name, status.run());
-        let pod = self.observed.children.pods.get(&name);
+        let (children, is_distributed) = (self.observed.children, self.is_distributed(task));
+        let name = if is_distributed { job_name(&name) } else { name };
+        let (pod, job) = (children.pods.get(&name), children.jobs.get(&name));
+        let mut holders = pod.map(|pod| &pod.metadata).into_iter().chain(job.map(|job| &job.metadata));
         // Names are hashed to 32 bits, so two nodes can come to the same.
-        if pod.is_some_and(|pod| pod.metadata.annotation(NODE_ANNOTATION) != Some(&task.ctx.path))
+        if holders.any(|it| it.annotation(NODE_ANNOTATION) != Some(&task.ctx.path))
             && status.dynamic_node_status.is_none()
         {
             return Ok(self.relaunch(status, String::new()));
@@ -51,9 +55,13 @@ impl Planner<'_> {
         if let Some(pod) = pod {
             return self.follow_pod(task, pod, status);
         }
+        if let Some(job) = job.filter(|job| !job.metadata.is_deleting()) {
+            return self.follow_job(task, job, status);
+        }
         match status.task.unwrap_or_default().phase {
             TaskPhase::Queued | TaskPhase::Initializing | TaskPhase::Running => {
-                let failure = Failure::system("ResourceDeletedExternally", format!("pod {name} is gone"));
+                let kind = if is_distributed { &*self.plugin(task)?.kind.name } else { "pod" };
+                let failure = Failure::system("ResourceDeletedExternally", format!("{kind} {name} is gone"));
                 return self.result_from_files(task, status, failure);
             }
             TaskPhase::Aborted => return self.result_from_files(task, status, deleted(&name)),
@@ -91,9 +99,12 @@ impl Planner<'_> {
 
     /// flytekit exits with 0 even when the task fails, and only this file tells.
     pub(super) fn reported_error(&mut self, task: &Task, status: &NodeStatus) -> Result<Option<Stop>, Stop> {
-        let document = self.message::<ErrorDocument>(&task.ctx.run_folder(status).join(ERROR))?;
-        Ok(document.map(|document| {
-            let error = document.error.unwrap_or_default();
+        let folder = task.ctx.run_folder(status);
+        let mut error = self.message::<ErrorDocument>(&folder.join(ERROR))?.map(|it| it.error.unwrap_or_default());
+        if error.is_none() && self.is_distributed(task) {
+            error = self.earliest_error(&folder)?;
+        }
+        Ok(error.map(|error| {
             let failure_of = if error.origin() == ErrorKind::System { Failure::system } else { Failure::user };
             let failure = failure_of(&error.code, &error.message);
             if error.kind() == Kind::Recoverable { Stop::Retry(failure) } else { Stop::Fail(failure) }

@@ -17,6 +17,7 @@ use super::{
     observed::{Execution, Observed},
     output::Plan,
     planner::Planner,
+    plugin::plugins_for,
     scope::Scope,
     status::{abandon, abort, set_error, slots_of},
     step::{MALFORMED, Progress, Stop},
@@ -146,7 +147,7 @@ impl Planner<'_> {
             .as_ref()
             .map(|listed| listed.contains(&task.r#type))
         {
-            Some(false) if task.r#type != ECHO => Err(Cause::NotListed),
+            Some(false) if task.r#type != ECHO && plugins_for(&task.r#type).next().is_none() => Err(Cause::NotListed),
             _ if task.data_config().is_some() && pods.copier.image.is_empty() => Err(Cause::NoCopier),
             _ => runnable::check_task(node, task),
         };

@@ -3,6 +3,7 @@
 mod alone;
 mod bucket;
 mod credentials;
+mod distributed;
 mod flyteadmin;
 mod history;
 mod pods;
@@ -45,6 +46,7 @@ fn site() -> &'static Site {
         let config = config(&store).with(json!({"arrayParallelism": "hybrid", "notifications": notifications}));
         let values = json!({"config": {"workflow": config}});
         let gpu_node = |name| SimulatedNode::new(name).allocatable("nvidia.com/gpu", "8").allocatable("pods", "500");
+        let gpu_node = |name| gpu_node(name).allocatable("example.com/gpu", "2");
         Site {
             cluster: &CLUSTER,
             api: Api::new(&CLUSTER),

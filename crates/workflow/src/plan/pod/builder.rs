@@ -4,7 +4,7 @@ use berth_api::{QuantityError, json as edit};
 use berth_flyte::{execution::Settings, proto::LiteralMap, status::NodeStatus};
 use serde_json::Value;
 
-use crate::plan::{observed::Observed, scope::Task};
+use crate::plan::{observed::Observed, plugin::Role, scope::Task};
 
 // Arguments, variables and secrets are repeated, so a small task can make a pod that is far too large to store.
 pub(super) const MAX_CONTAINERS: usize = 64;
@@ -17,6 +17,8 @@ pub(in crate::plan) struct PodBuilder<'a> {
     pub(in crate::plan) status: &'a NodeStatus,
     pub(in crate::plan) name: &'a str,
     pub(in crate::plan) inputs: &'a LiteralMap,
+    /// Of a distributed task.
+    pub(in crate::plan) role: Option<&'a Role>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ mod base;
 mod builder;
 mod copier;
 mod resources;
+mod role;
 mod secrets;
 mod store;
 
@@ -21,7 +22,7 @@ use berth_flyte::{
 use serde_json::{Value, json};
 
 use self::builder::{MAX_BYTES, MAX_CONTAINERS, containers};
-use crate::metadata::{CACHE_KEY, EXIT_CODE, GRACE_SECONDS, RAW_CONTAINER, STOP_REQUESTED};
+use crate::metadata::{CACHE_KEY, EXIT_CODE, GRACE_SECONDS, QUEUE_LABELS, RAW_CONTAINER, STOP_REQUESTED};
 
 pub(super) use self::{
     builder::{PodBuilder, PodError},
@@ -39,6 +40,7 @@ impl PodBuilder<'_> {
     /// `template` is the `template` of a PodTemplate object.
     pub(super) fn build(&self, template: Option<&Value>) -> Result<Value, PodError> {
         let (mut pod, primary) = base::of(self.task, self.name, template)?;
+        self.role.map_or(Ok(()), |role| role::apply(&mut pod, &primary, role))?;
         let (mut room, mut count) = (MAX_BYTES, 0);
         for list in ["initContainers", "containers"] {
             for container in containers(&mut pod, list)? {
@@ -148,9 +150,7 @@ impl PodBuilder<'_> {
             .extend(own_annotations.into_iter().chain(plans.annotations.clone()).chain(workflow.annotations.clone()));
 
         // No tenant's label may pass the pod off as admitted, or as another controller's.
-        let asks_for_queue =
-            |key: &str| [label::QUEUE_NAME, label::PRIORITY_CLASS, label::MAX_EXEC_TIME_SECONDS].contains(&key);
-        labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || asks_for_queue(key));
+        labels.retain(|key, _| !key.starts_with("kueue.x-k8s.io/") || QUEUE_LABELS.contains(&key.as_str()));
         let reserved = [
             Signals::ANNOTATION,
             CACHE_KEY,

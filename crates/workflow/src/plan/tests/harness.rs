@@ -28,8 +28,10 @@ use crate::{
         children::Children,
         cleanup::{Stage, plan_cleanup},
         events::report_workflow,
-        observed::{Execution, Fetched, Observed},
-        output::{AdminEvent, Creation, Lookup},
+        job::Job,
+        observed::{Execution, Fetched, Observed, OperatorError},
+        output::{AdminEvent, Body, Creation, Lookup, NewJob},
+        plugin::plugins_for,
         workflow::plan_round,
     },
 };
@@ -43,6 +45,9 @@ pub(crate) struct Harness {
     /// Every pod that was ever created, and those that there are.
     pub(crate) created: Vec<Value>,
     pub(crate) pods: BTreeMap<String, Pod>,
+    /// As they were created, with their statuses.
+    pub(crate) jobs: BTreeMap<String, (NewJob, Value)>,
+    pub(crate) has_operators: bool,
     pub(crate) workloads: BTreeMap<String, Workload>,
     pub(crate) has_lost_flavor: bool,
     pub(crate) wake: Option<Timestamp>,
@@ -85,6 +90,8 @@ impl Harness {
             template: None,
             created: Vec::new(),
             pods: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            has_operators: true,
             workloads: BTreeMap::new(),
             has_lost_flavor: false,
             wake: None,
@@ -107,6 +114,10 @@ impl Harness {
             let pods = self.pods.values().cloned().map(Into::into).collect();
             let mut children =
                 Children::new(pods, self.workloads.values().cloned().map(Into::into).collect(), self.now);
+            let job = |(job, status): &(NewJob, _)| {
+                Job::new(job.plugin, serde_json::from_value(job.metadata.clone()).unwrap(), status)
+            };
+            children.add_jobs(self.jobs.values().map(job).collect());
             let admitted = self.workloads.iter().filter(|(_, workload)| workload.is_admitted());
             children.missing_flavor = admitted.filter(|_| self.has_lost_flavor).map(|(name, _)| name.clone()).collect();
             children.has_own_queue = self.config.has_own_queue;
@@ -142,7 +153,8 @@ impl Harness {
             self.holders.retain(|key, node| plan.in_use.reservations.contains(&(key.clone(), node.clone())));
             fetched.reservations.clear();
             let cleanup = plan_cleanup(&children, &plan.in_use, Stage::Settled { delete_finished: false }, self.now);
-            if cleanup.pods.is_empty() && cleanup.workloads.is_empty() && held == self.holders.len() {
+            let is_idle = cleanup.pods.is_empty() && cleanup.jobs.is_empty() && cleanup.workloads.is_empty();
+            if is_idle && held == self.holders.len() {
                 self.wake = plan.wake;
                 return self
                     .pods
@@ -152,6 +164,7 @@ impl Harness {
                     .collect::<Vec<_>>()
                     .join(" ");
             }
+            cleanup.jobs.iter().for_each(|job| drop(self.jobs.remove(&job.metadata.name)));
             for change in cleanup.pods {
                 let name = change.key().name();
                 if change.body()["preconditions"].is_object() {
@@ -172,6 +185,14 @@ impl Harness {
                 let found = self.store.get(&path).map(|bytes| std::sync::Arc::new(bytes.clone().into()));
                 fetched.blobs.insert(path, Ok(found));
             }
+            Lookup::Folder(folder) => {
+                let files = self.store.keys().filter(|path| path.as_str().starts_with(folder.as_str()));
+                fetched.folders.insert(folder.clone(), files.cloned().collect());
+            }
+            Lookup::Plugin(r#type) => {
+                let found = plugins_for(&r#type).next().filter(|_| self.has_operators);
+                fetched.plugins.insert(r#type.clone(), found.ok_or(OperatorError::NotInstalled(r#type)));
+            }
             Lookup::Answer(query) => drop(fetched.polls.insert(query, Timestamp::MAX)),
             Lookup::PodTemplate(name) => drop(fetched.pod_templates.insert(name, self.template.clone())),
             Lookup::Reservation(key, node) => {
@@ -183,13 +204,23 @@ impl Harness {
 
     fn create(&mut self, creation: Creation, fetched: &mut Fetched) {
         match creation {
-            Creation::Workload { mut metadata, .. } => {
+            Creation::Workload { mut metadata, pod_sets } => {
                 (metadata.uid, metadata.resource_version) = (metadata.name.clone(), metadata.name.clone());
                 let mut workload = Workload { metadata, ..Workload::default() };
+                workload.spec.pod_sets = pod_sets;
                 workload.spec.queue_name.clone_from(&workload.metadata.labels[label::QUEUE_NAME]);
                 self.workloads.insert(workload.metadata.name.clone(), workload);
             }
-            Creation::Pod { name, mut body, marker, workload, .. } => {
+            Creation::Run { name, body: Body::Job(mut job), marker, workload, .. } => {
+                fetched.blobs.remove(&marker);
+                assert!(self.store.insert(marker, Vec::new()).is_none(), "{name} is created twice");
+                job.metadata = merged(job.metadata, &json!({"name": name, "creationTimestamp": self.now}));
+                if let Some(name) = workload {
+                    job.metadata["annotations"][annotation::WORKLOAD] = name.into();
+                }
+                self.jobs.insert(name, (job, Value::Null));
+            }
+            Creation::Run { name, body: Body::Pod(mut body), marker, workload, .. } => {
                 assert!(self.created.iter().all(|pod| pod["metadata"]["name"] != name), "{name} is created twice");
                 fetched.blobs.remove(&marker);
                 self.store.insert(marker, Vec::new());

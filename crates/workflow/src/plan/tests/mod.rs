@@ -1,8 +1,10 @@
 mod bounds;
 mod deleted;
+mod distributed;
 mod events;
 mod harness;
 mod launch_plans;
+mod plugins;
 mod pods;
 mod raw;
 
