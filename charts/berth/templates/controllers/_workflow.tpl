@@ -82,7 +82,7 @@ webhooks:
 {{- define "berth.refuseCredentials" -}}
 {{- $workflow := (.Values.config).workflow | default dict }}
 {{- if not (hasPrefix "/" (($workflow.notifications).urlLocation | default "/")) }}
-{{- fail "config.workflow.notifications.urlLocation: must be a path; put the URL in the Secret berth-notifications, which is at /etc/berth/notifications" }}
+{{- fail "config.workflow.notifications.urlLocation: must be an absolute path, since a URL holds a credential; put it in the Secret berth-notifications, which is at /etc/berth/notifications" }}
 {{- end }}
 {{- $forManager := "put it in a Secret as the cloud's variable, such as AWS_SECRET_ACCESS_KEY, and name that Secret in envFrom" }}
 {{- $forTasks := "put it in a Secret in each team's namespace, and refer to that from the PodTemplate of pods.defaultPodTemplateName" }}

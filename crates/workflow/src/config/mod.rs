@@ -252,7 +252,10 @@ impl Config {
             findings.warn(at("pods.injectFinalizer"), "has no effect: a pod is always kept until its end is on record");
         }
         if self.notifications.url_location.as_ref().is_some_and(|file| !file.is_absolute()) {
-            findings.refuse(at("notifications.urlLocation"), "must be the absolute path of a file that holds the URL");
+            findings.refuse(
+                at("notifications.urlLocation"),
+                "must be an absolute path, since a URL holds a credential; put it in the Secret berth-notifications",
+            );
         }
         self.flyteadmin.check(&at("flyteadmin"), &self.storage.url, findings);
         if !endpoint.is_set() && self.flyteadmin.has_settings_for_a_connection() {

@@ -29,6 +29,8 @@ fn the_chart_and_the_manager_refuse_credentials_and_say_where_they_go() -> Resul
         (variable("DB_PASS", "hunter2"), Some("PodTemplate")),
         (variable("MYSQL_PWD", "hunter2"), Some("PodTemplate")),
         (json!({"storage": {"url": "file:///s", "volume": {"flexVolume": mounted}}}), Some("secretRef")),
+        (json!({"notifications": {"urlLocation": "https://hooks.example.com/hunter2"}}), Some("berth-notifications")),
+        (json!({"notifications": {"urlLocation": "/etc/berth/notifications/url"}}), None),
         (variable("PWD", "/app"), None),
         (variable("PAD_TOKEN", "<pad>"), None),
         (variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "True"), None),
