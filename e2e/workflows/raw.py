@@ -79,6 +79,7 @@ def scripted(script: str) -> int:
     return run(script=script)
 
 
+after = shell("successor", "expr 1 + {{.inputs.x}} > /out/o0", inputs=kwtypes(x=int), outputs=kwtypes(o0=int), **FOLDERS)
 read = shell("read", "true", inputs=kwtypes(file=FlyteFile), **FOLDERS)
 
 

@@ -72,7 +72,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     // The API server is the limit, so a node with many cores would gain only idle threads and their memory.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // The walk over a recursive workflow goes deep. A stack takes memory only as far as it is used.
+    let runtime = builder.worker_threads(threads).thread_stack_size(16 << 20).enable_all().build()?;
     let result = runtime.block_on(task);
     runtime.shutdown_background();
     result

@@ -13,6 +13,7 @@ use crate::{
     go_json::{is_default, null_as_default},
     graph::Definition,
     launch_plan::PlanSettings,
+    library::Embedded,
     literal,
     names::{self, FINALIZER, label},
     notification::Notifications,
@@ -38,6 +39,8 @@ pub struct Settings {
     pub security_context: SecurityContext,
     pub raw_output_data_config: RawOutput,
     pub service_account_name: String,
+    #[serde(rename = "berth")]
+    pub embedded: Option<Embedded>,
 }
 
 impl Settings {
@@ -166,6 +169,7 @@ pub struct CompiledLaunchPlan {
     pub(crate) registration: Registration,
     pub(crate) plan: LaunchPlanSpec,
     pub(crate) workflow: WorkflowTemplate,
+    pub(crate) embedded: Option<Embedded>,
 }
 
 impl CompiledLaunchPlan {
@@ -273,7 +277,8 @@ impl CompiledLaunchPlan {
             "securityContext": {"run_as": {"k8s_service_account": plan.service_account}},
             "rawOutputDataConfig": {"output_location_prefix": plan.raw_output_prefix},
         });
-        let parts = [serde_json::to_value(&self.definition)?, rest];
+        let own = self.embedded.as_ref().map(|embedded| json!({"berth": embedded}));
+        let parts = [serde_json::to_value(&self.definition)?, rest, own.unwrap_or_default()];
         Ok(parts
             .iter()
             .filter_map(Value::as_object)

@@ -13,6 +13,7 @@ pub mod files;
 mod go_json;
 pub mod graph;
 pub mod launch_plan;
+pub mod library;
 pub mod literal;
 pub mod names;
 pub mod notification;

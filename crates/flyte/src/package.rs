@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, io::Read};
 use prost::Message;
 
 use crate::{
-    compile::{CompileError, Entities, Registration},
+    compile::{CompileError, Entities, Registration, Registry, workflow_of},
     execution::CompiledLaunchPlan,
+    library::{Embedded, Library},
     proto::{
-        K8sPod, Node, TaskTemplate, WorkflowTemplate,
-        admin::{LaunchPlan, TaskSpec, WorkflowSpec},
-        if_else_block, node,
+        K8sPod, NodeMetadata, TaskTemplate, WorkflowTemplate,
+        admin::{LaunchPlan, LaunchPlanSpec, TaskSpec, WorkflowSpec},
+        node,
         task_template::Target,
     },
     runnable::{self, Unrunnable},
@@ -29,9 +30,9 @@ pub enum PackageError {
     SparseFile(String),
     #[error("{file} is damaged: {cause}")]
     Damaged { file: String, cause: prost::DecodeError },
-    #[error("it holds no workflow")]
+    #[error("it holds no workflow or task")]
     Empty,
-    #[error("the package has no workflow or launch plan {name}; it has {}", .known.join(", "))]
+    #[error("the package has no workflow or launch plan {name}, and no such task; it has {}", .known.join(", "))]
     NoLaunchPlan { name: String, known: Vec<String> },
     #[error("the workflow of launch plan {0} is not in the package")]
     NoWorkflow(String),
@@ -72,7 +73,7 @@ impl Package {
             entry.read_to_end(&mut contents)?;
             package.add(&name, contents).map_err(|cause| PackageError::Damaged { file: name, cause })?;
         }
-        if package.launch_plans.is_empty() {
+        if package.launch_plans.is_empty() && package.tasks.is_empty() {
             return Err(PackageError::Empty);
         }
         Ok(package)
@@ -105,26 +106,60 @@ impl Package {
                 Target::K8sPod(pod) => fill_pod(pod, uri),
             }
         }
-        for workflow in &mut self.workflows {
-            workflow.nodes.iter_mut().chain(&mut workflow.failure_node).for_each(|node| fill_node(node, uri));
+        // A node that overrides its task's pod has a command line of its own.
+        for (node, _) in self.workflows.iter_mut().flat_map(WorkflowTemplate::calls) {
+            if let Some(node::Target::TaskNode(task)) = &mut node.target
+                && let Some(pod) = task.overrides.as_mut().and_then(|overrides| overrides.pod_template.as_mut())
+            {
+                fill_pod(pod, uri);
+            }
         }
     }
 
-    /// Compiles a launch plan. Every workflow has one of its own name.
-    pub fn compile(self, name: &str, registration: Registration) -> Result<CompiledLaunchPlan, PackageError> {
-        let unknown =
-            || PackageError::NoLaunchPlan { name: name.to_owned(), known: self.launch_plans.keys().cloned().collect() };
-        let plan = self.launch_plans.get(name).ok_or_else(unknown)?.spec.clone().unwrap_or_default();
-        let workflow = self.workflows.iter().rfind(|workflow| workflow.id == plan.workflow_id).cloned();
-        let workflow = workflow.ok_or_else(|| PackageError::NoWorkflow(name.to_owned()))?;
-        let mut entities = Entities::new(registration.clone(), self.tasks, self.workflows);
-        for other in self.launch_plans.into_values() {
-            entities.add_launch_plan(other.id.as_ref(), other.spec.unwrap_or_default());
-        }
-        let definition = entities.compile(&workflow)?;
-        definition.check_tasks(runnable::check_task)?;
-        Ok(CompiledLaunchPlan { definition, registration, plan, workflow })
+    /// All that it holds, for the references of other packages.
+    pub fn library(&self, registration: &Registration) -> Library {
+        let launch_plans = self.launch_plans.values().cloned().collect();
+        let mut library = Library { tasks: self.tasks.clone(), workflows: self.workflows.clone(), launch_plans };
+        registration.fill_all(&mut library);
+        library
     }
+
+    /// Compiles a launch plan, or else a task by itself. Every workflow has a launch plan of its own name.
+    pub fn compile(
+        &self,
+        name: &str,
+        registration: Registration,
+        registry: Registry,
+    ) -> Result<CompiledLaunchPlan, PackageError> {
+        let (plan, workflow) = self.entry_point(name)?;
+        let mut entities = Entities::new(registration.clone(), [], []);
+        entities.add(self.library(&registration));
+        let definition = entities.link(&workflow, registry)?;
+        definition.check_tasks(runnable::check_task)?;
+        let has_dynamic_task = definition.tasks.values().any(|task| is_dynamic(task));
+        let embedded = has_dynamic_task.then(|| Embedded::of(&entities.into_library())).flatten();
+        Ok(CompiledLaunchPlan { definition, registration, plan, workflow, embedded })
+    }
+
+    fn entry_point(&self, name: &str) -> Result<(LaunchPlanSpec, WorkflowTemplate), PackageError> {
+        if let Some(plan) = self.launch_plans.get(name) {
+            let plan = plan.spec.clone().unwrap_or_default();
+            let workflow = self.workflows.iter().rfind(|workflow| workflow.id == plan.workflow_id).cloned();
+            return Ok((plan, workflow.ok_or_else(|| PackageError::NoWorkflow(name.to_owned()))?));
+        }
+        let Some(task) = self.tasks.iter().find(|task| task.name() == name) else {
+            let mut known: Vec<_> = self.launch_plans.keys().cloned().collect();
+            known.extend(self.tasks.iter().map(|task| task.name().to_owned()));
+            return Err(PackageError::NoLaunchPlan { name: name.to_owned(), known });
+        };
+        let metadata = NodeMetadata { name: name.to_owned(), ..NodeMetadata::default() };
+        Ok((LaunchPlanSpec::default(), workflow_of(task, task.id.clone().unwrap_or_default(), Some(metadata))))
+    }
+}
+
+/// Its type does not say so, but flytekit gives only such a task the variable that it builds graphs with.
+fn is_dynamic(task: &TaskTemplate) -> bool {
+    task.encode_to_vec().windows(7).any(|bytes| bytes == b"_F_SS_C")
 }
 
 fn fill_text(text: &mut String, uri: &str) {
@@ -141,33 +176,6 @@ fn fill_pod(pod: &mut K8sPod, uri: &str) {
             Some(Kind::StructValue(inner)) => open.extend(inner.fields.values_mut()),
             _ => {}
         }
-    }
-}
-
-/// A node that overrides its task's pod has a command line of its own.
-fn fill_node(node: &mut Node, uri: &str) {
-    match &mut node.target {
-        Some(node::Target::TaskNode(task)) => {
-            if let Some(pod) = task.overrides.as_mut().and_then(|overrides| overrides.pod_template.as_mut()) {
-                fill_pod(pod, uri);
-            }
-        }
-        Some(node::Target::ArrayNode(array)) => {
-            if let Some(inner) = &mut array.node {
-                fill_node(inner, uri);
-            }
-        }
-        Some(node::Target::BranchNode(branch)) => {
-            let Some(block) = &mut branch.if_else else { return };
-            let cases = block.case.as_deref_mut().into_iter().chain(&mut block.other);
-            for inner in cases.filter_map(|case| case.then_node.as_mut()) {
-                fill_node(inner, uri);
-            }
-            if let Some(if_else_block::Default::ElseNode(inner)) = &mut block.default {
-                fill_node(inner, uri);
-            }
-        }
-        Some(node::Target::WorkflowNode(_) | node::Target::GateNode(_)) | None => {}
     }
 }
 
@@ -216,7 +224,7 @@ mod tests {
 
     fn compile(archive: &[u8]) -> Result<serde_json::Value, PackageError> {
         let registration = Registration { project: "p".into(), domain: "d".into(), version: "v".into() };
-        let launch = Package::read(archive)?.compile("w", registration)?;
+        let launch = Package::read(archive)?.compile("w", registration, &|_| Ok(None))?;
         Ok(launch.object(&crate::proto::LiteralMap::default()).unwrap())
     }
 
@@ -254,6 +262,18 @@ mod tests {
         let mut package = Package { workflows: vec![serde_json::from_value(workflow).unwrap()], ..Package::default() };
         package.locate_code("s3://b/code");
         assert_eq!(json!(package.workflows).to_string().matches(r#"["s3://b/code","/root"]"#).count(), 6);
+    }
+
+    #[test]
+    fn a_task_runs_by_itself() {
+        let package = Package::read(&pack(&FILES[..1], tar::EntryType::Regular)).unwrap();
+        let compile = |name| package.compile(name, Registration::default(), &|_| Ok(None));
+        let launch = compile("t").unwrap();
+        assert_eq!(
+            (&launch.definition.spec.order, launch.definition.spec.output_bindings.len()),
+            (&vec!["n0".into()], 1)
+        );
+        assert!(compile("u").unwrap_err().to_string().ends_with("and no such task; it has t"));
     }
 
     #[test]

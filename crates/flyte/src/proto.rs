@@ -148,6 +148,52 @@ impl TaskTemplate {
     }
 }
 
+impl WorkflowTemplate {
+    /// The nodes that call a task, a workflow or a launch plan, also within branches and maps. With each is whether it
+    /// is a map's item that has the interface of one item, rather than of the lists.
+    pub(crate) fn calls(&mut self) -> Vec<(&mut Node, bool)> {
+        let top = self.nodes.iter_mut().chain(&mut self.failure_node);
+        let (mut open, mut calls): (Vec<_>, _) = (top.map(|node| (node, false)).collect(), Vec::new());
+        while let Some((node, is_item)) = open.pop() {
+            if matches!(node.target, Some(node::Target::TaskNode(_) | node::Target::WorkflowNode(_))) {
+                calls.push((node, is_item));
+                continue;
+            }
+            match &mut node.target {
+                Some(node::Target::ArrayNode(array)) => {
+                    let is_item = array.is_original_sub_node_interface == Some(true);
+                    open.extend(array.node.as_deref_mut().map(|inner| (inner, is_item)));
+                }
+                Some(node::Target::BranchNode(branch)) => {
+                    let Some(block) = &mut branch.if_else else { continue };
+                    let cases = block.case.as_deref_mut().into_iter().chain(&mut block.other);
+                    open.extend(cases.filter_map(|case| Some((case.then_node.as_deref_mut()?, false))));
+                    if let Some(if_else_block::Default::ElseNode(inner)) = &mut block.default {
+                        open.push((inner, false));
+                    }
+                }
+                _ => {}
+            }
+        }
+        calls
+    }
+}
+
+impl Node {
+    pub(crate) fn callee(&mut self) -> Option<(ResourceType, &mut Identifier)> {
+        match self.target.as_mut()? {
+            node::Target::TaskNode(task) => {
+                task.reference.as_mut().map(|task_node::Reference::ReferenceId(id)| (ResourceType::Task, id))
+            }
+            node::Target::WorkflowNode(call) => Some(match call.reference.as_mut()? {
+                workflow_node::Reference::LaunchplanRef(id) => (ResourceType::LaunchPlan, id),
+                workflow_node::Reference::SubWorkflowRef(id) => (ResourceType::Workflow, id),
+            }),
+            _ => None,
+        }
+    }
+}
+
 impl Resources {
     /// As Kubernetes names them.
     pub fn list(entries: &[resources::ResourceEntry]) -> BTreeMap<String, String> {

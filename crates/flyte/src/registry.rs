@@ -1,57 +1,36 @@
 //! Registered packages: how one is kept in a `WorkflowPackage`, and found by the name of something in it.
 
-use std::io::Read;
-
 use berth_api::{
     Meta,
     workflow::{PackageSpec, WorkflowPackage},
-};
-use flate2::{
-    Compression,
-    read::{GzDecoder, GzEncoder},
 };
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::{
     compile::Registration,
+    library::{Library, LibraryError},
     names::sanitize,
     package::Package,
-    proto::{TaskTemplate, WorkflowTemplate, admin::LaunchPlan},
+    proto::{TaskTemplate, admin::LaunchPlan},
 };
 
 const FORMAT_VERSION: u32 = 1;
 /// In base64, and with its labels, it must fit in etcd's 1.5 MiB.
 const MAX_PACKED_BYTES: usize = 768 << 10;
-const MAX_UNPACKED_BYTES: usize = 32 << 20;
 const VERSION_LABEL: &str = "registered.berth.dev/version";
 const MAX_NAMES: usize = 2000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RegistryError {
     #[error(
-        "a registered package has at most {MAX_NAMES} tasks and launch plans, of {} MiB or {} KiB once compressed; \
-         package fewer modules at a time",
-        MAX_UNPACKED_BYTES >> 20,
+        "a registered package has at most {MAX_NAMES} tasks and launch plans, of {} KiB once compressed; package \
+         fewer modules at a time",
         MAX_PACKED_BYTES >> 10
     )]
     TooLarge,
-    #[error("its formatVersion {0} is not known")]
-    Version(u32),
-    #[error("its data is damaged: {0}")]
-    Compression(#[from] std::io::Error),
-    #[error("its data is damaged: {0}")]
-    Damaged(#[from] prost::DecodeError),
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Contents {
-    #[prost(message, repeated, tag = "1")]
-    tasks: Vec<TaskTemplate>,
-    #[prost(message, repeated, tag = "2")]
-    workflows: Vec<WorkflowTemplate>,
-    #[prost(message, repeated, tag = "3")]
-    launch_plans: Vec<LaunchPlan>,
+    #[error(transparent)]
+    Library(#[from] LibraryError),
 }
 
 pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
@@ -89,7 +68,7 @@ pub fn pack(
     code: Option<String>,
 ) -> Result<WorkflowPackage, RegistryError> {
     let Registration { project, domain, version } = registration.clone();
-    let mut contents = Contents {
+    let mut contents = Library {
         tasks: package.tasks.clone(),
         workflows: package.workflows.clone(),
         launch_plans: package.launch_plans.values().cloned().collect(),
@@ -97,13 +76,12 @@ pub fn pack(
     // The order of an archive's files varies with the order of Python's imports.
     contents.tasks.sort_by(|a, b| a.name().cmp(b.name()));
     contents.workflows.sort_by_key(|workflow| workflow.id.clone().map(|id| id.name));
-    let (encoded, mut data) = (contents.encode_to_vec(), Vec::new());
-    GzEncoder::new(&*encoded, Compression::best()).read_to_end(&mut data)?;
+    let (encoded, data) = (contents.encode_to_vec(), contents.pack()?);
 
     let launch_plans: Vec<_> = package.launch_plans.keys().cloned().collect();
     let names = contents.tasks.iter().map(TaskTemplate::name).chain(launch_plans.iter().map(String::as_str));
     let mut labels: berth_api::Labels = names.map(|name| (label_key(name), hash(&version))).collect();
-    if encoded.len() > MAX_UNPACKED_BYTES || data.len() > MAX_PACKED_BYTES || labels.len() > MAX_NAMES {
+    if data.len() > MAX_PACKED_BYTES || labels.len() > MAX_NAMES {
         return Err(RegistryError::TooLarge);
     }
     labels.insert(VERSION_LABEL.into(), hash(&version));
@@ -116,17 +94,12 @@ pub fn pack(
 }
 
 /// The package, and what fills the blanks in its identifiers.
-pub fn open(object: &WorkflowPackage) -> Result<(Package, Registration), RegistryError> {
+pub fn open(object: &WorkflowPackage) -> Result<(Package, Registration), LibraryError> {
     let PackageSpec { format_version, project, domain, version, data, .. } = &object.spec;
     if *format_version != FORMAT_VERSION {
-        return Err(RegistryError::Version(*format_version));
+        return Err(LibraryError::Version(*format_version));
     }
-    let mut encoded = Vec::new();
-    GzDecoder::new(&*data.0).take(MAX_UNPACKED_BYTES as u64 + 1).read_to_end(&mut encoded)?;
-    if encoded.len() > MAX_UNPACKED_BYTES {
-        return Err(RegistryError::TooLarge);
-    }
-    let Contents { tasks, workflows, launch_plans } = Contents::decode(&*encoded)?;
+    let Library { tasks, workflows, launch_plans } = Library::unpack(&data.0)?;
     let named = |plan: LaunchPlan| (plan.id.clone().unwrap_or_default().name, plan);
     let launch_plans = launch_plans.into_iter().map(named).collect();
     let registration = Registration { project: project.clone(), domain: domain.clone(), version: version.clone() };
@@ -176,8 +149,8 @@ mod tests {
 
         let mut object = packed(&["m.a"], "v1");
         object.spec.data.0.pop();
-        assert!(matches!(open(&object), Err(RegistryError::Compression(_))));
+        assert!(matches!(open(&object), Err(LibraryError::Compression(_))));
         object.spec.format_version = 2;
-        assert!(matches!(open(&object), Err(RegistryError::Version(2))));
+        assert!(matches!(open(&object), Err(LibraryError::Version(2))));
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     compact_array::CompactArray,
     go_json::{is_default, null_as_default},
+    graph::MAX_RUN_DEPTH,
     names::DYNAMIC_NODE,
     proto::{ExecutionError, execution_error},
 };
@@ -81,6 +82,47 @@ impl NodePhase {
 
 pub type Nodes = BTreeMap<String, NodeStatus>;
 
+/// Of statuses within each other as they are written, since readers of JSON go only about 100 levels deep. Those
+/// further down become entries of the top level, under their paths.
+const WRITTEN_LEVELS: usize = 32;
+
+fn write_nodes<S: Serializer>(nodes: &Nodes, serializer: S) -> Result<S::Ok, S::Error> {
+    fn fits(nodes: &Nodes, levels: usize) -> bool {
+        nodes.values().all(|status| levels > 0 && fits(&status.sub_node_status, levels - 1))
+    }
+    fn lift(nodes: &mut Nodes, prefix: &str, level: usize, lifted: &mut Nodes) {
+        for (id, status) in nodes {
+            let prefix = format!("{prefix}{id}/");
+            lift(&mut status.sub_node_status, &prefix, level + 1, lifted);
+            if level.is_multiple_of(WRITTEN_LEVELS) {
+                let inner = std::mem::take(&mut status.sub_node_status);
+                lifted.extend(inner.into_iter().map(|(id, status)| (format!("{prefix}{id}"), status)));
+            }
+        }
+    }
+    if fits(nodes, WRITTEN_LEVELS) {
+        return nodes.serialize(serializer);
+    }
+    let (mut top, mut lifted) = (nodes.clone(), Nodes::new());
+    lift(&mut top, "", 1, &mut lifted);
+    serializer.collect_map(top.iter().chain(&lifted))
+}
+
+fn read_nodes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Nodes, D::Error> {
+    let (written, mut nodes): (Nodes, _) = (null_as_default(deserializer)?, Nodes::new());
+    // A path comes after those that it starts with.
+    for (path, status) in written {
+        let mut steps: Vec<_> = path.split('/').collect();
+        let id = steps.pop().unwrap_or_default();
+        // A dynamic task takes two levels.
+        let parent = steps.iter().try_fold(&mut nodes, |nodes, step| Some(&mut nodes.get_mut(*step)?.sub_node_status));
+        let parent = parent.filter(|_| steps.len() <= 2 * (MAX_RUN_DEPTH + 1));
+        let misplaced = || serde::de::Error::custom(format!("{} is too deep, or has no parent", shorten(&path, 200)));
+        parent.ok_or_else(misplaced)?.insert(id.to_owned(), status);
+    }
+    Ok(nodes)
+}
+
 /// The path of the innermost node that failed in this way.
 pub fn failed_node(nodes: &Nodes, failure: &Failure) -> Option<String> {
     if let Some(dynamic) = nodes.get(DYNAMIC_NODE) {
@@ -110,7 +152,7 @@ pub struct Status {
     pub failed_attempts: u32,
     pub def_version: u32,
     pub error: Option<Failure>,
-    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    #[serde(serialize_with = "write_nodes", deserialize_with = "read_nodes", skip_serializing_if = "is_default")]
     pub node_status: Nodes,
     #[serde(skip_serializing_if = "is_default")]
     pub berth: StatusExtension,
@@ -403,6 +445,25 @@ mod tests {
         assert_eq!([0, 1].map(|item| array.subphase.get(item)), [NodePhase::Queued, NodePhase::Failed].map(u32::from));
         assert_eq!(array.berth.relaunches.get(0), 1);
         assert_eq!(json!(status), stored);
+    }
+
+    #[test]
+    fn deep_statuses_are_written_under_their_paths() {
+        let nested = |levels| {
+            let within =
+                |inner, _| Nodes::from([("n".into(), NodeStatus { sub_node_status: inner, ..<_>::default() })]);
+            Status { node_status: (0..levels).fold(Nodes::new(), within), ..Status::default() }
+        };
+        for (levels, entries) in [(32, 1), (33, 2), (100, 4)] {
+            let written = json!(nested(levels));
+            assert_eq!(written["nodeStatus"].as_object().unwrap().len(), entries);
+            assert!(serde_json::from_str::<Status>(&written.to_string()).unwrap() == nested(levels));
+        }
+        let endless: Value = (1..500).map(|levels| (vec!["n"; levels].join("/"), json!({}))).collect();
+        for nodes in [json!({"a/b": {}}), endless] {
+            let error = serde_json::from_value::<Status>(json!({"nodeStatus": nodes})).unwrap_err();
+            assert!(error.to_string().ends_with("is too deep, or has no parent"), "{error}");
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use berth_api::FlyteWorkflow;
 use berth_flyte::{
     ReadError, WorkflowExt,
-    graph::{Branch, Definition, Graph, MAX_DEPTH, NodeKind},
+    graph::{Branch, Definition, Graph, MAX_DEPTH, MAX_RUN_DEPTH, NodeKind},
     names::{DYNAMIC_NODE, END_NODE, START_NODE},
     status::{Failure, NodePhase, NodeStatus, Nodes, Phase, WaitingOn, cut, failed_node, shorten},
 };
@@ -146,7 +146,7 @@ impl Walk<'_> {
         });
         let (within, inner) = (format!("{path}/"), &status.sub_node_status);
         let chosen = status.branch_status.as_ref().and_then(|branch| branch.final_node_id.as_ref());
-        if let Some(child) = chosen.filter(|_| depth < 64) {
+        if let Some(child) = chosen.filter(|_| depth <= MAX_RUN_DEPTH) {
             self.node(graph, nodes, child, &within, depth + 1);
         } else if let Some(dynamic) = inner.get(DYNAMIC_NODE) {
             self.graph(None, &dynamic.sub_node_status, &within, depth + 1);

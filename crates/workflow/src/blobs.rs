@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_api::{Key, kinds, syntax};
+use berth_api::{Key, Object, kinds, syntax, workflow::WorkflowPackage};
+use berth_flyte::{compile::Reference, registry};
+use berth_runtime::ApiError;
 use berth_store::{Durability, Path, StorageError};
 use futures::{StreamExt, stream};
 use serde_json::Value;
@@ -59,6 +61,9 @@ impl Workflows {
                 Lookup::Plugin(r#type) => {
                     drop(fetched.plugins.insert(r#type.clone(), self.operators.find(r#type).await?))
                 }
+                Lookup::Package(wanted) => {
+                    fetched.packages.insert(wanted.clone(), self.registered(namespace, wanted).await?);
+                }
                 Lookup::Reservation(cache_key, node) => {
                     let is_held = self.reservations.reserve(key, cache_key, node);
                     fetched.reservations.insert((cache_key.clone(), node.clone()), is_held);
@@ -92,6 +97,16 @@ impl Workflows {
         let mut files = self.storage.list(namespace, folder).await?;
         files.sort_by_key(|file| file.modified);
         Ok(files.iter().filter(|file| !file.name.contains('/')).map(|file| folder.join(&file.name)).collect())
+    }
+
+    /// Each can be large, so only the newest is kept.
+    async fn registered(&self, namespace: &str, wanted: &Reference) -> Result<Option<WorkflowPackage>, ApiError> {
+        let selector = registry::selector(&wanted.name, wanted.version.as_deref()).replace('=', "%3D");
+        let url = format!("{}?labelSelector={selector}", kinds::WORKFLOW_PACKAGE.collection_path(namespace));
+        let mut holders = Vec::new();
+        self.context.api.list_in_pages(&url, |holder: Object| holders.push(holder.metadata)).await?;
+        let Some(newest) = registry::newest(holders) else { return Ok(None) };
+        self.context.api.get(&kinds::WORKFLOW_PACKAGE, &newest.key()).await
     }
 
     async fn confirm_store(&self, namespace: &str, probe_blob: Option<&Path>) -> Result<(), StorageError> {

@@ -10,6 +10,8 @@ crds: [flyte.lyft.com, workflownotifications.berth.dev, workflowpackages.berth.d
 rules:
 # It creates the runs of schedules, and deletes those that completed long ago.
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch, create, patch, delete]}
+# For the launch plans that dynamic tasks call.
+- {apiGroups: [berth.dev], resources: [workflowpackages], verbs: [get, list]}
 - {apiGroups: [berth.dev], resources: [workflowschedules], verbs: [list, watch]}
 - {apiGroups: [berth.dev], resources: [workflowschedules/status], verbs: [patch]}
 {{- if include "berth.hasNotifications" . }}

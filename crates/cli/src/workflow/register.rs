@@ -22,6 +22,7 @@ use serde_json::json;
 
 use super::{
     executions::{Executions, dynamic, explain, print},
+    references,
     registered::{convert, explain_for},
     schedule_options::ScheduleOptions,
     submit::{Code, check_size, read_package, template},
@@ -133,7 +134,8 @@ impl Executions {
             let (name, in_plan) = (name_for(plan), || format!("launch plan {plan}"));
             let old =
                 existing.iter().find(|it| it.metadata.name == name && it.spec.launch_plan.as_deref() == Some(plan));
-            let compiled = package.clone().compile(plan, registration.clone());
+            let compiled =
+                references::compile(package, plan, registration, async |wanted| self.holder_of(wanted).await).await;
             let wanted = if options.no_schedules { PlanSchedule::default() } else { wanted.with_context(in_plan)? };
             if wanted.schedule.is_none() {
                 if let Err(cause) = compiled {

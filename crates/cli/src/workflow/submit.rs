@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, ensure};
 use berth_api::{kueue::names::label as queue_label, syntax};
 use berth_flyte::{
     Package, WorkflowExt,
-    compile::Registration,
+    compile::{Reference, Registration},
     execution::{self, CompiledLaunchPlan, ExecutionId, Signals},
     names::{label, sanitize},
     proto::LiteralMap,
@@ -27,6 +27,8 @@ use sha2::{Digest, Sha256};
 
 use super::{
     executions::{Executions, View, explain, print, read},
+    overrides::Overrides,
+    references,
     upload::{self, Uploads},
 };
 use crate::output::Format;
@@ -41,7 +43,7 @@ pub(super) struct RunOptions {
     /// The archive, or by itself, the name of a registered launch plan.
     #[arg(value_name = "PACKAGE|NAME")]
     package: PathBuf,
-    /// In the archive: a workflow, as MODULE.FUNCTION, or a launch plan.
+    /// In the archive: a workflow, as MODULE.FUNCTION, a launch plan, or a task.
     #[arg(value_name = "NAME")]
     workflow: Option<String>,
     /// Of a registered launch plan [default: the one that was registered last].
@@ -73,6 +75,8 @@ pub(super) struct RunOptions {
     /// Run cached tasks again, and replace their entries.
     #[arg(long)]
     overwrite_cache: bool,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Print the FlyteWorkflow and send nothing.
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -235,7 +239,8 @@ pub(super) async fn run(
     let needs_cluster = package.code.is_some() && options.store.is_some();
     let namespace = if needs_cluster { connect().await?.namespace } else { String::new() };
     let code = Code::locate(&mut package, options.store.as_deref(), &namespace)?;
-    let launch = package.compile(&name, registration)?;
+    let look_up = async |wanted: &Reference| connect().await?.holder_of(wanted).await;
+    let launch = references::compile(&package, &name, &registration, look_up).await?;
     let find = if options.no_upload { |_: &str| None } else { upload::find_local };
     let mut inputs = launch.inputs_with_files(given.unwrap_or_default(), &options.inputs, Timestamp::now(), find)?;
     let files = Uploads::prepare(&mut inputs, &connect, options.store.is_some()).await?;
@@ -251,6 +256,7 @@ pub(super) async fn run(
     if let Some(account) = options.service_account {
         object["securityContext"]["run_as"]["k8s_service_account"] = account.into();
     }
+    options.overrides.apply(&mut object);
     options.start.apply(&mut object);
     check_size(&object)?;
     if options.dry_run {

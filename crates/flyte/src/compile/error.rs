@@ -1,4 +1,20 @@
-use crate::{condition::ConditionError, graph::GraphError};
+use std::fmt;
+
+use crate::{condition::ConditionError, graph::GraphError, library::LibraryError};
+
+/// A task or a launch plan, as the registered ones are looked up. With no version it is the newest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Reference {
+    pub name: String,
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, " of version {version}"))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
@@ -18,6 +34,14 @@ pub enum CompileError {
     NoWorkflow(String),
     #[error("launch plan {0} is not among the definitions at hand")]
     NoLaunchPlan(String),
+    #[error("there is no {0} {1}, in the package or registered in the namespace; see `berth workflow register`")]
+    Unresolved(&'static str, Reference),
+    #[error("{0} has not been looked up")]
+    NotLookedUp(Reference),
+    #[error("it refers to more than {0} registered packages")]
+    TooManyPackages(usize),
+    #[error("a package that it refers to cannot be read: {0}")]
+    Library(#[from] LibraryError),
     #[error("the tasks of the nodes up to this one come to more than 128 MiB")]
     TasksTooLarge,
     #[error("it refers to no workflow")]

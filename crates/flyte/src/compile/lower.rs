@@ -166,8 +166,7 @@ impl<'a> Lowering<'a> {
                 return Ok(());
             }
             Reference::LaunchplanRef(id) => {
-                let plan = entities.launch_plans.get(&entities.key("LAUNCH_PLAN", Some(id)));
-                let plan = plan.ok_or_else(|| CompileError::NoLaunchPlan(id.name.clone()))?;
+                let plan = entities.launch_plan(id).ok_or_else(|| CompileError::NoLaunchPlan(id.name.clone()))?;
                 for (var, fixed) in plan.fixed_inputs.iter().flat_map(|fixed| &fixed.literals) {
                     node.input_bindings.retain(|binding| binding.var != *var);
                     bind(node, var, fixed);

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::library::Library;
 
 fn variables(types: &[(&str, &str)]) -> Value {
     let each = |(name, simple): &(&str, &str)| (name.to_string(), json!({"type": {"simple": simple, "metadata": {}}}));
@@ -64,7 +65,7 @@ fn a_launch_plan_becomes_a_sub_workflow_with_its_inputs_bound() {
     let fixed = json!({"literals": {"n": {"scalar": {"primitive": {"integer": "10"}}}}});
     let plan = json!({"id": {"name": "plan"}, "spec": {"workflowId": {"name": "inner"}, "fixedInputs": fixed}});
     let plan: crate::proto::admin::LaunchPlan = serde_json::from_value(plan).unwrap();
-    entities.add_launch_plan(plan.id.as_ref(), plan.spec.unwrap());
+    entities.add(Library { launch_plans: vec![plan], ..Library::default() });
     let alias = json!([{"var": "x", "alias": "o0"}]);
     let node = json!({"id": "n0", "outputAliases": alias, "workflowNode": {"launchplanRef": {"name": "plan"}}});
     let definition = entities.compile(&workflow("w", json!([node]))).unwrap();
@@ -108,4 +109,69 @@ fn a_share_of_a_map_is_rounded_up_but_not_by_float_error() {
         let array = crate::graph::Array { min_success_ratio: Some(ratio), ..Default::default() };
         assert_eq!(array.required(size), want, "{ratio} of {size}");
     }
+}
+
+/// A package of this version, with the task `name` and a launch plan of that name whose workflow calls it.
+fn package(name: &str, version: &str) -> Library {
+    let mut library = entities([workflow(name, json!([call("n0", name, from("", "n"))]))]).into_library();
+    library.tasks.truncate(1);
+    library.tasks[0].id = Some(Identifier { name: name.into(), ..Identifier::default() });
+    let plan = json!({"id": {"name": name}, "spec": {"workflowId": {"name": name}}});
+    library.launch_plans.push(serde_json::from_value(plan).unwrap());
+    Registration { project: "theirs".into(), domain: "d".into(), version: version.into() }.fill_all(&mut library);
+    library
+}
+
+fn registry(wanted: &Reference) -> Option<Library> {
+    let oldest_first = [("double", "v1"), ("triple", "v1"), ("triple", "v2")];
+    let fits = |(name, version): &(&str, &str)| wanted.name == *name && wanted.version.iter().all(|it| it == version);
+    oldest_first.into_iter().rfind(fits).map(|(name, version)| package(name, version))
+}
+
+#[test]
+fn a_reference_is_its_registered_version_or_else_the_packages_own() {
+    let own = "{{ registration.version }}";
+    let cases = [
+        ("double", own, Ok("v")),
+        ("double", "v1", Ok("v1")),
+        ("double", "v9", Ok("v")),
+        ("triple", "v1", Ok("v1")),
+        ("triple", own, Ok("v2")),
+        ("triple", "v9", Err("there is no task triple of version v9, in the package or registered")),
+        ("halve", own, Err("there is no task halve, in the package or registered")),
+    ];
+    for (name, version, want) in cases {
+        let mut node = call("n0", name, from("", "n"));
+        node["taskNode"]["referenceId"] = json!({"project": "other", "name": name, "version": version});
+        let mut own = entities([workflow("w", json!([node]))]).into_library();
+        Registration { project: "p".into(), domain: "d".into(), version: "v".into() }.fill_all(&mut own);
+        let (root, mut entities) = (own.workflows[0].clone(), entities([]));
+        entities.tasks.clear();
+        entities.add(own);
+        match (entities.link(&root, &|wanted| Ok(registry(wanted))), want) {
+            (Ok(definition), Ok(want)) => {
+                let versions: Vec<_> = definition.tasks.values().map(|task| task.id.clone().unwrap().version).collect();
+                assert_eq!(versions, [want], "{name} {version}");
+            }
+            (Err(error), Err(want)) => assert!(error.to_string().starts_with(want), "{error}"),
+            (got, _) => panic!("{name} {version}: {got:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_dynamic_task_calls_the_launch_plans_in_its_object_and_the_registered_ones() {
+    let embedded: Embedded = serde_json::from_str(include_str!("../../fixtures/definitions-v1.json")).unwrap();
+    assert_eq!(embedded.open().unwrap(), package("own", "v"));
+    let plan = |id: &str, name: &str, version: &str| {
+        let inputs = json!([{"var": "n", "binding": {"scalar": {"primitive": {"integer": 1}}}}]);
+        json!({"id": id, "inputs": inputs, "workflowNode": {"launchplanRef": {"name": name, "version": version}}})
+    };
+    let job = json!({"nodes": [plan("dn0", "own", "v"), plan("dn1", "triple", "v1"), plan("dn2", "triple", "v2")]});
+    let compile = |plans| dynamic(serde_json::from_value(job.clone()).unwrap(), None, None, plans);
+    let found = |wanted: &Reference| Ok(registry(wanted));
+    let definition = compile(LaunchPlans::Within(Some(&embedded), &found)).unwrap();
+    assert_eq!((definition.sub_workflows.len(), definition.tasks.len()), (3, 3));
+    assert!(compile(LaunchPlans::Flyteadmin).unwrap().sub_workflows.is_empty());
+    assert!(matches!(compile(LaunchPlans::Within(None, &found)), Err(CompileError::Unresolved("launch plan", _))));
 }

@@ -2,8 +2,10 @@
 
 /// In all the graphs of one definition together.
 pub const MAX_NODES: usize = 10_000;
-/// Of sub-workflows, branches, maps and dynamic tasks within each other.
+/// Of sub-workflows, branches and maps within each other, in one definition.
 pub const MAX_DEPTH: usize = 16;
+/// The same in an execution, where dynamic tasks can recurse. The threads' stacks are sized for it.
+pub const MAX_RUN_DEPTH: usize = 200;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GraphError {

@@ -6,5 +6,5 @@ mod structure;
 
 pub use self::{
     definition::*,
-    error::{GraphError, MAX_DEPTH, MAX_NODES},
+    error::{GraphError, MAX_DEPTH, MAX_NODES, MAX_RUN_DEPTH},
 };

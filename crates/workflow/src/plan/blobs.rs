@@ -105,7 +105,13 @@ impl Planner<'_> {
             definition.clone()
         } else {
             let source = self.message(path)?.ok_or_else(|| self.damaged(path, "it does not exist"))?;
-            let definition = compile(source).map_err(|cause| Stop::user(code, cause))?;
+            let definition = match compile(source) {
+                Err(CompileError::NotLookedUp(wanted)) => {
+                    self.plan.lookups.insert(Lookup::Package(wanted));
+                    return Err(Stop::NeedsData);
+                }
+                compiled => compiled.map_err(|cause| Stop::user(code, cause))?,
+            };
             self.check_runnable(&definition)?;
             Arc::new(definition)
         };

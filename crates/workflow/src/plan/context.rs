@@ -2,7 +2,9 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use berth_flyte::{execution::ExecutionId, launch_plan::PlanSettings, names::fixed_length_id, status::NodeStatus};
+use berth_flyte::{
+    execution::ExecutionId, graph::MAX_DEPTH, launch_plan::PlanSettings, names::fixed_length_id, status::NodeStatus,
+};
 use berth_store::Path;
 use sha2::{Digest, Sha256};
 
@@ -28,6 +30,8 @@ pub(super) fn digest(parts: &[&[u8]]) -> String {
 #[derive(Clone, Debug)]
 pub(super) struct NodeContext {
     pub(super) folder: Path,
+    /// The execution's folder.
+    pub(super) data_dir: Arc<Path>,
     pub(super) inputs: Path,
     pub(super) item: Option<Item>,
     /// The ids from the top down, joined by `/`.
@@ -66,10 +70,20 @@ impl NodeContext {
         berth_flyte::names::sanitize(&fixed_length_id(50, &[workflow, &self.id, &run.to_string()]))
     }
 
+    /// A key in a bucket has at most 1,024 bytes, so deep recursion starts again near the top.
+    fn inner_folder(&self, status: &NodeStatus) -> Path {
+        let folder = self.run_folder(status);
+        if self.depth < MAX_DEPTH || folder.as_str().len() <= 512 {
+            return folder;
+        }
+        self.data_dir.join(".deep").join(digest(&[folder.as_str().as_bytes()]))
+    }
+
     /// The parent of the nodes within this one.
     pub(super) fn within(&self, status: &NodeStatus) -> Parent {
         Parent {
-            folder: self.run_folder(status),
+            folder: self.inner_folder(status),
+            data_dir: self.data_dir.clone(),
             path: self.path.clone(),
             id: self.id.clone(),
             run: status.run().to_string(),
@@ -82,6 +96,7 @@ impl NodeContext {
 
 pub(super) struct Parent {
     folder: Path,
+    data_dir: Arc<Path>,
     pub(super) path: String,
     id: String,
     run: String,
@@ -93,7 +108,7 @@ pub(super) struct Parent {
 impl Parent {
     pub(super) fn top(folder: Path) -> Self {
         let (path, id, run, settings) = Default::default();
-        Self { folder, path, id, run, is_mapped: false, depth: 0, settings }
+        Self { data_dir: folder.clone().into(), folder, path, id, run, is_mapped: false, depth: 0, settings }
     }
 
     pub(super) fn under(self, plan: &PlanSettings) -> Self {
@@ -116,6 +131,7 @@ impl Parent {
     fn ctx(&self, id: &str, folder: Path) -> NodeContext {
         NodeContext {
             inputs: folder.join("inputs.pb"),
+            data_dir: self.data_dir.clone(),
             item: None,
             path: self.path_of(id),
             id: if self.depth == 0 { id.to_owned() } else { fixed_length_id(20, &[&self.id, &self.run, id]) },

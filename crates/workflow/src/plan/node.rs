@@ -1,7 +1,7 @@
 //! What all kinds of node share: attempts, deadlines, and how they end.
 
 use berth_flyte::{
-    graph::{Graph, MAX_DEPTH, Node, NodeKind},
+    graph::{Graph, MAX_RUN_DEPTH, Node, NodeKind},
     proto::TaskTemplate,
     status::{ErrorKind, Failure, InnerPhase, NodeExtension, NodePhase, NodeStatus, Nodes, shorten},
 };
@@ -41,8 +41,8 @@ impl Planner<'_> {
         }
 
         let advance = match work {
-            _ if ctx.depth > MAX_DEPTH => {
-                Err(Stop::user(MALFORMED, format!("it is nested more than {MAX_DEPTH} deep")))
+            _ if ctx.depth > MAX_RUN_DEPTH => {
+                Err(Stop::user(MALFORMED, format!("it is nested more than {MAX_RUN_DEPTH} deep")))
             }
             _ if let Some(cause) = self.observed.fetched.rejected.get(&ctx.id) => {
                 Err(Stop::system("NodeFailed", format!("flyteadmin refuses its events: {cause}")))

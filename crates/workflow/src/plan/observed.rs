@@ -5,12 +5,15 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use berth_api::{FlyteWorkflow, Meta, syntax::SyntaxError};
+use berth_api::{FlyteWorkflow, Meta, syntax::SyntaxError, workflow::WorkflowPackage};
 use berth_flyte::{
     ReadError, WorkflowExt,
+    compile::{CompileError, Reference},
     execution::Settings,
     graph::Definition,
+    library::Library,
     proto::{Literal, LiteralMap, WorkflowExecutionIdentifier},
+    registry,
     status::Failure,
 };
 use berth_nodes::HealthPolicy;
@@ -78,6 +81,8 @@ pub(crate) struct Fetched {
     pub(crate) pod_templates: HashMap<String, Option<Value>>,
     /// By the type of task.
     pub(crate) plugins: HashMap<String, Result<&'static Plugin, OperatorError>>,
+    /// The registered package that holds each, if any does.
+    pub(crate) packages: HashMap<Reference, Option<WorkflowPackage>>,
     /// By cache key and node, whether the node may fill that entry.
     pub(crate) reservations: HashMap<(String, String), bool>,
     /// Of pods, Workloads and child executions, by name.
@@ -104,7 +109,14 @@ impl Fetched {
 
     pub(crate) fn bytes(&self) -> usize {
         let blobs = self.blobs.values().flatten().flatten().map(|blob| blob.bytes.len());
-        blobs.chain(self.answers.values().map(Answer::bytes)).sum()
+        let packages = self.packages.values().flatten().map(|package| package.spec.data.0.len());
+        blobs.chain(packages).chain(self.answers.values().map(Answer::bytes)).sum()
+    }
+
+    pub(super) fn library(&self, wanted: &Reference) -> Result<Option<Library>, CompileError> {
+        let found = self.packages.get(wanted).ok_or_else(|| CompileError::NotLookedUp(wanted.clone()))?;
+        let opened = found.as_ref().map(registry::open).transpose()?;
+        Ok(opened.map(|(package, registration)| package.library(&registration)))
     }
 
     /// Roughly what the blobs come to once they are decoded. Two bytes can stand for a whole literal.

@@ -7,6 +7,7 @@ use std::{
 
 use berth_api::{Meta, kueue::PodSet};
 use berth_flyte::{
+    compile::Reference,
     graph::Definition,
     names::{END_NODE, START_NODE},
 };
@@ -66,6 +67,7 @@ pub(crate) enum Lookup {
     PodTemplate(String),
     /// For a type of task.
     Plugin(String),
+    Package(Reference),
     /// A cache key, and the node that would fill the entry.
     Reservation(String, String),
     Answer(Query),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_flyte::{
-    compile,
+    compile::{self, LaunchPlans, Reference},
     graph::Definition,
     names::{DYNAMIC_NODE, NODE_ANNOTATION},
     proto::{DynamicJobSpec, ErrorDocument, LiteralMap, container_error::Kind, execution_error::ErrorKind},
@@ -138,7 +138,13 @@ impl Planner<'_> {
         let Task { template, ctx, .. } = task;
         // A mapped task declares lists, which is not what one item returns.
         let interface = template.interface.as_ref().filter(|_| ctx.item.is_none());
-        let build = |job| compile::dynamic(job, template.id.clone(), interface.cloned());
+        let (observed, settings) = (self.observed, self.settings);
+        let registry = |wanted: &Reference| observed.fetched.library(wanted);
+        let plans = match observed.reported_as {
+            Some(_) => LaunchPlans::Flyteadmin,
+            None => LaunchPlans::Within(settings.embedded.as_ref(), &registry),
+        };
+        let build = |job| compile::dynamic(job, template.id.clone(), interface.cloned(), plans);
         self.compiled(&ctx.run_folder(status).join(FUTURES), "DynamicWorkflowBuildFailed", build)
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Tests start in the order of their names, and this long one would run alone at the end if it were under `workflow`.
 
+mod calls;
 mod history;
 mod raw;
 
@@ -61,6 +62,7 @@ fn workflows_run_in_real_pods() -> Result<()> {
     stage.cluster.load_image(COPIER, &berth_e2e::berth_binary()?)?;
     every_case_gives_its_expected_result(&stage)?;
     raw::files_go_in_and_out_of_any_image(&stage);
+    calls::calls_reach_the_package_and_the_namespace(&stage)?;
     a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(&stage)?;
     a_fast_package_runs_on_an_s3_server(&stage)
 }

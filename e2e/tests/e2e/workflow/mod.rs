@@ -8,6 +8,7 @@ mod flyteadmin;
 mod history;
 mod pods;
 mod quota;
+mod recursion;
 mod reports;
 pub(crate) mod schedules;
 mod upgrade;

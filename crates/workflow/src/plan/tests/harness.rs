@@ -194,6 +194,7 @@ impl Harness {
                 fetched.plugins.insert(r#type.clone(), found.ok_or(OperatorError::NotInstalled(r#type)));
             }
             Lookup::Answer(query) => drop(fetched.polls.insert(query, Timestamp::MAX)),
+            Lookup::Package(wanted) => drop(fetched.packages.insert(wanted, None)),
             Lookup::PodTemplate(name) => drop(fetched.pod_templates.insert(name, self.template.clone())),
             Lookup::Reservation(key, node) => {
                 let is_held = *self.holders.entry(key.clone()).or_insert(node.clone()) == node;

@@ -7,6 +7,7 @@ mod launch_plans;
 mod plugins;
 mod pods;
 mod raw;
+mod recursion;
 
 use berth_flyte::{
     proto::{DynamicJobSpec, LiteralMap, admin::WorkflowClosure},
