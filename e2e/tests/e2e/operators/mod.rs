@@ -1,5 +1,6 @@
 //! Distributed tasks with the operators' own programs and flytekit's own plugins. `make operators` runs these.
 
+mod pipeline;
 mod stage;
 
 use anyhow::Result;

@@ -15,6 +15,7 @@ use crate::{
     workflow::config,
 };
 
+pub(super) const COPIER: &str = "local/berth:1";
 /// The Training Operator has no flag for it.
 const CERTIFICATES: &str = "/tmp/k8s-webhook-server/serving-certs";
 
@@ -22,6 +23,7 @@ pub(super) struct Stage {
     _programs: Vec<Process>,
     pub(super) api: Api,
     pub(super) cluster: Cluster,
+    pub(super) store: PathBuf,
     folder: PathBuf,
     /// The node's, at which pods and the API server reach the programs.
     address: String,
@@ -35,7 +37,7 @@ impl Stage {
         let address = api.list("Node", "")[0]["status"]["addresses"][0]["address"].as_str().unwrap().to_owned();
         cluster.kubectl(&["create", "--filename", &folder.join("crds").display().to_string()])?;
         cluster.kubectl(&["wait", "--for=condition=Established", "--all", "customresourcedefinitions"])?;
-        let stage = Self { _programs: Vec::new(), api, cluster, folder, address };
+        let stage = Self { _programs: Vec::new(), store: cluster.scratch_path("store"), api, cluster, folder, address };
 
         let kubeconfig = stage.cluster.kubeconfig().display();
         let records = format!("kubernetes cluster.local {{\nkubeconfig {kubeconfig}\nttl 1\n}}");
@@ -85,12 +87,9 @@ impl Stage {
         Ok(operator)
     }
 
-    pub(super) fn store(&self) -> PathBuf {
-        self.cluster.scratch_path("store")
-    }
-
     pub(super) fn manager(&self) -> Result<Manager<'_>> {
-        let workflow = config(&self.store()).with(json!({"pods": {"defaultPodTemplateName": "python"}}));
+        let pods = json!({"pods": {"defaultPodTemplateName": "python", "copier": {"image": COPIER}}});
+        let workflow = config(&self.store).with(pods);
         Manager::under_chart(&self.cluster, &["queue", "workflow"], &json!({"config": {"workflow": workflow}}))
     }
 
