@@ -117,6 +117,8 @@ impl Executions {
         match self.history() {
             None => eprintln!("Deleted executions are not shown. To see them, {GIVE_STORE}."),
             Some(history) => match history.entries().await {
+                // It may be another store than the manager's.
+                Ok(old) if old.is_empty() => entries = self.in_cluster("").await?,
                 Ok(old) => entries.extend(old),
                 Err(error) => {
                     eprintln!("Deleted executions are not shown: {}", safe(&error.to_string()));

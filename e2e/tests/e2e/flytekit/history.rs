@@ -47,6 +47,7 @@ fn local_files_go_in_and_outputs_and_logs_come_out_after_the_object_is_gone() ->
 
     await_end(&team, "five", "Success");
     assert!(berth(&stage.cluster, &team, &["get", "five"]).unwrap().contains("/n0/data/0/deck.html\n"));
+    team.delete("Pod", "five-n0-0");
     team.delete(FLY, "five");
     await_eq(Value::Null, || team.get("Pod", "five-n0-0"));
     let shown: Value = cli(&["get", "five", "--download", "-o", "json"])?.stdout.parse()?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager, SimulatedNode, SimulatedNodes, chart, check_metrics};
 use serde_json::{Value, json};
 
-use super::{FLY, FOREVER, await_end, await_running, config, in_queue, live_pods, of_nodes, task};
+use super::{FLY, FOREVER, await_end, await_running, berth, config, in_queue, live_pods, of_nodes, task};
 use crate::kit::{Api, Team, With, await_eq, metric};
 
 #[test]
@@ -69,6 +69,9 @@ fn alone_it_aborts_after_a_restart_waits_out_outages_and_collects_garbage() -> R
     await_eq(1, || team.list(FLY).len());
     assert!(team.get(FLY, "recent").is_object() && live_pods(&team).is_empty());
     assert_eq!(team.get("Pod", "unseen-n0-0"), Value::Null);
+    // Also the one that had expired before any manager saved it.
+    let listed = berth(&cluster, &team, &["list", &format!("--store=file://{}", store.display())]).unwrap();
+    assert!(["old", "running", "unseen"].iter().all(|name| listed.contains(&format!("\n{name} "))), "{listed}");
     ["running", "unseen"].iter().for_each(|name| team.await_event("FlyteWorkflow", name, "Aborted"));
     assert!((metric(&manager, "berth_workflows_completed_total", &["Aborted"]) - 2.0).abs() < 0.5);
 

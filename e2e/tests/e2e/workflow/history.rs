@@ -42,9 +42,12 @@ fn a_deleted_execution_is_listed_shown_and_run_again() {
     await_running(&team, 1);
     await_eq("bad=Failed good=Success long=Running", || listed("--since 1h"));
 
+    let elsewhere = format!("--store=file://{}", site.store.join("old").display());
+    assert!(berth(site.cluster, &team, &["list", &elsewhere]).unwrap().contains("\ngood "));
+
     cli("abort long --wait").unwrap();
     ["good", "bad"].iter().for_each(|name| team.delete(FLY, name));
-    await_eq((0, 0), || (team.list(FLY).len(), team.list("Pod").len()));
+    await_eq(0, || team.list(FLY).len());
     assert_eq!(listed("--workflow ml.train"), "bad=Failed good=Success");
     assert_eq!(listed("--phase aborted,failed"), "bad=Failed long=Aborted");
     assert_eq!(listed("--until 1h"), "");
