@@ -29,7 +29,7 @@ fn local_files_go_in_and_outputs_and_logs_come_out_after_the_object_is_gone() ->
     fs::write(home.join("images/index"), "")?;
 
     // It prints until it is stopped, and says whether it could write the history.
-    let script = format!("touch {}/files/history/x; echo still here; sleep 9999", stage.store.display());
+    let script = format!("touch {}/files/history/x 2>&1; echo still here; sleep 9999", stage.store.display());
     let stubborn = of_nodes("long", json!({"n0": task(&format!("trap exit TERM; ({script}) & wait"))}));
     team.create(stubborn);
 
