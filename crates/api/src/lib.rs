@@ -31,7 +31,7 @@ pub mod yaml;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use decode::{DecodeError, decode};
-pub use duration::{DurationError, GoDuration};
+pub use duration::{DurationError, GoDuration, after};
 pub use fields::Fields;
 pub use findings::{Finding, Findings};
 pub use flyte::FlyteWorkflow;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use berth_api::{
-    Condition, Labels, Requirement,
+    Condition, Labels, Requirement, after,
     json::{self, TypeError},
     kinds,
     kueue::{
@@ -79,7 +79,6 @@ fn excludes(reservation: &ReservationSpec, workload: &Workload, now: Timestamp) 
     let Some(admission) = workload.reservation() else { return false };
     let admitted = workload.status.conditions.get(condition::QUOTA_RESERVED).map_or(now, Condition::since);
     let (run_time, gives_way) = (workload.run_time(), workload.is_movable() || workload.opportunist_of().is_some());
-    let after = |start: Timestamp, time| start.checked_add(time).unwrap_or(Timestamp::MAX);
     let until = after(admitted, run_time.occupancy(gives_way)).max(after(now, run_time.notice()));
     reservation.excludes(&admission.cluster_queue, now, until)
 }

@@ -68,7 +68,7 @@ impl Failing {
     /// After 2 seconds, and twice as long each time, up to 5 minutes.
     pub fn retry_at(&self) -> Timestamp {
         let delay = SignedDuration::from_secs((1_i64 << self.failures.min(16)).min(300));
-        self.backoff_start_time.0.checked_add(delay).unwrap_or(Timestamp::MAX)
+        crate::after(self.backoff_start_time.0, delay)
     }
 }
 

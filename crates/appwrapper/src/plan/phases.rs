@@ -1,7 +1,7 @@
 //! The steps from one phase to the next.
 
 use berth_api::{
-    Truth,
+    Truth, after,
     appwrapper::{
         AppWrapperStatus, ComponentStatus, Phase,
         names::{
@@ -150,7 +150,7 @@ impl Planner<'_> {
             self.unhealthy("CreateFailed", &message);
             self.retry(is_fatal);
         } else {
-            self.wake_at(later(self.now, CREATE_AGAIN));
+            self.wake_at(after(self.now, CREATE_AGAIN));
         }
     }
 
@@ -274,7 +274,7 @@ impl Planner<'_> {
 
     /// Whether a condition has had its status for this long. If not, the next reconcile comes when it has.
     pub(super) fn has_lasted(&mut self, r#type: &str, period: SignedDuration) -> bool {
-        self.is_due(later(self.since(r#type), period))
+        self.is_due(after(self.since(r#type), period))
     }
 
     pub(super) fn is_due(&mut self, time: Timestamp) -> bool {
@@ -287,8 +287,4 @@ impl Planner<'_> {
     pub(super) fn wake_at(&mut self, time: Timestamp) {
         self.plan.wake = Some(self.plan.wake.map_or(time, |wake| wake.min(time)));
     }
-}
-
-pub(super) fn later(time: Timestamp, period: SignedDuration) -> Timestamp {
-    time.checked_add(period).unwrap_or(Timestamp::MAX)
 }

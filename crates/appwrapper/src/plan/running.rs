@@ -1,7 +1,7 @@
 //! The health of a running wrapper.
 
 use berth_api::{
-    Condition, Truth,
+    Condition, Truth, after,
     appwrapper::{
         Phase, Role, infer,
         names::condition::{COMPLETED, MOVING, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{
     Found, Member, Pod,
     PodState::{self, Failed, Ready, Succeeded, Unready, Unscheduled},
-    phases::{Planner, later},
+    phases::Planner,
     seen::total,
 };
 use crate::signal::{Signal, is_batch, signal};
@@ -133,7 +133,7 @@ impl Planner<'_> {
             start = start.max(member.newest_pod().unwrap_or(start));
             grace = grace.saturating_add(if is_missing_pods { JOB_BACKOFF } else { SignedDuration::ZERO });
         }
-        Some(later(start, grace))
+        Some(after(start, grace))
     }
 
     /// A failed pod that matters: nothing has taken its place or will, or its exit code rules out another try.

@@ -1,16 +1,13 @@
 //! Deleting a wrapper's objects, and knowing when that is over.
 
 use berth_api::{
-    Truth,
+    Truth, after,
     appwrapper::names::condition::{COMPLETED, DELETING_RESOURCES, DELETION_FORCED, RESOURCES_DEPLOYED},
 };
 use berth_runtime::Event;
 use berth_workload::LivePods;
 
-use super::{
-    Action, Found, Member, Pod,
-    phases::{Planner, later},
-};
+use super::{Action, Found, Member, Pod, phases::Planner};
 use crate::signal::ttl;
 
 const FORCED: &str = "The grace period is over, and what is left has been deleted by force";
@@ -106,7 +103,7 @@ impl Planner<'_> {
             }
         }
         let lingers = !components.is_empty() || !pods.is_empty();
-        if lingers && done.is_some_and(|done| self.is_due(later(done, self.seen.tolerance.failure_grace))) {
+        if lingers && done.is_some_and(|done| self.is_due(after(done, self.seen.tolerance.failure_grace))) {
             self.plan.is_final = true;
             self.act(Action::Delete { components, pods, by_force: false });
         }
@@ -118,7 +115,7 @@ impl Planner<'_> {
         for (i, member) in self.seen.members.iter().enumerate().filter(|(_, member)| member.is_present()) {
             let completion =
                 self.seen.wrapper.status.component_status.get(i).and_then(|s| s.conditions.if_true(COMPLETED));
-            if completion.zip(ttl(&member.part)).is_some_and(|(done, ttl)| self.is_due(later(done.since(), ttl))) {
+            if completion.zip(ttl(&member.part)).is_some_and(|(done, ttl)| self.is_due(after(done.since(), ttl))) {
                 expired.push(i);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use berth_api::{
-    Finding, Meta,
+    Finding, Meta, after,
     elastic::{ElasticBatchJob, JobStatus, Role},
     kueue::Workload,
 };
@@ -70,7 +70,7 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     /// Whether so many seconds have passed. If not, the job is woken when they have.
     pub(super) fn has_elapsed(&mut self, seconds: i64, since: Timestamp) -> bool {
-        let due = since.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX);
+        let due = after(since, SignedDuration::from_secs(seconds));
         if due > self.now {
             self.wake_at(due);
         }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use berth_api::{
-    Condition,
+    Condition, after,
     kueue::{
         CheckState, ClusterQueue, Eviction, LocalQueue, PendingReason, PodSetRequest, PolicyLimit, StopPolicy,
         Workload,
@@ -121,10 +121,6 @@ fn orphaned(workload: &Workload, pods: LivePods, now: Timestamp) -> Option<Step>
         finished.finish(reason::OWNER_NOT_FOUND, "The job no longer exists", now);
         Some(Step::Status(Box::new(finished), None))
     }
-}
-
-fn after(start: Timestamp, wait: SignedDuration) -> Timestamp {
-    start.saturating_add(wait).unwrap_or(Timestamp::MAX)
 }
 
 impl Draft<'_> {
