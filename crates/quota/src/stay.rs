@@ -1,6 +1,6 @@
 //! For how long from its admission a waiting Workload would take room.
 
-use berth_api::kueue::RunTime;
+use berth_api::{after, kueue::RunTime};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::summary_map::Summary;
@@ -58,8 +58,4 @@ impl Summary for Stay {
     fn merge(&mut self, other: &Self) {
         *self = Self { at_most: self.at_most.min(other.at_most), on_nodes: self.on_nodes.min(other.on_nodes) };
     }
-}
-
-pub(crate) fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
-    time.saturating_add(duration).unwrap_or(Timestamp::MAX)
 }

@@ -7,9 +7,11 @@ mod flavors;
 mod nodes;
 mod plan;
 mod planner;
+mod spare;
 
 pub(crate) use self::{
     assignment::Assignment,
     plan::Plan,
     planner::{Awaited, Backfill, Planner, may_have_right_to},
+    spare::Spare,
 };

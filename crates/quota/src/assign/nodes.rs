@@ -1,6 +1,6 @@
 //! Whether the nodes of some flavors would hold a Workload's pods: now, once others have left, or not as things stand.
 
-use berth_api::{Key, kueue::FlavorReason};
+use berth_api::{after, kueue::FlavorReason};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     ledger::{KeptNodes, Owner, QuotaNodeId, Usage},
-    placement::{Ask, Loss, NodeTrial, NodeView, Occupancy, Placed},
+    placement::{Ask, Loss, NodeTrial, NodeView, Occupancy, Occupant, Placed},
     preempt::{Victim, loss_of_opportunist, moves},
-    stay::after,
 };
 
 /// In the choice of nodes to keep, a Workload whose end is not known counts as running for this long.
@@ -119,7 +118,7 @@ impl Planner<'_> {
             for_quota.iter().for_each(|victim| drop(after.remove(&victim.workload.key)));
             let cleared = match ledger.opportunists.is_empty() {
                 true => after.place(asks).map(|placement| (placement, Vec::new())),
-                false => after.clear(asks, &mut |key: &Key| loss_of_opportunist(ledger, key)),
+                false => after.clear(asks, &mut |it: &Occupant| loss_of_opportunist(ledger, &it.workload)),
             };
             if let Some((placement, opportunists)) = cleared {
                 let must_claim = self.preemptor.is_some() || !opportunists.is_empty();
@@ -136,6 +135,7 @@ impl Planner<'_> {
     /// With the nodes that it must leave for others.
     pub(super) fn node_trial(&self, view: NodeView, usage: &Usage) -> NodeTrial<'_> {
         let mut trial = self.ledger.nodes.trial(view);
+        trial.gone_by = self.stay.gone_by(self.ledger.now);
         self.kept_nodes(usage).for_each(|kept| trial.add(&kept.placement));
         trial
     }
@@ -151,11 +151,11 @@ impl Planner<'_> {
                 && tree.root(other.queue) == tree.root(me)
                 && owner.is_some_and(|it| other.seniority < it.ceilings.reclaim)
         };
-        self.ledger.kept.values().filter(move |kept| {
-            self.seniority < kept.owner.seniority
-                && !could_reclaim(kept)
-                && !self.may_backfill(&kept.owner, || kept.start)
-        })
+        self.ledger.kept.values().filter(move |kept| self.must_leave(kept) && !could_reclaim(kept))
+    }
+
+    pub(super) fn must_leave(&self, kept: &KeptNodes) -> bool {
+        self.seniority < kept.owner.seniority && !self.may_backfill(&kept.owner, || kept.start)
     }
 
     /// The nodes that come free first, and then those that the fewest Workloads must leave. Nothing unless it would have
@@ -164,8 +164,12 @@ impl Planner<'_> {
         let (ledger, me, usage) = (self.ledger, self.queue.id, &assignment.usage);
         let owner = self.as_owner(since, self.projected.borrow_level(me, usage) > 0);
         let unknown = after(ledger.now, UNKNOWN_RUN_TIME);
-        let mut loss = |key: &Key| {
-            let workload = ledger.workload(key)?;
+        let mut loss = |occupant: &Occupant| {
+            // This is asked of every Workload on the nodes, and most need no look at the ledger.
+            if let Some(end) = occupant.end.filter(|end| *end >= ledger.now && ledger.movable.is_empty()) {
+                return Some(Loss { rank: end.as_second(), size: 1, ..Loss::NONE });
+            }
+            let workload = ledger.workload(&occupant.workload)?;
             let end = workload.expected_end().filter(|end| *end >= ledger.now).or_else(|| workload.gone_by());
             let loss = ledger.loss(workload, end.unwrap_or(unknown).as_second());
             Some(match owner.takes_back(ledger, workload) {

@@ -1,6 +1,6 @@
 //! From flavors to a plan: admit, preempt or wait.
 
-use berth_api::kueue::{Admission, FlavorReason, PendingReason, Preference, Search};
+use berth_api::kueue::{Admission, PendingReason, Preference, Search};
 
 use super::{
     assignment::{Assignment, Combination, Fit},
@@ -32,13 +32,8 @@ impl Plan {
         }
     }
 
-    /// Whether it might go if it were shorter.
     pub(crate) fn waits_for_kept_room(&self) -> bool {
-        let is_kept = |it: &_| matches!(it, FlavorReason::NodesKept { .. } | FlavorReason::Reserved { .. });
-        match self {
-            Self::Wait(PendingReason::NoFlavor { flavors, .. }) => flavors.iter().any(is_kept),
-            other => matches!(other, Self::Wait(PendingReason::QuotaReservedForOther)),
-        }
+        matches!(self, Self::Wait(reason) if reason.is_for_kept_room())
     }
 
     pub(crate) fn victims(&self) -> &[Victim] {

@@ -43,6 +43,10 @@ impl Scheduler {
         Self { late: LateAdmissions::default(), ..self.clone() }
     }
 
+    pub(crate) fn forget_reasons(&mut self) {
+        self.pending.reasons.forget_all();
+    }
+
     /// Says whether it got to the end. No one reads the reasons, but those about nodes bear on who is tried again, and
     /// on whom nodes are kept for.
     pub(crate) fn replay_cycle(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> (Cycle, bool) {

@@ -19,7 +19,7 @@ impl Scheduler {
                 return false;
             }
         }
-        self.pending.reasons.check(&self.ledger);
+        self.pending.reasons.check(&self.ledger, &self.pending.inadmissible);
         while let Some(id) = self.pending.reasons.next_invalid().filter(|_| self.pending.changed.is_empty()) {
             let Some(explanation) = self.explanation(id) else {
                 self.pending.changed.extend(self.pending.class(id).route.as_ref().map(|route| route.queue));
@@ -58,7 +58,11 @@ impl Scheduler {
         if let Some(cap) = &class.cap {
             return of_all(PendingReason::clone(cap));
         }
-        let plan = || self.plan(class, false).map(|(_, plan)| plan);
+        let plan = || {
+            let (known, anew) = (self.heads.failures.get(&id), || self.plan(class, false).map(|(_, plan)| plan));
+            debug_assert!(known.is_none_or(|known| matches!(anew(), Some(Plan::Wait(reason)) if reason == *known)));
+            known.cloned().map(Plan::Wait).or_else(anew)
+        };
         let strict_head = self.heads.queues.get(&queue.id).and_then(|head| head.strict.as_ref());
         let (plan, head) = match strict_head {
             _ if class.demand.is_opportunistic() => (self.plan_opportunist(class, &OnceCell::new()), None),

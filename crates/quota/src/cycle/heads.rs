@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use berth_api::kueue::PendingReason;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -15,6 +16,7 @@ use crate::{
 
 /// All of it is void once the trees are built anew.
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Heads {
     pub(super) order: QueueOrder,
     pub(super) queues: HashMap<QuotaNodeId, Head>,
@@ -22,12 +24,16 @@ pub(super) struct Heads {
     pub(super) dirty: BTreeMap<QuotaNodeId, Round>,
     /// The trees in which something was tried in vain. Room on nodes may help them, whatever tree it comes from.
     pub(super) blocked: BTreeSet<QuotaNodeId>,
+    /// Why each class was tried in vain, if nothing has changed since.
+    pub(super) failures: HashMap<ClassId, PendingReason>,
     /// The queues that have a Workload past its maximum wait.
     pub(super) overdue: BTreeSet<QuotaNodeId>,
     /// The starts of the queues' reservations, as far as backfill has asked for them since the last change.
     pub(super) starts: RefCell<HashMap<QuotaNodeId, Timestamp>>,
     /// Whether anything has changed since the owners of kept room were last tried against movable backfill.
     pub(super) may_end_backfill: bool,
+    /// Whether room may have come free since the inadmissible classes were last looked at.
+    pub(super) may_be_admissible: bool,
     /// By queue.
     pub(super) keeping: BTreeMap<QuotaNodeId, Keeping>,
     /// Those of them since whose choice nothing has changed, so that they have no timer.
@@ -102,6 +108,7 @@ pub(super) struct Round {
 
 impl Heads {
     pub(super) fn mark_dirty(&mut self, root: QuotaNodeId) {
+        self.failures.clear();
         let round = self.dirty.entry(root).or_default();
         round.must_retry |= !round.tried.is_empty();
     }
@@ -112,10 +119,13 @@ impl Heads {
     }
 
     pub(super) fn wake_blocked(&mut self) {
-        for root in std::mem::take(&mut self.blocked) {
-            self.mark_dirty(root);
-            self.dirty.entry(root).or_default().is_for_nodes = true;
-        }
+        std::mem::take(&mut self.blocked).into_iter().for_each(|root| self.wake(root));
+        self.may_be_admissible = true;
+    }
+
+    pub(super) fn wake(&mut self, root: QuotaNodeId) {
+        self.mark_dirty(root);
+        self.dirty.entry(root).or_default().is_for_nodes = true;
     }
 
     /// The tree whose turn it is, with those that it competes with.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_api::Key;
+use berth_api::{Key, after};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -12,7 +12,6 @@ use super::{
 use crate::{
     ledger::{KeptNodes, QuotaNodeId},
     pending::Position,
-    stay::after,
 };
 
 /// How soon kept nodes are chosen again after a change, since others may have come closer to being free.

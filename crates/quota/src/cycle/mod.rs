@@ -7,6 +7,7 @@ mod decision;
 mod explain;
 mod fence;
 mod heads;
+mod inadmissible;
 mod keep;
 mod late;
 mod nodes;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_api::{
-    Key,
+    Key, after,
     kueue::{self, Admission, PreemptionReason},
 };
 use foldhash::HashMap;
@@ -24,7 +24,7 @@ use crate::{
 pub(crate) const NOMINATION_LIFE: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) fn expiry(start: Timestamp) -> Timestamp {
-    start.saturating_add(NOMINATION_LIFE).unwrap_or(Timestamp::MAX)
+    after(start, NOMINATION_LIFE)
 }
 
 /// A nomination's start and its preemptor.

@@ -12,7 +12,7 @@ use super::{
     workloads::{Owner, PendingState},
 };
 use crate::{
-    placement::{Basis, NodeView, Placed, Repair},
+    placement::{Basis, NodeView, Occupant, Placed, Repair},
     preempt::loss_of_opportunist,
 };
 
@@ -101,7 +101,9 @@ impl Scheduler {
         let asks = outside_windows.as_ref().unwrap_or(asks);
         nodes.trial(NodeView::Now).place(asks).map(|places| (places, Vec::new())).or_else(|| {
             ledger.workload(key).filter(|workload| workload.opportunist_of.is_none())?;
-            nodes.trial(NodeView::WithOpportunistic).clear(asks, &mut |key: &Key| loss_of_opportunist(ledger, key))
+            nodes
+                .trial(NodeView::WithOpportunistic)
+                .clear(asks, &mut |it: &Occupant| loss_of_opportunist(ledger, &it.workload))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_api::{Key, kueue::ReclaimWithinCohort};
+use berth_api::{Key, after, kueue::ReclaimWithinCohort};
 use foldhash::HashSet;
 use jiff::Timestamp;
 
@@ -17,7 +17,6 @@ use crate::{
     assign::{Plan, may_have_right_to},
     ledger::{Binds, Owner, QuotaNodeId, Reservation, Usage, View},
     pending::Position,
-    stay::after,
 };
 
 /// The most entries that one queue has in its cohort's order.
@@ -34,6 +33,7 @@ impl Scheduler {
     /// Says whether nothing more can go.
     pub(super) fn decide(&mut self, now: Timestamp, has_time: &dyn Fn() -> bool) -> bool {
         self.progress.now = Some(now);
+        self.heads.failures.clear();
         self.refresh();
         self.ledger.nodes.sweep();
         self.fire_timers(now);
@@ -74,6 +74,7 @@ impl Scheduler {
             self.advance_nominations();
             self.observe_users();
             self.update_heads();
+            self.review_inadmissible();
             self.end_backfill();
             if self.has_advanced() {
                 return;
@@ -223,7 +224,7 @@ impl Scheduler {
     }
 
     /// A queue has one entry for all its classes, until that has led the scheduler to it in vain.
-    fn order_queue(&mut self, id: QuotaNodeId) {
+    pub(super) fn order_queue(&mut self, id: QuotaNodeId) {
         let (queue, head) = (&self.ledger.queues[id], &self.heads.queues[&id]);
         let needs = match self.pending.queues.get(&id).filter(|_| queue.settings.spec.cohort_name.is_some()) {
             None => Vec::new(),
@@ -257,8 +258,8 @@ impl Scheduler {
         }
         // Nodes may now be kept for one that was tried, and the best must leave those alone.
         let mut is_undecided = selection.is_cut_short;
-        for &class in &selection.lacking_nodes {
-            is_undecided |= self.pending.set_lacks_nodes(class, true);
+        for (_, class, _) in selection.failed.iter().filter(|(.., reason)| reason.lacks_nodes()) {
+            is_undecided |= self.pending.set_lacks_nodes(*class, true);
         }
         self.learn_from(selection);
         match best {
@@ -270,7 +271,8 @@ impl Scheduler {
 
     fn learn_from(&mut self, selection: Selection) {
         self.progress.cycle.attempts += selection.attempts;
-        for (queue, class) in selection.failed {
+        for (queue, class, reason) in selection.failed {
+            self.heads.failures.insert(class, reason);
             self.pending.set_tried(class, true);
             self.heads.blocked.insert(self.ledger.tree.root(queue));
             let round = self.heads.dirty.entry(self.ledger.tree.root(queue)).or_default();
@@ -302,7 +304,7 @@ impl Scheduler {
 
     fn end_round(&mut self, root: QuotaNodeId, has_time: &dyn Fn() -> bool) {
         let Some(round) = self.heads.dirty.remove(&root) else { return };
-        round.tried.into_iter().for_each(|class| self.pending.set_tried(class, false));
+        self.set_aside_or_reset(round.tried);
         for queue in round.served {
             self.heads.queues.entry(queue).or_default().turn = 0;
             self.order_queue(queue);

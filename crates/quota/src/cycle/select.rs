@@ -1,6 +1,7 @@
 //! Finds the Workload of a tree that goes next. Each queue puts forward its first that can be admitted or can
 //! preempt, and at each cohort the child with the best standing wins.
 
+use berth_api::kueue::PendingReason;
 use foldhash::HashSet;
 
 use super::scheduler::Scheduler;
@@ -23,10 +24,8 @@ pub(super) struct Selection<'a> {
     /// It ran out of time, so its entry may not be the best.
     pub(super) is_cut_short: bool,
     pub(super) attempts: usize,
-    /// The classes that were tried in vain, each with its queue.
-    pub(super) failed: Vec<(QuotaNodeId, ClassId)>,
-    /// Those of them that lack room on nodes.
-    pub(super) lacking_nodes: Vec<ClassId>,
+    /// The classes that were tried in vain, each with its queue and the reason.
+    pub(super) failed: Vec<(QuotaNodeId, ClassId, PendingReason)>,
     /// The queues that were looked at in vain.
     pub(super) passed_over: Vec<QuotaNodeId>,
     /// Those of them that would have preempted.
@@ -35,8 +34,8 @@ pub(super) struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub(super) fn new(has_time: &'a dyn Fn() -> bool) -> Self {
-        let (all_may_claim, is_cut_short, attempts, failed, lacking_nodes, passed_over, skipped) = Default::default();
-        Self { has_time, all_may_claim, is_cut_short, attempts, failed, lacking_nodes, passed_over, skipped }
+        let (all_may_claim, is_cut_short, attempts, failed, passed_over, skipped) = Default::default();
+        Self { has_time, all_may_claim, is_cut_short, attempts, failed, passed_over, skipped }
     }
 
     fn better(&mut self, best: Option<Entry>, other: Option<Entry>) -> Option<Entry> {
@@ -128,8 +127,9 @@ impl Scheduler {
                 backfill = backfill.filter(|best| best.rank.key < *member).or(Some(entry));
                 continue;
             }
-            selection.failed.push((id, class));
-            selection.lacking_nodes.extend(matches!(plan, Plan::Wait(why) if why.lacks_nodes()).then_some(class));
+            if let Plan::Wait(reason) = plan {
+                selection.failed.push((id, class, reason));
+            }
             selection.is_cut_short |= !(selection.has_time)();
             if selection.is_cut_short {
                 break;

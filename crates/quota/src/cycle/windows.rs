@@ -1,13 +1,10 @@
 //! Empties the nodes of a Reservation by its start.
 
-use berth_api::Key;
+use berth_api::{Key, after};
 use jiff::Timestamp;
 
 use super::scheduler::{Scheduler, Timer};
-use crate::{
-    placement::{Occupancy, Placed},
-    stay::after,
-};
+use crate::placement::{Occupancy, Placed};
 
 impl Scheduler {
     /// The Reservation that a Workload must leave its nodes for, and when. One whose limit ends in time is left alone.

@@ -1,9 +1,12 @@
 //! Counts the queues' budgets during a replay, as the accounting does on a cluster.
 
-use berth_api::policy::{Period, QueuePolicy};
+use berth_api::{
+    after,
+    policy::{Period, QueuePolicy},
+};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Scheduler, ledger::SpentBudget, stay::after};
+use crate::{Scheduler, ledger::SpentBudget};
 
 pub(super) struct Budgets(Vec<Account>);
 

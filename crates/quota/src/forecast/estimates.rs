@@ -97,6 +97,7 @@ impl<'a> Forecast<'a> {
         has_time: &dyn Fn() -> bool,
         binder: &'a mut AtOnce,
     ) -> Self {
+        scheduler.forget_reasons();
         // A standby has decided nothing so far.
         scheduler.schedule(now, has_time);
         let positions: HashMap<_, _> = scheduler.positions().collect();
@@ -155,6 +156,7 @@ impl<'a> Forecast<'a> {
     }
 
     fn note_events(&mut self, now: Timestamp, ends_guarantees: bool) {
+        let follows_an_end = self.replay.events.iter().any(|event| matches!(event, Event::Ended(_)));
         for event in std::mem::take(&mut self.replay.events) {
             match event {
                 Event::Ended(i) => {
@@ -168,18 +170,19 @@ impl<'a> Forecast<'a> {
                     self.rows[i].estimate.guaranteed_until = Some(now);
                 }
                 Event::Preempts(_) => {}
-                Event::Started(i) => self.note_start(i, now),
+                Event::Started(i) => self.note_start(i, now, follows_an_end),
             }
         }
     }
 
     /// Only the first start counts, since a later one would follow an eviction that may never come.
-    fn note_start(&mut self, i: usize, now: Timestamp) {
+    fn note_start(&mut self, i: usize, now: Timestamp, follows_an_end: bool) {
         let (Row { tree, basis, is_waiting, estimate, .. }, run) = (&mut self.rows[i], &self.replay.runs[i]);
         if std::mem::take(is_waiting) {
             self.waiting -= 1;
             (estimate.expected_start, estimate.expected_end) = (Some(now), run.end);
-            estimate.basis = self.bases.get(tree).or(self.bases.get(&None)).cloned().unwrap_or_default();
+            let of_other_trees = self.bases.get(&None).filter(|_| follows_an_end);
+            estimate.basis = self.bases.get(tree).or(of_other_trees).cloned().unwrap_or_default();
         } else if run.result.runs.is_empty() {
             let by_itself = run.duration.and_then(|duration| run.since.checked_add(duration).ok());
             let basis = basis.filter(|_| by_itself == run.end).unwrap_or(Basis::Limits);

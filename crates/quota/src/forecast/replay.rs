@@ -7,16 +7,17 @@ use std::{
 };
 
 use berth_api::{
-    Key,
+    Key, after,
     kueue::{PendingReason, PreemptionReason},
 };
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::budgets::Budgets;
-use crate::{Scheduler, cycle::Effect, ledger::ReservedWorkload, stay::after};
+use crate::{Scheduler, cycle::Effect, ledger::ReservedWorkload};
 
-/// How many deadlines may pass in a row with nothing running that will end. A budget of 0 is spent in every period.
+/// With nothing running that will end, so many timers are followed in a row, and after them so many deadlines. Neither
+/// need ever run out: past shares are sampled for ever, and a budget of 0 is spent in every period.
 const MAX_IDLE_EVENTS: usize = 1000;
 
 /// What became of one job.
@@ -120,8 +121,10 @@ impl<'a> Replay<'a> {
     pub(super) fn next_event(&mut self, arrival: Option<Timestamp>) -> Option<Timestamp> {
         let sure = self.ends.first().map(|(end, _)| *end).into_iter().chain(arrival).min();
         self.idle_events = if sure.is_some() { 0 } else { self.idle_events + 1 };
-        let last = sure.or_else(|| self.scheduler.next_deadline().filter(|_| self.idle_events < MAX_IDLE_EVENTS))?;
-        [Some(last), self.timer, self.budgets.next_change(&self.scheduler)].into_iter().flatten().min()
+        let last =
+            sure.or_else(|| self.scheduler.next_deadline().filter(|_| self.idle_events < 2 * MAX_IDLE_EVENTS))?;
+        let timer = self.timer.filter(|_| self.idle_events < MAX_IDLE_EVENTS);
+        [Some(last), timer, self.budgets.next_change(&self.scheduler)].into_iter().flatten().min()
     }
 
     /// Lets time pass, and ends the jobs whose time has come.

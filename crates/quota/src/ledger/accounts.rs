@@ -178,14 +178,11 @@ impl Ledger {
             self.count(before, -1);
         }
         self.count(&workload, 1);
-        self.nodes.set_tenure(&workload.key, Some(workload.tenure()));
+        self.nodes.set_tenure(&workload.key, Some(workload.tenure()), workload.expected_end());
         // One that can now be moved may make room for a Workload of any tree.
         self.nodes.changes.has_gained |=
             workload.is_movable && workload.phase == Phase::Admitted && before.as_ref() != Some(&workload);
-        if before
-            .as_ref()
-            .is_some_and(|it| (it.expected_end(), it.is_movable) != (workload.expected_end(), workload.is_movable))
-        {
+        if before.as_ref().is_some_and(|before| before.is_movable != workload.is_movable) {
             self.nodes.note_change_of(&workload.key);
         }
 
@@ -221,7 +218,7 @@ impl Ledger {
     pub(crate) fn remove(&mut self, key: &Key) -> Option<Arc<ReservedWorkload>> {
         let workload = self.workloads.remove(key)?;
         self.count(&workload, -1);
-        self.nodes.set_tenure(key, None);
+        self.nodes.set_tenure(key, None, None);
         self.note_change(&workload.queue);
         self.changes.has_released = true;
         self.changes.latest_end = self.changes.latest_end.max(workload.expected_end().or(Some(Timestamp::MAX)));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use berth_api::{
-    Key, Quantity,
+    Key, Quantity, after,
     kueue::{LocalQueue, StopPolicy},
 };
 use foldhash::HashMap;
@@ -132,7 +132,7 @@ impl LocalQueues {
         let Some(sharing) = self.sharing.as_ref().filter(|_| self.next_sample.is_none_or(|due| due <= now)) else {
             return false;
         };
-        self.next_sample = Some(now.saturating_add(sharing.usage_sampling_interval.0).unwrap_or(Timestamp::MAX));
+        self.next_sample = Some(after(now, sharing.usage_sampling_interval.0));
         for (key, local) in &mut self.queues {
             let (before, used) = (local.consumed.clone(), ledger.local_tally(key).used);
             let since = local.sampled_at.unwrap_or(now).max(self.last_sample.unwrap_or(Timestamp::MIN));

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use berth_api::after;
 use jiff::SignedDuration;
 
 use super::{accounts::Ledger, recent_use::approximate, tree::QuotaNodeId};
-use crate::stay::after;
 
 impl Ledger {
     /// Shares stay as they are between two samples, so that a preemption is not undone by the next.

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{
-    Condition, Key,
+    Condition, Key, after,
     kueue::{RunTime, Workload, names::condition},
 };
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     placement::{Occupancy, Tenure},
-    stay::{Stay, after},
+    stay::Stay,
     summary_map::Summary,
 };
 

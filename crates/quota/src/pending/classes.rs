@@ -32,6 +32,8 @@ pub(crate) struct Pending {
     pub(crate) unrouted: BTreeSet<ClassId>,
     /// Those whose route rests on nodes that have changed. That can wait until all have been served.
     pub(crate) to_recheck: BTreeSet<ClassId>,
+    /// Those that stay marked as tried, since no node has the accelerators for them.
+    pub(crate) inadmissible: BTreeSet<ClassId>,
     pub(crate) queues: HashMap<QuotaNodeId, PendingQueue>,
     /// By tree. They stand outside the order, and hold up no one.
     opportunistic: BTreeSet<(QuotaNodeId, ClassId)>,
@@ -92,6 +94,10 @@ impl Pending {
         &self.classes[&id]
     }
 
+    pub(crate) fn get(&self, id: ClassId) -> Option<&Class> {
+        self.classes.get(&id)
+    }
+
     pub(crate) fn class_mut(&mut self, id: ClassId) -> Option<&mut Class> {
         self.classes.get_mut(&id)
     }
@@ -148,6 +154,7 @@ impl Pending {
             self.by_user.remove(&(demand.user.clone(), id));
             self.unrouted.remove(&id);
             self.to_recheck.remove(&id);
+            self.inadmissible.remove(&id);
             if self.by_local_queue.get_mut(&demand.local_queue).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
                 self.by_local_queue.remove(&demand.local_queue);
             }
@@ -205,8 +212,8 @@ impl Pending {
 
     /// Records why a class waits, and returns the members for whom that is news.
     pub(crate) fn explain(&mut self, id: ClassId, explanation: Explanation, ledger: &Ledger) -> Vec<Key> {
-        let Class { members, route, .. } = &self.classes[&id];
-        self.reasons.set((id, members), explanation, ledger, route.as_ref().map(|route| route.queue))
+        let Class { demand, members, route, .. } = &self.classes[&id];
+        self.reasons.set((id, demand, members), explanation, ledger, route.as_ref().map(|route| route.queue))
     }
 
     /// Has the classes of the LocalQueues from `first` on routed again, for as long as they match.
@@ -217,7 +224,7 @@ impl Pending {
 
     /// For new trees.
     pub(crate) fn reroute_all(&mut self) {
-        (self.queues, self.opportunistic, self.changed) = Default::default();
+        (self.queues, self.opportunistic, self.changed, self.inadmissible) = Default::default();
         self.reasons.forget_trees();
         for (&id, class) in &mut self.classes {
             class.route = None;
@@ -228,6 +235,7 @@ impl Pending {
     pub(crate) fn set_tried(&mut self, id: ClassId, is_tried: bool) {
         let Some(class) = self.classes.get_mut(&id) else { return };
         class.is_tried = is_tried;
+        self.inadmissible.remove(&id);
         if let Some((route, first)) = class.in_order()
             && let Some(needs) = self.queues.get_mut(&route.queue).and_then(|queue| queue.lanes.get_mut(&route.lane))
         {
@@ -242,7 +250,10 @@ impl Pending {
         if moves {
             self.index(id, false);
         }
-        self.classes.get_mut(&id).map(change);
+        if let Some(class) = self.classes.get_mut(&id) {
+            change(class);
+            class.is_tried &= !(moves && self.inadmissible.remove(&id));
+        }
         if moves {
             self.index(id, true);
         }

@@ -10,7 +10,9 @@ use foldhash::HashMap;
 
 use super::queue::{ClassId, SortKey};
 use crate::{
+    demand::{Demand, PodSetDemand},
     ledger::{FlavorResource, Ledger, QuotaNodeId, View},
+    placement::NodeView,
     stay::Stay,
     summary_map::SummaryMap,
 };
@@ -24,8 +26,9 @@ pub(crate) struct Reasons {
     watches: HashMap<QuotaNodeId, BTreeMap<Subject, BTreeSet<(Amount, ClassId)>>>,
     /// The trees that have changed since their watches were checked.
     pub(crate) changed: BTreeSet<QuotaNodeId>,
-    /// The classes that are said to lack room on nodes.
-    lacking_nodes: BTreeSet<ClassId>,
+    /// The classes that are said to lack room on nodes, each with how many of an accelerator a node must have free to change
+    /// that. Nothing where the room is kept, which any change can make untrue.
+    lacking_nodes: BTreeMap<ClassId, Option<i64>>,
     pub(crate) have_nodes_gained: bool,
 }
 
@@ -83,14 +86,24 @@ impl Reasons {
         Some(explanation)
     }
 
+    /// One that is still true is kept to spare writes, though there may be a better one by now.
+    pub(crate) fn forget_all(&mut self) {
+        for id in self.known.keys().copied().collect::<Vec<_>>() {
+            self.forget(id);
+            self.invalidate(id);
+        }
+    }
+
     pub(super) fn forget_trees(&mut self) {
         (self.watches, self.changed) = Default::default();
     }
 
     /// Invalidates the reasons that the changes have made untrue.
-    pub(crate) fn check(&mut self, ledger: &Ledger) {
-        if std::mem::take(&mut self.have_nodes_gained) {
-            self.invalid.extend(&self.lacking_nodes);
+    pub(crate) fn check(&mut self, ledger: &Ledger, inadmissible: &BTreeSet<ClassId>) {
+        if std::mem::take(&mut self.have_nodes_gained) && !self.lacking_nodes.is_empty() {
+            let most = ledger.nodes.free_accelerators(NodeView::Now).map(|(.., free)| free).max().unwrap_or(0);
+            let still_lacks = |id, needed: &Option<_>| needed.is_some_and(|it| it > most || inadmissible.contains(id));
+            self.invalid.extend(self.lacking_nodes.iter().filter(|(id, it)| !still_lacks(*id, it)).map(|(id, _)| id));
         }
         for root in std::mem::take(&mut self.changed) {
             for (subject, classes) in self.watches.get(&root).into_iter().flatten() {
@@ -106,14 +119,17 @@ impl Reasons {
 
     pub(super) fn set(
         &mut self,
-        (id, members): (ClassId, &SummaryMap<SortKey, Stay>),
+        (id, demand, members): (ClassId, &Demand, &SummaryMap<SortKey, Stay>),
         mut new: Explanation,
         ledger: &Ledger,
         queue: Option<QuotaNodeId>,
     ) -> Vec<Key> {
         let old = self.forget(id);
-        if let Some(old) = old.as_ref().filter(|old| old.reason.still_holds(&new.reason)) {
-            new.reason = old.reason.clone();
+        match &old {
+            Some(old) if old.reason.still_holds(&new.reason) => new.reason = old.reason.clone(),
+            // Quota comes and goes with each release, and each change of reason is a write to every member.
+            Some(old) if old.reason.lacks_nodes() => new.reason.keep_to_nodes(),
+            _ => {}
         }
         let news = match old.filter(|old| old.of_the_rest() == new.of_the_rest()) {
             Some(old) if (&old.head, &old.reason) == (&new.head, &new.reason) => Vec::new(),
@@ -124,7 +140,11 @@ impl Reasons {
         for &(root, subject, amount) in &watches {
             self.watches.entry(root).or_default().entry(subject).or_default().insert((amount, id));
         }
-        self.lacking_nodes.extend(new.reason.lacks_nodes().then_some(id));
+        if new.reason.lacks_nodes() {
+            let most = |it: &PodSetDemand| ledger.nodes.accelerators_of(&it.shape).map(|(_, amount)| amount).max();
+            let needed = demand.pod_sets.iter().map(|pod_set| most(pod_set).unwrap_or(0)).min();
+            self.lacking_nodes.insert(id, needed.filter(|_| !new.reason.is_for_kept_room()));
+        }
         self.known.insert(id, (new, watches));
         news
     }

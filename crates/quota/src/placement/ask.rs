@@ -98,7 +98,7 @@ impl Nodes {
     }
 
     /// Whether pods with these flavors need room on nodes.
-    pub(super) fn are_fixed(&self, flavors: &[String]) -> bool {
+    pub(crate) fn are_fixed(&self, flavors: &[String]) -> bool {
         let is_fixed = |name| self.capacities.get(name).is_some_and(|(capacity, _)| *capacity == Capacity::Fixed);
         let has_topology = |name| self.flavors.get(name).is_some_and(|flavor| flavor.levels.is_some());
         !flavors.is_empty() && (flavors.iter().all(is_fixed) || flavors.iter().any(has_topology))

@@ -20,7 +20,7 @@ use super::{
 /// Who may lose their nodes, and at what cost.
 pub(crate) trait Evictions {
     /// Nothing if it must stay, as things stand after those that were taken.
-    fn loss(&self, workload: &Key) -> Option<Loss>;
+    fn loss(&self, occupant: &Occupant) -> Option<Loss>;
 
     /// Says false, and changes nothing, if it must stay after all.
     fn take(&mut self, _workload: &Key) -> bool {
@@ -30,9 +30,9 @@ pub(crate) trait Evictions {
     fn give_back(&mut self, _workload: &Key) {}
 }
 
-impl<F: Fn(&Key) -> Option<Loss>> Evictions for F {
-    fn loss(&self, workload: &Key) -> Option<Loss> {
-        self(workload)
+impl<F: Fn(&Occupant) -> Option<Loss>> Evictions for F {
+    fn loss(&self, occupant: &Occupant) -> Option<Loss> {
+        self(occupant)
     }
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Loss {
 }
 
 impl Loss {
-    const NONE: Self = Self { rank: i64::MIN, size: 0, count: 0, started: Reverse(i64::MAX) };
+    pub(crate) const NONE: Self = Self { rank: i64::MIN, size: 0, count: 0, started: Reverse(i64::MAX) };
 
     fn and(self, other: Self) -> Self {
         Self {
@@ -203,8 +203,7 @@ impl Clearing<'_, '_> {
         };
         let may_go = |it: &&Occupant| it.tenure != Tenure::Claimed && !self.refused.contains(&it.workload);
         let occupants = self.trial.occupants(id).filter(may_go);
-        let mut candidates: Vec<_> =
-            occupants.filter_map(|it| Some((self.evictions.loss(&it.workload)?, it))).collect();
+        let mut candidates: Vec<_> = occupants.filter_map(|it| Some((self.evictions.loss(it)?, it))).collect();
         candidates.sort_unstable_by(|a, b| (a.0, &b.1.workload).cmp(&(b.0, &a.1.workload)));
 
         // The cheapest few that are enough, of which the dearest are spared first. One larger alone may cost less.
@@ -229,7 +228,7 @@ impl Clearing<'_, '_> {
     fn take(&mut self, victims: Victims) -> Option<BTreeSet<usize>> {
         let (before, mut freed) = (self.victims.len(), BTreeSet::new());
         for (loss, key) in victims {
-            if self.evictions.loss(&key).is_none() || !self.evictions.take(&key) {
+            if !self.evictions.take(&key) {
                 self.refused.insert(key);
                 self.undo(&[], before);
                 return None;

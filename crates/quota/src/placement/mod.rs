@@ -23,7 +23,7 @@ pub(crate) use self::{
     ask::Ask,
     clear::{Evictions, Loss},
     flavors::Flavor,
-    node::{Basis, NodeId, NodeView, Placed, Tenure},
+    node::{Basis, NodeId, NodeView, Occupant, Placed, Tenure},
     nodes::Nodes,
     repair::Repair,
     shape::{PodShape, TopologyError},

@@ -7,6 +7,7 @@ use berth_api::{
     kueue::{TopologyAssignment, names::label},
     pod::Taint,
 };
+use jiff::Timestamp;
 
 use super::{
     info::{PodState, Sickness},
@@ -45,6 +46,8 @@ pub(crate) enum Tenure {
     /// The room is kept for pods that cannot go there yet.
     Claimed,
 }
+
+type Terms = (Tenure, Option<Timestamp>);
 
 impl NodeView {
     const ALL: [Self; 5] = [Self::Idle, Self::Projected, Self::WithOpportunistic, Self::Current, Self::Now];
@@ -135,11 +138,20 @@ pub(crate) enum Basis {
 
 /// What one Workload takes of one node.
 #[derive(Clone)]
-pub(super) struct Occupant {
-    pub(super) workload: Key,
+pub(crate) struct Occupant {
+    pub(crate) workload: Key,
     pub(super) tenure: Tenure,
+    /// By its limit or its stated run time.
+    pub(crate) end: Option<Timestamp>,
     /// By slot.
     pub(super) amounts: Vec<i64>,
+}
+
+impl Placed {
+    pub(crate) fn amount_on(&self, node: NodeId, resource: &str) -> i64 {
+        let Some((_, pods)) = self.places.iter().find(|(id, _)| *id == node) else { return 0 };
+        self.shape.requests.iter().find(|(name, _)| name == resource).map_or(0, |(_, each)| each.saturating_mul(*pods))
+    }
 }
 
 impl Node {
@@ -172,26 +184,31 @@ impl Node {
         self.slots.iter().map(move |slot| requested(slot).saturating_mul(count))
     }
 
-    /// A Workload takes the larger of what its pods request and what is booked for it. `tenure` is that of a Workload
-    /// that holds quota.
-    pub(super) fn recount(&mut self, tenure: impl Fn(&Key) -> Option<Tenure>) {
+    /// When the last of its Workloads ends. Never, if that is not known of one.
+    pub(super) fn busy_until(&self) -> Timestamp {
+        self.occupants.iter().map(|it| it.end.unwrap_or(Timestamp::MAX)).max().unwrap_or(Timestamp::MIN)
+    }
+
+    /// A Workload takes the larger of what its pods request and what is booked for it. `terms` has the tenure and the end
+    /// of a Workload that holds quota.
+    pub(super) fn recount(&mut self, terms: impl Fn(&Key) -> Option<Terms>) {
         let (mut booked, mut running) = (Vec::new(), Vec::new());
         let mut used = vec![[0; NodeView::ALL.len()]; self.slots.len()];
         for Booking { workload, shape, count, basis } in &self.bookings {
-            let tenure =
-                if *basis == Basis::Claim { Tenure::Claimed } else { tenure(workload).unwrap_or(Tenure::Staying) };
-            merge(&mut booked, (workload, tenure), self.amounts(&shape.requests, *count), i64::saturating_add);
+            let terms = if *basis == Basis::Claim { Some((Tenure::Claimed, None)) } else { terms(workload) };
+            let owner = (workload, terms.unwrap_or((Tenure::Staying, None)));
+            merge(&mut booked, owner, self.amounts(&shape.requests, *count), i64::saturating_add);
         }
         for pod in &self.pods {
             let amounts = self.amounts(&pod.requests, 1);
-            match pod.owner.as_ref().and_then(|(workload, _)| Some((workload, tenure(workload)?))) {
+            match pod.owner.as_ref().and_then(|(workload, _)| Some((workload, terms(workload)?))) {
                 Some(owner) => merge(&mut running, owner, amounts, i64::saturating_add),
                 None if pod.state == PodState::Pinned => {}
                 None => count(&mut used, pod.tenure, amounts),
             }
         }
-        for Occupant { workload, tenure, amounts } in running {
-            merge(&mut booked, (&workload, tenure), amounts.into_iter(), i64::max);
+        for Occupant { workload, tenure, end, amounts } in running {
+            merge(&mut booked, (&workload, (tenure, end)), amounts.into_iter(), i64::max);
         }
         for occupant in &booked {
             count(&mut used, occupant.tenure, occupant.amounts.iter().copied());
@@ -210,13 +227,13 @@ impl Slot {
 
 fn merge(
     occupants: &mut Vec<Occupant>,
-    (workload, tenure): (&Key, Tenure),
+    (workload, (tenure, end)): (&Key, Terms),
     amounts: impl Iterator<Item = i64>,
     combine: fn(i64, i64) -> i64,
 ) {
     match occupants.iter_mut().find(|known| known.tenure == tenure && known.workload == *workload) {
         Some(known) => known.amounts.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum = combine(*sum, amount)),
-        None => occupants.push(Occupant { workload: workload.clone(), tenure, amounts: amounts.collect() }),
+        None => occupants.push(Occupant { workload: workload.clone(), tenure, end, amounts: amounts.collect() }),
     }
 }
 

@@ -69,6 +69,8 @@ pub(crate) struct Nodes {
 pub(super) struct Resident {
     /// Nothing unless it holds quota.
     pub(super) tenure: Option<Tenure>,
+    /// By its limit or its stated run time.
+    end: Option<Timestamp>,
     /// By basis.
     booked: [Vec<Placed>; 3],
     /// How many of its pods each node has.
@@ -214,10 +216,12 @@ impl Nodes {
 /// What the scheduler decides.
 impl Nodes {
     /// `None` once a Workload holds no quota. Its pods then count as those of no queue.
-    pub(crate) fn set_tenure(&mut self, workload: &Key, tenure: Option<Tenure>) {
+    pub(crate) fn set_tenure(&mut self, workload: &Key, tenure: Option<Tenure>, end: Option<Timestamp>) {
         let resident = self.residents.entry(workload.clone()).or_default();
-        if std::mem::replace(&mut resident.tenure, tenure) != tenure {
-            self.changes.to_review.insert(workload.clone());
+        let (old_tenure, old_end) = (resident.tenure, resident.end);
+        (resident.tenure, resident.end) = (tenure, end);
+        self.changes.to_review.extend((old_tenure != tenure).then(|| workload.clone()));
+        if (old_tenure, old_end) != (tenure, end) {
             self.nodes_of(workload).into_iter().for_each(|id| self.recount(id));
         }
         if tenure.is_none() {
@@ -250,7 +254,7 @@ impl Nodes {
     }
 
     pub(super) fn forget_if_empty(&mut self, workload: &Key) {
-        let is_empty = |Resident { tenure, booked, pods, succeeded }: &Resident| {
+        let is_empty = |Resident { tenure, booked, pods, succeeded, .. }: &Resident| {
             tenure.is_none() && booked.iter().all(Vec::is_empty) && pods.is_empty() && succeeded.is_empty()
         };
         if self.residents.get(workload).is_some_and(is_empty) {
@@ -274,7 +278,7 @@ impl Nodes {
         let (node, changes) = (&mut self.all[id], &mut self.changes);
         changes.nodes.insert(id);
         let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
-        node.recount(|workload| self.residents.get(workload)?.tenure);
+        node.recount(|workload| self.residents.get(workload).and_then(|it| Some((it.tenure?, it.end))));
 
         let claims = node
             .bookings
@@ -314,6 +318,19 @@ impl Nodes {
     /// Whether any admission could depend on them.
     pub(crate) fn matter(&self) -> bool {
         self.has_fixed_flavor
+    }
+
+    /// Each node and accelerator of which some is free, and how much.
+    pub(crate) fn free_accelerators(&self, view: NodeView) -> impl Iterator<Item = (NodeId, &str, i64)> {
+        let slots = self.all.iter().enumerate().flat_map(|(id, node)| node.slots.iter().map(move |slot| (id, slot)));
+        let free = slots.filter(move |(_, slot)| slot.free(view) > 0 && self.is_accelerator[slot.resource]);
+        free.map(move |(id, slot)| (id, &*slot.name, slot.free(view)))
+    }
+
+    /// What one pod requests of each.
+    pub(crate) fn accelerators_of<'a>(&self, shape: &'a PodShape) -> impl Iterator<Item = (&'a str, i64)> {
+        let requests = shape.requests.iter().map(|(name, amount)| (name.as_str(), *amount));
+        requests.filter(|(name, _)| self.resources.get(*name).is_some_and(|&resource| self.is_accelerator[resource]))
     }
 
     pub(crate) fn name(&self, id: NodeId) -> &str {

@@ -120,14 +120,23 @@ impl NodeTrial<'_> {
         Room { ask, start: span.start, nodes: span.map(|position| self.room(ask, position)).collect() }
     }
 
-    /// With no topology: fills the nodes that have fewest free accelerators, in the racks that have fewest.
+    /// Work that ends together goes together, so that nodes come free whole. Best is a node that is busy for a little
+    /// longer anyway.
+    fn distance_in_time(&self, id: NodeId) -> (bool, i64) {
+        let spare = self.nodes.all[id].busy_until().as_second() - self.gone_by.as_second();
+        (spare < 0, spare.abs())
+    }
+
+    /// With no topology: fills the nodes that have fewest free accelerators. Among equals it goes by time, and then to
+    /// the racks that have fewest.
     fn pack(&self, room: &Room) -> Vec<(usize, i64)> {
         let (Ask { pool, count, .. }, mut candidates) = (room.ask, Vec::new());
         for rack in pool.layout.domains(0, room.span()).filter(|rack| room.pods(rack.clone()) > 0) {
             let free: Vec<_> = rack.clone().map(|at| self.free_accelerators(pool.layout.nodes[at])).collect();
             let in_rack = free.iter().fold(0, |sum, free| free.saturating_add(sum));
             for (at, free) in rack.zip(free).filter(|(at, _)| room.at(*at) > 0) {
-                candidates.push(Reverse((Reverse(pool.preference[at]), free, in_rack, room.at(at), at)));
+                let in_time = self.distance_in_time(pool.layout.nodes[at]);
+                candidates.push(Reverse((Reverse(pool.preference[at]), free, in_time, in_rack, room.at(at), at)));
             }
         }
         let (mut candidates, mut left, mut places) = (BinaryHeap::from(candidates), *count, Vec::new());

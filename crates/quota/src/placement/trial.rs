@@ -21,6 +21,8 @@ pub(crate) struct NodeTrial<'a> {
     /// Whether any of that has ever been negative.
     has_freed: bool,
     removed: HashSet<Key>,
+    /// When the Workload that it places would be gone.
+    pub(crate) gone_by: Timestamp,
 }
 
 /// The slots that a placement takes some of.
@@ -28,7 +30,8 @@ pub(crate) struct Wanted(BTreeSet<(NodeId, usize)>);
 
 impl Nodes {
     pub(crate) fn trial(&self, view: NodeView) -> NodeTrial<'_> {
-        NodeTrial { nodes: self, view, changes: BTreeMap::new(), has_freed: false, removed: HashSet::default() }
+        let (changes, has_freed, removed) = Default::default();
+        NodeTrial { nodes: self, view, changes, has_freed, removed, gone_by: Timestamp::MAX }
     }
 
     pub(crate) fn wanted(&self, placement: &[Placed]) -> Wanted {

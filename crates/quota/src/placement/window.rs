@@ -1,10 +1,9 @@
 //! A Reservation that an administrator has made: a window of time on some nodes.
 
-use berth_api::{kueue::RunTime, policy::ReservationSpec};
+use berth_api::{after, kueue::RunTime, policy::ReservationSpec};
 use jiff::Timestamp;
 
 use super::node::{NodeId, Placed};
-use crate::stay::after;
 
 #[derive(Clone)]
 pub(crate) struct Window {

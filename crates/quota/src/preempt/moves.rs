@@ -10,7 +10,7 @@ use berth_api::{Key, kueue::PreemptionReason};
 use super::rules::{OFTEN, Victim};
 use crate::{
     ledger::{Ledger, Phase},
-    placement::{Ask, NodeTrial, Placed},
+    placement::{Ask, NodeTrial, Occupant, Placed},
 };
 
 /// How many kinds of Workload may turn out to have nowhere to go before the search ends.
@@ -28,7 +28,7 @@ pub(crate) fn moves(
         nodes.held(key).iter().map(|set| (set.shape.clone(), set.flavors.clone(), set.count)).collect::<Vec<_>>()
     };
     'tries: for _ in 0..MAX_TRIES {
-        let mut loss = |key: &Key| {
+        let mut loss = |Occupant { workload: key, .. }: &Occupant| {
             let workload = ledger.candidate(key).filter(|it| it.is_movable && it.phase == Phase::Admitted)?;
             let is_pinned = nodes.held(key).iter().any(|set| set.assignment.is_some());
             (is_pinned

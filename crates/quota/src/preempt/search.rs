@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Strategy,
     ledger::{Candidate, FlavorResource, QuotaNodeId, ReservedWorkload, Seniority, Trial, Usage, View},
-    placement::{Ask, Evictions, Loss, NodeTrial, Placed, Wanted},
+    placement::{Ask, Evictions, Loss, NodeTrial, Occupant, Placed, Wanted},
 };
 
 struct Search<'a> {
@@ -225,8 +225,8 @@ impl Search<'_> {
 }
 
 /// A Workload loses its nodes under the rules by which it would lose its quota.
-impl Evictions for Search<'_> {
-    fn loss(&self, key: &Key) -> Option<Loss> {
+impl Search<'_> {
+    fn loss_of(&self, key: &Key) -> Option<Loss> {
         let (Preemptor { ledger, ceilings, .. }, me) = (self.preemptor, self.me());
         let workload = ledger.candidate(key).filter(|it| self.preemptor.may_evict(it, self.usage, self.short))?;
         let queue = ledger.queue(&workload.queue).filter(|it| ledger.tree.root(it.id) == ledger.tree.root(me))?;
@@ -248,8 +248,17 @@ impl Evictions for Search<'_> {
         let rank = (i64::from(queue.id == me) << 32) + i64::from(workload.priority);
         (workload.seniority() < ceiling).then(|| ledger.loss(workload, rank))
     }
+}
+
+impl Evictions for Search<'_> {
+    fn loss(&self, occupant: &Occupant) -> Option<Loss> {
+        self.loss_of(&occupant.workload)
+    }
 
     fn take(&mut self, key: &Key) -> bool {
+        if self.loss_of(key).is_none() {
+            return false;
+        }
         let Preemptor { ledger, strategies, .. } = *self.preemptor;
         if let Some((workload, queue)) = ledger.workload(key).and_then(|it| Some((it, ledger.queue_id(&it.queue)?))) {
             self.consider(queue, workload, strategies.and_then(<[_]>::last).copied());

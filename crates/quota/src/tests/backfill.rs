@@ -44,6 +44,22 @@ fn only_work_whose_limit_ends_before_the_owner_could_start_is_let_in() {
 }
 
 #[test]
+fn backfill_that_comes_and_goes_costs_no_writes_to_those_that_wait() {
+    let mut site = cluster("n1=8 n2=8");
+    site.queue("a", "16", &json!({})).queue("b", "0", &json!({}));
+    site.submit("a0=5:9000").submit("a1=5:9000").submit("a8=6 b9=6").sleep(1800).submit("a2=3 a3=3");
+    let mut writes_of_backfill = || {
+        let before = site.writes;
+        assert_eq!(site.submit("b1=3:100 b2=3:100 b3=3:100").delete("b1").holders(), "a0 a1 b2 b3");
+        assert_eq!(site.delete("b2").delete("b3").holders(), "a0 a1");
+        site.writes - before
+    };
+    // Three admissions and one wait. Only the first time do the others hear of it.
+    assert!(writes_of_backfill() > 4);
+    assert_eq!(writes_of_backfill(), 4);
+}
+
+#[test]
 fn a_grace_period_and_a_policys_default_limit_count() {
     for (grace, want) in [(400, "a1 a2"), (600, "a1")] {
         let mut pods = pod_set("main", 1, &json!({"cpu": 4}));

@@ -8,8 +8,8 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    cluster::cluster,
-    site::{Site, key},
+    cluster::{cluster, placing},
+    site::{Site, fair, key},
 };
 use crate::{
     PodDefaults, Policy,
@@ -82,6 +82,17 @@ fn a_forecast_knows_guarantees_reservations_pods_and_budgets() {
 
     let budget = json!({"budget": {"period": "Day", "resourceHours": {"cpu": 1}}});
     assert_eq!(start(one_queue().policy("a", &budget).submit("a1=4:1000 a9=4")), 86_398);
+}
+
+#[test]
+fn a_start_that_waits_for_a_reservation_rests_on_no_other_trees_work_however_often_shares_are_sampled() {
+    for half_life in [None, Some(SignedDuration::from_mins(10))] {
+        let mut site =
+            Site::new(Policy { fair_sharing_half_life: half_life, placement: placing().placement, ..fair() });
+        site.queue("a", "8", &json!({})).queue("b", "8", &json!({"cohortName": null})).nodes("m1=8 n1=1");
+        site.reserve("m", (60, 200_000), &[]).submit("b1=1:100").submit("a9=8");
+        assert_eq!(outlook(&site, &site.estimates()[&key("a9")]), Ok((199_998, Vec::new())), "{half_life:?}");
+    }
 }
 
 #[test]

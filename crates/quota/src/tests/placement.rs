@@ -28,6 +28,16 @@ fn small_pods_are_packed_so_that_whole_nodes_and_racks_stay_free() {
 }
 
 #[test]
+fn among_equally_full_nodes_work_that_ends_together_goes_together() {
+    let cases = [("1:50", "n1"), ("1:150", "n3"), ("1:4000", "n2"), ("1:9000", "n4"), ("1", "n4")];
+    for (job, want) in cases {
+        let mut site = cluster("n1=8 n2=8 n3=8 n4=8");
+        site.submit("a1=5:100").submit("a2=5:5000").submit("a3=5?1000").submit("a4=5");
+        assert_eq!(site.submit(&format!("a5={job}")).nodes_of("a5"), want, "{job}");
+    }
+}
+
+#[test]
 fn a_workload_waits_for_room_on_nodes_and_gets_it_from_any_tree_or_pod() {
     let mut site = cluster("n1=8 n2=8");
     site.queue("b", "100", &json!({"cohortName": null})).start("b1=1@n1").run_pod("other", "n2", 1, None);

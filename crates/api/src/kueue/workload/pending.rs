@@ -219,6 +219,23 @@ impl PendingReason {
         }
     }
 
+    /// Leaves out that quota is in use on the flavors whose nodes lack room as well.
+    pub fn keep_to_nodes(&mut self) {
+        let Self::NoFlavor { flavors, .. } = self else { return };
+        let all = flavors.clone();
+        let lacks_room = |flavor: &String| all.contains(&FlavorReason::NoRoomOnNodes { flavor: flavor.clone() });
+        flavors.retain(|reason| !matches!(reason, FlavorReason::InUse { flavor, .. } if lacks_room(flavor)));
+    }
+
+    /// Whether it might go if it were shorter.
+    pub fn is_for_kept_room(&self) -> bool {
+        let is_kept = |it: &_| matches!(it, FlavorReason::NodesKept { .. } | FlavorReason::Reserved { .. });
+        match self {
+            Self::NoFlavor { flavors, .. } => flavors.iter().any(is_kept),
+            other => *other == Self::QuotaReservedForOther,
+        }
+    }
+
     /// Half of the flavors' reasons, for a list that is too long to store. Whether it can ever fit stays true.
     fn halved(&self) -> Option<Self> {
         let Self::NoFlavor { pod_set, flavors } = self else { return None };
