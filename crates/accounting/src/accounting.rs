@@ -10,7 +10,11 @@ use berth_runtime::{Context, Source, Store};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{Config, observe::Site, tracker::Tracker};
+use crate::{
+    Config,
+    observe::Site,
+    tracker::{SHARD_SIZE, Tracker},
+};
 
 pub(crate) struct Accounting {
     pub(crate) context: Context,
@@ -24,6 +28,8 @@ pub(crate) struct Accounting {
     /// Nothing while everything is written.
     pub(crate) behind_since: Mutex<Option<Instant>>,
     pub(crate) changed: Notify,
+    /// So much has changed that it is written before the interval is over.
+    pub(crate) backlog: Notify,
 }
 
 impl Accounting {
@@ -37,15 +43,23 @@ impl Accounting {
             tracker: OnceLock::new(),
             behind_since: Mutex::new(Some(Instant::now())),
             changed: Notify::new(),
+            backlog: Notify::new(),
             config,
             workloads,
             has_queue,
         }
     }
 
-    pub(crate) fn note_change(&self) {
+    pub(crate) fn note_change(&self, tracker: &Tracker) {
         self.behind_since.lock().get_or_insert_with(Instant::now);
         self.changed.notify_one();
+        if tracker.unwritten() > 2 * SHARD_SIZE {
+            self.backlog.notify_waiters();
+        }
+    }
+
+    pub(crate) fn has_unended(&self) -> bool {
+        self.tracker.get().is_some_and(|tracker| tracker.lock().unended().next().is_some())
     }
 }
 

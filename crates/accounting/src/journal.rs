@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::accounting::Accounting;
+use crate::{accounting::Accounting, tracker::SHARD_SIZE};
 
 const SERVES_FOR: Duration = Duration::from_secs(1);
 /// Quota must come free even if it cannot be recorded. So a write waits this long at most, and those after it not at all
@@ -56,7 +56,7 @@ impl Journal {
         time < *self.serves_until.lock()
     }
 
-    async fn catch_up(self: Arc<Self>) {
+    pub(crate) async fn catch_up(self: Arc<Self>) {
         let asked = Instant::now();
         let cause = match timeout(PATIENCE, self.write(asked)).await {
             Ok(Ok(()) | Err(ApiError::NotLeader)) => return,
@@ -72,8 +72,10 @@ impl Journal {
     async fn write(&self, asked: Instant) -> Result<(), ApiError> {
         let _turn = self.turn.lock().await;
         while !self.serves(asked) {
-            if let Some(tracker) = self.this.tracker.get() {
+            // Too many for one object are on their way to the pages.
+            if let Some(tracker) = self.this.tracker.get().filter(|it| it.lock().unwritten() < 3 * SHARD_SIZE) {
                 let (began, (as_of, entries)) = (Instant::now(), tracker.lock().batch(Timestamp::now()));
+                let entries = entries.into_iter().map(Arc::unwrap_or_clone).collect();
                 let page = Page { as_of, records: Records { entries, ..Records::default() }, ..Page::default() };
                 let (writer, change) = (&self.this.context.writer, Change::install(page.encode()));
                 match writer.send_uncached(&CLUSTER_USAGE_RECORD, change, Priority::Urgent).await {

@@ -38,7 +38,7 @@ pub fn start(context: &Context, config: Config, has_queue: bool) {
     });
     context.tasks.spawn_draining("usage records", async move {
         tokio::select! {
-            numbers = recovery.run(&journal, budgets) => Publisher::new(this, numbers).run().await,
+            numbers = recovery.run(&journal, budgets) => Publisher::new(this, numbers).run(&journal).await,
             () = this.context.tasks.stopping() => {}
         }
     });

@@ -36,9 +36,9 @@ pub(crate) fn over_at(workload: &Workload) -> Option<i64> {
 
 pub(crate) fn new_entry(workload: &Workload, site: &impl Site) -> Entry {
     let meta = &workload.metadata;
-    let (kind, name, job_uid) = match meta.controller() {
-        _ if meta.annotation(IS_GROUP_WORKLOAD).is_some() => ("PodGroup", &meta.name, &meta.uid),
+    let (kind, name, job_uid) = match workload.job() {
         Some(job) => (job.kind.as_str(), &job.name, &job.uid),
+        None if meta.annotation(IS_GROUP_WORKLOAD).is_some() => ("PodGroup", &meta.name, &meta.uid),
         None => ("Workload", &meta.name, &meta.uid),
     };
     Entry {
@@ -114,7 +114,10 @@ pub(crate) fn observe(entry: &mut Entry, workload: &Workload, now: i64) {
     entry.outcome = outcome;
     message[..message.floor_char_boundary(MAX_MESSAGE)].clone_into(&mut entry.message);
     if let Some(at) = over {
-        entry.end(Outcome::Unknown, at);
+        // After an outage, a job is found to be gone long after its deletion.
+        let deleted = deleted_at(workload).filter(|_| outcome == Some(Outcome::Deleted));
+        entry.stop_all(at);
+        entry.end(Outcome::Unknown, deleted.map_or(at, |deleted| deleted.min(at)));
     }
 }
 

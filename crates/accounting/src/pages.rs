@@ -1,6 +1,6 @@
 //! What is written to a page. Each change is to one page, and making it twice does no harm.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{collections::HashSet, sync::Arc};
 
 use berth_api::usage::{Entry, Page, RecordSpec, Records, Total, start_of_day};
 
@@ -10,18 +10,19 @@ use crate::config::Cutoffs;
 pub(crate) const PAGE_SIZE: usize = 1000;
 
 /// Adds entries, or replaces those of the same Workloads.
-pub(crate) fn add(page: &mut Page, entries: &[Entry]) {
-    let all = std::mem::take(&mut page.records.entries).into_iter().chain(entries.iter().cloned());
+pub(crate) fn add(page: &mut Page, entries: &[Arc<Entry>]) {
+    let (all, replaced): (_, HashSet<_>) = (&mut page.records.entries, entries.iter().map(|it| &it.uid).collect());
+    all.retain(|entry| !replaced.contains(&entry.uid));
+    all.extend(entries.iter().map(|entry| Entry::clone(entry)));
     // In this order like entries stand together, and compress better.
-    let latest: BTreeMap<_, _> = all.map(|entry| ((entry.name.clone(), entry.uid.clone()), entry)).collect();
-    page.records.entries = latest.into_values().collect();
+    all.sort_unstable_by(|a, b| (&a.name, &a.uid).cmp(&(&b.name, &b.uid)));
     let ended = page.records.entries.iter().filter(|entry| entry.ended.is_some()).count();
     page.is_full = ended + page.records.totals.len() >= PAGE_SIZE;
 }
 
 /// The start of the page after a full one. Takes out of `entries` those that ended on the full one, as they have if
 /// the answer to its last write was lost.
-pub(crate) fn next(full: Page, entries: &mut Vec<Entry>) -> Page {
+pub(crate) fn next(full: Page, entries: &mut Vec<Arc<Entry>>) -> Page {
     let (ended, unended): (Vec<_>, _) = full.records.entries.into_iter().partition(|entry| entry.ended.is_some());
     let ended: HashSet<_> = ended.into_iter().map(|entry| entry.uid).collect();
     entries.retain(|entry| !ended.contains(&entry.uid));

@@ -8,38 +8,41 @@ use std::{
 
 use berth_api::{
     Key, Meta,
-    usage::{CLUSTER_USAGE_RECORD, Entry, JOURNAL, NAMESPACE_LABEL, Page, USAGE_RECORD, UsageRecord},
+    usage::{CLUSTER_USAGE_RECORD, Entry, JOURNAL, NAMESPACE_LABEL, Page, Shard, USAGE_RECORD, UsageRecord},
 };
 use berth_runtime::{ApiError, Backoff, Change, Priority};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
     accounting::Accounting,
+    journal::Journal,
     pages::{self, PAGE_SIZE},
 };
 
 /// On a copy: the resource version of its original.
 const COPY_OF: &str = "berth.dev/copy-of";
 const SWEEP_EVERY: Duration = Duration::from_secs(6 * 3600);
+/// While work runs and nothing is written, the journal says this often that it still does.
+const HEARTBEAT: Duration = Duration::from_mins(10);
 
 pub(crate) struct Publisher {
     this: Arc<Accounting>,
-    /// Of each namespace's last page, as far as a write has confirmed it.
-    numbers: HashMap<String, i32>,
+    /// Of each shard's last page, as far as a write has confirmed it.
+    numbers: HashMap<Shard, i32>,
     /// By namespace and name, which keeps the pages of a namespace in order.
     stale_copies: BTreeSet<Key>,
     next_sweep: Instant,
 }
 
 impl Publisher {
-    pub(crate) fn new(this: Arc<Accounting>, numbers: HashMap<String, i32>) -> Self {
+    pub(crate) fn new(this: Arc<Accounting>, numbers: HashMap<Shard, i32>) -> Self {
         Self { this, numbers, stale_copies: BTreeSet::new(), next_sweep: Instant::now() }
     }
 
-    pub(crate) async fn run(mut self) {
-        let (this, mut failures) = (self.this.clone(), 0);
+    pub(crate) async fn run(mut self, journal: &Arc<Journal>) {
+        let (this, mut failures, mut next_heartbeat) = (self.this.clone(), 0, Instant::now() + HEARTBEAT);
         let (tasks, interval) = (&this.context.tasks, this.config.interval.to_std());
         let backoff = Backoff { base: interval, max: interval.max(Duration::from_secs(60)) };
         loop {
@@ -51,32 +54,42 @@ impl Publisher {
                     failures += 1;
                 }
             }
+            if (is_last || next_heartbeat <= Instant::now()) && this.has_unended() {
+                journal.clone().catch_up().await;
+            }
             if is_last {
                 return;
             }
+            if next_heartbeat <= Instant::now() {
+                next_heartbeat = Instant::now() + HEARTBEAT;
+            }
+            let gathered = async {
+                this.changed.notified().await;
+                let _ = timeout(interval, this.backlog.notified()).await;
+            };
             tokio::select! {
                 () = sleep(backoff.delay(failures)), if failures > 0 => {}
-                () = async { this.changed.notified().await; sleep(interval).await }, if failures == 0 => {}
-                () = sleep_until(self.next_sweep), if failures == 0 => {}
+                () = gathered, if failures == 0 => {}
+                () = sleep_until(self.next_sweep.min(next_heartbeat)), if failures == 0 => {}
                 () = tasks.stopping() => {}
             }
         }
     }
 
-    /// One namespace that fails holds up no other.
+    /// One shard that fails holds up no other.
     async fn round(&mut self) -> Result<(), ApiError> {
         let (this, began) = (self.this.clone(), std::time::Instant::now());
         let Some(tracker) = this.tracker.get() else { return Ok(()) };
         tracker.lock().forget_written();
         let (as_of, entries) = tracker.lock().batch(Timestamp::now());
-        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        let mut by_shard = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
-            by_namespace.entry(entry.namespace.clone()).or_default().push(entry);
+            by_shard.entry(entry.shard()).or_default().push(entry);
         }
 
         let mut result = Ok(());
-        for (namespace, entries) in by_namespace {
-            let written = self.add_all(&namespace, &entries, as_of).await;
+        for (shard, entries) in by_shard {
+            let written = self.add_all(shard, &entries, as_of).await;
             result = result.and(written.map(|()| tracker.lock().mark_written(&entries)));
         }
         if self.next_sweep <= Instant::now() && !this.context.tasks.is_stopping() {
@@ -85,17 +98,17 @@ impl Publisher {
         result = result.and(self.copy_all().await);
         if result.is_ok() {
             let tracker = tracker.lock();
-            *this.behind_since.lock() = tracker.has_unwritten().then_some(began);
+            *this.behind_since.lock() = (tracker.unwritten() > 0).then_some(began);
         }
         result
     }
 
-    async fn add_all(&mut self, namespace: &str, entries: &[Entry], as_of: Timestamp) -> Result<(), ApiError> {
+    async fn add_all(&mut self, shard: Shard, entries: &[Arc<Entry>], as_of: Timestamp) -> Result<(), ApiError> {
         // The number moves on only after the last part, so that another try meets every page that this one wrote.
-        let (mut number, mut left) = (self.numbers.get(namespace).copied().unwrap_or(0), entries.to_vec());
-        let mut page = Page { namespace: namespace.to_owned(), number, ..Page::default() };
+        let (number, mut left) = (self.numbers.get(&shard).copied().unwrap_or(0), entries.to_vec());
+        let mut page = Page { shard: shard.clone(), number, ..Page::default() };
         loop {
-            let key = Key::new(namespace, &Page::name(namespace, number));
+            let key = Key::new(&shard.namespace, &page.name());
             let stored = self.get(key.name()).await?;
             if let Some(stored) = &stored {
                 // One that cannot be read is left as it is.
@@ -108,13 +121,12 @@ impl Publisher {
                 self.stale_copies.insert(key);
                 self.put(stored.as_ref().map(|stored| &stored.metadata), page.encode()).await?;
                 if left.is_empty() {
-                    self.numbers.insert(namespace.to_owned(), number);
+                    self.numbers.insert(shard, page.number);
                     return Ok(());
                 }
             }
             if page.is_full {
                 page = pages::next(page, &mut left);
-                number = page.number;
             }
         }
     }
@@ -125,7 +137,7 @@ impl Publisher {
         let (api, cutoffs) = (&this.context.api, this.config.cutoffs(Timestamp::now().as_second()));
         let note = |UsageRecord { metadata, spec, .. }| {
             let key = Key::new(&spec.namespace, &metadata.name);
-            originals.push((key, metadata.resource_version, pages::has_expired_parts(&spec, cutoffs)));
+            originals.push((key, metadata.resource_version, pages::has_expired_parts(&spec, cutoffs), spec.shard()));
         };
         api.list_in_pages(&format!("{}?", CLUSTER_USAGE_RECORD.collection_path("")), note).await?;
         originals.retain(|(key, ..)| key.name() != JOURNAL);
@@ -133,9 +145,9 @@ impl Publisher {
             api.list_metadata(&USAGE_RECORD).await?.into_iter().filter(|it| it.label(NAMESPACE_LABEL).is_some());
         let mut copies: HashMap<_, _> = copies.map(|copy| (copy.key(), copy)).collect();
 
-        for pages in originals.chunk_by(|a, b| a.0.namespace() == b.0.namespace()) {
+        for pages in originals.chunk_by(|a, b| a.3 == b.3) {
             let mut has_earlier = false;
-            for (index, (key, version, has_expired_parts)) in pages.iter().enumerate() {
+            for (index, (key, version, has_expired_parts, _)) in pages.iter().enumerate() {
                 let is_copied = copies.remove(key).is_some_and(|copy| copy.annotation(COPY_OF) == Some(version));
                 if *has_expired_parts || !is_copied {
                     self.stale_copies.insert(key.clone());

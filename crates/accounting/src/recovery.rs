@@ -7,10 +7,10 @@ use std::{
 };
 
 use berth_api::{
-    Key, kinds,
+    Key, Meta, kinds,
     kueue::Workload,
     pod::Pod,
-    usage::{CLUSTER_USAGE_RECORD, Entry, JOURNAL, Page, Scan, UsageRecord},
+    usage::{CLUSTER_USAGE_RECORD, Entry, JOURNAL, Page, Scan, Shard, UsageRecord},
 };
 use berth_runtime::{ApiError, Backoff, Indexer, PodDetail, Store};
 use jiff::Timestamp;
@@ -27,15 +27,10 @@ pub(crate) struct Stored {
     tracker: Tracker,
     scan: Scan,
     journal: Page,
-    namespaces: HashMap<String, Namespace>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Namespace {
-    /// These two are of its last page.
-    number: i32,
-    as_of: Timestamp,
-    summed_until: i64,
+    /// The number and the time of each shard's last page.
+    last_pages: HashMap<Shard, (i32, Timestamp)>,
+    /// By namespace.
+    summed_until: HashMap<String, i64>,
 }
 
 impl Stored {
@@ -47,9 +42,9 @@ impl Stored {
             return;
         }
         let records = self.scan.add(record);
-        let known = self.namespaces.entry(record.spec.namespace.clone()).or_default();
-        let summed_until = known.summed_until.max(records.summed_until);
-        *known = Namespace { number: record.spec.number, as_of: record.spec.as_of, summed_until };
+        let summed_until = self.summed_until.entry(record.spec.namespace.clone()).or_default();
+        *summed_until = records.summed_until.max(*summed_until);
+        self.last_pages.insert(record.spec.shard(), (record.spec.number, record.spec.as_of));
         self.tracker.load(records);
     }
 
@@ -58,20 +53,20 @@ impl Stored {
         let mut tracker = std::mem::take(&mut self.tracker);
         tracker.load(self.scan.unended());
         for entry in std::mem::take(&mut self.journal.records.entries) {
-            if self.journal.as_of > self.namespace(&entry.namespace).as_of {
+            if self.journal.as_of > self.as_of(&entry.shard()) {
                 tracker.put(entry, 0);
             }
         }
         tracker
     }
 
-    fn namespace(&self, name: &str) -> Namespace {
-        self.namespaces.get(name).copied().unwrap_or_default()
+    fn as_of(&self, shard: &Shard) -> Timestamp {
+        self.last_pages.get(shard).map(|(_, as_of)| *as_of).unwrap_or_default()
     }
 
-    /// The last time at which an earlier leader is known to have seen to a namespace.
-    pub(crate) fn alive(&self, namespace: &str) -> i64 {
-        self.journal.as_of.max(self.namespace(namespace).as_of).as_second()
+    /// The last time at which an earlier leader is known to have seen to a shard.
+    fn alive(&self, shard: &Shard) -> i64 {
+        self.journal.as_of.max(self.as_of(shard)).as_second()
     }
 }
 
@@ -94,12 +89,12 @@ impl Recovery {
         Self { this: this.clone(), holders, pods }
     }
 
-    /// Returns the number of each namespace's last page. `on_change` is called after each change to the tracker.
+    /// Returns the number of each shard's last page. `on_change` is called after each change to the tracker.
     pub(crate) async fn run(
         &self,
         journal: &Journal,
         on_change: impl Fn() + Send + Sync + 'static,
-    ) -> HashMap<String, i32> {
+    ) -> HashMap<Shard, i32> {
         self.this.context.leading().await;
         *self.this.behind_since.lock() = Some(Instant::now());
         let mut failures = 0;
@@ -119,7 +114,7 @@ impl Recovery {
         journal.bypass_for(Duration::ZERO);
         on_change();
         self.follow(on_change);
-        stored.namespaces.into_iter().map(|(name, namespace)| (name, namespace.number)).collect()
+        stored.last_pages.into_iter().map(|(shard, (number, _))| (shard, number)).collect()
     }
 
     async fn load(&self) -> Result<Stored, ApiError> {
@@ -134,8 +129,9 @@ impl Recovery {
         for error in &stored.scan.errors {
             tracing::warn!(%error, "leaving out a usage record");
         }
+        let alive = |meta: &Meta| stored.alive(&Shard { namespace: meta.namespace.clone(), index: 0 });
         for (pods, workload) in &holders {
-            tracker.recover(workload, pods, this, stored.alive(&workload.metadata.namespace), now);
+            tracker.recover(workload, pods, this, alive(&workload.metadata), now);
         }
 
         let (now, mut over) = (Timestamp::now().as_second(), HashSet::new());
@@ -143,15 +139,15 @@ impl Recovery {
         for workload in this.workloads.each() {
             let (Some(at), meta) = (over_at(&workload), &workload.metadata) else { continue };
             // It may be in the totals, which no longer say whose they are.
-            let is_old = at < cutoff.max(stored.namespace(&meta.namespace).summed_until);
+            let is_old = at < cutoff.max(stored.summed_until.get(&meta.namespace).copied().unwrap_or(0));
             if !is_old || tracker.is_unended(&meta.uid) {
-                tracker.recover(&workload, &self.pods.get(meta.key()), this, stored.alive(&meta.namespace), now);
+                tracker.recover(&workload, &self.pods.get(meta.key()), this, alive(meta), now);
             }
             over.insert(meta.uid.clone());
         }
         tracker.ended = over;
         // Nothing says when one without the finalizer went, and nobody else had its quota before now.
-        let went = |entry: &Entry| if entry.is_protected { stored.alive(&entry.namespace) } else { now };
+        let went = |entry: &Entry| if entry.is_protected { stored.alive(&entry.shard()) } else { now };
         tracker.remove_missing(|entry| self.is_missing(entry).then(|| went(entry)));
         let _ = this.tracker.set(Mutex::new(tracker));
         Ok(stored)
@@ -165,7 +161,7 @@ impl Recovery {
             let mut tracker = tracker.lock();
             let has_removed = gone.is_some_and(|gone| tracker.remove(gone, &*this, now));
             if new.is_some_and(|new| tracker.observe(new, &*this, now)) || has_removed {
-                this.note_change();
+                this.note_change(&tracker);
                 on_change();
             }
         });

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use berth_api::{
     kueue::{ClusterQueueSpec, Eviction, Workload, names::RESOURCE_IN_USE},
     pod::{Pod, names::QUOTA_GATE},
-    usage::{DAY, Entry, Outcome, Page, Records, Scan, Total, UsageRecord},
+    usage::{DAY, Entry, Outcome, Page, Records, Scan, Shard, Total, UsageRecord},
 };
 use jiff::Timestamp;
 use serde_json::json;
@@ -14,7 +14,7 @@ use crate::{
     observe::Site,
     pages::{self, PAGE_SIZE},
     recovery::Stored,
-    tracker::Tracker,
+    tracker::{SHARD_SIZE, Tracker},
 };
 
 struct Cluster;
@@ -77,7 +77,8 @@ fn gpu_seconds(tracker: &Tracker, now: i64) -> f64 {
 
 fn describe(tracker: &mut Tracker, now: i64) -> String {
     let (used, (_, entries)) = (gpu_seconds(tracker, now), tracker.batch(at(now)));
-    let [Entry { waited_seconds, evictions, outcome, .. }] = &entries[..] else { panic!("{entries:?}") };
+    let [entry] = &entries[..] else { panic!("{entries:?}") };
+    let Entry { waited_seconds, evictions, outcome, .. } = &**entry;
     format!("{used} after {waited_seconds}s, {evictions} evicted, {:?}", outcome.unwrap())
 }
 
@@ -85,9 +86,14 @@ fn stored(page: &Page) -> UsageRecord {
     serde_json::from_value(page.encode()).unwrap()
 }
 
-fn page(namespace: &str, (as_of, entries): (Timestamp, Vec<Entry>)) -> UsageRecord {
-    let records = Records { entries, ..Records::default() };
-    stored(&Page { namespace: namespace.into(), as_of, records, ..Page::default() })
+fn blank(namespace: &str) -> Page {
+    Page { shard: Shard { namespace: namespace.into(), index: 0 }, ..Page::default() }
+}
+
+fn page(namespace: &str, (as_of, entries): (Timestamp, Vec<Arc<Entry>>)) -> UsageRecord {
+    let mut page = Page { as_of, ..blank(namespace) };
+    pages::add(&mut page, &entries);
+    stored(&page)
 }
 
 const PREEMPTED: &[(i64, Step)] =
@@ -189,12 +195,33 @@ fn an_outage_is_charged_by_what_the_pods_did() {
     }
 }
 
+#[test]
+fn a_job_that_is_deleted_in_an_outage_ends_then() {
+    let (mut tracker, versions) =
+        (Tracker::default(), life(&[(10, Admit), (310, Delete), (1000, Finish("OwnerNotFound"))]));
+    tracker.recover(&versions[1].1, &[], &Cluster, 20, 1000);
+    tracker.observe(&versions[2].1, &Cluster, 1000);
+    assert_eq!(tracker.batch(at(1000)).1[0].ended, Some(310));
+}
+
+#[test]
+fn a_group_of_pods_is_recorded_under_its_stateful_set() {
+    for (owner, want) in [("Pod", ("PodGroup", "train")), ("StatefulSet", ("StatefulSet", "owner"))] {
+        let (_, mut workload) = life(&[(10, Admit)]).remove(0);
+        let owners = json!([{"apiVersion": "v1", "kind": owner, "name": "owner", "uid": "o"}]);
+        workload.metadata.owner_references = serde_json::from_value(owners).unwrap();
+        workload.metadata.annotations.insert(berth_api::pod::names::IS_GROUP_WORKLOAD.into(), "true".into());
+        let Entry { kind, name, .. } = crate::observe::new_entry(&workload, &Cluster);
+        assert_eq!((&*kind, &*name), want);
+    }
+}
+
 /// An ended job of one of 20 users, much as a real one is: its names and UIDs do not compress.
-fn job(random: &mut fastrand::Rng, start: i64) -> Entry {
+fn job(random: &mut fastrand::Rng, start: i64) -> Arc<Entry> {
     let mut tracker = Tracker::default();
     let end = start + random.i64(60..20_000);
     tracker.observe(&life(&[(start, Admit), (end, Finish("Succeeded"))]).pop().unwrap().1, &Cluster, end);
-    let mut entry = tracker.batch(at(end)).1.remove(0);
+    let mut entry = Arc::unwrap_or_clone(tracker.batch(at(end)).1.remove(0));
     let mut hex = |digits: usize| (0..digits).map(|_| random.digit(16)).collect::<String>();
     let [uid, job_uid] = [(); 2].map(|()| [8, 4, 4, 4, 12].map(&mut hex).join("-"));
     let name = format!("finetune-language-model-{}", hex(8));
@@ -210,7 +237,7 @@ fn job(random: &mut fastrand::Rng, start: i64) -> Entry {
     }
     let (user, waited_seconds) = (format!("user-{}@example.com", random.u8(..20)), random.i64(0..5000));
     let (message, created) = ("Reached expected number of succeeded pods".into(), start - waited_seconds);
-    Entry { uid, job_uid, name, user, message, created, waited_seconds, similarity: random.u64(..), ..entry }
+    Entry { uid, job_uid, name, user, message, created, waited_seconds, similarity: random.u64(..), ..entry }.into()
 }
 
 #[test]
@@ -218,7 +245,7 @@ fn a_hundred_thousand_jobs_a_month_fit_the_size_that_the_manual_states() {
     // One page of one namespace in ten, which takes three days to fill.
     let mut random = fastrand::Rng::with_seed(1);
     let jobs: Vec<_> = (0..1000).map(|n| job(&mut random, 10 * DAY + n * 260)).collect();
-    let mut page = Page { namespace: "team".into(), ..Page::default() };
+    let mut page = blank("team");
     pages::add(&mut page, &jobs);
     assert!(page.is_full && jobs.len() == PAGE_SIZE);
     // An object also has about 1 kB of metadata from the API server, and there is a copy of each.
@@ -231,16 +258,52 @@ fn a_hundred_thousand_jobs_a_month_fit_the_size_that_the_manual_states() {
 }
 
 #[test]
+fn a_namespace_with_many_running_workloads_gets_shards_that_each_keep_their_own() {
+    let versions = life(&[(10, Admit), (20, Finish("Succeeded"))]);
+    let version = |step: usize, n: usize| {
+        let mut workload = versions[step].1.clone();
+        workload.metadata.uid = n.to_string();
+        workload
+    };
+    let mut first = Tracker::default();
+    (0..=2 * SHARD_SIZE).for_each(|n| assert!(first.observe(&version(0, n), &Cluster, 10)));
+    let (mut records, (as_of, mut entries)) = (Stored::default(), first.batch(at(10)));
+    entries.sort_by_key(|entry| entry.shard);
+    for entries in entries.chunk_by(|a, b| a.shard == b.shard) {
+        let mut page = Page { shard: entries[0].shard(), as_of, ..Page::default() };
+        pages::add(&mut page, entries);
+        assert_eq!(entries.len(), if page.name() == "team.shard-2.000000" { 1 } else { SHARD_SIZE });
+        records.add(&stored(&page));
+    }
+
+    let mut second = records.take_tracker();
+    assert_eq!(second.unended().count(), 2 * SHARD_SIZE + 1);
+    let mut shard_after = |step, n| {
+        second.observe(&version(step, n), &Cluster, 20);
+        let (_, entries) = second.batch(at(20));
+        second.mark_written(&entries);
+        second.forget_written();
+        entries[0].shard().index
+    };
+    let new = 3 * SHARD_SIZE;
+    assert_eq!(
+        [(0, new), (1, SHARD_SIZE), (0, new + 1), (0, new + 2)].map(|(step, n)| shard_after(step, n)),
+        [2, 1, 1, 2]
+    );
+}
+
+#[test]
 fn sums_outlast_lost_answers_full_pages_and_expiry() {
     let mut random = fastrand::Rng::with_seed(2);
     let mut jobs: Vec<_> = (0..1000).map(|n| job(&mut random, DAY + n * 200)).collect();
-    let mut running = Entry { uid: "running".into(), ended: None, ..jobs[0].clone() };
-    jobs.push(running.clone());
-    let mut first = Page { namespace: "team".into(), ..Page::default() };
+    let mut running = Entry { uid: "running".into(), ended: None, ..Entry::clone(&jobs[0]) };
+    jobs.push(running.clone().into());
+    let mut first = blank("team");
     pages::add(&mut first, &jobs);
 
     running.end(Outcome::Succeeded, 4 * DAY);
     jobs.pop();
+    let running = Arc::new(running);
     let mut again = [jobs.clone(), vec![running.clone()]].concat();
     let want: f64 = again
         .iter()

@@ -9,7 +9,7 @@ use std::{
 use berth_api::{
     kueue::Workload,
     pod::Pod,
-    usage::{DAY, Entry, Outcome, Records, start_of_day},
+    usage::{DAY, Entry, Outcome, Records, Shard, start_of_day},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -18,11 +18,16 @@ use crate::{
     outage::recover,
 };
 
+/// How many Workloads that have not ended one shard takes. etcd's default limit on an object allows five times as many.
+pub(crate) const SHARD_SIZE: usize = 2000;
+
 #[derive(Default)]
 pub(crate) struct Tracker {
     /// These are all by the Workload's UID.
     entries: HashMap<String, Tracked>,
     unwritten: HashSet<String>,
+    /// How many of the entries each shard has.
+    shard_sizes: HashMap<Shard, usize>,
     /// Workloads that still exist, and must not be counted again.
     pub(crate) ended: HashSet<String>,
     /// The unit-seconds of all that has ended, by ClusterQueue, day and resource.
@@ -32,7 +37,7 @@ pub(crate) struct Tracker {
 }
 
 struct Tracked {
-    entry: Entry,
+    entry: Arc<Entry>,
     /// Changes can be told out of order.
     version: u64,
 }
@@ -55,7 +60,7 @@ impl Tracker {
         for entry in records.entries {
             match entry.ended {
                 Some(_) => self.count_ended(&entry),
-                None => drop(self.entries.insert(entry.uid.clone(), Tracked { entry, version: 0 })),
+                None => self.track(entry, 0),
             }
         }
     }
@@ -65,15 +70,29 @@ impl Tracker {
         if self.ended.contains(&entry.uid) {
             return false;
         }
-        let has_changed = self.entries.get(&entry.uid).is_none_or(|old| old.entry != entry);
+        let has_changed = self.entries.get(&entry.uid).is_none_or(|old| *old.entry != entry);
         if has_changed {
             self.unwritten.insert(entry.uid.clone());
         }
         if entry.ended.is_some() {
             self.count_ended(&entry);
         }
-        self.entries.insert(entry.uid.clone(), Tracked { entry, version });
+        self.track(entry, version);
         has_changed
+    }
+
+    fn track(&mut self, entry: Entry, version: u64) {
+        let shard = entry.shard();
+        if self.entries.insert(entry.uid.clone(), Tracked { entry: Arc::new(entry), version }).is_none() {
+            *self.shard_sizes.entry(shard).or_default() += 1;
+        }
+    }
+
+    fn in_shard_with_room(&self, mut entry: Entry) -> Entry {
+        while self.shard_sizes.get(&entry.shard()).is_some_and(|size| *size >= SHARD_SIZE) {
+            *entry.shard.get_or_insert(0) += 1;
+        }
+        entry
     }
 
     fn count_ended(&mut self, entry: &Entry) {
@@ -92,9 +111,9 @@ impl Tracker {
         let (uid, version) = (&workload.metadata.uid, workload.metadata.version());
         let mut entry = match self.entries.get(uid) {
             Some(known) if known.version > version || known.entry.ended.is_some() => return false,
-            Some(known) => known.entry.clone(),
+            Some(known) => Entry::clone(&known.entry),
             None if self.ended.contains(uid) => return false,
-            None => new_entry(workload, site),
+            None => self.in_shard_with_room(new_entry(workload, site)),
         };
         change(&mut entry);
         self.put(entry, version)
@@ -139,26 +158,26 @@ impl Tracker {
         }
     }
 
-    fn unended(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.values().map(|tracked| &tracked.entry).filter(|entry| entry.ended.is_none())
+    pub(crate) fn unended(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().map(|tracked| &*tracked.entry).filter(|entry| entry.ended.is_none())
     }
 
     pub(crate) fn is_unended(&self, uid: &str) -> bool {
         self.entries.get(uid).is_some_and(|tracked| tracked.entry.ended.is_none())
     }
 
-    pub(crate) fn has_unwritten(&self) -> bool {
-        !self.unwritten.is_empty()
+    pub(crate) fn unwritten(&self) -> usize {
+        self.unwritten.len()
     }
 
     /// All that the pages lack. Its time is later than that of any batch before, whatever the clocks say.
-    pub(crate) fn batch(&mut self, now: Timestamp) -> (Timestamp, Vec<Entry>) {
+    pub(crate) fn batch(&mut self, now: Timestamp) -> (Timestamp, Vec<Arc<Entry>>) {
         self.as_of = now.max(self.as_of.saturating_add(SignedDuration::from_nanos(1)).unwrap_or(now));
         let unwritten = self.unwritten.iter().filter_map(|uid| self.entries.get(uid));
         (self.as_of, unwritten.map(|tracked| tracked.entry.clone()).collect())
     }
 
-    pub(crate) fn mark_written(&mut self, written: &[Entry]) {
+    pub(crate) fn mark_written(&mut self, written: &[Arc<Entry>]) {
         for entry in written {
             if self.entries.get(&entry.uid).is_some_and(|tracked| tracked.entry == *entry) {
                 self.unwritten.remove(&entry.uid);
@@ -168,7 +187,11 @@ impl Tracker {
 
     /// Drops the entries that have ended and are written. Until then they keep out a change that is told late.
     pub(crate) fn forget_written(&mut self) {
-        self.entries.retain(|uid, tracked| tracked.entry.ended.is_none() || self.unwritten.contains(uid));
+        let is_done = |uid: &String, it: &mut Tracked| it.entry.ended.is_some() && !self.unwritten.contains(uid);
+        for (_, Tracked { entry, .. }) in self.entries.extract_if(is_done) {
+            self.shard_sizes.entry(entry.shard()).and_modify(|size| *size -= 1);
+        }
+        self.shard_sizes.retain(|_, size| *size > 0);
     }
 
     pub(crate) fn forget_before(&mut self, day: i64) {

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct Entry {
     pub namespace: String,
+    /// The index of the shard that it stays in. Nothing for the first.
+    pub shard: Option<i32>,
     pub workload: String,
     pub uid: String,
     /// These three are of its job, which may have other Workloads too. With no job, they are its own.

@@ -7,5 +7,5 @@ mod total;
 
 pub use crds::{CLUSTER_USAGE_RECORD, USAGE_RECORD, crds};
 pub use entry::{Charge, Entry, Outcome, Run, Use};
-pub use page::{JOURNAL, NAMESPACE_LABEL, Page, RecordError, RecordSpec, Records, Scan, UsageRecord};
+pub use page::{JOURNAL, NAMESPACE_LABEL, Page, RecordError, RecordSpec, Records, Scan, Shard, UsageRecord};
 pub use total::{Counts, DAY, Total, start_of_day};

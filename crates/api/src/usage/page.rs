@@ -1,4 +1,5 @@
-//! A namespace's record is a series of pages, one API object each. Only the last gets new entries.
+//! A namespace's record is a series of pages, one API object each. Only the last gets new entries, and it has all that
+//! have not ended. A namespace with too many of those has several such series, its shards.
 
 use std::{collections::BTreeMap, io::Read};
 
@@ -32,7 +33,9 @@ pub type UsageRecord = Object<RecordSpec>;
 pub struct RecordSpec {
     pub format_version: i32,
     pub namespace: String,
-    /// Its place among the namespace's records.
+    /// Above 0 only in a namespace that has had thousands of Workloads admitted at once.
+    pub shard: i32,
+    /// Its place among the shard's records.
     pub number: i32,
     /// It has all that the manager had seen by then.
     #[schemars(with = "DateTime")]
@@ -58,9 +61,15 @@ pub struct Records {
     pub summed_until: i64,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Shard {
+    pub namespace: String,
+    pub index: i32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Page {
-    pub namespace: String,
+    pub shard: Shard,
     pub number: i32,
     pub as_of: Timestamp,
     pub is_full: bool,
@@ -75,9 +84,26 @@ pub enum RecordError {
     Damaged { name: String, cause: String },
 }
 
+impl RecordSpec {
+    pub fn shard(&self) -> Shard {
+        Shard { namespace: self.namespace.clone(), index: self.shard }
+    }
+}
+
+impl Entry {
+    pub fn shard(&self) -> Shard {
+        Shard { namespace: self.namespace.clone(), index: self.shard.unwrap_or(0) }
+    }
+}
+
 impl Page {
-    pub fn name(namespace: &str, number: i32) -> String {
-        if namespace.is_empty() { JOURNAL.to_owned() } else { format!("{namespace}.{number:06}") }
+    pub fn name(&self) -> String {
+        let Self { shard: Shard { namespace, index }, number, .. } = self;
+        match index {
+            _ if namespace.is_empty() => JOURNAL.to_owned(),
+            0 => format!("{namespace}.{number:06}"),
+            _ => format!("{namespace}.shard-{index}.{number:06}"),
+        }
     }
 
     pub fn decode(UsageRecord { metadata, spec, .. }: &UsageRecord) -> Result<Self, RecordError> {
@@ -88,13 +114,7 @@ impl Page {
         let mut json = Vec::new();
         GzDecoder::new(&spec.data.0[..]).take(MAX_JSON).read_to_end(&mut json).map_err(|it| damaged(it.to_string()))?;
         let records = serde_json::from_slice(&json).map_err(|it| damaged(it.to_string()))?;
-        Ok(Self {
-            namespace: spec.namespace.clone(),
-            number: spec.number,
-            as_of: spec.as_of,
-            is_full: spec.full,
-            records,
-        })
+        Ok(Self { shard: spec.shard(), number: spec.number, as_of: spec.as_of, is_full: spec.full, records })
     }
 
     /// The object to store.
@@ -104,7 +124,8 @@ impl Page {
         let _ = GzEncoder::new(&json[..], Compression::default()).read_to_end(&mut data);
         let spec = RecordSpec {
             format_version: FORMAT_VERSION,
-            namespace: self.namespace.clone(),
+            namespace: self.shard.namespace.clone(),
+            shard: self.shard.index,
             number: self.number,
             as_of: self.as_of,
             full: self.is_full,
@@ -112,8 +133,7 @@ impl Page {
             oldest_total: self.records.totals.iter().map(|total| total.day).min(),
             data: ByteString(data),
         };
-        let name = Self::name(&self.namespace, self.number);
-        json!({"metadata": {"name": name, "labels": {NAMESPACE_LABEL: self.namespace}}, "spec": spec})
+        json!({"metadata": {"name": self.name(), "labels": {NAMESPACE_LABEL: spec.namespace}}, "spec": spec})
     }
 }
 
@@ -121,7 +141,7 @@ impl Page {
 /// that was written while it ran, and only the last of those is current.
 #[derive(Default)]
 pub struct Scan {
-    unended: BTreeMap<String, Vec<Entry>>,
+    unended: BTreeMap<Shard, Vec<Entry>>,
     /// The pages that were left out.
     pub errors: Vec<RecordError>,
 }
@@ -133,8 +153,8 @@ impl Scan {
             return Records::default();
         }
         match Page::decode(record) {
-            Ok(Page { namespace, mut records, .. }) => {
-                self.unended.insert(namespace, records.entries.extract_if(.., |it| it.ended.is_none()).collect());
+            Ok(Page { shard, mut records, .. }) => {
+                self.unended.insert(shard, records.entries.extract_if(.., |it| it.ended.is_none()).collect());
                 records
             }
             Err(error) => {
@@ -174,7 +194,8 @@ mod tests {
         let page = |namespace: &str, number, entries: &[(&str, Option<i64>)]| {
             let entry = |&(uid, ended): &(&str, _)| Entry { uid: uid.into(), ended, ..Entry::default() };
             let records = Records { entries: entries.iter().map(entry).collect(), ..Records::default() };
-            stored(&Page { namespace: namespace.into(), number, records, ..Page::default() })
+            let (namespace, index) = (namespace.trim_end_matches('+').to_owned(), namespace.ends_with('+').into());
+            stored(&Page { shard: Shard { namespace, index }, number, records, ..Page::default() })
         };
         let (mut newer, mut cut) = (page("b", 0, &[("new", Some(1))]), page("c", 0, &[("cut", Some(1))]));
         newer.spec.format_version = 2;
@@ -182,6 +203,7 @@ mod tests {
         let pages = [
             page("a", 0, &[("first", Some(1)), ("second", None), ("third", None)]),
             page("a", 1, &[("second", Some(2)), ("third", None)]),
+            page("a+", 0, &[("fourth", None)]),
             newer,
             cut,
             page("", 0, &[("second", Some(2))]),
@@ -189,7 +211,7 @@ mod tests {
         let mut scan = Scan::default();
         let mut entries: Vec<_> = pages.iter().flat_map(|page| scan.add(page).entries).collect();
         entries.extend(scan.unended().entries);
-        assert_eq!(entries.iter().map(|entry| &entry.uid).collect::<Vec<_>>(), ["first", "second", "third"]);
+        assert_eq!(entries.iter().map(|entry| &entry.uid).collect::<Vec<_>>(), ["first", "second", "third", "fourth"]);
         let [newer, cut] = [0, 1].map(|index| scan.errors[index].to_string());
         assert_eq!(newer, "the usage record b.000000 has formatVersion 2, and this Berth reads 1");
         assert!(cut.starts_with("the usage record c.000000 is damaged: "), "{cut}");

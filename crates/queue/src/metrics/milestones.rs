@@ -173,7 +173,7 @@ impl Subject<'_> {
     }
 
     fn job(&self) -> Option<String> {
-        self.workload.metadata.controller().map(|job| format!("{}/{}", job.kind, job.name))
+        self.workload.job().map(|job| format!("{}/{}", job.kind, job.name))
     }
 
     /// Such as `cpu=4,nvidia.com/gpu=8`.

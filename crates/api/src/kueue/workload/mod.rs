@@ -17,6 +17,8 @@ pub use spec::*;
 pub use status::*;
 pub use transitions::Eviction;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
 use super::names::{annotation, condition, label, reason};
 use crate::{Amount, Condition, Key, Object};
 
@@ -33,6 +35,14 @@ impl Workload {
 
     pub fn priority_class(&self) -> &str {
         self.spec.priority_class_ref.as_ref().map_or("", |class| &class.name)
+    }
+
+    /// Nothing for one that was made by hand, or for a group of pods that nothing else owns.
+    pub fn job(&self) -> Option<&OwnerReference> {
+        match self.metadata.annotation(crate::pod::names::IS_GROUP_WORKLOAD) {
+            Some(_) => self.metadata.owner_references.iter().find(|owner| owner.kind != "Pod"),
+            None => self.metadata.controller(),
+        }
     }
 
     pub fn submitter(&self) -> Option<&str> {
