@@ -52,10 +52,12 @@ pub(super) fn attribution(kind: &Kind, new: &Submitted, old: Option<&Submitted>,
     let joins = (queued && !is_queued(kind, old))
         || (has_marks(&new.metadata) && !has_marks(&old.metadata))
         || (names_queue(new) && !names_queue(old));
-    if (joins && *kind != kinds::WORKLOAD)
-        || ((always || queued || recorded.is_some()) && template(kind, new) != template(kind, old))
-    {
+    let has_new_template = (always || queued || recorded.is_some()) && template(kind, new) != template(kind, old);
+    if (joins && *kind != kinds::WORKLOAD) || (has_new_template && (always || queued)) {
         Attribution::OwnerOrWriter
+    } else if has_new_template {
+        // It has left its queue. With a submitter it could not be edited while the manager is down.
+        Attribution::Nobody
     } else if given.is_some() && given != recorded {
         // A Deployment's controller copies its annotations to its ReplicaSet until they are there.
         Attribution::OwnerOrKept
@@ -114,5 +116,8 @@ mod tests {
             assert_eq!(attribution(&kind, &new, None, false), OwnerOrWriter);
             assert_eq!(attribution(&kind, &new, Some(&old), false), want, "{kind:?} {new:?}");
         }
+        let unqueued = object(&[], "first", &json!({"jobTemplate": {}}));
+        let with_default_queue = |always| attribution(&kinds::CRON_JOB, &unqueued, Some(&old), always);
+        assert_eq!([false, true].map(with_default_queue), [Nobody, OwnerOrWriter]);
     }
 }

@@ -54,7 +54,7 @@ impl Recorder {
             _ => None,
         };
 
-        let mut wanted = recorded(&old);
+        let mut wanted = if attribution == Attribution::Nobody { Labels::new() } else { recorded(&old) };
         if let Some(name) = owner.as_ref().and_then(|owner| owner.annotation(SUBMITTER)) {
             wanted.remove(SUBMITTER_GROUPS);
             wanted.insert(SUBMITTER.into(), name.into());
