@@ -22,6 +22,9 @@ use crate::{
 /// A pod, its Job, the JobSet around that, and an AppWrapper.
 const MOST_OWNERS: usize = 4;
 
+/// Otherwise the API server may decode every object in etcd to match its labels. Its cache is moments behind at most.
+const FROM_CACHE: (&str, &str) = ("resourceVersion", "0");
+
 impl Reader {
     /// The queues, the work that has this name or a part of this name, and its forecast. Nothing if there are few
     /// Workloads, or if that work cannot be found so: [`Self::load`] then has more to tell.
@@ -88,7 +91,7 @@ impl Reader {
             return Ok(());
         }
         let owned = format!("{} in ({uids})", label::JOB_UID);
-        collection::select(&self.api, &kinds::WORKLOAD, home, &[("labelSelector", &owned)], into).await?;
+        collection::select(&self.api, &kinds::WORKLOAD, home, &[("labelSelector", &owned), FROM_CACHE], into).await?;
         let has_pods = |workload: &Workload| {
             workload.holds_quota()
                 || workload.eviction().is_some()
@@ -98,7 +101,7 @@ impl Reader {
             return Ok(());
         }
         let selector = pod_selector(&into.lock()).unwrap_or_default();
-        let (pods, warnings) = ([("labelSelector", selector.as_str())], [("fieldSelector", WARNINGS)]);
+        let (pods, warnings) = ([("labelSelector", selector.as_str()), FROM_CACHE], [("fieldSelector", WARNINGS)]);
         let (pod, event) = (kinds::POD, EVENT);
         let (pods, _may_be_forbidden) = tokio::join!(
             collection::select(&self.api, &pod, home, &pods, into),
