@@ -158,6 +158,14 @@ impl Notation {
         }
     }
 
+    /// Spreadsheets count days from 1900. As seconds, these would all lie in the same few minutes, 11 to 16 hours in.
+    pub(super) fn may_be_serial_dates<'a>(self, cells: impl Iterator<Item = &'a str>) -> bool {
+        let day = |cell| self.number(cell).ok().filter(|day| (40_000.0..60_000.0).contains(day));
+        let Some(mut days) = cells.map(day).collect::<Option<Vec<_>>>() else { return false };
+        days.sort_by(f64::total_cmp);
+        matches!(days[..], [first, .., last] if first < last && last - first < 1000.0)
+    }
+
     /// A time after the start, or a date and time, in UTC unless it says otherwise.
     pub(super) fn moment(self, text: &str) -> Result<Moment, CellError> {
         let dates = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"];

@@ -104,6 +104,12 @@ pub(super) fn from_list(
     }
     ensure!(!jobs.is_empty(), "it lists no jobs");
     ensure!(start.is_none() || has_dates != Some(true), "it has dates of its own, so leave out --start");
+    let submitted = titles.iter().position(|title| title == "submit");
+    ensure!(
+        !submitted.is_some_and(|i| notation.may_be_serial_dates(sheet.rows.iter().map(|(_, cells)| &*cells[i]))),
+        "the column submit could be seconds, or a spreadsheet's dates saved as numbers; \
+         format it as dates such as 2030-01-31 08:00, or put an s after each number"
+    );
     Ok((jobs, unused))
 }
 

@@ -91,6 +91,7 @@ fn a_wrong_list_is_refused_with_its_line_and_cause() {
         ("queue,duration,limit\nvision,1h,0", "line 2: the limit \"0\" is under a second; leave the cell empty"),
         ("queue,duration,Time limit\nvision,1h,1:30", "line 2: the limit \"1:30\" could be hours or minutes"),
         ("queue,duration,submit\nvision,1h,2030-02-02", "it has dates of its own, so leave out --start"),
+        ("queue,duration,submit\nvision,1h,47514.25\nvision,1h,47515.5", "the column submit could be seconds, or a"),
         ("queue,duration,movable\nvision,1h,maybe", "line 2: the movable \"maybe\" is not yes or no"),
         ("queue,duration,topology\nvision,1h,rack", "line 2: the topology \"rack\" is not a level of any Topology"),
         ("queue,duration,submit\nvision,1h,5\nvision,1h,2030-01-01", "line 3: some jobs are submitted at a date"),
