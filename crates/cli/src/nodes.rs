@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use berth_overview::{
-    AcceleratorRow, Model, NodeRow, NodeWork, Nodes, Snapshot, count, figure, measure, short_kind, some_of,
+    AcceleratorRow, Model, NodeRow, NodeWork, Nodes, ReservationRow, Snapshot, count, figure, measure, moment,
+    short_kind, some_of,
 };
 use berth_reader::{Question, Scope};
 use clap::Args;
@@ -126,6 +127,9 @@ fn runs(node: &NodeRow, resource: &str, wide: bool) -> Text {
     }
     if !node.kept_for.is_empty() {
         text = text.then(CYAN, format!("  [kept for {}]", list(node.kept_for.iter().map(title).collect())));
+    }
+    for ReservationRow { name, start, end, .. } in node.reservations.iter().take(if wide { usize::MAX } else { 1 }) {
+        text = text.then(CYAN, format!("  [Reservation {name}, {} to {}]", moment(*start), moment(*end)));
     }
     text
 }

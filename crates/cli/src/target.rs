@@ -95,7 +95,9 @@ impl<'a, 'm> Finder<'a, 'm> {
             (long.chain(short).collect(), word.split('.').next().unwrap_or_default().to_lowercase());
         let found = names.iter().find(|(name, _)| *name == bare || bare.strip_suffix('s') == Some(name));
         let near = || suggestion(&bare, names.iter().map(|(name, _)| name.as_str()));
-        found.map(|(_, kind)| *kind).ok_or_else(|| anyhow!("{word} is not a kind of job or queue{}", near()))
+        found
+            .map(|(_, kind)| *kind)
+            .ok_or_else(|| anyhow!(NotFound(format!("{word} is not a kind of job or queue{}", near()))))
     }
 
     fn one(&self, kind: Option<&'a str>, name: &str, queues: bool) -> anyhow::Result<Target<'a>> {

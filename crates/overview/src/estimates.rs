@@ -48,7 +48,7 @@ impl<'a> Model<'a> {
         Some(match (estimate.expected_start, estimate.unknown) {
             (Some(start), _) => format!("It is expected to start {}{}", self.when(start), basis_of_start(estimate)),
             (None, Some(Unknown::NoRunTimes)) => {
-                "It has no expected start, since work that it waits for has no limit, stated run time or history".into()
+                "It has no expected start, since work that it waits for has no limit, and has no known run time or has outrun it".into()
             }
             (None, Some(Unknown::OutOfTime)) => {
                 "It has no expected start, since it lies further ahead than the forecast could look".into()

@@ -1,6 +1,6 @@
 //! What `berth nodes` shows, and whether each flavor's nodes limit admission.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use berth_api::{
     Amount, Key,
@@ -11,7 +11,7 @@ use berth_quota::{Accelerators, CapacityReason, FlavorReport, NodeReport, NodeRe
 use crate::{
     hardware::problem,
     model::Model,
-    views::{AcceleratorRow, Amounts, FlavorRow, NodeRow, NodeWork, Nodes},
+    views::{AcceleratorRow, Amounts, FlavorRow, NodeRow, NodeWork, Nodes, ReservationRow},
     words::units,
 };
 
@@ -57,13 +57,16 @@ impl Model<'_> {
         if !self.snapshot.has_node_usage() {
             return None;
         }
+        let reservations = self.reservations();
+        let mut nodes: Vec<_> = self.replay.nodes.iter().map(|node| self.node_row(node, &reservations)).collect();
+        let is_reserved = |node: &&NodeRow| node.reservations.iter().any(|it| it.start <= self.now);
+        let reserved = nodes.iter().filter(is_reserved).map(|node| node.name.as_str()).collect();
         let mut accelerators = Vec::new();
         for (flavor, report) in &self.replay.flavors {
             for (resource, amounts) in &report.accelerators {
-                accelerators.push(self.accelerator_row(flavor, report.capacity, resource, amounts));
+                accelerators.push(self.accelerator_row(flavor, report.capacity, resource, amounts, &reserved));
             }
         }
-        let mut nodes: Vec<_> = self.replay.nodes.iter().map(|node| self.node_row(node)).collect();
         nodes.sort_by(|a, b| (&a.rack, &a.name).cmp(&(&b.rack, &b.name)));
         Some(Nodes { accelerators, nodes })
     }
@@ -74,9 +77,10 @@ impl Model<'_> {
         capacity: Capacity,
         resource: &str,
         all: &Accelerators,
+        reserved: &HashSet<&str>,
     ) -> AcceleratorRow {
         let nodes = || self.replay.nodes.iter().filter(|node| node.flavors.contains(flavor));
-        let open = || nodes().filter(|node| node.kept_for.is_empty());
+        let open = || nodes().filter(|node| node.kept_for.is_empty() && !reserved.contains(&*node.name));
         let free = |node: &NodeReport| node.resources.get(resource).map_or(0, |it| it.free);
         let most = open().map(free).max().unwrap_or(0);
         let mut by_rack = BTreeMap::<_, usize>::new();
@@ -98,7 +102,7 @@ impl Model<'_> {
         }
     }
 
-    fn node_row(&self, node: &NodeReport) -> NodeRow {
+    fn node_row(&self, node: &NodeReport, reservations: &[ReservationRow]) -> NodeRow {
         let offered = || node.resources.iter().filter(|(_, it)| it.allocatable > 0);
         let amounts = |amount: fn(&NodeResource) -> Amount| {
             offered().map(|(resource, it)| (resource.clone(), units(resource, amount(it)))).collect()
@@ -107,7 +111,13 @@ impl Model<'_> {
         let workloads = node.workloads.iter().map(|(key, requests)| ("Workload", key, Some(requests)));
         let pods = node.other_pods.iter().map(|(key, requests)| ("Pod", key, Some(requests)));
         let sickness = self.sick.get(node.name.as_str()).map(problem);
+        let selects = |row: &&ReservationRow| {
+            let reservation = self.snapshot.reservations.get(&Key::cluster(&row.name));
+            let node = self.snapshot.nodes.get(&Key::cluster(&node.name));
+            reservation.zip(node).is_some_and(|(it, node)| it.spec.selects(&node.metadata.labels))
+        };
         NodeRow {
+            reservations: reservations.iter().filter(selects).cloned().collect(),
             name: node.name.clone(),
             rack: node.rack.clone(),
             flavors: node.flavors.clone(),

@@ -171,6 +171,9 @@ pub struct NodeRow {
     pub work: Vec<NodeWork>,
     /// The waiting jobs that it is kept for.
     pub kept_for: Vec<NodeWork>,
+    /// Those that have not ended, soonest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<ReservationRow>,
 }
 
 /// A job, or a pod of no job, with what it takes of one node.

@@ -67,10 +67,12 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// An edit of a StatefulSet changes its submitter, but not whose cap and usage its admission counts for.
     pub fn submitter(&self) -> Option<&'a str> {
-        match self.job {
-            Some(job) => job.meta().annotation(annotation::SUBMITTER),
-            None => self.workloads.first()?.submitter(),
+        match (self.job, &self.workloads[..]) {
+            (Some(_), [only]) if only.holds_quota() && only.submitter().is_some() => only.submitter(),
+            (Some(job), _) => job.meta().annotation(annotation::SUBMITTER),
+            (None, all) => all.first()?.submitter(),
         }
     }
 

@@ -35,7 +35,7 @@ fn a_tenant_is_told_the_position_the_start_and_its_basis_or_why_there_is_none() 
         (json!({"expectedStart": after(-1)}), "It is expected to start at any moment"),
         (
             json!({"unknown": "NoRunTimes"}),
-            "It has no expected start, since work that it waits for has no limit, stated run time or history",
+            "It has no expected start, since work that it waits for has no limit, and has no known run time or has outrun it",
         ),
     ];
     for (estimate, want) in cases {

@@ -82,6 +82,18 @@ fn kept_nodes_are_named_to_both_sides() {
 }
 
 #[test]
+fn a_node_names_its_reservations_and_holds_no_job_while_one_lasts() {
+    for (starts_in, pods) in [(600, 3), (-600, 1)] {
+        let [start, end] = [starts_in, 900].map(|seconds| now() + jiff::SignedDuration::from_secs(seconds));
+        let spec = json!({"spec": {"start": start, "end": end, "nodeSelector": {"rack": "r1"}}});
+        let site = fragmented(&json!({})).put("Reservation", "firmware", &spec);
+        let nodes = Model::new(&site.0, now()).nodes().unwrap();
+        let reserved: Vec<_> = nodes.nodes.iter().map(|node| node.reservations.len()).collect();
+        assert_eq!((reserved, nodes.accelerators[0].largest_pods), (vec![1, 1, 0], pods));
+    }
+}
+
+#[test]
 fn a_tenant_gets_the_managers_reason_and_no_figures() {
     let mut workload = Workload::default();
     let flavors = vec![FlavorReason::NoRoomOnNodes { flavor: "a100".into() }];

@@ -38,12 +38,13 @@ function flavorRow({ flavor, resource, capacity, total, free, stranded, largestP
   return h("tr", h("td.name", resource, h("small", flavor)), h("td", capacity), figures, h("td", largest));
 }
 
-function nodeRows({ name, rack, problem, accelerators, allocatable, free, work, keptFor }) {
+function nodeRows({ name, rack, problem, accelerators, allocatable, free, work, keptFor, reservations = [] }) {
   const title = (job) => `${job.namespace}/${job.name}`;
   return accelerators.map((resource) => {
     const [all, left] = [allocatable[resource], free[resource]];
     const holders = work.filter((job) => job.requests[resource]).map((job) => `${title(job)} (${count(job.requests[resource])})`);
     const notes = [problem && h("span.problem", problem), keptFor.length > 0 && h("small", `Kept for ${keptFor.map(title).join(", ")}`)];
+    notes.push(...reservations.map((it) => h("small", `Reservation ${it.name}, ${it.start} to ${it.end}`)));
     return h(
       "tr",
       h("td.name", name, h("small", rack ?? "")),
