@@ -10,6 +10,9 @@ controllers:
     enabled: true
   accounting:
     enabled: true
+  # For queues whose AdmissionCheck makes ProvisioningRequests.
+  provisioning:
+    enabled: false
   elastic-batch:
     enabled: true
   # It needs a store, so set config.workflow.storage too.

@@ -53,7 +53,7 @@ spec:
                 type: string
               number:
                 default: 0
-                description: Its place among the namespace's records.
+                description: Its place among the shard's records.
                 format: int32
                 type: integer
               oldestEntry:
@@ -63,6 +63,13 @@ spec:
               oldestTotal:
                 description: The first day of its totals, in Unix seconds.
                 format: int64
+                type: integer
+              shard:
+                default: 0
+                description: >-
+                  Above 0 only in a namespace that has had thousands of Workloads admitted at
+                  once.
+                format: int32
                 type: integer
             type: object
         type: object

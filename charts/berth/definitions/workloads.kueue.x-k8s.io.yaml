@@ -198,7 +198,7 @@ spec:
                           minimum: 0
                           type: integer
                         delayedTopologyRequest:
-                          description: Stored, but not acted on.
+                          description: "`Pending` while its nodes are being provisioned, and `Ready` once it has been placed on them."
                           type: string
                         flavors:
                           additionalProperties:
@@ -659,7 +659,7 @@ spec:
                           minimum: 0
                           type: integer
                         delayedTopologyRequest:
-                          description: Stored, but not acted on.
+                          description: "`Pending` while its nodes are being provisioned, and `Ready` once it has been placed on them."
                           type: string
                         flavors:
                           additionalProperties:

@@ -22,6 +22,7 @@ pub(crate) const QUEUE: &str = "queue";
 pub(crate) const ACCOUNTING: &str = "accounting";
 pub(crate) const APPWRAPPER: &str = "appwrapper";
 pub(crate) const ELASTIC_BATCH: &str = "elastic-batch";
+pub(crate) const PROVISIONING: &str = "provisioning";
 pub(crate) const WORKFLOW: &str = "workflow";
 
 /// In the order in which they start: `queue` watches whole kinds, which serves those that need only some of their
@@ -83,6 +84,14 @@ const CONTROLLERS: &[Entry] = &[
         },
     },
     Entry {
+        name: PROVISIONING,
+        crds: kueue::provisioning_crds,
+        start: |context, _, _, _| {
+            berth_provisioning::start(context);
+            Vec::new()
+        },
+    },
+    Entry {
         name: "cluster-resources",
         crds: Vec::new,
         start: |context, config, _, _| {
@@ -106,6 +115,8 @@ pub enum SelectionError {
     Unknown(String),
     #[error("{0} is both added and left out")]
     Contradictory(&'static str),
+    #[error("{PROVISIONING} needs {QUEUE}; where Kueue stands in for that, it also provisions")]
+    ProvisioningAlone,
 }
 
 fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -130,6 +141,9 @@ impl FromStr for Selection {
         }
         match selection.added.intersection(&selection.left_out).next() {
             Some(name) => Err(SelectionError::Contradictory(name)),
+            None if selection.added.contains(PROVISIONING) && !selection.has(QUEUE) => {
+                Err(SelectionError::ProvisioningAlone)
+            }
             None => Ok(selection),
         }
     }
@@ -141,7 +155,8 @@ impl Selection {
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
-        self.added.contains(name) || (self.all && !self.left_out.contains(name))
+        let is_listed = |name| self.added.contains(name) || (self.all && !self.left_out.contains(name));
+        is_listed(name) && (name != PROVISIONING || is_listed(QUEUE))
     }
 
     fn chosen(&self) -> impl Iterator<Item = &'static Entry> {
@@ -196,6 +211,7 @@ mod tests {
             ("-workflow", Ok([false, false])),
             ("", Ok([false, false])),
             ("qeue", Err("there is no controller \"qeue\"; the closest is \"queue\"")),
+            ("provisioning", Err("provisioning needs queue; where Kueue stands in for that, it also provisions")),
             ("queue,-queue", Err("queue is both added and left out")),
         ];
         for (list, want) in cases {

@@ -32,6 +32,7 @@ impl Model<'_> {
             let mut why = match report.why {
                 CapacityReason::Annotation => format!("its annotation {} says so", annotation::CAPACITY),
                 CapacityReason::Topology => "it has a Topology".to_owned(),
+                CapacityReason::Provisioning => "a queue has its nodes provisioned".to_owned(),
                 CapacityReason::NoNodes => "it has no nodes".to_owned(),
                 CapacityReason::Autoscaler => "cluster-autoscaler or Karpenter runs".to_owned(),
                 CapacityReason::HasNodes if self.snapshot.runs_autoscaler(self.now).is_none() => {

@@ -33,6 +33,12 @@ impl<'a> Model<'a> {
 
     fn checks(&self, workload: &Workload) -> Finding<'a> {
         let open: Vec<_> = workload.status.admission_checks.iter().filter(|it| it.state != CheckState::Ready).collect();
+        if open.is_empty() && workload.is_placement_delayed() {
+            let reason =
+                "It has its quota and has passed its checks, and no domain of its topology has room for it yet";
+            let remedy = "It starts when the nodes that were provisioned for it are ready".to_owned();
+            return Finding::new(State::Waiting, Cause::NoRoomOnNodes, reason).remedy(remedy);
+        }
         if open.is_empty() {
             return Finding::new(State::Starting, None, "It has its quota, and is being admitted");
         }

@@ -10,10 +10,11 @@ const MOST_NAMED: usize = 5;
 /// Replaces its admission. Giving up the places of finished pods is worth no Event.
 pub(crate) fn reassign(workload: &mut Workload, admission: Admission) -> Option<Event> {
     let (old, new) = (workload.reservation().map(places).unwrap_or_default(), places(&admission));
+    let is_first = workload.is_placement_delayed();
     workload.status.admission = Some(admission);
     workload.status.unhealthy_nodes.clear();
     let (from, to) = (with_more(&old, &new), with_more(&new, &old));
-    (!to.is_empty())
+    (!to.is_empty() && !is_first)
         .then(|| Event::normal("Reassigned", format!("Its pods move from {} to {}", list(&from), list(&to))))
 }
 

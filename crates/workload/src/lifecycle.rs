@@ -172,7 +172,10 @@ impl Lifecycle<'_> {
         // An admission was given to one user, and for one deadline.
         let while_waiting = [annotation::SUBMITTER, annotation::ACTIVE_DEADLINE_SECONDS];
         let followed = [annotation::ADMISSION_GATED_BY, annotation::EXPECTED_RUN_TIME];
-        for key in followed.into_iter().chain(while_waiting.into_iter().filter(|_| !workload.holds_quota())) {
+        let keys = request.metadata.annotations.keys().chain(workload.metadata.annotations.keys()).map(String::as_str);
+        let parameters = keys.filter(|key| key.starts_with(annotation::PROVISIONING_PARAMETER));
+        let while_waiting = while_waiting.into_iter().chain(parameters).filter(|_| !workload.holds_quota());
+        for key in followed.into_iter().chain(while_waiting) {
             if request.metadata.annotation(key) != workload.metadata.annotation(key) {
                 patch["metadata"]["annotations"][key] = json!(request.metadata.annotation(key));
             }

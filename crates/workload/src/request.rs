@@ -87,6 +87,8 @@ impl Request {
         let obstacle = topology.err().or(priority.as_ref().err().or(time_limit.as_ref().err()).cloned());
         let obstacle = obstacle.or(expected_run_time(job).err().map(ComposeError::ExpectedRunTime));
         let copied = [annotation::ADMISSION_GATED_BY, annotation::SUBMITTER, annotation::EXPECTED_RUN_TIME];
+        let parameters = job.annotations.keys().map(String::as_str);
+        let parameters = parameters.filter(|key| key.starts_with(annotation::PROVISIONING_PARAMETER));
         let (class, priority) = priority.unwrap_or_default().unzip();
         let hold = (job.annotation(annotation::HOLD) == Some("true")).then_some(annotation::HOLD);
         let mut request = Self {
@@ -94,7 +96,7 @@ impl Request {
                 name: requested_name(kind, job),
                 namespace: job.namespace.clone(),
                 labels,
-                annotations: pick(&job.annotations, copied.into_iter().chain(hold)),
+                annotations: pick(&job.annotations, copied.into_iter().chain(hold).chain(parameters)),
                 finalizers: vec![RESOURCE_IN_USE.to_owned()],
                 owner_references: vec![job.as_controller(kind)],
                 ..Meta::default()

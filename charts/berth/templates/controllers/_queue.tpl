@@ -58,7 +58,13 @@
 {{- $jobs := include "berth.jobKinds" . | fromYaml }}
 {{- /* Where owner references are checked, one that blocks a job's deletion needs the right to update its finalizers. */}}
 {{- $suspendable := dict "" (list "get" "list" "watch" "patch" "delete") "finalizers" (list "update") }}
-crds: [kueue.x-k8s.io, forecasts.berth.dev, queuepolicies.berth.dev, reservations.berth.dev]
+crds:
+{{- range list "admissionchecks" "clusterqueues" "cohorts" "localqueues" "resourceflavors" "topologies" "workloadpriorityclasses" "workloads" }}
+- {{ . }}.kueue.x-k8s.io
+{{- end }}
+- forecasts.berth.dev
+- queuepolicies.berth.dev
+- reservations.berth.dev
 
 rules:
 - apiGroups: [kueue.x-k8s.io]

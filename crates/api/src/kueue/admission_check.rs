@@ -9,11 +9,12 @@ pub type AdmissionCheck = Object<AdmissionCheckSpec, AdmissionCheckStatus>;
 impl AdmissionCheck {
     /// The feature that this check belongs to, if it is one that runs inside Kueue and not in Berth.
     pub fn unsupported_feature(&self) -> Option<&'static str> {
-        match self.spec.controller_name.as_str() {
-            "kueue.x-k8s.io/multikueue" => Some("MultiKueue"),
-            "kueue.x-k8s.io/provisioning-request" => Some("ProvisioningRequest"),
-            _ => None,
-        }
+        (self.spec.controller_name == "kueue.x-k8s.io/multikueue").then_some("MultiKueue")
+    }
+
+    /// Whether it has an autoscaler provide the nodes.
+    pub fn provisions(&self) -> bool {
+        self.spec.controller_name == "kueue.x-k8s.io/provisioning-request"
     }
 
     pub fn is_active(&self) -> bool {

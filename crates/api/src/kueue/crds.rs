@@ -5,22 +5,11 @@ use serde_json::{Value, json};
 
 use super::{
     AdmissionCheckSpec, AdmissionCheckStatus, ClusterQueueSpec, ClusterQueueStatus, CohortSpec, CohortStatus, GROUP,
-    LocalQueueSpec, LocalQueueStatus, ResourceFlavorSpec, TopologySpec, WorkloadPriorityClass, WorkloadSpec,
-    WorkloadStatus,
+    LocalQueueSpec, LocalQueueStatus, ProvisioningSpec, ResourceFlavorSpec, TopologySpec, WorkloadPriorityClass,
+    WorkloadSpec, WorkloadStatus,
     conversion::{ADDED, PRIORITY_SOURCES, RENAMED},
 };
 use crate::{Kind, kinds, schema};
-
-pub const KINDS: [Kind; 8] = [
-    kinds::ADMISSION_CHECK,
-    kinds::CLUSTER_QUEUE,
-    kinds::COHORT,
-    kinds::LOCAL_QUEUE,
-    kinds::RESOURCE_FLAVOR,
-    kinds::TOPOLOGY,
-    kinds::WORKLOAD,
-    kinds::WORKLOAD_PRIORITY_CLASS,
-];
 
 struct Definition {
     kind: Kind,
@@ -114,6 +103,17 @@ pub fn crds() -> Vec<Value> {
         },
     ];
     definitions.into_iter().map(crd).collect()
+}
+
+pub fn provisioning_crds() -> Vec<Value> {
+    vec![crd(Definition {
+        kind: kinds::PROVISIONING_REQUEST_CONFIG,
+        description: "What an AdmissionCheck asks of the autoscaler.",
+        scope: "Cluster",
+        short_names: &["prc"],
+        schema: json!({"properties": {"spec": schema::of::<ProvisioningSpec>()}, "required": ["spec"]}),
+        columns: vec![],
+    })]
 }
 
 fn with_status<Spec: JsonSchema, Status: JsonSchema>() -> Value {

@@ -25,6 +25,8 @@ pub mod annotation {
     pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
     pub const JOB_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
     pub const JOB_COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+    /// The start of those that set a parameter of the job's requests for nodes.
+    pub const PROVISIONING_PARAMETER: &str = "provreq.kueue.x-k8s.io/";
     pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 
     /// On a ResourceFlavor: `Fixed` or `Autoscaled`, in place of what Berth would work out.

@@ -3,7 +3,7 @@
 use crate::metadata::{Dependency, Package, packages};
 
 const CONTROLLERS: &str =
-    "accounting appwrapper cluster-resources elastic-batch jobs node-health queue slack-queue workflow";
+    "accounting appwrapper cluster-resources elastic-batch jobs node-health provisioning queue slack-queue workflow";
 
 /// From the bottom up. The controllers are beside `overview`.
 const ROWS: [&str; 10] = [

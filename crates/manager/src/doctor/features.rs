@@ -8,13 +8,14 @@ use berth_api::{
 };
 
 use super::{installation::Installation, report::Check, state::ClusterState};
+use crate::controllers::{PROVISIONING, QUEUE};
 
 const KEEP_KUEUE: &str = "Stop using it, or keep Kueue and switch Berth's queue controller off";
 const SEE: &str = "See docs/compatibility.md";
 
 pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("features", "Berth has every feature that is in use");
-    queues(state, &mut check);
+    queues(state, berth, &mut check);
     let jobs = check.read(&state.jobs);
     for workload in check.read(&state.workloads) {
         let place =
@@ -38,13 +39,22 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
     check
 }
 
-fn queues(state: &ClusterState, check: &mut Check) {
+fn queues(state: &ClusterState, berth: &Installation, check: &mut Check) {
     let (queues, checks) = (check.read(&state.cluster_queues), check.read(&state.checks));
-    for (name, feature) in checks.iter().filter_map(|it| Some((&it.metadata.name, it.unsupported_feature()?))) {
-        let (lack, object) = (format!("Berth does not do {feature}"), format!("AdmissionCheck {name}"));
+    for admission_check in checks {
+        let (name, is_off) =
+            (&admission_check.metadata.name, berth.controllers.has(QUEUE) && !berth.controllers.has(PROVISIONING));
+        let (lack, remedy) = match admission_check.unsupported_feature() {
+            Some(feature) => (format!("Berth does not do {feature}"), KEEP_KUEUE),
+            None if admission_check.provisions() && is_off => {
+                ("The provisioning controller is off".to_owned(), "Set controllers.provisioning.enabled in the chart")
+            }
+            None => continue,
+        };
+        let object = format!("AdmissionCheck {name}");
         // One that no queue names harms nothing yet.
         if queues.iter().any(|queue| queue.spec.check_rules().iter().any(|rule| rule.name == *name)) {
-            check.fail(format!("{lack}, and a queue that uses these admits nothing"), KEEP_KUEUE, object);
+            check.fail(format!("{lack}, and a queue that uses these admits nothing"), remedy, object);
         } else {
             check.warn(format!("{lack}, but no ClusterQueue uses these"), SEE, object);
         }

@@ -11,7 +11,7 @@ use super::{
     report::Check,
 };
 use crate::{
-    controllers::{ACCOUNTING, APPWRAPPER, ELASTIC_BATCH, QUEUE, WORKFLOW},
+    controllers::{ACCOUNTING, APPWRAPPER, ELASTIC_BATCH, PROVISIONING, QUEUE, WORKFLOW},
     takeover::ConflictingController,
 };
 
@@ -29,7 +29,7 @@ const OWN_PODS: Rules = &[
     ("list watch", KUEUE, "localqueues resourceflavors workloadpriorityclasses"),
     ("list watch", "berth.dev", "queuepolicies reservations"),
 ];
-const MANAGER: [(&str, Rules); 9] = [
+const MANAGER: [(&str, Rules); 10] = [
     (
         QUEUE,
         &[
@@ -81,6 +81,14 @@ const MANAGER: [(&str, Rules); 9] = [
     ),
     (WORKFLOW, OWN_PODS),
     (ACCOUNTING, &[("get list create patch delete", "berth.dev", "clusterusagerecords usagerecords")]),
+    (
+        PROVISIONING,
+        &[
+            ("list watch create delete", "autoscaling.x-k8s.io", "provisioningrequests"),
+            ("create patch delete", "", "podtemplates"),
+            ("patch", KUEUE, "admissionchecks/status workloads/status"),
+        ],
+    ),
 ];
 const INSTALLER: Rules = &[
     ("create patch", "apiextensions.k8s.io", "customresourcedefinitions"),

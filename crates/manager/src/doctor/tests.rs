@@ -37,8 +37,7 @@ fn workload(name: &str, owner: &str, template: &Value) -> Value {
 
 /// A cluster with one of each finding.
 fn broken_cluster() -> ClusterState {
-    let check =
-        |name| json!({"metadata": {"name": name}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}});
+    let check = |name| json!({"metadata": {"name": name}, "spec": {"controllerName": "kueue.x-k8s.io/multikueue"}});
     let queue = json!({"metadata": {"name": "all"}, "spec": {
         "admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]},
     }});

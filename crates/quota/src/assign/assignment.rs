@@ -9,7 +9,7 @@ use berth_api::{
 
 use crate::{
     demand::{Demand, PodSetDemand},
-    ledger::{FlavorResource, Names, QuotaNodeId, Usage},
+    ledger::{FlavorResource, Ledger, Names, Queue, QuotaNodeId, Usage},
     placement::{Placed, PodShape},
     preempt::Victim,
 };
@@ -72,13 +72,29 @@ impl Assignment {
         demand.pod_sets.iter().zip(&self.pod_sets).map(of).collect()
     }
 
+    /// The names of the pod sets whose nodes are yet to be provisioned, with their partners.
+    pub(super) fn delayed<'a>(&self, demand: &'a Demand, queue: &Queue, names: &Names) -> Vec<&'a str> {
+        let is_delayed = |(fr, _): &(_, _)| queue.delayed_flavors.iter().any(|flavor| flavor == names.of(*fr).0);
+        let sets = demand
+            .pod_sets
+            .iter()
+            .zip(&self.pod_sets)
+            .filter(|(_, (count, takes))| *count > 0 && takes.iter().any(is_delayed));
+        let with_partners = |(own, _): (&'a PodSetDemand, _)| {
+            demand.pod_sets.iter().filter(|other| other.name == own.name || other.shape.is_partner_of(&own.shape))
+        };
+        sets.flat_map(with_partners).map(|pod_set| pod_set.name.as_str()).collect()
+    }
+
     /// What it is given in no amount.
     pub(crate) fn unused(&self) -> Vec<FlavorResource> {
         let takes = self.pod_sets.iter().flat_map(|(_, takes)| takes);
         takes.filter(|(_, amount)| *amount == 0).map(|&(fr, _)| fr).collect()
     }
 
-    pub(crate) fn to_admission(&self, queue: &str, demand: &Demand, names: &Names) -> Admission {
+    pub(crate) fn to_admission(&self, queue: &str, demand: &Demand, ledger: &Ledger) -> Admission {
+        let names = &ledger.names;
+        let delayed = ledger.queue(queue).map(|queue| self.delayed(demand, queue, names)).unwrap_or_default();
         let pod_set = |(pod_set, (count, takes)): (&PodSetDemand, &(i32, Takes))| {
             let mut assignment =
                 PodSetAssignment { name: pod_set.name.clone(), count: Some(*count), ..Default::default() };
@@ -89,6 +105,9 @@ impl Assignment {
             }
             let placed = self.placement.iter().find(|placed| placed.shape.name == pod_set.name);
             assignment.topology_assignment = placed.and_then(|placed| Some(placed.assignment.as_ref()?.encode()));
+            if placed.is_none() && *count > 0 && pod_set.shape.is_pinned(true) && delayed.contains(&&*pod_set.name) {
+                assignment.delay_placement();
+            }
             assignment
         };
         let pod_set_assignments = demand.pod_sets.iter().zip(&self.pod_sets).map(pod_set).collect();

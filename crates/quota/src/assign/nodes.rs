@@ -104,10 +104,14 @@ impl Planner<'_> {
     }
 
     pub(super) fn asks_anywhere(&self, assignment: &Assignment) -> Result<Vec<Ask>, FlavorReason> {
-        match self.ledger.nodes.matter() {
-            true => self.ledger.nodes.asks(&assignment.pod_sets(self.demand, &self.ledger.names)),
-            false => Ok(Vec::new()),
+        let Self { ledger, demand, queue, .. } = self;
+        if !ledger.nodes.matter() {
+            return Ok(Vec::new());
         }
+        let (mut pod_sets, delayed) =
+            (assignment.pod_sets(demand, &ledger.names), assignment.delayed(demand, queue, &ledger.names));
+        pod_sets.retain(|(shape, ..)| !delayed.contains(&shape.name.as_str()));
+        ledger.nodes.asks(&pod_sets)
     }
 
     /// The cheapest way first: room that is being released, that of opportunistic Workloads, moves, and then preemption.

@@ -46,6 +46,7 @@ impl Planner<'_> {
             })
         };
         !could_make_room
+            && queue.delayed_flavors.is_empty()
             && self.demand.pod_sets.iter().filter(|pod_set| pod_set.fewest() > 0).any(lacks)
             && flavors.all(|(name, _)| nodes.are_fixed(std::slice::from_ref(name)))
     }

@@ -62,8 +62,9 @@ impl Scheduler {
                 let pinned = demand.is_movable.then(|| self.assumed_admission(key)).flatten();
                 let seen = self.forget(key)?;
                 self.ledger.update(key, |it| (it.phase, it.pods_ready, it.arrival) = (Phase::Admitted, true, 0));
-                let (shapes, unhealthy_nodes) = Default::default();
-                let admitted = Admitted { demand: Some(demand), shapes, pinned, unhealthy_nodes, owner: Owner::Job };
+                let (shapes, to_place, unhealthy_nodes) = Default::default();
+                let admitted =
+                    Admitted { demand: Some(demand), shapes, pinned, to_place, unhealthy_nodes, owner: Owner::Job };
                 self.workloads.hold(key.clone(), seen, None, admitted);
                 Effect::Admitted
             }

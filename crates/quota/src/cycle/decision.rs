@@ -114,7 +114,7 @@ impl Scheduler {
         let (owner, demand) = (&nomination.reservation.owner, &self.pending.class(pending.class).demand);
         Some(Nomination {
             since: owner.reserved_at,
-            admission: nomination.assignment.to_admission(&owner.queue, demand, &self.ledger.names),
+            admission: nomination.assignment.to_admission(&owner.queue, demand, &self.ledger),
             victims: Some(nomination.victims.iter().filter_map(|victim| self.uid(victim)).map(str::to_owned).collect()),
         })
     }
@@ -123,7 +123,7 @@ impl Scheduler {
         let pending = self.workloads.pending(key)?;
         let PendingState::Assumed { assignment, .. } = &pending.state else { return None };
         let demand = &self.pending.class(pending.class).demand;
-        Some(assignment.to_admission(&self.ledger.workload(key)?.queue, demand, &self.ledger.names))
+        Some(assignment.to_admission(&self.ledger.workload(key)?.queue, demand, &self.ledger))
     }
 
     fn eviction(&self, victim: &Key) -> Option<Preemption> {

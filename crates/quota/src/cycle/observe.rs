@@ -201,7 +201,10 @@ impl Scheduler {
             let flavors = given.flavors.values().collect::<BTreeSet<_>>().into_iter().cloned().collect();
             Some((shape, flavors, workload.charged(given).1.into(), given.placement()))
         };
-        self.ledger.nodes.hold_admitted(&meta.key(), assignments.clone().filter_map(pod_set));
+        let (delayed, others): (Vec<_>, Vec<_>) = assignments.clone().partition(|it| it.is_placement_delayed());
+        self.ledger.nodes.hold_admitted(&meta.key(), others.into_iter().filter_map(pod_set));
+        let to_place = delayed.into_iter().filter(|_| workload.has_passed_checks()).filter_map(pod_set);
+        let to_place: Vec<_> = to_place.map(|(shape, flavors, count, _)| (shape, flavors, count)).collect();
         let owners = &meta.owner_references;
         let owner = match !owners.is_empty() && owners.iter().all(|it| kinds::POD.is(&it.api_version, &it.kind)) {
             false => Owner::Job,
@@ -210,9 +213,10 @@ impl Scheduler {
         };
         unhealthy_nodes.retain(|node| !self.ledger.nodes.is_booked_on(&meta.key(), node));
         unhealthy_nodes.extend(workload.status.unhealthy_nodes.iter().map(|node| node.name.clone()));
-        let pinned = admission.filter(|_| assignments.clone().any(|it| it.topology_assignment.is_some())).cloned();
+        let pins = !to_place.is_empty() || assignments.clone().any(|it| it.topology_assignment.is_some());
+        let pinned = admission.filter(|_| pins).cloned();
         let demand = demand.filter(|_| workload.spec.active && !meta.is_deleting());
-        Admitted { demand, shapes, pinned, unhealthy_nodes, owner }
+        Admitted { demand, shapes, pinned, to_place, unhealthy_nodes, owner }
     }
 
     /// Takes in a Workload that waits. Returns its class if it is new there.

@@ -149,7 +149,7 @@ impl Scheduler {
                 self.evict(&key, opportunists_in_the_way(&self.ledger, queue.id, &owner.usage, &placement));
             } else {
                 // As after a restart, it keeps the nomination if more victims would still make room.
-                let admission = nomination.assignment.to_admission(&owner.queue, &class.demand, &self.ledger.names);
+                let admission = nomination.assignment.to_admission(&owner.queue, &class.demand, &self.ledger);
                 self.set_state(&key, PendingState::Queued);
                 self.nominations.to_restore.insert(key, (since, admission));
                 self.restore_nominations();

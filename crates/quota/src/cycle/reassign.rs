@@ -1,4 +1,4 @@
-//! Finds new places for the pods of a Workload that has lost nodes, and brings a moved Workload back.
+//! Finds places for the pods of a Workload that has lost nodes or had them provisioned, and brings a moved Workload back.
 
 use berth_api::{
     Key,
@@ -90,7 +90,10 @@ impl Scheduler {
         // A pod cannot change its node, and nothing would replace a lone one under this Workload.
         let admitted =
             self.workloads.admitted(key).filter(|it| it.owner != Owner::Pod || !self.ledger.nodes.has_pods(key))?;
-        let repair = self.ledger.nodes.repair(key, &admitted.unhealthy_nodes)?;
+        let repair = match &admitted.to_place[..] {
+            [] => self.ledger.nodes.repair(key, &admitted.unhealthy_nodes)?,
+            pod_sets => self.ledger.nodes.first_placement(pod_sets)?,
+        };
         Some((admitted.pinned.clone()?, repair))
     }
 
@@ -181,7 +184,7 @@ impl Scheduler {
 fn with_assignments(mut admission: Admission, assignments: &[(String, TopologyAssignment)]) -> Admission {
     for pod_set in &mut admission.pod_set_assignments {
         if let Some((_, assignment)) = assignments.iter().find(|(name, _)| *name == pod_set.name) {
-            pod_set.topology_assignment = Some(assignment.encode());
+            pod_set.set_placement(assignment);
         }
     }
     admission

@@ -51,8 +51,10 @@ pub(super) struct Admitted {
     /// Nothing if it would not come back after an eviction.
     pub(super) demand: Option<Arc<Demand>>,
     pub(super) shapes: Vec<Arc<PodShape>>,
-    /// Its admission, if that pins any pods.
+    /// Its admission, if that pins any pods, or is about to.
     pub(super) pinned: Option<Admission>,
+    /// The shape, flavors and count of each pod set whose nodes have been provisioned, until it is placed on them.
+    pub(super) to_place: Vec<(Arc<PodShape>, Vec<String>, i64)>,
     /// With those that it has left for that reason, so that it does not go back.
     pub(super) unhealthy_nodes: BTreeSet<String>,
     pub(super) owner: Owner,

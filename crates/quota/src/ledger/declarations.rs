@@ -41,6 +41,8 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Check {
     Active,
+    /// It is active, and has an autoscaler provide the nodes.
+    Provisioning,
     Inactive,
     Unsupported(&'static str),
 }
@@ -52,6 +54,8 @@ pub(crate) struct Queue {
     pub(crate) settings: Arc<Settings>,
     pub(crate) groups: Vec<Group>,
     pub(crate) inactive: Option<InactiveReason>,
+    /// Its flavors that have a Topology and a provisioning check. Their pods are placed only once the nodes are there.
+    pub(crate) delayed_flavors: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -91,8 +95,11 @@ impl Declarations {
     }
 
     pub(crate) fn set_flavor(&mut self, name: &str, flavor: Option<&ResourceFlavor>) {
-        let flavor =
-            flavor.map(|it| Flavor { spec: it.spec.clone(), capacity: it.capacity().ok().flatten(), levels: None });
+        let flavor = flavor.map(|it| Flavor {
+            spec: it.spec.clone(),
+            capacity: it.capacity().ok().flatten(),
+            ..Flavor::default()
+        });
         self.have_changed |= replace(&mut self.flavors, name, flavor.as_ref());
     }
 
@@ -104,6 +111,7 @@ impl Declarations {
     pub(crate) fn set_check(&mut self, name: &str, check: Option<&AdmissionCheck>) {
         let state = check.map(|check| match check.unsupported_feature() {
             Some(feature) => Check::Unsupported(feature),
+            None if check.is_active() && check.provisions() => Check::Provisioning,
             None if check.is_active() => Check::Active,
             None => Check::Inactive,
         });
@@ -111,11 +119,27 @@ impl Declarations {
     }
 
     pub(super) fn flavors(&self) -> BTreeMap<String, Flavor> {
+        let provisioned: BTreeSet<_> = self.queues.values().flat_map(|it| self.provisioned(&it.spec)).collect();
         let with_levels = |(name, flavor): (&String, &Flavor)| {
             let levels = flavor.spec.topology_name.as_ref().and_then(|topology| self.topologies.get(topology));
-            (name.clone(), Flavor { levels: levels.cloned(), ..flavor.clone() })
+            (
+                name.clone(),
+                Flavor {
+                    levels: levels.cloned(),
+                    is_provisioned: provisioned.contains(name.as_str()),
+                    ..flavor.clone()
+                },
+            )
         };
         self.flavors.iter().map(with_levels).collect()
+    }
+
+    fn provisioned<'a>(&'a self, queue: &'a ClusterQueueSpec) -> impl Iterator<Item = &'a str> {
+        queue.flavors().filter(|flavor| {
+            let mut rules =
+                queue.check_rules().iter().filter(|it| self.checks.get(&it.name) == Some(&Check::Provisioning));
+            rules.any(|rule| rule.on_flavors.is_empty() || rule.on_flavors.iter().any(|it| it == flavor))
+        })
     }
 
     /// The trees with no usage, the queues by their IDs, and the ID of each cohort that is declared or named.
@@ -132,7 +156,9 @@ impl Declarations {
                 Group { resources, flavors }
             });
             let (groups, inactive) = (groups.collect(), self.why_inactive(settings));
-            queues.push(Queue { name, id, settings: settings.clone(), groups, inactive });
+            let has_topology = |name: &&str| self.flavors.get(*name).is_some_and(|it| it.spec.topology_name.is_some());
+            let delayed_flavors = self.provisioned(spec).filter(has_topology).map(str::to_owned).collect();
+            queues.push(Queue { name, id, settings: settings.clone(), groups, inactive, delayed_flavors });
         }
 
         let named_by_queues = self.queues.values().filter_map(|queue| queue.spec.cohort_name.as_ref());

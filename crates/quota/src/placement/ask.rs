@@ -75,8 +75,7 @@ impl Nodes {
     pub(crate) fn asks(&self, pod_sets: &[(Arc<PodShape>, Vec<String>, i64)]) -> Result<Vec<Ask>, FlavorReason> {
         let mut asks: Vec<Ask> = Vec::new();
         for (shape, flavors, count) in pod_sets.iter().filter(|(.., count)| *count > 0) {
-            let is_partner =
-                |other: &PodShape| shape.topology.group.is_some() && other.topology.group == shape.topology.group;
+            let is_partner = |other: &PodShape| shape.is_partner_of(other);
             let of_partner = pod_sets.iter().find(|(other, flavors, _)| is_partner(other) && !flavors.is_empty());
             let flavors = of_partner.filter(|_| flavors.is_empty()).map_or(flavors, |(_, flavors, _)| flavors);
             if !self.are_fixed(flavors) && !shape.topology.is_strict() {

@@ -1,6 +1,9 @@
 //! Which pinned pods of a Workload have lost their places, and where others must be sought.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{Key, kueue::TopologyAssignment};
 
@@ -10,6 +13,7 @@ use super::{
     node::{NodeId, NodeView, Placed},
     nodes::Nodes,
     pool::Span,
+    shape::PodShape,
 };
 
 /// What must change in the assignments of a Workload.
@@ -82,6 +86,13 @@ impl Nodes {
         (!repair.kept.is_empty()).then_some(repair)
     }
 
+    /// For pod sets that got their quota before their nodes. They keep it while those are not ready.
+    pub(crate) fn first_placement(&self, pod_sets: &[(Arc<PodShape>, Vec<String>, i64)]) -> Option<Repair> {
+        let nowhere = |(shape, flavors, count)| Placed { shape, flavors, count, places: Vec::new(), assignment: None };
+        let asks = self.asks(pod_sets).ok().filter(|asks| !asks.is_empty())?;
+        Some(Repair { kept: pod_sets.iter().cloned().map(nowhere).collect(), asks, ..Repair::default() })
+    }
+
     /// The places of a pinned set that stay, and how many of the others had a pod that succeeded.
     fn surviving(
         &self,
@@ -129,7 +140,7 @@ impl Nodes {
             let mut places = Vec::from_iter(merged(places, &more.collect::<Vec<_>>()));
             let layout = self.layout(flavors.iter().find_map(|name| self.flavors.get(name)?.levels.as_ref()));
             places.sort_by_key(|(id, _)| layout.position(*id));
-            (shape.name.clone(), self.assignment(None, &places))
+            (shape.name.clone(), self.assignment(layout.levels.as_deref(), &places))
         };
         repair.kept.iter().map(assignment).collect()
     }

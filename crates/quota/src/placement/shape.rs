@@ -122,8 +122,13 @@ impl PodShape {
 
     /// A pod that is pinned against a constraint that is not modelled may never start. That risk is taken only for one
     /// that requires a topology.
-    pub(super) fn is_pinned(&self, has_topology: bool) -> bool {
+    pub(crate) fn is_pinned(&self, has_topology: bool) -> bool {
         self.topology.is_strict() || (self.is_modelled && (has_topology || self.accelerators > 0))
+    }
+
+    /// Whether the two must share a domain.
+    pub(crate) fn is_partner_of(&self, other: &Self) -> bool {
+        self.topology.group.is_some() && self.topology.group == other.topology.group
     }
 
     /// With what is added to its pods as they start.

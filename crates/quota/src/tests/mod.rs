@@ -17,6 +17,7 @@ mod pending;
 mod placement;
 mod policies;
 mod preemption;
+mod provisioning;
 mod simulation;
 mod site;
 mod windows;

@@ -4,7 +4,8 @@ use berth_api::{
     FlyteWorkflow, Meta, Object, RawJson, Unread,
     elastic::ElasticBatchJob,
     kueue::{
-        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
+        Workload, WorkloadPriorityClass,
     },
     pod::{LimitRange, PriorityClass, RuntimeClass},
     policy::{QueuePolicy, Reservation},
@@ -57,6 +58,7 @@ watched!(ElasticBatchJob);
 watched!(LimitRange);
 watched!(LocalQueue);
 watched!(PriorityClass);
+watched!(ProvisioningRequestConfig);
 watched!(QueuePolicy);
 watched!(Reservation);
 watched!(ResourceFlavor);

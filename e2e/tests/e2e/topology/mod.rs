@@ -4,6 +4,7 @@ mod api;
 mod kinds;
 mod lost;
 mod placing;
+mod provisioning;
 
 use std::sync::LazyLock;
 
@@ -33,7 +34,7 @@ fn site() -> &'static Site {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(Level::Control).unwrap());
     static SITE: LazyLock<Site> = LazyLock::new(|| {
         let values = json!({"config": {"workflow": workflow::config(&CLUSTER.scratch_path("store"))}});
-        let controllers = ["queue", "node-health", "appwrapper", "elastic-batch", "workflow"];
+        let controllers = ["queue", "node-health", "appwrapper", "elastic-batch", "workflow", "provisioning"];
         let (api, manager) = (Api::new(&CLUSTER), Manager::under_chart(&CLUSTER, &controllers, &values).unwrap());
         api.create(&topology("racks", &[RACK, HOST]));
         Site { cluster: &CLUSTER, api, manager }

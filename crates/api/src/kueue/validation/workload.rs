@@ -14,11 +14,10 @@ use crate::{
 const HOLDING: &str = "while quota is held";
 
 /// Annotations of Kueue's, by prefix, that Berth does not act on.
-const UNSUPPORTED: [(&str, &str); 4] = [
+const UNSUPPORTED: [(&str, &str); 3] = [
     ("kueue.x-k8s.io/elastic-job", "Berth has no workload slices, so a resized job stops and queues again"),
     ("kueue.x-k8s.io/workload-slice-", "Berth has no workload slices, so each Workload is charged in full"),
     ("kueue.x-k8s.io/priority-boost", "Berth orders by spec.priority alone"),
-    ("provreq.kueue.x-k8s.io/", "Berth makes no ProvisioningRequests"),
 ];
 
 pub fn workload(workload: &Workload, old: Option<&Workload>) -> Findings {

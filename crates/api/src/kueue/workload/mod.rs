@@ -96,6 +96,14 @@ impl Workload {
         self.metadata.annotation(annotation::ADMISSION_GATED_BY).filter(|gates| !gates.is_empty())
     }
 
+    pub fn has_passed_checks(&self) -> bool {
+        self.status.admission_checks.iter().all(|check| check.state == CheckState::Ready)
+    }
+
+    pub fn is_placement_delayed(&self) -> bool {
+        self.reservation().is_some_and(|it| it.pod_set_assignments.iter().any(PodSetAssignment::is_placement_delayed))
+    }
+
     pub fn checks_in(&self, state: CheckState) -> impl Iterator<Item = &AdmissionCheckState> {
         self.status.admission_checks.iter().filter(move |check| check.state == state)
     }

@@ -81,11 +81,26 @@ pub struct PodSetAssignment {
     pub count: Option<i32>,
     /// The nodes or domains that its pods are pinned to.
     pub topology_assignment: Option<RawJson>,
-    /// Stored, but not acted on.
+    /// `Pending` while its nodes are being provisioned, and `Ready` once it has been placed on them.
     pub delayed_topology_request: Option<String>,
 }
 
 impl PodSetAssignment {
+    pub fn delay_placement(&mut self) {
+        self.delayed_topology_request = Some("Pending".into());
+    }
+
+    pub fn is_placement_delayed(&self) -> bool {
+        self.delayed_topology_request.as_deref() == Some("Pending")
+    }
+
+    pub fn set_placement(&mut self, placement: &TopologyAssignment) {
+        self.topology_assignment = Some(placement.encode());
+        if self.is_placement_delayed() {
+            self.delayed_topology_request = Some("Ready".into());
+        }
+    }
+
     /// Nothing unless its pods are pinned.
     pub fn placement(&self) -> Option<TopologyAssignment> {
         TopologyAssignment::decode(self.topology_assignment.as_ref()?)

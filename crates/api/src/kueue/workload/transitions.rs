@@ -140,10 +140,10 @@ impl Workload {
 
     /// Derives `Admitted` from the reservation and the checks. It is absent until it has been true once.
     pub fn sync_admitted(&mut self, now: Timestamp) {
-        let checked = self.status.admission_checks.iter().all(|check| check.state == CheckState::Ready);
+        let checked = self.has_passed_checks();
         let admitted_since = self.status.conditions.if_true(condition::ADMITTED).map(crate::Condition::since);
         let (reason, message) = match (self.reservation().is_some(), checked, admitted_since) {
-            (true, true, None) if self.eviction().is_none() => {
+            (true, true, None) if self.eviction().is_none() && !self.is_placement_delayed() => {
                 return self.set_condition(condition::ADMITTED, true, "Admitted", "The Workload may run", now);
             }
             (_, _, None) | (true, _, Some(_)) => return,

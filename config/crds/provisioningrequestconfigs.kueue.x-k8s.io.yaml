@@ -1,0 +1,1 @@
+../../charts/berth/definitions/provisioningrequestconfigs.kueue.x-k8s.io.yaml
