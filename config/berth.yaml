@@ -30,7 +30,7 @@ queue:
   managedJobsNamespaceSelector: {}
 
   integrations:
-    # The kinds of job to queue; all that Berth knows if left out.
+    # The kinds of job to queue; these if left out. docs/jobs.md has four more.
     # frameworks: [batch/job, jobset.x-k8s.io/jobset, ray.io/rayjob, ray.io/raycluster, kubeflow.org/pytorchjob,
     #              kubeflow.org/mpijob, workload.codeflare.dev/appwrapper, pod, deployment, statefulset]
     # More kinds to queue, each described as in docs/jobs.md.

@@ -2,6 +2,7 @@
 #
 #   framework   its name in config.queue.integrations.frameworks
 #   neededBy    other frameworks that switch it on
+#   optional    whether it is off unless it is listed
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
 - framework: batch/job
   apiVersion: batch/v1
@@ -15,6 +16,10 @@
 - {framework: ray.io/raycluster, apiVersion: ray.io/v1, kind: RayCluster, plural: rayclusters}
 - {framework: kubeflow.org/pytorchjob, apiVersion: kubeflow.org/v1, kind: PyTorchJob, plural: pytorchjobs}
 - {framework: kubeflow.org/mpijob, apiVersion: kubeflow.org/v2beta1, kind: MPIJob, plural: mpijobs}
+- {framework: kubeflow.org/tfjob, apiVersion: kubeflow.org/v1, kind: TFJob, plural: tfjobs, optional: true}
+- {framework: kubeflow.org/xgboostjob, apiVersion: kubeflow.org/v1, kind: XGBoostJob, plural: xgboostjobs, optional: true}
+- {framework: kubeflow.org/paddlejob, apiVersion: kubeflow.org/v1, kind: PaddleJob, plural: paddlejobs, optional: true}
+- {framework: kubeflow.org/jaxjob, apiVersion: kubeflow.org/v1, kind: JAXJob, plural: jaxjobs, optional: true}
 - framework: pod
   neededBy: [deployment, statefulset]
   apiVersion: v1

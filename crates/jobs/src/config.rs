@@ -9,6 +9,10 @@ use crate::kinds::{Adapter, BatchJob, Declaration, Declared, SHIPPED, Wrapper, f
 /// The names in `integrations.frameworks` that are served through pods.
 pub(crate) const POD_FRAMEWORKS: [&str; 3] = ["pod", "deployment", "statefulset"];
 
+/// As in Kueue, these are queued only if they are listed.
+const OFF_BY_DEFAULT: [&str; 4] =
+    ["kubeflow.org/jaxjob", "kubeflow.org/paddlejob", "kubeflow.org/tfjob", "kubeflow.org/xgboostjob"];
+
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub integrations: Integrations,
@@ -22,7 +26,7 @@ pub struct Config {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Integrations {
-    /// The kinds of job to queue; all that Berth knows if left out.
+    /// The kinds of job to queue.
     pub frameworks: Option<Vec<String>>,
     /// Kinds, as `Kind.version.group`, whose own controllers make their Workloads.
     pub external_frameworks: Vec<String>,
@@ -35,7 +39,8 @@ pub struct Integrations {
 
 impl Integrations {
     pub(crate) fn enables(&self, framework: &str) -> bool {
-        self.frameworks.as_ref().is_none_or(|listed| listed.iter().any(|name| name == framework))
+        let is_listed = |listed: &Vec<String>| listed.iter().any(|name| name == framework);
+        self.frameworks.as_ref().map_or(!OFF_BY_DEFAULT.contains(&framework), is_listed)
     }
 
     /// The kinds with a suspend flag that are switched on.
@@ -100,10 +105,6 @@ impl Integrations {
 
 /// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
 pub(crate) const KUEUE_ONLY: &[&str] = &[
-    "kubeflow.org/jaxjob",
-    "kubeflow.org/paddlejob",
-    "kubeflow.org/tfjob",
-    "kubeflow.org/xgboostjob",
     "leaderworkerset.x-k8s.io/leaderworkerset",
     "ray.io/rayservice",
     "sparkoperator.k8s.io/sparkapplication",
@@ -162,6 +163,7 @@ mod tests {
         let (tf_job, ray_job) = (declare("kubeflow.org/v1", "TFJob"), declare("ray.io/v2", "RayJob"));
         let cases = [
             (json!({"frameworks": ["ray.io/rayjob", "pod"]}), "ray.io/v1"),
+            (json!({"frameworks": ["kubeflow.org/jaxjob"]}), "kubeflow.org/v1"),
             (
                 json!({"podOptions": {"podSelector": {}}}),
                 "i.podOptions: has no effect: use managedJobsNamespaceSelector",

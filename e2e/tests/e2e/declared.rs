@@ -289,3 +289,24 @@ fn an_administrator_declares_a_kind_and_hears_of_paths_that_lead_nowhere() {
         team.dry_run(child_of(&unheld, pods("1", 0).with(json!({"kind": "Pod", "metadata": {"name": "p"}})))).ok();
     assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "berth.dev/quota"}]));
 }
+
+#[test]
+fn the_kubeflow_kinds_that_are_off_by_default_are_queued_once_they_are_listed() {
+    let kinds = [("TFJob", "tf"), ("XGBoostJob", "xgb"), ("PaddleJob", "paddle"), ("JAXJob", "jax")];
+    let frameworks = kinds.map(|(kind, _)| format!("kubeflow.org/{}", kind.to_lowercase()));
+    let cluster = Cluster::start(Level::Api).unwrap();
+    let config = json!({"queue": {"integrations": {"frameworks": frameworks}}});
+    let (_manager, api) = (manager(&cluster, &config.to_string()), Api::new(&cluster));
+    let team = Team::new(&api, "team", 2, json!({}));
+    for (kind, prefix) in kinds {
+        let (kind, roles) = (format!("kubeflow.org/v1/{kind}"), format!("{prefix}ReplicaSpecs"));
+        install(&api, &kind, None);
+        team.create(object(&kind, prefix, &json!({roles: {"Worker": {"replicas": 2, "template": pods("1", 0)}}})));
+        await_eq(false, || team.get(&kind, prefix)["spec"]["runPolicy"]["suspend"].clone());
+        team.await_usage("2");
+        team.patch(&kind, prefix, json!({"status": is_true("Succeeded")}));
+        team.await_usage("0");
+    }
+    let misspelt = json!({"tfReplicaSpecs": {"Worker": {"template": pods("1", 0)}, "ps": {"template": pods("1", 0)}}});
+    assert!(team.dry_run(object("kubeflow.org/v1/TFJob", "a", &misspelt)).refusal().contains("write the roles as"));
+}

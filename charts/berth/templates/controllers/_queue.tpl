@@ -3,13 +3,13 @@
 {{- $integrations := ((.Values.config).queue).integrations | default dict }}
 {{- $kinds := dict }}
 {{- /* Kueue's other frameworks, which the manager accepts with a warning. */}}
-{{- $known := list "kubeflow.org/jaxjob" "kubeflow.org/paddlejob" "kubeflow.org/tfjob" "kubeflow.org/xgboostjob" "leaderworkerset.x-k8s.io/leaderworkerset" "ray.io/rayservice" "sparkoperator.k8s.io/sparkapplication" "trainer.kubeflow.org/trainjob" }}
+{{- $known := list "leaderworkerset.x-k8s.io/leaderworkerset" "ray.io/rayservice" "sparkoperator.k8s.io/sparkapplication" "trainer.kubeflow.org/trainjob" }}
 {{- $served := list }}
 {{- range .Files.Get "job-kinds.yaml" | fromYamlArray }}
 {{- $kind := . }}
 {{- $served = append $served .framework }}
 {{- range append (.neededBy | default list) .framework }}
-{{- if or (not (kindIs "slice" $integrations.frameworks)) (has . $integrations.frameworks) }}
+{{- if or (not (or $kind.optional (kindIs "slice" $integrations.frameworks))) (has . ($integrations.frameworks | default list)) }}
 {{- $_ := set $kinds (print $kind.plural "." (include "berth.group" $kind.apiVersion)) $kind }}
 {{- end }}
 {{- end }}

@@ -76,8 +76,9 @@ fn the_kinds_of_job_follow_the_configuration() -> Result<()> {
     ];
     for (settings, jobs, renders) in cases {
         let objects = render(&integrations(settings.clone()))?;
-        let got = ["workloads", "jobs", "renders"].map(|resource| covers(&objects, resource));
-        assert_eq!(got, [[true; 2], [jobs; 2], [renders; 2]], "{settings}");
+        let got = ["workloads", "jobs", "renders", "tfjobs"].map(|resource| covers(&objects, resource));
+        let tf_jobs = settings.to_string().contains("tfjob");
+        assert_eq!(got, [[true; 2], [jobs; 2], [renders; 2], [tf_jobs; 2]], "{settings}");
     }
     Ok(())
 }

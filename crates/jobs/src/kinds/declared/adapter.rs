@@ -22,13 +22,17 @@ use crate::{
 };
 
 #[expect(clippy::expect_used, reason = "the files are compiled in, and the tests read them")]
-pub(crate) static SHIPPED: LazyLock<[Declaration; 5]> = LazyLock::new(|| {
+pub(crate) static SHIPPED: LazyLock<[Declaration; 9]> = LazyLock::new(|| {
     let files = [
         include_str!("../../../declarations/jobset.yaml"),
         include_str!("../../../declarations/rayjob.yaml"),
         include_str!("../../../declarations/raycluster.yaml"),
         include_str!("../../../declarations/pytorchjob.yaml"),
         include_str!("../../../declarations/mpijob.yaml"),
+        include_str!("../../../declarations/tfjob.yaml"),
+        include_str!("../../../declarations/xgboostjob.yaml"),
+        include_str!("../../../declarations/paddlejob.yaml"),
+        include_str!("../../../declarations/jaxjob.yaml"),
     ];
     files.map(|yaml| parse(yaml).expect("a shipped declaration is malformed"))
 });

@@ -42,6 +42,10 @@ fn example(kind: &str) -> Value {
         "RayJob" => json!({"rayClusterSpec": ray, "submissionMode": "K8sJobMode", "shutdownAfterJobFinishes": true}),
         "RayCluster" => ray,
         "PyTorchJob" => json!({"pytorchReplicaSpecs": roles("Master")}),
+        "TFJob" => json!({"tfReplicaSpecs": roles("PS")}),
+        "XGBoostJob" => json!({"xgbReplicaSpecs": roles("Master")}),
+        "PaddleJob" => json!({"paddleReplicaSpecs": roles("Master")}),
+        "JAXJob" => json!({"jaxReplicaSpecs": {"Worker": {"replicas": 4, "template": pods()}}}),
         "MPIJob" => json!({"mpiReplicaSpecs": roles("Launcher")}),
         _ => json!({"solvers": [{"id": "a", "rows": 3, "spares": 9, "pods": pods()}]}),
     };
@@ -77,6 +81,10 @@ fn pod_sets_have_the_names_order_and_counts_of_their_kind() {
         (plain("PyTorchJob"), "master=1 worker=4"),
         (edited("PyTorchJob", "spec.pytorchReplicaSpecs.Master", Value::Null), "worker=4"),
         (plain("MPIJob"), "launcher=1 worker=4"),
+        (edited("TFJob", "spec.tfReplicaSpecs.Evaluator.template", pods()), "ps=1 worker=4 evaluator=1"),
+        (plain("XGBoostJob"), "master=1 worker=4"),
+        (plain("PaddleJob"), "master=1 worker=4"),
+        (plain("JAXJob"), "worker=4"),
         (plain("Simulation"), "driver=1 a=9"),
         (edited("Simulation", "spec.proxy", true.into()), "driver=1+ a=9"),
         (edited("Simulation", "status.solvers", json!([{"id": "a", "done": 99}])), "driver=1 a=9(0)"),
@@ -199,7 +207,7 @@ fn each_kind_says_how_its_pods_are_numbered() {
 
 #[test]
 fn stopping_undoes_starting() {
-    for kind in ["JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "Simulation"] {
+    for kind in ["JobSet", "RayJob", "RayCluster", "PyTorchJob", "MPIJob", "TFJob", "JAXJob", "Simulation"] {
         let (adapter, mut job) = (adapter(kind), example(kind));
         adapter.suspend(&mut job).unwrap();
         let before = adapter.read(&job).unwrap();

@@ -1,0 +1,17 @@
+formatVersion: 1
+apiVersion: kubeflow.org/v1
+kind: PaddleJob
+plural: paddlejobs
+suspend: spec.runPolicy.suspend
+podSets:
+  - each: spec.paddleReplicaSpecs
+    template: item.template
+    count: {firstOf: [item.replicas, 1]}
+    ranks: {indexLabel: training.kubeflow.org/replica-index}
+priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+activeDeadlineSeconds: spec.runPolicy.activeDeadlineSeconds
+active:
+  isSet: status.replicaStatuses[*].active
+ready: {condition: Running}
+succeeded: {condition: Succeeded}
+failed: {condition: Failed}
