@@ -12,7 +12,7 @@ use crate::{
     workflow::{FLY, await_end, berth},
 };
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/samples/training");
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples/training");
 
 #[test]
 #[ignore = "needs what `make operators` fetches"]
