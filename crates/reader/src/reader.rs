@@ -129,7 +129,6 @@ impl Reader {
         }
         match (has_own, is_refused) {
             (true, _) => Ok(all),
-            (false, true) if scope.all_namespaces => Err(ReadError::ClusterForbidden),
             (false, true) => Err(ReadError::NamespaceForbidden(scope.namespace.clone())),
             (false, false) => Err(ReadError::NotInstalled { server: self.server.clone() }),
         }
