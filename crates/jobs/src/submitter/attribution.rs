@@ -52,10 +52,9 @@ pub(super) fn attribution(kind: &Kind, new: &Submitted, old: Option<&Submitted>,
     let joins = (queued && !is_queued(kind, old))
         || (has_marks(&new.metadata) && !has_marks(&old.metadata))
         || (names_queue(new) && !names_queue(old));
-    let has_new_template = (always || queued || recorded.is_some()) && template(kind, new) != template(kind, old);
-    if (joins && *kind != kinds::WORKLOAD) || (has_new_template && (always || queued)) {
+    if (joins && *kind != kinds::WORKLOAD) || ((always || queued) && template(kind, new) != template(kind, old)) {
         Attribution::OwnerOrWriter
-    } else if has_new_template {
+    } else if !always && !queued && recorded.is_some() && template(kind, new).is_some() {
         // It has left its queue. With a submitter it could not be edited while the manager is down.
         Attribution::Nobody
     } else if given.is_some() && given != recorded {
@@ -119,5 +118,7 @@ mod tests {
         let unqueued = object(&[], "first", &json!({"jobTemplate": {}}));
         let with_default_queue = |always| attribution(&kinds::CRON_JOB, &unqueued, Some(&old), always);
         assert_eq!([false, true].map(with_default_queue), [Nobody, OwnerOrWriter]);
+        let unlabelled = object(&[], "first", &json!({"template": {"spec": old.spec.to_value()["template"]["spec"]}}));
+        assert_eq!(attribution(&kinds::DEPLOYMENT, &unlabelled, Some(&old), false), Nobody);
     }
 }
