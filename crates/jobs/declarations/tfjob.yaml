@@ -40,6 +40,15 @@ failed: {condition: Failed}
 refuse:
   - when:
       any:
+        - not:
+            atLeast:
+              - sum:
+                  - firstOf: [spec.tfReplicaSpecs.Chief.replicas, 0]
+                  - firstOf: [spec.tfReplicaSpecs.Master.replicas, 0]
+                  - firstOf: [spec.tfReplicaSpecs.PS.replicas, 0]
+                  - firstOf: [spec.tfReplicaSpecs.Worker.replicas, 0]
+                  - firstOf: [spec.tfReplicaSpecs.Evaluator.replicas, 0]
+              - firstOf: ["spec.tfReplicaSpecs[*].replicas", 0]
         - isSet: spec.tfReplicaSpecs.chief
         - isSet: spec.tfReplicaSpecs.master
         - isSet: spec.tfReplicaSpecs.ps

@@ -307,6 +307,10 @@ fn the_kubeflow_kinds_that_are_off_by_default_are_queued_once_they_are_listed() 
         team.patch(&kind, prefix, json!({"status": is_true("Succeeded")}));
         team.await_usage("0");
     }
-    let misspelt = json!({"tfReplicaSpecs": {"Worker": {"template": pods("1", 0)}, "ps": {"template": pods("1", 0)}}});
-    assert!(team.dry_run(object("kubeflow.org/v1/TFJob", "a", &misspelt)).refusal().contains("write the roles as"));
+    for (role, replicas) in [("ps", None), ("WORKER", Some(8))] {
+        let roles =
+            json!({"Chief": {"template": pods("1", 0)}, role: {"replicas": replicas, "template": pods("1", 0)}});
+        let refusal = team.dry_run(object("kubeflow.org/v1/TFJob", "a", &json!({"tfReplicaSpecs": roles}))).refusal();
+        assert!(refusal.contains("write the roles as"), "{refusal}");
+    }
 }
