@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Labels, kinds,
+    Key, Labels, kinds,
     kueue::{
         AdmissionCheckState, MergePolicy, PodSetAssignment, PodSetUpdate, ProvisioningSpec, ResourceFlavor, Workload,
         names::{annotation::PROVISIONING_PARAMETER, condition, label},
     },
 };
 use berth_workload::{InjectError, template};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 
@@ -86,23 +85,25 @@ impl<'a> Wanted<'a> {
         reserved.map(|condition| condition.since().to_string()).unwrap_or_default()
     }
 
-    fn metadata(&self, name: &str, owner: &OwnerReference) -> Value {
-        let namespace = &self.workload.metadata.namespace;
-        json!({"name": name, "namespace": namespace, "labels": {label::MANAGED: "true"}, "ownerReferences": [owner]})
+    fn metadata(&self) -> Value {
+        let owner = self.workload.metadata.as_controller(&kinds::WORKLOAD);
+        json!({"labels": {label::MANAGED: "true"}, "ownerReferences": [owner]})
     }
 
     fn template_name(&self, group: &Group) -> String {
         shortened(format!("ppt-{}-{}", self.name, group.pod_sets[0]))
     }
 
-    pub(crate) fn pod_templates(&self, owner: &OwnerReference) -> Vec<Value> {
-        let object =
-            |it: &Group| json!({"metadata": self.metadata(&self.template_name(it), owner), "template": it.template});
+    pub(crate) fn pod_templates(&self) -> Vec<(Key, Value)> {
+        let object = |group: &Group| {
+            let key = Key::new(&self.workload.metadata.namespace, &self.template_name(group));
+            (key, json!({"metadata": self.metadata(), "template": group.template}))
+        };
         self.groups.iter().map(object).collect()
     }
 
     pub(crate) fn request(&self) -> Value {
-        let mut metadata = self.metadata(&self.name, &self.workload.metadata.as_controller(&kinds::WORKLOAD));
+        let mut metadata = self.metadata();
         metadata["annotations"] = json!({RESERVED_AT: self.reserved_at()});
         let pod_set = |it: &Group| json!({"podTemplateRef": {"name": self.template_name(it)}, "count": it.count});
         let (Spec { provisioning_class_name: class, parameters }, pod_sets) =
@@ -120,8 +121,13 @@ fn template_of(workload: &Workload, assignment: &PodSetAssignment, flavors: Flav
         let (node_selector, tolerations) = (flavor.spec.node_labels.clone(), flavor.spec.tolerations.clone());
         template::add(&mut pods, &PodSetUpdate { node_selector, tolerations, ..PodSetUpdate::default() })?;
     }
+    let image = pods["spec"]["containers"][0]["image"].clone();
     for list in CONTAINERS {
         for container in pods.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            // One that an operator will add is only charged for, and a template must be valid.
+            if let Some(fields) = container.as_object_mut() {
+                fields.entry("image").or_insert_with(|| image.clone());
+            }
             let Some(mut requests) = container["resources"]["limits"].as_object().cloned() else { continue };
             requests.extend(container["resources"]["requests"].as_object().cloned().unwrap_or_default());
             container["resources"]["requests"] = requests.into();

@@ -85,10 +85,14 @@ fn the_config_says_which_pod_sets_are_asked_for_and_which_together() {
 }
 
 #[test]
-fn a_template_has_its_flavors_labels_and_a_request_for_each_limit() {
-    let owner = k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference::default();
-    let templates = planned(&reserved(0), &json!({}), &[], |plan| plan.create[0].1.pod_templates(&owner));
-    let spec = &templates[1]["template"]["spec"];
+fn a_template_has_its_flavors_labels_and_every_image_and_a_request_for_each_limit() {
+    let mut workload = reserved(0);
+    let mut pods = workload.spec.pod_sets[1].template.to_value();
+    pods["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "added"}));
+    workload.spec.pod_sets[1].template = (&pods).into();
+    let templates = planned(&workload, &json!({}), &[], |plan| plan.create[0].1.pod_templates());
+    let spec = &templates[1].1["template"]["spec"];
+    assert_eq!(spec["containers"][1]["image"], "a");
     assert_eq!(spec["nodeSelector"], json!({"pool": "h100"}));
     assert_eq!(spec["containers"][0]["resources"]["requests"], json!({"gpu": 1}));
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, kinds,
-    kueue::{CheckState, Workload},
+    Key, Meta, Object, kinds,
+    kueue::{CheckState, Workload, names::label},
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Indexer, Outcome, Priority, RateLimit};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     compose::Wanted,
@@ -74,22 +73,33 @@ impl Provisioning {
     /// and go with it.
     async fn create(&self, workload: &Workload, wanted: &Wanted<'_>) -> Result<(), ApiError> {
         let key = Key::new(&workload.metadata.namespace, &wanted.name);
-        self.put_templates(wanted, &workload.metadata.as_controller(&kinds::WORKLOAD)).await?;
+        let mut templates = Vec::new();
+        for (key, template) in wanted.pod_templates() {
+            templates.push(self.put_template(key, template).await?);
+        }
         let change = Change::create(key.clone(), wanted.request());
         self.context.writer.send(&self.requests, change, Priority::Routine).await?;
         self.record(workload, &Event::normal("ProvisioningRequestCreated", format!("Created {}", wanted.name)));
         let Some(request) = self.requests.get(&key) else { return Ok(()) };
-        self.put_templates(wanted, &request.metadata.as_controller(&request::KIND)).await
-    }
-
-    async fn put_templates(&self, wanted: &Wanted<'_>, owner: &OwnerReference) -> Result<(), ApiError> {
-        for template in wanted.pod_templates(owner) {
-            self.context
-                .writer
-                .send_uncached(&kinds::POD_TEMPLATE, Change::install(template), Priority::Routine)
-                .await?;
+        let owned = json!({"metadata": {"ownerReferences": [request.metadata.as_controller(&request::KIND)]}});
+        for template in &templates {
+            self.write_template(Change::merge(template, owned.clone())).await?;
         }
         Ok(())
+    }
+
+    /// One that is left from an earlier request of this name may be for other flavors.
+    async fn put_template(&self, key: Key, template: Value) -> Result<Meta, ApiError> {
+        let left = self.context.api.get::<Object>(&kinds::POD_TEMPLATE, &key).await?;
+        if let Some(left) = left.filter(|left| left.metadata.label(label::MANAGED).is_some()) {
+            self.write_template(Change::delete(&left.metadata)).await?;
+        }
+        let created = self.write_template(Change::create(key, template)).await?;
+        Ok(berth_api::decode::<Object>(&created).unwrap_or_default().metadata)
+    }
+
+    async fn write_template(&self, change: Change) -> Result<String, ApiError> {
+        self.context.writer.send_uncached(&kinds::POD_TEMPLATE, change, Priority::Routine).await
     }
 
     async fn answer(&self, workload: &Workload, answers: Vec<(&str, Answer)>) -> Result<(), ApiError> {

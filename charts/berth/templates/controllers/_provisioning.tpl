@@ -6,10 +6,10 @@ crds: [provisioningrequestconfigs.kueue.x-k8s.io]
 
 rules:
 - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
-- {apiGroups: [""], resources: [podtemplates], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [get, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks, provisioningrequestconfigs, resourceflavors, workloads], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, workloads/status], verbs: [patch]}
-# Where owner references are checked, setting them needs these, and the right to delete the templates.
+# Where owner references are checked, one that blocks deletion needs these.
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/finalizers], verbs: [update]}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/finalizers], verbs: [update]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}

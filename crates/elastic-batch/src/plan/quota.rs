@@ -175,7 +175,10 @@ impl<'a> Planner<'a> {
         extra.spec.maximum_execution_time_seconds = None;
         let meta = &mut extra.metadata;
         meta.name = format!("{}-{index}", meta.name);
-        meta.annotations.retain(|key, _| key == kueue::names::annotation::SUBMITTER);
+        meta.annotations.retain(|key, _| {
+            key == kueue::names::annotation::SUBMITTER
+                || key.starts_with(kueue::names::annotation::PROVISIONING_PARAMETER)
+        });
         meta.labels.insert(kueue::names::label::OPPORTUNISTIC.to_owned(), self.job.metadata.name.clone());
         meta.labels.insert(label::REPLICA_INDEX.to_owned(), index.to_string());
         self.add_write(Some(self.create(&extra)));

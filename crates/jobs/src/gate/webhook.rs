@@ -49,7 +49,7 @@ fn marks(pod: &Meta) -> [Option<&str>; 2] {
 
 impl Jobs {
     /// A child may keep the template of an earlier admission, as an MPIJob's launcher does. What that admission's
-    /// flavors added is taken off its pods, since the gate can only add to a pod.
+    /// flavors and checks added is taken off its pods, since the gate can only add to a pod.
     pub(crate) fn drop_earlier_flavors(&self, meta: &Meta, pod: &mut Value, workload: &str) {
         let Some(workload) = self.stores.workloads.get(&Key::new(&meta.namespace, workload)) else { return };
         if meta.controller().map(|it| &it.uid) == workload.metadata.controller().map(|it| &it.uid) {
@@ -61,6 +61,16 @@ impl Jobs {
         for PodSetInfo { update, .. } in self.workloads.pod_set_infos(&workload).unwrap_or_default() {
             labels.push(update.node_selector);
             tolerations.push(update.tolerations);
+        }
+        let from_checks = workload.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates);
+        for update in from_checks.filter(|update| meta.label(label::POD_SET) == Some(&update.name)) {
+            for (field, wanted) in
+                [("/metadata/annotations", &update.annotations), ("/spec/nodeSelector", &update.node_selector)]
+            {
+                if let Some(present) = pod.pointer_mut(field).and_then(Value::as_object_mut) {
+                    present.retain(|key, value| wanted.get(key).is_none_or(|wanted| value == wanted));
+                }
+            }
         }
         let flavors = self.stores.flavors.all();
         if let Some(selector) = pod.pointer_mut("/spec/nodeSelector").and_then(Value::as_object_mut) {

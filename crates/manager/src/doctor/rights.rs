@@ -85,7 +85,7 @@ const MANAGER: [(&str, Rules); 10] = [
         PROVISIONING,
         &[
             ("list watch create delete", "autoscaling.x-k8s.io", "provisioningrequests"),
-            ("create patch delete", "", "podtemplates"),
+            ("get create patch delete", "", "podtemplates"),
             ("patch", KUEUE, "admissionchecks/status workloads/status"),
         ],
     ),

@@ -110,6 +110,10 @@ impl Planner<'_> {
         }
         let (mut pod_sets, delayed) =
             (assignment.pod_sets(demand, &ledger.names), assignment.delayed(demand, queue, &ledger.names));
+        if !delayed.is_empty() {
+            // Flavors that rule a placement out would do so after the provisioning too.
+            ledger.nodes.asks(&pod_sets)?;
+        }
         pod_sets.retain(|(shape, ..)| !delayed.contains(&shape.name.as_str()));
         ledger.nodes.asks(&pod_sets)
     }

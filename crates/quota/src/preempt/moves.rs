@@ -31,7 +31,11 @@ pub(crate) fn moves(
         let mut loss = |Occupant { workload: key, .. }: &Occupant| {
             let workload = ledger.candidate(key).filter(|it| it.is_movable && it.phase == Phase::Admitted)?;
             let is_pinned = nodes.held(key).iter().any(|set| set.assignment.is_some());
+            // Its eviction would give up the nodes that were provisioned for it.
+            let delayed = &ledger.queue(&workload.queue)?.delayed_flavors;
+            let is_provisioned = nodes.held(key).iter().flat_map(|set| &set.flavors).any(|it| delayed.contains(it));
             (is_pinned
+                && !is_provisioned
                 && workload.times_preempted < OFTEN
                 && nodes.size(key) < size
                 && !immovable.contains(&pod_sets(key)))

@@ -91,6 +91,12 @@ fn user_and_times(workflow: &Meta, task: &Task, pod: &Value) -> impl Iterator<It
     stated.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)))
 }
 
+fn provisioning_parameters(pod: &Value) -> impl Iterator<Item = (String, String)> {
+    let all = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    let parameters = all.filter(|(key, _)| key.starts_with(annotation::PROVISIONING_PARAMETER));
+    parameters.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+}
+
 fn is_runnable(workload: &Workload) -> bool {
     berth_workload::may_run(workload) && workload.spec.active
 }
@@ -177,7 +183,7 @@ impl Planner<'_> {
                 let mut annotations =
                     Labels::from([(NODE_ANNOTATION.into(), task.ctx.path.clone()), (SHAPE.into(), shape)]);
                 annotations.extend(cache_key.map(|key| (CACHE_KEY.into(), key)));
-                annotations.extend(user_and_times(meta, task, &pod));
+                annotations.extend(user_and_times(meta, task, &pod).chain(provisioning_parameters(&pod)));
                 let metadata = Meta {
                     name,
                     namespace: meta.namespace.clone(),

@@ -86,7 +86,10 @@ fn a_gang_starts_in_one_rack_of_the_nodes_that_were_provisioned_for_it() {
 fn a_request_that_fails_is_made_again_until_the_retries_are_spent() {
     let pool = Pool::new("unprovisioned", None, "a1=1");
     provision(&pool, json!({"retryStrategy": {"backoffLimitCount": 1, "backoffBaseSeconds": 1}}));
-    pool.team.create(gang("train", 2, &[]));
+    // A Job may have these, and a server-side apply may not.
+    let mut job = gang("train", 2, &[]);
+    job["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "TWICE"}, {"name": "TWICE"}]);
+    pool.team.create(job);
     for attempt in [1, 2] {
         report(&pool, &await_request(&pool, attempt), "Failed");
     }
