@@ -52,7 +52,16 @@ pub fn documents_1_1(text: &str) -> Result<Vec<Value>, YamlError> {
 
 /// The only document. An empty file reads as an empty object.
 pub fn document(text: &str) -> Result<Value, YamlError> {
-    let mut documents = documents(text)?;
+    only(text, documents(text)?)
+}
+
+/// The same, where `.inf` and `.nan` read as those strings.
+pub fn document_with_infinities(text: &str) -> Result<Value, YamlError> {
+    let non_finite = serde_saphyr::NonFiniteFloatPolicy::AsString;
+    only(text, read(text, serde_saphyr::options! { strict_booleans: true, non_finite_float_policy: non_finite })?)
+}
+
+fn only(text: &str, mut documents: Vec<Value>) -> Result<Value, YamlError> {
     if documents.len() > 1 {
         let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
         let mut later = text.lines().zip(1..).filter(|(line, _)| is_content(line)).skip(1);

@@ -181,6 +181,20 @@ impl CompiledLaunchPlan {
         open.map(|(name, variable)| (name.as_str(), variable.r#type.clone().unwrap_or_default())).collect()
     }
 
+    /// Those that are `None` if they are left out, though a task's own default, which no package has, may be another.
+    pub fn optional_without_default(&self) -> impl Iterator<Item = &str> {
+        let has_parameter = |name: &str| {
+            self.plan
+                .default_inputs
+                .iter()
+                .any(|all| all.parameters.get(name).is_some_and(|it| matches!(it.behavior, Some(Behavior::Default(_)))))
+        };
+        self.open_inputs()
+            .into_iter()
+            .filter(move |(name, it)| it.is_optional() && !has_parameter(name))
+            .map(|(name, _)| name)
+    }
+
     /// `typed` is from the command line and wins over `given`, which wins over the defaults.
     pub fn inputs(
         &self,

@@ -136,10 +136,24 @@ fn primitive_json(value: &primitive::Value) -> Json {
 /// The value that was typed on a command line: JSON if that gives the type, and otherwise the text itself.
 pub fn typed(text: &str, r#type: &LiteralType) -> Json {
     let is_text = |variant: &LiteralType| variant.simple() == Some(SimpleType::String);
-    match serde_json::from_str::<Json>(text) {
-        Ok(Json::String(_)) if r#type.variants().iter().any(is_text) => text.into(),
-        Ok(json) if from_json(&json, r#type).is_ok() || from_json(&text.into(), r#type).is_err() => json,
+    let takes_text = r#type.variants().iter().any(is_text);
+    match serde_json::from_str::<Json>(text).ok().or_else(|| python_scalar(text).filter(|_| !takes_text)) {
+        Some(Json::String(_)) if takes_text => text.into(),
+        Some(json) if from_json(&json, r#type).is_ok() || from_json(&text.into(), r#type).is_err() => json,
         _ => text.into(),
+    }
+}
+
+/// Those that JSON spells in another way.
+fn python_scalar(text: &str) -> Option<Json> {
+    let is_number = text.contains(['_', '.']) && !text.starts_with('_') && !text.ends_with('_');
+    match (text, text.replace('_', "")) {
+        ("True" | "False", _) => Some((text == "True").into()),
+        ("None", _) => Some(Json::Null),
+        (_, digits) if is_number && digits.contains('.') => {
+            serde_json::Number::from_f64(digits.parse().ok()?).map(Json::from)
+        }
+        (_, digits) => digits.parse::<i64>().ok().filter(|_| is_number).map(Json::from),
     }
 }
 
@@ -268,6 +282,7 @@ mod tests {
         let simple = |name: &str| json!({"simple": name});
         let either = json!({"unionType": {"variants": [simple("STRING"), simple("INTEGER"), simple("NONE")]}});
         let cases = [
+            ("None", either.clone(), Ok(json!("None"))),
             ("7", simple("INTEGER"), Ok(json!(7))),
             ("7", simple("FLOAT"), Ok(json!(7.0))),
             ("7", simple("STRING"), Ok(json!("7"))),
@@ -286,6 +301,11 @@ mod tests {
             ("s3://b/k", json!({"blob": {}}), Ok(json!("s3://b/k"))),
             ("1d", simple("DURATION"), Ok(json!("86400s"))),
             ("90", simple("DURATION"), Err("90 is not a duration such as 90s, 1h30m, 7d or P1D")),
+            ("True", simple("BOOLEAN"), Ok(json!(true))),
+            ("True", simple("STRING"), Ok(json!("True"))),
+            ("1_000", simple("INTEGER"), Ok(json!(1000))),
+            (".5", simple("FLOAT"), Ok(json!(0.5))),
+            ("-.inf", simple("FLOAT"), Ok(json!("-inf"))),
             ("inf", simple("FLOAT"), Ok(json!("inf"))),
             ("-inf", simple("FLOAT"), Ok(json!("-inf"))),
             ("nan", simple("FLOAT"), Ok(json!("NaN"))),

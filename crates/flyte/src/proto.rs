@@ -66,7 +66,7 @@ pub(crate) fn float_to_json(number: f64) -> Value {
 /// A number, or one of the usual spellings of NaN or infinity.
 pub(crate) fn float_from_json(json: &Value) -> Option<f64> {
     let is_word = |text: &&str| !text.contains(|c: char| c.is_ascii_digit());
-    json.as_f64().or_else(|| json.as_str().filter(is_word)?.parse().ok())
+    json.as_f64().or_else(|| json.as_str().filter(is_word)?.replacen('.', "", 1).parse().ok())
 }
 
 /// A `Struct` has only floats. Whole ones become integers, which a pod's ports and ids must be.

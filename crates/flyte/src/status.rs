@@ -397,6 +397,11 @@ impl fmt::Display for Failure {
 /// What flytekit writes between a traceback and the exception's type and text.
 const EXCEPTION: &str = "\nMessage:\n\n";
 
+/// Without flytekit's traceback.
+pub fn exception(text: &str) -> &str {
+    text.split_once(EXCEPTION).map_or(text, |(_, exception)| exception.trim())
+}
+
 /// Cuts out the middle, since a traceback has its cause at the end. An exception of flytekit's keeps its start too.
 pub fn shorten(text: &str, limit: usize) -> String {
     match text.split_once(EXCEPTION).filter(|_| text.len() > limit && limit >= 64) {

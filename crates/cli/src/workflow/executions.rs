@@ -73,7 +73,11 @@ impl Executions {
     }
 
     pub(super) async fn running(&self, name: &str) -> anyhow::Result<FlyteWorkflow> {
-        let Some(object) = self.get_opt(name).await? else { return Err(self.missing(name).await) };
+        let object = match self.get_opt(name).await? {
+            Some(object) => object,
+            None if self.store.is_some() => self.find(name).await?,
+            None => return Err(self.missing(name).await),
+        };
         let phase = object.status().unwrap_or_default().phase;
         ensure!(!phase.is_terminal(), "{name} has already ended: {phase}");
         Ok(object)

@@ -1,16 +1,22 @@
 //! The executions of a namespace, in the cluster and in the history.
 
-use std::{cmp::Reverse, collections::BTreeMap, num::NonZeroUsize};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+};
 
 use anyhow::{Context, ensure};
 use berth_api::{GoDuration, Object, RawJson, Unread, kinds};
 use berth_flyte::{
     names::{label, sanitize},
+    schedule::name_for,
     status::Phase,
 };
+use berth_overview::some_of;
 use berth_store::history::Entry;
 use clap::{Args, ValueEnum};
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::DateTime};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -81,12 +87,18 @@ struct Row {
     seconds: i64,
 }
 
+fn is_run_of(schedule: &str, run: &str) -> bool {
+    run.strip_prefix(schedule).is_some_and(|tick| DateTime::strptime("-%Y%m%d-%H%M%S", tick).is_ok())
+}
+
 impl Options {
     /// Newest first.
     fn choose(&self, mut entries: Vec<Entry>, now: Timestamp) -> Vec<Row> {
         let workflow = self.workflow.as_deref().map(sanitize);
+        let schedule = self.workflow.as_deref().map(name_for);
         entries.retain(|entry| {
-            workflow.as_ref().is_none_or(|workflow| *workflow == entry.workflow)
+            let is_scheduled = || schedule.as_deref().is_some_and(|schedule| is_run_of(schedule, &entry.name));
+            (workflow.as_ref().is_none_or(|workflow| *workflow == entry.workflow) || is_scheduled())
                 && (self.phases.is_empty() || self.phases.contains(&entry.phase.into()))
                 && self.since.is_none_or(|since| entry.created >= since.time(now))
                 && self.until.is_none_or(|until| entry.created < until.time(now))
@@ -127,9 +139,13 @@ impl Executions {
             },
         }
         let unique: BTreeMap<_, _> = entries.into_iter().map(|it| ((it.name.clone(), it.id.clone()), it)).collect();
+        let known: BTreeSet<_> = unique.values().map(|entry| entry.workflow.clone()).collect();
         let rows = options.choose(unique.into_values().collect(), now);
         if rows.is_empty() && options.output.is_text() {
             eprintln!("No executions found in namespace {}.", self.namespace);
+            if options.workflow.is_some_and(|name| !known.is_empty() && !known.contains(&sanitize(&name))) {
+                eprintln!("The workflows that have run are {}.", safe(&some_of(known)));
+            }
             return Ok(());
         }
         options.output.print(&json!({"executions": rows}), |page| {
@@ -195,5 +211,11 @@ mod tests {
             let rows = options.choose(all.map(entry).into(), "2027-01-05T00:00:00Z".parse().unwrap());
             assert_eq!(rows.into_iter().map(|row| row.name).collect::<String>(), want, "{line}");
         }
+    }
+
+    #[test]
+    fn a_schedules_runs_are_known_by_their_names() {
+        let runs = ["nightly-20270131-020000", "nightly-2-20270131-020000", "nightly-x7k2pq"];
+        assert_eq!(runs.map(|run| is_run_of("nightly", run)), [true, false, false]);
     }
 }

@@ -52,7 +52,7 @@ impl Executions {
     pub(super) async fn logs(&self, Options { execution, node, follow, tail }: Options) -> anyhow::Result<()> {
         let meta = self.find(&execution).await?.metadata;
         let mut logs = self.sources(&meta).await?;
-        logs.retain(|log, _| node.as_ref().is_none_or(|it| format!("{}/", log.node).starts_with(&format!("{it}/"))));
+        logs.retain(|log, _| node.as_ref().is_none_or(|node| log.is_within(node)));
         if logs.is_empty() {
             let what = node.map_or(execution.clone(), |node| format!("node {node} of {execution}"));
             match self.store {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use berth_api::{
-    Meta, kinds,
+    Key, Meta, Object, kinds,
     workflow::{WorkflowPackage, WorkflowSchedule},
 };
 use berth_flyte::{
@@ -79,6 +79,7 @@ impl Executions {
         let is_new = self.is_new(&object).await?;
         let changes = self.schedule_changes(&package, &registration, &options).await?;
 
+        self.check_names(&options.schedules).await?;
         // The API server may refuse a schedule, as for a priority class that the user may not use.
         for change in &changes {
             self.change_schedule(change, true).await?;
@@ -97,6 +98,18 @@ impl Executions {
         for change in &changes {
             self.change_schedule(change, false).await?;
             print(&format!("{}\n", describe(change)?))?;
+        }
+        Ok(())
+    }
+
+    /// Otherwise a typo would show only at the first tick. A user may lack the right to look.
+    async fn check_names(&self, ScheduleOptions { queue, priority_class, .. }: &ScheduleOptions) -> anyhow::Result<()> {
+        let named =
+            [(kinds::LOCAL_QUEUE, &*self.namespace, queue), (kinds::WORKLOAD_PRIORITY_CLASS, "", priority_class)];
+        for (kind, namespace, name) in named {
+            let Some(name) = name else { continue };
+            let found = self.watcher.get::<Object>(&kind, &Key::new(namespace, name)).await;
+            ensure!(!matches!(found, Ok(None)), "there is no {} {name}", kind.name);
         }
         Ok(())
     }

@@ -21,10 +21,10 @@ use super::submit::label_value;
 pub(super) struct ScheduleOptions {
     /// The LocalQueue whose quota the tasks use.
     #[arg(long, value_name = "QUEUE", value_parser = label_value)]
-    queue: Option<String>,
+    pub(super) queue: Option<String>,
     /// The WorkloadPriorityClass of the tasks.
     #[arg(long, value_name = "CLASS", value_parser = label_value)]
-    priority_class: Option<String>,
+    pub(super) priority_class: Option<String>,
     /// The ServiceAccount of the tasks' pods.
     #[arg(long, value_name = "NAME")]
     service_account: Option<String>,

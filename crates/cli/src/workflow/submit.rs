@@ -115,7 +115,7 @@ fn read_inputs(path: &Path) -> anyhow::Result<Map<String, Value>> {
 fn parse_inputs(bytes: &[u8]) -> anyhow::Result<Map<String, Value>> {
     let text = berth_api::text::decode(bytes)?;
     // Only the YAML parser notices a key that is given twice, and only the JSON parser takes every escape.
-    let inputs = match berth_api::yaml::document(&text) {
+    let inputs = match berth_api::yaml::document_with_infinities(&text) {
         Err(error @ berth_api::yaml::YamlError::DuplicateKey { .. }) => return Err(error.into()),
         yaml => serde_json::from_str::<Value>(&text).or(yaml)?,
     };
@@ -242,7 +242,13 @@ pub(super) async fn run(
     let look_up = async |wanted: &Reference| connect().await?.holder_of(wanted).await;
     let launch = references::compile(&package, &name, &registration, look_up).await?;
     let find = if options.no_upload { |_: &str| None } else { upload::find_local };
-    let mut inputs = launch.inputs_with_files(given.unwrap_or_default(), &options.inputs, Timestamp::now(), find)?;
+    let given = given.unwrap_or_default();
+    for input in launch.optional_without_default() {
+        if !given.contains_key(input) && options.inputs.iter().all(|(name, _)| name != input) {
+            eprintln!("warning: {} is None, since the package has no default for it", berth_overview::safe(input));
+        }
+    }
+    let mut inputs = launch.inputs_with_files(given, &options.inputs, Timestamp::now(), find)?;
     let files = Uploads::prepare(&mut inputs, &connect, options.store.is_some()).await?;
 
     let mut object = template(&launch, &inputs)?;

@@ -49,6 +49,10 @@ struct Record {
     object: RawJson,
 }
 
+fn cut(node: &str) -> &str {
+    node[..node.floor_char_boundary(MAX_NODE_BYTES)].trim_end_matches('/')
+}
+
 /// The log of one pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Log {
@@ -64,8 +68,13 @@ impl Log {
         let maker = pod.controller().filter(|owner| owner.kind == berth_api::kinds::FLYTE_WORKFLOW.name);
         // A distributed task's pods belong to its operator's object.
         let is_own = maker.map_or(pod.created() >= execution.created(), |owner| owner.uid == execution.uid);
-        let node = pod.annotation(NODE_ANNOTATION).unwrap_or_default().to_owned();
+        let node = cut(pod.annotation(NODE_ANNOTATION).unwrap_or_default()).to_owned();
         is_own.then(|| Self { created: pod.created().as_second(), node, pod: pod.name.clone() })
+    }
+
+    /// Whether it is of this node, or of one within that. Past the length at which paths are cut, it may be of any.
+    pub fn is_within(&self, node: &str) -> bool {
+        format!("{}/", self.node).starts_with(&format!("{}/", cut(node)))
     }
 
     /// The container whose log it is. An operator may have renamed the primary one.
@@ -104,8 +113,7 @@ impl Files {
     }
 
     pub fn log(&self, log: &Log) -> Path {
-        let node = &log.node[..log.node.floor_char_boundary(MAX_NODE_BYTES)];
-        let folder = node.split('/').fold(self.0.join("logs"), |folder, id| folder.join(id));
+        let folder = cut(&log.node).split('/').fold(self.0.join("logs"), |folder, id| folder.join(id));
         folder.join(format_args!("{}_{}", log.created, log.pod))
     }
 }

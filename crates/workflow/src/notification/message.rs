@@ -8,7 +8,7 @@ use berth_flyte::{
     names::label,
     notification::{End, NotificationError, Notifications},
     schedule::SCHEDULE_LABEL,
-    status::{Status, shorten},
+    status::{Status, exception, shorten},
 };
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub(super) fn of(workflow: &Meta, status: &Status) -> Result<Option<Notification
         workflow: workflow.label(label::WORKFLOW_NAME).unwrap_or_default().to_owned(),
         schedule: workflow.label(SCHEDULE_LABEL).map(str::to_owned),
         phase: end.name().to_owned(),
-        error: failure.map(|failure| shorten(&failure.message, 2048)),
+        error: failure.map(|failure| shorten(exception(&failure.message), 2048)),
         started_at: status.started_at,
         stopped_at: status.stopped_at,
         recipients,

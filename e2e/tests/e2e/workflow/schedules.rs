@@ -74,6 +74,7 @@ fn a_registered_plan_runs_by_name_and_on_its_schedule_and_its_ends_are_told() ->
     };
 
     refused(register(&["--time-zone=Europe/Pariss"]), "Europe/Paris?");
+    refused(register(&["--queue=mian"]), "there is no LocalQueue mian");
     refused(cli(&["run", "scheduled.wf"]), "scheduled.wf is not registered in namespace registered");
     assert_eq!((team.list(PACKAGE).len(), team.list(SCHEDULE).len()), (0, 0));
     let told = register(&["--version=v1", "--queue=main", "--time-zone=Europe/Paris"]).unwrap();
