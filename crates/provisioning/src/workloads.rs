@@ -81,7 +81,10 @@ impl Provisioning {
         self.context.writer.send(&self.requests, change, Priority::Routine).await?;
         self.record(workload, &Event::normal("ProvisioningRequestCreated", format!("Created {}", wanted.name)));
         let Some(request) = self.requests.get(&key) else { return Ok(()) };
-        let owned = json!({"metadata": {"ownerReferences": [request.metadata.as_controller(&request::KIND)]}});
+        let mut owner = request.metadata.as_controller(&request::KIND);
+        // The API server may refuse that for a kind which has just been installed.
+        owner.block_owner_deletion = None;
+        let owned = json!({"metadata": {"ownerReferences": [owner]}});
         for template in &templates {
             self.write_template(Change::merge(template, owned.clone())).await?;
         }

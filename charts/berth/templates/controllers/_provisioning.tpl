@@ -9,9 +9,8 @@ rules:
 - {apiGroups: [""], resources: [podtemplates], verbs: [get, create, patch, delete]}
 - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks, provisioningrequestconfigs, resourceflavors, workloads], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, workloads/status], verbs: [patch]}
-# Where owner references are checked, one that blocks deletion needs these.
+# Where owner references are checked, one that blocks deletion needs this.
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads/finalizers], verbs: [update]}
-- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/finalizers], verbs: [update]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 

@@ -153,9 +153,9 @@ fn the_doctor_fails_until_the_crds_are_kept(cluster: &Cluster, api: &Api) {
     api.create(&json!({"kind": "Secret", "metadata": metadata}));
     let provisioned = json!({"controllerName": "kueue.x-k8s.io/provisioning-request"});
     api.create(&json!({"kind": "AdmissionCheck", "metadata": {"name": "nodes"}, "spec": provisioned}));
-    assert_eq!(doctor(cluster, &[]).0, "crds=warn rivals=fail webhooks=fail");
-    let without = ["--controllers", "*,-provisioning"];
-    assert_eq!(doctor(cluster, &without).0, "features=warn crds=warn rivals=fail webhooks=fail");
+    let (summary, report) = doctor(cluster, &[]);
+    assert_eq!(summary, "features=warn crds=warn rivals=fail webhooks=fail");
+    assert!(report.contains("The provisioning controller is off"), "{report}");
     api.delete("Secret", "kueue-system/release");
     api.delete("AdmissionCheck", "nodes");
 }
