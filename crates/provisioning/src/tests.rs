@@ -49,6 +49,7 @@ fn planned<T>(workload: &Workload, config: &Value, requests: &[Value], read: imp
 /// The request that it would make, with these conditions true.
 fn request(workload: &Workload, conditions: &[&str]) -> Value {
     let mut request = planned(workload, &json!({}), &[], |plan| plan.create[0].1.request());
+    request["metadata"]["name"] = request_name(workload, &workload.status.admission_checks[0]).into();
     let condition =
         |r#type| json!({"type": r#type, "status": "True", "reason": "R", "message": "", "lastTransitionTime": at(0)});
     let conditions: Value = conditions.iter().map(condition).collect();

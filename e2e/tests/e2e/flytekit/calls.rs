@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{SOURCES, Stage, package};
+use super::stage::{SOURCES, Stage, package};
 use crate::workflow::berth;
 
 pub(super) fn calls_reach_the_package_and_the_namespace(stage: &Stage) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use berth_e2e::{Cluster, Level, Run, berth_binary, require_root};
 use serde_json::{Value, json};
 
-use super::{SOURCES, Stage, package};
+use super::stage::{SOURCES, Stage, package};
 use crate::{
     kit::{Api, await_eq},
     workflow::{FLY, await_end, berth, of_nodes, task},

@@ -5,52 +5,21 @@
 mod calls;
 mod history;
 mod raw;
+pub(crate) mod stage;
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    process::Command,
-    thread,
-    time::Duration,
-};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command, thread, time::Duration};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{BUSYBOX, Cluster, Level, Manager, ManagerOptions, Run, programs, require_root, until};
+use berth_e2e::{Cluster, Level, Manager, ManagerOptions, Run, programs, require_root, until};
 use serde_json::{Value, json};
 
+use self::stage::{COPIER, SOURCES, Stage, package, with_flytekit};
 use crate::{
-    kit::{Api, Team, With, await_eq, manager},
-    workflow::{FLY, await_end, berth, config},
+    kit::{Api, await_eq},
+    workflow::{FLY, await_end, berth},
 };
 
-pub(crate) const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
-const COPIER: &str = "local/berth:1";
 const MODULES: &str = "branch cached dag dyn extras failure fanout files gates nested podded raw retry typed";
-
-/// The folder of flytekit and all that it needs.
-fn packages() -> Result<PathBuf> {
-    programs::folder("pyflyte")
-}
-
-fn with_flytekit(mut command: Command) -> Result<Command> {
-    command.env("PYTHONPATH", packages()?).env("PYTHONDONTWRITEBYTECODE", "1");
-    Ok(command)
-}
-
-pub(crate) fn package(sources: &Path, modules: &str, flags: &[&str], archive: &Path) -> Result<String> {
-    let mut pyflyte = with_flytekit(Command::new(packages()?.join("bin/pyflyte")))?;
-    pyflyte.current_dir(sources).args(modules.split(' ').flat_map(|module| ["--pkgs", module]));
-    pyflyte.args(["package", "--image", BUSYBOX, "--output"]).arg(archive).args(flags).run()?;
-    Ok(archive.display().to_string())
-}
-
-struct Stage {
-    cluster: Cluster,
-    api: Api,
-    store: PathBuf,
-    archive: String,
-}
 
 /// The scenarios take turns on one node, since each has a manager of its own.
 #[test]
@@ -65,66 +34,6 @@ fn workflows_run_in_real_pods() -> Result<()> {
     calls::calls_reach_the_package_and_the_namespace(&stage)?;
     a_killed_manager_runs_no_attempt_twice_and_a_retry_reuses_what_finished(&stage)?;
     a_fast_package_runs_on_an_s3_server(&stage)
-}
-
-impl Stage {
-    fn config(&self, changes: Value) -> String {
-        let pods = json!({"defaultResources": {"cpu": "250m", "memory": "512Mi"}, "defaultPodTemplateName": "python"});
-        let pods = pods.with(json!({"copier": {"image": COPIER}}));
-        let workflow = config(&self.store).with(json!({"pods": pods})).with(changes);
-        json!({"workflow": workflow}).to_string()
-    }
-
-    fn manager(&self) -> Manager<'_> {
-        manager(&self.cluster, &self.config(json!({})))
-    }
-
-    /// Its quota is four tasks, whose pods get Python from this machine, and `sources` if there are any.
-    fn team(&self, name: &str, sources: Option<&str>) -> Result<Team<'_>> {
-        let quota = [("cpu", "1"), ("memory", "9Gi")].map(|(name, most)| json!({"name": name, "nominalQuota": most}));
-        let group =
-            json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "default", "resources": quota}]});
-        let team = Team::new(&self.api, name, 1, json!({"resourceGroups": [group]}));
-
-        let python =
-            Command::new("python3").args(["-c", "import sys; print(sys.base_prefix, sys.prefix, sep='\\n')"]).run()?;
-        let packages = packages()?.display().to_string();
-        let mut folders: Vec<_> =
-            ["/usr", "/lib", "/lib64", &packages].into_iter().chain(python.stdout.lines()).chain(sources).collect();
-        folders.sort_unstable();
-        folders.dedup();
-        folders.retain(|folder| Path::new(folder).exists());
-        let each = |make: fn(String, &str) -> Value| {
-            folders.iter().enumerate().map(|(i, folder)| make(format!("host-{i}"), folder)).collect::<Value>()
-        };
-        let env = [
-            ("PATH", format!("{packages}/bin:/usr/bin:/bin")),
-            ("PYTHONPATH", format!("{packages}:{}", sources.unwrap_or_default())),
-            ("HOME", "/tmp".into()),
-        ];
-        let container = json!({
-            "name": "default",
-            "image": BUSYBOX,
-            "env": env.map(|(name, value)| json!({"name": name, "value": value})),
-            "envFrom": [{"secretRef": {"name": "store", "optional": true}}],
-            "volumeMounts": each(|name, folder| json!({"name": name, "mountPath": folder, "readOnly": true})),
-        });
-        let volumes = each(|name, folder| json!({"name": name, "hostPath": {"path": folder}}));
-        let template = json!({"spec": {"containers": [container], "volumes": volumes}});
-        team.create(json!({"kind": "PodTemplate", "metadata": {"name": "python"}, "template": template}));
-        Ok(team)
-    }
-
-    fn run(&self, team: &Team, workflow: &str, args: &[&str]) -> Result<String, String> {
-        berth(&self.cluster, team, &[&["run", &self.archive, workflow, "--queue=main"], args].concat())
-    }
-
-    /// The outputs as JSON, or the error's message.
-    fn result(&self, team: &Team, name: &str) -> Value {
-        await_eq(true, || team.get(FLY, name)["status"]["stoppedAt"].is_string());
-        let mut report: Value = berth(&self.cluster, team, &["get", name, "-o", "json"]).unwrap().parse().unwrap();
-        if report["phase"] == "Success" { report["outputs"].take() } else { report["error"]["message"].take() }
-    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Stage;
+use super::stage::Stage;
 use crate::{
     kit::{Team, await_eq},
     workflow::{FLY, berth},

@@ -14,7 +14,7 @@ use tokio::{net::TcpListener, runtime::Runtime};
 
 use super::{FLY, FOREVER, await_end, await_running, berth, in_queue, of_nodes, site, task};
 use crate::{
-    flytekit::{SOURCES, package},
+    flytekit::stage::{SOURCES, package},
     kit::{Api, Team, With, await_eq, condition},
 };
 
