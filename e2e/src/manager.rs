@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::{Cluster, Process, chart, free_port, process::workspace_binary, wait};
@@ -151,6 +152,10 @@ impl<'a> Manager<'a> {
 
     pub fn pid(&self) -> u32 {
         self.process.pid()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.process.signal(signal)
     }
 
     /// Waits for the manager to exit by itself.

@@ -119,11 +119,15 @@ impl Process {
         await_exit(&mut self.child).with_context(|| self.name.clone())
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         // Once the exit has been collected, the pid may be another process's.
         if self.child.try_wait()?.is_none() {
-            kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+            self.signal(Signal::TERM)?;
         }
         self.wait()
     }

@@ -4,7 +4,7 @@ use std::{fs, net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, Process, berth_binary, chart, free_port, until};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use super::proxy::Proxy;
 
@@ -75,7 +75,7 @@ impl<'a> Replica<'a> {
     }
 
     pub(super) fn signal(&mut self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_raw(self.process().pid().try_into()?).context("no process")?, signal)?)
+        self.process().signal(signal)
     }
 
     /// Fails unless the answer is 200.

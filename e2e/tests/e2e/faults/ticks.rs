@@ -1,10 +1,14 @@
-//! A manager that dies after each write of a schedule's tick.
+//! A manager that dies, or is deposed, after each write of a schedule's tick.
+
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, ensure};
 use berth_e2e::{Cluster, Level, Manager, ManagerOptions, until};
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
+use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use super::proxy::{Fate, Proxy, Write};
 use crate::{
@@ -25,16 +29,21 @@ fn is_create(write: &Write) -> bool {
     is_of_a_tick(write) && write.method == Method::POST
 }
 
-/// From the next create on, lets `count` writes through and no more. Returns once the manager has tried another.
-fn let_through(proxy: &Proxy, count: usize, start: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (mut seen, (tell, has_refused)) = (0, std::sync::mpsc::channel());
+/// From the next create on, lets `count` writes through, and the rest meet their `fate`. Returns once one has.
+fn let_through(
+    proxy: &Proxy,
+    count: usize,
+    fate: impl Fn() -> Fate + Send + 'static,
+    start: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (mut seen, (tell, has_refused)) = (0, mpsc::channel());
     proxy.on_write(move |write, _| {
         seen += usize::from(is_create(write) || (seen > 0 && is_of_a_tick(write)));
         if seen <= count || !is_of_a_tick(write) {
             return Fate::Pass;
         }
         let _ = tell.send(());
-        Fate::Refuse(503)
+        fate()
     });
     start()?;
     until("a write too many", || Ok(has_refused.try_recv()?))
@@ -52,32 +61,64 @@ fn time(value: &Value) -> Option<Timestamp> {
     value.as_str()?.parse().ok()
 }
 
+fn tick_of(run: &Value) -> Option<Timestamp> {
+    time(&run["metadata"]["annotations"]["berth.dev/scheduled-time"])
+}
+
+fn last_tick(team: &Team) -> Option<Timestamp> {
+    time(&team.get(SCHEDULE, "s")["status"]["lastScheduleTime"])
+}
+
+fn options(cluster: &Cluster, proxy: &Proxy) -> Result<ManagerOptions> {
+    let election = json!({"leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "500ms"});
+    let config = json!({"workflow": config(&cluster.scratch_path("store")), "leaderElection": election});
+    Ok(ManagerOptions {
+        config: Some(config.to_string()),
+        kubeconfig: Some(cluster.write_file("kubeconfig", &proxy.kubeconfig())?),
+        args: vec!["--controllers=workflow".into()],
+        ..ManagerOptions::default()
+    })
+}
+
+fn create_schedule(team: &Team) {
+    let template = of_nodes("w", json!({"start-node": {"kind": "start"}, "end-node": {"kind": "end"}}));
+    team.create(schedule("s", json!({"schedule": "@every 2s", "template": template})));
+}
+
+/// Pauses the schedule after one more tick, and holds the creates that went through the proxies to its ticks.
+fn assert_one_run_for_each_tick(team: &Team, proxies: &[Proxy]) {
+    let now = Timestamp::now();
+    await_eq(true, || last_tick(team) > Some(now));
+    team.patch(SCHEDULE, "s", json!({"spec": {"suspend": true}}));
+    await_eq("Paused", || condition(&team.get(SCHEDULE, "s"), "Active")["reason"].clone());
+    await_eq(true, || team.list(FLY).iter().all(|run| run["status"]["berth"]["state"] == "Success"));
+
+    let is_made = |write: &Write| is_create(write) && write.answer.is_some_and(|answer| answer.code == 201);
+    let mut made: Vec<_> =
+        proxies.iter().flat_map(Proxy::writes).filter(is_made).filter_map(|write| tick_of(&write.body)).collect();
+    made.sort_unstable();
+    let (created, last) = (time(&team.get(SCHEDULE, "s")["metadata"]["creationTimestamp"]).unwrap(), last_tick(team));
+    let ticks = std::iter::successors(Some(created + PERIOD), |tick| Some(*tick + PERIOD));
+    assert_eq!(made, ticks.take_while(|tick| Some(*tick) <= last).collect::<Vec<_>>());
+}
+
 #[test]
 fn each_tick_starts_one_run_whichever_write_the_manager_dies_after() -> Result<()> {
     let cluster = Cluster::start(Level::Api)?;
     let (api, proxy) = (Api::new(&cluster), Proxy::start(&cluster, cluster.kubeconfig())?);
-    let options = ManagerOptions {
-        config: Some(json!({"workflow": config(&cluster.scratch_path("store"))}).to_string()),
-        kubeconfig: Some(cluster.write_file("kubeconfig", &proxy.kubeconfig())?),
-        args: vec!["--controllers=workflow".into()],
-        ..ManagerOptions::default()
-    };
-    let mut manager = Manager::start(&cluster, options)?;
+    let mut manager = Manager::start(&cluster, options(&cluster, &proxy)?)?;
     kill(&mut manager, &proxy)?;
     let team = Team::in_namespace(&api, "ticks");
-    let template = of_nodes("w", json!({"start-node": {"kind": "start"}, "end-node": {"kind": "end"}}));
-    let created = team.create(schedule("s", json!({"schedule": "@every 2s", "template": template})));
-    let last_tick = || time(&team.get(SCHEDULE, "s")["status"]["lastScheduleTime"]);
-    let tick_of = |run: &Value| time(&run["metadata"]["annotations"]["berth.dev/scheduled-time"]);
+    create_schedule(&team);
 
     for count in 0..=4 {
-        let_through(&proxy, count, || manager.restart())?;
+        let_through(&proxy, count, || Fate::Refuse(503), || manager.restart())?;
         kill(&mut manager, &proxy)?;
         // With the runs gone, only the schedule's status can say that they were made.
         let runs = team.list(FLY);
         runs.iter().for_each(|run| team.delete(FLY, run["metadata"]["name"].as_str().unwrap()));
         if count == 1 {
-            let unrecorded = runs.iter().find(|run| tick_of(run) > last_tick()).expect("a run was created");
+            let unrecorded = runs.iter().find(|run| tick_of(run) > last_tick(&team)).expect("a run was created");
             proxy.on_write(
                 |write, _| if write.resource == "workflowschedules" { Fate::Refuse(503) } else { Fate::Pass },
             );
@@ -91,16 +132,41 @@ fn each_tick_starts_one_run_whichever_write_the_manager_dies_after() -> Result<(
 
     proxy.on_write(|_, _| Fate::Pass);
     manager.restart()?;
-    let restarted = Timestamp::now();
-    await_eq(true, || last_tick() > Some(restarted));
-    team.patch(SCHEDULE, "s", json!({"spec": {"suspend": true}}));
-    await_eq("Paused", || condition(&team.get(SCHEDULE, "s"), "Active")["reason"].clone());
-    await_eq(true, || team.list(FLY).iter().all(|run| run["status"]["berth"]["state"] == "Success"));
-    kill(&mut manager, &proxy)?;
+    assert_one_run_for_each_tick(&team, std::slice::from_ref(&proxy));
+    Ok(())
+}
 
-    let made = proxy.writes().into_iter().filter(|write| is_create(write) && write.answer.unwrap().code == 201);
-    let (first, last) = (time(&created["metadata"]["creationTimestamp"]).unwrap() + PERIOD, last_tick());
-    let owed = std::iter::successors(Some(first), |tick| Some(*tick + PERIOD)).take_while(|tick| Some(*tick) <= last);
-    assert_eq!(made.filter_map(|write| tick_of(&write.body)).collect::<Vec<_>>(), owed.collect::<Vec<_>>());
+/// The leader freezes with a write of a tick on its way, which arrives once the standby has moved past that tick.
+#[test]
+fn each_tick_starts_one_run_whichever_write_the_leader_is_deposed_in() -> Result<()> {
+    let cluster = Cluster::start(Level::Api)?;
+    let proxies = [Proxy::start(&cluster, cluster.kubeconfig())?, Proxy::start(&cluster, cluster.kubeconfig())?];
+    let start = |i: usize| {
+        let options = ManagerOptions { leader_elect: true, skip_install: i > 0, ..options(&cluster, &proxies[i])? };
+        Manager::start(&cluster, options)
+    };
+    let (mut managers, api) = ([start(0)?, start(1)?], Api::new(&cluster));
+    let team = Team::in_namespace(&api, "ticks");
+    create_schedule(&team);
+
+    // The first leader is deposed in a create, and the second between a create and its record.
+    for (count, (manager, proxy)) in managers.iter_mut().zip(&proxies).enumerate() {
+        let release = Arc::new(Notify::new());
+        let gate = release.clone();
+        let_through(proxy, count, move || Fate::Park(gate.clone()), || Ok(()))?;
+        manager.signal(Signal::STOP)?;
+        let frozen = Timestamp::now();
+        await_eq(true, || last_tick(&team) > Some(frozen));
+
+        let passed = proxy.writes().len();
+        proxy.on_write(|_, _| Fate::Pass);
+        release.notify_waiters();
+        let late = |write: &Write| is_of_a_tick(write).then_some(write.answer?.code);
+        await_eq(Some(409), || proxy.writes()[passed..].iter().find_map(late));
+        manager.signal(Signal::CONT)?;
+        assert_eq!(manager.wait()?.code(), Some(1), "it ends as a deposed leader does");
+        manager.restart()?;
+    }
+    assert_one_run_for_each_tick(&team, &proxies);
     Ok(())
 }

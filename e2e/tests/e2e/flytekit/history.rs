@@ -39,7 +39,9 @@ fn local_files_go_in_and_outputs_and_logs_come_out_after_the_object_is_gone() ->
         cli(&["run", &stage.archive, "uploads.wf", "--wait", &name, "-i", &text, "-i", "extra=images"])
     };
     let first = run("two", "data.txt", "1\n2\n")?;
-    assert!(first.stdout.starts_with("o0 = 2\n") && first.stderr.contains("4 B of 4 B (100%)"), "{}", first.stderr);
+    assert!(first.stdout.starts_with("o0 = 2\n"));
+    let progress = format!("Uploading {}/data.txt: 4 B of 4 B (100%)\n", home.display());
+    assert!(first.stderr.contains(&progress), "{}", first.stderr);
     let as_uri = format!("file://{}/data.txt", home.display());
     assert!(run("five", &as_uri, "1\n2\n3\n4\n5\n")?.stdout.starts_with("o0 = 5\n"));
     assert!(run("again", "./data.txt", "1\n2\n")?.stderr.contains("data.txt is in the store already"));
@@ -50,7 +52,9 @@ fn local_files_go_in_and_outputs_and_logs_come_out_after_the_object_is_gone() ->
     team.delete("Pod", "five-n0-0");
     team.delete(FLY, "five");
     await_eq(Value::Null, || team.get("Pod", "five-n0-0"));
-    let shown: Value = cli(&["get", "five", "--download", "-o", "json"])?.stdout.parse()?;
+    let downloaded = cli(&["get", "five", "--download", "-o", "json"])?;
+    assert!(downloaded.stderr.contains("Downloading to five: 26 B of 26 B (100%)\n"), "{}", downloaded.stderr);
+    let shown: Value = downloaded.stdout.parse()?;
     let deck = shown["decks"][0]["uri"].as_str().unwrap().trim_start_matches("file://");
     assert!(fs::read_to_string(deck)?.contains("<html") && shown["decks"][0]["node"] == "n0");
     let values: Value = fs::read_to_string(home.join("five/outputs.json"))?.parse()?;
