@@ -43,6 +43,11 @@ pub(crate) fn recover(entry: &mut Entry, workload: &Workload, pods: &[Arc<Pod>],
     }
 }
 
+/// When the last of them ended, if all have.
+pub(crate) fn all_ended_at(pods: &[Arc<Pod>]) -> Option<i64> {
+    pods.iter().map(|pod| ended_at(pod)).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
 fn ended_at(pod: &Pod) -> Option<i64> {
     if !pod.has_ended() {
         return None;

@@ -205,6 +205,23 @@ fn a_job_that_is_deleted_in_an_outage_ends_then() {
 }
 
 #[test]
+fn a_job_that_finishes_in_an_outage_ends_with_its_last_pod() {
+    let cases = [
+        // (its pods as the next leader finds them at 1000, when that finishes it, its end)
+        (vec![pod(Some(110)), pod(Some(210))], 1001, 210),
+        (vec![pod(Some(110)), pod(Some(210))], 2000, 2000),
+        (vec![pod(Some(110)), pod(None)], 1001, 1001),
+        (vec![pod(Some(110)), gated(120)], 1001, 1001),
+    ];
+    for (pods, finished, want) in cases {
+        let (mut tracker, versions) = (Tracker::default(), life(&[(10, Admit), (finished, Finish("Succeeded"))]));
+        tracker.recover(&versions[0].1, &pods, &Cluster, 20, 1000);
+        tracker.observe(&versions[1].1, &Cluster, finished);
+        assert_eq!(tracker.batch(at(finished)).1[0].ended, Some(want), "finished at {finished}");
+    }
+}
+
+#[test]
 fn a_group_of_pods_is_recorded_under_its_stateful_set() {
     for (owner, want) in [("Pod", ("PodGroup", "train")), ("StatefulSet", ("StatefulSet", "owner"))] {
         let (_, mut workload) = life(&[(10, Admit)]).remove(0);

@@ -15,11 +15,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     observe::{Site, new_entry, observe, over_at},
-    outage::recover,
+    outage::{all_ended_at, recover},
 };
 
 /// How many Workloads that have not ended one shard takes. etcd's default limit on an object allows five times as many.
 pub(crate) const SHARD_SIZE: usize = 2000;
+
+/// How many seconds a new leader may take to finish the Workload of a job that ended in the outage.
+const CATCHING_UP: i64 = 30;
 
 #[derive(Default)]
 pub(crate) struct Tracker {
@@ -30,6 +33,8 @@ pub(crate) struct Tracker {
     shard_sizes: HashMap<Shard, usize>,
     /// Workloads that still exist, and must not be counted again.
     pub(crate) ended: HashSet<String>,
+    /// Those whose pods had all ended when this leader began: from the last end until then.
+    found_idle: HashMap<String, Range<i64>>,
     /// The unit-seconds of all that has ended, by ClusterQueue, day and resource.
     days: HashMap<String, BTreeMap<i64, BTreeMap<String, f64>>>,
     /// Of the last batch, by any leader.
@@ -116,6 +121,13 @@ impl Tracker {
             None => self.in_shard_with_room(new_entry(workload, site)),
         };
         change(&mut entry);
+        // A job that is found to have finished ended with its last pod.
+        if let Some(ended) = &mut entry.ended
+            && let Some(idle) = self.found_idle.remove(uid)
+            && *ended <= idle.end + CATCHING_UP
+        {
+            *ended = idle.start.max(entry.created).min(*ended);
+        }
         self.put(entry, version)
     }
 
@@ -129,6 +141,8 @@ impl Tracker {
     pub(crate) fn recover(&mut self, workload: &Workload, pods: &[Arc<Pod>], site: &impl Site, alive: i64, now: i64) {
         if workload.is_admitted() {
             let until = over_at(workload).map_or(now, |at| at.min(now));
+            let last_end = all_ended_at(pods).filter(|end| *end > alive);
+            self.found_idle.extend(last_end.map(|end| (workload.metadata.uid.clone(), end..now)));
             self.edit(workload, site, |entry| recover(entry, workload, pods, alive..=until));
         }
         self.observe(workload, site, now);

@@ -117,7 +117,7 @@ impl Package {
     }
 
     /// All that it holds, for the references of other packages.
-    pub fn library(&self, registration: &Registration) -> Library {
+    pub fn to_library(&self, registration: &Registration) -> Library {
         let launch_plans = self.launch_plans.values().cloned().collect();
         let mut library = Library { tasks: self.tasks.clone(), workflows: self.workflows.clone(), launch_plans };
         registration.fill_all(&mut library);
@@ -133,7 +133,7 @@ impl Package {
     ) -> Result<CompiledLaunchPlan, PackageError> {
         let (plan, workflow) = self.entry_point(name)?;
         let mut entities = Entities::new(registration.clone(), [], []);
-        entities.add(self.library(&registration));
+        entities.add(self.to_library(&registration));
         let definition = entities.link(&workflow, registry)?;
         definition.check_tasks(runnable::check_task)?;
         let has_dynamic_task = definition.tasks.values().any(|task| is_dynamic(task));

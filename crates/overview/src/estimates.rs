@@ -1,7 +1,7 @@
 //! The manager's forecast: when work is expected to start and end, and what that rests on.
 
 use berth_api::{
-    forecast::{Basis, Estimate, Unknown},
+    forecast::{Basis, ComingEviction, Estimate, Unknown},
     kueue::Workload,
 };
 use jiff::Timestamp;
@@ -41,6 +41,13 @@ impl<'a> Model<'a> {
                 Err(why) => Some(format!("There is no forecast: {why}")),
             };
         };
+        if let Some(ComingEviction { reservation, at }) = &estimate.eviction
+            && workload.is_admitted()
+            && workload.eviction().is_none()
+        {
+            let when = self.when(*at);
+            return Some(format!("Reservation {reservation} needs its nodes, and evicts it {when}, if it still runs"));
+        }
         if workload.holds_quota() {
             let end = estimate.expected_end.filter(|_| workload.eviction().is_none())?;
             return Some(format!("It is expected to end {}{}", self.when(end), own_basis(estimate)));

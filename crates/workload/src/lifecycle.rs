@@ -169,13 +169,14 @@ impl Lifecycle<'_> {
                 patch["spec"]["maximumExecutionTimeSeconds"] = json!(wanted.maximum_execution_time_seconds);
             }
         }
-        // An admission was given to one user, and for one deadline.
-        let while_waiting = [annotation::SUBMITTER, annotation::ACTIVE_DEADLINE_SECONDS];
-        let followed = [annotation::ADMISSION_GATED_BY, annotation::EXPECTED_RUN_TIME];
+        // An admission was given to one user, and for no later a deadline.
+        let deadline =
+            (!workload.holds_quota() || !request.outlasts(workload)).then_some(annotation::ACTIVE_DEADLINE_SECONDS);
+        let followed = [annotation::ADMISSION_GATED_BY, annotation::EXPECTED_RUN_TIME].into_iter().chain(deadline);
         let keys = request.metadata.annotations.keys().chain(workload.metadata.annotations.keys()).map(String::as_str);
         let parameters = keys.filter(|key| key.starts_with(annotation::PROVISIONING_PARAMETER));
-        let while_waiting = while_waiting.into_iter().chain(parameters).filter(|_| !workload.holds_quota());
-        for key in followed.into_iter().chain(while_waiting) {
+        let while_waiting = parameters.chain([annotation::SUBMITTER]).filter(|_| !workload.holds_quota());
+        for key in followed.chain(while_waiting) {
             if request.metadata.annotation(key) != workload.metadata.annotation(key) {
                 patch["metadata"]["annotations"][key] = json!(request.metadata.annotation(key));
             }

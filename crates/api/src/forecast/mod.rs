@@ -28,6 +28,15 @@ pub struct Estimate {
     pub reason: Option<PendingReason>,
     /// It would preempt, but for guaranteed run times that end then.
     pub guaranteed_until: Option<Timestamp>,
+    /// For running work that is not expected to end before it.
+    pub eviction: Option<ComingEviction>,
+}
+
+/// When a Workload must leave its nodes for a Reservation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ComingEviction {
+    pub reservation: String,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

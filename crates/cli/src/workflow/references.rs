@@ -34,6 +34,6 @@ pub(super) async fn compile(
 impl Executions {
     pub(super) async fn holder_of(&self, wanted: &Reference) -> anyhow::Result<Option<Library>> {
         let registered = self.find_registered(&wanted.name, wanted.version.as_deref()).await?;
-        Ok(registered.map(|(package, registration)| package.library(&registration)))
+        Ok(registered.map(|(package, registration)| package.to_library(&registration)))
     }
 }

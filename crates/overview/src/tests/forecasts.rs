@@ -71,6 +71,15 @@ fn an_estimate_from_before_an_admission_is_not_shown() {
 }
 
 #[test]
+fn running_work_is_told_of_the_reservation_that_will_evict_it() {
+    let estimates = json!({"Workload-r": {"eviction": {"reservation": "fw", "at": after(90)}}});
+    assert_eq!(
+        busy().for_tenant().told(json!({"estimates": estimates})).why("a/r").details[0],
+        "Reservation fw needs its nodes, and evicts it at 2030-03-17 19:16:40 UTC, in 1h30m, if it still runs"
+    );
+}
+
+#[test]
 fn a_policy_a_reservation_or_a_guarantee_is_named_to_a_tenant() {
     let reserved =
         json!({"reason": "Reserved", "flavor": "a100", "reservation": "fw", "start": after(60), "end": after(120)});

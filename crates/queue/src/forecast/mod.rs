@@ -39,7 +39,7 @@ async fn answer(service: Arc<Service>, review: Review) -> Result<Answer, Answer>
             let (_, estimate) = made.estimates.get(uid.as_str())?;
             // The reason that is stored with the Workload may be newer than that of an earlier forecast.
             let reason = estimate.reason.as_ref().filter(|_| made.began >= asked).cloned();
-            Some((uid, Estimate { reason, basis: estimate.basis.clone(), ..*estimate }))
+            Some((uid, Estimate { reason, ..estimate.clone() }))
         };
         (status.at, status.estimates) = (Some(made.at), workloads.into_iter().filter_map(estimate).collect());
     }

@@ -1,6 +1,6 @@
 //! Empties the nodes of a Reservation by its start.
 
-use berth_api::{Key, after};
+use berth_api::{Key, after, forecast::ComingEviction};
 use jiff::Timestamp;
 
 use super::scheduler::{Scheduler, Timer};
@@ -8,9 +8,9 @@ use crate::placement::{Occupancy, Placed};
 
 impl Scheduler {
     /// The Reservation that a Workload must leave its nodes for, and when. One whose limit ends in time is left alone.
-    fn must_leave(&self, key: &Key) -> Option<(&str, Timestamp)> {
+    fn must_leave(&self, key: &Key, horizon: Timestamp) -> Option<(&str, Timestamp)> {
         let workload = self.ledger.workload(key).filter(|workload| !workload.leaving)?;
-        let window = self.ledger.nodes.window_over(key, &workload.queue, self.now())?;
+        let window = self.ledger.nodes.window_over(key, &workload.queue, self.now(), horizon)?;
         let start = window.spec.start.0;
         let ends_in_time = workload.gone_by().is_some_and(|gone| gone <= start);
         Some((&window.name, if ends_in_time { start } else { after(start, -workload.run_time.notice()) }))
@@ -18,7 +18,12 @@ impl Scheduler {
 
     /// The Reservation that it must be evicted for now.
     pub(super) fn window_due(&self, key: &Key) -> Option<&str> {
-        self.must_leave(key).filter(|(_, due)| *due <= self.now()).map(|(name, _)| name)
+        self.must_leave(key, self.now()).filter(|(_, due)| *due <= self.now()).map(|(name, _)| name)
+    }
+
+    /// However far off it is.
+    pub(crate) fn coming_eviction(&self, key: &Key) -> Option<ComingEviction> {
+        self.must_leave(key, Timestamp::MAX).map(|(name, at)| ComingEviction { reservation: name.to_owned(), at })
     }
 
     /// For a preemptor, if it were admitted now.
@@ -31,7 +36,7 @@ impl Scheduler {
     }
 
     pub(super) fn review_windows(&mut self, key: &Key) {
-        match self.must_leave(key) {
+        match self.must_leave(key, self.now()) {
             Some((_, due)) if due > self.now() => drop(self.timers.insert((due, Timer::Window(key.clone())))),
             Some(_) => self.touch(key),
             None => {}

@@ -105,7 +105,8 @@ impl<'a> Forecast<'a> {
         let row = |(key, seen): (&Key, &Seen)| {
             let (duration, basis) = duration(seen, history).unzip();
             let (position, reason) = (positions.get(key).copied(), scheduler.pending_reason(key));
-            let estimate = Estimate { position, reason, ..Estimate::default() };
+            let estimate =
+                Estimate { position, reason, eviction: scheduler.coming_eviction(key), ..Estimate::default() };
             let (tree, is_waiting) = (scheduler.tree_of(key), scheduler.is_pending(key));
             (Row { uid: seen.uid.clone(), tree, basis, is_waiting, estimate }, Run::new(key.clone(), duration, now))
         };
@@ -186,7 +187,9 @@ impl<'a> Forecast<'a> {
         } else if run.result.runs.is_empty() {
             let by_itself = run.duration.and_then(|duration| run.since.checked_add(duration).ok());
             let basis = basis.filter(|_| by_itself == run.end).unwrap_or(Basis::Limits);
-            (estimate.expected_end, estimate.basis) = (run.end, run.end.map(|_| basis).into_iter().collect());
+            estimate.eviction.take_if(|eviction| run.end.is_some_and(|end| end <= eviction.at));
+            let end = run.end.filter(|_| estimate.eviction.is_none());
+            (estimate.expected_end, estimate.basis) = (end, end.map(|_| basis).into_iter().collect());
         }
     }
 }

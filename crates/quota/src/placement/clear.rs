@@ -5,10 +5,11 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
+    collections::{BTreeSet, BinaryHeap},
 };
 
 use berth_api::Key;
+use smallvec::SmallVec;
 
 use super::{
     ask::{Ask, in_some_order},
@@ -67,18 +68,44 @@ impl Loss {
     }
 }
 
-type Victims = Vec<(Loss, Key)>;
+type Victims<'a> = SmallVec<[(Loss, &'a Key); 8]>;
 
-fn total(victims: &[(Loss, Key)]) -> Loss {
+fn total(victims: &[(Loss, &Key)]) -> Loss {
     victims.iter().fold(Loss::NONE, |sum, (loss, _)| sum.and(*loss))
+}
+
+/// One resource of a node that is to hold one more pod.
+#[derive(Clone, Copy)]
+struct Need {
+    slot: usize,
+    each: i64,
+    /// Negative if there is more than enough.
+    short: i64,
+}
+
+/// Keeps the first few candidates that meet the needs, of which the last are spared first. Nothing if all do not.
+fn keep_enough(candidates: &mut SmallVec<[(Loss, &Occupant); 8]>, mut needs: SmallVec<[Need; 4]>) -> Option<()> {
+    let last = candidates.iter().position(|(_, gone)| {
+        needs.iter_mut().for_each(|need| need.short = need.short.saturating_sub(gone.amounts[need.slot]));
+        needs.iter().all(|need| need.short <= 0)
+    })?;
+    candidates.truncate(last + 1);
+    for i in (0..last).rev() {
+        let amounts = &candidates[i].1.amounts;
+        if needs.iter().all(|need| need.short + amounts[need.slot] <= 0) {
+            needs.iter_mut().for_each(|need| need.short += amounts[need.slot]);
+            candidates.remove(i);
+        }
+    }
+    Some(())
 }
 
 struct Clearing<'t, 'a> {
     trial: &'t mut NodeTrial<'a>,
     evictions: &'t mut dyn Evictions,
     /// Taken, and removed from the trial.
-    victims: Victims,
-    refused: BTreeSet<Key>,
+    victims: Vec<(Loss, &'a Key)>,
+    refused: BTreeSet<&'a Key>,
 }
 
 impl NodeTrial<'_> {
@@ -98,11 +125,11 @@ impl NodeTrial<'_> {
             Ok(placement)
         })?;
         clearing.reprieve(&placement, 0);
-        Some((placement, clearing.victims.into_iter().map(|(_, key)| key).collect()))
+        Some((placement, clearing.victims.into_iter().map(|(_, key)| key.clone()).collect()))
     }
 }
 
-impl Clearing<'_, '_> {
+impl<'a> Clearing<'_, 'a> {
     fn cheapest(&mut self, ask: &Ask) -> Option<Vec<Placed>> {
         let Some(level) = ask.required_level() else { return self.clear_and_place(ask) };
         let (before, within) = (self.victims.len(), |within| Ask { within, ..ask.clone() });
@@ -144,12 +171,19 @@ impl Clearing<'_, '_> {
             let domain = layout.domain(level, position);
             domain.start.max(ask.within.start)..domain.end.min(ask.within.end)
         };
-        let mut capacities: BTreeMap<_, _> =
-            layout.domains(level, ask.within.clone()).map(|bin| (bin.start, self.capacity(ask, bin))).collect();
-        let mut missing = ask.rounded_count() - capacities.values().sum::<i64>();
-        let (mut offers, mut changed) = (BinaryHeap::new(), capacities.keys().copied().collect::<BTreeSet<_>>());
-        while missing > 0 {
-            for start in std::mem::take(&mut changed) {
+        // Each bin is known by its first position.
+        let mut changed: Vec<_> = layout.domains(level, ask.within.clone()).map(|bin| bin.start).collect();
+        let (mut capacities, mut missing) = (vec![0; ask.within.len()], ask.rounded_count());
+        let mut offers = BinaryHeap::with_capacity(changed.len());
+        loop {
+            for &start in &changed {
+                let capacity = self.capacity(ask, bin_at(start));
+                missing -= capacity - std::mem::replace(&mut capacities[start - ask.within.start], capacity);
+            }
+            if missing <= 0 {
+                return Some(());
+            }
+            for start in changed.drain(..) {
                 offers.extend(self.offer(ask, bin_at(start), missing).map(|(price, _)| Reverse((price, start))));
             }
             // An offer may have become dearer since it was made.
@@ -161,20 +195,20 @@ impl Clearing<'_, '_> {
             }
             let freed = self.take(victims).into_iter().flatten().filter_map(|id| layout.position(id));
             changed.extend(freed.filter(|at| ask.within.contains(at)).map(|at| bin_at(at).start).chain([start]));
-            for &start in &changed {
-                let capacity = self.capacity(ask, bin_at(start));
-                missing -= capacity - capacities.insert(start, capacity).unwrap_or(0);
-            }
+            changed.sort_unstable();
+            changed.dedup();
         }
-        Some(())
     }
 
     fn capacity(&self, ask: &Ask, bin: Span) -> i64 {
-        self.trial.room_within(ask, bin.clone()).capacity(0, bin)
+        match ask.slices.is_empty() {
+            true => bin.map(|position| self.trial.room(ask, position)).sum(),
+            false => self.trial.room_within(ask, bin.clone()).capacity(0, bin),
+        }
     }
 
     /// The cheapest victims that let a bin hold more, and their price for each place that is wanted.
-    fn offer(&mut self, ask: &Ask, bin: Span, missing: i64) -> Option<(Loss, Victims)> {
+    fn offer(&mut self, ask: &Ask, bin: Span, missing: i64) -> Option<(Loss, Victims<'a>)> {
         if ask.slices.is_empty() {
             return self.offer_of_node(ask, bin.start, missing);
         }
@@ -184,56 +218,51 @@ impl Clearing<'_, '_> {
         {
             self.take(victims);
         }
-        let (gained, victims) = (self.capacity(ask, bin) - had, self.victims[before..].to_vec());
+        let (gained, victims) = (self.capacity(ask, bin) - had, Victims::from(&self.victims[before..]));
         self.undo(&[], before);
         (gained > 0).then(|| (total(&victims).per(gained.min(missing)), victims))
     }
 
-    fn offer_of_node(&self, ask: &Ask, position: usize, missing: i64) -> Option<(Loss, Victims)> {
+    fn offer_of_node(&self, ask: &Ask, position: usize, missing: i64) -> Option<(Loss, Victims<'a>)> {
         let (id, room) = (ask.pool.layout.nodes[position], self.trial.room(ask, position));
         ask.pool.preference[position].filter(|_| room == 0 || !ask.shape.is_one_per_node)?;
-        let need = |&(resource, each): &(_, i64)| {
+        let mut needs = SmallVec::<[Need; 4]>::new();
+        for &(resource, each) in ask.requests.as_ref()? {
             let slot = self.trial.slot(id, resource)?;
-            Some((slot, self.trial.free(id, slot), each))
-        };
-        let needs: Vec<_> = ask.requests.as_ref()?.iter().map(need).collect::<Option<_>>()?;
-        let room_without = |gone: &[(Loss, &Occupant)]| {
-            let freed = |slot: usize| gone.iter().fold(0, |sum, (_, it)| it.amounts[slot].saturating_add(sum));
-            needs.iter().map(|&(slot, free, each)| free.saturating_add(freed(slot)).max(0) / each).min().unwrap_or(0)
-        };
-        let may_go = |it: &&Occupant| it.tenure != Tenure::Claimed && !self.refused.contains(&it.workload);
-        let occupants = self.trial.occupants(id).filter(may_go);
-        let mut candidates: Vec<_> = occupants.filter_map(|it| Some((self.evictions.loss(it)?, it))).collect();
-        candidates.sort_unstable_by(|a, b| (a.0, &b.1.workload).cmp(&(b.0, &a.1.workload)));
-
-        // The cheapest few that are enough, of which the dearest are spared first. One larger alone may cost less.
-        let enough = (1..=candidates.len()).find(|&count| room_without(&candidates[..count]) > room)?;
-        let mut chosen = candidates[..enough].to_vec();
-        for i in (0..enough).rev() {
-            let spared = chosen.remove(i);
-            if room_without(&chosen) <= room {
-                chosen.insert(i, spared);
+            let short = each.saturating_mul(room + 1).saturating_sub(self.trial.free(id, slot));
+            needs.push(Need { slot, each, short });
+        }
+        let mut candidates = SmallVec::<[_; 8]>::new();
+        for occupant in self.trial.occupants(id) {
+            if occupant.tenure != Tenure::Claimed && !self.refused.contains(&occupant.workload) {
+                candidates.extend(self.evictions.loss(occupant).map(|loss| (loss, occupant)));
             }
         }
-        let alone = candidates.chunks(1).find(|one| room_without(one) > room);
-        let priced = |gone: &[(Loss, &Occupant)]| {
-            let victims: Victims = gone.iter().map(|(loss, it)| (*loss, it.workload.clone())).collect();
-            let gained = if ask.shape.is_one_per_node { 1 } else { room_without(gone) - room };
+        candidates.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.workload.cmp(&a.1.workload)));
+        let priced = |gone: &[(Loss, &'a Occupant)]| {
+            let freed = |slot: usize| gone.iter().fold(0, |sum, (_, it)| it.amounts[slot].saturating_add(sum));
+            let more = needs.iter().map(|need| freed(need.slot).saturating_sub(need.short) / need.each).min();
+            let gained = more.filter(|_| !ask.shape.is_one_per_node).unwrap_or(0).saturating_add(1);
+            let victims: Victims = gone.iter().map(|(loss, it)| (*loss, &it.workload)).collect();
             (total(&victims).per(gained.min(missing)), victims)
         };
-        [chosen.as_slice()].into_iter().chain(alone).map(priced).min()
+        // One larger alone may cost less than the cheapest few.
+        let alone = candidates.chunks(1).find(|one| needs.iter().all(|need| one[0].1.amounts[need.slot] >= need.short));
+        let alone = alone.map(priced);
+        keep_enough(&mut candidates, needs.clone())?;
+        [priced(&candidates)].into_iter().chain(alone).min()
     }
 
     /// Takes all or none, and returns the nodes that they leave.
-    fn take(&mut self, victims: Victims) -> Option<BTreeSet<usize>> {
+    fn take(&mut self, victims: Victims<'a>) -> Option<BTreeSet<usize>> {
         let (before, mut freed) = (self.victims.len(), BTreeSet::new());
         for (loss, key) in victims {
-            if !self.evictions.take(&key) {
+            if !self.evictions.take(key) {
                 self.refused.insert(key);
                 self.undo(&[], before);
                 return None;
             }
-            freed.append(&mut self.trial.remove(&key));
+            freed.append(&mut self.trial.remove(key));
             self.victims.push((loss, key));
         }
         Some(freed)
@@ -243,8 +272,8 @@ impl Clearing<'_, '_> {
     fn undo(&mut self, placement: &[Placed], keep: usize) {
         self.trial.subtract(placement);
         for (_, key) in self.victims.drain(keep..).rev() {
-            self.trial.restore(&key);
-            self.evictions.give_back(&key);
+            self.trial.restore(key);
+            self.evictions.give_back(key);
         }
     }
 

@@ -1,9 +1,9 @@
 //! "Would this fit on the nodes?" One view of them, with additions and removals of its own on top.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use berth_api::Key;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
@@ -17,7 +17,7 @@ pub(crate) struct NodeTrial<'a> {
     pub(super) nodes: &'a Nodes,
     view: NodeView,
     /// By node and slot: what is taken beyond the view.
-    changes: BTreeMap<NodeId, Vec<i64>>,
+    changes: HashMap<(NodeId, usize), i64>,
     /// Whether any of that has ever been negative.
     has_freed: bool,
     removed: HashSet<Key>,
@@ -136,12 +136,14 @@ impl<'a> NodeTrial<'a> {
 
     fn change(&mut self, id: NodeId, amounts: impl Iterator<Item = i64>, sign: i64) {
         self.has_freed |= sign < 0;
-        let changes = self.changes.entry(id).or_insert_with(|| vec![0; self.nodes.all[id].slots.len()]);
-        changes.iter_mut().zip(amounts).for_each(|(change, amount)| *change = change.saturating_add(sign * amount));
+        for (slot, amount) in amounts.enumerate().filter(|(_, amount)| *amount != 0) {
+            let change = self.changes.entry((id, slot)).or_default();
+            *change = change.saturating_add(sign * amount);
+        }
     }
 
     pub(super) fn free(&self, id: NodeId, slot: usize) -> i64 {
-        let change = self.changes.get(&id).map_or(0, |changes| changes[slot]);
+        let change = self.changes.get(&(id, slot)).copied().unwrap_or(0);
         self.nodes.all[id].slots[slot].free(self.view).saturating_sub(change)
     }
 

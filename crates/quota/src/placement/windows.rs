@@ -63,13 +63,19 @@ impl Nodes {
         (!closed.is_empty()).then(|| asks.iter().cloned().map(outside).collect())
     }
 
-    /// The first to start of those that are near, are not for this queue, and have a node with a pod of the Workload.
-    /// A pod that is not pinned counts only once it is bound.
-    pub(crate) fn window_over(&self, workload: &Key, queue: &str, now: Timestamp) -> Option<&Window> {
+    /// The first to start of those that are not for this queue, have a node with a pod of the Workload, and give notice
+    /// by the `horizon`. A pod that is not pinned counts only once it is bound.
+    pub(crate) fn window_over(
+        &self,
+        workload: &Key,
+        queue: &str,
+        now: Timestamp,
+        horizon: Timestamp,
+    ) -> Option<&Window> {
         let resident = self.residents.get(workload)?;
         let pinned = || resident.held().chunks(1).filter(|set| set[0].assignment.is_some());
         let windows = self.windows_against(Occupancy { queue, from: now, until: Timestamp::MAX });
-        let near = windows.filter(|window| window.first_notice() <= now);
+        let near = windows.filter(|window| window.first_notice() <= horizon);
         near.filter(|window| resident.pods.keys().any(|id| window.has(*id)) || pinned().any(|it| window.has_any_of(it)))
             .min_by_key(|window| window.spec.start.0)
     }

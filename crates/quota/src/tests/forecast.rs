@@ -96,6 +96,19 @@ fn a_start_that_waits_for_a_reservation_rests_on_no_other_trees_work_however_oft
 }
 
 #[test]
+fn running_work_that_will_overrun_a_reservation_has_its_eviction_in_place_of_an_end() {
+    let mut site = cluster("m1=8 n1=8");
+    site.start("a1=2@m1 a2=2:9000@m1 a3=2:900@m1 a4=2?900@m1 a5=2@n1").reserve("m", (7200, 9000), &[]).settle();
+    let (estimates, minutes) = (site.estimates(), |time: jiff::Timestamp| time.duration_since(site.now).as_mins());
+    let of = |name| {
+        let Estimate { eviction, expected_end, .. } = &estimates[&key(name)];
+        (eviction.as_ref().map(|it| (it.reservation.as_str(), minutes(it.at))), expected_end.is_some())
+    };
+    let evicted = (Some(("work", 119)), false);
+    assert_eq!(["a1", "a2", "a3", "a4", "a5"].map(of), [evicted, evicted, (None, true), (None, true), (None, false)]);
+}
+
+#[test]
 fn those_that_are_ahead_of_no_one_have_no_position() {
     let mut site = one_queue();
     let estimates = site.submit("a1=4 a2=9 a3=1 a4=1^1").estimates();

@@ -113,10 +113,10 @@ impl Fetched {
         blobs.chain(packages).chain(self.answers.values().map(Answer::bytes)).sum()
     }
 
-    pub(super) fn library(&self, wanted: &Reference) -> Result<Option<Library>, CompileError> {
+    pub(super) fn holder_of(&self, wanted: &Reference) -> Result<Option<Library>, CompileError> {
         let found = self.packages.get(wanted).ok_or_else(|| CompileError::NotLookedUp(wanted.clone()))?;
         let opened = found.as_ref().map(registry::open).transpose()?;
-        Ok(opened.map(|(package, registration)| package.library(&registration)))
+        Ok(opened.map(|(package, registration)| package.to_library(&registration)))
     }
 
     /// Roughly what the blobs come to once they are decoded. Two bytes can stand for a whole literal.

@@ -139,7 +139,7 @@ impl Planner<'_> {
         // A mapped task declares lists, which is not what one item returns.
         let interface = template.interface.as_ref().filter(|_| ctx.item.is_none());
         let (observed, settings) = (self.observed, self.settings);
-        let registry = |wanted: &Reference| observed.fetched.library(wanted);
+        let registry = |wanted: &Reference| observed.fetched.holder_of(wanted);
         let plans = match observed.reported_as {
             Some(_) => LaunchPlans::Flyteadmin,
             None => LaunchPlans::Within(settings.embedded.as_ref(), &registry),

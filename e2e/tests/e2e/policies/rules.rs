@@ -86,6 +86,7 @@ fn work_with_no_limit_gets_the_default_and_none_may_ask_for_more_than_the_maximu
     }
     team.patch("Job", "bounded", deadline(2999.into()).with(expected("20m")));
     await_eq("20m", || stated("bounded", "expected-run-time"));
+    assert_eq!(stated("bounded", "active-deadline-seconds"), "2999");
 
     team.create(job("unbounded", "1", 0));
     let eviction = || condition(&team.workload("unbounded"), "Evicted");
