@@ -70,6 +70,8 @@ pub(crate) fn start_run(entry: &mut Entry, workload: &Workload, assignment: &Pod
     if pods > 0 {
         let (queue, pod_set) = (entry.queue.clone(), assignment.name.clone());
         let per_pod = assignment.flavors.iter().filter_map(charge).collect();
+        // Most entries have one run, and thousands are kept.
+        entry.runs.reserve_exact(1);
         entry.runs.push(Run { queue, pod_set, per_pod, pods, start, stops: Vec::new() });
     }
 }

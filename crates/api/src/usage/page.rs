@@ -1,12 +1,12 @@
 //! A namespace's record is a series of pages, one API object each. Only the last gets new entries, and it has all that
 //! have not ended. A namespace with too many of those has several such series, its shards.
 
-use std::{collections::BTreeMap, io::Read};
-
-use flate2::{
-    Compression,
-    read::{GzDecoder, GzEncoder},
+use std::{
+    collections::BTreeMap,
+    io::{BufWriter, Read},
 };
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use schemars::JsonSchema;
@@ -119,9 +119,9 @@ impl Page {
 
     /// The object to store.
     pub fn encode(&self) -> Value {
-        let (json, mut data) = (serde_json::to_vec(&self.records).unwrap_or_default(), Vec::new());
-        // Nothing can fail between two buffers.
-        let _ = GzEncoder::new(&json[..], Compression::default()).read_to_end(&mut data);
+        let mut data = Vec::new();
+        // Nothing can fail in writing to memory. The encoder finishes as it is dropped.
+        let _ = serde_json::to_writer(BufWriter::new(GzEncoder::new(&mut data, Compression::default())), &self.records);
         let spec = RecordSpec {
             format_version: FORMAT_VERSION,
             namespace: self.shard.namespace.clone(),

@@ -1,5 +1,7 @@
-//! A class for which no node has the accelerators stays marked as tried until one has. On a full cluster that spares
+//! A class for which the nodes lack the accelerators stays marked as tried until they have them. On a full cluster that spares
 //! most plans, since nearly all that comes free is kept for someone.
+
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use super::scheduler::Scheduler;
 use crate::{
@@ -20,25 +22,30 @@ impl Scheduler {
             return;
         }
         let (_, woken) = self.split_by_accelerators(self.pending.inadmissible.iter().copied().collect());
-        for &class in &woken {
+        let mut queues = BTreeSet::new();
+        for class in woken {
             self.pending.set_tried(class, false);
-            if let Some((queue, root)) = self.pending.class(class).route.as_ref().map(|it| (it.queue, it.root)) {
-                self.order_queue(queue);
-                self.heads.wake(root);
-            }
+            queues.extend(self.pending.class(class).route.as_ref().map(|it| (it.queue, it.root)));
+        }
+        for (queue, root) in queues {
+            self.order_queue(queue);
+            self.heads.wake(root);
         }
     }
 
     /// Those that lack accelerators, and the rest.
     fn split_by_accelerators(&self, classes: Vec<ClassId>) -> (Vec<ClassId>, Vec<ClassId>) {
-        let spare = std::cell::LazyCell::new(|| Spare::of(&self.ledger));
-        let lacks = |id: &ClassId| {
-            let class = self.pending.get(*id).filter(|class| class.lacks_nodes)?;
+        let spare = OnceCell::new();
+        classes.into_iter().partition(|&id| self.lacks_accelerators(id, &spare))
+    }
+
+    /// `spare` holds for as long as nothing changes.
+    pub(super) fn lacks_accelerators(&self, id: ClassId, spare: &OnceCell<Spare>) -> bool {
+        let planner = self.pending.get(id).filter(|class| class.lacks_nodes).and_then(|class| {
             // No member has a better chance than the first would with the shortest stay.
             let (first, stay) = (class.members.first_key()?, *class.members.summary()?);
-            let backfill = Backfill { gone_by: stay.gone_by(self.now()), is_evictable: false };
-            Some(self.planner_of(class, first, stay, backfill)?.lacks_accelerators(&spare))
-        };
-        classes.into_iter().partition(|id| lacks(id) == Some(true))
+            self.planner_of(class, first, stay, Backfill { gone_by: stay.gone_by(self.now()), is_evictable: false })
+        });
+        planner.is_some_and(|it| it.lacks_accelerators(|| spare.get_or_init(|| Spare::of(&self.ledger))))
     }
 }

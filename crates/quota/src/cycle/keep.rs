@@ -1,8 +1,7 @@
 //! Keeps nodes for Workloads that have long had the quota and no room.
 
-use std::collections::BTreeSet;
-
 use berth_api::{Key, after};
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -99,7 +98,7 @@ impl Scheduler {
         if let Some(last) = last.filter(|_| kept.len() >= MAX_KEPT) {
             kept.remove(&last);
         }
-        let taken: BTreeSet<_> = new.nodes().collect();
+        let taken: HashSet<_> = new.nodes().collect();
         let displaced =
             |it: &&KeptNodes| it.owner.seniority < new.owner.seniority && it.nodes().any(|id| taken.contains(&id));
         for queue in kept.values().filter(displaced).map(|it| it.owner.queue) {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_api::{Key, after, kueue::ReclaimWithinCohort};
+use berth_api::{
+    Key, after,
+    kueue::{PendingReason, ReclaimWithinCohort},
+};
 use foldhash::HashSet;
 use jiff::Timestamp;
 
@@ -258,7 +261,9 @@ impl Scheduler {
         }
         // Nodes may now be kept for one that was tried, and the best must leave those alone.
         let mut is_undecided = selection.is_cut_short;
-        for (_, class, _) in selection.failed.iter().filter(|(.., reason)| reason.lacks_nodes()) {
+        for (_, class, _) in
+            selection.failed.iter().filter(|(.., why)| why.as_ref().is_some_and(PendingReason::lacks_nodes))
+        {
             is_undecided |= self.pending.set_lacks_nodes(*class, true);
         }
         self.learn_from(selection);
@@ -272,7 +277,7 @@ impl Scheduler {
     fn learn_from(&mut self, selection: Selection) {
         self.progress.cycle.attempts += selection.attempts;
         for (queue, class, reason) in selection.failed {
-            self.heads.failures.insert(class, reason);
+            self.heads.failures.extend(reason.map(|reason| (class, reason)));
             self.pending.set_tried(class, true);
             self.heads.blocked.insert(self.ledger.tree.root(queue));
             let round = self.heads.dirty.entry(self.ledger.tree.root(queue)).or_default();

@@ -1,12 +1,14 @@
 //! Finds the Workload of a tree that goes next. Each queue puts forward its first that can be admitted or can
 //! preempt, and at each cohort the child with the best standing wins.
 
+use std::cell::OnceCell;
+
 use berth_api::kueue::PendingReason;
 use foldhash::HashSet;
 
 use super::scheduler::Scheduler;
 use crate::{
-    assign::Plan,
+    assign::{Plan, Spare},
     ledger::{QuotaNodeId, View},
     pending::{ClassId, Need, Position, Rank},
 };
@@ -24,18 +26,19 @@ pub(super) struct Selection<'a> {
     /// It ran out of time, so its entry may not be the best.
     pub(super) is_cut_short: bool,
     pub(super) attempts: usize,
-    /// The classes that were tried in vain, each with its queue and the reason.
-    pub(super) failed: Vec<(QuotaNodeId, ClassId, PendingReason)>,
+    /// The classes that were tried in vain, each with its queue, and the reason if it took a plan to tell.
+    pub(super) failed: Vec<(QuotaNodeId, ClassId, Option<PendingReason>)>,
     /// The queues that were looked at in vain.
     pub(super) passed_over: Vec<QuotaNodeId>,
     /// Those of them that would have preempted.
     pub(super) skipped: Vec<QuotaNodeId>,
+    spare: OnceCell<Spare>,
 }
 
 impl<'a> Selection<'a> {
     pub(super) fn new(has_time: &'a dyn Fn() -> bool) -> Self {
-        let (all_may_claim, is_cut_short, attempts, failed, passed_over, skipped) = Default::default();
-        Self { has_time, all_may_claim, is_cut_short, attempts, failed, passed_over, skipped }
+        let (all_may_claim, is_cut_short, attempts, failed, passed_over, skipped, spare) = Default::default();
+        Self { has_time, all_may_claim, is_cut_short, attempts, failed, passed_over, skipped, spare }
     }
 
     fn better(&mut self, best: Option<Entry>, other: Option<Entry>) -> Option<Entry> {
@@ -112,23 +115,27 @@ impl Scheduler {
             if backfill.as_ref().is_some_and(|best| best.rank.key < *first) {
                 break;
             }
-            selection.attempts += 1;
-            let may_claim = all_may_claim || need.could_evict(&self.ledger, queue);
-            let (member, plan) = self.plan(self.pending.class(class), may_claim)?;
-            if let Some(assignment) = plan.assignment() {
-                if self.is_admission_blocked() && matches!(plan, Plan::Admit(_)) {
-                    return None;
+            let planned = if self.lacks_accelerators(class, &selection.spare) {
+                None
+            } else {
+                selection.attempts += 1;
+                Some(self.plan(self.pending.class(class), all_may_claim || need.could_evict(&self.ledger, queue))?)
+            };
+            match planned {
+                None => selection.failed.push((id, class, None)),
+                Some((_, Plan::Wait(reason))) => selection.failed.push((id, class, Some(reason))),
+                Some((member, plan)) => {
+                    if self.is_admission_blocked() && matches!(plan, Plan::Admit(_)) {
+                        return None;
+                    }
+                    let standing = self.ledger.standing(id, &plan.assignment()?.usage);
+                    let entry = Entry { rank: Rank::new(&self.ledger, id, standing, head.turn, member.clone()), plan };
+                    if member == first {
+                        return Some(entry);
+                    }
+                    backfill = backfill.filter(|best| best.rank.key < *member).or(Some(entry));
+                    continue;
                 }
-                let standing = self.ledger.standing(id, &assignment.usage);
-                let entry = Entry { rank: Rank::new(&self.ledger, id, standing, head.turn, member.clone()), plan };
-                if member == first {
-                    return Some(entry);
-                }
-                backfill = backfill.filter(|best| best.rank.key < *member).or(Some(entry));
-                continue;
-            }
-            if let Plan::Wait(reason) = plan {
-                selection.failed.push((id, class, reason));
             }
             selection.is_cut_short |= !(selection.has_time)();
             if selection.is_cut_short {

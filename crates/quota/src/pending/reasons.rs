@@ -141,7 +141,7 @@ impl Reasons {
             self.watches.entry(root).or_default().entry(subject).or_default().insert((amount, id));
         }
         if new.reason.lacks_nodes() {
-            let most = |it: &PodSetDemand| ledger.nodes.accelerators_of(&it.shape).map(|(_, amount)| amount).max();
+            let most = |it: &PodSetDemand| ledger.nodes.accelerators_of(&it.shape).map(|(.., amount)| amount).max();
             let needed = demand.pod_sets.iter().map(|pod_set| most(pod_set).unwrap_or(0)).min();
             self.lacking_nodes.insert(id, needed.filter(|_| !new.reason.is_for_kept_room()));
         }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use berth_api::Key;
-use smallvec::SmallVec;
 
 use super::{
     ask::{Ask, in_some_order},
@@ -68,14 +67,13 @@ impl Loss {
     }
 }
 
-type Victims<'a> = SmallVec<[(Loss, &'a Key); 8]>;
+type Victim<'a> = (Loss, &'a Occupant);
 
-fn total(victims: &[(Loss, &Key)]) -> Loss {
+fn total(victims: &[Victim]) -> Loss {
     victims.iter().fold(Loss::NONE, |sum, (loss, _)| sum.and(*loss))
 }
 
 /// One resource of a node that is to hold one more pod.
-#[derive(Clone, Copy)]
 struct Need {
     slot: usize,
     each: i64,
@@ -83,40 +81,58 @@ struct Need {
     short: i64,
 }
 
+impl Need {
+    fn freed_by(&self, victims: &[Victim]) -> i64 {
+        victims.iter().fold(0, |sum, (_, it)| it.amounts[self.slot].saturating_add(sum))
+    }
+}
+
+fn places_gained(victims: &[Victim], needs: &[Need]) -> i64 {
+    let more = needs.iter().map(|need| need.freed_by(victims).saturating_sub(need.short) / need.each);
+    more.min().unwrap_or(0).saturating_add(1)
+}
+
 /// Keeps the first few candidates that meet the needs, of which the last are spared first. Nothing if all do not.
-fn keep_enough(candidates: &mut SmallVec<[(Loss, &Occupant); 8]>, mut needs: SmallVec<[Need; 4]>) -> Option<()> {
-    let last = candidates.iter().position(|(_, gone)| {
-        needs.iter_mut().for_each(|need| need.short = need.short.saturating_sub(gone.amounts[need.slot]));
-        needs.iter().all(|need| need.short <= 0)
-    })?;
-    candidates.truncate(last + 1);
-    for i in (0..last).rev() {
-        let amounts = &candidates[i].1.amounts;
-        if needs.iter().all(|need| need.short + amounts[need.slot] <= 0) {
-            needs.iter_mut().for_each(|need| need.short += amounts[need.slot]);
+fn keep_enough(candidates: &mut Vec<Victim>, needs: &[Need]) -> Option<()> {
+    let lacking = || needs.iter().filter(|need| need.short > 0);
+    let mut enough = 0;
+    for need in lacking() {
+        let mut short = need.short;
+        enough = enough.max(candidates.iter().position(|(_, it)| {
+            short -= it.amounts[need.slot];
+            short <= 0
+        })?);
+    }
+    candidates.truncate(enough + 1);
+    for i in (0..enough).rev() {
+        if lacking().all(|need| need.freed_by(candidates) - candidates[i].1.amounts[need.slot] >= need.short) {
             candidates.remove(i);
         }
     }
-    Some(())
+    candidates.first().map(drop)
 }
 
 struct Clearing<'t, 'a> {
     trial: &'t mut NodeTrial<'a>,
     evictions: &'t mut dyn Evictions,
     /// Taken, and removed from the trial.
-    victims: Vec<(Loss, &'a Key)>,
+    victims: Vec<Victim<'a>>,
     refused: BTreeSet<&'a Key>,
+    /// These two are of the last offer. Every node makes one, so their memory is used again.
+    offered: Vec<Victim<'a>>,
+    needs: Vec<Need>,
 }
 
 impl NodeTrial<'_> {
     /// A placement, and the Workloads that are in its way. The trial is left with both changes, and `evictions` with
     /// those Workloads taken. If there is no placement, both are as they were.
     pub(crate) fn clear(&mut self, asks: &[Ask], evictions: &mut dyn Evictions) -> Option<(Vec<Placed>, Vec<Key>)> {
-        let mut clearing = Clearing { trial: self, evictions, victims: Vec::new(), refused: BTreeSet::new() };
+        let (victims, refused, offered, needs) = Default::default();
+        let mut clearing = Clearing { trial: self, evictions, victims, refused, offered, needs };
         let placement = in_some_order(asks, |asks| {
             let mut placement = Vec::new();
             for (i, ask) in asks.iter().enumerate() {
-                let Some(placed) = clearing.trial.place_one(ask).or_else(|| clearing.cheapest(ask)) else {
+                let Some(placed) = clearing.cheapest(ask) else {
                     clearing.undo(&placement, 0);
                     return Err(i);
                 };
@@ -125,13 +141,16 @@ impl NodeTrial<'_> {
             Ok(placement)
         })?;
         clearing.reprieve(&placement, 0);
-        Some((placement, clearing.victims.into_iter().map(|(_, key)| key.clone()).collect()))
+        Some((placement, clearing.victims.into_iter().map(|(_, it)| it.workload.clone()).collect()))
     }
 }
 
-impl<'a> Clearing<'_, 'a> {
+impl Clearing<'_, '_> {
     fn cheapest(&mut self, ask: &Ask) -> Option<Vec<Placed>> {
         let Some(level) = ask.required_level() else { return self.clear_and_place(ask) };
+        if let Some(placed) = self.trial.place_one(ask) {
+            return Some(placed);
+        }
         let (before, within) = (self.victims.len(), |within| Ask { within, ..ask.clone() });
         let cost = |domain: Span| {
             let placed = self.clear_and_place(&within(domain.clone()))?;
@@ -184,16 +203,16 @@ impl<'a> Clearing<'_, 'a> {
                 return Some(());
             }
             for start in changed.drain(..) {
-                offers.extend(self.offer(ask, bin_at(start), missing).map(|(price, _)| Reverse((price, start))));
+                offers.extend(self.offer(ask, bin_at(start), missing).map(|price| Reverse((price, start))));
             }
             // An offer may have become dearer since it was made.
             let Reverse((was, start)) = offers.pop()?;
-            let Some((price, victims)) = self.offer(ask, bin_at(start), missing) else { continue };
+            let Some(price) = self.offer(ask, bin_at(start), missing) else { continue };
             if price > was {
                 offers.push(Reverse((price, start)));
                 continue;
             }
-            let freed = self.take(victims).into_iter().flatten().filter_map(|id| layout.position(id));
+            let freed = self.take_offered().into_iter().flatten().filter_map(|id| layout.position(id));
             changed.extend(freed.filter(|at| ask.within.contains(at)).map(|at| bin_at(at).start).chain([start]));
             changed.sort_unstable();
             changed.dedup();
@@ -207,63 +226,69 @@ impl<'a> Clearing<'_, 'a> {
         }
     }
 
-    /// The cheapest victims that let a bin hold more, and their price for each place that is wanted.
-    fn offer(&mut self, ask: &Ask, bin: Span, missing: i64) -> Option<(Loss, Victims<'a>)> {
+    /// Finds the cheapest victims that let a bin hold more, and returns their price for each place that is wanted.
+    fn offer(&mut self, ask: &Ask, bin: Span, missing: i64) -> Option<Loss> {
         if ask.slices.is_empty() {
             return self.offer_of_node(ask, bin.start, missing);
         }
         let (had, before) = (self.capacity(ask, bin.clone()), self.victims.len());
         while self.capacity(ask, bin.clone()) == had
-            && let Some((_, victims)) = bin.clone().filter_map(|at| self.offer_of_node(ask, at, missing)).min()
+            && let Some((_, at)) = bin.clone().filter_map(|at| Some((self.offer_of_node(ask, at, missing)?, at))).min()
         {
-            self.take(victims);
+            self.offer_of_node(ask, at, missing);
+            self.take_offered();
         }
-        let (gained, victims) = (self.capacity(ask, bin) - had, Victims::from(&self.victims[before..]));
+        let gained = self.capacity(ask, bin) - had;
+        self.offered = self.victims[before..].to_vec();
         self.undo(&[], before);
-        (gained > 0).then(|| (total(&victims).per(gained.min(missing)), victims))
+        (gained > 0).then(|| total(&self.offered).per(gained.min(missing)))
     }
 
-    fn offer_of_node(&self, ask: &Ask, position: usize, missing: i64) -> Option<(Loss, Victims<'a>)> {
-        let (id, room) = (ask.pool.layout.nodes[position], self.trial.room(ask, position));
+    fn offer_of_node(&mut self, ask: &Ask, position: usize, missing: i64) -> Option<Loss> {
+        let Self { trial, evictions, refused, needs, offered, .. } = self;
+        let (id, room) = (ask.pool.layout.nodes[position], trial.room(ask, position));
         ask.pool.preference[position].filter(|_| room == 0 || !ask.shape.is_one_per_node)?;
-        let mut needs = SmallVec::<[Need; 4]>::new();
+        needs.clear();
         for &(resource, each) in ask.requests.as_ref()? {
-            let slot = self.trial.slot(id, resource)?;
-            let short = each.saturating_mul(room + 1).saturating_sub(self.trial.free(id, slot));
-            needs.push(Need { slot, each, short });
+            let slot = trial.slot(id, resource)?;
+            needs.push(Need { slot, each, short: each.saturating_mul(room + 1).saturating_sub(trial.free(id, slot)) });
         }
-        let mut candidates = SmallVec::<[_; 8]>::new();
-        for occupant in self.trial.occupants(id) {
-            if occupant.tenure != Tenure::Claimed && !self.refused.contains(&occupant.workload) {
-                candidates.extend(self.evictions.loss(occupant).map(|loss| (loss, occupant)));
+        offered.clear();
+        for occupant in trial.occupants(id) {
+            if occupant.tenure != Tenure::Claimed
+                && !refused.contains(&occupant.workload)
+                && let Some(loss) = evictions.loss(occupant)
+            {
+                offered.push((loss, occupant));
             }
         }
-        candidates.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.workload.cmp(&a.1.workload)));
-        let priced = |gone: &[(Loss, &'a Occupant)]| {
-            let freed = |slot: usize| gone.iter().fold(0, |sum, (_, it)| it.amounts[slot].saturating_add(sum));
-            let more = needs.iter().map(|need| freed(need.slot).saturating_sub(need.short) / need.each).min();
-            let gained = more.filter(|_| !ask.shape.is_one_per_node).unwrap_or(0).saturating_add(1);
-            let victims: Victims = gone.iter().map(|(loss, it)| (*loss, &it.workload)).collect();
-            (total(&victims).per(gained.min(missing)), victims)
+        offered.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.workload.cmp(&a.1.workload)));
+        let alone =
+            offered.iter().copied().find(|(_, it)| needs.iter().all(|need| it.amounts[need.slot] >= need.short));
+        let price = |gone: &[Victim], needs: &[Need]| {
+            let gained = if ask.shape.is_one_per_node || missing == 1 { 1 } else { places_gained(gone, needs) };
+            total(gone).per(gained.min(missing))
         };
+        keep_enough(offered, needs)?;
+        let together = price(offered, needs);
         // One larger alone may cost less than the cheapest few.
-        let alone = candidates.chunks(1).find(|one| needs.iter().all(|need| one[0].1.amounts[need.slot] >= need.short));
-        let alone = alone.map(priced);
-        keep_enough(&mut candidates, needs.clone())?;
-        [priced(&candidates)].into_iter().chain(alone).min()
+        let Some(alone) = alone.filter(|alone| price(&[*alone], needs) < together) else { return Some(together) };
+        *offered = vec![alone];
+        Some(price(offered, needs))
     }
 
-    /// Takes all or none, and returns the nodes that they leave.
-    fn take(&mut self, victims: Victims<'a>) -> Option<BTreeSet<usize>> {
+    /// Takes all or none of the last offer, and returns the nodes that they leave.
+    fn take_offered(&mut self) -> Option<BTreeSet<usize>> {
         let (before, mut freed) = (self.victims.len(), BTreeSet::new());
-        for (loss, key) in victims {
-            if !self.evictions.take(key) {
-                self.refused.insert(key);
+        for i in 0..self.offered.len() {
+            let victim @ (_, Occupant { workload, .. }) = self.offered[i];
+            if !self.evictions.take(workload) {
+                self.refused.insert(workload);
                 self.undo(&[], before);
                 return None;
             }
-            freed.append(&mut self.trial.remove(key));
-            self.victims.push((loss, key));
+            freed.extend(self.trial.remove(workload));
+            self.victims.push(victim);
         }
         Some(freed)
     }
@@ -271,20 +296,20 @@ impl<'a> Clearing<'_, 'a> {
     /// Takes a placement off the trial, and gives back all but the first so many victims.
     fn undo(&mut self, placement: &[Placed], keep: usize) {
         self.trial.subtract(placement);
-        for (_, key) in self.victims.drain(keep..).rev() {
-            self.trial.restore(key);
-            self.evictions.give_back(key);
+        for (_, Occupant { workload, .. }) in self.victims.drain(keep..).rev() {
+            self.trial.restore(workload);
+            self.evictions.give_back(workload);
         }
     }
 
     /// Of the victims after the first so many, spares those that are not in the way, the dearest first.
     fn reprieve(&mut self, placement: &[Placed], keep: usize) {
         let (wanted, mut victims) = (self.trial.nodes.wanted(placement), self.victims.split_off(keep));
-        victims.sort_unstable_by(|a, b| b.cmp(a));
-        victims.retain(|(_, key)| {
-            let is_spared = self.trial.spare(key, &wanted);
+        victims.sort_unstable_by_key(|&(loss, it)| Reverse((loss, &it.workload)));
+        victims.retain(|(_, Occupant { workload, .. })| {
+            let is_spared = self.trial.spare(workload, &wanted);
             if is_spared {
-                self.evictions.give_back(key);
+                self.evictions.give_back(workload);
             }
             !is_spared
         });

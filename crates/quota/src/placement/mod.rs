@@ -23,7 +23,7 @@ pub(crate) use self::{
     ask::Ask,
     clear::{Evictions, Loss},
     flavors::Flavor,
-    node::{Basis, NodeId, NodeView, Occupant, Placed, Tenure},
+    node::{Basis, NodeId, NodeView, Occupant, Placed, Resource, Tenure},
     nodes::Nodes,
     repair::Repair,
     shape::{PodShape, TopologyError},

@@ -18,7 +18,7 @@ use super::{
 pub(crate) type NodeId = usize;
 
 /// Stands for the name of a resource that some node offers.
-pub(super) type Resource = usize;
+pub(crate) type Resource = usize;
 
 /// What counts as taking room. But for `Current`, each counts all that those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -145,13 +145,6 @@ pub(crate) struct Occupant {
     pub(crate) end: Option<Timestamp>,
     /// By slot.
     pub(super) amounts: Vec<i64>,
-}
-
-impl Placed {
-    pub(crate) fn amount_on(&self, node: NodeId, resource: &str) -> i64 {
-        let Some((_, pods)) = self.places.iter().find(|(id, _)| *id == node) else { return 0 };
-        self.shape.requests.iter().find(|(name, _)| name == resource).map_or(0, |(_, each)| each.saturating_mul(*pods))
-    }
 }
 
 impl Node {

@@ -221,11 +221,13 @@ impl Nodes {
         let (old_tenure, old_end) = (resident.tenure, resident.end);
         (resident.tenure, resident.end) = (tenure, end);
         self.changes.to_review.extend((old_tenure != tenure).then(|| workload.clone()));
+        if tenure.is_none() {
+            self.book(workload, Basis::Admission, Vec::new());
+        }
         if (old_tenure, old_end) != (tenure, end) {
             self.nodes_of(workload).into_iter().for_each(|id| self.recount(id));
         }
         if tenure.is_none() {
-            self.book(workload, Basis::Admission, Vec::new());
             self.changes.to_review.remove(workload);
             self.unplaced.remove(workload);
         }
@@ -321,16 +323,16 @@ impl Nodes {
     }
 
     /// Each node and accelerator of which some is free, and how much.
-    pub(crate) fn free_accelerators(&self, view: NodeView) -> impl Iterator<Item = (NodeId, &str, i64)> {
+    pub(crate) fn free_accelerators(&self, view: NodeView) -> impl Iterator<Item = (NodeId, Resource, i64)> {
         let slots = self.all.iter().enumerate().flat_map(|(id, node)| node.slots.iter().map(move |slot| (id, slot)));
         let free = slots.filter(move |(_, slot)| slot.free(view) > 0 && self.is_accelerator[slot.resource]);
-        free.map(move |(id, slot)| (id, &*slot.name, slot.free(view)))
+        free.map(move |(id, slot)| (id, slot.resource, slot.free(view)))
     }
 
     /// What one pod requests of each.
-    pub(crate) fn accelerators_of<'a>(&self, shape: &'a PodShape) -> impl Iterator<Item = (&'a str, i64)> {
-        let requests = shape.requests.iter().map(|(name, amount)| (name.as_str(), *amount));
-        requests.filter(|(name, _)| self.resources.get(*name).is_some_and(|&resource| self.is_accelerator[resource]))
+    pub(crate) fn accelerators_of<'a>(&self, shape: &'a PodShape) -> impl Iterator<Item = (&'a str, Resource, i64)> {
+        let offered = |(name, each): &'a (String, _)| Some((name.as_str(), *self.resources.get(name.as_str())?, *each));
+        shape.requests.iter().filter_map(offered).filter(|&(_, resource, _)| self.is_accelerator[resource])
     }
 
     pub(crate) fn name(&self, id: NodeId) -> &str {

@@ -132,10 +132,10 @@ impl NodeTrial<'_> {
     fn pack(&self, room: &Room) -> Vec<(usize, i64)> {
         let (Ask { pool, count, .. }, mut candidates) = (room.ask, Vec::new());
         for rack in pool.layout.domains(0, room.span()).filter(|rack| room.pods(rack.clone()) > 0) {
-            let free: Vec<_> = rack.clone().map(|at| self.free_accelerators(pool.layout.nodes[at])).collect();
-            let in_rack = free.iter().fold(0, |sum, free| free.saturating_add(sum));
-            for (at, free) in rack.zip(free).filter(|(at, _)| room.at(*at) > 0) {
-                let in_time = self.distance_in_time(pool.layout.nodes[at]);
+            let free = |at: usize| self.free_accelerators(pool.layout.nodes[at]);
+            let in_rack = rack.clone().map(free).fold(0, i64::saturating_add);
+            for at in rack.filter(|at| room.at(*at) > 0) {
+                let (free, in_time) = (free(at), self.distance_in_time(pool.layout.nodes[at]));
                 candidates.push(Reverse((Reverse(pool.preference[at]), free, in_time, in_rack, room.at(at), at)));
             }
         }

@@ -53,14 +53,22 @@ impl Nodes {
 
     /// When a placement has its room, if each Workload stays until its `end`. Nothing if none that has one is in the way.
     pub(crate) fn free_from(&self, placement: &[Placed], end: &dyn Fn(&Key) -> Option<Timestamp>) -> Option<Timestamp> {
-        let sharing = self.sharing(placement, Tenure::Staying);
-        let mut staying: Vec<_> = sharing.iter().filter_map(|&key| Some((end(key)?, key))).collect();
-        staying.sort_unstable();
-        staying.first()?;
-        let (mut trial, wanted) = (self.trial(NodeView::Projected), self.wanted(placement));
-        sharing.iter().for_each(|key| drop(trial.remove(key)));
+        let mut trial = self.trial(NodeView::Projected);
         trial.add(placement);
-        staying.into_iter().rev().find(|(_, key)| !trial.spare(key, &wanted)).map(|(end, _)| end)
+        let when_free = |&(id, slot): &(NodeId, usize)| {
+            let staying =
+                self.all[id].occupants.iter().filter(|it| it.tenure == Tenure::Staying && it.amounts[slot] > 0);
+            let mut leaving: Vec<_> = staying.map(|it| (end(&it.workload), it.amounts[slot])).collect();
+            leaving.sort_unstable();
+            let mut free = trial.free(id, slot);
+            let in_the_way = leaving.into_iter().take_while(|(_, amount)| {
+                let is_short = free < 0;
+                free = free.saturating_add(*amount);
+                is_short
+            });
+            in_the_way.last()?.0
+        };
+        trial.changes.keys().filter_map(when_free).max()
     }
 
     /// Whether each of its nodes would still take its pods, if it had room.
