@@ -23,6 +23,7 @@ mod quantity;
 mod raw;
 mod schema;
 mod selector;
+pub mod spark;
 pub mod syntax;
 pub mod text;
 pub mod usage;

@@ -1,6 +1,9 @@
 //! `spark` tasks, as SparkApplications. Spark sizes its pods by its own settings, so the charge is worked out from those.
 
-use berth_api::{Kind, Labels, Quantity, json as edit};
+use berth_api::{
+    Labels, json as edit,
+    spark::{Conf, KIND, SettingError},
+};
 use berth_flyte::status::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -10,13 +13,8 @@ use super::{
     role::{Role, RolePod, primary, take_command},
 };
 
-pub(super) static PLUGIN: Plugin = Plugin {
-    task_type: "spark",
-    kind: Kind::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"),
-    operator: "Kubeflow's Spark Operator",
-    build,
-    state,
-};
+pub(super) static PLUGIN: Plugin =
+    Plugin { task_type: "spark", kind: KIND, operator: "Kubeflow's Spark Operator", build, state };
 
 /// The starts of settings by which the operator would make other pods than those charged for, or make them elsewhere.
 const REFUSED: [&str; 6] = [
@@ -54,60 +52,16 @@ enum Language {
 }
 
 impl Settings {
-    fn get<T>(&self, key: &str, expected: &'static str, read: fn(&str) -> Option<T>) -> Result<Option<T>, PluginError> {
-        let read = |text: &String| read(text.trim()).ok_or_else(|| PluginError::Setting(key.to_owned(), expected));
-        self.spark_conf.get(key).map(read).transpose()
-    }
-
-    fn is_on(&self, key: &str) -> bool {
-        self.spark_conf.get(key).is_some_and(|text| text.trim().eq_ignore_ascii_case("true"))
-    }
-
-    fn executors(&self) -> Result<u32, PluginError> {
-        const MOST: &str = "spark.dynamicAllocation.maxExecutors";
-        let count = |key| self.get(key, "must be a whole number", |text| text.parse().ok());
-        if self.is_on("spark.dynamicAllocation.enabled") {
-            return count(MOST)?.ok_or_else(|| PluginError::Setting(MOST.into(), "is needed with dynamic allocation"));
-        }
-        Ok(count("spark.executor.instances")?.unwrap_or(1))
-    }
-
-    fn cpu(&self, role: &str) -> Result<Quantity, PluginError> {
-        let cores = |key: String| self.get(&key, "must be a number of cores", |text| text.parse().ok());
-        let stated = cores(format!("spark.kubernetes.{role}.request.cores"))?.or(cores(format!("spark.{role}.cores"))?);
-        Ok(stated.unwrap_or_else(|| "1".parse().unwrap_or_default()))
-    }
-
-    /// The heap and all that Spark adds to it, in MiB.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "Spark rounds the overhead down too")]
-    fn memory(&self, role: &str) -> Result<u64, PluginError> {
-        let size = |key: &str| self.get(key, "must be a size such as 512m or 4g", |text| mebibytes(text, "m"));
-        let factor = |key: &str| self.get(key, "must be a number", |text| text.parse::<f64>().ok());
+    fn conf(&self) -> Conf<'_> {
         let is_jvm = matches!(self.application_type, Language::Java | Language::Scala);
-        let factor = factor(&format!("spark.{role}.memoryOverheadFactor"))?
-            .or(factor("spark.kubernetes.memoryOverheadFactor")?)
-            .unwrap_or(if is_jvm { 0.1 } else { 0.4 });
-        let heap = size(&format!("spark.{role}.memory"))?.unwrap_or(1024);
-        let least = size(&format!("spark.{role}.minMemoryOverhead"))?.unwrap_or(384);
-        let overhead = ((f64::from(heap) * factor) as u32).max(least);
-        let mut parts = vec![heap, size(&format!("spark.{role}.memoryOverhead"))?.unwrap_or(overhead)];
-        if role == "executor" && self.application_type == Language::Python {
-            parts.extend(size("spark.executor.pyspark.memory")?);
-        }
-        if role == "executor" && self.is_on("spark.memory.offHeap.enabled") {
-            parts.extend(self.get("spark.memory.offHeap.size", "must be a size", |text| mebibytes(text, "b"))?);
-        }
-        Ok(parts.into_iter().map(u64::from).sum())
+        Conf { settings: &self.spark_conf, is_jvm, is_python: self.application_type == Language::Python }
     }
 }
 
-/// Spark's sizes are binary. `default_unit` is that of a bare number.
-fn mebibytes(text: &str, default_unit: &str) -> Option<u32> {
-    let text = text.to_ascii_lowercase();
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = if unit.is_empty() { default_unit } else { unit };
-    let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == unit.strip_suffix('b').unwrap_or(unit))?;
-    (digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))? >> 20).try_into().ok()
+impl From<SettingError> for PluginError {
+    fn from(error: SettingError) -> Self {
+        Self::Setting(error.key, error.problem)
+    }
 }
 
 fn build(request: &Request) -> Result<Gang, PluginError> {
@@ -139,15 +93,15 @@ fn build(request: &Request) -> Result<Gang, PluginError> {
     }
     let driver = Role { avoids_interruption: true, ..Role::new("spark-kubernetes-driver", &settings.driver_pod) };
     let executor = Role { is_replaceable: true, ..Role::new("spark-kubernetes-executor", &settings.executor_pod) };
-    let mut sets = Vec::new();
-    for (name, role, count) in [("driver", driver, 1), ("executor", executor, settings.executors()?)] {
+    let (conf, mut sets) = (settings.conf(), Vec::new());
+    for (name, role, count) in [("driver", driver, 1), ("executor", executor, conf.executors()?)] {
         let mut template = (request.pod)(&role)?;
         // The image's entry point starts Spark, which hands the arguments to the application file.
         if name == "driver" {
             spec["arguments"] = primary(&mut template)["args"].clone();
         }
         take_command(&mut template);
-        let (cpu, memory) = (settings.cpu(name)?, format!("{}Mi", settings.memory(name)?));
+        let (cpu, memory) = (conf.cpu(name)?, format!("{}Mi", conf.memory(name)?));
         let limit = edit::object(&mut spec, &["sparkConf"])?.entry(format!("spark.kubernetes.{name}.limit.cores"));
         let limit = limit.or_insert(cpu.to_string().into()).clone();
         for (field, cpu) in [("requests", json!(cpu)), ("limits", limit)] {
