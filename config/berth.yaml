@@ -30,9 +30,10 @@ queue:
   managedJobsNamespaceSelector: {}
 
   integrations:
-    # The kinds of job to queue; these if left out. docs/jobs.md has four more.
+    # The kinds of job to queue; these if left out. docs/jobs.md has five more.
     # frameworks: [batch/job, jobset.x-k8s.io/jobset, ray.io/rayjob, ray.io/raycluster, kubeflow.org/pytorchjob,
-    #              kubeflow.org/mpijob, workload.codeflare.dev/appwrapper, pod, deployment, statefulset]
+    #              kubeflow.org/mpijob, workload.codeflare.dev/appwrapper, pod, deployment, statefulset,
+    #              ray.io/rayservice, trainer.kubeflow.org/trainjob, leaderworkerset.x-k8s.io/leaderworkerset]
     # More kinds to queue, each described as in docs/jobs.md.
     declarations: []
     # Kinds, as Kind.version.group, whose own controllers make their Workloads. Their children get none.
@@ -117,7 +118,7 @@ appwrapper:
   # The most pod sets in one wrapper, up to 18.
   maxPodSets: 8
   # Namespaced kinds that can be wrapped besides those that Berth knows, such as
-  # {apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, plural: leaderworkersets}.
+  # {apiVersion: kubeflow.org/v2beta1, kind: MPIJob, plural: mpijobs}.
   wrappableKinds: []
 
   # A wrapper's annotations can override all but the ceilings.

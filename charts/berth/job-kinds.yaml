@@ -3,6 +3,7 @@
 #   framework   its name in config.queue.integrations.frameworks
 #   neededBy    other frameworks that switch it on
 #   optional    whether it is off unless it is listed
+#   child       the kind of what its controller makes, and the manager's verbs on that
 #   rights      the manager's verbs by subresource, if they are not those of a kind with a suspend flag
 - framework: batch/job
   apiVersion: batch/v1
@@ -20,8 +21,28 @@
 - {framework: kubeflow.org/xgboostjob, apiVersion: kubeflow.org/v1, kind: XGBoostJob, plural: xgboostjobs, optional: true}
 - {framework: kubeflow.org/paddlejob, apiVersion: kubeflow.org/v1, kind: PaddleJob, plural: paddlejobs, optional: true}
 - {framework: kubeflow.org/jaxjob, apiVersion: kubeflow.org/v1, kind: JAXJob, plural: jaxjobs, optional: true}
+- framework: ray.io/rayservice
+  apiVersion: ray.io/v1
+  kind: RayService
+  plural: rayservices
+  child: {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch, patch]}
+- framework: trainer.kubeflow.org/trainjob
+  apiVersion: trainer.kubeflow.org/v1alpha1
+  kind: TrainJob
+  plural: trainjobs
+  child: {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+- framework: sparkoperator.k8s.io/sparkapplication
+  apiVersion: sparkoperator.k8s.io/v1beta2
+  kind: SparkApplication
+  plural: sparkapplications
+  optional: true
+- framework: leaderworkerset.x-k8s.io/leaderworkerset
+  apiVersion: leaderworkerset.x-k8s.io/v1
+  kind: LeaderWorkerSet
+  plural: leaderworkersets
+  rights: {"": [get, list, watch]}
 - framework: pod
-  neededBy: [deployment, statefulset]
+  neededBy: [deployment, statefulset, leaderworkerset.x-k8s.io/leaderworkerset]
   apiVersion: v1
   kind: Pod
   plural: pods

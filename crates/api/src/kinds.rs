@@ -80,6 +80,12 @@ pub const WORKFLOW_SCHEDULE: Kind = Kind::new(BERTH, "WorkflowSchedule", "workfl
 pub const APP_WRAPPER: Kind = Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers");
 pub const FLYTE_WORKFLOW: Kind = Kind::new("flyte.lyft.com/v1alpha1", "FlyteWorkflow", "flyteworkflows");
 
+pub const JOB_SET: Kind = Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets");
+pub const LEADER_WORKER_SET: Kind = Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets");
+pub const RAY_CLUSTER: Kind = Kind::new("ray.io/v1", "RayCluster", "rayclusters");
+pub const RAY_SERVICE: Kind = Kind::new("ray.io/v1", "RayService", "rayservices");
+pub const TRAIN_JOB: Kind = Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
+
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const CRON_JOB: Kind = Kind::new("batch/v1", "CronJob", "cronjobs");
 pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// The chart grants the rights to these.
-const WRAPPABLE: [Kind; 12] = [
+const WRAPPABLE: [Kind; 14] = [
     kinds::POD,
     Kind::new("v1", "Service", "services"),
     Kind::new("v1", "ConfigMap", "configmaps"),
@@ -13,9 +13,11 @@ const WRAPPABLE: [Kind; 12] = [
     Kind::new("apps/v1", "Deployment", "deployments"),
     Kind::new("apps/v1", "StatefulSet", "statefulsets"),
     kinds::JOB,
-    Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
+    kinds::JOB_SET,
+    kinds::LEADER_WORKER_SET,
+    kinds::TRAIN_JOB,
     Kind::new("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
-    Kind::new("ray.io/v1", "RayCluster", "rayclusters"),
+    kinds::RAY_CLUSTER,
     Kind::new("ray.io/v1", "RayJob", "rayjobs"),
     Kind::new("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
 ];

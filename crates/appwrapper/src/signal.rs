@@ -19,7 +19,7 @@ pub(crate) fn signal(part: &Part, status: &Value) -> Option<Signal> {
     let failed = |source: &Value| Signal::Failed(source["message"].as_str().unwrap_or("it gives no reason").to_owned());
     let by_conditions = |completed| holds("Failed").map(failed).or(holds(completed).map(|_| Signal::Completed));
     match (part.api_version.as_str(), part.kind.as_str()) {
-        ("batch/v1", "Job") => by_conditions("Complete"),
+        ("batch/v1", "Job") | ("trainer.kubeflow.org/v1alpha1", "TrainJob") => by_conditions("Complete"),
         ("jobset.x-k8s.io/v1alpha2", "JobSet") => by_conditions("Completed"),
         ("kubeflow.org/v1", "PyTorchJob") => by_conditions("Succeeded"),
         // A RayCluster's own `failed` state can pass, so only a RayJob is believed.
@@ -37,7 +37,7 @@ pub(crate) fn signal(part: &Part, status: &Value) -> Option<Signal> {
 pub(crate) fn is_batch(part: &Part) -> bool {
     matches!(
         (part.api_version.as_str(), part.kind.as_str()),
-        ("batch/v1", "Job") | ("jobset.x-k8s.io/v1alpha2", "JobSet")
+        ("batch/v1", "Job") | ("jobset.x-k8s.io/v1alpha2", "JobSet") | ("trainer.kubeflow.org/v1alpha1", "TrainJob")
     )
 }
 

@@ -11,13 +11,14 @@ pub(crate) const CLUSTER_QUEUE: &str = "ClusterQueue";
 pub(crate) const LOCAL_QUEUE: &str = "LocalQueue";
 
 /// With their short names. Any other kind of job goes by its own name alone.
-const KINDS: [(&str, &[&str]); 11] = [
+const KINDS: [(&str, &[&str]); 12] = [
     ("AppWrapper", &["aw"]),
     (CLUSTER_QUEUE, &["cq"]),
     ("Deployment", &["deploy"]),
     ("ElasticBatchJob", &["elastic", "ebj"]),
     ("FlyteWorkflow", &["workflow", "wf", "fly"]),
     ("Job", &[]),
+    ("LeaderWorkerSet", &["lws"]),
     (LOCAL_QUEUE, &["queue", "lq"]),
     ("Pod", &["po"]),
     (POD_GROUP, &[]),

@@ -57,7 +57,9 @@ impl Jobs {
             }
         }
         let queue = cluster.as_ref().map(|queue| (queue.metadata.name.as_str(), &queue.spec));
-        advice.extend(about_requests(&requested, queue, self.config.resources.ignores_undeclared()));
+        // A TrainJob's pod sets are not known before its JobSet is made.
+        let about = about_requests(&requested, queue, self.config.resources.ignores_undeclared());
+        advice.extend(about.filter(|_| !pod_sets.is_empty()));
         Ok(advice)
     }
 }

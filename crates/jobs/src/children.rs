@@ -38,6 +38,10 @@ enum Step {
     Wait(Option<Timestamp>),
 }
 
+pub(crate) fn resume_time(workload: &Workload) -> Option<Timestamp> {
+    workload.status.conditions.get(condition::ADMITTED).map(Condition::since)?.checked_add(RESUME_GRACE).ok()
+}
+
 fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
     let Some(workload) = workloads.iter().find(|workload| workload.is_admitted()) else {
         return if child.runs { Step::Suspend } else { Step::Wait(None) };
@@ -46,8 +50,7 @@ fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
     if workload.is_finished() && child.runs && child.has_pods {
         return Step::Suspend;
     }
-    let admitted = workload.status.conditions.get(condition::ADMITTED).map(Condition::since);
-    match admitted.and_then(|admitted| admitted.checked_add(RESUME_GRACE).ok()) {
+    match resume_time(workload) {
         _ if !child.is_held || workload.eviction().is_some() || workload.is_finished() => Step::Wait(None),
         Some(due) if !child.runs && now < due => Step::Wait(Some(due)),
         _ => Step::Resume,

@@ -1,17 +1,24 @@
 use std::sync::Arc;
 
-use berth_api::{Findings, GoDuration, Kind, LabelSelector, Unread, syntax};
+use berth_api::{Findings, GoDuration, Kind, LabelSelector, Unread, kinds, pod::replica, syntax};
 use berth_quota::ResourcePolicy;
 use serde::Deserialize;
 
-use crate::kinds::{Adapter, BatchJob, Declaration, Declared, SHIPPED, Wrapper, framework};
+use crate::kinds::{Adapter, BatchJob, Declaration, Declared, Wrapper, framework, shipped};
 
 /// The names in `integrations.frameworks` that are served through pods.
-pub(crate) const POD_FRAMEWORKS: [&str; 3] = ["pod", "deployment", "statefulset"];
+pub(crate) const POD_FRAMEWORKS: [&str; 4] = ["pod", "deployment", "statefulset", replica::FRAMEWORK];
+/// Their kinds, in the same order.
+const POD_KINDS: [Kind; 4] = [kinds::POD, kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::LEADER_WORKER_SET];
 
 /// As in Kueue, these are queued only if they are listed.
-const OFF_BY_DEFAULT: [&str; 4] =
-    ["kubeflow.org/jaxjob", "kubeflow.org/paddlejob", "kubeflow.org/tfjob", "kubeflow.org/xgboostjob"];
+const OFF_BY_DEFAULT: [&str; 5] = [
+    "kubeflow.org/jaxjob",
+    "kubeflow.org/paddlejob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/xgboostjob",
+    "sparkoperator.k8s.io/sparkapplication",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -48,6 +55,16 @@ impl Integrations {
         enabled(self).iter().map(|adapter| adapter.kind().clone()).collect()
     }
 
+    /// The kinds that are switched on and are queued through their pods.
+    pub fn pod_kinds(&self) -> Vec<Kind> {
+        POD_FRAMEWORKS.into_iter().zip(POD_KINDS).filter(|(name, _)| self.enables(name)).map(|(_, kind)| kind).collect()
+    }
+
+    /// The kinds from which the pod sets of other jobs are read.
+    pub fn child_kinds(&self) -> Vec<Kind> {
+        enabled(self).iter().filter_map(|adapter| Some(adapter.child()?.kind().clone())).collect()
+    }
+
     pub fn queues_pods(&self) -> bool {
         POD_FRAMEWORKS.iter().any(|framework| self.enables(framework))
     }
@@ -64,15 +81,10 @@ impl Integrations {
     pub fn check(&self, field: &str, findings: &mut Findings) {
         let known = frameworks(self);
         for name in self.frameworks.iter().flatten().filter(|name| !known.contains(name)) {
-            let field = format!("{field}.frameworks");
-            if KUEUE_ONLY.contains(&name.as_str()) {
-                findings.warn(
-                    field,
-                    format_args!("Berth has no adapter for {name}, so those jobs are refused if they name a queue"),
-                );
-            } else {
-                findings.refuse(field, format_args!("{name:?} is not one of {}", known.join(", ")));
-            }
+            findings.refuse(
+                format_args!("{field}.frameworks"),
+                format_args!("{name:?} is not one of {}", known.join(", ")),
+            );
         }
         for name in self.external_frameworks.iter().filter(|name| split_external(name).is_none()) {
             findings
@@ -84,8 +96,8 @@ impl Integrations {
         for key in &self.label_keys_to_copy {
             findings.check(format_args!("{field}.labelKeysToCopy"), syntax::qualified_name(key));
         }
-        for adapter in enabled(self) {
-            let kind = adapter.kind();
+        let leader_worker_set = self.enables(replica::FRAMEWORK).then_some(kinds::LEADER_WORKER_SET);
+        for kind in self.suspendable_kinds().iter().chain(&leader_worker_set) {
             if self.external_kinds().any(|external| external == (&kind.name, kind.group())) {
                 let reason = format!("Berth queues {} itself; set frameworks to a list without it", framework(kind));
                 findings.refuse(format_args!("{field}.externalFrameworks"), reason);
@@ -103,24 +115,16 @@ impl Integrations {
     }
 }
 
-/// Names in `integrations.frameworks` that Kueue knows and Berth ships no adapter for.
-pub(crate) const KUEUE_ONLY: &[&str] = &[
-    "leaderworkerset.x-k8s.io/leaderworkerset",
-    "ray.io/rayservice",
-    "sparkoperator.k8s.io/sparkapplication",
-    "trainer.kubeflow.org/trainjob",
-];
-
-/// The adapters that are written as code, which no declaration can replace.
+/// The adapters that no declaration can replace.
 fn built_in() -> Vec<Arc<dyn Adapter>> {
     vec![Arc::new(BatchJob), Arc::new(Wrapper)]
 }
 
 /// An administrator's declaration takes the place of the shipped one for its kind.
 fn all(integrations: &Integrations) -> Vec<Arc<dyn Adapter>> {
-    let shipped = SHIPPED.iter().filter(|shipped| !integrations.declares(&shipped.kind()));
-    let declared = shipped.chain(&integrations.declarations).map(|each| Arc::new(Declared::new(each)) as _);
-    built_in().into_iter().chain(declared).collect()
+    let shipped = shipped().into_iter().filter(|shipped| !integrations.declares(shipped.kind()));
+    let declared = integrations.declarations.iter().map(|each| Arc::new(Declared::new(each)) as _);
+    built_in().into_iter().chain(shipped).chain(declared).collect()
 }
 
 /// Every name that `integrations.frameworks` may list.

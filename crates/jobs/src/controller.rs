@@ -20,28 +20,36 @@ use serde_json::Value;
 use crate::{
     gate::{GateReport, JobState},
     job::{Job, JobError, State},
-    kinds::{Adapter, JobObject, check_manager, to_value},
+    kinds::{Adapter, JobObject, check_manager, to_value, with_children},
     owners::Queueing,
     plan::{Observed, Step, plan},
-    scope::EnabledKind,
+    scope::{Children, EnabledKind},
     state::Jobs,
 };
+
+/// How long a new job's controller has to make its child before the job's owner is told.
+const CHILD_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) adapter: Arc<dyn Adapter>,
     objects: Store<JobObject>,
+    pub(crate) children: Option<Children>,
     by_prebuilt: Indexer<JobObject>,
 }
 
 pub(crate) fn start(jobs: &Arc<Jobs>, kind: &EnabledKind) -> Arc<JobKind> {
-    let EnabledKind { adapter, objects, .. } = kind.clone();
+    let EnabledKind { adapter, objects, children, .. } = kind.clone();
     let (stores, by_namespace) = (&jobs.stores, objects.index_by_namespace());
     let by_prebuilt =
         objects.index("prebuilt", |job| Some(Key::new(&job.metadata.namespace, prebuilt_name(&job.metadata)?)));
-    let this = Arc::new(JobKind { jobs: jobs.clone(), adapter, objects, by_prebuilt });
+    let this = Arc::new(JobKind { jobs: jobs.clone(), adapter, objects, children, by_prebuilt });
     let [by_workload, by_pod, by_workload_class, by_pod_class] = [(); 4].map(|()| this.clone());
-    Controller::new(&this.jobs.context, this.adapter.name(), RateLimit::workers(16))
+    let mut controller = Controller::new(&this.jobs.context, this.adapter.name(), RateLimit::workers(16));
+    if let Some(children) = &this.children {
+        controller = controller.owns(&children.objects, this.adapter.kind().clone());
+    }
+    controller
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
         .related_when(&stores.pods, LivePods::stage, move |pod| by_pod.job_of(pod))
@@ -124,6 +132,10 @@ impl JobKind {
 
         if let Some(object) = &object {
             let queueing = self.queueing(object).await?;
+            let has_clusters = |kind: &str| self.jobs.scope.service_clusters(kind).is_some();
+            if queueing == Queueing::Queued && has_clusters(&self.adapter.kind().name) {
+                return Ok(wakes.into_iter().chain(self.sync_service(object, &own).await?).min());
+            }
             let mut own = own.iter().map(Arc::as_ref);
             wakes.extend(match &queueing {
                 Queueing::Queued => self.sync(object, own.next()).await?,
@@ -131,6 +143,7 @@ impl JobKind {
                 Queueing::Covered { is_deleting: true, .. } => None,
                 // A workflow has a Workload for each task, and deletes this itself when its own must stop.
                 Queueing::Covered { kind, .. } if *kind == kinds::FLYTE_WORKFLOW.name => None,
+                Queueing::Covered { kind, .. } if has_clusters(kind) => None,
                 Queueing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
                 Queueing::TooDeep => {
                     self.record(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
@@ -148,10 +161,22 @@ impl JobKind {
         Ok(wakes.into_iter().min())
     }
 
-    async fn sync(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
+    pub(crate) async fn sync(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
-        let value = to_value(object);
+        let value =
+            self.children.as_ref().map_or_else(|| to_value(object), |all| with_children(object, &all.of(&meta.uid)));
         let job = match self.read(&value) {
+            Ok(job)
+                if let Some(child) = self.adapter.child().filter(|_| job.roles.is_empty() && job.ending.is_none()) =>
+            {
+                let due = berth_api::after(meta.created(), CHILD_GRACE);
+                if owned.is_none() && job.state != State::Running && Timestamp::now() < due {
+                    return Ok(Some(due));
+                }
+                return self
+                    .hold_unreadable(object, &value, owned, &JobError::NoChild(child.kind().name.to_string()))
+                    .await;
+            }
             Ok(job) => job,
             Err(cause) => return self.hold_unreadable(object, &value, owned, &cause).await,
         };
@@ -232,9 +257,9 @@ impl JobKind {
         }
     }
 
-    /// Runs the gate for a Workload that its job has no more use for. The pods can outlive the job, and hold the quota
-    /// until they stop.
-    async fn wind_down<'a>(&self, workload: &'a Workload, job: JobState) -> (GateReport, Lifecycle<'a>) {
+    /// Runs the gate for a Workload whose pods no suspend flag stops, such as one that its job has no more use for. The
+    /// pods can outlive the job, and hold the quota until they stop.
+    pub(crate) async fn wind_down<'a>(&self, workload: &'a Workload, job: JobState) -> (GateReport, Lifecycle<'a>) {
         let mut usage = self.jobs.usage(&workload.metadata.key(), Some(workload));
         let (gate, now) = (self.jobs.gate_pods(workload, job, &mut usage).await, Timestamp::now());
         let pods = if workload.holds_quota() { LivePods::among(&usage.pods, now) } else { LivePods::None };
@@ -256,7 +281,7 @@ impl JobKind {
     }
 
     /// Removes a Workload that its job no longer needs: a second one, or that of a job that has left its queue.
-    async fn discard(&self, workload: &Workload, job: JobState) -> Outcome {
+    pub(crate) async fn discard(&self, workload: &Workload, job: JobState) -> Outcome {
         let (gate, lifecycle) = self.wind_down(workload, job).await;
         let step = if workload.is_finished() { lifecycle.remove_finalizer() } else { lifecycle.discard() };
         gate.outcome(self.jobs.apply(step, None).await?)

@@ -1,6 +1,6 @@
 //! A job as an adapter reads it, whatever its kind.
 
-use berth_api::{DecodeError, Finding, json::TypeError, kueue::PodSet};
+use berth_api::{DecodeError, Finding, json::TypeError, kueue::PodSet, spark::SettingError};
 use berth_workload::{InjectError, template};
 use jiff::SignedDuration;
 
@@ -28,6 +28,8 @@ pub(crate) enum JobError {
     TooManyPods { path: String, pods: u64 },
     #[error("spec: has none of the pod sets that the declaration expects")]
     NoPodSets,
+    #[error("its controller has not made its {0}, whose pods it is charged for")]
+    NoChild(String),
     #[error("its Workload has no pod set {0}")]
     PodSetNotFound(String),
     #[error("a Job has one pod set, and its Workload has {0}")]
@@ -36,6 +38,8 @@ pub(crate) enum JobError {
     Decode(#[from] DecodeError),
     #[error(transparent)]
     Edit(#[from] TypeError),
+    #[error(transparent)]
+    Spark(#[from] SettingError),
     #[error(transparent)]
     Inject(#[from] InjectError),
 }

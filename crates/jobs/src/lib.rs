@@ -15,6 +15,7 @@ mod owners;
 mod plan;
 mod pods;
 mod scope;
+mod services;
 mod state;
 mod submitter;
 mod takeover;

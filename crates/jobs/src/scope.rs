@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use berth_api::{
-    Key, Kind, LabelSelector, Meta, Object,
+    Key, Kind, LabelSelector, Meta, Object, kinds,
     kueue::{Workload, names::label},
 };
 use berth_runtime::{Api, ApiError, Context, Indexer, Store, Watched};
@@ -25,6 +25,23 @@ pub(crate) struct EnabledKind {
     pub(crate) adapter: Arc<dyn Adapter>,
     pub(crate) objects: Store<JobObject>,
     by_controller: Indexer<JobObject>,
+    pub(crate) children: Option<Children>,
+}
+
+/// The objects from which the pod sets of a kind's jobs are read.
+#[derive(Clone)]
+pub(crate) struct Children {
+    pub(crate) objects: Store<JobObject>,
+    by_controller: Indexer<JobObject>,
+}
+
+impl Children {
+    /// Those of the job with this UID, oldest first.
+    pub(crate) fn of(&self, uid: &str) -> Vec<Arc<JobObject>> {
+        let mut children = self.by_controller.get(uid);
+        children.sort_by_key(|child| (child.metadata.created(), child.metadata.key()));
+        children
+    }
 }
 
 pub(crate) struct Scope {
@@ -45,7 +62,10 @@ impl Scope {
     pub(crate) fn new(context: &Context, config: &Config, stores: &Stores, workloads: &Workloads) -> Self {
         let watch = |adapter: Arc<dyn Adapter>| {
             let objects = context.watch(adapter.source());
-            EnabledKind { by_controller: objects.index_by_controller_uid(), objects, adapter }
+            let children = adapter.child().map(|child| context.watch::<JobObject>(child.source()));
+            let children =
+                children.map(|objects| Children { by_controller: objects.index_by_controller_uid(), objects });
+            EnabledKind { by_controller: objects.index_by_controller_uid(), objects, adapter, children }
         };
         Self {
             api: context.api.clone(),
@@ -138,6 +158,12 @@ impl Scope {
 
     pub(crate) fn kind_of(&self, owner: &OwnerReference) -> Option<&EnabledKind> {
         self.kinds.iter().find(|kind| kind.adapter.kind().is(&owner.api_version, &owner.kind))
+    }
+
+    /// The clusters of RayServices, if `kind` names that kind and its shipped adapter is on.
+    pub(crate) fn service_clusters(&self, kind: &str) -> Option<&Children> {
+        let is_it = |it: &&EnabledKind| it.adapter.kind().name == kind && *it.adapter.kind() == kinds::RAY_SERVICE;
+        self.kinds.iter().find(is_it)?.children.as_ref()
     }
 
     pub(crate) fn is_external(&self, owner: &OwnerReference) -> bool {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     Integrations,
-    config::{KUEUE_ONLY, POD_FRAMEWORKS, enabled, frameworks},
+    config::{POD_FRAMEWORKS, enabled, frameworks},
     kinds::check_manager,
     plan::reshaped,
 };
@@ -25,7 +25,7 @@ impl Integrations {
         let is_on = self.suspendable_kinds().iter().any(|ours| ours.is(api_version, kind))
             || (POD_FRAMEWORKS.contains(&&*name) && self.enables(&name))
             || self.external_kinds().any(|external| external == (kind, group));
-        !is_on && (KUEUE_ONLY.contains(&&*name) || frameworks(self).contains(&name))
+        !is_on && frameworks(self).contains(&name)
     }
 
     /// Why Berth would stop a running job, if it would.
@@ -56,6 +56,8 @@ mod tests {
             ("apps/v1/StatefulSet", true),
             ("ray.io/v1/RayJob", true),
             ("kubeflow.org/v1/TFJob", true),
+            ("leaderworkerset.x-k8s.io/v1/LeaderWorkerSet", true),
+            ("trainer.kubeflow.org/v1alpha1/TrainJob", true),
             ("kubeflow.org/v1/JAXJob", false),
             ("example.com/v1/Own", false),
         ];

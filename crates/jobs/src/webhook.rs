@@ -34,20 +34,26 @@ pub(crate) fn for_kind(kind: &Arc<JobKind>) -> [Webhook; 2] {
 async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
     let (mut object, _): (JobObject, _) = review.objects()?;
     // A kind's own webhook may share the path, and ask for updates too.
-    if review.operation == "UPDATE" || kind.adapter.exemption(&object).is_some() {
+    let is_new = review.operation != "UPDATE";
+    if (!is_new && kind.children.is_none()) || kind.adapter.exemption(&object).is_some() {
         return Ok(Answer::default());
     }
     let metadata = &mut object.metadata;
     metadata.namespace.clone_from(&review.namespace);
     let (scope, mut job) = (&kind.jobs.scope, review.object.to_value());
-    if scope.takes_default_queue(metadata).await.map_err(lookup_failed)? {
+    if is_new && scope.takes_default_queue(metadata).await.map_err(lookup_failed)? {
         metadata.labels.insert(label::QUEUE_NAME.into(), DEFAULT_LOCAL_QUEUE.into());
         json::set(&mut job, &["metadata", "labels"], label::QUEUE_NAME, DEFAULT_LOCAL_QUEUE)?;
     }
-    match scope.queueing(metadata).await.map_err(lookup_failed)? {
+    let queueing = scope.queueing(metadata).await.map_err(lookup_failed)?;
+    match queueing {
+        _ if !is_new => {}
         Queueing::Queued | Queueing::TooDeep => kind.adapter.suspend(&mut job).map_err(Answer::refusal)?,
         Queueing::Covered { .. } => kind.adapter.label_pods(&mut job).map_err(Answer::refusal)?,
         Queueing::Unmanaged => {}
+    }
+    if queueing == Queueing::Queued && !metadata.is_deleting() {
+        kind.adapter.prepare(&mut job).map_err(Answer::refusal)?;
     }
     Ok(Answer::edited(job))
 }

@@ -103,7 +103,12 @@ impl<'a> Model<'a> {
             finding.reason = format!("Task {task}: {}", clause(&finding.reason));
         }
         if running > 0 && finding.state != State::Running {
-            let parts = if task.is_some() { "tasks" } else { "pods" };
+            let parts = match work.kind {
+                _ if task.is_some() => "tasks",
+                "LeaderWorkerSet" => "replicas",
+                "RayService" => "clusters",
+                _ => "pods",
+            };
             finding.reason = format!("Running {running} of {} {parts}. {}", workloads.len(), finding.reason);
             finding.state = State::Running;
         }

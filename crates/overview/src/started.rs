@@ -27,7 +27,9 @@ const CANNOT_START: [&str; 3] = ["CreateContainerConfigError", "CreateContainerE
 impl<'a> Model<'a> {
     pub(crate) fn of_admitted(&self, work: &Work<'a>, workload: &Workload) -> Finding<'a> {
         let pods = match work.kind {
-            "FlyteWorkflow" | "Deployment" => self.pods.get(&workload.metadata.key()).map_or(&[][..], Vec::as_slice),
+            "FlyteWorkflow" | "Deployment" | "LeaderWorkerSet" | "RayService" => {
+                self.pods.get(&workload.metadata.key()).map_or(&[][..], Vec::as_slice)
+            }
             _ => &work.pods,
         };
         self.of_pods(work, pods, Some(workload))

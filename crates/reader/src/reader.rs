@@ -83,7 +83,8 @@ impl Reader {
     ) -> Result<Vec<T>, ReadError> {
         let (config, settings) = self.settings().await?;
         let mut jobs = vec![kinds::POD, kinds::JOB, kinds::DEPLOYMENT, kinds::STATEFUL_SET];
-        for kind in OWN_KINDS.into_iter().skip(1).chain(config.integrations.suspendable_kinds()) {
+        let queued = [config.integrations.suspendable_kinds(), config.integrations.pod_kinds()].concat();
+        for kind in OWN_KINDS.into_iter().skip(1).chain(queued) {
             if jobs.iter().all(|known| known.name != kind.name) {
                 jobs.push(kind);
             }

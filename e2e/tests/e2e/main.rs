@@ -12,6 +12,7 @@ mod gate;
 mod harness;
 mod health;
 mod jobs;
+mod kinds;
 mod kit;
 mod lifecycle;
 mod manager;

@@ -5,8 +5,10 @@ apps: [deployments, statefulsets]
 batch: [jobs]
 jobset.x-k8s.io: [jobsets]
 kubeflow.org: [pytorchjobs]
+leaderworkerset.x-k8s.io: [leaderworkersets]
 ray.io: [rayclusters, rayjobs]
 scheduling.x-k8s.io: [podgroups]
+trainer.kubeflow.org: [trainjobs]
 {{- end }}
 
 {{- define "berth.controller.appwrapper" -}}

@@ -2,8 +2,6 @@
 {{- define "berth.jobKinds" -}}
 {{- $integrations := ((.Values.config).queue).integrations | default dict }}
 {{- $kinds := dict }}
-{{- /* Kueue's other frameworks, which the manager accepts with a warning. */}}
-{{- $known := list "leaderworkerset.x-k8s.io/leaderworkerset" "ray.io/rayservice" "sparkoperator.k8s.io/sparkapplication" "trainer.kubeflow.org/trainjob" }}
 {{- $served := list }}
 {{- range .Files.Get "job-kinds.yaml" | fromYamlArray }}
 {{- $kind := . }}
@@ -19,7 +17,7 @@
 {{- $served = append $served (print (include "berth.group" .apiVersion) "/" (lower .kind)) }}
 {{- end }}
 {{- range $integrations.frameworks }}
-{{- if not (has . (concat $served $known)) }}
+{{- if not (has . $served) }}
 {{- fail (printf "config.queue.integrations.frameworks: %q is not one of %s" . (join ", " $served)) }}
 {{- end }}
 {{- end }}
@@ -113,6 +111,9 @@ rules:
 - apiGroups: [{{ include "berth.group" $job.apiVersion | quote }}]
   resources: [{{ list $job.plural $subresource | compact | join "/" | quote }}]
   verbs: {{ toJson $verbs }}
+{{- end }}
+{{- with .child }}
+- {{ toJson . }}
 {{- end }}
 {{- end }}
 # To see a kind appear.

@@ -6,7 +6,7 @@ use super::{
     AppWrapper, Component, PodSet,
     roles::{Role, add_implied_template, infer},
 };
-use crate::{DecodeError, Finding, Findings, kinds, kueue::MAX_POD_SETS, pod::PodTemplate, syntax};
+use crate::{DecodeError, Finding, Findings, json, kinds, kueue::MAX_POD_SETS, pod::PodTemplate, syntax};
 
 /// Each component is compared with every other.
 const MAX_COMPONENTS: usize = 1000;
@@ -27,8 +27,8 @@ pub struct Part {
     pub object: Value,
     /// The declared ones first, in their order, which is that of `podSetInfos`.
     pub roles: Vec<Role>,
-    /// The path of a pod template that is in `object` but not in the stored component.
-    implied: Option<&'static str>,
+    /// The start of the paths of the pod templates that are in `object` but not in the stored component.
+    implied: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -96,7 +96,8 @@ impl Part {
     /// The pod sets for the wrapper's status. Kueue follows their paths, so they lead only to what is stored.
     pub fn pod_sets(&self) -> Vec<PodSet> {
         let pod_set = |Role { path, count, annotations, .. }: Role| PodSet { path, replicas: Some(count), annotations };
-        self.roles.iter().filter(|role| self.implied != Some(&role.path)).cloned().map(pod_set).collect()
+        let is_stored = |role: &&Role| self.implied.as_ref().is_none_or(|implied| !role.path.starts_with(implied));
+        self.roles.iter().filter(is_stored).cloned().map(pod_set).collect()
     }
 
     pub fn template(&self, role: &Role) -> Option<&Value> {
@@ -106,7 +107,7 @@ impl Part {
     /// The template, with what the object's controller adds to each pod.
     pub fn charged_template(&self, role: &Role) -> Value {
         let mut pods = self.template(role).cloned().unwrap_or_default();
-        if let Some(containers) = pods.pointer_mut("/spec/containers").and_then(Value::as_array_mut) {
+        if let Ok(containers) = json::list(&mut pods, &["spec", "containers"]) {
             containers.extend(role.added.clone());
         }
         pods
@@ -187,7 +188,7 @@ impl Part {
         let path = || role.path.clone();
         role.pointer().ok_or_else(|| PodSetError::MalformedPath(path()))?;
         let template = self.template(role).ok_or_else(|| PodSetError::NothingAt(path()))?;
-        match crate::decode::<PodTemplate>(&template.to_string()) {
+        match crate::decode::<PodTemplate>(&self.charged_template(role).to_string()) {
             Ok(pods) if template.is_object() && !pods.spec.containers.is_empty() => Ok(()),
             Ok(_) => Err(PodSetError::NoContainers(path())),
             Err(cause) => Err(PodSetError::NotATemplate(path(), cause)),
@@ -263,6 +264,50 @@ mod tests {
         let errors = layout(&json!([{"template": nested}, {"template": nested}])).errors;
         assert_eq!(errors[0], "spec.components[0].template.kind: an AppWrapper cannot be nested in another");
         assert_eq!(errors[2], "spec.components[1]: is the same object as spec.components[0]");
+    }
+
+    #[test]
+    fn a_leader_worker_set_may_declare_its_size_for_its_workers_and_is_charged_for_all() {
+        let spec = json!({"replicas": 2, "leaderWorkerTemplate": {"size": 3, "leaderTemplate": pods(), "workerTemplate": pods()}});
+        let set = json!({"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "metadata": {"name": "a"}, "spec": spec});
+        let declare = |role, replicas| json!({"path": format!("template.spec.leaderWorkerTemplate.{role}Template"), "replicas": replicas});
+        for (workers, is_valid) in [(3, true), (4, true), (2, false)] {
+            let Layout { parts, errors } =
+                layout(&json!([{"template": set, "podSets": [declare("leader", 2), declare("worker", workers)]}]));
+            assert_eq!(errors.is_empty(), is_valid, "{errors:?}");
+            assert!(!is_valid || parts[0].roles.iter().map(|role| role.count).eq([2, 4]));
+        }
+    }
+
+    #[test]
+    fn a_train_job_is_charged_for_the_replicated_jobs_that_it_shows() {
+        let trainer = json!({"numNodes": 4, "resourcesPerNode": {"limits": {"cpu": "2"}}});
+        let patches = |name| {
+            let job = json!({"name": name, "template": {"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}}});
+            json!([{"manager": "example.com/me", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}])
+        };
+        let cases = [
+            (json!({"trainer": trainer}), r#"4..4 "2" null"#),
+            (json!({"trainer": trainer, "runtimePatches": patches("node")}), r#"4..4 "2" "b""#),
+            (json!({"trainer": trainer, "runtimePatches": patches("launcher")}), r#"1..1 "2" "b", 3..3 "2" null"#),
+            (json!({"trainer": trainer, "initializer": {"model": {}}}), r#"0..1 null null, 0..4 "2" null"#),
+            (
+                json!({}),
+                "spec.components[0].template.spec.trainer.numNodes: null must be a whole number that is not negative",
+            ),
+        ];
+        for (spec, want) in cases {
+            let job = json!({"apiVersion": kinds::TRAIN_JOB.api_version, "kind": "TrainJob", "metadata": {"name": "a"}, "spec": spec});
+            let Layout { parts, errors } = layout(&json!([{"template": job}]));
+            let show = |role: &Role| {
+                let pods = &parts[0].charged_template(role)["spec"];
+                let (cpu, selected) =
+                    (&pods["containers"][0]["resources"]["limits"]["cpu"], &pods["nodeSelector"]["a"]);
+                format!("{}..{} {cpu} {selected}", role.least, role.count)
+            };
+            assert_eq!(parts[0].roles.iter().map(show).collect::<Vec<_>>().join(", ") + &errors.concat(), want);
+            assert!(parts[0].pod_sets().is_empty());
+        }
     }
 
     #[test]

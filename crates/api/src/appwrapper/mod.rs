@@ -5,6 +5,7 @@ mod layout;
 pub mod names;
 mod object;
 mod roles;
+mod train_job;
 
 pub use self::{
     crd::crds,

@@ -2,11 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::names::ANNOTATION_PREFIX;
+use super::{
+    names::ANNOTATION_PREFIX,
+    train_job::{self, LAUNCHER, NODE},
+};
 use crate::{
-    Labels,
+    Labels, kinds,
     kueue::TopologyRequest,
-    pod::names::{JOB_INDEX, REPLICA_INDEX},
+    pod::{
+        names::{JOB_INDEX, REPLICA_INDEX},
+        replica::{GROUP_INDEX, WORKER_INDEX},
+    },
 };
 
 const POD_INDEX: &str = "tas-pod-index-label";
@@ -96,15 +102,20 @@ pub fn infer(api_version: &str, kind: &str, object: &Value) -> Option<Result<Vec
         ("batch/v1", "Job") => object.job("template.spec").map(|role| vec![role]),
         ("jobset.x-k8s.io/v1alpha2", "JobSet") => object.job_set(),
         ("kubeflow.org/v1", "PyTorchJob") => object.pytorch_job(),
+        ("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet") => object.leader_worker_set(),
         ("ray.io/v1", "RayCluster") => object.ray_cluster("template.spec"),
         ("ray.io/v1", "RayJob") => object.ray_job(),
+        ("trainer.kubeflow.org/v1alpha1", "TrainJob") => object.train_job(),
         _ => return None,
     })
 }
 
-/// Spells out the submitter pod that a RayJob would get by default, so that it can be charged and tracked.
-/// Returns its path.
-pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut Value) -> Option<&'static str> {
+/// Spells out the pods of a TrainJob, or the submitter that a RayJob would get by default, so that they can be charged
+/// and tracked. Returns the start of their paths.
+pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut Value) -> Option<String> {
+    if kinds::TRAIN_JOB.is(api_version, kind) {
+        return train_job::add_patch(object);
+    }
     let job = Reader(object);
     if (api_version, kind) != ("ray.io/v1", "RayJob") || !job.has_submitter() || job.has(SUBMITTER) {
         return None;
@@ -114,7 +125,7 @@ pub(super) fn add_implied_template(api_version: &str, kind: &str, object: &mut V
     container["image"] = image.into();
     let template = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
     object.get_mut("spec")?.as_object_mut()?.insert("submitterPodTemplate".into(), template);
-    Some(SUBMITTER)
+    Some(SUBMITTER.to_owned())
 }
 
 /// The container that submits a RayJob's work, at its default size.
@@ -181,6 +192,46 @@ impl Reader<'_> {
         let specs = ["Master", "Worker"].map(|role| format!("template.spec.pytorchReplicaSpecs.{role}"));
         let role = |spec: &String| Ok(self.replicated(spec)?.annotated(POD_INDEX, REPLICA_INDEX));
         specs.iter().filter(|spec| self.has(spec)).map(role).collect()
+    }
+
+    fn leader_worker_set(&self) -> Result<Vec<Role>, CountError> {
+        const GROUP: &str = "template.spec.leaderWorkerTemplate";
+        let replicas = self.count("template.spec", "replicas")?.unwrap_or(1);
+        let size = self.count(GROUP, "size")?.unwrap_or(1).max(1);
+        let leaders = Role::new(format!("{GROUP}.leaderTemplate"), replicas).annotated(POD_INDEX, GROUP_INDEX);
+        let has_leaders = self.has(&leaders.path);
+        let count = replicas.saturating_mul(size - i32::from(has_leaders));
+        let least = if self.at("template.spec.startupPolicy") == "LeaderReady" { 0 } else { count };
+        // AppWrapper's and Kueue's own samples declare `size` for the workers, however many there are.
+        let workers = Role { least, nominal: Some(size), ..Role::new(format!("{GROUP}.workerTemplate"), count) };
+        if has_leaders {
+            return Ok(vec![leaders, workers]);
+        }
+        let workers = workers.annotated(POD_INDEX, WORKER_INDEX).annotated(SUB_GROUP_INDEX, GROUP_INDEX);
+        Ok(vec![workers.annotated(SUB_GROUP_COUNT, &replicas.to_string())])
+    }
+
+    fn train_job(&self) -> Result<Vec<Role>, CountError> {
+        const TRAINER: &str = "template.spec.trainer";
+        // The runtime's default is out of sight.
+        let unstated = || CountError { path: format!("{TRAINER}.numNodes"), value: Value::Null };
+        let nodes = self.count(TRAINER, "numNodes")?.ok_or_else(unstated)?;
+        let jobs: Vec<_> = train_job::replicated_jobs(self.0).into_iter().flat_map(|jobs| self.items(jobs)).collect();
+        let name = |job: &str| self.at(job)["name"].as_str().unwrap_or_default();
+        let trains = |job: &str| [NODE, LAUNCHER].contains(&name(job));
+        let nodes = if jobs.iter().any(|job| name(job) == LAUNCHER) { (nodes - 1).max(1) } else { nodes };
+        let has_stages = !jobs.iter().all(|job| trains(job));
+        let role = |job: &String| {
+            let count = if name(job) == NODE { nodes } else { 1 };
+            let container = match &self.at(TRAINER)["resourcesPerNode"] {
+                _ if !trains(job) => json!({"name": name(job)}),
+                Value::Null => json!({"name": NODE}),
+                resources => json!({"name": NODE, "resources": resources}),
+            };
+            let role = Role::new(format!("{job}.template.spec.template"), count).annotated(POD_INDEX, JOB_INDEX);
+            Role { least: if has_stages { 0 } else { count }, nominal: None, added: vec![container], ..role }
+        };
+        Ok(jobs.iter().map(role).collect())
     }
 
     fn ray_cluster(&self, spec: &str) -> Result<Vec<Role>, CountError> {
@@ -278,6 +329,16 @@ mod tests {
                 ".spec.workerGroupSpecs[0].template 5..5",
             ),
             ("ray.io/v1/RayJob", json!({"submissionMode": "HTTPMode", "submitterPodTemplate": {}}), ""),
+            (
+                "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet",
+                json!({"replicas": 2, "leaderWorkerTemplate": {"size": 3, "leaderTemplate": {}}}),
+                ".spec.leaderWorkerTemplate.leaderTemplate 2..2, .spec.leaderWorkerTemplate.workerTemplate 4..4",
+            ),
+            (
+                "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet",
+                json!({"replicas": 2, "startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": 3}}),
+                ".spec.leaderWorkerTemplate.workerTemplate 0..6",
+            ),
         ];
         for (kind, spec, want) in cases {
             let (api_version, kind) = kind.rsplit_once('/').unwrap();

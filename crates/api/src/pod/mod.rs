@@ -5,6 +5,7 @@
 mod defaults;
 pub mod names;
 mod object;
+pub mod replica;
 mod scheduling;
 mod spec;
 

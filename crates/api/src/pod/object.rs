@@ -1,19 +1,20 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
-use super::{Container, PodSpec, SchedulingGate, names};
+use super::{Container, PodSpec, SchedulingGate, names, replica};
 use crate::{
     Key, Labels, Meta, Object,
     kueue::names::{annotation, label},
 };
 
-/// The kind and key of the queued Deployment or StatefulSet that made a pod. They follow from the pod's name and labels,
-/// so they outlast an orphaning, and a copy under another name has none.
+/// The kind and key of the queued Deployment, StatefulSet or LeaderWorkerSet that made a pod. They follow from the pod's
+/// name and labels, so they outlast an orphaning, and a copy under another name has none.
 pub fn parent_of(pod: &Meta) -> Option<(&'static str, Key)> {
+    let ordinal_name = pod.label("statefulset.kubernetes.io/pod-name").filter(|name| *name == pod.name);
     let (kind, name) = match pod.annotation(names::SUSPENDING_PARENT)? {
-        "statefulset" => {
-            let name = pod.label("statefulset.kubernetes.io/pod-name").filter(|name| *name == pod.name)?;
-            ("StatefulSet", name.rsplit_once('-')?.0)
+        "statefulset" => ("StatefulSet", ordinal_name?.rsplit_once('-')?.0),
+        replica::FRAMEWORK => {
+            ("LeaderWorkerSet", ordinal_name.and(replica::of(pod)).and(pod.label(replica::SET_NAME))?)
         }
         "deployment" => ("Deployment", pod.controller()?.name.rsplit_once('-')?.0),
         _ => return None,

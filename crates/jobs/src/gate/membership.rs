@@ -4,12 +4,21 @@ use std::sync::Arc;
 
 use berth_api::{
     Key, Meta, elastic, kinds,
-    kueue::{PodSet, Workload, names::annotation},
+    kueue::{
+        PodSet, Workload,
+        names::{annotation, label},
+    },
 };
 use berth_runtime::ApiError;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use crate::{owners::Owner, state::Jobs};
+use crate::{
+    kinds::is_suspended,
+    owners::Owner,
+    plan::{charges, cluster_workload_name},
+    scope::Children,
+    state::Jobs,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Membership {
@@ -40,15 +49,22 @@ impl Jobs {
     pub(crate) async fn membership(&self, pod: &Meta) -> Result<Membership, ApiError> {
         let (namespace, claimed) = (&pod.namespace, pod.annotation(annotation::WORKLOAD));
         // Only a pod whose template a start has marked is worth the requests for owners of other kinds.
-        let Some(owners) = self.scope.owners(pod, claimed.is_some()).await? else { return Ok(Membership::TooDeep) };
+        let is_marked = claimed.is_some() || pod.label(label::POD_SET).is_some_and(|name| !name.is_empty());
+        let Some(owners) = self.scope.owners(pod, is_marked).await? else { return Ok(Membership::TooDeep) };
         let is_deleting = owners.iter().any(|(_, owner)| matches!(owner, Owner::Found { is_deleting: true, .. }));
-        let mut found = Membership::None;
+        let (mut found, mut below) = (Membership::None, Meta::default());
         for (reference, owner) in owners {
             let existing = || choose(&self.scope.workloads_of(namespace, &reference), claimed);
             found = match owner {
+                Owner::Found { workload: Some(name), .. }
+                    if let Some(all) = self.scope.service_clusters(&reference.kind) =>
+                {
+                    let workloads = self.scope.workloads_of(namespace, &reference);
+                    of_cluster(&below, all, &reference.uid, &workloads, name)
+                }
                 Owner::Found { workload: Some(name), .. } => existing().unwrap_or(Membership::Of(name)),
                 Owner::HasWorkload => existing().unwrap_or(found),
-                Owner::Gone if found == Membership::None && claimed.is_some() => {
+                Owner::Gone if found == Membership::None && is_marked => {
                     Membership::OwnerGone(format!("{} {}", reference.kind, reference.name))
                 }
                 // The annotation is all that there is to go by. The pod still needs a free place.
@@ -58,6 +74,7 @@ impl Jobs {
                 }
                 Owner::Found { .. } | Owner::Gone | Owner::NotRead => found,
             };
+            below = Meta { name: reference.name, uid: reference.uid, ..Meta::default() };
         }
         Ok(match found {
             Membership::Of(name) if is_deleting => {
@@ -70,6 +87,25 @@ impl Jobs {
             found => found,
         })
     }
+}
+
+/// For a pod of one of a RayService's clusters, which may have been made or resumed too recently for the cache.
+fn of_cluster(
+    cluster: &Meta,
+    all: &Children,
+    service: &str,
+    workloads: &[Arc<Workload>],
+    first_name: String,
+) -> Membership {
+    let (all, is_it) = (all.of(service), |it: &Meta| it.uid == cluster.uid);
+    let running = all.iter().filter(|it| !is_suspended(it) || (is_it(&it.metadata) && !it.metadata.is_deleting()));
+    let mut running: Vec<_> = running.map(|it| &it.metadata).collect();
+    running.extend((!all.iter().any(|it| is_it(&it.metadata))).then_some(cluster));
+    if !running.first().is_some_and(|oldest| is_it(oldest)) {
+        return Membership::Of(cluster_workload_name(cluster));
+    }
+    let main = charges(&running, workloads, &first_name).main.cloned();
+    choose(main.as_slice(), None).unwrap_or(Membership::Of(first_name))
 }
 
 /// Of one job's Workloads, the one that the pod names, or else the one that holds quota.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use berth_api::{Findings, Kind, Object, RawJson, kueue::PodSet};
 use berth_runtime::Source;
 use berth_workload::PodSetInfo;
@@ -13,6 +15,22 @@ pub(crate) fn to_value(object: &JobObject) -> Value {
     json!({"metadata": object.metadata, "spec": object.spec.to_value(), "status": object.status.to_value()})
 }
 
+/// The same with its children, oldest first, for an adapter that has a [`Adapter::child`].
+pub(crate) fn with_children(object: &JobObject, children: &[Arc<JobObject>]) -> Value {
+    let mut job = to_value(object);
+    job["children"] = children.iter().map(|child| to_value(child)).collect();
+    job
+}
+
+pub(super) fn children(job: &Value) -> impl Iterator<Item = &Value> {
+    job["children"].as_array().into_iter().flatten()
+}
+
+/// For a kind whose flag is `spec.suspend`.
+pub(crate) fn is_suspended(object: &JobObject) -> bool {
+    object.spec.to_value()["suspend"] == true
+}
+
 pub(crate) trait Adapter: Send + Sync {
     fn kind(&self) -> &Kind;
 
@@ -22,6 +40,11 @@ pub(crate) trait Adapter: Send + Sync {
     }
 
     fn source(&self) -> Source;
+
+    /// The adapter for the objects that its controller makes, if its pod sets are read from those.
+    fn child(&self) -> Option<&dyn Adapter> {
+        None
+    }
 
     fn read(&self, object: &Value) -> Result<Job, JobError>;
 
@@ -40,6 +63,12 @@ pub(crate) trait Adapter: Send + Sync {
 
     fn suspend(&self, object: &mut Value) -> Result<(), JobError> {
         self.set_suspend(object, true)
+    }
+
+    /// Adds what a queued job must have whether or not it runs. The webhook of a kind with a [`Self::child`] puts it
+    /// back on every write.
+    fn prepare(&self, _object: &mut Value) -> Result<(), JobError> {
+        Ok(())
     }
 
     /// Gives the pods of a child the `podset` label, with which they are refused while the manager is down. It is for

@@ -4,10 +4,17 @@ mod adapter;
 mod appwrapper;
 mod batch;
 mod declared;
+mod ray_service;
+mod shipped;
+mod spark;
+#[cfg(test)]
+mod tests;
+mod train_job;
 
 pub(crate) use self::{
-    adapter::{Adapter, JobObject, check_manager, framework, to_value},
+    adapter::{Adapter, JobObject, check_manager, framework, is_suspended, to_value, with_children},
     appwrapper::Wrapper,
     batch::BatchJob,
-    declared::{Declaration, Declared, SHIPPED},
+    declared::{Declaration, Declared},
+    shipped::shipped,
 };

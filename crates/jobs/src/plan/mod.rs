@@ -3,12 +3,14 @@
 //! [`plan`] compares a job with its Workload and picks one [`Step`]; the write that the step makes wakes the next
 //! reconcile.
 
+mod clusters;
 mod mismatch;
 mod next_step;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub(crate) use self::{
+    clusters::{Charges, charges, cluster_workload_name},
     mismatch::reshaped,
     next_step::{GateState, Observed, Step, follow_edits, plan, retention_end},
 };

@@ -8,7 +8,7 @@ use berth_api::{
         Workload,
         names::{annotation, reason},
     },
-    pod::{Pod, PodTemplate, names},
+    pod::{Pod, PodTemplate, names, replica},
 };
 use berth_quota::PodDefaults;
 use berth_runtime::{Controller, Event, Outcome, RateLimit};
@@ -20,7 +20,8 @@ use super::{
     group::{Form, Group, GroupError, Member, deadline},
     parents::{Parent, Set},
     plan::{Observed, plan},
-    sets::FOLLOWED_LABELS,
+    replicas::Replica,
+    sets::{FOLLOWED_LABELS, GroupOwner},
     state::Pods,
 };
 use crate::gate::{Places, Recharge};
@@ -49,6 +50,12 @@ pub(super) fn start(this: &Arc<Pods>) {
     if let Some(sets) = &this.sets {
         let this = this.clone();
         groups = groups.related(sets, move |set| [this.group_of(set)]);
+    }
+    if let Some(sets) = &this.leader_worker_sets {
+        let this = this.clone();
+        let followed =
+            |set: &Set| (set.metadata.generation, set.metadata.labels.clone(), set.metadata.annotations.clone());
+        groups = groups.related_when(sets, followed, move |set| this.replicas_of(set));
     }
     groups.run(this.clone(), Pods::reconcile_group);
 }
@@ -90,10 +97,8 @@ impl Pods {
             workload.metadata.controller().is_none() && pods.iter().any(|pod| prebuilt_name(&pod.metadata).is_some())
         };
         let workload = self.jobs.stores.workloads.get(&key).filter(|found| is_for_group(found) || is_prebuilt(found));
-        let owners = workload.iter().flat_map(|workload| &workload.metadata.owner_references);
-        let owners = owners.chain(pods.iter().filter_map(|pod| pod.metadata.controller())).collect();
-        let set = self.stateful_set(&key, owners).await?;
-        self.sync(pods, workload.as_deref(), set.as_deref()).await
+        let owner = self.owner_of(&key, &pods, workload.as_deref()).await?;
+        self.sync(pods, workload.as_deref(), owner.as_ref()).await
     }
 
     async fn finish_orphan(&self, workload: &Workload) -> Outcome {
@@ -107,15 +112,17 @@ impl Pods {
         self.jobs.apply(step, None).await
     }
 
-    async fn sync(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, set: Option<&Set>) -> Outcome {
+    async fn sync(&self, pods: Vec<Arc<Pod>>, workload: Option<&Workload>, owner: Option<&GroupOwner>) -> Outcome {
         let (jobs, now) = (&self.jobs, Timestamp::now());
         let members = pods.into_iter().map(|pod| Member::new(pod, now)).collect();
-        let mut group = Group::new(members, workload, set.map(|set| set.spec.replicas));
+        let mut group = Group::new(members, workload, owner.map(|owner| owner.size));
+        let stated = owner.and_then(|owner| owner.set.spec.leader_worker_template.as_ref());
+        group.stated = stated.into_iter().flat_map(Replica::pod_sets).map(|(_, pod_set)| pod_set).collect();
         if let Some(workload) = workload {
             self.measure(&mut group, &jobs.places(workload));
         }
-        let (kind, subject) = match (set, group.leader(), workload) {
-            (Some(set), ..) => (Parent::StatefulSet.kind(), &set.metadata),
+        let (kind, subject) = match (owner, group.leader(), workload) {
+            (Some(owner), ..) => (owner.parent.kind(), &owner.set.metadata),
             (None, Some(leader), _) => (kinds::POD, leader.meta()),
             (None, None, Some(workload)) if is_ours_alone(workload) => return self.finish_orphan(workload).await,
             (None, None, _) => return Ok(None),
@@ -124,8 +131,12 @@ impl Pods {
         let labelled = self.with_parents_labels(subject);
         let (mut request, mut group_error) = self.request(&kind, &labelled, &group, workload);
         request.set_movable(group.is_movable(&labelled));
-        if let Some(set) = set {
-            self.group_of(set).name().clone_into(&mut request.metadata.name);
+        if let Some(owner) = owner {
+            owner.group.name().clone_into(&mut request.metadata.name);
+            request
+                .metadata
+                .annotations
+                .extend(owner.replica.map(|it| (replica::WORKLOAD_INDEX.into(), it.to_string())));
         }
         if workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let taken = GroupError::NameTaken(request.metadata.name.clone());
@@ -222,5 +233,5 @@ impl Pods {
 /// Whether nothing else looks after the Workload. The queue finishes one that has no owner.
 fn is_ours_alone(workload: &Workload) -> bool {
     let owners = &workload.metadata.owner_references;
-    !owners.is_empty() && owners.iter().all(|owner| owner.kind == "Pod" || Parent::StatefulSet.is(owner))
+    !owners.is_empty() && owners.iter().all(|owner| owner.kind == "Pod" || Parent::owns_workloads(owner))
 }

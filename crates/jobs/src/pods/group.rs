@@ -45,7 +45,7 @@ pub(super) enum Form {
     Batch,
     /// Pods that never finish. Any that ends is to be replaced.
     Serving,
-    /// A serving group whose Workload belongs to a StatefulSet, and so outlasts the pods.
+    /// A serving group whose Workload belongs to a StatefulSet or a LeaderWorkerSet, and so outlasts the pods.
     StatefulSet,
 }
 
@@ -56,6 +56,8 @@ pub(super) struct Group {
     pub(super) is_fast: bool,
     /// Those that have started come first, and then the oldest.
     pub(super) members: Vec<Member>,
+    /// The pod sets, if its owner states them. Any one pod then stands for the group.
+    pub(super) stated: Vec<PodSet>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -192,7 +194,8 @@ impl Group {
                 (form, total_count(&pod.metadata).unwrap_or(0))
             }
         };
-        Self { form, size, is_fast: form == Form::StatefulSet || has_flag(names::GROUP_FAST_ADMISSION), members }
+        let is_fast = form == Form::StatefulSet || has_flag(names::GROUP_FAST_ADMISSION);
+        Self { form, size, is_fast, members, stated: Vec::new() }
     }
 
     pub(super) fn serves(&self) -> bool {
@@ -253,6 +256,9 @@ impl Group {
         let Some(first) = present.first().filter(|_| self.is_fast || present.len() == self.size) else {
             return Err(GroupError::Incomplete { present: present.len(), size: self.size });
         };
+        if !self.stated.is_empty() {
+            return Ok(self.stated.clone());
+        }
         let shared = |pod: &Meta| {
             [pod.label(label::QUEUE_NAME), pod.annotation(names::GROUP_TOTAL_COUNT)].map(|it| it.map(str::to_owned))
         };

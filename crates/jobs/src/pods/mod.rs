@@ -1,4 +1,4 @@
-//! Plain pods and pod groups, and Deployments and StatefulSets through their pods.
+//! Plain pods and pod groups, and Deployments, StatefulSets and LeaderWorkerSets through their pods.
 //!
 //! A pod cannot be suspended. It is created behind a scheduling gate, starts when that is lifted, and is stopped by
 //! being deleted. A lone pod is treated as a [`group::Group`] of one, so [`plan`] serves every form.
@@ -9,6 +9,7 @@ mod coverage;
 mod group;
 mod parents;
 mod plan;
+mod replicas;
 mod role;
 mod sets;
 mod state;
@@ -28,7 +29,7 @@ use berth_workload::prebuilt_name;
 use self::{parents::Parent, state::Pods};
 use crate::state::Jobs;
 
-/// Starts the controllers if pods, Deployments or StatefulSets are queued. The webhooks of pods serve every kind of job.
+/// Starts the controllers if pods or their parents are queued. The webhooks of pods serve every kind of job.
 pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
     let (context, integrations) = (&jobs.context, &jobs.config.integrations);
     let gate_removal = context.metrics.histograms(
@@ -42,8 +43,8 @@ pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
             series.forget(&[("cluster_queue", &gone.metadata.name)]);
         }
     });
-    let [deployments, sets] =
-        Parent::ALL.map(|parent| integrations.enables(parent.framework()).then(|| context.watch(parent.kind())));
+    let [deployments, sets, leader_worker_sets] =
+        Parent::ALL.map(|parent| integrations.enables(parent.framework()).then(|| context.watch(parent.source())));
     let pods = &jobs.stores.pods;
     pods.keep(|pod| if pod.is_managed() { PodDetail::Size } else { PodDetail::Nothing });
     let prebuilt = |pod: &Pod| {
@@ -56,13 +57,15 @@ pub(crate) fn start(jobs: &Arc<Jobs>) -> Vec<Webhook> {
         by_prebuilt: pods.index("prebuilt", prebuilt),
         by_deployment: pods.index("deployment", parent("Deployment")),
         by_set: pods.index("stateful-set", parent("StatefulSet")),
+        by_leader_worker_set: pods.index("leader-worker-set", parent("LeaderWorkerSet")),
         workloads_by_set: jobs.stores.workloads.index("stateful-set", |workload| {
-            let sets = workload.metadata.owner_references.iter().filter(|owner| Parent::StatefulSet.is(owner));
+            let sets = workload.metadata.owner_references.iter().filter(|owner| Parent::owns_workloads(owner));
             sets.map(|set| Key::cluster(&set.uid)).collect::<Vec<_>>()
         }),
         jobs: jobs.clone(),
         sets,
         deployments,
+        leader_worker_sets,
         gate_removal,
     });
     if integrations.queues_pods() {

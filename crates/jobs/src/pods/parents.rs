@@ -1,5 +1,5 @@
-//! Deployments and StatefulSets. Their webhooks mark the pod template, and the pods are queued from there:
-//! a Deployment's one by one, a StatefulSet's as one serving group.
+//! Deployments, StatefulSets and LeaderWorkerSets. Their webhooks mark the pod templates, and the pods are queued from
+//! there: a Deployment's one by one, a StatefulSet's as one serving group, a LeaderWorkerSet's as one for each replica.
 
 use std::sync::Arc;
 
@@ -7,19 +7,21 @@ use berth_api::{
     Finding, Findings, Kind, Meta, Object, RawJson, json, kinds,
     kueue::{
         PodSet, TopologyRequest,
-        names::{DEFAULT_LOCAL_QUEUE, annotation, label},
+        names::{DEFAULT_LOCAL_QUEUE, annotation, label, topology},
         validation,
     },
-    pod::{PodTemplate, TemplateMeta, names},
+    pod::{PodTemplate, TemplateMeta, names, replica},
 };
 use berth_runtime::{
-    watched,
+    Source, watched,
     webhook::{Answer, Owner, Phase, Review, Webhook},
 };
 use berth_workload::{StatedLimit, footprint, placement};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
+use super::replicas::{self, Replica};
 use crate::{
     labels::{UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, queue_field},
     owners::Queueing,
@@ -30,13 +32,22 @@ use crate::{
 pub(super) enum Parent {
     Deployment,
     StatefulSet,
+    LeaderWorkerSet,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec<Template> {
     pub(super) replicas: usize,
     pub(super) template: Template,
+    /// What a LeaderWorkerSet has in place of `template`.
+    pub(super) leader_worker_template: Option<Replica>,
+}
+
+impl<Template: Default> Default for Spec<Template> {
+    fn default() -> Self {
+        Self { replicas: 1, template: Template::default(), leader_worker_template: None }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +56,7 @@ struct Status {
     ready_replicas: usize,
 }
 
-/// A Deployment or a StatefulSet, as it is cached.
+/// Any of these kinds, as it is cached.
 #[derive(Deserialize)]
 pub(super) struct Set {
     pub(super) metadata: Meta,
@@ -70,27 +81,48 @@ watched!(
 
 impl Set {
     pub(super) fn is_queued(&self) -> bool {
-        self.spec.template.metadata.annotations.contains_key(names::SUSPENDING_PARENT)
+        match &self.spec.leader_worker_template {
+            Some(replica) => replica.worker_template.read().is_ok_and(|it: Marks| is_marked(&it.metadata)),
+            None => {
+                is_marked(&self.spec.template.metadata)
+                    && !replicas::is_covered(&self.metadata, &self.spec.template.metadata)
+            }
+        }
     }
 }
 
-/// Either kind, as its webhooks read it.
+fn is_marked(template: &TemplateMeta) -> bool {
+    template.annotations.contains_key(names::SUSPENDING_PARENT)
+}
+
+/// Any of them, as its webhooks read it.
 type Reviewed = Object<Spec<RawJson>, Status>;
 
 impl Spec<RawJson> {
     /// These webhooks see objects that are not queued, and must not refuse one for a template that they cannot read.
-    fn pods(&self) -> PodTemplate {
-        self.template.read().unwrap_or_default()
+    fn pods(&self) -> Vec<PodTemplate> {
+        self.pod_sets().iter().map(|(_, pod_set)| pod_set.template.read().unwrap_or_default()).collect()
+    }
+
+    fn marks(&self) -> Vec<TemplateMeta> {
+        self.pods().into_iter().map(|pods| pods.metadata).collect()
+    }
+
+    /// Each with the field of its template.
+    fn pod_sets(&self) -> Vec<(&'static str, PodSet)> {
+        let only = || vec![("spec.template", PodSet::new(PodSet::default_name(), self.template.clone(), 1))];
+        self.leader_worker_template.as_ref().map_or_else(only, Replica::pod_sets)
     }
 }
 
 impl Parent {
-    pub(super) const ALL: [Self; 2] = [Self::Deployment, Self::StatefulSet];
+    pub(super) const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::LeaderWorkerSet];
 
     pub(super) const fn framework(self) -> &'static str {
         match self {
             Self::Deployment => "deployment",
             Self::StatefulSet => "statefulset",
+            Self::LeaderWorkerSet => replica::FRAMEWORK,
         }
     }
 
@@ -98,7 +130,21 @@ impl Parent {
         match self {
             Self::Deployment => kinds::DEPLOYMENT,
             Self::StatefulSet => kinds::STATEFUL_SET,
+            Self::LeaderWorkerSet => kinds::LEADER_WORKER_SET,
         }
+    }
+
+    pub(super) fn source(self) -> Source {
+        if self == Self::LeaderWorkerSet { Source::optional(self.kind()) } else { self.kind().into() }
+    }
+
+    pub(super) fn owns_workloads(owner: &OwnerReference) -> bool {
+        Self::StatefulSet.is(owner) || Self::LeaderWorkerSet.is(owner)
+    }
+
+    /// Such a StatefulSet is not queued by itself, whatever its namespace's default.
+    fn is_covered(self, meta: &Meta, spec: &Spec<RawJson>) -> bool {
+        self == Self::StatefulSet && spec.marks().iter().any(|pods| replicas::is_covered(meta, pods))
     }
 
     pub(super) fn is(self, owner: &OwnerReference) -> bool {
@@ -125,10 +171,9 @@ impl Parent {
         meta.namespace.clone_from(&review.namespace);
         // A new mark restarts the pods, so an update that has no bearing on the marks adds none.
         let is_as_before = |old: &Reviewed| {
-            old.metadata.label(label::QUEUE_NAME) == meta.label(label::QUEUE_NAME)
-                && old.spec.pods().metadata == spec.pods().metadata
+            old.metadata.label(label::QUEUE_NAME) == meta.label(label::QUEUE_NAME) && old.spec.marks() == spec.marks()
         };
-        if old.as_ref().is_some_and(is_as_before) {
+        if old.as_ref().is_some_and(is_as_before) || self.is_covered(&meta, &spec) {
             return Ok(Answer::default());
         }
         let mut object = review.object.to_value();
@@ -141,28 +186,44 @@ impl Parent {
             return Ok(Answer::default());
         }
 
-        let annotations = json::object(&mut object, &["spec", "template", "metadata", "annotations"])?;
-        annotations.insert(names::SUSPENDING_PARENT.into(), self.framework().into());
         // The queue's label also makes the pod webhook fail closed for these pods.
         let queue = (label::QUEUE_NAME, meta.label(label::QUEUE_NAME));
         // Pods go by their parent's priority class, so the template keeps its first and a change restarts none.
-        let marked =
-            old.map(|old| old.spec.pods().metadata).filter(|it| it.annotations.contains_key(names::SUSPENDING_PARENT));
+        let marked = old.and_then(|old| old.spec.marks().pop()).filter(is_marked);
         let priority = marked.as_ref().map_or(&meta.labels, |template| &template.labels).get(label::PRIORITY_CLASS);
         let inherited = [queue, (label::PRIORITY_CLASS, priority.map(String::as_str))];
         let inherited = inherited.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        let labels = json::object(&mut object, &["spec", "template", "metadata", "labels"])?;
-        labels.extend(inherited.chain([(label::MANAGED, "true")]).map(|(key, value)| (key.to_owned(), value.into())));
+        // Kueue takes a LeaderWorkerSet's pod that has this label for one that it has put into its group already.
+        let labels = inherited.chain((self != Self::LeaderWorkerSet).then_some((label::MANAGED, "true")));
+        for (field, pod_set) in spec.pod_sets() {
+            let path = |map| field.split('.').chain(["metadata", map]).collect::<Vec<_>>();
+            json::object(&mut object, &path("labels"))?.extend(labels.clone().map(|(key, it)| (key.into(), it.into())));
+            self.annotate(json::object(&mut object, &path("annotations"))?, &pod_set.name);
+        }
         Ok(Answer::edited(object))
+    }
+
+    fn annotate(self, annotations: &mut Map<String, Value>, pod_set: &str) {
+        annotations.insert(names::SUSPENDING_PARENT.into(), self.framework().into());
+        if self == Self::LeaderWorkerSet {
+            annotations.insert(names::GROUP_SERVING.into(), "true".into());
+        }
+        // Workers are numbered from 1. Placement allows for that itself where they are in a group with their leader.
+        if pod_set == replicas::WORKER {
+            annotations.remove(topology::INDEX_OFFSET);
+            let offset =
+                (!annotations.contains_key(topology::GROUP_NAME)).then(|| (topology::INDEX_OFFSET.into(), "1".into()));
+            annotations.extend(offset);
+        }
     }
 
     async fn validate(self, jobs: Arc<Jobs>, review: Review) -> Result<Answer, Answer> {
         let (mut new, old): (Reviewed, _) = review.objects()?;
         new.metadata.namespace.clone_from(&review.namespace);
         let (meta, mut findings) = (&new.metadata, Findings::default());
-        let old = old.filter(|old| old.spec.pods().metadata.annotations.contains_key(names::SUSPENDING_PARENT));
+        let old = old.filter(|old| old.spec.marks().iter().any(is_marked));
         match jobs.scope.queueing(meta).await.map_err(lookup_failed)? {
-            _ if meta.is_deleting() => return Ok(findings.into()),
+            _ if meta.is_deleting() || self.is_covered(meta, &new.spec) => return Ok(findings.into()),
             Queueing::Queued => {}
             Queueing::Unmanaged if meta.labels.contains_key(label::QUEUE_NAME) => {
                 findings.warn(queue_field(), format_args!("has no effect: {UNMANAGED_NAMESPACE}"));
@@ -197,12 +258,16 @@ impl Parent {
         {
             findings.warn(key, format_args!("has no effect on a {}", self.kind().name));
         }
-        if self == Self::StatefulSet {
+        if self != Self::Deployment {
             StatedLimit::of(meta, None).check(None, &jobs.workloads.policies, &mut findings);
         }
-        let pod_set = PodSet::new(PodSet::default_name(), new.spec.template.clone(), 1);
-        validation::pod_set("spec.template", &pod_set, &mut findings);
-        let advice = jobs.advise(meta, &[pod_set]).await.unwrap_or_default();
+        let mut pod_sets: Vec<_> = new.spec.pod_sets().into_iter().map(|(field, it)| (field.to_owned(), it)).collect();
+        pod_sets.iter().for_each(|(field, pod_set)| validation::pod_set(field, pod_set, &mut findings));
+        if self == Self::LeaderWorkerSet && pod_sets.iter_mut().all(|(_, pod_set)| pod_set.read_topology().is_ok()) {
+            validation::new_pod_sets(&pod_sets, &mut findings);
+        }
+        let pod_sets: Vec<_> = pod_sets.into_iter().map(|(_, pod_set)| pod_set).collect();
+        let advice = jobs.advise(meta, &pod_sets).await.unwrap_or_default();
         findings.warnings.extend(advice.into_iter().map(|event| Finding::general(event.note)));
         Ok(findings.into())
     }
@@ -214,17 +279,31 @@ impl Parent {
             return;
         }
         // All its pods share one admission, which cannot grow.
-        if new.spec.replicas > old.spec.replicas {
+        if self == Self::StatefulSet && new.spec.replicas > old.spec.replicas {
             findings.refuse("spec.replicas", "can grow only from 0 while the StatefulSet is queued");
         }
-        let (new, old) = (new.spec.pods(), old.spec.pods());
-        let topology = |pods: &PodTemplate| TopologyRequest::from_annotations(&pods.metadata.annotations).ok();
-        if topology(&old).is_some() && topology(&new) != topology(&old) {
-            findings.refuse("spec.template.metadata.annotations", "can change in topology only while replicas is 0");
+        let counts = |spec: &Spec<RawJson>| spec.pod_sets().into_iter().map(|(_, pod_set)| pod_set.count);
+        if !counts(&new.spec).eq(counts(&old.spec)) {
+            let why = "can change its size, or gain or lose its leaderTemplate, only while replicas is 0";
+            return findings.refuse("spec.leaderWorkerTemplate", why);
         }
-        let (new, old) = (&new.spec, &old.spec);
-        if footprint(new) != footprint(old) || placement(new) != placement(old) {
-            findings.refuse("spec.template.spec", "can change in resources or placement only while replicas is 0");
+        let topology = |pods: &PodTemplate| TopologyRequest::from_annotations(&pods.metadata.annotations).ok();
+        for ((field, _), (new, old)) in
+            new.spec.pod_sets().into_iter().zip(new.spec.pods().into_iter().zip(old.spec.pods()))
+        {
+            if topology(&old).is_some() && topology(&new) != topology(&old) {
+                findings.refuse(
+                    format_args!("{field}.metadata.annotations"),
+                    "can change in topology only while replicas is 0",
+                );
+            }
+            let (new, old) = (&new.spec, &old.spec);
+            if footprint(new) != footprint(old) || placement(new) != placement(old) {
+                findings.refuse(
+                    format_args!("{field}.spec"),
+                    "can change in resources or placement only while replicas is 0",
+                );
+            }
         }
     }
 }

@@ -224,7 +224,7 @@ fn prune<'a>(group: &'a Group, workload: &Workload) -> Option<Step<'a>> {
 fn report_missing_pods<'a>(group: &Group, workload: &Workload, now: Timestamp) -> Option<Step<'a>> {
     let is_short = |pod_set: &PodSet| {
         let needed = if group.is_fast { size(pod_set).min(1) } else { size(pod_set) };
-        group.active().filter(|each| each.role == pod_set.name).count() < needed
+        group.active().filter(|each| each.role == pod_set.name || !group.stated.is_empty()).count() < needed
     };
     let lacks_pods = group.form != Form::Lone && workload.spec.pod_sets.iter().any(is_short);
     let (reason, message) = match workload.eviction() {

@@ -12,12 +12,14 @@ pub(super) struct Pods {
     /// Those that are queued, if the framework is on.
     pub(super) sets: Option<Store<Set>>,
     pub(super) deployments: Option<Store<Set>>,
+    pub(super) leader_worker_sets: Option<Store<Set>>,
     pub(super) by_group: Indexer<Pod>,
     /// Lone pods by the prebuilt Workload that they name.
     pub(super) by_prebuilt: Indexer<Pod>,
     pub(super) by_deployment: Indexer<Pod>,
     pub(super) by_set: Indexer<Pod>,
-    /// By the UID of a StatefulSet that owns them.
+    pub(super) by_leader_worker_set: Indexer<Pod>,
+    /// By the UID of a StatefulSet or LeaderWorkerSet that owns them.
     pub(super) workloads_by_set: Indexer<Workload>,
     pub(super) gate_removal: Histograms,
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    GoDuration, Meta,
+    GoDuration, Meta, RawJson,
     kueue::{
         Admission, ClusterQueueSpec, Domain, Eviction, PodSet, PodSetAssignment, PodSetUpdate, TopologyAssignment,
         Workload, WorkloadSpec,
@@ -32,6 +32,8 @@ struct Scene {
     pods: &'static str,
     workload: Option<Workload>,
     is_queued: bool,
+    /// Whether it is a replica of a LeaderWorkerSet, with one pod of the role `l` and the rest of `w`.
+    is_replica: bool,
 }
 
 /// A lone pod, or a group of two of role `w`, with a waiting Workload.
@@ -42,6 +44,7 @@ fn waiting(form: Form, pods: &'static str) -> Scene {
         pods: "w1:gated w2:gated",
         workload: None,
         is_queued: true,
+        is_replica: false,
     };
     scene.workload = Some(Workload {
         metadata: Meta { finalizers: vec![RESOURCE_IN_USE.into()], ..Meta::default() },
@@ -149,7 +152,9 @@ impl Scene {
 
     fn group(&self, workload: Option<&Workload>) -> Group {
         let members = self.pods.split_whitespace().enumerate().map(|(age, text)| self.member(age, text)).collect();
-        Group::new(members, workload, (self.form == Form::StatefulSet).then_some(self.size))
+        let stated = [("l", 1), ("w", 2)].map(|(name, count)| PodSet::new(name.into(), RawJson::default(), count));
+        let stated = if self.is_replica { stated.into() } else { Vec::new() };
+        Group { stated, ..Group::new(members, workload, (self.form == Form::StatefulSet).then_some(self.size)) }
     }
 
     /// The step, in a few words.
@@ -223,6 +228,25 @@ fn check<const N: usize>(cases: [(Scene, &str); N]) {
 }
 
 const RELEASED: &str = "QuotaReserved=False/Pending Admitted=False/NoReservation Requeued=True/Preempted";
+
+#[test]
+fn a_replica_asks_for_all_its_pods_as_soon_as_its_leader_exists() {
+    let replica = |scene: Scene| {
+        let mut scene = Scene { is_replica: true, size: 3, ..scene };
+        let stated = scene.group(None).stated;
+        scene.workload.iter_mut().for_each(|workload| workload.spec.pod_sets.clone_from(&stated));
+        scene
+    };
+    let form = Form::StatefulSet;
+    check([
+        (replica(alone(form, "l1:gated+free")), "create l=1 w=2"),
+        (replica(waiting(form, "l1:gated+free")), "wait"),
+        (replica(waiting(form, "")), "WaitingForReplacementPods=True/PodsFailed"),
+        (replica(evicted(form, "l1:free w1:free w2:gated+free")), "WorkloadEvictedDueToPreempted l1 w1"),
+        (replica(admitted(form, "l1:deleting+free")).sized(0).lacking("PodsFailed"), "wait a while"),
+        (replica(admitted(form, "")).sized(0), "discard"),
+    ]);
+}
 
 #[test]
 fn a_lone_pod_runs_once_and_its_workload_ends_with_it() {

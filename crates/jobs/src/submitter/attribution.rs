@@ -37,6 +37,7 @@ fn template(kind: &Kind, object: &Submitted) -> Option<Value> {
         _ if *kind == kinds::WORKFLOW_SCHEDULE => "/template",
         // A restart only sets an annotation of the template.
         _ if [kinds::DEPLOYMENT, kinds::REPLICA_SET, kinds::STATEFUL_SET].contains(kind) => "/template/spec",
+        _ if *kind == kinds::LEADER_WORKER_SET => "/leaderWorkerTemplate",
         _ if *kind == elastic::KIND && object.spec.get().contains("\"cronPolicy\"") => "/elasticBatchReplicaSpecs",
         _ => return None,
     };

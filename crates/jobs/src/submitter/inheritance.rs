@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_api::{Key, Kind, Meta, Object, kueue::names::annotation::SUBMITTER, syntax};
+use berth_api::{Key, Kind, Meta, Object, kinds, kueue::names::annotation::SUBMITTER, pod::replica, syntax};
 use berth_runtime::{Api, ApiError, webhook::Review};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -31,18 +31,23 @@ impl Inheritance {
 
     /// The owner whose submitter the object takes, if there is one.
     pub(super) async fn owner(&self, object: &Meta, review: &Review) -> Result<Option<Meta>, ApiError> {
-        let Some(reference) = object.controller().filter(|it| syntax::dns_subdomain(&it.name).is_ok()) else {
-            return Ok(None);
+        let Some(reference) = object.controller() else { return Ok(None) };
+        // The StatefulSet of a LeaderWorkerSet's workers belongs to their leader pod.
+        let set = object.label(replica::SET_NAME).filter(|_| kinds::POD.is(&reference.api_version, &reference.kind));
+        let is_its = |kind: &&Kind| match set {
+            Some(_) => **kind == kinds::LEADER_WORKER_SET,
+            None => kind.is(&reference.api_version, &reference.kind),
         };
-        let Some(kind) = self.owners.iter().find(|kind| kind.is(&reference.api_version, &reference.kind)) else {
+        let name = set.unwrap_or(&reference.name);
+        let Some(kind) = self.owners.iter().find(is_its).filter(|_| syntax::dns_subdomain(name).is_ok()) else {
             return Ok(None);
         };
         if !self.may(review, "update", kind).await? && !self.may(review, "patch", kind).await? {
             return Ok(None);
         }
-        let owner: Option<Object> = self.api.get(kind, &Key::new(&review.namespace, &reference.name)).await?;
+        let owner: Option<Object> = self.api.get(kind, &Key::new(&review.namespace, name)).await?;
         let owner = owner.map(|owner| owner.metadata);
-        Ok(owner.filter(|owner| owner.uid == reference.uid && owner.annotation(SUBMITTER).is_some()))
+        Ok(owner.filter(|owner| (set.is_some() || owner.uid == reference.uid) && owner.annotation(SUBMITTER).is_some()))
     }
 
     async fn may(&self, Review { user_info: user, .. }: &Review, verb: &str, kind: &Kind) -> Result<bool, ApiError> {

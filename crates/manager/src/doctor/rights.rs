@@ -129,6 +129,9 @@ fn needed(berth: &Installation, is_installed: bool) -> Vec<Right> {
         for kind in integrations.suspendable_kinds() {
             need("list watch patch", kind.group(), &kind.plural, all());
         }
+        for kind in integrations.pod_kinds().into_iter().chain(integrations.child_kinds()) {
+            need("list watch", kind.group(), &kind.plural, all());
+        }
     }
     need("list watch patch", "coordination.k8s.io", "leases", Key::new(&berth.namespace, NAME));
     for other in ConflictingController::all(&berth.config).into_iter().filter(|other| berth.runs(other.controller)) {

@@ -1,6 +1,6 @@
 //! What the `queue` controller is set to queue, for the webhooks that keep everything else out.
 
-use berth_api::{Kind, LabelSelector, kinds};
+use berth_api::{Kind, LabelSelector};
 
 use crate::config::Config;
 
@@ -21,17 +21,13 @@ impl Scope {
     pub(crate) fn of(config: &Config) -> Self {
         let jobs = config.jobs();
         let integrations = &jobs.integrations;
-        let is_on = |kind: &Kind| {
-            integrations.frameworks.as_ref().is_none_or(|listed| listed.contains(&kind.name.to_lowercase()))
-        };
         let suspendable = integrations.suspendable_kinds();
-        let by_pods = [kinds::POD, kinds::DEPLOYMENT, kinds::STATEFUL_SET].into_iter().filter(is_on);
         let split = |name: &String| {
             let (kind, rest) = name.split_once('.')?;
             Some((rest.split_once('.')?.1.to_owned(), kind.to_owned()))
         };
         Self {
-            kinds: suspendable.iter().cloned().chain(by_pods).collect(),
+            kinds: suspendable.iter().cloned().chain(integrations.pod_kinds()).collect(),
             external: integrations.external_frameworks.iter().filter_map(split).collect(),
             namespaces: jobs.namespace_selector,
             queues_all: jobs.manage_jobs_without_queue_name,

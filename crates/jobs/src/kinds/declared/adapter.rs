@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use berth_api::{
     DecodeError, Finding, Findings, Kind, json,
-    kueue::{PodSet, TopologyRequest, names::topology},
+    kueue::{
+        PodSet, TopologyRequest,
+        names::{label, topology},
+    },
 };
 use berth_runtime::Source;
 use berth_workload::{PodSetInfo, template};
@@ -22,11 +25,12 @@ use crate::{
 };
 
 #[expect(clippy::expect_used, reason = "the files are compiled in, and the tests read them")]
-pub(crate) static SHIPPED: LazyLock<[Declaration; 9]> = LazyLock::new(|| {
+pub(crate) static SHIPPED: LazyLock<[Declaration; 10]> = LazyLock::new(|| {
     let files = [
         include_str!("../../../declarations/jobset.yaml"),
         include_str!("../../../declarations/rayjob.yaml"),
         include_str!("../../../declarations/raycluster.yaml"),
+        include_str!("../../../declarations/rayservice.yaml"),
         include_str!("../../../declarations/pytorchjob.yaml"),
         include_str!("../../../declarations/mpijob.yaml"),
         include_str!("../../../declarations/tfjob.yaml"),
@@ -80,6 +84,16 @@ impl Declared {
             }
         }
         if pod_sets.is_empty() { Err(JobError::NoPodSets) } else { Ok(pod_sets) }
+    }
+
+    /// Labels each template with the name of its pod set. A job that cannot be read is left for its checks to explain.
+    pub(crate) fn name_pods(&self, job: &mut Value) -> Result<(), JobError> {
+        for pod_set in self.pod_sets(job).unwrap_or_default() {
+            if pod_set.template(job).is_ok() {
+                json::set(pod_set.path(job).entry(job)?, &["metadata", "labels"], label::POD_SET, pod_set.name)?;
+            }
+        }
+        Ok(())
     }
 
     fn ending(&self, job: &Value) -> Option<Ending> {

@@ -51,6 +51,12 @@ fn objects() -> Vec<Value> {
         ("JobSet", json!({"replicatedJobs": [{"name": "j", "replicas": 2, "template": {"spec": role}}]})),
         ("RayCluster", ray.clone()),
         ("RayJob", json!({"rayClusterSpec": ray, "shutdownAfterJobFinishes": true})),
+        ("RayService", json!({"rayClusterConfig": ray})),
+        (
+            "LeaderWorkerSet",
+            json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": pods, "workerTemplate": pods}}),
+        ),
+        ("TrainJob", json!({"runtimeRef": {"name": "a"}, "runtimePatches": [{"manager": "kueue.x-k8s.io/manager"}]})),
         ("PyTorchJob", json!({"pytorchReplicaSpecs": {"Master": role, "Worker": role}})),
         ("MPIJob", json!({"mpiReplicaSpecs": {"Launcher": role, "Worker": role}})),
         ("Workload", json!({"podSets": [{"name": "main", "count": 2, "minCount": 1, "template": pods}]})),

@@ -1,0 +1,93 @@
+//! A RayService's clusters: the Workloads of those after the oldest, and the suspend flags, which only some versions of
+//! KubeRay pass on.
+
+use std::sync::Arc;
+
+use berth_api::{Meta, event::COMPOSE_FAILED, kueue::Workload};
+use berth_runtime::{Change, Event, Outcome, Priority};
+use berth_workload::{Step, may_run, requested_name};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use crate::{
+    children::resume_time,
+    controller::JobKind,
+    gate::JobState,
+    job::State,
+    kinds::{Adapter, JobObject, is_suspended, to_value},
+    plan::{Charges, charges, cluster_workload_name, follow_edits, reshaped},
+    scope::Children,
+};
+
+impl JobKind {
+    pub(crate) async fn sync_service(&self, service: &JobObject, own: &[Arc<Workload>]) -> Outcome {
+        let Some((children, adapter)) = self.children.as_ref().zip(self.adapter.child()) else { return Ok(None) };
+        let (meta, clusters) = (&service.metadata, children.of(&service.metadata.uid));
+        let runs = self.adapter.read(&to_value(service)).is_ok_and(|job| job.state == State::Running);
+        let (running, to_suspend): (Vec<_>, Vec<_>) =
+            clusters.iter().filter(|it| !is_suspended(it)).partition(|_| runs);
+        let mut wakes = Vec::new();
+        for cluster in to_suspend {
+            self.suspend_cluster(children, cluster, true).await?;
+        }
+
+        let metas: Vec<_> = running.iter().map(|cluster| &cluster.metadata).collect();
+        let Charges { main, further, surplus } = charges(&metas, own, &requested_name(self.adapter.kind(), meta));
+        wakes.extend(self.sync(service, main.map(Arc::as_ref)).await?);
+        for (cluster, workload) in running.iter().skip(1).zip(further) {
+            wakes.extend(self.sync_cluster(meta, adapter, cluster, workload.map(Arc::as_ref)).await?);
+        }
+        for workload in surplus {
+            // They would wait for ever, and KubeRay makes others if it still wants them.
+            for pod in self.jobs.workloads.pods_of(&workload.metadata.key()) {
+                let delete = (pod.is_gated() && !pod.metadata.is_deleting()).then(|| Change::delete(&pod.metadata));
+                self.jobs.write_pod(&pod.metadata, delete, Priority::Routine).await?;
+            }
+            wakes.extend(self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await?);
+        }
+
+        if let Some((workload, newest)) =
+            main.filter(|it| runs && running.is_empty() && may_run(it)).zip(clusters.last())
+            && adapter.read(&to_value(newest)).is_ok_and(|job| reshaped(&job, workload).is_none())
+        {
+            match resume_time(workload).filter(|due| Timestamp::now() < *due) {
+                Some(due) => wakes.push(due),
+                None => wakes.extend(self.suspend_cluster(children, newest, false).await?),
+            }
+        }
+        Ok(wakes.into_iter().min())
+    }
+
+    /// Such a cluster is never suspended, since KubeRay 1.6 would resume it. Its pods wait at the gate instead.
+    async fn sync_cluster(
+        &self,
+        service: &Meta,
+        adapter: &dyn Adapter,
+        cluster: &JobObject,
+        workload: Option<&Workload>,
+    ) -> Outcome {
+        let about = Some((self.adapter.kind(), service));
+        let job = match adapter.read(&to_value(cluster)) {
+            Ok(job) => job,
+            Err(cause) => {
+                let event = Event::warning(COMPOSE_FAILED, format!("RayCluster {}: {cause}", cluster.metadata.name));
+                return self.jobs.apply(Step::Blocked(event), about).await;
+            }
+        };
+        let mut request = self.jobs.workloads.own_request(self.adapter.kind(), service, job.pod_sets(), "");
+        request.metadata.name = cluster_workload_name(&cluster.metadata);
+        let Some(workload) = workload else { return self.jobs.apply(request.create(), about).await };
+        let (gate, lifecycle) = self.wind_down(workload, JobState::Active).await;
+        let ready = || lifecycle.report_ready(job.ready, true).filter(|_| may_run(workload));
+        let step = lifecycle.release().or_else(|| follow_edits(&request, lifecycle)).or_else(ready);
+        gate.outcome(self.jobs.apply(step.unwrap_or(Step::Wait(None)), about).await?)
+    }
+
+    async fn suspend_cluster(&self, children: &Children, cluster: &JobObject, suspend: bool) -> Outcome {
+        if !cluster.metadata.is_deleting() {
+            let change = Change::merge(&cluster.metadata, json!({"spec": {"suspend": suspend}}));
+            self.jobs.context.writer.send(&children.objects, change, Priority::Urgent).await?;
+        }
+        Ok(None)
+    }
+}

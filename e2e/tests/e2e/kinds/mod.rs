@@ -1,0 +1,37 @@
+//! The kinds that are more than a declaration. The tests play their operators.
+
+mod leader_worker_set;
+mod suspended;
+
+use berth_e2e::{Cluster, Run, berth_binary};
+use serde_json::Value;
+
+use crate::kit::{Team, await_eq};
+
+const WORKLOAD: &str = "kueue.x-k8s.io/workload";
+
+/// Such as `head=1 workers=2`.
+fn pod_sets(workload: &Value) -> String {
+    let sets = workload["spec"]["podSets"].as_array().into_iter().flatten();
+    sets.map(|set| format!("{}={}", set["name"].as_str().unwrap(), set["count"])).collect::<Vec<_>>().join(" ")
+}
+
+/// Waits until these pods exist, with `-` before each that is gated.
+#[track_caller]
+fn await_pods(team: &Team, want: &str) {
+    let show = |pod: &Value| {
+        let mark = if pod["spec"]["schedulingGates"].is_null() { "" } else { "-" };
+        format!("{mark}{}", pod["metadata"]["name"].as_str().unwrap())
+    };
+    await_eq(want, || team.list("Pod").iter().map(show).collect::<Vec<_>>().join(" "));
+}
+
+/// Waits until `berth why` says this of a job.
+#[track_caller]
+fn await_why(cluster: &Cluster, team: &Team, job: &str, words: &str) {
+    await_eq(words, || {
+        let answer = cluster.command(berth_binary().unwrap()).args(["why", job, "-n", &team.name]).capture().unwrap();
+        let said = String::from_utf8([answer.stdout, answer.stderr].concat()).unwrap();
+        if said.contains(words) { words.to_owned() } else { said }
+    });
+}
