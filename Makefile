@@ -29,7 +29,7 @@ soak:
 		cargo test --locked --workspace --test e2e --test cli -- faults::no_fault --nocapture
 
 # Distributed tasks with the real operators. It needs root, Go, micromamba and wget.
-operators: export BERTH_OPERATORS ?= $(or $(BERTH_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth)/operators-1
+operators: export BERTH_OPERATORS ?= $(or $(BERTH_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth)/operators-2
 operators:
 	e2e/operators/fetch "$$BERTH_OPERATORS"
 	CI=true cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::

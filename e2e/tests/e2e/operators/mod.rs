@@ -1,5 +1,7 @@
-//! Distributed tasks with the operators' own programs and flytekit's own plugins. `make operators` runs these.
+//! Distributed tasks and a LeaderWorkerSet, with the operators' own programs and flytekit's own plugins.
+//! `make operators` runs these.
 
+mod leader_worker_set;
 mod pipeline;
 mod stage;
 
