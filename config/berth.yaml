@@ -75,6 +75,9 @@ queue:
     # Each charges other resources for one, such as
     # {input: example.com/mig, strategy: Replace, outputs: {example.com/gpu-memory: 5Gi}}.
     transformations: []
+    # The names under which devices have quota, such as [{name: example.com/gpu, deviceClassNames: [gpu.example.com]}].
+    # Unless it is set, at least to [], no device is looked at. See docs/devices.md.
+    deviceClassMappings:
     # With IgnoreUndeclared, a request for a resource that the queue does not cover is let through.
     quotaCheckStrategy: BlockUndeclared
 

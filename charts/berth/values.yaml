@@ -63,6 +63,10 @@ certManager:
   # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}. If empty, the chart makes one.
   issuerRef: {}
 
+# Kueue's visibility API, which `kueuectl` asks for positions. While no replica answers it, no namespace can be deleted.
+visibility:
+  enabled: false
+
 metrics:
   # A scrape from outside the pod needs a bearer token that is bound to the ClusterRole berth-metrics-reader.
   authentication: true

@@ -48,6 +48,9 @@ spec:
         {{- if not (include "berth.authenticatesScrapes" .) }}
         - --metrics-authentication=false
         {{- end }}
+        {{- if (.Values.visibility).enabled }}
+        - --visibility-bind-address=:8082
+        {{- end }}
         - --log-format={{ .Values.log.format }}
         - {{ print "--log-level=" .Values.log.level | quote }}
         {{- with .Values.envFrom }}
@@ -63,6 +66,9 @@ spec:
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: webhooks, containerPort: 9443}
+        {{- if (.Values.visibility).enabled }}
+        - {name: visibility, containerPort: 8082}
+        {{- end }}
         readinessProbe:
           httpGet: {path: /readyz, port: metrics}
           periodSeconds: 2

@@ -23,6 +23,9 @@ spec:
   selector: {{- include "berth.managerLabels" . | nindent 4 }}
   ports:
   - {name: https, port: 443, targetPort: 9443}
+  {{- if (.Values.visibility).enabled }}
+  - {name: visibility, port: 8082, targetPort: 8082}
+  {{- end }}
 {{- end }}
 
 {{- if (.Values.serviceMonitor).enabled }}

@@ -86,6 +86,7 @@ pub const RAY_CLUSTER: Kind = Kind::new("ray.io/v1", "RayCluster", "rayclusters"
 pub const RAY_SERVICE: Kind = Kind::new("ray.io/v1", "RayService", "rayservices");
 pub const TRAIN_JOB: Kind = Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs");
 
+pub const API_SERVICE: Kind = Kind::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const CRON_JOB: Kind = Kind::new("batch/v1", "CronJob", "cronjobs");
 pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");

@@ -4,6 +4,7 @@ pub mod appwrapper;
 mod condition;
 pub mod cron;
 mod decode;
+pub mod devices;
 mod duration;
 pub mod elastic;
 pub mod event;

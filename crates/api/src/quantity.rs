@@ -31,7 +31,8 @@ pub struct QuantityError(String);
 impl Quantity {
     /// Writes an amount as Kubernetes would: with a binary suffix for bytes where that is exact.
     pub fn of(resource: &str, amount: Amount) -> Self {
-        let bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+        let bytes =
+            resource.ends_with("memory") || resource == "ephemeral-storage" || resource.starts_with("hugepages-");
         if resource == "cpu" {
             Self::from_millis(amount)
         } else if bytes && amount % 1024 == 0 {

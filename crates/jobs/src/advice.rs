@@ -8,6 +8,7 @@ use berth_api::{
     kueue::{ClusterQueueSpec, PodSet, names::label},
     pod::PodTemplate,
 };
+use berth_quota::ChargeError;
 use berth_runtime::{ApiError, Event};
 
 use crate::state::Jobs;
@@ -49,9 +50,13 @@ impl Jobs {
             if !class.is_empty() && scope.fresh(&stores.pod_classes, &Key::cluster(class)).await?.is_none() {
                 warn("PriorityClassNotFound", format!("PriorityClass {class:?} does not exist, so the job cannot run"));
             }
-            match self.config.resources.charge(&template.spec, &stores.pod_defaults(&job.namespace, &template.spec)) {
+            match self.config.resources.charge(&template.spec, &self.pod_defaults(&job.namespace, &template.spec)) {
                 Ok(charge) => {
                     requested.extend(charge.into_iter().filter(|(_, amount)| *amount > 0).map(|(name, _)| name))
+                }
+                Err(ChargeError::Devices(cause)) => {
+                    let note = format!("{cause}, so the job will wait");
+                    return Ok([advice, vec![Event::warning("DevicesNotCharged", note)]].concat());
                 }
                 Err(cause) => return Ok([advice, vec![Event::warning("InvalidRequests", cause.to_string())]].concat()),
             }

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use berth_nodes::HealthPolicy;
 use berth_runtime::{Context, webhook::Webhook};
+use berth_workload::SharedInventory;
 
 use self::state::Jobs;
 pub use self::{
@@ -33,8 +34,8 @@ pub use self::{
 };
 
 /// Starts a controller for each kind of job that is switched on, and returns their webhooks.
-pub fn start(context: &Context, config: Config, health: &HealthPolicy) -> Vec<Webhook> {
-    let jobs = Arc::new(Jobs::new(context, config, health));
+pub fn start(context: &Context, config: Config, health: &HealthPolicy, inventory: SharedInventory) -> Vec<Webhook> {
+    let jobs = Arc::new(Jobs::new(context, config, health, inventory));
     gate::start(&jobs);
     let mut hooks: Vec<_> =
         jobs.scope.kinds.iter().flat_map(|kind| webhook::for_kind(&controller::start(&jobs, kind))).collect();

@@ -1,9 +1,10 @@
 use std::{collections::HashMap, sync::Arc};
 
-use berth_api::Key;
+use berth_api::{Key, pod::PodSpec};
 use berth_nodes::HealthPolicy;
+use berth_quota::PodDefaults;
 use berth_runtime::{Context, Histograms};
-use berth_workload::{Stores, Workloads};
+use berth_workload::{SharedInventory, Stores, Workloads};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -14,6 +15,7 @@ pub(crate) struct Jobs {
     pub(crate) context: Context,
     pub(crate) config: Config,
     pub(crate) stores: Stores,
+    pub(crate) inventory: SharedInventory,
     pub(crate) workloads: Workloads,
     pub(crate) scope: Scope,
     /// When each Workload's pods were first seen to have to stop. It is not stored: a job's controller cannot be late
@@ -23,7 +25,7 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn new(context: &Context, config: Config, health: &HealthPolicy) -> Self {
+    pub(crate) fn new(context: &Context, config: Config, health: &HealthPolicy, inventory: SharedInventory) -> Self {
         let stores = Stores::watch(context);
         let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy, health);
         Self {
@@ -37,7 +39,16 @@ impl Jobs {
             context: context.clone(),
             config,
             stores,
+            inventory,
             workloads,
+        }
+    }
+
+    /// With its devices.
+    pub(crate) fn pod_defaults(&self, namespace: &str, spec: &PodSpec) -> PodDefaults {
+        PodDefaults {
+            devices: self.inventory.get().of_pod(namespace, spec),
+            ..self.stores.pod_defaults(namespace, spec)
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Which controllers run.
 
-use std::{collections::BTreeSet, str::FromStr};
+use std::{collections::BTreeSet, str::FromStr, sync::Arc};
 
 use berth_api::{appwrapper, elastic, forecast, kinds, kueue, policy, text::closest, workflow};
 use berth_jobs::record_submitters;
 use berth_nodes::Health;
+use berth_queue::Visibility;
 use berth_runtime::{Context, webhook::Webhook};
-use berth_workload::Workloads;
+use berth_workload::{SharedInventory, Workloads};
 use serde_json::Value;
 
 use crate::config::Config;
@@ -15,7 +16,13 @@ struct Entry {
     name: &'static str,
     crds: fn() -> Vec<Value>,
     /// Returns its webhooks.
-    start: fn(&Context, &Config, &Health, &Selection) -> Vec<Webhook>,
+    start: fn(&Context, &Config, &Shared, &Selection) -> Vec<Webhook>,
+}
+
+/// What one controller fills, and others read.
+struct Shared {
+    health: Health,
+    visibility: Arc<Visibility>,
 }
 
 pub(crate) const QUEUE: &str = "queue";
@@ -31,16 +38,17 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: QUEUE,
         crds: || [kueue::crds(), policy::crds(), vec![forecast::crd()]].concat(),
-        start: |context, config, health, chosen| {
-            let queue =
-                berth_queue::start(context, config.queue.clone(), health.policy().clone(), chosen.has(ACCOUNTING));
-            [queue, berth_jobs::start(context, config.jobs(), health.policy())].concat()
+        start: |context, config, Shared { health, visibility }, chosen| {
+            let (settings, health, inventory) = (config.queue.clone(), health.policy(), SharedInventory::default());
+            let accounts = chosen.has(ACCOUNTING);
+            let queue = berth_queue::start(context, settings, health.clone(), accounts, inventory.clone(), visibility);
+            [queue, berth_jobs::start(context, config.jobs(), health, inventory)].concat()
         },
     },
     Entry {
         name: "node-health",
         crds: Vec::new,
-        start: |context, _, health, _| {
+        start: |context, _, Shared { health, .. }, _| {
             berth_node_health::start(context, health);
             Vec::new()
         },
@@ -48,12 +56,14 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: APPWRAPPER,
         crds: appwrapper::crds,
-        start: |context, config, health, _| berth_appwrapper::start(context, config.appwrapper.clone(), health),
+        start: |context, config, Shared { health, .. }, _| {
+            berth_appwrapper::start(context, config.appwrapper.clone(), health)
+        },
     },
     Entry {
         name: "slack-queue",
         crds: Vec::new,
-        start: |context, config, health, _| {
+        start: |context, config, Shared { health, .. }, _| {
             berth_slack_queue::start(context, &config.slack_queue, health);
             Vec::new()
         },
@@ -61,7 +71,7 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: ELASTIC_BATCH,
         crds: elastic::crds,
-        start: |context, config, health, chosen| {
+        start: |context, config, Shared { health, .. }, chosen| {
             let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy, health.policy());
             berth_elastic_batch::start(context, config.elastic_batch.clone(), health, workloads, chosen.has(QUEUE))
         },
@@ -69,7 +79,7 @@ const CONTROLLERS: &[Entry] = &[
     Entry {
         name: WORKFLOW,
         crds: || [berth_workflow::crds(), workflow::crds()].concat(),
-        start: |context, config, health, chosen| {
+        start: |context, config, Shared { health, .. }, chosen| {
             let settings = config.workflow.clone().with_queue(chosen.has(QUEUE));
             berth_workflow::start(context, settings, &config.flyteadmin, health);
             Vec::new()
@@ -179,14 +189,14 @@ impl Selection {
     }
 
     /// Starts the chosen controllers and returns their webhooks. One that is not chosen starts no watch.
-    pub(crate) fn start(&self, context: &Context, config: &Config) -> Vec<Webhook> {
+    pub(crate) fn start(&self, context: &Context, config: &Config, visibility: Arc<Visibility>) -> Vec<Webhook> {
         if self.chosen().next().is_none() {
             tracing::warn!("no controller is switched on");
         }
         let mut policy = config.node_health.clone();
         policy.monitor_nodes &= self.has("node-health");
-        let health = Health::new(policy);
-        let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &health, self);
+        let shared = Shared { health: Health::new(policy), visibility };
+        let start = |entry: &Entry| (entry.start)(&context.for_controller(entry.name), config, &shared, self);
         let queue = self.has(QUEUE).then(|| config.jobs());
         // On its own `workflow` serves no webhooks, and it takes workflows that name no queue while the manager is down.
         let has_workflows = self.has(WORKFLOW) && self.has(QUEUE) && !config.workflow.is_idle();

@@ -15,6 +15,7 @@ pub mod resources;
 mod run;
 mod takeover;
 pub mod uninstall;
+mod visibility;
 mod webhooks;
 
 pub use self::{

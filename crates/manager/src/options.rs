@@ -41,6 +41,9 @@ pub struct RunOptions {
     /// Where the webhooks are served [default: the port of --webhook-url, or :9443].
     #[arg(long, value_name = "ADDR", value_parser = bind_address)]
     pub(crate) webhook_bind_address: Option<SocketAddr>,
+    /// Serve Kueue's visibility API here. The chart registers it.
+    #[arg(long, value_name = "ADDR", value_parser = bind_address, conflicts_with = "install")]
+    pub(crate) visibility_bind_address: Option<SocketAddr>,
     /// How the API server reaches a manager that runs outside the cluster.
     #[arg(long, value_name = "https://HOST:PORT")]
     pub(crate) webhook_url: Option<WebhookUrl>,

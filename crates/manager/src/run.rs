@@ -1,8 +1,8 @@
 //! `berth run`: starts the parts in order, and stops them in order.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use berth_api::{Key, kinds, kueue::conversion::CONVERTED};
 use berth_runtime::{Context, Election, Role, Source};
 use tokio::{
@@ -21,6 +21,7 @@ use crate::{
     metrics_auth::MetricsAuth,
     options::RunOptions,
     takeover::{ConflictingController, Conflicts, gates},
+    visibility,
     webhooks::{self, Endpoint, Scope},
 };
 
@@ -29,6 +30,10 @@ const DRAIN: Duration = Duration::from_secs(8);
 
 pub async fn run(options: RunOptions) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    ensure!(
+        options.visibility_bind_address.is_none() || options.controllers.has(QUEUE),
+        "--visibility-bind-address needs the {QUEUE} controller"
+    );
     let mut config = Config::load(options.config.as_deref())?;
     config.resources_file = options.resources_config.clone().or_else(|| options.config.clone());
     let namespace =
@@ -94,10 +99,13 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, conflic
     let crds = crds::of(&options.controllers, &endpoint);
     let address = options.webhook_bind_address.unwrap_or_else(|| endpoint.bind_address());
     let listener = options.controllers.has_webhooks().then(|| http::listen(address, "webhooks")).transpose()?;
+    let for_visibility =
+        options.visibility_bind_address.map(|it| http::listen(it, "the visibility API")).transpose()?;
     if options.install {
         install::prepare(context, crds).await?;
     }
-    let hooks = options.controllers.start(context, config);
+    let queues = Arc::default();
+    let hooks = options.controllers.start(context, config, Arc::clone(&queues));
     let scope = options.controllers.has(QUEUE).then(|| Scope::of(config));
     if options.install {
         install::register(context, &hooks, &endpoint, scope.as_ref()).await?;
@@ -111,8 +119,12 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, conflic
                 scope,
                 kueue: conflicts.kueue(),
                 probe: options.install,
+                serves_visibility: for_visibility.is_some(),
             };
-            webhooks::start(context, listener, hooks, settings, pending);
+            let identity = webhooks::start(context, listener, hooks, settings, pending);
+            if let Some(listener) = for_visibility {
+                visibility::start(context, listener, identity, &queues);
+            }
         }
         None => drop(pending.send_replace(None)),
     }

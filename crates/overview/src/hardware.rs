@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use berth_api::{Amount, Key, pod::PodSpec};
+use berth_api::{Amount, Key, Labels, ResourceList, pod::PodSpec};
 use berth_nodes::Node;
 use berth_nodes::{Outage, SickNode};
 use berth_quota::{PodDefaults, ResourcePolicy};
@@ -57,6 +57,13 @@ impl Model<'_> {
         }
     }
 
+    /// What pods could have of a resource there if all were well.
+    pub(crate) fn offer(&self, node: &Node, resource: &str) -> Option<Amount> {
+        let mut devices = ResourceList::new();
+        self.snapshot.inventory().add_to_node(&node.metadata.name, &mut Labels::new(), &mut devices);
+        devices.get(resource).map(|it| it.amount(resource)).or_else(|| node.offer().get(resource).copied())
+    }
+
     /// What a node has of a resource that no new pod can have.
     pub(crate) fn loss(&self, node: &Node, resource: &str) -> Option<Amount> {
         Some(self.sick.get(node.metadata.name.as_str())?.unusable.get(resource)?.amount)
@@ -106,7 +113,7 @@ impl Model<'_> {
         let row = |((flavor, resource), quota): ((&String, &String), f64)| {
             let (mut nodes, mut allocatable, mut unusable, mut outside) = (0, 0, 0, 0.0);
             for node in self.nodes_of(flavor) {
-                let Some(&offer) = node.offer().get(resource.as_str()) else { continue };
+                let Some(offer) = self.offer(node, resource) else { continue };
                 (nodes, allocatable) = (nodes + 1, allocatable + offer);
                 match self.loss(node, resource) {
                     Some(loss) => unusable += loss,
@@ -124,6 +131,10 @@ impl Model<'_> {
                 outside,
             }
         };
-        quotas.into_iter().filter(|_| self.snapshot.has_all(&["Node", "ResourceFlavor"])).map(row).collect()
+        quotas
+            .into_iter()
+            .filter(|_| self.snapshot.has_all(&["Node", "ResourceFlavor", "ResourceSlice"]))
+            .map(row)
+            .collect()
     }
 }

@@ -4,6 +4,7 @@
 //! scheduler is run on them. With one namespace, what the manager has written to each Workload is read back.
 //! Times, and the order of each queue, come from the manager's forecast.
 
+mod devices;
 mod estimates;
 mod evictions;
 pub mod execution;

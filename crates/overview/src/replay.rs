@@ -13,7 +13,7 @@ use berth_api::{
         Workload, names::condition,
     },
 };
-use berth_quota::{Decision, FlavorReport, NodeReport, PodInfo, QueueReport, QuotaRow, Room, Scheduler};
+use berth_quota::{Decision, FlavorReport, NodeReport, QueueReport, QuotaRow, Room, Scheduler};
 use jiff::Timestamp;
 
 use crate::{
@@ -82,7 +82,11 @@ impl Replay {
         } else {
             snapshot.cluster_queues.values().for_each(|queue| set_workload(&all_reserved(queue, now)));
         }
-        snapshot.pods.iter().filter(|_| with_work).for_each(|(key, pod)| scheduler.set_pod(key, PodInfo::of(pod)));
+        snapshot
+            .pods
+            .iter()
+            .filter(|_| with_work)
+            .for_each(|(key, pod)| scheduler.set_pod(key, snapshot.pod_info(pod)));
         scheduler.refresh();
         if snapshot.has_all(&["Node", "ResourceFlavor"]) {
             replay.flavors = scheduler.flavors();
@@ -123,6 +127,8 @@ impl Replay {
             let recorded = told.or_else(|| workload.pending_reason());
             let is_for_nodes = recorded.as_ref().is_some_and(concerns_nodes);
             let replayed = match scheduler.decision(&workload.metadata) {
+                // The caller may lack the mappings, or the right to read the devices.
+                Some(Decision::Wait(PendingReason::DevicesNotCharged { .. })) => None,
                 Some(Decision::Wait(reason)) => Some(reason).filter(|reason| knows_nodes || !concerns_nodes(reason)),
                 // The manager also knows where volumes are, so a fit here says nothing against its reason.
                 Some(_) if !is_for_nodes => {
@@ -164,6 +170,7 @@ impl Replay {
                 Some(
                     PendingReason::NotRequeued
                     | PendingReason::Invalid { .. }
+                    | PendingReason::DevicesNotCharged { .. }
                     | PendingReason::NamespaceNotSelected { .. }
                     | PendingReason::RunTimeTooLong { .. }
                     | PendingReason::NoClusterQueue { .. },

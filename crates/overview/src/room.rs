@@ -80,10 +80,11 @@ impl<'a> Model<'a> {
     /// Nothing for a reason that is not about nodes.
     pub(crate) fn on_nodes(&self, workload: &Workload, pod_set: &str, reason: &FlavorReason) -> Option<Finding<'a>> {
         let pod_set = workload.spec.pod_sets.iter().find(|it| it.name == pod_set)?;
+        let pods = |flavor| self.pods_on(flavor, &workload.metadata.namespace, pod_set);
         Some(match reason {
-            FlavorReason::NoRoomOnNodes { flavor } => self.no_room(workload, &self.pods_on(flavor, pod_set)),
-            FlavorReason::TooFewNodes { flavor } => self.too_few_nodes(&self.pods_on(flavor, pod_set)),
-            FlavorReason::NoNodeMatches { flavor } => self.no_node_matches(&self.pods_on(flavor, pod_set)),
+            FlavorReason::NoRoomOnNodes { flavor } => self.no_room(workload, &pods(flavor)),
+            FlavorReason::TooFewNodes { flavor } => self.too_few_nodes(&pods(flavor)),
+            FlavorReason::NoNodeMatches { flavor } => self.no_node_matches(&pods(flavor)),
             FlavorReason::NodesKept { flavor } => {
                 let nodes = self.replay.nodes.iter().filter(|node| node.flavors.contains(flavor));
                 let others = nodes.flat_map(|node| &node.kept_for).filter(|key| **key != workload.metadata.key());
@@ -114,11 +115,13 @@ impl<'a> Model<'a> {
         })
     }
 
-    fn pods_on<'s>(&'s self, flavor: &'s str, pod_set: &'s PodSet) -> Pods<'s> {
+    fn pods_on<'s>(&'s self, flavor: &'s str, namespace: &str, pod_set: &'s PodSet) -> Pods<'s> {
         let mut spec = pod_set.template.read::<PodTemplate>().unwrap_or_default().spec;
         let known = self.snapshot.flavors.get(&Key::cluster(flavor));
         spec.tolerations.extend(known.iter().flat_map(|flavor| flavor.spec.tolerations.iter().cloned()));
-        let mut requests = Vec::from_iter(requests(&spec));
+        let devices = self.snapshot.inventory().of_pod(namespace, &spec);
+        let has_devices = |node: &Node| devices.unsuitable_nodes.iter().all(|it| !it.contains(&node.metadata.name));
+        let mut requests: Vec<_> = requests(&spec).into_iter().chain(devices.on_node.clone()).collect();
         requests.sort_by_key(|(resource, _)| !self.snapshot.policy.placement.is_accelerator(resource));
         let of_flavor = self.replay.nodes.iter().filter(|report| report.flavors.iter().any(|it| it == flavor));
         let nodes = of_flavor.filter_map(|it| Some((self.snapshot.nodes.get(&Key::cluster(&it.name))?.as_ref(), it)));
@@ -127,7 +130,7 @@ impl<'a> Model<'a> {
             requests,
             count: pod_set.min_count.unwrap_or(pod_set.count).into(),
             required: pod_set.topology_request.as_ref().and_then(|request| request.required.as_deref()),
-            nodes: nodes.filter(|(node, _)| self.suits(node, &spec)).collect(),
+            nodes: nodes.filter(|(node, _)| self.suits(node, &spec) && has_devices(node)).collect(),
             spec,
         }
     }
@@ -158,7 +161,7 @@ impl<'a> Model<'a> {
 
     fn too_few_nodes(&self, pods: &Pods) -> Finding<'a> {
         let (flavor, sick) = (pods.flavor, self.sick_among(pods));
-        let offer = |node: &Node, _: &NodeReport, resource: &str| node.offer().get(resource).copied().unwrap_or(0);
+        let offer = |node: &Node, _: &NodeReport, resource: &str| self.offer(node, resource).unwrap_or(0);
         let most = pods.fitting(pods.required, offer);
         let reason = format!("The usable nodes of flavor {flavor} would not hold {} even if idle", pods.describe());
         if sick.is_some() && most >= pods.count {
@@ -193,6 +196,10 @@ impl<'a> Model<'a> {
         let reason = format!("No node of flavor {flavor} matches its node selector, affinity, tolerations and volumes");
         Finding::new(State::Blocked, Cause::NoNodeFits, reason)
             .detail(detail)
+            .detail(
+                (!spec.resource_claims.is_empty())
+                    .then(|| "A node must also have the devices of its claims".to_owned()),
+            )
             .remedy("Change where its pods may run, and submit it again".to_owned())
             .remedy(add_nodes(flavor))
     }

@@ -1,9 +1,13 @@
 //! The objects that the caller may read, at one moment.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
+};
 
 use berth_api::{
     FlyteWorkflow, Key, Kind, Meta, Object, RawJson,
+    devices::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
     forecast::{Estimate, ForecastStatus},
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, TopologyLevel, Workload,
@@ -13,8 +17,9 @@ use berth_api::{
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
     policy::{QueuePolicy, Reservation},
 };
+use berth_devices::{Inventory, Matches};
 use berth_nodes::{HealthPolicy, Node, autoscaler};
-use berth_quota::{PodDefaults, Policy, Scheduler};
+use berth_quota::{NodeInfo, PodDefaults, PodInfo, Policy, Scheduler};
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -79,6 +84,13 @@ pub struct Snapshot {
     /// Only cluster-autoscaler's status.
     config_maps: Objects<Object>,
     node_pools: Objects<Object>,
+    device_classes: Objects<DeviceClass>,
+    slices: Objects<ResourceSlice>,
+    claim_templates: Objects<ResourceClaimTemplate>,
+    claims: Objects<ResourceClaim>,
+    /// These two are worked out from those when they are first needed.
+    inventory: OnceLock<Arc<Inventory>>,
+    claims_by_pod: OnceLock<HashMap<Key, Vec<Arc<ResourceClaim>>>>,
     pub workloads: Objects<Workload>,
     pub pods: Objects<Pod>,
     pub workflows: Objects<FlyteWorkflow>,
@@ -114,7 +126,7 @@ macro_rules! has_meta {
 
 has_meta!(AdmissionCheck, ClusterQueue, Cohort, FlyteWorkflow, JobObject, LimitRange, LocalQueue, Node, Object, Pod);
 has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Topology, Warning, Workload, WorkloadPriorityClass);
-has_meta!(QueuePolicy, Reservation);
+has_meta!(DeviceClass, QueuePolicy, Reservation, ResourceClaim, ResourceClaimTemplate, ResourceSlice);
 
 /// The objects of one kind.
 trait Table {
@@ -153,6 +165,11 @@ impl Snapshot {
 
     fn table(&mut self, kind: &str) -> &mut dyn Table {
         match kind {
+            "DeviceClass" | "ResourceSlice" | "ResourceClaimTemplate" => self.inventory = OnceLock::new(),
+            "ResourceClaim" => self.claims_by_pod = OnceLock::new(),
+            _ => {}
+        }
+        match kind {
             "ClusterQueue" => &mut self.cluster_queues,
             "Cohort" => &mut self.cohorts,
             "ResourceFlavor" => &mut self.flavors,
@@ -169,6 +186,10 @@ impl Snapshot {
             "Node" => &mut self.nodes,
             "ConfigMap" => &mut self.config_maps,
             "NodePool" => &mut self.node_pools,
+            "DeviceClass" => &mut self.device_classes,
+            "ResourceSlice" => &mut self.slices,
+            "ResourceClaimTemplate" => &mut self.claim_templates,
+            "ResourceClaim" => &mut self.claims,
             "Workload" => &mut self.workloads,
             "Pod" => &mut self.pods,
             "FlyteWorkflow" => &mut self.workflows,
@@ -212,6 +233,7 @@ impl Snapshot {
     /// Whether all is here that decides what is free on each node.
     pub fn has_node_usage(&self) -> bool {
         self.has_all(&["Node", "Pod", "ResourceFlavor", "Workload"])
+            && self.has_all(&berth_api::devices::KINDS.each_ref().map(|kind| &*kind.name))
     }
 
     /// Nothing if none is seen, and the caller may not look everywhere.
@@ -226,7 +248,7 @@ impl Snapshot {
     pub fn scheduler(&self, now: Timestamp) -> Scheduler {
         let mut scheduler = Scheduler::new(self.policy.clone());
         scheduler.set_autoscaler(self.runs_autoscaler(now) == Some(true));
-        self.nodes.iter().for_each(|(key, node)| scheduler.set_node(key.name(), Some(node.info(&self.health))));
+        self.nodes.iter().for_each(|(key, node)| scheduler.set_node(key.name(), Some(self.node_info(node))));
         if !self.has_all(&["Topology"]) {
             // A missing Topology would make its queues inactive, and these are only hidden.
             let mut assumed = Topology::default();
@@ -259,7 +281,41 @@ impl Snapshot {
             overhead: class.overhead.pod_fixed.clone(),
             node_selector: class.scheduling.node_selector.clone(),
             tolerations: class.scheduling.tolerations.clone(),
+            devices: self.inventory().of_pod(namespace, spec),
             ..PodDefaults::default()
         }
+    }
+
+    pub(crate) fn inventory(&self) -> &Inventory {
+        self.inventory.get_or_init(|| {
+            let Some(mappings) = &self.policy.resources.device_class_mappings else { return Arc::default() };
+            let objects = berth_devices::Objects {
+                classes: self.device_classes.values().cloned().collect(),
+                slices: self.slices.values().cloned().collect(),
+                templates: self.claim_templates.values().cloned().collect(),
+            };
+            Arc::new(Inventory::new(mappings, &objects, &mut Matches::default()))
+        })
+    }
+
+    /// With its devices.
+    pub(crate) fn node_info(&self, node: &Node) -> NodeInfo {
+        let mut info = node.info(&self.health);
+        self.inventory().add_to_node(&node.metadata.name, &mut info.labels, &mut info.allocatable);
+        info
+    }
+
+    /// With the devices that it has been allocated.
+    pub fn pod_info(&self, pod: &Pod) -> Option<PodInfo> {
+        let by_pod = self.claims_by_pod.get_or_init(|| {
+            let mut by_pod = HashMap::<_, Vec<_>>::new();
+            for (pod, claim) in self.claims.values().filter_map(|claim| Some((claim.pod()?, claim))) {
+                by_pod.entry(pod).or_default().push(claim.clone());
+            }
+            by_pod
+        });
+        let (mut info, claims) = (PodInfo::of(pod)?, by_pod.get(&pod.metadata.key()).into_iter().flatten());
+        self.inventory().add_to_pod(claims.map(Arc::as_ref), &mut info.requests);
+        Some(info)
     }
 }

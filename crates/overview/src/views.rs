@@ -247,6 +247,7 @@ pub enum Cause {
     QueueInactive,
     NamespaceNotSelected,
     UncoveredResource,
+    DevicesNotCharged,
     NoMatchingFlavor,
     PriorityClassMissing,
     NoWorkload,

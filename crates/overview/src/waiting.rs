@@ -10,6 +10,7 @@ use berth_api::{
 };
 
 use crate::{
+    devices::not_charged,
     finding::{BACKFILL, Finding, resume_command},
     model::Model,
     policies::{run_time_too_long, user_limit},
@@ -169,6 +170,7 @@ impl<'a> Model<'a> {
             Some(PendingReason::BudgetSpent { cluster_queue, resource, until }) => {
                 self.budget_spent(cluster_queue, resource, *until)
             }
+            Some(PendingReason::DevicesNotCharged { pod_set, why }) => not_charged(pod_set, why),
             Some(refused @ PendingReason::Refused { .. }) => waiting(Cause::Other, refused.to_string()),
             Some(other) => self.mistake(work, workload, other),
         }

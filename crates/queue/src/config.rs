@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_api::{Findings, GoDuration, LabelSelector, Unread, syntax};
+use berth_api::{Findings, GoDuration, LabelSelector, Unread, devices::DeviceClassMapping, syntax};
 use berth_quota::{PlacementPolicy, Policy, ResourcePolicy, Strategy, UsageSharing};
 use serde::Deserialize;
 
@@ -166,6 +166,12 @@ impl Config {
     pub fn check(&self, field: &str, findings: &mut Findings) {
         let at = |key: &str| format!("{field}.{key}");
         self.resources.check(&at("resources"), findings);
+        let mappings = self.device_class_mappings().unwrap_or_default();
+        for (i, mapping) in mappings.iter().enumerate() {
+            let field = at(&format!("resources.deviceClassMappings[{i}]"));
+            mapping.check(&field, &mappings[..i], findings);
+            berth_devices::check_mapping(mapping, &field, findings);
+        }
         self.managed_jobs_namespace_selector.check(&at("managedJobsNamespaceSelector"), findings);
         self.metrics
             .local_queue_metrics
@@ -222,7 +228,11 @@ impl Config {
             ("pprofBindAddress", self.pprof_bind_address, "Berth has no profiling endpoint"),
             ("queueVisibility", self.queue_visibility, "`berth list` shows the order of each queue"),
             ("tls", self.tls, "the webhooks always offer TLS 1.2 and 1.3"),
-            ("visibilityServer", self.visibility_server, "Berth does not serve the visibility API"),
+            (
+                "visibilityServer",
+                self.visibility_server,
+                "use --visibility-bind-address, or visibility.enabled in the chart",
+            ),
             ("webhook", self.webhook, "use --webhook-bind-address"),
         ];
         for (key, _, instead) in elsewhere.into_iter().filter(|(_, set, _)| set.is_some()) {
@@ -282,7 +292,15 @@ impl Config {
         self.object_retention_policies.workloads.after_deactivated_by_kueue
     }
 
+    /// Nothing unless the site uses dynamic resource allocation.
+    pub fn device_class_mappings(&self) -> Option<&[DeviceClassMapping]> {
+        self.resources.device_class_mappings.as_deref()
+    }
+
     pub fn policy(&self) -> Policy {
+        let mut placement = self.placement.clone();
+        let whole_devices = self.device_class_mappings().into_iter().flatten().filter(|it| it.counts_devices());
+        placement.accelerators.extend(whole_devices.map(|mapping| mapping.name.clone()));
         let strategies = |sharing: &FairSharing| match sharing.preemption_strategies.as_slice() {
             [] => Self::BOTH_STRATEGIES.to_vec(),
             listed => listed.to_vec(),
@@ -290,7 +308,7 @@ impl Config {
         let fair_sharing = self.fair_sharing.as_ref().filter(|sharing| self.is_enabled(sharing.enable));
         Policy {
             resources: self.resources.clone(),
-            placement: self.placement.clone(),
+            placement,
             fair_sharing: fair_sharing.map(strategies),
             fair_sharing_half_life: fair_sharing.and_then(|sharing| Some(sharing.usage_half_life_time?.0)),
             usage_sharing: self.admission_fair_sharing.clone(),

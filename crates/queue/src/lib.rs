@@ -2,6 +2,7 @@
 
 mod config;
 mod decisions;
+mod devices;
 mod feed;
 mod fence;
 mod finalizers;
@@ -15,6 +16,7 @@ mod queueing;
 mod scheduler;
 mod scheduling;
 mod status;
+mod visibility;
 mod volumes;
 mod webhooks;
 mod workload;
@@ -24,16 +26,24 @@ use std::sync::{Arc, OnceLock};
 use berth_api::kinds;
 use berth_nodes::HealthPolicy;
 use berth_runtime::{Context, Source, webhook::Webhook};
-use berth_workload::{Policies, Stores};
+use berth_workload::{Policies, SharedInventory, Stores};
 
-pub use self::config::Config;
+pub use self::{config::Config, visibility::Visibility};
 
 /// Starts the controller and returns its webhooks. `has_accounting` says whether that controller runs too.
-pub fn start(context: &Context, config: Config, health: HealthPolicy, has_accounting: bool) -> Vec<Webhook> {
+pub fn start(
+    context: &Context,
+    config: Config,
+    health: HealthPolicy,
+    has_accounting: bool,
+    inventory: SharedInventory,
+    visibility: &Visibility,
+) -> Vec<Webhook> {
     let (stores, (scheduler, messages)) = (Stores::watch(context), scheduler::SchedulerHandle::new());
     let this = Arc::new(queueing::Queueing {
         indexes: indexes::Indexes::register(&stores),
         history: feed::usage::History::start(context, &stores.workloads),
+        devices: config.device_class_mappings().map(|_| Arc::new(devices::Devices::watch(context, &stores.workloads))),
         stores,
         cohorts: context.watch(kinds::COHORT),
         checks: context.watch(kinds::ADMISSION_CHECK),
@@ -43,12 +53,14 @@ pub fn start(context: &Context, config: Config, health: HealthPolicy, has_accoun
         nodes: context.watch(kinds::NODE),
         has_accounting,
         storage: volumes::Storage::watch(context),
+        inventory,
         scheduler,
         leading_since: OnceLock::new(),
         totals: metrics::Totals::new(&context.metrics),
         context: context.clone(),
         config,
     });
+    visibility.queueing.get_or_init(|| this.clone());
     // First, so that the scheduler has heard of a change before any loop is woken by it.
     feed::start(&this, health);
     metrics::start(&this);

@@ -9,11 +9,12 @@ use berth_api::{
 };
 use berth_nodes::Node;
 use berth_runtime::{Context, Store};
-use berth_workload::{Policies, Stores};
+use berth_workload::{Policies, SharedInventory, Stores};
 use jiff::Timestamp;
 
 use crate::{
-    Config, feed::usage::History, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle, volumes::Storage,
+    Config, devices::Devices, feed::usage::History, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle,
+    volumes::Storage,
 };
 
 pub(crate) struct Queueing {
@@ -29,6 +30,9 @@ pub(crate) struct Queueing {
     pub(crate) nodes: Store<Node>,
     pub(crate) has_accounting: bool,
     pub(crate) storage: Storage,
+    /// Nothing unless the site has mappings.
+    pub(crate) devices: Option<Arc<Devices>>,
+    pub(crate) inventory: SharedInventory,
     pub(crate) scheduler: SchedulerHandle,
     /// When this replica first looked at a Workload as the leader.
     pub(crate) leading_since: OnceLock<Timestamp>,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use berth_api::{
     Amount, DecodeError, Key, MAX_AMOUNT, PodRequests,
+    devices::DeviceError,
     kueue::{
         CheckState, GatePosition, PodSet, Workload,
         names::{annotation, condition, reason},
@@ -52,14 +53,14 @@ pub(crate) struct PodSetDemand {
 pub(crate) enum Obstacle {
     NotRequeued,
     Invalid(String),
+    /// With the pod set.
+    Devices(String, DeviceError),
 }
 
 #[derive(Debug, thiserror::Error)]
 enum PodSetError {
     #[error("Its template is malformed: {0}")]
     Template(#[from] DecodeError),
-    #[error("It asks for {0}, which Berth does not do")]
-    Unsupported(&'static str),
     #[error(transparent)]
     Charge(#[from] ChargeError),
     #[error(transparent)]
@@ -100,10 +101,13 @@ impl Demand {
         let (status, observed) = (&workload.status, PodRequests::of(&workload.metadata));
         let pod_sets = workload.spec.pod_sets.iter().map(|pod_set| {
             let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), &observed, policy, defaults);
-            demand.map_err(|why| format!("Pod set {} cannot run. {why}", pod_set.name))
+            demand.map_err(|why| match why {
+                PodSetError::Charge(ChargeError::Devices(why)) => Obstacle::Devices(pod_set.name.clone(), why),
+                why => Obstacle::Invalid(format!("Pod set {} cannot run. {why}", pod_set.name)),
+            })
         });
-        let (pod_sets, invalid) = match pod_sets.collect::<Result<Vec<_>, _>>() {
-            Ok(pod_sets) if pod_sets.is_empty() => (pod_sets, Some("It has no pod sets".to_owned())),
+        let (pod_sets, obstacle) = match pod_sets.collect::<Result<Vec<_>, _>>() {
+            Ok(pod_sets) if pod_sets.is_empty() => (pod_sets, Some(Obstacle::Invalid("It has no pod sets".to_owned()))),
             Ok(pod_sets) => (pod_sets, None),
             Err(why) => (Vec::new(), Some(why)),
         };
@@ -114,7 +118,7 @@ impl Demand {
             local_queue: workload.local_queue(),
             priority: workload.priority(),
             pod_sets,
-            obstacle: invalid.map(Obstacle::Invalid),
+            obstacle,
             user: workload.submitter().unwrap_or_default().into(),
             is_movable: workload.is_movable(),
             has_open_preemption_gates: workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
@@ -179,9 +183,6 @@ impl PodSetDemand {
         defaults: &dyn Fn(&PodSpec) -> PodDefaults,
     ) -> Result<Self, PodSetError> {
         let template: PodTemplate = pod_set.template.read()?;
-        if let Some(feature) = pod_set.unsupported_feature(&template) {
-            return Err(PodSetError::Unsupported(feature));
-        }
         let defaults = defaults(&template.spec);
         let mut charge = policy.resources.charge(&template.spec, &defaults)?;
         observed.raise(&pod_set.name, &mut charge);

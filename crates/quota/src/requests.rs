@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use berth_api::{
-    Amount, Findings, Labels, MAX_AMOUNT, Quantity, ResourceList, Unread,
+    Amount, Findings, Labels, MAX_AMOUNT, Quantity, ResourceList,
+    devices::{DeviceClassMapping, DeviceError, PodDevices},
     pod::{Container, Limit, NodeSelectorTerm, PodSpec, Resources, Toleration},
 };
 use serde::Deserialize;
@@ -19,7 +20,8 @@ pub struct ResourcePolicy {
     exclude_resource_prefixes: Vec<String>,
     transformations: Vec<Transformation>,
     quota_check_strategy: QuotaCheck,
-    device_class_mappings: Option<Unread>,
+    /// Without them, even an empty list, no device is looked at.
+    pub device_class_mappings: Option<Vec<DeviceClassMapping>>,
 }
 
 /// Charges `outputs` for each unit of `input`.
@@ -60,6 +62,7 @@ pub struct PodDefaults {
     pub tolerations: Vec<Toleration>,
     /// For each of its claims that is bound, the node affinity of the volume. That is empty if any node will do.
     pub volumes: BTreeMap<String, Vec<NodeSelectorTerm>>,
+    pub devices: PodDevices,
 }
 
 /// Why the API server would refuse to create a pod, or Berth to charge it.
@@ -71,6 +74,8 @@ pub enum ChargeError {
     Container(String, OutOfBounds),
     #[error("The pod: {0}")]
     Pod(OutOfBounds),
+    #[error(transparent)]
+    Devices(DeviceError),
 }
 
 /// Each has the resource and the bound.
@@ -96,10 +101,6 @@ impl ResourcePolicy {
     }
 
     pub fn check(&self, field: &str, findings: &mut Findings) {
-        if self.device_class_mappings.is_some() {
-            findings
-                .warn(format_args!("{field}.deviceClassMappings"), "has no effect: Berth admits no resource claims");
-        }
         let mut inputs = HashSet::default();
         for (i, rule) in self.transformations.iter().enumerate() {
             let field = format!("{field}.transformations[{i}]");
@@ -114,9 +115,15 @@ impl ResourcePolicy {
 
     /// What one such pod is charged, or why the API server would refuse to create it.
     pub fn charge(&self, spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, ChargeError> {
-        let mut requests = pod_requests(spec, defaults)?;
+        let (mut requests, devices) = (pod_requests(spec, defaults)?, &defaults.devices);
+        devices.obstacle.clone().map_or(Ok(()), |why| Err(ChargeError::Devices(why)))?;
+        let extended = mapped(&requests, devices.extended.iter());
         requests.retain(|name, _| !self.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
-        Ok(in_units(self.transform(&requests)))
+        // Devices are neither excluded nor transformed, as in Kueue.
+        let mut charge = in_units(self.transform(&requests));
+        charge.retain(|name, _| !devices.extended.contains_key(name));
+        [&extended, &devices.charge].into_iter().for_each(|more| add_all(&mut charge, more));
+        Ok(charge)
     }
 
     fn transform(&self, requests: &Millis) -> Millis {
@@ -138,7 +145,18 @@ impl ResourcePolicy {
 
 /// What one such pod takes of its node, whatever it is charged.
 pub(crate) fn node_requests(spec: &PodSpec, defaults: &PodDefaults) -> Result<BTreeMap<String, Amount>, ChargeError> {
-    pod_requests(spec, defaults).map(in_units)
+    let (requests, devices) = (pod_requests(spec, defaults)?, &defaults.devices);
+    let extended = mapped(&requests, devices.extended.iter().filter(|(name, quota)| name != quota));
+    let mut requests = in_units(requests);
+    [&extended, &devices.on_node].into_iter().for_each(|more| add_all(&mut requests, more));
+    Ok(requests)
+}
+
+/// The requests for some resources, in units and each under another name.
+fn mapped<'a>(requests: &Millis, names: impl Iterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, Amount> {
+    let mut mapped = Millis::new();
+    names.for_each(|(name, other)| add(&mut mapped, other, requests.get(name).copied().unwrap_or(0)));
+    in_units(mapped)
 }
 
 /// CPU stays in thousandths.
@@ -358,6 +376,20 @@ mod tests {
         for (resources, want) in cases {
             assert_eq!(charged(json!({}), json!({"containers": [{}], "resources": resources}), ranges.clone()), want);
         }
+    }
+
+    #[test]
+    fn devices_are_charged_once_under_the_names_of_their_quota() {
+        let spec = json!({"containers": [{"resources": {"limits": {"x.com/gpu": 2, "x.com/nic": 1}}}]});
+        let (spec, claimed) = (from_value(spec).unwrap(), BTreeMap::from([("gpus".to_owned(), 3)]));
+        let extended = from_value(json!({"x.com/gpu": "gpus", "x.com/nic": "x.com/nic"})).unwrap();
+        let devices = PodDevices { charge: claimed.clone(), on_node: claimed, extended, ..PodDevices::default() };
+        let defaults = PodDefaults { devices, ..PodDefaults::default() };
+        for policy in [json!({}), json!({"excludeResourcePrefixes": ["x.com/", "gpus"]})] {
+            let charge = from_value::<ResourcePolicy>(policy).unwrap().charge(&spec, &defaults).unwrap();
+            assert_eq!(json!(charge), json!({"gpus": 5, "x.com/nic": 1}));
+        }
+        assert_eq!(json!(node_requests(&spec, &defaults).unwrap()), json!({"gpus": 5, "x.com/gpu": 2, "x.com/nic": 1}));
     }
 
     #[test]

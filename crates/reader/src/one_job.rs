@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::{
-    Kind, Meta, kinds,
+    Kind, Meta, devices, kinds,
     kueue::{Workload, names::label},
     pod::names::IS_GROUP_WORKLOAD,
 };
@@ -34,12 +34,13 @@ impl Reader {
         }
         let (shared, home) = (Mutex::default(), scope.namespace.as_str());
         let named = format!("metadata.name={name}");
-        let read = async |kind: &Kind, namespace: &str| match SHARED_KINDS.contains(kind) {
-            true => collection::read(&self.api, kind, namespace, &shared).await.map(|()| None),
-            false => collection::select(&self.api, kind, home, &[("fieldSelector", &named)], &shared)
-                .await
-                .map(|()| Some(kind.clone())),
-        };
+        let read =
+            async |kind: &Kind, namespace: &str| match SHARED_KINDS.contains(kind) || devices::KINDS.contains(kind) {
+                true => collection::read(&self.api, kind, namespace, &shared).await.map(|()| None),
+                false => collection::select(&self.api, kind, home, &[("fieldSelector", &named)], &shared)
+                    .await
+                    .map(|()| Some(kind.clone())),
+            };
         let scope = Scope { namespace: home.to_owned(), all_namespaces: false, events: false };
         let job_kinds: Vec<_> = self.list(&scope, &shared, read).await.ok()?.into_iter().flatten().collect();
         self.read_owners(&job_kinds, home, name, &shared).await.ok()?;

@@ -1,6 +1,6 @@
 //! Chooses the kinds to read, and where.
 
-use berth_api::{Key, Kind, elastic, kinds};
+use berth_api::{Key, Kind, devices, elastic, kinds};
 use berth_manager::{
     ClusterOptions, ConnectError, DEFAULT_NAMESPACE,
     config::{Config, ConfigFile},
@@ -93,10 +93,13 @@ impl Reader {
         let of_jobs = if scope.all_namespaces { "" } else { own };
         let of_shared = |kind: Kind| match kind {
             _ if kind == autoscaler::CONFIG_MAP => (kind, status.namespace(), status.namespace()),
-            _ if [kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE].contains(&kind) => (kind, "", own),
+            _ if [kinds::WORKLOAD, kinds::LOCAL_QUEUE, kinds::LIMIT_RANGE, devices::TEMPLATE].contains(&kind) => {
+                (kind, "", own)
+            }
             _ => (kind, "", ""),
         };
-        let wanted = (SHARED_KINDS.into_iter().chain([kinds::WORKLOAD]).map(of_shared))
+        let of_devices = devices::KINDS.into_iter().filter(|_| config.queue.device_class_mappings().is_some());
+        let wanted = (SHARED_KINDS.into_iter().chain(of_devices).chain([kinds::WORKLOAD]).map(of_shared))
             .chain(jobs.into_iter().chain(scope.events.then_some(EVENT)).map(|kind| (kind, of_jobs, own)));
         let widest = async |(kind, namespace, fallback): (Kind, &str, &str)| match read(&kind, namespace).await {
             Err(error) if error.code() == Some(403) && fallback != namespace => {

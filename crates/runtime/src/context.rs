@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use tokio::{sync::watch, time::Instant};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     Api, Informers, Metrics, Recorder, Role, Source, Store, Tasks, Watched, WriteLimits, Writer,
@@ -21,6 +22,7 @@ pub struct Context {
     pub(crate) leadership: Leadership,
     pub(crate) reconciles: ReconcileMetrics,
     leading: Arc<watch::Sender<bool>>,
+    preparing: TaskTracker,
     created: Instant,
 }
 
@@ -35,6 +37,7 @@ impl Context {
             reconciles: ReconcileMetrics::new(&metrics),
             namespace: namespace.into(),
             leading: Arc::default(),
+            preparing: TaskTracker::new(),
             created: Instant::now(),
             api,
             writer,
@@ -61,12 +64,19 @@ impl Context {
         self.leadership.role()
     }
 
+    /// No controller acts until this is dropped. It is for what they need that takes time to work out from the caches.
+    pub fn prepare(&self) -> impl Send + use<> {
+        self.preparing.token()
+    }
+
     /// Lets the controllers act, once the caches hold all that an earlier leader wrote. Call it after they have
     /// started their watches, and with an election, once that is won. `has_waited` is for a controller of
     /// another project that was still writing as this process started.
     pub async fn lead(&self, has_waited: bool) {
         let was_alone = self.role() == Role::Standalone && !has_waited;
         self.informers.catch_up(if was_alone { self.created } else { Instant::now() }).await;
+        self.preparing.close();
+        self.preparing.wait().await;
         self.leading.send_replace(true);
     }
 

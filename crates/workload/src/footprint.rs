@@ -22,7 +22,7 @@ pub fn same_topology(a: &[PodSet], b: &[PodSet]) -> bool {
 pub fn footprint(spec: &PodSpec) -> impl PartialEq {
     let sizes = [&spec.containers, &spec.init_containers]
         .map(|list| list.iter().map(|it| (&it.name, &it.resources, &it.restart_policy)).collect::<Vec<_>>());
-    (sizes, &spec.resources, &spec.overhead, &spec.runtime_class_name, spec.resource_claims.len())
+    (sizes, &spec.resources, &spec.overhead, &spec.runtime_class_name, &spec.resource_claims)
 }
 
 pub fn placement(spec: &PodSpec) -> impl PartialEq {

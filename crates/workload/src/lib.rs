@@ -13,6 +13,7 @@
 
 mod client;
 mod footprint;
+mod inventory;
 mod lifecycle;
 mod limits;
 mod live_pods;
@@ -29,6 +30,7 @@ pub mod template;
 pub use self::{
     client::Workloads,
     footprint::{footprint, placement, same_footprint, same_topology},
+    inventory::SharedInventory,
     lifecycle::{Lifecycle, StopReason, is_over, may_run},
     limits::{DEADLINE_IS_FIXED, StatedLimit, check_expected_run_time},
     live_pods::{LivePods, pod_set_of, pods_in_use},

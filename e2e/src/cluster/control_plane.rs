@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use super::{
-    Cluster, Level, flag,
+    Cluster, Level,
+    credentials::PROXY_NAME,
+    flag,
     sandbox::{NODE_ADDRESS, SERVICE_RANGE},
 };
 use crate::free_port;
@@ -29,14 +31,22 @@ pub(super) fn start_api(cluster: &mut Cluster) -> Result<()> {
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         "--kubelet-preferred-address-types=InternalIP",
         "--allow-privileged",
+        &format!("--feature-gates={}", cluster.extras.feature_gates),
     ]);
+    if cluster.extras.external_names {
+        command.arg(format!("--requestheader-allowed-names={PROXY_NAME}")).args([
+            flag("requestheader-client-ca-file", cluster.write_file("proxy-ca.crt", &credentials.authority)?),
+            flag("proxy-client-cert-file", cluster.write_file("proxy.crt", &credentials.proxy_certificate)?),
+            flag("proxy-client-key-file", cluster.write_file("proxy.key", &credentials.proxy_key)?),
+        ]);
+    }
     if cluster.level == Level::Node {
         command.args(["--bind-address=0.0.0.0", "--advertise-address", NODE_ADDRESS]);
     } else {
         // A loopback address is not a valid endpoint of the `kubernetes` Service.
         command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
         // A Service's address leads nowhere here, and calls to it must not go out on the machine's network.
-        command.arg("--enable-aggregator-routing");
+        command.arg(format!("--enable-aggregator-routing={}", !cluster.extras.external_names));
     }
     if cluster.level == Level::Api {
         // No controller makes the `default` ServiceAccounts, without which every pod would be refused.
@@ -68,6 +78,7 @@ pub(super) fn start_controllers(cluster: &mut Cluster) -> Result<()> {
         let mut command = cluster.command(program);
         command.arg(flag("kubeconfig", cluster.kubeconfig()));
         command.args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+        command.arg(format!("--feature-gates={}", cluster.extras.feature_gates));
         command
     });
     let credentials = &cluster.credentials;

@@ -8,11 +8,16 @@ use serde_json::json;
 
 use super::sandbox::NODE_ADDRESS;
 
+pub(super) const PROXY_NAME: &str = "front-proxy";
+
 /// Keys and certificates are in PEM.
 pub(super) struct Credentials {
     pub(super) authority: String,
     pub(super) serving_certificate: String,
     pub(super) serving_key: String,
+    /// What the API server shows to an aggregated one.
+    pub(super) proxy_certificate: String,
+    pub(super) proxy_key: String,
     /// Signs ServiceAccount tokens.
     pub(super) token_key: KeyPair,
     pub(super) admin_token: String,
@@ -27,11 +32,14 @@ impl Credentials {
         let authority = CertifiedIssuer::self_signed(params, key()?)?;
 
         let names = ["127.0.0.1", NODE_ADDRESS, "10.96.0.1", "kubernetes.default.svc"].map(String::from);
-        let serving_key = key()?;
+        let (serving_key, proxy_key, mut proxy) = (key()?, key()?, CertificateParams::default());
+        proxy.distinguished_name.push(DnType::CommonName, PROXY_NAME);
         Ok(Self {
             authority: authority.pem(),
             serving_certificate: CertificateParams::new(names)?.signed_by(&serving_key, &authority)?.pem(),
             serving_key: serving_key.serialize_pem(),
+            proxy_certificate: proxy.signed_by(&proxy_key, &authority)?.pem(),
+            proxy_key: proxy_key.serialize_pem(),
             token_key: key()?,
             admin_token: secret()?,
             authority_base64: json!(k8s_openapi::ByteString(authority.pem().into_bytes())),

@@ -40,9 +40,20 @@ pub enum Level {
     Node,
 }
 
+/// What few tests need of the control plane.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    /// As for `--feature-gates`.
+    pub feature_gates: &'static str,
+    /// Lets an APIService lead to a local process, through a Service of the type ExternalName. The test must make no
+    /// other sort of Service that the API server calls, since that call would go out on the machine's network.
+    pub external_names: bool,
+}
+
 /// A running cluster. All of it is removed when it is dropped or when this process ends, however that happens.
 pub struct Cluster {
     level: Level,
+    extras: Extras,
     api_port: u16,
     credentials: Credentials,
     kubeconfig: PathBuf,

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, sync::atomic::AtomicUsize};
 
 use anyhow::{Result, ensure};
 
-use super::{Cluster, Level, control_plane, credentials::Credentials, node, sandbox::Sandbox};
+use super::{Cluster, Extras, Level, control_plane, credentials::Credentials, node, sandbox::Sandbox};
 use crate::{free_port, keep_logs, programs, reaper::Reaper, root};
 
 impl Level {
@@ -21,20 +21,25 @@ impl Level {
 impl Cluster {
     /// Starts a cluster and blocks until it is ready, fetching any program that is missing.
     pub fn start(level: Level) -> Result<Self> {
-        Self::start_with(level, &[])
+        Self::start_with_extras(level, Extras::default())
+    }
+
+    pub fn start_with_extras(level: Level, extras: Extras) -> Result<Self> {
+        Self::start_with(level, extras, &[])
     }
 
     /// A cluster at [`Level::Control`] of the oldest Kubernetes that Berth supports.
     pub fn start_oldest() -> Result<Self> {
-        Self::start_with(Level::Control, &programs::oldest_control_plane()?)
+        Self::start_with(Level::Control, Extras::default(), &programs::oldest_control_plane()?)
     }
 
     /// `chosen` take the place of the programs of their names.
-    fn start_with(level: Level, chosen: &[PathBuf]) -> Result<Self> {
+    fn start_with(level: Level, extras: Extras, chosen: &[PathBuf]) -> Result<Self> {
         ensure!(level < Level::Node || root::available(), "a cluster with a real node needs root");
         let reaper = Reaper::start()?;
         let mut cluster = Self {
             level,
+            extras,
             api_port: free_port()?,
             credentials: Credentials::generate()?,
             kubeconfig: reaper.dir().join("state/kubeconfig"),

@@ -81,6 +81,17 @@ rules:
 # Whether cluster-autoscaler or Karpenter runs.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
 - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
+{{- if kindIs "slice" (((.Values.config).queue).resources).deviceClassMappings }}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices], verbs: [list, watch]}
+{{- end }}
+{{- if (.Values.visibility).enabled }}
+# How to recognize the API server, and how it recognizes the manager.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [list, watch]}
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1beta1.visibility.kueue.x-k8s.io, v1beta2.visibility.kueue.x-k8s.io]
+  verbs: [list, watch, patch]
+{{- end }}
 # It lifts a pod's gate, and stops one that its own controller does not. The status tells the pod why.
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -123,6 +134,9 @@ viewer:
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
 # A question, which is never stored.
 - {apiGroups: [berth.dev], resources: [forecasts], verbs: [create]}
+{{- if (.Values.visibility).enabled }}
+- {apiGroups: [visibility.kueue.x-k8s.io], resources: [clusterqueues/pendingworkloads, localqueues/pendingworkloads], verbs: [get]}
+{{- end }}
 
 user:
 {{- range $jobs }}

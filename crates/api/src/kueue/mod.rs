@@ -14,6 +14,7 @@ mod topology;
 mod topology_assignment;
 mod topology_request;
 pub mod validation;
+pub mod visibility;
 mod workload;
 
 pub use admission_check::*;

@@ -31,7 +31,7 @@ pub struct PodSpec {
     pub overhead: ResourceList,
     pub runtime_class_name: String,
     pub priority_class_name: String,
-    pub resource_claims: Vec<Unread>,
+    pub resource_claims: Vec<PodResourceClaim>,
     pub node_selector: Labels,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
@@ -41,6 +41,20 @@ pub struct PodSpec {
     pub topology_spread_constraints: Vec<Unread>,
     pub host_network: bool,
     pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodResourceClaim {
+    pub name: String,
+    resource_claim_template_name: Option<String>,
+}
+
+impl PodResourceClaim {
+    /// Nothing if it names a ResourceClaim that exists already.
+    pub fn template(&self) -> Option<&str> {
+        self.resource_claim_template_name.as_deref()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

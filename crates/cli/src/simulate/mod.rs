@@ -21,10 +21,7 @@ use anyhow::{Context, bail, ensure};
 use berth_api::{GoDuration, LabelSelector, kueue::names::label, text, yaml::MAX_BYTES};
 use berth_manager::{ClusterOptions, config::Config};
 use berth_overview::Snapshot;
-use berth_quota::{
-    PodInfo,
-    forecast::{Job, replay},
-};
+use berth_quota::forecast::{Job, replay};
 use berth_reader::{Reader, Scope};
 use clap::Args;
 use jiff::Timestamp;
@@ -126,7 +123,7 @@ fn outcome(site: &Snapshot, jobs: &[Job]) -> Outcome {
         scheduler.set_cluster_queue(key.name(), Some(&queue));
     }
     for (key, pod) in site.pods.iter().filter(|(_, pod)| pod.workload().is_none()) {
-        scheduler.set_pod(key, PodInfo::of(pod));
+        scheduler.set_pod(key, site.pod_info(pod));
     }
     scheduler.refresh();
     let flavors = scheduler.flavors();

@@ -121,7 +121,7 @@ impl Jobs {
         // What the namespace's defaults explain is left out, so that the charge falls again if they go.
         let template = workload.spec.pod_sets.iter().find(|each| each.name == pod_set);
         let spec = template.and_then(|each| each.template.read::<PodTemplate>().ok()).unwrap_or_default().spec;
-        let defaults = self.stores.pod_defaults(&workload.metadata.namespace, &spec);
+        let defaults = self.pod_defaults(&workload.metadata.namespace, &spec);
         let expected = self.config.resources.charge(&spec, &defaults).unwrap_or_default();
         let known = PodRequests::of(&workload.metadata);
         let mut requests = known.clone();

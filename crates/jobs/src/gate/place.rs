@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     Amount, Quantity,
+    devices::DeviceError,
     kueue::{ClusterQueue, PodSetAssignment, Workload},
-    pod::PodSpec,
+    pod::{PodSpec, PodTemplate},
 };
+use berth_devices::Inventory;
 use berth_quota::{ChargeError, PodDefaults, ResourcePolicy};
 
 use crate::state::Jobs;
@@ -19,12 +21,18 @@ const INCIDENTAL: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 pub(crate) struct Places<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) policy: &'a ResourcePolicy,
+    pub(crate) inventory: Arc<Inventory>,
     pub(crate) queue: Option<Arc<ClusterQueue>>,
 }
 
 impl Jobs {
     pub(crate) fn places<'a>(&'a self, workload: &'a Workload) -> Places<'a> {
-        Places { workload, policy: &self.config.resources, queue: self.stores.cluster_queue_of(workload) }
+        Places {
+            workload,
+            policy: &self.config.resources,
+            inventory: self.inventory.get(),
+            queue: self.stores.cluster_queue_of(workload),
+        }
     }
 }
 
@@ -50,9 +58,21 @@ impl Places<'_> {
         !is_covered && (self.policy.ignores_undeclared() || INCIDENTAL.contains(&resource))
     }
 
+    fn has_claims_of(&self, pod_set: &str, pod: &PodSpec) -> bool {
+        let template = self.workload.spec.pod_sets.iter().find(|it| it.name == pod_set).map(|it| &it.template);
+        template
+            .and_then(|it| it.read::<PodTemplate>().ok())
+            .is_some_and(|it| it.spec.resource_claims == pod.resource_claims)
+    }
+
     /// The pod's requests that are above a place's.
     pub(crate) fn excess(&self, pod_set: &str, pod: &PodSpec) -> Result<Charge, ChargeError> {
-        let mut charge = self.policy.charge(pod, &PodDefaults::default())?;
+        let mut devices = self.inventory.of_pod(&self.workload.metadata.namespace, pod);
+        // Claims that were charged do not become uncharged while, say, their driver restarts.
+        devices.obstacle.take_if(|why| {
+            *why == DeviceError::NotConfigured || (why.is_temporary() && self.has_claims_of(pod_set, pod))
+        });
+        let mut charge = self.policy.charge(pod, &PodDefaults { devices, ..PodDefaults::default() })?;
         charge.retain(|resource, amount| match self.size(pod_set, resource) {
             Some(size) => *amount > size,
             None => *amount > 0 && !self.is_unlimited(resource),
@@ -69,5 +89,31 @@ impl Places<'_> {
         }
         let (requested, charged) = (requested.join(" and "), charged.join(" and "));
         format!("requests {requested}, and pod set {pod_set} is charged {charged} for each pod")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_devices::{Matches, Objects};
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_claim_that_cannot_be_charged_now_passes_only_if_its_pod_set_has_it() {
+        let claiming = |field: &str, name: &str| json!({"resourceClaims": [{"name": "gpu", field: name}]});
+        let own = claiming("resourceClaimTemplateName", "own");
+        let workload = from_value(json!({"spec": {"podSets": [{"template": {"spec": own}}]}})).unwrap();
+        let empty = Arc::new(Inventory::new(&[], &Objects::default(), &mut Matches::default()));
+        let passes = |inventory: &Arc<Inventory>, pod: &Value| {
+            let (policy, inventory) = (&ResourcePolicy::default(), inventory.clone());
+            let places = Places { workload: &workload, policy, inventory, queue: None };
+            places.excess("main", &from_value(pod.clone()).unwrap()).is_ok()
+        };
+        assert!(passes(&empty, &own));
+        for other in [claiming("resourceClaimTemplateName", "other"), claiming("resourceClaimName", "own")] {
+            assert!(!passes(&empty, &other), "{other}");
+            assert!(passes(&Arc::default(), &other), "with no mappings, a claim that a webhook adds is let through");
+        }
     }
 }

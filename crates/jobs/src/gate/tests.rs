@@ -117,6 +117,7 @@ impl Scene {
             places: Places {
                 workload: &self.workload,
                 policy: &ResourcePolicy::default(),
+                inventory: Arc::default(),
                 queue: Some(from_value(queue).unwrap()),
             },
             job: self.job,

@@ -178,10 +178,10 @@ impl Pods {
                     member.role.clone_from(&pod_set.name);
                 }
                 if member.role == pod_set.name && member.is_waiting() && workload.holds_quota() {
-                    let excess = places.excess(&pod_set.name, &member.spec).unwrap_or_default();
-                    member.is_oversized = !excess.is_empty();
-                    member.recharge =
-                        member.is_oversized.then(|| Recharge::new(places, &member.pod, &pod_set.name, excess));
+                    let excess = places.excess(&pod_set.name, &member.spec).ok();
+                    member.is_oversized = excess.as_ref().is_none_or(|excess| !excess.is_empty());
+                    let excess = excess.filter(|_| member.is_oversized);
+                    member.recharge = excess.map(|excess| Recharge::new(places, &member.pod, &pod_set.name, excess));
                 } else if member.role == pod_set.name && !member.is_over() {
                     let wanted = policy.charge(&member.spec, &PodDefaults::default()).unwrap_or_default();
                     member.is_oversized = wanted.iter().any(|(name, amount)| amount > charged.get(name).unwrap_or(&0));

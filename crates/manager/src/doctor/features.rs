@@ -3,6 +3,7 @@
 use berth_api::{
     Findings, Kind, Object, RawJson,
     appwrapper::{Layout, Phase, names::CONTROLLER},
+    devices::DeviceClass,
     kueue::{Workload, validation::unsupported_annotations},
     pod::PodTemplate,
 };
@@ -11,11 +12,20 @@ use super::{installation::Installation, report::Check, state::ClusterState};
 use crate::controllers::{PROVISIONING, QUEUE};
 
 const KEEP_KUEUE: &str = "Stop using it, or keep Kueue and switch Berth's queue controller off";
+const MAP_CLASSES: &str = "Set queue.resources.deviceClassMappings, as in docs/devices.md";
 const SEE: &str = "See docs/compatibility.md";
 
 pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
     let mut check = Check::new("features", "Berth has every feature that is in use");
     queues(state, berth, &mut check);
+    if berth.runs(QUEUE) {
+        device_classes(check.read(&state.device_classes), berth, &mut check);
+    }
+    for service in state.api_services.iter().flatten().filter(|it| berth.runs(QUEUE) && !berth.serves(it)) {
+        let (name, remedy) =
+            (service["metadata"]["name"].as_str(), "Set visibility.enabled in the chart once Kueue is gone");
+        check.warn("The visibility API would go with Kueue", remedy, name.unwrap_or_default());
+    }
     let jobs = check.read(&state.jobs);
     for workload in check.read(&state.workloads) {
         let place =
@@ -68,14 +78,27 @@ fn queues(state: &ClusterState, berth: &Installation, check: &mut Check) {
     }
 }
 
+fn device_classes(classes: &[DeviceClass], berth: &Installation, check: &mut Check) {
+    let Some(mappings) = berth.config.queue.device_class_mappings() else {
+        for class in classes.iter().filter(|class| class.spec.extended_resource_name.is_some()) {
+            let problem = "Berth does not count the devices of these, so their extended resources fit on no node";
+            check.warn(problem, MAP_CLASSES, format!("DeviceClass {}", class.metadata.name));
+        }
+        return;
+    };
+    let mapped = mappings.iter().flat_map(|mapping| &mapping.device_class_names);
+    for name in mapped.filter(|name| classes.iter().all(|class| class.metadata.name != **name)) {
+        let remedy = "Install their driver, on Kubernetes 1.34 or later";
+        check.warn("These are in deviceClassMappings, and do not exist", remedy, format!("DeviceClass {name}"));
+    }
+}
+
 fn queued(workload: &Workload, job: Option<(&Kind, &RawJson)>, berth: &Installation, check: &mut Check) {
     let (meta, integrations) = (&workload.metadata, &berth.config.integrations);
     let object = format!("Workload {}", meta.key());
-    for pod_set in &workload.spec.pod_sets {
-        if let Some(feature) = pod_set.unsupported_feature(&pod_set.template.read::<PodTemplate>().unwrap_or_default())
-        {
-            check.fail(format!("Berth does not do {feature}, and would not admit these"), KEEP_KUEUE, &object);
-        }
+    let mut templates = workload.spec.pod_sets.iter().filter_map(|it| it.template.read::<PodTemplate>().ok());
+    if berth.config.queue.device_class_mappings().is_none() && templates.any(|it| !it.spec.resource_claims.is_empty()) {
+        check.fail("These have resourceClaims, and no DeviceClass has quota", MAP_CLASSES, &object);
     }
     if let Some(owner) = meta.controller().or(meta.owner_references.first()).filter(|it| integrations.leaves_out(it)) {
         let remedy = "Switch the kind on or declare it under queue.integrations, or let these end";

@@ -10,6 +10,7 @@ use super::error::DoctorError;
 use crate::{
     config::Config,
     controllers::{Selection, WORKFLOW},
+    webhooks::WEBHOOK_SERVICE,
 };
 
 /// The chart's Deployment, ServiceAccount and webhook configurations all have this name.
@@ -53,6 +54,18 @@ impl Installation {
     /// Without a store, `workflow` stays idle.
     pub(super) fn runs(&self, controller: &str) -> bool {
         self.controllers.has(controller) && (controller != WORKFLOW || self.config.workflow.has_store())
+    }
+
+    pub(super) fn has_visibility(&self) -> bool {
+        let arguments =
+            self.deployment.iter().filter_map(|it| it["spec"]["template"]["spec"]["containers"][0]["args"].as_array());
+        arguments.flatten().filter_map(Value::as_str).any(|it| it.starts_with("--visibility-bind-address"))
+    }
+
+    /// Whether an APIService leads to this manager.
+    pub(super) fn serves(&self, api_service: &Value) -> bool {
+        let service = &api_service["spec"]["service"];
+        service["name"] == WEBHOOK_SERVICE && service["namespace"] == self.namespace
     }
 
     /// The Helm release that owns a CRD, unless that is Berth's.

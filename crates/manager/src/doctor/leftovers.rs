@@ -86,8 +86,9 @@ pub(super) fn webhooks(state: &ClusterState, berth: &Installation) -> Check {
     let configurations = check.read(&state.webhooks).iter().filter(|each| each["metadata"]["name"] != NAME);
     let configurations =
         configurations.filter_map(|each| Some((owner_of(each)?, text(&each["kind"]), text(&each["metadata"]["name"]))));
-    let services = check.read(&state.api_services).iter().filter(|it| it.name.ends_with(".visibility.kueue.x-k8s.io"));
-    let left = configurations.chain(services.map(|service| (("Kueue", QUEUE), "APIService", &*service.name)));
+    let services = check.read(&state.api_services).iter().filter(|it| !berth.serves(it));
+    let left = configurations
+        .chain(services.map(|service| (("Kueue", QUEUE), "APIService", text(&service["metadata"]["name"]))));
     for ((owner, _), kind, name) in left.filter(|((_, controller), ..)| berth.runs(controller)) {
         let problem = format!("These are {owner}'s, and requests fail if they outlive it");
         check.fail(problem, format!("Delete them when you stop {owner}"), format!("{kind} {name}"));

@@ -24,6 +24,15 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
     if let Some(Err(cause)) = webhooks {
         check.fail("No manager answers the webhooks, so queued jobs are refused", &remedy, cause);
     }
+    for service in state.api_services.iter().flatten().filter(|service| berth.serves(service)) {
+        let mut conditions = service["status"]["conditions"].as_array().into_iter().flatten();
+        if let Some(fault) = conditions.find(|it| it["type"] == "Available" && it["status"] != "True") {
+            let [name, cause] =
+                [&service["metadata"]["name"], &fault["message"]].map(|it| it.as_str().unwrap_or_default());
+            let problem = "The visibility API does not answer, so no namespace can be deleted";
+            check.fail(problem, format!("{remedy}; or switch visibility.enabled off"), format!("{name}: {cause}"));
+        }
+    }
     // Outside the chart, a manager may run without a Lease.
     if let Some(deployment) = &berth.deployment {
         if !leads && leases.is_ok() {

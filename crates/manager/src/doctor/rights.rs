@@ -126,11 +126,20 @@ fn needed(berth: &Installation, is_installed: bool) -> Vec<Right> {
     let integrations = &berth.config.integrations;
     if berth.runs(QUEUE) {
         need("list watch", "", "configmaps", berth_nodes::autoscaler::status_key());
+        for kind in berth_api::devices::KINDS.iter().filter(|_| berth.config.queue.device_class_mappings().is_some()) {
+            need("list watch", kind.group(), &kind.plural, all());
+        }
         for kind in integrations.suspendable_kinds() {
             need("list watch patch", kind.group(), &kind.plural, all());
         }
         for kind in integrations.pod_kinds().into_iter().chain(integrations.child_kinds()) {
             need("list watch", kind.group(), &kind.plural, all());
+        }
+    }
+    if berth.has_visibility() {
+        need("list watch", "", "configmaps", crate::visibility::config_map_key());
+        for service in berth_api::kueue::visibility::api_services() {
+            need("list watch patch", "apiregistration.k8s.io", "apiservices", service);
         }
     }
     need("list watch patch", "coordination.k8s.io", "leases", Key::new(&berth.namespace, NAME));

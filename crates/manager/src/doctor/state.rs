@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use axum::http::{Method, header::ACCEPT};
 use berth_api::{
-    Key, Kind, Meta, RawJson,
+    Key, Kind, RawJson,
     appwrapper::AppWrapper,
+    devices::{self, DeviceClass},
     elastic, kinds,
     kueue::{
         self, AdmissionCheck, ClusterQueue, Workload,
         conversion::{V1BETA1, convert},
+        visibility,
     },
 };
 use berth_runtime::{Api, ApiError};
@@ -28,8 +30,6 @@ use crate::{
     webhooks::{Probe, ProbeError},
 };
 
-const API_SERVICE: Kind = Kind::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
-
 const OWNED_GROUPS: [(&str, &str); 4] = [
     (QUEUE, kueue::GROUP),
     (APPWRAPPER, "workload.codeflare.dev"),
@@ -45,13 +45,15 @@ pub(super) struct ClusterState {
     pub(super) manager: ManagerState,
     /// Webhook configurations of both kinds.
     pub(super) webhooks: Read<Value>,
-    pub(super) api_services: Read<Meta>,
+    /// Those of the visibility API.
+    pub(super) api_services: Read<Value>,
     /// Those of the groups that Berth serves.
     pub(super) crds: Read<Value>,
     /// The other Helm releases that those name, and that may still be installed.
     pub(super) releases: BTreeSet<Key>,
     pub(super) checks: Read<AdmissionCheck>,
     pub(super) cluster_queues: Read<ClusterQueue>,
+    pub(super) device_classes: Read<DeviceClass>,
     /// Those that have not finished.
     pub(super) workloads: Read<Workload>,
     /// The jobs that control the admitted ones, in the order of their UIDs.
@@ -75,7 +77,8 @@ impl ClusterState {
             manager: manager(api, webhooks.as_deref().unwrap_or_default(), berth).await,
             conflicts,
             webhooks,
-            api_services: api.list_metadata(&API_SERVICE).await.map_err(Into::into),
+            api_services: api_services(api).await,
+            device_classes: device_classes(api).await,
             releases: releases(api, crds.as_deref().unwrap_or_default(), berth).await,
             checks: stored.list(QUEUE, &kinds::ADMISSION_CHECK).await,
             cluster_queues: stored.list(QUEUE, &kinds::CLUSTER_QUEUE).await,
@@ -138,6 +141,15 @@ async fn list(api: &Api, kind: &Kind) -> Read<RawJson> {
             return Ok(objects);
         }
     }
+}
+
+async fn api_services(api: &Api) -> Read<Value> {
+    let found = try_join_all(visibility::api_services().map(async |key| api.get(&kinds::API_SERVICE, &key).await));
+    Ok(found.await?.into_iter().flatten().collect())
+}
+
+async fn device_classes(api: &Api) -> Read<DeviceClass> {
+    Ok(list(api, &devices::CLASS).await?.iter().filter_map(|class| class.read().ok()).collect())
 }
 
 async fn crds(api: &Api, berth: &Installation) -> Result<Vec<Value>, ApiError> {

@@ -75,6 +75,9 @@ fn broken_cluster() -> ClusterState {
         releases: [Key::new("kueue-system", "kueue")].into(),
         checks: Ok(objects(&json!([check("nodes"), check("spare")]))),
         cluster_queues: Ok(objects(&json!([queue]))),
+        device_classes: Ok(objects(
+            &json!([{"metadata": {"name": "gpu"}, "spec": {"extendedResourceName": "x.io/gpu"}}]),
+        )),
         workloads: Ok(objects(&json!([
             workload("claims", "example.com/v1/Own", &json!({"spec": {"resourceClaims": [{}]}})),
             workload("tensor", "kubeflow.org/v1/TFJob", &pods("1")),

@@ -29,7 +29,7 @@ const NEXT: [&str; 2] = ["next.crt", "next.key"];
 
 /// A certificate and its key, in PEM.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     pub(super) certificate: Vec<u8>,
     pub(super) key: Vec<u8>,
 }

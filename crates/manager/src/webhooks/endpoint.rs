@@ -8,7 +8,7 @@ use std::{
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-const WEBHOOK_SERVICE: &str = "berth-webhook";
+pub(crate) const WEBHOOK_SERVICE: &str = "berth-webhook";
 pub(super) const CONVERSION_PATH: &str = "/berth/convert";
 
 #[derive(Clone, Debug)]

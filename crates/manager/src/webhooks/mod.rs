@@ -11,7 +11,7 @@ mod rotator;
 mod scope;
 mod server;
 mod settings;
-mod tls;
+pub(crate) mod tls;
 mod unqueued;
 
 use std::net::TcpListener;
@@ -20,21 +20,22 @@ use berth_runtime::{Context, webhook::Webhook};
 use tokio::sync::watch;
 
 pub(crate) use self::{
-    endpoint::{Endpoint, WebhookUrl},
+    certificate::Identity,
+    endpoint::{Endpoint, WEBHOOK_SERVICE, WebhookUrl},
     probe::{Probe, ProbeError},
     registration::{REGISTRATION, Registrar},
     scope::Scope,
     settings::Settings,
 };
 
-/// Every replica serves. `pending` says what is still missing before the webhooks answer.
+/// Every replica serves. `pending` says what is still missing before the webhooks answer. Returns the certificate.
 pub(crate) fn start(
     context: &Context,
     listener: TcpListener,
     mut hooks: Vec<Webhook>,
     settings: Settings,
     pending: watch::Sender<Option<String>>,
-) {
+) -> watch::Receiver<Option<Identity>> {
     let (serving, identity) = watch::channel(None);
     let kueue = settings.kueue.clone();
     let closed = closed::webhook(&hooks);
@@ -45,5 +46,8 @@ pub(crate) fn start(
         "certificate rotator",
         rotator::CertificateRotator::new(context, settings, &hooks, serving, pending).run(),
     );
-    context.tasks.spawn_lingering("webhook server", server::serve(context.clone(), listener, hooks, kueue, identity));
+    context
+        .tasks
+        .spawn_lingering("webhook server", server::serve(context.clone(), listener, hooks, kueue, identity.clone()));
+    identity
 }

@@ -3,7 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
+use berth_api::{
+    Key, Meta, Object, RawJson, kinds,
+    kueue::{conversion::CONVERTED, visibility},
+};
 use berth_runtime::{
     ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched, webhook::Webhook,
 };
@@ -18,7 +21,7 @@ use tokio::{
 };
 
 use super::{
-    Endpoint, REGISTRATION, Settings,
+    Endpoint, REGISTRATION, Settings, WEBHOOK_SERVICE,
     certificate::{self, Files, Identity, Step, TRUSTED},
     endpoint::path_of,
     probe::{Probe, ProbeError},
@@ -66,6 +69,8 @@ pub(super) struct Registration {
     pub(super) webhooks: Vec<Value>,
 }
 
+type ApiService = Object<RawJson, RawJson>;
+
 watched!(Secret);
 watched!(Registration);
 
@@ -76,6 +81,7 @@ pub(super) struct CertificateRotator {
     secret: (Key, Store<Secret>),
     registrations: Vec<(Key, Store<Registration>)>,
     crds: Vec<(Key, Store<Crd>)>,
+    api_services: Vec<(Key, Store<ApiService>)>,
     probes: Vec<Probe>,
     changed: Arc<Notify>,
     serving: watch::Sender<Option<Identity>>,
@@ -108,10 +114,12 @@ impl CertificateRotator {
         let changed = Arc::default();
         let registrations = [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS];
         let converted = CONVERTED.into_iter().filter(|_| settings.converts);
+        let api_services = visibility::api_services().into_iter().filter(|_| settings.serves_visibility);
         Self {
             secret: follow(context, &changed, kinds::SECRET, Key::new(&context.namespace, SECRET)),
             registrations: registrations.map(|kind| follow(context, &changed, kind, Key::cluster(REGISTRATION))).into(),
             crds: converted.map(|kind| follow(context, &changed, kinds::CRD, Key::cluster(&kind.crd_name()))).collect(),
+            api_services: api_services.map(|key| follow(context, &changed, kinds::API_SERVICE, key)).collect(),
             probes: Probe::of(hooks),
             writer: context.writer.unfenced(),
             context: context.clone(),
@@ -174,6 +182,9 @@ impl CertificateRotator {
         for (key, store) in &self.registrations {
             self.trust_in_registration(key, store, bundle).await?;
         }
+        for (key, store) in &self.api_services {
+            self.trust_in_api_service(key, store, bundle).await?;
+        }
         if self.trusted.as_ref().is_none_or(|(known, _)| known != bundle) {
             self.trusted = Some((bundle.clone(), Timestamp::now()));
         }
@@ -189,7 +200,11 @@ impl CertificateRotator {
     }
 
     async fn rotate(&self) -> Result<Option<Timestamp>, Error> {
-        let ((key, secrets), names, now) = (&self.secret, self.settings.endpoint.names(), Timestamp::now());
+        let ((key, secrets), mut names, now) = (&self.secret, self.settings.endpoint.names(), Timestamp::now());
+        // An APIService can only name a Service, and the API server expects that name wherever it leads.
+        if self.settings.serves_visibility {
+            names.extend(Endpoint::Service { namespace: self.context.namespace.to_string() }.names());
+        }
         let secret = secrets.get(key);
         let files = secret.as_ref().map(|secret| secret.data.clone()).unwrap_or_default();
         let trusted_since =
@@ -251,6 +266,23 @@ impl CertificateRotator {
             &json!({"webhooks": webhooks}),
         );
         Ok(self.send(store, change).await?)
+    }
+
+    /// One that is missing, or is still Kueue's, does not keep the webhooks from answering.
+    async fn trust_in_api_service(
+        &self,
+        key: &Key,
+        store: &Store<ApiService>,
+        bundle: &ByteString,
+    ) -> Result<(), ApiError> {
+        let change = store.get(key).and_then(|registered| {
+            let spec = registered.spec.to_value();
+            let is_ours =
+                spec["service"]["name"] == WEBHOOK_SERVICE && spec["service"]["namespace"] == *self.context.namespace;
+            let wanted = json!({"spec": {"caBundle": bundle, "insecureSkipTLSVerify": null}});
+            (is_ours && spec["caBundle"] != json!(bundle)).then(|| Change::merge(&registered.metadata, wanted))
+        });
+        self.send(store, change).await
     }
 
     async fn send<K: Watched>(&self, store: &Store<K>, change: Option<Change>) -> Result<(), ApiError> {

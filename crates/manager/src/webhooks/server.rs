@@ -28,6 +28,7 @@ use berth_runtime::{
     webhook::{Answer, Review, Webhook},
 };
 use k8s_openapi::ByteString;
+use rustls::server::NoClientAuth;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
@@ -136,10 +137,10 @@ async fn serve_tls(
         identity.borrow_and_update().clone()
     };
     let first = next_identity().await.ok_or(ServeError::NoCertificate)?;
-    let served = RustlsConfig::from_config(tls::config(&first)?);
+    let served = RustlsConfig::from_config(tls::config(&first, Arc::new(NoClientAuth))?);
     let reload = async {
         while let Some(identity) = next_identity().await {
-            match tls::config(&identity) {
+            match tls::config(&identity, Arc::new(NoClientAuth)) {
                 Ok(config) => served.reload_from_config(config),
                 Err(error) => tracing::error!(%error, "cannot use the new webhook certificate; keeping the old one"),
             }

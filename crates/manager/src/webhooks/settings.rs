@@ -14,4 +14,6 @@ pub(crate) struct Settings {
     pub(crate) kueue: Option<LeaseWatcher>,
     /// Whether to be ready only once the API server is seen to call us. Behind a Service it would never do so first.
     pub(crate) probe: bool,
+    /// Whether the visibility API is served with the same certificate.
+    pub(crate) serves_visibility: bool,
 }

@@ -1,4 +1,4 @@
-//! What the webhook server offers in a TLS handshake.
+//! What the servers offer in a TLS handshake.
 
 use std::sync::Arc;
 
@@ -9,12 +9,13 @@ use rustls::{
         CertificateDer, PrivateKeyDer,
         pem::{self, PemObject},
     },
+    server::danger::ClientCertVerifier,
 };
 
 use super::certificate::Identity;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum TlsError {
+pub(crate) enum TlsError {
     #[error("TLS is not set up")]
     NoProvider,
     #[error(transparent)]
@@ -23,14 +24,23 @@ pub(super) enum TlsError {
     Rejected(#[from] rustls::Error),
 }
 
+pub(crate) fn provider() -> Result<Arc<CryptoProvider>, TlsError> {
+    CryptoProvider::get_default().cloned().ok_or(TlsError::NoProvider)
+}
+
 /// It offers no HTTP/2. An API server would use that only on loopback, where it costs both sides more.
-pub(super) fn config(Identity { certificate, key }: &Identity) -> Result<Arc<ServerConfig>, TlsError> {
+pub(crate) fn config(
+    Identity { certificate, key }: &Identity,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<Arc<ServerConfig>, TlsError> {
     let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<_, _>>()?;
-    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or(TlsError::NoProvider)?);
+    let mut provider = Arc::unwrap_or_clone(provider()?);
     // rustls would insist on P-384, at the cost of a second hello and of slow sums on each of many new connections.
     provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
     let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?))
+    Ok(Arc::new(
+        builder.with_client_cert_verifier(clients).with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?,
+    ))
 }
 
 #[cfg(test)]
@@ -56,7 +66,8 @@ mod tests {
         let _ = provider.clone().install_default();
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let certificate = rcgen::CertificateParams::new(["berth".to_owned()]).unwrap().self_signed(&key).unwrap();
-        let served = config(&Identity { certificate: certificate.pem().into(), key: key.serialize_pem().into() });
+        let identity = Identity { certificate: certificate.pem().into(), key: key.serialize_pem().into() };
+        let served = config(&identity, Arc::new(rustls::server::NoClientAuth));
         let (served, mut roots) = (served.unwrap(), RootCertStore::empty());
         roots.add(certificate.der().clone()).unwrap();
 

@@ -1,16 +1,19 @@
 //! Keeps the scheduler informed, on every replica.
 
 mod autoscaler;
+mod devices;
+mod objects;
 pub(crate) mod usage;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use berth_api::{Key, kueue::Workload, pod::PodSpec};
+use berth_api::Key;
 use berth_nodes::HealthPolicy;
-use berth_quota::{PodDefaults, PodInfo, Scheduler};
+use berth_quota::{PodInfo, Scheduler};
 use berth_runtime::{Store, Watched};
 use parking_lot::Mutex;
 
+use self::objects::{node_info, set_workload};
 use crate::queueing::Queueing;
 
 pub(crate) fn start(this: &Arc<Queueing>, health: HealthPolicy) {
@@ -30,8 +33,12 @@ pub(crate) fn start(this: &Arc<Queueing>, health: HealthPolicy) {
     // These two change what waiting Workloads will be charged.
     recharge_on(this, &stores.limit_ranges);
     recharge_on(this, &stores.runtime_classes);
-    follow_nodes(this, health);
-    follow_pods(this);
+    let health = Arc::new(health);
+    follow_nodes(this, health.clone());
+    match &this.devices {
+        Some(devices) => devices::follow(this, devices, health),
+        None => follow_pods(this),
+    }
     follow_volumes(this);
     autoscaler::follow(this);
 }
@@ -46,23 +53,17 @@ fn follow<K: Watched>(this: &Arc<Queueing>, store: &Store<K>, set: fn(&Queueing,
     });
 }
 
-fn set_workload(this: &Queueing, scheduler: &mut Scheduler, key: &Key, workload: Option<&Workload>) {
-    let defaults = |spec: &PodSpec| PodDefaults {
-        volumes: this.storage.volumes_of(key.namespace(), spec),
-        ..this.stores.pod_defaults(key.namespace(), spec)
-    };
-    scheduler.set_workload(key, workload, &defaults);
-}
-
 /// Most changes to a Node are heartbeats, which are not sent.
-fn follow_nodes(this: &Arc<Queueing>, health: HealthPolicy) {
-    let (this, nodes, health) = (this.clone(), this.nodes.clone(), Arc::new(health));
+fn follow_nodes(this: &Arc<Queueing>, health: Arc<HealthPolicy>) {
+    let (this, nodes) = (this.clone(), this.nodes.clone());
     nodes.pack_unless(|_| false);
-    nodes.clone().on_change(move |old, new| {
+    nodes.on_change(move |old, new| {
         let has_changed = old.zip(new).is_none_or(|(old, new)| old.info(&health) != new.info(&health));
         let Some(key) = new.or(old).filter(|_| has_changed).map(|node| node.metadata.key()) else { return };
-        let (nodes, health) = (nodes.clone(), health.clone());
-        this.scheduler.update(move |it| it.set_node(key.name(), nodes.get(&key).map(|node| node.info(&health))));
+        let (shared, health) = (this.clone(), health.clone());
+        this.scheduler.update(move |it| {
+            it.set_node(key.name(), shared.nodes.get(&key).map(|node| node_info(&shared, &node, &health)))
+        });
     });
 }
 

@@ -207,6 +207,8 @@ impl Draft<'_> {
                 ("ClusterQueueRestarted", "Its ClusterQueue runs again")
             }
             reason::LOCAL_QUEUE_STOPPED if local_queue_runs => ("LocalQueueRestarted", "Its LocalQueue runs again"),
+            // Kueue holds back one whose devices it cannot charge. The scheduler says so anew if that still holds.
+            reason::INADMISSIBLE => ("Reevaluated", "Its devices are charged again"),
             other if other.starts_with(reason::DEACTIVATED) => ("Reactivated", "It is active again"),
             _ => return,
         };

@@ -33,6 +33,9 @@ impl Scheduler {
             (Some(why), _) => Err(PendingReason::ClusterQueueInactive { name: name.to_owned(), why: why.clone() }),
             (_, Some(Obstacle::NotRequeued)) => Err(PendingReason::NotRequeued),
             (_, Some(Obstacle::Invalid(message))) => Err(PendingReason::Invalid { message: message.clone() }),
+            (_, Some(Obstacle::Devices(pod_set, why))) => {
+                Err(PendingReason::DevicesNotCharged { pod_set: pod_set.clone(), why: why.clone() })
+            }
             _ if is_selected => self.refusal(demand).map_or(Ok(queue), Err),
             _ => Err(PendingReason::NamespaceNotSelected { cluster_queue: name.to_owned() }),
         }

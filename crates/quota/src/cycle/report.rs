@@ -229,6 +229,25 @@ impl Scheduler {
         by_queue.into_iter().map(|(queue, waiting)| (queue.clone(), self.order_of(queue, waiting))).collect()
     }
 
+    /// All that wait for one ClusterQueue, each with its LocalQueue: in the order above, and then the opportunistic.
+    pub fn waiting_in(&self, queue: &str) -> Vec<(Key, Key)> {
+        let open: BTreeSet<_> = self.local_queues.open_to(queue).collect();
+        let pending = self.workloads.known.values().filter_map(|known| known.pending.as_ref());
+        let (opportunistic, ordinary) = pending
+            .map(|pending| (&pending.sort_key, self.pending.class(pending.class)))
+            .filter(|(it, class)| open.contains(&class.demand.local_queue) && self.ledger.workload(&it.key).is_none())
+            .partition(|(_, class)| class.demand.is_opportunistic());
+        let with_local_queue = |key| {
+            let local_queue = self.pending.class(self.workloads.pending(&key)?.class).demand.local_queue.clone();
+            Some((key, local_queue))
+        };
+        [ordinary, opportunistic]
+            .into_iter()
+            .flat_map(|it| self.order_of(queue, it))
+            .filter_map(with_local_queue)
+            .collect()
+    }
+
     /// From 1 in each ClusterQueue. Those that are ahead of no one have none.
     pub(crate) fn positions(&self) -> impl Iterator<Item = (Key, usize)> {
         self.order().into_iter().flat_map(move |(queue, keys)| {

@@ -1,7 +1,10 @@
 //! Which flavors and nodes a pod may use, whatever room they have.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use berth_api::{
     Labels, Requirement,
+    devices::HAS_DEVICES,
     kueue::{FlavorReason, ResourceFlavorSpec},
     pod::{NodeSelectorTerm, PodSpec, PreferredTerm, Taint, Toleration},
 };
@@ -15,6 +18,8 @@ pub(super) struct Constraints {
     required: Vec<Vec<NodeSelectorTerm>>,
     preferred: Vec<PreferredTerm>,
     node_name: String,
+    /// For each request for devices, the nodes that have only others.
+    unsuitable_nodes: Vec<Arc<BTreeSet<String>>>,
     pub(super) tolerations: Vec<Toleration>,
 }
 
@@ -34,6 +39,7 @@ impl Constraints {
             required: required.map(<[_]>::to_vec).collect(),
             preferred: pod.affinity.node_affinity.preferred.clone(),
             node_name: pod.node_name.clone(),
+            unsuitable_nodes: defaults.devices.unsuitable_nodes.clone(),
             tolerations: [pod.tolerations.clone(), pod.device_tolerations(), defaults.tolerations.clone()].concat(),
         }
     }
@@ -53,6 +59,7 @@ impl Constraints {
 
     pub(super) fn selects(&self, name: &str, label: Label) -> bool {
         (self.node_name.is_empty() || self.node_name == name)
+            && self.unsuitable_nodes.iter().all(|nodes| label(HAS_DEVICES).is_some() && !nodes.contains(name))
             && self.node_selector.iter().all(|(key, value)| label(key) == Some(value))
             && self.required.iter().all(|terms| terms.iter().any(|term| matches(term, name, label)))
     }

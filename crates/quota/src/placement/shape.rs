@@ -145,6 +145,7 @@ fn is_modelled(spec: &PodSpec, defaults: &PodDefaults) -> bool {
     affinities.iter().all(|affinity| affinity.required.is_empty() && affinity.preferred.is_empty())
         && spec.topology_spread_constraints.is_empty()
         && !spec.has_host_ports()
+        && !defaults.devices.is_inexact
         && ["", "default-scheduler"].contains(&spec.scheduler_name.as_str())
         && spec.volumes.iter().all(|volume| volume.ephemeral.is_none())
         && spec.claim_names().all(|claim| defaults.volumes.contains_key(claim))

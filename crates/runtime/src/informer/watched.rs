@@ -2,6 +2,7 @@
 
 use berth_api::{
     FlyteWorkflow, Meta, Object, RawJson, Unread,
+    devices::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
     elastic::ElasticBatchJob,
     kueue::{
         AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
@@ -54,6 +55,7 @@ watched!(AdmissionCheck);
 watched!(FlyteWorkflow);
 watched!(ClusterQueue);
 watched!(Cohort);
+watched!(DeviceClass);
 watched!(ElasticBatchJob);
 watched!(LimitRange);
 watched!(LocalQueue);
@@ -61,7 +63,10 @@ watched!(PriorityClass);
 watched!(ProvisioningRequestConfig);
 watched!(QueuePolicy);
 watched!(Reservation);
+watched!(ResourceClaim);
+watched!(ResourceClaimTemplate);
 watched!(ResourceFlavor);
+watched!(ResourceSlice);
 watched!(RuntimeClass);
 watched!(Topology);
 watched!(WorkflowNotification);

@@ -53,6 +53,27 @@ fn a_controller_that_is_off_has_no_rights_webhooks_or_crds() -> Result<()> {
 }
 
 #[test]
+fn devices_and_visibility_have_rights_only_where_they_are_asked_for() -> Result<()> {
+    let asked =
+        json!({"visibility": {"enabled": true}, "config": {"queue": {"resources": {"deviceClassMappings": []}}}});
+    for (values, want) in [(json!({}), false), (asked, true)] {
+        let mut objects = render(&values)?;
+        objects.retain(|object| object["kind"] != "CustomResourceDefinition");
+        let text = json!(objects).to_string();
+        for words in [
+            "resourceslices",
+            "deviceClassMappings: []",
+            "APIService",
+            "pendingworkloads",
+            "--visibility-bind-address=:8082",
+        ] {
+            assert_eq!(text.contains(words), want, "{words} with {values}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn the_slack_queue_has_rights_only_while_node_health_feeds_it() -> Result<()> {
     for is_on in [true, false] {
         let switch = json!({"node-health": {"enabled": is_on}});
@@ -94,6 +115,10 @@ fn wrong_values_are_refused_with_their_path() {
         (json!({"controllers": {"queue": {"enabled": "no"}}}), "/controllers/queue/enabled"),
         (json!({"config": {"fairSharing": {}}}), "'fairSharing' not allowed"),
         (json!({"config": {"appwrapper": {"wrappableKinds": [role]}}}), "can never be wrapped"),
+        (
+            json!({"visibility": {"enabled": true}, "controllers": {"queue": {"enabled": false}}}),
+            "needs controllers.queue",
+        ),
         (json!({"log": {"level": "loud"}}), "/log/level"),
         (integrations(json!({"declarations": [wildcard]})), "/declarations/0/plural"),
         (integrations(json!({"frameworks": ["batch/jobs"]})), "frameworks: \"batch/jobs\" is not one of batch/job,"),

@@ -208,7 +208,7 @@ fn what_has_no_effect_draws_a_warning() {
         (json!({"/spec/podSets/0/topologyRequest": {"preferred": "rack"}}), None),
         (annotated("kueue.x-k8s.io/podset-required-topology"), Some("differs from the annotations")),
         (annotated("kueue.x-k8s.io/podset-require-topology"), Some("podset-required-topology")),
-        (json!({"/spec/podSets/0/template/spec/resourceClaims": [{}]}), Some("dynamic resource allocation")),
+        (json!({"/spec/podSets/0/template/spec/resourceClaims": [{}]}), Some("names no ResourceClaimTemplate")),
         (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}), Some("workload slices")),
     ];
     for (edits, want) in cases {

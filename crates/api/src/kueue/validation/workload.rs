@@ -103,8 +103,9 @@ pub fn pod_set(field: &str, pod_set: &PodSet, findings: &mut Findings) {
     for (name, _) in spec.overhead.iter().filter(|(_, quantity)| quantity.is_negative()) {
         findings.refuse(format_args!("{field}.spec.overhead[{name}]"), "must not be negative");
     }
-    if let Some(feature) = pod_set.unsupported_feature(&template) {
-        findings.warn(field, format_args!("asks for {feature}, which Berth does not do, so it will not be admitted"));
+    for (i, _) in spec.resource_claims.iter().enumerate().filter(|(_, claim)| claim.template().is_none()) {
+        let reason = "names no ResourceClaimTemplate, so it cannot be charged and will not be admitted";
+        findings.warn(format_args!("{field}.spec.resourceClaims[{i}]"), reason);
     }
 }
 

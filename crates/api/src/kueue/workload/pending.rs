@@ -11,6 +11,7 @@ use super::Workload;
 use crate::{
     GoDuration, Quantity,
     condition::MAX_MESSAGE,
+    devices::DeviceError,
     kueue::names::{condition, reason},
 };
 
@@ -36,6 +37,10 @@ pub enum PendingReason {
     /// Its pods could not be created, or it asks for something that Berth does not do.
     Invalid {
         message: String,
+    },
+    DevicesNotCharged {
+        pod_set: String,
+        why: DeviceError,
     },
     /// It is in backoff or otherwise kept out of its queue, and its status already says why.
     NotRequeued,
@@ -186,6 +191,7 @@ impl PendingReason {
             Self::NoLocalQueue { .. }
             | Self::LocalQueueStopped { .. }
             | Self::NoClusterQueue { .. }
+            | Self::DevicesNotCharged { .. }
             | Self::ClusterQueueInactive { .. } => reason::INADMISSIBLE,
             Self::WaitingForPodsReady => "Waiting",
             _ => reason::PENDING,
@@ -289,6 +295,7 @@ impl fmt::Display for PendingReason {
                 write!(f, "The namespaceSelector of ClusterQueue {cluster_queue} leaves out this namespace")
             }
             Self::Invalid { message } => f.write_str(message),
+            Self::DevicesNotCharged { pod_set, why } => write!(f, "Pod set {pod_set} cannot be charged. {why}"),
             Self::NotRequeued => write!(f, "It has not been queued again since its eviction"),
             Self::Uncovered { pod_set, resource } => {
                 write!(f, "Pod set {pod_set} requests {resource}, for which the ClusterQueue has no quota")

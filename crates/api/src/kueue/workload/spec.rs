@@ -100,11 +100,6 @@ impl PodSet {
     pub fn asked(&self) -> TopologyRequest {
         self.topology_request.clone().unwrap_or_default().with_ranks_of(TopologyRequest::default())
     }
-
-    /// What a pod set with this template asks for that Berth cannot account for, and so does not admit.
-    pub fn unsupported_feature(&self, template: &PodTemplate) -> Option<&'static str> {
-        (!template.spec.resource_claims.is_empty()).then_some("dynamic resource allocation (resourceClaims)")
-    }
 }
 
 /// The WorkloadPriorityClass or PriorityClass that `priority` came from.

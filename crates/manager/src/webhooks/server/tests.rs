@@ -83,7 +83,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     let (api, _inside) = (runtime.block_on(empty_cluster()), runtime.enter());
     let context = Context::new(api, "berth-system", "test", Role::Follower, WriteLimits { per_second: 1, burst: 1 });
     let (objects, mut cases) = (objects(), Vec::new());
-    for hook in Selection::all().start(&context, &Config::default()) {
+    for hook in Selection::all().start(&context, &Config::default(), Arc::default()) {
         let own: Vec<_> = objects.iter().filter(|object| object["kind"] == *hook.kind.name).take(3).collect();
         assert!(!own.is_empty(), "no object for {}", hook.path());
         cases.extend(own.into_iter().map(|object| (hook.clone(), object.clone())));
