@@ -26,25 +26,24 @@ const SHARE: u32 = 4;
 #[derive(Default)]
 pub struct Visibility {
     pub(crate) queueing: OnceLock<Arc<Queueing>>,
-    next_answer: Mutex<Option<Instant>>,
+    next_answer: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Visibility {
     /// `queue` is a LocalQueue if it has a namespace, and `page` counts within it. Nothing if it does not exist.
-    pub async fn pending(self: Arc<Self>, queue: Key, page: Range<usize>) -> Option<Vec<PendingWorkload>> {
-        // In a task, since a caller that hangs up must not skip the rest that is due.
-        tokio::spawn(async move {
-            let this = self.queueing.get()?.clone();
-            this.context.informers.loaded().await;
-            let mut next_answer = self.next_answer.lock().await;
-            sleep_until(next_answer.unwrap_or_else(Instant::now)).await;
+    pub async fn pending(&self, queue: Key, page: Range<usize>) -> Option<Vec<PendingWorkload>> {
+        let this = self.queueing.get()?.clone();
+        this.context.informers.loaded().await;
+        let mut next_answer = self.next_answer.clone().lock_owned().await;
+        sleep_until(next_answer.unwrap_or_else(Instant::now)).await;
+        // In a task, since a caller that hangs up now must not skip the rest that is due.
+        let answering = tokio::spawn(async move {
             let began = Instant::now();
             let answer = answer(this, queue, page).await;
             *next_answer = Some(began + began.elapsed() * SHARE);
             answer
-        })
-        .await
-        .ok()?
+        });
+        answering.await.ok()?
     }
 }
 

@@ -97,6 +97,20 @@ impl Cluster {
         Ok(config.try_into()?)
     }
 
+    /// A client of an aggregated API on a loopback port, which shows the API server's certificate and names a user.
+    pub fn front_proxy_client(&self, port: u16, user: &str) -> Result<kube::Client> {
+        let base64 = |pem: &str| serde_json::json!(k8s_openapi::ByteString(pem.into()));
+        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse()?);
+        config.auth_info = serde_json::from_value(serde_json::json!({
+            "client-certificate-data": base64(&self.credentials.proxy_certificate),
+            "client-key-data": base64(&self.credentials.proxy_key),
+        }))?;
+        (config.accept_invalid_certs, config.proxy_url, config.read_timeout) =
+            (true, None, Some(wait::command_limit()));
+        config.headers.push(("x-remote-user".parse()?, user.parse()?));
+        Ok(config.try_into()?)
+    }
+
     /// Runs a future on a new runtime whose threads are in the cluster's network, where pod and Service addresses
     /// work. Call it from a plain `#[test]`, since runtimes do not nest.
     pub fn block_on<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {

@@ -109,6 +109,11 @@ fn positions_are_served_to_those_who_may_see_them_and_namespaces_can_be_deleted(
         (format!("--server=https://127.0.0.1:{port}"), format!("/apis/{GROUP}/{all}/pendingworkloads"));
     let direct = cluster.kubectl(&["get", &server, "--insecure-skip-tls-verify", "--raw", &path]).unwrap_err();
     assert!(direct.to_string().contains("certificate required"), "{direct}");
+    // The API server has checked the rights too, so only this shows that the manager does.
+    let request = http::Request::get(&path).body(Vec::new())?;
+    let proxied =
+        cluster.block_on(async { Ok(cluster.front_proxy_client(port, "ada")?.request_text(request).await) })?;
+    assert!(matches!(&proxied, Err(kube::Error::Api(status)) if status.code == 403), "{proxied:?}");
 
     Team::in_namespace(&api, "leaving");
     api.delete("Namespace", "leaving");
