@@ -120,7 +120,7 @@ impl Recovery {
     async fn load(&self) -> Result<Stored, ApiError> {
         // First, since the other controllers are about to start and stop pods.
         let (this, now) = (&*self.this, Timestamp::now().as_second());
-        let with_pods = |workload: Arc<Workload>| (self.pods.get(workload.metadata.key()), workload);
+        let with_pods = |workload: Arc<Workload>| (self.pods.get(workload.pods_key()), workload);
         let holders: Vec<_> = self.holders.get(HOLDS_QUOTA).into_iter().map(with_pods).collect();
 
         let (mut stored, url) = (Stored::default(), format!("{}?", CLUSTER_USAGE_RECORD.collection_path("")));
@@ -141,7 +141,7 @@ impl Recovery {
             // It may be in the totals, which no longer say whose they are.
             let is_old = at < cutoff.max(stored.summed_until.get(&meta.namespace).copied().unwrap_or(0));
             if !is_old || tracker.is_unended(&meta.uid) {
-                tracker.recover(&workload, &self.pods.get(meta.key()), this, alive(meta), now);
+                tracker.recover(&workload, &self.pods.get(workload.pods_key()), this, alive(meta), now);
             }
             over.insert(meta.uid.clone());
         }

@@ -245,6 +245,7 @@ fn check_annotations(job: &ElasticBatchJob, findings: &mut Findings) {
         findings.warn(at(key), format_args!("has no effect: {why}"));
     }
     validation::unsupported_annotations(meta, findings);
+    validation::not_elastic(meta, findings);
 }
 
 #[cfg(test)]

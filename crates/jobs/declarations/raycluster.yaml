@@ -3,10 +3,19 @@ apiVersion: ray.io/v1
 kind: RayCluster
 plural: rayclusters
 suspend: spec.suspend
+elastic: {}
 podSets:
   - name: head
     template: spec.headGroupSpec.template
     count: 1
+    addedContainers:
+      - when: {isSet: spec.enableInTreeAutoscaling}
+        container:
+          name: autoscaler
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {cpu: 500m, memory: 512Mi}
+        resourcesFrom: spec.autoscalerOptions.resources
   - when: {isSet: spec.workerGroupSpecs}
     each: spec.workerGroupSpecs
     nameFrom: item.groupName
@@ -23,5 +32,8 @@ active:
     - equals: {path: "status.conditions[type=RayClusterSuspended].status", anyOf: ["False"]}
 ready: {equals: {path: status.state, anyOf: [ready]}}
 refuse:
-  - when: {isSet: spec.enableInTreeAutoscaling}
-    message: "spec.enableInTreeAutoscaling: must be off, or the cluster could outgrow its quota"
+  - when:
+      all:
+        - isSet: spec.enableInTreeAutoscaling
+        - not: {equals: {path: "metadata.annotations[kueue.x-k8s.io/elastic-job]", anyOf: ["true"]}}
+    message: 'spec.enableInTreeAutoscaling: needs the annotation kueue.x-k8s.io/elastic-job: "true"'

@@ -3,11 +3,19 @@ apiVersion: ray.io/v1
 kind: RayJob
 plural: rayjobs
 suspend: spec.suspend
+elastic: {child: RayCluster}
 podSets:
   - name: head
     template: spec.rayClusterSpec.headGroupSpec.template
     count: 1
     addedContainers:
+      - when: {isSet: spec.rayClusterSpec.enableInTreeAutoscaling}
+        container:
+          name: autoscaler
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {cpu: 500m, memory: 512Mi}
+        resourcesFrom: spec.rayClusterSpec.autoscalerOptions.resources
       - when: {equals: {path: spec.submissionMode, anyOf: [SidecarMode]}}
         container: &submitter
           name: ray-job-submitter
@@ -58,5 +66,8 @@ refuse:
     message: "spec.rayClusterSpec: is needed unless clusterSelector is set"
   - when: {not: {isSet: spec.shutdownAfterJobFinishes}}
     message: "spec.shutdownAfterJobFinishes: must be true, or the cluster would keep its quota after the job"
-  - when: {isSet: spec.rayClusterSpec.enableInTreeAutoscaling}
-    message: "spec.rayClusterSpec.enableInTreeAutoscaling: must be off, or the cluster could outgrow its quota"
+  - when:
+      all:
+        - isSet: spec.rayClusterSpec.enableInTreeAutoscaling
+        - not: {equals: {path: "metadata.annotations[kueue.x-k8s.io/elastic-job]", anyOf: ["true"]}}
+    message: 'spec.rayClusterSpec.enableInTreeAutoscaling: needs the annotation kueue.x-k8s.io/elastic-job: "true"'

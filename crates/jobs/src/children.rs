@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Condition, Key, json,
     kueue::{
-        Workload,
+        SliceRole, Workload,
         names::{annotation, condition},
     },
 };
@@ -61,6 +61,8 @@ impl JobKind {
     pub(crate) async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
         let mut workloads = self.jobs.workloads.controlled_by(ancestor);
         workloads.retain(|workload| workload.metadata.controller().is_some_and(|owner| owner.kind == kind));
+        let slices = workloads.clone();
+        workloads.retain(|workload| workload.role_among(&slices) == SliceRole::Current);
         let value = to_value(object);
         let job = self.adapter.read(&value).ok().filter(|job| job.ending.is_none());
         let child = Child {

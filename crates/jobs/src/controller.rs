@@ -1,34 +1,39 @@
 //! The controller for one kind of job that has an adapter: observes, plans, and writes.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{
-    Key,
+    Key, Meta,
     event::COMPOSE_FAILED,
     kinds,
     kueue::{
-        Workload,
-        names::{label, reason},
+        SliceRole, Workload,
+        names::{annotation, label, reason},
     },
-    pod::Pod,
+    pod::{Pod, names::ELASTIC_GATE},
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Indexer, Outcome, Priority, RateLimit, Store};
-use berth_workload::{Lifecycle, LivePods, Step as WorkloadStep, pods_in_use, prebuilt_name, requested_name};
+use berth_workload::{
+    Lifecycle, LivePods, Step as WorkloadStep, pods_in_use, prebuilt_name, requested_name, slice_name,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
+    elastic::{asks_for_slices, conflict},
     gate::{GateReport, JobState},
     job::{Job, JobError, State},
     kinds::{Adapter, JobObject, check_manager, to_value, with_children},
     owners::Queueing,
-    plan::{Observed, Step, plan},
+    plan::{Growth, Observed, Step, first_slice, plan, withdraw},
     scope::{Children, EnabledKind},
     state::Jobs,
 };
 
 /// How long a new job's controller has to make its child before the job's owner is told.
 const CHILD_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// How many of a job's past slices stay as a record. An autoscaler makes ever more.
+const KEPT_SLICES: usize = 10;
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
@@ -49,10 +54,17 @@ pub(crate) fn start(jobs: &Arc<Jobs>, kind: &EnabledKind) -> Arc<JobKind> {
     if let Some(children) = &this.children {
         controller = controller.owns(&children.objects, this.adapter.kind().clone());
     }
+    if let Some(child) = this.adapter.resized_child().and_then(|name| jobs.scope.kind_named(name)) {
+        controller = controller.owns(&child.objects, this.adapter.kind().clone());
+    }
+    // A job that waits to grow is ready by its pods.
+    let stage = |pod: &Pod| {
+        (LivePods::stage(pod), pod.metadata.annotations.contains_key(annotation::SLICE_NAME) && pod.is("Ready"))
+    };
     controller
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
-        .related_when(&stores.pods, LivePods::stage, move |pod| by_pod.job_of(pod))
+        .related_when(&stores.pods, stage, move |pod| by_pod.job_of(pod))
         .related_when(
             &stores.namespaces,
             |namespace| namespace.metadata.labels.clone(),
@@ -80,9 +92,14 @@ impl JobKind {
         Ok(job)
     }
 
+    /// Kueue holds the pods that such a job adds only by a gate in its templates, so that must be there for a way back.
+    pub(crate) fn gate_for_kueue(&self, meta: &Meta, job: &mut Value) -> Result<(), JobError> {
+        if asks_for_slices(&*self.adapter, meta) { self.adapter.gate_templates(job, ELASTIC_GATE) } else { Ok(()) }
+    }
+
     /// By its Workload, or while there is none, by its owner.
     fn job_of(&self, pod: &Pod) -> Option<Key> {
-        let workload = self.jobs.stores.workloads.get(&pod.workload()?);
+        let workload = self.jobs.stores.workloads.get(&self.jobs.stores.members.workload_of(pod)?);
         workload.as_ref().map_or(&pod.metadata, |workload| &workload.metadata).controller_key(self.adapter.kind())
     }
 
@@ -124,8 +141,15 @@ impl JobKind {
         let is_own = |workload: &Arc<Workload>| {
             object.as_ref().is_some_and(|job| workload.metadata.is_controlled_by(&job.metadata))
         };
-        let (own, abandoned): (Vec<_>, Vec<_>) = self.workloads_of(&key).into_iter().partition(is_own);
+        let workloads = self.workloads_of(&key);
+        // It would count again if its successor gave its quota up first. The queue is about to finish it.
+        if workloads.iter().any(|workload| workload.role_among(&workloads) == SliceRole::Superseded) {
+            return Ok(None);
+        }
+        let (own, mut abandoned): (Vec<_>, Vec<_>) = workloads.into_iter().partition(is_own);
         let mut wakes = Vec::new();
+        // A replacement ends before its base.
+        abandoned.sort_by_key(|workload| workload.is_admitted());
         for workload in abandoned {
             wakes.extend(self.finish_orphan(&key, &workload).await?);
         }
@@ -136,9 +160,16 @@ impl JobKind {
             if queueing == Queueing::Queued && has_clusters(&self.adapter.kind().name) {
                 return Ok(wakes.into_iter().chain(self.sync_service(object, &own).await?).min());
             }
+            let [own, replacements, past] = [SliceRole::Current, SliceRole::Replacement, SliceRole::Past]
+                .map(|role| own.iter().filter(|it| it.role_among(&own) == role).cloned().collect::<Vec<_>>());
+            let is_queued = queueing == Queueing::Queued;
+            self.clear_past(past, is_queued && own.iter().any(|it| !it.metadata.is_deleting())).await?;
+            if !is_queued {
+                self.withdraw_all(&replacements).await?;
+            }
             let mut own = own.iter().map(Arc::as_ref);
             wakes.extend(match &queueing {
-                Queueing::Queued => self.sync(object, own.next()).await?,
+                Queueing::Queued => self.sync(object, own.next(), &replacements).await?,
                 // It cleans up after its owner, whose deletion waits for it.
                 Queueing::Covered { is_deleting: true, .. } => None,
                 // A workflow has a Workload for each task, and deletes this itself when its own must stop.
@@ -161,11 +192,36 @@ impl JobKind {
         Ok(wakes.into_iter().min())
     }
 
-    pub(crate) async fn sync(&self, object: &JobObject, owned: Option<&Workload>) -> Outcome {
+    /// Keeps the latest while the job's slices go on. After that, its next Workload needs the name of the first.
+    async fn clear_past(&self, mut past: Vec<Arc<Workload>>, goes_on: bool) -> Result<(), ApiError> {
+        past.sort_by_key(|slice| Reverse(slice.metadata.created()));
+        for (newer, workload) in past.iter().enumerate() {
+            let lifecycle = Lifecycle { workload, pods: LivePods::None, now: Timestamp::now() };
+            let step = if goes_on && newer < KEPT_SLICES { lifecycle.remove_finalizer() } else { lifecycle.discard() };
+            self.jobs.apply(step, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn withdraw_all(&self, replacements: &[Arc<Workload>]) -> Result<(), ApiError> {
+        for replacement in replacements {
+            self.jobs.apply(withdraw(replacement, Timestamp::now()), None).await?;
+        }
+        Ok(())
+    }
+
+    /// The same for each try, so that one whose answer is lost makes no second slice.
+    fn name_after(&self, base: &Workload, job: &Meta) -> String {
+        let mut names =
+            (0..u32::MAX).map(|n| slice_name(self.adapter.kind(), job, &format!("{}{n}", base.metadata.uid)));
+        names.find(|name| self.jobs.stores.workloads.get(&Key::new(&job.namespace, name)).is_none()).unwrap_or_default()
+    }
+
+    pub(crate) async fn sync(&self, object: &JobObject, owned: Option<&Workload>, replacements: &[Arc<Workload>]) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
         let value =
             self.children.as_ref().map_or_else(|| to_value(object), |all| with_children(object, &all.of(&meta.uid)));
-        let job = match self.read(&value) {
+        let mut job = match self.read(&value) {
             Ok(job)
                 if let Some(child) = self.adapter.child().filter(|_| job.roles.is_empty() && job.ending.is_none()) =>
             {
@@ -178,12 +234,23 @@ impl JobKind {
                     .await;
             }
             Ok(job) => job,
-            Err(cause) => return self.hold_unreadable(object, &value, owned, &cause).await,
+            Err(cause) => {
+                self.withdraw_all(replacements).await?;
+                return self.hold_unreadable(object, &value, owned, &cause).await;
+            }
         };
+        let has_slices = asks_for_slices(&*self.adapter, meta) && conflict(meta, &job).is_none();
+        if has_slices {
+            jobs.scope.follow_children(&*self.adapter, meta, &mut job);
+        }
         let prebuilt = prebuilt_name(meta).and_then(|name| jobs.stores.workloads.get(&Key::new(&meta.namespace, name)));
         let workload = owned.or(prebuilt.as_deref().filter(|workload| workload.metadata.owner_references.is_empty()));
-        let request =
+        let mut request =
             jobs.workloads.request(kind, meta, job.pod_sets(), &job.priority_class).with_deadline(job.deadline);
+        if has_slices {
+            let marks = first_slice(&request.metadata);
+            request.metadata.annotations.extend(marks);
+        }
         if owned.is_none() && workload.is_none() && jobs.stores.workloads.get(&request.metadata.key()).is_some() {
             let note = format!("Workload {} belongs to something else", request.metadata.name);
             self.record(object, &Event::warning("WorkloadNameConflict", note));
@@ -195,6 +262,8 @@ impl JobKind {
             None => GateReport::default(),
         };
         let now = Timestamp::now();
+        job.ready |=
+            owned.is_some_and(|base| Growth { job: &job, base, replacements, now }.is_ready_as_admitted(&usage.pods));
         let seen = Observed {
             job: &job,
             request: &request,
@@ -209,13 +278,19 @@ impl JobKind {
             keep_deactivated: jobs.config.keep_deactivated,
         };
 
-        let wake = match plan(&seen, now) {
+        let mut step = plan(&seen, now);
+        if let Some(base) = owned {
+            step = Growth { job: &job, base, replacements, now }.plan(step, || self.name_after(base, meta));
+        }
+        let wake = match step {
             Step::Workload(step) => jobs.apply(step, Some((kind, meta))).await,
             Step::Start(infos) => {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
                 let event = (job.state != State::Running)
                     .then(|| Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
-                self.edit(object, &value, |job| self.adapter.start(job, &infos), event).await
+                let start =
+                    |job: &mut Value| self.adapter.start(job, &infos).and_then(|()| self.gate_for_kueue(meta, job));
+                self.edit(object, &value, start, event).await
             }
             Step::Stop { original, why } => {
                 let event = (job.state == State::Running).then(|| Event::normal("Stopped", why));

@@ -6,6 +6,7 @@ mod apply;
 mod children;
 mod config;
 mod controller;
+mod elastic;
 mod gate;
 mod job;
 mod kinds;

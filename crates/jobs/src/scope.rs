@@ -24,7 +24,7 @@ pub(crate) const MAX_DEPTH: usize = 10;
 pub(crate) struct EnabledKind {
     pub(crate) adapter: Arc<dyn Adapter>,
     pub(crate) objects: Store<JobObject>,
-    by_controller: Indexer<JobObject>,
+    pub(crate) by_controller: Indexer<JobObject>,
     pub(crate) children: Option<Children>,
 }
 
@@ -164,6 +164,10 @@ impl Scope {
     pub(crate) fn service_clusters(&self, kind: &str) -> Option<&Children> {
         let is_it = |it: &&EnabledKind| it.adapter.kind().name == kind && *it.adapter.kind() == kinds::RAY_SERVICE;
         self.kinds.iter().find(is_it)?.children.as_ref()
+    }
+
+    pub(crate) fn kind_named(&self, name: &str) -> Option<&EnabledKind> {
+        self.kinds.iter().find(|kind| kind.adapter.kind().name == name)
     }
 
     pub(crate) fn is_external(&self, owner: &OwnerReference) -> bool {

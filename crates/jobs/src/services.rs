@@ -33,7 +33,7 @@ impl JobKind {
 
         let metas: Vec<_> = running.iter().map(|cluster| &cluster.metadata).collect();
         let Charges { main, further, surplus } = charges(&metas, own, &requested_name(self.adapter.kind(), meta));
-        wakes.extend(self.sync(service, main.map(Arc::as_ref)).await?);
+        wakes.extend(self.sync(service, main.map(Arc::as_ref), &[]).await?);
         for (cluster, workload) in running.iter().skip(1).zip(further) {
             wakes.extend(self.sync_cluster(meta, adapter, cluster, workload.map(Arc::as_ref)).await?);
         }

@@ -48,7 +48,12 @@ async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
     let queueing = scope.queueing(metadata).await.map_err(lookup_failed)?;
     match queueing {
         _ if !is_new => {}
-        Queueing::Queued | Queueing::TooDeep => kind.adapter.suspend(&mut job).map_err(Answer::refusal)?,
+        Queueing::Queued | Queueing::TooDeep => {
+            kind.adapter
+                .suspend(&mut job)
+                .and_then(|()| kind.gate_for_kueue(metadata, &mut job))
+                .map_err(Answer::refusal)?;
+        }
         Queueing::Covered { .. } => kind.adapter.label_pods(&mut job).map_err(Answer::refusal)?,
         Queueing::Unmanaged => {}
     }
@@ -115,7 +120,7 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
 
     // Advice is for whoever writes the job, not for each controller that touches it later.
     let is_new = old.is_none() || joins;
-    if old.is_some_and(|old| old.spec == object.spec && !marks_differ(meta, &old.metadata))
+    if old.as_ref().is_some_and(|old| old.spec == object.spec && !marks_differ(meta, &old.metadata))
         || !names_queue(meta) && was_queued
     {
         return Ok(findings.into());
@@ -138,6 +143,8 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
                 findings.check(&role.field, syntax::dns_label(&role.pod_set.name));
                 validation::pod_set(&role.field, &role.pod_set, &mut findings);
             }
+            let before = old.as_ref().filter(|_| !joins).map(|old| &old.metadata);
+            jobs.scope.check_elastic(&*kind.adapter, (meta, before), &job, &mut findings);
             if is_new {
                 check_placement(meta, &job, &mut findings);
             }

@@ -75,6 +75,9 @@ impl<'a> Model<'a> {
         if let Some(finding) = self.evicted_pod(work).or_else(|| from_job_status(work)) {
             return finding;
         }
+        if let Some((base, replacement)) = work.growth() {
+            return self.growing(work, base, replacement);
+        }
         let (spare, needed): (Vec<_>, Vec<_>) = work.unfinished().partition(|it| it.opportunist_of().is_some());
         let workloads = if needed.is_empty() && work.job.is_none() { &spare } else { &needed };
         let Some(finding) = self.most_urgent(work, workloads, None) else { return self.without_workload(work) };
@@ -85,6 +88,18 @@ impl<'a> Model<'a> {
             }
             _ => Self::replacing_pod(work, finding),
         }
+    }
+
+    /// What holds the larger slice back, unless something is wrong with the pods that the job has.
+    fn growing(&self, work: &Work<'a>, base: &'a Workload, replacement: &'a Workload) -> Finding<'a> {
+        let own = self.of_workload(work, base);
+        if base.eviction().is_some() || !matches!(own.cause, None | Some(Cause::NoQuotaForPod)) {
+            return own;
+        }
+        let pods = |it: &Workload| it.spec.pod_sets.iter().map(|set| i64::from(it.needed(set))).sum::<i64>();
+        let waiting = self.of_workload(work, replacement);
+        let reason = format!("It waits to grow from {} to {} pods. {}", pods(base), pods(replacement), waiting.reason);
+        Finding { state: own.state, reason, ..waiting }
     }
 
     /// It counts as running while any of them runs. The reason names its task, unless that is `own_task`.

@@ -83,8 +83,7 @@ impl Model<'_> {
         }
         let mut pods = Vec::new();
         // The annotation that names a pod's Workload can be stale, or copied.
-        let is_gone =
-            |key: Key| self.snapshot.sees("Workload", key.namespace()) && !self.snapshot.workloads.contains_key(&key);
+        let is_gone = |key: Key| self.snapshot.sees("Workload", key.namespace()) && self.work_of(&key).is_none();
         for pod in self.snapshot.pods.values().filter(|pod| !pod.has_ended() && pod.workload().is_none_or(is_gone)) {
             let spec: PodSpec = pod.spec.read().unwrap_or_default();
             let Some(quota) = quota.get(spec.node_name.as_str()) else { continue };

@@ -206,8 +206,11 @@ impl Replay {
 
 fn concerns_nodes(reason: &PendingReason) -> bool {
     let is_for_quota = |reason: &FlavorReason| {
-        use FlavorReason::{Affinity, Awaited, InUse, Taint, TooLarge};
-        matches!(reason, Affinity { .. } | Awaited { .. } | InUse { .. } | Taint { .. } | TooLarge { .. })
+        use FlavorReason::{Affinity, Awaited, InUse, RunsElsewhere, Taint, TooLarge};
+        matches!(
+            reason,
+            Affinity { .. } | Awaited { .. } | InUse { .. } | RunsElsewhere { .. } | Taint { .. } | TooLarge { .. }
+        )
     };
     matches!(reason, PendingReason::NoFlavor { flavors, .. } if !flavors.iter().all(is_for_quota))
 }

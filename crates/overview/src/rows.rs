@@ -77,7 +77,11 @@ impl<'a> Model<'a> {
                 .zip(workload)
                 .map(|(at, it)| at.since().as_second() - it.metadata.created().as_second()),
             started: (work.unfinished().filter(|it| it.holds_quota()))
-                .filter_map(|it| it.status.conditions.if_true(condition::QUOTA_RESERVED).map(Condition::since))
+                .flat_map(|it| {
+                    [condition::QUOTA_RESERVED, condition::RUNNING_SINCE]
+                        .map(|r#type| it.status.conditions.if_true(r#type))
+                })
+                .filter_map(|since| since.map(Condition::since))
                 .min(),
             expectation: self.expectation(work, workload.filter(|_| !state.has_ended())),
             state,
@@ -90,7 +94,8 @@ impl<'a> Model<'a> {
     /// What it holds, and what it must have besides. Spare workers that wait are left out.
     fn requests(&self, work: &Work) -> Amounts {
         let mut sums = BTreeMap::<&String, Amount>::new();
-        for workload in work.unfinished() {
+        let taken_over = work.growth().filter(|(_, replacement)| replacement.holds_quota()).map(|(base, _)| base);
+        for workload in work.unfinished().filter(|it| taken_over.is_none_or(|base| !std::ptr::eq(base, *it))) {
             if let Some(admission) = workload.reservation() {
                 for assignment in &admission.pod_set_assignments {
                     for resource in assignment.resource_usage.keys() {

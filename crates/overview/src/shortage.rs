@@ -215,6 +215,9 @@ fn unusable(reason: &FlavorReason) -> String {
         FlavorReason::Affinity { flavor } => {
             format!("flavor {flavor}, whose labels its node selector or affinity rules out")
         }
+        FlavorReason::RunsElsewhere { flavor } => {
+            format!("flavor {flavor}, since a job grows on the one that it runs on")
+        }
         FlavorReason::Topology { flavor } => format!("flavor {flavor}, which lacks the topology that it asks for"),
         FlavorReason::Awaited { flavor, .. } => format!("flavor {flavor}, which other work is waiting for"),
         FlavorReason::InUse { flavor, resource, .. } => format!("flavor {flavor}, whose quota of {resource} is in use"),

@@ -64,8 +64,8 @@ pub struct JobFacts {
 }
 
 /// Orders the Workloads of one job so that the last says how the job ended.
-pub(crate) fn end_order(ended: Option<i64>, outcome: Option<Outcome>) -> (i64, bool) {
-    (ended.unwrap_or(i64::MAX), outcome != Some(Outcome::Deleted))
+pub(crate) fn end_order(ended: Option<i64>, outcome: Option<Outcome>) -> (i64, bool, bool) {
+    (ended.unwrap_or(i64::MAX), outcome != Some(Outcome::Deleted), outcome != Some(Outcome::Unknown))
 }
 
 pub(crate) fn time(second: i64) -> Timestamp {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use berth_api::{
     FlyteWorkflow, Key, Meta, event,
     kueue::{
-        Workload,
+        SliceRole, Workload,
         names::{annotation, label},
     },
     pod::{Pod, names},
@@ -99,6 +99,12 @@ impl<'a> Work<'a> {
         self.is_queued() || matches!(self.kind, "AppWrapper" | "ElasticBatchJob" | "FlyteWorkflow")
     }
 
+    /// The slice that it runs under, and the larger one that waits to take over.
+    pub(crate) fn growth(&self) -> Option<(&'a Workload, &'a Workload)> {
+        let mut replacements = self.unfinished().filter(|it| it.base_key().is_some());
+        replacements.find_map(|it| Some((self.unfinished().find(|base| base.is_admitted() && it.replaces(base))?, it)))
+    }
+
     pub fn unfinished(&self) -> impl Iterator<Item = &'a Workload> {
         self.workloads.iter().copied().filter(|workload| !workload.is_finished())
     }
@@ -124,6 +130,14 @@ impl<'a> Works<'a> {
         }
         for workload in snapshot.workloads.values() {
             works.add_workload(workload, snapshot);
+        }
+        for work in works
+            .all
+            .values_mut()
+            .filter(|work| work.kind != "Workload" && work.workloads.iter().any(|it| it.is_slice()))
+        {
+            let slices = work.workloads.clone();
+            work.workloads.retain(|it| matches!(it.role_among(&slices), SliceRole::Current | SliceRole::Replacement));
         }
         works.fold_inner_jobs();
         for pod in snapshot.pods.values() {
@@ -184,6 +198,9 @@ impl<'a> Works<'a> {
             }
         });
         self.entry(&id, meta).workloads.push(workload);
+        if workload.is_slice() {
+            self.owners.insert(("Workload", workload.pods_key()), id.clone());
+        }
         self.owners.insert(own, id);
     }
 

@@ -38,6 +38,11 @@ impl Provisioning {
     /// The requests of a Workload that has gone are left to the garbage collector.
     async fn reconcile(self: Arc<Self>, key: Key, requests: Indexer<Request>) -> Outcome {
         let Some(workload) = self.workloads.get(&key) else { return Ok(None) };
+        // The pods that a growing job runs have their nodes.
+        let base = workload.base_key().and_then(|key| self.workloads.get(&key));
+        let growth =
+            base.filter(|base| base.holds_quota() && workload.replaces(base)).map(|base| workload.growth_over(&base));
+        let workload = growth.map_or(workload, Arc::new);
         let mut requests = requests.get(&workload.metadata.uid);
         requests.retain(|request| request.metadata.namespace == workload.metadata.namespace);
         let flavors = |name: &str| self.flavors.named(name);

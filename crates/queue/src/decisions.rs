@@ -12,7 +12,7 @@ use berth_api::{
 };
 use berth_quota::{Decision, Preemption};
 use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, WorkQueue};
-use berth_workload::write_status;
+use berth_workload::{may_run, write_status};
 use jiff::Timestamp;
 
 use crate::{lost_nodes, policies::policy_limit, queueing::Queueing, workload::sync_pods_ready};
@@ -93,6 +93,15 @@ impl Queueing {
             return Ok(());
         };
         workload.reserve(admission, &queue.spec, now);
+        let base = workload.base_key().and_then(|key| self.stores.workloads.get(&key));
+        if let Some(base) = base.filter(|base| workload.replaces(base) && !base.is_finished()) {
+            // Taking over would undo the eviction.
+            if !may_run(&base) {
+                self.report_refusal(workload.metadata, &"its job is being stopped");
+                return Ok(());
+            }
+            workload.continue_from(&base);
+        }
         let policy = self.policies.of_cluster_queue(&queue.metadata.name);
         if let Some(limit) = policy.and_then(|policy| policy_limit(&policy, &workload)) {
             workload.set_policy_limit(limit, now);

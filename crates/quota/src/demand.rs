@@ -1,6 +1,9 @@
 //! A waiting Workload, cut down to what the scheduler needs. Equal demands get equal answers, so one try serves all.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use berth_api::{
     Amount, DecodeError, Key, MAX_AMOUNT, PodRequests,
@@ -37,6 +40,18 @@ pub(crate) struct Demand {
     pub(crate) times_preempted: i32,
     /// Flavors on which its pods did not start in time.
     pub(crate) timed_out_on: Vec<String>,
+    /// Nothing unless these are the pods that a running job adds.
+    pub(crate) growth: Option<Arc<Growth>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Growth {
+    /// The slice that the job runs under.
+    pub(crate) base: Key,
+    /// Those of that slice, by pod set.
+    pub(crate) flavors: BTreeMap<String, BTreeSet<String>>,
+    /// What the job would hold once it has grown, by flavor and resource.
+    pub(crate) whole: BTreeMap<(String, String), Amount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,7 +142,13 @@ impl Demand {
             over_budget_in: None,
             times_preempted: workload.times_preempted().min(OFTEN),
             timed_out_on: timed_out_on.flat_map(|list| list.split(',')).map(str::to_owned).collect(),
+            growth: None,
         }
+    }
+
+    /// Its own job's slice, whose room is of no use to it.
+    pub(crate) fn base(&self) -> Option<&Key> {
+        self.growth.as_ref().map(|growth| &growth.base)
     }
 
     /// The Workloads of a queue that has spent its budget count as one job.

@@ -17,10 +17,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    ComposeError, InjectError, LivePods, Pins, PodSetInfo, Policies, Request, StartError, Step,
+    ComposeError, InjectError, LivePods, Members, Pins, PodSetInfo, Policies, Request, StartError, Step,
     reserved::Reserved,
     status::{write_reclaimable, write_status},
-    stores::register,
 };
 
 #[derive(Clone)]
@@ -31,7 +30,7 @@ pub struct Workloads {
     reserved: Reserved,
     writer: Writer,
     by_controller: Indexer<Workload>,
-    pods_by_workload: Indexer<Pod>,
+    members: Members,
     local_queues: Store<LocalQueue>,
     flavors: Store<ResourceFlavor>,
     workload_classes: Store<WorkloadPriorityClass>,
@@ -53,7 +52,7 @@ impl Workloads {
             metadata.controller().map(|owner| Key::new(&metadata.namespace, &owner.name))
         };
         Self {
-            pods_by_workload: register(&store, &pods),
+            members: Members::register(&store, &pods),
             by_controller: store.index("controller", controller),
             local_queues: context.watch(Source::optional(kinds::LOCAL_QUEUE)),
             flavors: context.watch(Source::optional(kinds::RESOURCE_FLAVOR)),
@@ -96,7 +95,7 @@ impl Workloads {
 
     /// The pods that carry a Workload's name, whatever made them.
     pub fn pods_of(&self, workload: &Key) -> Vec<Arc<Pod>> {
-        self.pods_by_workload.get(workload)
+        self.members.pods_of(workload)
     }
 
     pub fn live_pods(&self, workload: &Key, now: Timestamp) -> LivePods {

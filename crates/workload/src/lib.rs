@@ -17,6 +17,7 @@ mod inventory;
 mod lifecycle;
 mod limits;
 mod live_pods;
+mod members;
 mod pinning;
 mod pod_set_info;
 mod policies;
@@ -34,12 +35,13 @@ pub use self::{
     lifecycle::{Lifecycle, StopReason, is_over, may_run},
     limits::{DEADLINE_IS_FIXED, StatedLimit, check_expected_run_time},
     live_pods::{LivePods, pod_set_of, pods_in_use},
+    members::Members,
     pinning::{Hosts, NODE_RETRY, Pins, StartError, misplaced},
     pod_set_info::{PodSetInfo, without_gates},
     policies::{ClassDenied, Policies, User},
     request::{
         ComposeError, Request, is_movable, max_execution_time, prebuilt_name, raises_deadline, requested_name,
-        workload_name,
+        slice_name, workload_name,
     },
     status::write_status,
     step::Step,

@@ -95,10 +95,13 @@ fn marks(workload: &Workload, cluster_queue: &str, assignment: &PodSetAssignment
         (label::CLUSTER_QUEUE_NAME, cluster_queue),
     ];
     let labels = labels.into_iter().filter(|(_, value)| syntax::label_value(value).is_ok());
+    let (meta, first) = (&workload.metadata, workload.metadata.annotation(annotation::SLICE_NAME));
+    let names =
+        [(annotation::WORKLOAD, meta.name.as_str())].into_iter().chain(first.map(|it| (annotation::SLICE_NAME, it)));
     PodSetUpdate {
         name: assignment.name.clone(),
         labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-        annotations: Labels::from([(annotation::WORKLOAD.to_owned(), workload.metadata.name.clone())]),
+        annotations: names.map(|(key, name)| (key.to_owned(), name.to_owned())).collect(),
         ..PodSetUpdate::default()
     }
 }

@@ -39,7 +39,12 @@ pub enum ComposeError {
 
 /// The name that Kueue would choose, so that either finds the other's Workloads.
 pub fn workload_name(kind: &Kind, job: &Meta) -> String {
-    let digest = Sha1::digest(format!("{}\n{}\n{}\n{}", kind.name, kind.group(), job.name, job.uid));
+    slice_name(kind, job, "")
+}
+
+/// Another name for a Workload of the same job, for each `salt`.
+pub fn slice_name(kind: &Kind, job: &Meta, salt: &str) -> String {
+    let digest = Sha1::digest(format!("{}\n{}\n{}\n{}{salt}", kind.name, kind.group(), job.name, job.uid));
     let stem = format!("{}-{}", kind.name.to_lowercase(), job.name);
     let suffix = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]) >> 12;
     format!("{}-{suffix:05x}", stem[..stem.floor_char_boundary(247)].trim_end_matches('.'))

@@ -6,10 +6,10 @@ use berth_api::{
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
 };
 use berth_quota::PodDefaults;
-use berth_runtime::{Context, Indexer, PodDetail, Source, Store};
+use berth_runtime::{Context, Indexer, Source, Store};
 use jiff::Timestamp;
 
-use crate::LivePods;
+use crate::{LivePods, Members};
 
 /// The caches that both the jobs and the queue read.
 #[derive(Clone)]
@@ -24,16 +24,8 @@ pub struct Stores {
     pub limit_ranges: Store<LimitRange>,
     pub runtime_classes: Store<RuntimeClass>,
     pub pods: Store<Pod>,
-    pods_by_workload: Indexer<Pod>,
+    pub members: Members,
     limit_ranges_by_namespace: Indexer<LimitRange>,
-}
-
-/// What every reader of Workloads needs of the caches. Returns the pods by the Workload whose name they carry.
-pub(crate) fn register(workloads: &Store<Workload>, pods: &Store<Pod>) -> Indexer<Pod> {
-    // Hardware bounds how many hold quota, but not how many wait or have finished.
-    workloads.pack_unless(Workload::holds_quota);
-    pods.keep(|pod| pod.workload().map_or(PodDetail::Nothing, |_| PodDetail::Size));
-    pods.index("workload", Pod::workload)
 }
 
 impl Stores {
@@ -41,7 +33,7 @@ impl Stores {
         let (workloads, limit_ranges) = (context.watch(kinds::WORKLOAD), context.watch(kinds::LIMIT_RANGE));
         let pods = context.watch(kinds::POD);
         Self {
-            pods_by_workload: register(&workloads, &pods),
+            members: Members::register(&workloads, &pods),
             limit_ranges_by_namespace: limit_ranges.index_by_namespace(),
             local_queues: context.watch(kinds::LOCAL_QUEUE),
             cluster_queues: context.watch(kinds::CLUSTER_QUEUE),
@@ -57,7 +49,7 @@ impl Stores {
     }
 
     pub fn live_pods(&self, workload: &Key, now: Timestamp) -> LivePods {
-        LivePods::among(&self.pods_by_workload.get(workload), now)
+        LivePods::among(&self.members.pods_of(workload), now)
     }
 
     /// Where a Workload holds quota.

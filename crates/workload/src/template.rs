@@ -21,7 +21,7 @@ const GATES: &str = "schedulingGates";
 /// The keys that tie a pod to its Workload and queues.
 pub const MARKS: [(&str, &[&str]); 2] = [
     ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME]),
-    ("annotations", &[annotation::WORKLOAD, names::UNPINNED]),
+    ("annotations", &[annotation::WORKLOAD, annotation::SLICE_NAME, names::UNPINNED]),
 ];
 
 /// Why a pod cannot be given what its admission adds.

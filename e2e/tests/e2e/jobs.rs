@@ -88,8 +88,8 @@ fn a_flavor_is_injected_at_the_start_and_taken_out_at_the_stop() {
 
     let annotated =
         |key: &str, value: Value| json!({"metadata": {"annotations": {format!("kueue.x-k8s.io/{key}"): value}}});
-    let warnings = api.try_patch("Job", &team.key("a"), &annotated("elastic-job", "true".into())).warnings;
-    assert!(warnings.len() == 1 && warnings[0].contains("elastic-job]: has no effect"), "{warnings:?}");
+    let warnings = api.try_patch("Job", &team.key("a"), &annotated("priority-boost", "1".into())).warnings;
+    assert!(warnings.len() == 1 && warnings[0].contains("priority-boost]: has no effect"), "{warnings:?}");
     let spoilt = annotated("job-min-parallelism", "abc".into());
     assert!(api.try_patch("Job", &team.key("a"), &spoilt).refusal().contains("\"abc\" is not a positive"));
     // Sent as the manager sends its own writes, it is stored as if there were no webhook.

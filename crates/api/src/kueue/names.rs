@@ -27,6 +27,12 @@ pub mod annotation {
     pub const JOB_COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
     /// The start of those that set a parameter of the job's requests for nodes.
     pub const PROVISIONING_PARAMETER: &str = "provreq.kueue.x-k8s.io/";
+    /// On a job and its Workloads: with `true`, it is resized as it runs.
+    pub const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
+    /// On the Workloads and pods of such a job: the name of its first Workload.
+    pub const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
+    /// On a larger slice: the `namespace/name` of the one that it replaces.
+    pub const SLICE_REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
     pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 
     /// On a ResourceFlavor: `Fixed` or `Autoscaled`, in place of what Berth would work out.
@@ -92,6 +98,8 @@ pub mod condition {
     pub const PREEMPTED_BY: &str = "berth.dev/PreemptedBy";
     /// On a Workload that holds quota: the limit that its QueuePolicy gave it, as data.
     pub const RUN_TIME_LIMIT: &str = "berth.dev/RunTimeLimit";
+    /// On a slice that took over from another: its time is that of the admission with which the job started.
+    pub const RUNNING_SINCE: &str = "berth.dev/RunningSince";
 }
 
 /// The reasons that code branches on. Those that are only written stand where they are written.
@@ -111,6 +119,8 @@ pub mod reason {
     pub const WAIT_FOR_START: &str = "WaitForStart";
     pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
     pub const OWNER_NOT_FOUND: &str = "OwnerNotFound";
+    pub const OUT_OF_SYNC: &str = "OutOfSync";
+    pub const SLICE_REPLACED: &str = "WorkloadSliceReplaced";
 }
 
 /// Field managers. Other controllers release quota by applying as [`manager::ADMISSION`] without `admission`,

@@ -3,6 +3,8 @@
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// On a pod until it is pinned. Kueue lifts it in a write of its own, and Berth along with its other gate.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// In the templates of a job that is resized as it runs. Berth lifts it along with its own gate.
+pub const ELASTIC_GATE: &str = "kueue.x-k8s.io/elastic-job";
 /// Those of a pod that is queued by itself.
 pub const GATES: [&str; 2] = [ADMISSION_GATE, TOPOLOGY_GATE];
 /// On the pods of a queued job, until their pod set has a free place.

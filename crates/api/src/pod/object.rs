@@ -104,7 +104,8 @@ impl Pod {
 
     /// Whether it waits for its own admission, or for a place in its job's. It then uses no quota.
     pub fn is_gated(&self) -> bool {
-        [names::QUOTA_GATE, names::ADMISSION_GATE, names::TOPOLOGY_GATE].iter().any(|gate| self.has_gate(gate))
+        let gates = [names::QUOTA_GATE, names::ADMISSION_GATE, names::TOPOLOGY_GATE, names::ELASTIC_GATE];
+        gates.iter().any(|gate| self.has_gate(gate))
     }
 
     /// Whether the condition of this type is true.
@@ -153,10 +154,12 @@ impl Pod {
     }
 
     /// The Workload that it belongs to. A copy for debugging has neither an owner nor labels, and belongs to none.
+    /// Under workload slices it is the job's first, which may be gone.
     pub fn workload(&self) -> Option<Key> {
         let meta = &self.metadata;
         let is_copy = meta.controller().is_none() && !meta.labels.contains_key(label::POD_SET);
-        meta.annotation(annotation::WORKLOAD).filter(|_| !is_copy).map(|name| Key::new(&meta.namespace, name))
+        let name = meta.annotation(annotation::WORKLOAD).filter(|_| !is_copy)?;
+        Some(Key::new(&meta.namespace, meta.annotation(annotation::SLICE_NAME).unwrap_or(name)))
     }
 
     /// Whether it is queued by itself, and not as part of a job.

@@ -27,7 +27,8 @@ pub(crate) fn start(jobs: &Arc<Jobs>) {
             (by_workload.job_without_adapter(workload).is_some() && has_pods()).then(|| workload.metadata.key())
         })
         .related_when(&jobs.stores.pods, LivePods::stage, move |pod: &Pod| {
-            let workload = by_pod.stores.workloads.get(&pod.workload().filter(|_| !pod.is_managed())?)?;
+            let workload =
+                by_pod.stores.workloads.get(&by_pod.stores.members.workload_of(pod).filter(|_| !pod.is_managed())?)?;
             by_pod.job_without_adapter(&workload).map(|_| workload.metadata.key())
         })
         .run(jobs.clone(), Jobs::reconcile_gate);

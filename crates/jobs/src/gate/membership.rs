@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Key, Meta, elastic, kinds,
     kueue::{
-        PodSet, Workload,
+        PodSet, SliceRole, Workload,
         names::{annotation, label},
     },
 };
@@ -111,7 +111,7 @@ fn of_cluster(
 /// Of one job's Workloads, the one that the pod names, or else the one that holds quota.
 fn choose(workloads: &[Arc<Workload>], claimed: Option<&str>) -> Option<Membership> {
     let rank = |workload: &&Arc<Workload>| (claimed == Some(&workload.metadata.name), workload.holds_quota());
-    let workload = workloads.iter().max_by_key(rank)?;
+    let workload = workloads.iter().filter(|it| it.role_among(workloads) == SliceRole::Current).max_by_key(rank)?;
     let job = workload.metadata.controller().filter(|job| job.kind != "Pod")?;
     let is_operators = is_distributed_task(workload) && claimed == Some(&workload.metadata.name);
     let has_expired = workload.is_finished() || (is_run_by_berth(job) && !is_operators);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use berth_api::{
     Amount, Quantity,
     devices::DeviceError,
-    kueue::{ClusterQueue, PodSetAssignment, Workload},
+    kueue::{ClusterQueue, Workload},
     pod::{PodSpec, PodTemplate},
 };
 use berth_devices::Inventory;
@@ -37,18 +37,13 @@ impl Jobs {
 }
 
 impl Places<'_> {
-    fn assignment(&self, pod_set: &str) -> Option<&PodSetAssignment> {
-        self.workload.reservation()?.pod_set_assignments.iter().find(|assignment| assignment.name == pod_set)
-    }
-
     pub(crate) fn count(&self, pod_set: &str) -> usize {
-        let charged = self.assignment(pod_set).map_or(0, |assignment| self.workload.charged(assignment).1);
-        charged.try_into().unwrap_or(0)
+        self.workload.pods_held(pod_set).try_into().unwrap_or(0)
     }
 
     /// What one pod of the set is charged for a resource.
     fn size(&self, pod_set: &str, resource: &str) -> Option<Amount> {
-        let assignment = self.assignment(pod_set)?;
+        let assignment = self.workload.assignment(pod_set)?;
         let (assigned, _) = self.workload.charged(assignment);
         Some(assignment.resource_usage.get(resource)?.amount(resource) / Amount::from(assigned.max(1)))
     }

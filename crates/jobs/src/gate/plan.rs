@@ -21,8 +21,8 @@ use berth_quota::ChargeError;
 
 use super::place::{Charge, Places};
 
-/// The second comes from the template of a job that is placed in a Topology.
-pub(super) const GATES: [&str; 2] = [names::QUOTA_GATE, names::TOPOLOGY_GATE];
+/// The others come from the template of a job that is placed in a Topology, or that has slices.
+pub(super) const GATES: [&str; 3] = [names::QUOTA_GATE, names::TOPOLOGY_GATE, names::ELASTIC_GATE];
 
 /// How long a job's own controller has to stop its pods.
 pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -229,11 +229,17 @@ fn take_place(seen: &Observed, pod: &Pod, pod_set: &PodSet, used: usize, pins: &
     }
     let marks_alone = || {
         let (name, labels) = (pod_set.name.clone(), [(label::POD_SET.to_owned(), pod_set.name.clone())].into());
-        let annotations = [(annotation::WORKLOAD.to_owned(), seen.places.workload.metadata.name.clone())].into();
+        let annotations = [(annotation::WORKLOAD.to_owned(), seen.places.workload.pods_key().name().to_owned())].into();
         PodSetInfo { update: PodSetUpdate { name, labels, annotations, ..Default::default() }, ..Default::default() }
     };
     let info = seen.infos.iter().find(|info| info.update.name == pod_set.name);
     let mut started = without_gates(pod, &GATES);
+    // Its template has what the checks gave an earlier slice.
+    if let Some(info) = info.filter(|_| seen.places.workload.base_key().is_some())
+        && let Some(annotations) = started["metadata"]["annotations"].as_object_mut()
+    {
+        annotations.retain(|key, _| !info.update.annotations.contains_key(key));
+    }
     pins.start(&mut started, &info.map_or_else(|| Cow::Owned(marks_alone()), Cow::Borrowed), seen.hosts)
         .map_err(Obstacle::Start)?;
     Ok(started)

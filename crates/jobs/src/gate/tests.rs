@@ -249,9 +249,9 @@ fn pods_that_their_controller_does_not_stop_in_time_are_deleted() {
 #[test]
 fn a_pod_that_names_its_node_is_gated_and_still_goes_there() {
     let mut pod = json!({"metadata": {"labels": {label::MANAGED: "true"}}, "spec": {"nodeName": "n"}});
-    attach(&mut pod, "w", false).unwrap();
+    attach(&mut pod, "w", None, false).unwrap();
     let once = pod.clone();
-    attach(&mut pod, "w", false).unwrap();
+    attach(&mut pod, "w", None, false).unwrap();
     assert_eq!(pod, once);
     let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}]);
     let want = json!({

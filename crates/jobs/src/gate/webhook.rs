@@ -12,10 +12,17 @@ use serde_json::{Value, json};
 
 use crate::state::Jobs;
 
-/// Ties a new pod to its Workload, and gates it.
-pub(crate) fn attach(pod: &mut Value, workload: &str, cleans_up: bool) -> Result<(), TypeError> {
+/// Ties a new pod to its Workload, and gates it. `first_slice` is nothing unless that is a slice.
+pub(crate) fn attach(
+    pod: &mut Value,
+    workload: &str,
+    first_slice: Option<&str>,
+    cleans_up: bool,
+) -> Result<(), TypeError> {
     let annotations = json::object(pod, &["metadata", "annotations"])?;
     annotations.insert(annotation::WORKLOAD.into(), workload.into());
+    annotations.remove(annotation::SLICE_NAME);
+    annotations.extend(first_slice.map(|name| (annotation::SLICE_NAME.into(), name.into())));
     annotations.remove(names::CLEANS_UP);
     annotations.extend(cleans_up.then(|| (names::CLEANS_UP.into(), "true".into())));
     let labels = json::object(pod, &["metadata", "labels"])?;
@@ -43,8 +50,8 @@ fn unbind(pod: &mut Value) -> Result<(), TypeError> {
     Ok(())
 }
 
-fn marks(pod: &Meta) -> [Option<&str>; 2] {
-    [pod.annotation(annotation::WORKLOAD), pod.label(label::POD_SET)]
+fn marks(pod: &Meta) -> [Option<&str>; 3] {
+    [pod.annotation(annotation::WORKLOAD), pod.annotation(annotation::SLICE_NAME), pod.label(label::POD_SET)]
 }
 
 impl Jobs {
@@ -90,7 +97,7 @@ impl Jobs {
 
     /// Refuses the edits by which a pod would leave its Workload, join another, or outgrow its place.
     pub(crate) fn check_pod_update(&self, pod: &Pod, old: &Pod, findings: &mut Findings) {
-        let workload = old.workload();
+        let workload = self.stores.members.workload_of(old);
         if workload.is_none() && pod.workload().is_none() {
             return;
         }
@@ -99,9 +106,11 @@ impl Jobs {
             findings.refuse(format_args!("metadata.labels[{}]", label::MANAGED), "cannot change");
         }
         if marks(&pod.metadata) != marks(&old.metadata) {
-            let (workload, pod_set) = (annotation::WORKLOAD, label::POD_SET);
-            findings
-                .refuse("metadata", format_args!("the annotation {workload} and the label {pod_set} cannot change"));
+            let (workload, slice, pod_set) = (annotation::WORKLOAD, annotation::SLICE_NAME, label::POD_SET);
+            findings.refuse(
+                "metadata",
+                format_args!("the annotations {workload} and {slice}, and the label {pod_set} cannot change"),
+            );
         }
         if old.has_gate(names::QUOTA_GATE) && !pod.has_gate(names::QUOTA_GATE) {
             findings.refuse("spec.schedulingGates", format_args!("only Berth lifts {}", names::QUOTA_GATE));

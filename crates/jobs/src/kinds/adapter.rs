@@ -58,6 +58,21 @@ pub(crate) trait Adapter: Send + Sync {
         false
     }
 
+    /// Whether its controller adds and removes pods as the job runs, so that it can have workload slices.
+    fn is_resizable(&self) -> bool {
+        false
+    }
+
+    /// The kind of the children that are resized in the job's place, and have its pod sets.
+    fn resized_child(&self) -> Option<&str> {
+        None
+    }
+
+    /// Adds a scheduling gate to each pod template, for a kind that is resizable.
+    fn gate_templates(&self, _object: &mut Value, _gate: &str) -> Result<(), JobError> {
+        Ok(())
+    }
+
     /// Sets the suspend flag and nothing else.
     fn set_suspend(&self, object: &mut Value, suspend: bool) -> Result<(), JobError>;
 

@@ -75,6 +75,14 @@ impl Adapter for BatchJob {
         Ok(json::set(job, &["spec"], "suspend", suspend)?)
     }
 
+    fn is_resizable(&self) -> bool {
+        true
+    }
+
+    fn gate_templates(&self, job: &mut Value, gate: &str) -> Result<(), JobError> {
+        Ok(template::add_gates(&mut job["spec"]["template"], &[gate])?)
+    }
+
     fn label_pods(&self, job: &mut Value) -> Result<(), JobError> {
         json::object(job, &["spec", "template", "metadata", "labels"])?.entry(label::POD_SET).or_insert("".into());
         Ok(())

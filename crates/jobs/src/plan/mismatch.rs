@@ -63,10 +63,11 @@ fn role_mismatch(role: &Role, state: State, stored: &PodSet, workload: &Workload
     let will_shrink = stored.min_count.is_some() && state == State::Suspended;
     let has_shrunk = stored.min_count.is_some() && charge.is_some_and(|(assigned, _)| assigned == role.pod_set.count);
     let is_scaled_down = state == State::Running && stored.min_count.is_none() && role.pod_set.count < stored.count;
-    if role.pod_set.count != stored.count && !has_shrunk && !is_scaled_down {
+    let may_grow = state == State::Running && workload.is_slice();
+    if role.pod_set.count != stored.count && !has_shrunk && !is_scaled_down && !may_grow {
         return Some("its count");
     }
-    if !will_shrink && charge.is_some_and(|(_, charged)| role.needed > charged) {
+    if !will_shrink && !may_grow && charge.is_some_and(|(_, charged)| role.needed > charged) {
         return Some("the pods that it still needs");
     }
 

@@ -4,6 +4,7 @@
 //! reconcile.
 
 mod clusters;
+mod growth;
 mod mismatch;
 mod next_step;
 #[cfg(test)]
@@ -11,6 +12,7 @@ pub(crate) mod tests;
 
 pub(crate) use self::{
     clusters::{Charges, charges, cluster_workload_name},
+    growth::{Growth, withdraw},
     mismatch::reshaped,
-    next_step::{GateState, Observed, Step, follow_edits, plan, retention_end},
+    next_step::{GateState, Observed, Step, first_slice, follow_edits, plan, retention_end},
 };

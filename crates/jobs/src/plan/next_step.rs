@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 
 use berth_api::{
-    GoDuration,
-    kueue::{PodSet, PriorityClassRef, Workload},
+    GoDuration, Labels, Meta,
+    kueue::{
+        PodSet, PriorityClassRef, Workload,
+        names::{annotation, reason},
+    },
 };
 use berth_workload::{InjectError, Lifecycle, LivePods, PodSetInfo, Request, Step as WorkloadStep, StopReason};
 use jiff::Timestamp;
@@ -143,6 +146,9 @@ fn without_workload(seen: &Observed) -> Step {
 /// Brings the Workload into line with a job that was edited, or that needs fewer pods than it did.
 fn follow_job(seen: &Observed, lifecycle: Lifecycle) -> Option<Step> {
     let (job, request, workload) = (seen.job, seen.request, lifecycle.workload);
+    if request.metadata.annotations.contains_key(annotation::SLICE_NAME) && !workload.is_slice() {
+        return Some(lifecycle.patch(json!({"metadata": {"annotations": first_slice(&workload.metadata)}})).into());
+    }
     // Such a job can differ only from a Workload that Kueue made, which leaves some things out. It runs on under that.
     let is_fixed = seen.is_immutable && job.state == State::Running;
     if (request.prebuilt || (workload.holds_quota() && !is_fixed))
@@ -150,7 +156,7 @@ fn follow_job(seen: &Observed, lifecycle: Lifecycle) -> Option<Step> {
     {
         let why = format!("The job no longer matches its Workload: {what}");
         return Some(if request.prebuilt {
-            seen.stop(&why).unwrap_or_else(|| lifecycle.finish("OutOfSync", &why).into())
+            seen.stop(&why).unwrap_or_else(|| lifecycle.finish(reason::OUT_OF_SYNC, &why).into())
         } else {
             lifecycle.delete(why).into()
         });
@@ -163,6 +169,11 @@ fn follow_job(seen: &Observed, lifecycle: Lifecycle) -> Option<Step> {
     });
     let update = follow_edits(request, lifecycle).or_else(|| Some(lifecycle.patch(shrink(job, workload, in_use)?)));
     update.or_else(|| lifecycle.reclaim(freed)).map(Step::Workload)
+}
+
+/// The annotations that make a Workload the first of its job's slices.
+pub(crate) fn first_slice(workload: &Meta) -> Labels {
+    [(annotation::ELASTIC_JOB.into(), "true".into()), (annotation::SLICE_NAME.into(), workload.name.clone())].into()
 }
 
 pub(crate) fn follow_edits(request: &Request, lifecycle: Lifecycle) -> Option<WorkloadStep> {

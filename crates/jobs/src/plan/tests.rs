@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use berth_api::{
     GoDuration, Meta,
     kueue::{
@@ -26,6 +28,7 @@ struct Scene {
     has_infos: bool,
     in_use: usize,
     gate: GateState,
+    replacements: Vec<Arc<Workload>>,
 }
 
 fn pods(cpu: &str, zone: Option<&str>) -> Value {
@@ -61,6 +64,7 @@ impl Scene {
             has_infos: true,
             in_use: 0,
             gate: GateState::Nothing,
+            replacements: Vec::new(),
         }
     }
 
@@ -100,6 +104,19 @@ impl Scene {
         Self { pods, ..self }
     }
 
+    /// A running job with slices, which now has so many pods.
+    fn resized(count: i32) -> Self {
+        let sliced =
+            Self::running().workload(|workload| workload.metadata.annotations = first_slice(&workload.metadata));
+        Self { in_use: 3, ..sliced }.job(|job| (job.roles[0].pod_set.count, job.roles[0].needed) = (count, count))
+    }
+
+    fn with_replacement(self, count: i32, state: Self) -> Self {
+        let mut replacement = state.workload.unwrap();
+        (replacement.metadata.name, replacement.spec.pod_sets[0].count) = ("larger".into(), count);
+        Self { replacements: vec![Arc::new(replacement)], ..self }
+    }
+
     /// The step, in a few words.
     fn plan(&self) -> String {
         let spec = WorkloadSpec { pod_sets: self.job.pod_sets(), ..WorkloadSpec::default() };
@@ -121,7 +138,14 @@ impl Scene {
             gate: self.gate,
             keep_deactivated: Some(GoDuration::from_secs(0)),
         };
-        match plan(&seen, NOW) {
+        let (mut step, replacements) = (plan(&seen, NOW), &self.replacements);
+        if let Some(base) = &self.workload {
+            step = Growth { job: &self.job, base, replacements, now: NOW }.plan(step, || "larger".into());
+        }
+        match step {
+            Step::Workload(step) if step.target().is_some_and(|it| it.name == "larger") => {
+                format!("larger: {}", describe(step, replacements.first().map(Arc::as_ref)))
+            }
             Step::Start(_) => "start".into(),
             Step::Stop { .. } => "stop".into(),
             Step::DeleteJob => "delete job".into(),
@@ -322,4 +346,47 @@ fn prebuilt_conflicting_and_deactivated_jobs() {
 fn a_running_job_that_has_lost_its_pod_set_infos_gets_them_back() {
     let lost = |scene| Scene { has_infos: false, ..scene };
     check([("admitted", lost(Scene::running()), "start"), ("evicted", lost(Scene::running().evicted()), "stop")]);
+}
+
+#[test]
+fn a_job_with_slices_asks_for_a_larger_one_and_withdraws_that_before_it_gives_anything_up() {
+    const WITHDRAW: &str = "larger: Finished=True/OutOfSync";
+    let growing = |count| Scene::resized(count).with_replacement(5, Scene::waiting());
+    let ended = |job: &mut Job| job.ending = Some(Ending::new(true, ""));
+    check([
+        ("as it was", Scene::resized(3), "wait"),
+        ("grown", Scene::resized(5), "larger: create"),
+        ("grown, with no work for more pods", Scene::resized(5).job(|job| job.roles[0].needed = 3), "wait"),
+        ("grown in size too", Scene::resized(5).template(&pods("2", None)), "delete"),
+        ("waiting", growing(5), "wait"),
+        ("grown again", growing(6), "larger: update podSets"),
+        ("grown again while checks run", Scene::resized(6).with_replacement(5, Scene::admitted()), WITHDRAW),
+        ("back at its size", growing(3), WITHDRAW),
+        ("shrunk", Scene { in_use: 2, ..growing(2) }, WITHDRAW),
+        ("shrunk, while its pods stop", Scene::resized(2), "wait"),
+        ("shrunk, once they have", Scene { in_use: 2, ..Scene::resized(2) }, "update podSets"),
+        ("evicted", growing(5).evicted(), WITHDRAW),
+        ("ended", growing(5).job(ended).pods(LivePods::None), WITHDRAW),
+        (
+            "on hold",
+            growing(5).workload(|it| it.metadata.annotations.extend([("berth.dev/hold".into(), String::new())])),
+            WITHDRAW,
+        ),
+    ]);
+    let retried = Scene::resized(5).with_replacement(5, Scene::admitted().evicted()).plan();
+    assert!(retried.starts_with("larger: QuotaReserved=False"), "{retried}");
+}
+
+#[test]
+fn a_job_that_waits_to_grow_is_ready_once_the_pods_that_it_has_places_for_are() {
+    let pod = |ready: &str| {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        let pod = json!({"metadata": {"labels": {"kueue.x-k8s.io/podset": "main"}}, "status": status});
+        Arc::new(serde_json::from_value(pod).unwrap())
+    };
+    for (count, third, want) in [(5, "True", true), (5, "False", false), (3, "True", false)] {
+        let scene = Scene::resized(count);
+        let growth = Growth { job: &scene.job, base: scene.workload.as_ref().unwrap(), replacements: &[], now: NOW };
+        assert_eq!(growth.is_ready_as_admitted(&["True", "True", third, "False"].map(pod)), want, "{count} {third}");
+    }
 }

@@ -245,6 +245,7 @@ impl Parent {
         }
 
         validation::unsupported_annotations(meta, &mut findings);
+        validation::not_elastic(meta, &mut findings);
         validation::misplaced_annotations(meta, &mut findings);
         let for_pods = [
             label::MAX_EXEC_TIME_SECONDS,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Finding, Findings, Meta, json, kinds,
+    Finding, Findings, Key, Meta, json, kinds,
     kueue::{
         names::{annotation, label},
         validation,
@@ -42,14 +42,16 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
     meta.namespace.clone_from(&review.namespace);
     let written = meta.clone();
     let cover = this.coverage(&mut meta).await?;
-    let has_copied_gate = spec.get().contains(names::QUOTA_GATE);
+    let has_copied_gate = [names::QUOTA_GATE, names::ELASTIC_GATE].iter().any(|gate| spec.get().contains(gate));
     if matches!(cover, Coverage::None | Coverage::Unsupported) && meta == written && !has_copied_gate {
         return Ok(Answer::default());
     }
 
     let mut pod = review.object.to_value();
     if let Coverage::Job { workload, cleans_up } = &cover {
-        attach(&mut pod, workload, *cleans_up)?;
+        let stored = this.jobs.stores.workloads.get(&Key::new(&meta.namespace, workload));
+        let first_slice = stored.as_ref().and_then(|it| it.metadata.annotation(annotation::SLICE_NAME));
+        attach(&mut pod, workload, first_slice, *cleans_up)?;
         this.jobs.drop_earlier_flavors(&meta, &mut pod, workload);
         return Ok(Answer::edited(pod));
     }
@@ -57,6 +59,7 @@ async fn mutate(this: Arc<Pods>, review: Review) -> Result<Answer, Answer> {
         // The template of a job that has started may have the topology gate, and nothing would lift it from a copy.
         let is_copy = written.annotation(annotation::WORKLOAD) != meta.annotation(annotation::WORKLOAD);
         gates.retain(|gate| gate["name"] != names::QUOTA_GATE && !(is_copy && gate["name"] == names::TOPOLOGY_GATE));
+        gates.retain(|gate| gate["name"] != names::ELASTIC_GATE);
     }
     if cover == Coverage::Own {
         if !spec.read::<PodSpec>()?.node_name.is_empty() {
@@ -166,6 +169,7 @@ fn check_marks(pod: &Pod, findings: &mut Findings) {
         findings.warn(movable_field(), "has no effect: nothing would make this pod again");
     }
     validation::unsupported_annotations(&pod.metadata, findings);
+    validation::not_elastic(&pod.metadata, findings);
 }
 
 fn check_group(pod: &Pod, findings: &mut Findings) {

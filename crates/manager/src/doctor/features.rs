@@ -4,7 +4,7 @@ use berth_api::{
     Findings, Kind, Object, RawJson,
     appwrapper::{Layout, Phase, names::CONTROLLER},
     devices::DeviceClass,
-    kueue::{Workload, validation::unsupported_annotations},
+    kueue::{SliceRole, Workload, validation::unsupported_annotations},
     pod::PodTemplate,
 };
 
@@ -32,6 +32,7 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
             workload.metadata.controller().and_then(|it| jobs.binary_search_by_key(&&it.uid, |job| &job.0).ok());
         queued(workload, place.map(|i| (&jobs[i].1, &jobs[i].2)), berth, &mut check);
     }
+    slices(check.read(&state.workloads), &mut check);
     for wrapper in check.read(&state.wrappers) {
         let is_ours = wrapper.spec.managed_by.as_ref().is_none_or(|name| name == CONTROLLER);
         if is_ours && !matches!(wrapper.status.phase, Phase::Succeeded | Phase::Failed) {
@@ -90,6 +91,19 @@ fn device_classes(classes: &[DeviceClass], berth: &Installation, check: &mut Che
     for name in mapped.filter(|name| classes.iter().all(|class| class.metadata.name != **name)) {
         let remedy = "Install their driver, on Kubernetes 1.34 or later";
         check.warn("These are in deviceClassMappings, and do not exist", remedy, format!("DeviceClass {name}"));
+    }
+}
+
+/// Kueue finishes a slice as soon as the next has quota, and lets the job run on while that has checks to pass.
+fn slices(workloads: &[Workload], check: &mut Check) {
+    let unchecked = workloads.iter().filter(|it| it.holds_quota() && !it.is_admitted() && it.eviction().is_none());
+    for slice in unchecked.filter(|it| it.base_key().is_some() && it.role_among(workloads) == SliceRole::Current) {
+        let problem = "The jobs of these slices may run with no admitted Workload, and Berth would stop them";
+        check.fail(
+            problem,
+            "Wait until their admission checks have passed",
+            format!("Workload {}", slice.metadata.key()),
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 mod evictions;
 mod forecasts;
 mod placement;
+mod slices;
 
 use berth_api::{
     Key,

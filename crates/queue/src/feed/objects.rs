@@ -17,6 +17,11 @@ pub(super) fn set_workload(this: &Queueing, scheduler: &mut Scheduler, key: &Key
         devices: inventory.of_pod(key.namespace(), spec),
         ..this.stores.pod_defaults(key.namespace(), spec)
     };
+    // The news of the slice that took its quota over may be further back in line.
+    let past = workload.filter(|it| it.is_past_slice());
+    for successor in past.iter().flat_map(|it| this.stores.members.slices_of(&it.pods_key())) {
+        scheduler.set_workload(&successor.metadata.key(), Some(&successor), &defaults);
+    }
     scheduler.set_workload(key, workload, &defaults);
 }
 

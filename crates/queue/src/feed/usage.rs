@@ -71,8 +71,8 @@ impl History {
     fn observe(&self, workload: &Workload, started: i64) {
         let conditions = &workload.status.conditions;
         let succeeded = conditions.if_true(condition::FINISHED).filter(|finished| finished.reason == "Succeeded");
-        let Some((admitted, finished)) = conditions.if_true(condition::ADMITTED).zip(succeeded) else { return };
-        let [admitted, finished] = [admitted, finished].map(|condition| condition.since().as_second());
+        let Some((admitted, finished)) = workload.running_since().zip(succeeded) else { return };
+        let [admitted, finished] = [admitted, finished.since()].map(Timestamp::as_second);
         if admitted >= started && workload.status.scheduling_stats.is_none() {
             self.add(workload.similarity(), finished, finished - admitted);
         }

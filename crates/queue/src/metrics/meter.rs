@@ -97,7 +97,9 @@ impl Reading {
 impl Meter {
     fn change(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Instant) {
         for (workload, sign) in [(old, -1), (new, 1)] {
-            workload.iter().filter(|it| it.holds_quota()).for_each(|it| self.charge(it, sign, now));
+            // Until a replacement is admitted, most of what it shows is its base's.
+            let counts = |it: &&&Workload| it.holds_quota() && (it.is_admitted() || it.base_key().is_none());
+            workload.iter().filter(counts).for_each(|it| self.charge(it, sign, now));
         }
     }
 

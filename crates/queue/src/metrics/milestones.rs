@@ -7,7 +7,10 @@ use berth_api::{
     Amount, Condition, Quantity, kinds,
     kueue::{
         Admission, EvictionCount, Workload,
-        names::{condition, reason::PREEMPTED},
+        names::{
+            condition,
+            reason::{PREEMPTED, SLICE_REPLACED},
+        },
     },
 };
 use berth_runtime::{Counters, Event, Histograms};
@@ -59,8 +62,11 @@ pub(super) fn record(this: &Queueing, old: &Workload, new: &Workload) {
     if let Some(eviction) = old.eviction().filter(|_| old.holds_quota() && new.reservation().is_none()) {
         subject.time_by_reason(&this.totals.eviction_latency, &[("reason", &eviction.reason)], eviction.since());
     }
-    if became(condition::FINISHED).is_some() {
+    if let Some(end) = became(condition::FINISHED) {
         subject.count(&this.totals.finished, &[]);
+        if let Some(queue) = subject.cluster_queue.as_deref().filter(|_| end.reason == SLICE_REPLACED) {
+            this.totals.replaced_slices.inc(&[("cluster_queue", queue), subject.role]);
+        }
     }
 }
 

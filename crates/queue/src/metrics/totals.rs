@@ -22,6 +22,7 @@ pub(crate) struct Totals {
     pub(super) ready_wait: Twins<Histograms>,
     pub(super) admitted_until_ready: Twins<Histograms>,
     pub(super) evicted_once: Counters,
+    pub(super) replaced_slices: Counters,
     pub(super) ready_to_evicted: Histograms,
     pub(super) eviction_latency: Histograms,
     pub(super) cohort_admitted: Counters,
@@ -59,6 +60,8 @@ impl Totals {
             admitted_until_ready: waits("admitted_until_ready", "Time from admission until the pods were ready.", 14),
             evicted_once: metrics
                 .counters("kueue_evicted_workloads_once", "Workloads evicted at least once for a reason."),
+            replaced_slices: metrics
+                .counters("kueue_replaced_workload_slices", "Slices that a larger one took over from."),
             ready_to_evicted: long(
                 "kueue_pods_ready_to_evicted_time_seconds",
                 "How long pods had been ready at their eviction.",
@@ -97,7 +100,7 @@ impl Totals {
         let labels = [("cluster_queue", name)];
         self.counters()
             .map(|twins| &twins.cluster)
-            .chain([&self.evicted_once])
+            .chain([&self.evicted_once, &self.replaced_slices])
             .for_each(|family| family.forget(&labels));
         let histograms =
             self.waits().map(|twins| &twins.cluster).chain([&self.ready_to_evicted, &self.eviction_latency]);

@@ -36,7 +36,9 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
     let bearing = |queue: &ClusterQueue| {
         (queue.spec.stop_policy, queue.spec.check_rules().to_vec(), queue.metadata.is_deleting())
     };
+    let members = stores.members.clone();
     let controller = Controller::new(&this.context, "workload", RateLimit::workers(8))
+        .related(&stores.workloads, |workload| workload.base_key().filter(|_| workload.is_admitted()))
         .related(&stores.workloads, |workload| (!awaits_first_decision(workload)).then(|| workload.metadata.key()))
         .related_when(&stores.cluster_queues, bearing, move |queue| by_queue.workloads_of(&queue.metadata.name))
         .related_when(
@@ -47,7 +49,7 @@ pub(crate) fn start(this: &Arc<Queueing>) -> WorkQueue {
         .related_when(
             &stores.pods,
             |pod| (pod.has_ended(), pod.metadata.is_deleting(), is_unschedulable(pod)),
-            Pod::workload,
+            move |pod| members.workload_of(pod),
         );
     let queue = controller.queue();
     let workload_of = |pod: &Pod| is_unschedulable(pod).then(|| pod.workload()).flatten();
@@ -75,7 +77,7 @@ impl UnschedulablePods {
         now: Timestamp,
     ) -> Option<Unschedulable> {
         let key = workload.metadata.key();
-        let pods = self.now.get(&key).into_iter().filter(|_| workload.is_admitted());
+        let pods = self.now.get(workload.pods_key()).into_iter().filter(|_| workload.is_admitted());
         let pods: Vec<_> = pods.filter_map(|pod| UnschedulablePod::of(&pod, workload, earlier, now)).collect();
         if !pods.is_empty() {
             self.at_last_look.lock().insert(key.clone(), pods.clone());
@@ -104,8 +106,10 @@ async fn reconcile(this: Arc<Queueing>, unschedulable: Arc<UnschedulablePods>, k
     let local_queue = stores.local_queues.get(&workload.local_queue());
     let cluster_queue = this.cluster_queue_of(&workload).and_then(|name| stores.cluster_queues.named(&name));
     let is_ownerless = workload.metadata.owner_references.is_empty();
+    let slices = stores.members.slices_of(&key);
     let seen = Observed {
         workload: &workload,
+        successor: slices.iter().map(Arc::as_ref).find(|other| other.is_admitted() && other.replaces(&workload)),
         local_queue: local_queue.as_deref(),
         cluster_queue: cluster_queue.as_deref(),
         waiting,

@@ -28,6 +28,8 @@ const CATCH_UP: SignedDuration = SignedDuration::from_mins(1);
 
 pub(super) struct Observed<'a> {
     pub(super) workload: &'a Workload,
+    /// The slice that has taken its quota and its pods over.
+    pub(super) successor: Option<&'a Workload>,
     pub(super) local_queue: Option<&'a LocalQueue>,
     /// Where it holds quota, or else where it waits.
     pub(super) cluster_queue: Option<&'a ClusterQueue>,
@@ -60,6 +62,9 @@ struct Draft<'a> {
 
 pub(super) fn plan(seen: &Observed, config: &Config, now: Timestamp) -> Step {
     let workload = seen.workload;
+    if let Some(successor) = seen.successor.filter(|_| !workload.is_finished()) {
+        return replaced(workload, successor, now);
+    }
     if let Some(step) = orphaned(workload, seen.pods, now) {
         return step;
     }
@@ -105,6 +110,14 @@ pub(crate) fn sync_pods_ready(workload: &mut Workload, config: &Config, now: Tim
     } else if workload.metadata.labels.contains_key(label::JOB_UID) {
         workload.status.conditions.remove(condition::PODS_READY);
     }
+}
+
+/// It ends when its successor began, however much later this is written, so that no time is counted twice.
+fn replaced(workload: &Workload, successor: &Workload, now: Timestamp) -> Step {
+    let since = successor.status.conditions.get(condition::ADMITTED).map_or(now, Condition::since);
+    let (mut finished, message) = (workload.clone(), format!("Workload {} has taken over", successor.metadata.name));
+    finished.finish(reason::SLICE_REPLACED, &message, since);
+    Step::Status(Box::new(finished), Some(Event::normal(reason::SLICE_REPLACED, message)))
 }
 
 /// A job that was deleted with `--cascade=orphan` leaves its Workload without an owner, and its pods running.
@@ -232,7 +245,8 @@ impl Draft<'_> {
         }
         self.next.sync_admitted(self.now);
         let admitted = self.next.status.conditions.if_true(condition::ADMITTED)?.since();
-        if self.is_out_of_time(admitted) || self.has_no_nodes() { None } else { self.await_pods(admitted, pods_ready?) }
+        let started = self.next.running_since()?;
+        if self.is_out_of_time(started) || self.has_no_nodes() { None } else { self.await_pods(admitted, pods_ready?) }
     }
 
     fn target_for_deactivation(&mut self, reason: &str, message: &str) {
@@ -304,7 +318,7 @@ impl Draft<'_> {
         false
     }
 
-    fn is_out_of_time(&mut self, admitted: Timestamp) -> bool {
+    fn is_out_of_time(&mut self, started: Timestamp) -> bool {
         let (left, message) = match (self.next.spec.maximum_execution_time_seconds, self.next.policy_limit()) {
             (Some(limit), _) => {
                 let used = self.next.status.accumulated_past_execution_time_seconds.unwrap_or(0);
@@ -316,7 +330,7 @@ impl Draft<'_> {
             }
             (None, None) => return false,
         };
-        if !self.is_due(after(admitted, left)) {
+        if !self.is_due(after(started, left)) {
             return false;
         }
         self.target_for_deactivation(OUT_OF_TIME, &message);

@@ -88,6 +88,7 @@ impl Scene {
     fn step(&self, second: i64) -> Step {
         let seen = Observed {
             workload: &self.workload,
+            successor: None,
             local_queue: Some(&self.local_queue),
             cluster_queue: Some(&self.cluster_queue),
             waiting: self.cause.clone().map(|cause| (cause, Vec::new())),

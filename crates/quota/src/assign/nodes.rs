@@ -134,7 +134,9 @@ impl Planner<'_> {
             }
         }
         let may_move = self.demand.may_preempt() && for_quota.is_empty() && !ledger.movable.is_empty();
-        let moved = may_move.then(|| moves(ledger, asks, &trial(NodeView::Projected), &trial(NodeView::Now))).flatten();
+        let moved = may_move
+            .then(|| moves(ledger, asks, &trial(NodeView::Projected), &trial(NodeView::Now), self.demand.base()))
+            .flatten();
         let (placement, victims) =
             moved.or_else(|| self.preemptor.as_ref()?.victims_on_nodes(usage, asks, &trial(NodeView::Projected)))?;
         Some(OnNodes::Later { placement, victims, must_claim: true })
@@ -173,6 +175,9 @@ impl Planner<'_> {
         let owner = self.as_owner(since, self.projected.borrow_level(me, usage) > 0);
         let unknown = after(ledger.now, UNKNOWN_RUN_TIME);
         let mut loss = |occupant: &Occupant| {
+            if self.demand.base() == Some(&occupant.workload) {
+                return None;
+            }
             // This is asked of every Workload on the nodes, and most need no look at the ledger.
             if let Some(end) = occupant.end.filter(|end| *end >= ledger.now && ledger.movable.is_empty()) {
                 return Some(Loss { rank: end.as_second(), size: 1, ..Loss::NONE });

@@ -1,14 +1,14 @@
 //! One Workload and its queue: which flavors it may use, and which quota it may count on.
 
 use berth_api::{
-    Amount,
+    Amount, Quantity,
     kueue::{BorrowPolicy, FlavorReason, PendingReason, ReclaimWithinCohort},
 };
 use jiff::Timestamp;
 
 use crate::{
     Policy,
-    demand::{Demand, PodSetDemand, times},
+    demand::{Demand, Growth, PodSetDemand, times},
     ledger::{FlavorResource, Group, Ledger, Owner, Queue, QuotaNodeId, Seniority, Trial, View},
     preempt::Preemptor,
     stay::Stay,
@@ -83,11 +83,27 @@ impl Planner<'_> {
     pub(crate) fn broken_cap(&self, counts: &[i32]) -> Option<PendingReason> {
         let (Self { ledger, queue, demand, .. }, user) = (self, &self.demand.user);
         let rules = ledger.policies.of(&queue.name).filter(|_| !user.is_empty() && !demand.is_opportunistic())?;
-        ledger.users.broken_cap((&queue.name, rules), user, |resource| demand.total(resource, counts), &ledger.names)
+        let (jobs, wanted) = (demand.growth.is_none().into(), |resource: &str| demand.total(resource, counts));
+        ledger.users.broken_cap((&queue.name, rules), user, jobs, wanted, &ledger.names)
     }
 
     pub(super) fn mismatch(&self, pod_set: &PodSetDemand, flavor: &str) -> Option<FlavorReason> {
-        pod_set.shape.mismatch(flavor, self.ledger.nodes.flavors.get(flavor)?)
+        let of_growth = self.demand.growth.as_ref().and_then(|growth| self.rules_out(growth, pod_set, flavor));
+        of_growth.or_else(|| pod_set.shape.mismatch(flavor, self.ledger.nodes.flavors.get(flavor)?))
+    }
+
+    /// A job grows on its own flavors, and only to a size that the queue could ever hold.
+    fn rules_out(&self, growth: &Growth, pod_set: &PodSetDemand, flavor: &str) -> Option<FlavorReason> {
+        if !growth.flavors.get(&pod_set.name)?.contains(flavor) {
+            return Some(FlavorReason::RunsElsewhere { flavor: flavor.to_owned() });
+        }
+        self.queue.flavor_resources().filter(|_| pod_set.count > 0).find_map(|fr| {
+            let (_, resource) = Some(self.ledger.names.of(fr)).filter(|(of, _)| *of == flavor)?;
+            let (key, most) = ((flavor.to_owned(), resource.to_owned()), self.ledger.tree.capacity(self.queue.id, fr));
+            let whole = *growth.whole.get(&key).filter(|whole| **whole > most)?;
+            let [request, most] = [whole, most].map(|amount| Quantity::of(resource, amount));
+            Some(FlavorReason::TooLarge { flavor: key.0, resource: key.1, request, most })
+        })
     }
 
     /// Whether no node can be of both flavors.

@@ -60,12 +60,12 @@ impl Scheduler {
         let key = &workload.key();
         let kind = self.decision_kind(key).filter(|_| self.workloads.is_current(workload))?;
         Some(match (kind, self.reassignments.open.get(key)) {
-            (DecisionKind::Admit, _) => Decision::Admit(self.assumed_admission(key)?),
+            (DecisionKind::Admit, _) => Decision::Admit(self.in_full(key, self.assumed_admission(key)?)),
             (DecisionKind::Nominate, _) => Decision::Nominate(self.nomination(key)?),
             (DecisionKind::Evict, _) => Decision::Evict(self.eviction(key)?),
             (DecisionKind::Wait, _) => Decision::Wait(self.pending_reason(key)?),
             (DecisionKind::EvictForReservation, _) => Decision::EvictForReservation(self.window_due(key)?.to_owned()),
-            (_, Some(Reassignment::Ready(admission))) => Decision::Reassign(admission.clone()),
+            (_, Some(Reassignment::Ready(admission))) => Decision::Reassign(self.in_full(key, admission.clone())),
             (_, Some(Reassignment::NoRoom { nodes, .. })) => Decision::EvictForLostNodes(nodes.clone()),
             _ => return None,
         })

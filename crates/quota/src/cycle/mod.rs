@@ -23,6 +23,7 @@ mod report;
 mod run;
 mod scheduler;
 mod select;
+mod slices;
 mod windows;
 mod workloads;
 

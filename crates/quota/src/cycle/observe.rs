@@ -53,6 +53,7 @@ impl Scheduler {
     }
 
     pub fn set_pod(&mut self, key: &Key, pod: Option<PodInfo>) {
+        let pod = pod.map(|pod| self.under_current_slice(pod));
         self.ledger.nodes.set_pod(key, pod);
     }
 
@@ -94,8 +95,14 @@ impl Scheduler {
         }
     }
 
-    /// `defaults` gives what the API server would add to a pod of this Workload.
-    pub fn set_workload(&mut self, key: &Key, workload: Option<&Workload>, defaults: &dyn Fn(&PodSpec) -> PodDefaults) {
+    /// `adjust` is for the demand of one that waits.
+    pub(super) fn observe_workload(
+        &mut self,
+        key: &Key,
+        workload: Option<&Workload>,
+        defaults: &dyn Fn(&PodSpec) -> PodDefaults,
+        adjust: &dyn Fn(Demand) -> Demand,
+    ) {
         self.observe_late_admission(key, workload);
         let is_same = |known: &Known| workload.is_some_and(|workload| workload.metadata.uid == *known.seen.uid);
         if !self.workloads.known.get(key).is_none_or(is_same) {
@@ -104,9 +111,11 @@ impl Scheduler {
         let Some(workload) = workload else { return };
         let (queued_at, seen) = (self.queued_at(workload), self.seen(key, workload));
         if let Some(reserved) = ReservedWorkload::of(workload, queued_at, seen.run_time, &mut self.ledger.names) {
-            let (demand, shapes) = self.known_request(key).unwrap_or_else(|| self.request(workload, defaults));
+            // What is known of a slice may be that of its growth.
+            let known = self.known_request(key).filter(|_| !workload.is_slice());
+            let (demand, shapes) = known.unwrap_or_else(|| self.request(workload, defaults));
             self.observe_reserved(workload, seen, self.under_budget(reserved), (demand, shapes));
-        } else if let Some(demand) = Demand::of(workload, &self.policy, defaults) {
+        } else if let Some(demand) = Demand::of(workload, &self.policy, defaults).map(adjust) {
             // So nodes that were kept for it are kept again after a restart, even while the quota is in use.
             if let Some(class) = self.wait(key, seen, demand, queued_at)
                 && self.progress.now.is_none()

@@ -110,6 +110,7 @@ impl Scheduler {
             seniority,
             arrived: (member.queued_at, member.arrival),
             times_preempted: demand.times_preempted,
+            base: demand.base(),
         });
         // An opportunistic Workload may use kept nodes, since it gives way.
         let seniority = if demand.is_opportunistic() { Seniority::MAX } else { seniority };

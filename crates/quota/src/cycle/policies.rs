@@ -51,7 +51,9 @@ impl Scheduler {
         if let Some(maximum) = rules.spec.run_time.maximum.filter(|_| demand.is_too_long) {
             return Some(PendingReason::RunTimeTooLong { policy: rules.policy.clone(), maximum });
         }
-        let spent = rules.spent_and(WhenSpent::Hold)?;
+        // Pods that a running job adds could not give way by themselves.
+        let for_growth = || demand.growth.as_ref().and(rules.spent_and(WhenSpent::Opportunistic));
+        let spent = rules.spent_and(WhenSpent::Hold).or_else(for_growth)?;
         let (cluster_queue, resource) = (queue.to_owned(), spent.resource.clone());
         Some(PendingReason::BudgetSpent { cluster_queue, resource, until: spent.until })
     }

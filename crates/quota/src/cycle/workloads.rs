@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use berth_api::{
     Key, Meta,
-    kueue::{Admission, RunTime},
+    kueue::{Admission, RunTime, Workload},
 };
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -22,6 +22,18 @@ use crate::{
 pub(super) struct Workloads {
     pub(super) known: HashMap<Key, Known>,
     pub(super) arrivals: u64,
+    pub(super) slices: Slices,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Slices {
+    /// Those that have not finished. These two are by the key that their pods carry.
+    pub(super) of_job: HashMap<Key, Vec<Arc<Workload>>>,
+    pub(super) current: HashMap<Key, Key>,
+    /// That key, by slice.
+    pub(super) jobs: HashMap<Key, Key>,
+    /// By the replacement that counts for its growth.
+    pub(super) bases: HashMap<Key, Arc<Workload>>,
 }
 
 /// What is kept of a Workload in any state.

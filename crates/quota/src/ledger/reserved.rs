@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use berth_api::{
-    Condition, Key, after,
+    Key, after,
     kueue::{RunTime, Workload, names::condition},
 };
 use jiff::Timestamp;
@@ -75,7 +75,8 @@ impl ReservedWorkload {
             }
         }
         let (conditions, opportunist_of) = (&workload.status.conditions, workload.opportunist_of());
-        let reserved_at = conditions.get(condition::QUOTA_RESERVED)?.since();
+        let reserved_at =
+            conditions.if_true(condition::RUNNING_SINCE).or(conditions.get(condition::QUOTA_RESERVED))?.since();
         Some(Self {
             user: workload.submitter().unwrap_or_default().into(),
             key: workload.metadata.key(),
@@ -85,7 +86,7 @@ impl ReservedWorkload {
             queued_at,
             arrival: 0,
             reserved_at,
-            started_at: conditions.if_true(condition::ADMITTED).map_or(reserved_at, Condition::since),
+            started_at: workload.running_since().unwrap_or(reserved_at),
             run_time,
             usage,
             unused,

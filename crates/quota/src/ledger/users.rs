@@ -129,11 +129,12 @@ impl Users {
         known.into_iter().flat_map(|(queue, half_life)| queue.together.averages(now, half_life)).collect()
     }
 
-    /// The cap that one more job of this user would break. `wanted` gives its request for a resource.
+    /// The cap that so many more jobs of this user would break. `wanted` gives their request for a resource.
     pub(crate) fn broken_cap(
         &self,
         (queue, rules): (&str, &QueueRules),
         user: &str,
+        jobs: Amount,
         wanted: impl Fn(&str) -> Amount,
         names: &Names,
     ) -> Option<PendingReason> {
@@ -143,7 +144,7 @@ impl Users {
             let held = holdings.filter(|(fr, _)| names.of(*fr).1 == resource).map(|(_, amount)| amount).sum();
             (Some(resource.clone()), most.amount(resource), held, wanted(resource))
         };
-        let jobs = caps.running_jobs.map(|most| (None, most.into(), held.map_or(0, |held| held.jobs.into()), 1));
+        let jobs = caps.running_jobs.map(|most| (None, most.into(), held.map_or(0, |held| held.jobs.into()), jobs));
         let all = caps.resources.iter().map(of_resource).chain(jobs);
         let broken = all.filter(|&(_, most, held, wanted): &(_, Amount, Amount, _)| wanted > 0 && held + wanted > most);
         // That it can never run is the more useful thing to say.

@@ -51,6 +51,20 @@ impl Nodes {
         own.map(|pod| pod.key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.set_pod(key, None));
     }
 
+    /// For a slice that takes over from another.
+    pub(crate) fn hand_over_pods(&mut self, from: &Key, to: &Key) {
+        if from == to || !self.has_pods(from) {
+            return;
+        }
+        let moved = |pod: &Arc<Pod>| {
+            let (_, pod_set) = pod.owner.as_ref().filter(|(owner, _)| owner == from)?;
+            Some(Pod { owner: Some((to.clone(), pod_set.clone())), ..Pod::clone(pod) })
+        };
+        for pod in self.pods.values().filter_map(moved).collect::<Vec<_>>() {
+            self.replace_pod(&pod.key.clone(), Some(Arc::new(pod)));
+        }
+    }
+
     /// Stops counting on the room of pods that have been terminating since before the last look.
     pub(crate) fn advance(&mut self, now: Timestamp) {
         self.advance_windows(now);

@@ -16,12 +16,13 @@ use crate::{
 /// How many kinds of Workload may turn out to have nowhere to go before the search ends.
 const MAX_TRIES: usize = 8;
 
-/// `projected` is where room is sought, and `now` where those that are moved must find theirs.
+/// `projected` is where room is sought, and `now` where those that are moved must find theirs. `base` stays.
 pub(crate) fn moves(
     ledger: &Ledger,
     asks: &[Ask],
     projected: &NodeTrial,
     now: &NodeTrial,
+    base: Option<&Key>,
 ) -> Option<(Vec<Placed>, Vec<Victim>)> {
     let (nodes, size, mut immovable) = (&ledger.nodes, Ask::size(asks), Vec::new());
     let pod_sets = |key: &Key| {
@@ -35,6 +36,7 @@ pub(crate) fn moves(
             let delayed = &ledger.queue(&workload.queue)?.delayed_flavors;
             let is_provisioned = nodes.held(key).iter().flat_map(|set| &set.flavors).any(|it| delayed.contains(it));
             (is_pinned
+                && base != Some(key)
                 && !is_provisioned
                 && workload.times_preempted < OFTEN
                 && nodes.size(key) < size

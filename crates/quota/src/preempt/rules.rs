@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_api::kueue::{BorrowPolicy, Preemption, PreemptionReason, ReclaimWithinCohort, WithinClusterQueue};
+use berth_api::{
+    Key,
+    kueue::{BorrowPolicy, Preemption, PreemptionReason, ReclaimWithinCohort, WithinClusterQueue},
+};
 use jiff::Timestamp;
 
 use crate::{
@@ -88,11 +91,16 @@ pub(crate) struct Preemptor<'a> {
     pub(crate) seniority: Seniority,
     pub(crate) arrived: (Timestamp, u64),
     pub(crate) times_preempted: i32,
+    /// The slice that it would replace.
+    pub(crate) base: Option<&'a Key>,
 }
 
 impl Preemptor<'_> {
     /// What the ceilings leave open. `usage` is what it asks for, and `short` the part that has no room.
     pub(super) fn may_evict(&self, other: &ReservedWorkload, usage: &Usage, short: &[FlavorResource]) -> bool {
+        if self.base == Some(&other.key) {
+            return false;
+        }
         if other.phase != Phase::Nominated {
             return other.times_preempted.min(self.times_preempted) < OFTEN || other.seniority() < self.seniority;
         }

@@ -20,4 +20,5 @@ mod preemption;
 mod provisioning;
 mod simulation;
 mod site;
+mod slices;
 mod windows;

@@ -10,6 +10,7 @@ use super::{
     kinds::Kind,
     proxy::{Fate, Write},
     site::Site,
+    slices,
     user::{Plot, User},
 };
 
@@ -45,6 +46,7 @@ pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
     let namespaces = Kind::ALL.map(|kind| format!("crash-{}", kind.word()));
     let cycles = Kind::ALL.iter().zip(&namespaces).map(|(kind, namespace)| life_cycle(site, *kind, namespace));
     let mut users: Vec<_> = cycles.flatten().collect();
+    users.extend(slices::life_cycles(site));
     let (mut kills, mut steps, evictions) = (0, [0; 5], site.checker.evictions);
     ration(site, |_| 1);
     site.drive(&mut users, |site, _| {
@@ -62,7 +64,7 @@ pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
     site.await_leader(0)?;
     site.settle()?;
     println!("{kills} kills; writes for each of {:?}: {steps:?}", Kind::ALL);
-    ensure!(site.checker.evictions - evictions >= Kind::ALL.len(), "not every kind was preempted");
+    ensure!(site.checker.evictions - evictions > Kind::ALL.len(), "not every kind was preempted");
     site.restart_at_rest()
 }
 

@@ -11,6 +11,8 @@ use crate::kit::condition;
 /// Names a planted pod's Workload. The webhook takes Kueue's annotation off a pod that no job made.
 pub(super) const PLANTED_WORKLOAD: &str = "example.com/workload";
 
+const FIRST_SLICE: &str = "kueue.x-k8s.io/workload-slice-name";
+
 pub(super) const GPU: &str = "nvidia.com/gpu";
 pub(super) const GPU_HEALTH: &str = "autopilot.ibm.com/gpuhealth";
 pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -44,7 +46,11 @@ pub(super) struct Workload {
     pub(super) uid: String,
     /// A namespace and its ClusterQueue have one name.
     pub(super) queue: String,
+    /// By which its pods know it. All the slices of a job have that of the first.
     pub(super) name: String,
+    pub(super) own_name: String,
+    /// The slice that it replaces.
+    pub(super) base: Option<String>,
     pub(super) run: String,
     pub(super) standing: Standing,
     /// What its pods that have yet to finish ask for.
@@ -160,7 +166,7 @@ impl Workload {
             count * per_pod(&pod_set["template"]["spec"])
         };
         let total = |per_pod| items(&object["spec"]["podSets"]).map(|pod_set| demand(pod_set, per_pod)).sum();
-        let claim = claim(object);
+        let (claim, annotations) = (claim(object), &object["metadata"]["annotations"]);
         let eviction = Some(condition(object, "Evicted")).filter(|_| is("Evicted"));
         let preemptor =
             |eviction: &Value| Some(text(&eviction["message"]).split("UID: ").nth(1)?.get(..36)?.to_owned());
@@ -184,9 +190,15 @@ impl Workload {
             gpus: total(gpus),
             gpus_per_pod: gpus(&object["spec"]["podSets"][0]["template"]["spec"]),
             places: places(&object["status"]["admission"]),
+            base: annotations["kueue.x-k8s.io/workload-slice-replacement-for"].as_str().map(str::to_owned),
             queue,
-            name,
+            name: annotations[FIRST_SLICE].as_str().unwrap_or(&name).to_owned(),
+            own_name: name,
         }
+    }
+
+    pub(super) fn replaces(&self, base: &Self) -> bool {
+        self.base == Some(format!("{}/{}", base.queue, base.own_name))
     }
 
     pub(super) fn holds_quota(&self) -> bool {
@@ -219,7 +231,11 @@ impl Pod {
         let phase = text(&object["status"]["phase"]);
         let can_start = items(&spec["schedulingGates"]).next().is_none() && !is_deleting(object);
         Self {
-            workload: ["kueue.x-k8s.io/workload", PLANTED_WORKLOAD].map(|key| text(&meta["annotations"][key])).concat(),
+            workload: [FIRST_SLICE, "kueue.x-k8s.io/workload", PLANTED_WORKLOAD]
+                .into_iter()
+                .find_map(|key| meta["annotations"][key].as_str())
+                .unwrap_or_default()
+                .to_owned(),
             run: run_of(spec),
             part: parts.map(text).concat(),
             cpu: cpu(spec),

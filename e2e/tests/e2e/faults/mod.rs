@@ -15,6 +15,7 @@ mod proxy;
 mod replica;
 mod settings;
 mod site;
+mod slices;
 mod storms;
 mod ticks;
 mod usage;
@@ -44,7 +45,7 @@ enum When {
 type Scenario = (&'static str, When, fn(&mut Site) -> Result<()>);
 
 /// The last two do lasting harm to the cluster.
-const SCENARIOS: [Scenario; 14] = [
+const SCENARIOS: [Scenario; 15] = [
     ("every-write", When::Always, crashes::after_every_write),
     ("unseen-pods", When::Always, watches::unseen_pods),
     ("missed-deletions", When::Always, watches::missed_deletions),
@@ -54,6 +55,7 @@ const SCENARIOS: [Scenario; 14] = [
     ("storms", When::Always, storms::seeded),
     ("lost-nodes", When::Always, nodes::lost),
     ("usage", When::Always, usage::agrees_with_pods),
+    ("slices", When::Always, slices::count_once),
     ("endurance", When::InSoak, storms::endurance),
     ("silence", When::InSoak, watches::silence),
     ("nth-write", When::InSoak, crashes::after_the_nth_write),

@@ -26,12 +26,12 @@ fn now() -> i64 {
     Timestamp::now().as_second()
 }
 
-fn since(workload: &Value, r#type: &str) -> i64 {
+pub(super) fn since(workload: &Value, r#type: &str) -> i64 {
     second(&condition(workload, r#type)["lastTransitionTime"])
 }
 
 /// Each row's CPU-seconds, outcome and number of Workloads.
-fn usage(site: &Site, namespace: &str, by: &str) -> Result<BTreeMap<String, (i64, String, Value)>> {
+pub(super) fn usage(site: &Site, namespace: &str, by: &str) -> Result<BTreeMap<String, (i64, String, Value)>> {
     let mut command = site.cluster.command(berth_binary()?);
     command.env("KUBECONFIG", site.cluster.kubeconfig()).args(["usage", "-n", namespace, "--by", by, "-o", "json"]);
     let report: Value = serde_json::from_str(&command.run()?.stdout)?;

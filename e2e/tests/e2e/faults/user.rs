@@ -1,7 +1,7 @@
 //! One job's user, who submits it, ends its pods as their work would, expects it to succeed, and clears it away.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
@@ -14,7 +14,7 @@ use super::{
     history::{View, is_deleting, text, version},
     kinds::{Kind, URGENT, add_gpus},
 };
-use crate::kit::{Api, With};
+use crate::kit::{Api, With, elastic, sized};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Plot {
@@ -57,6 +57,8 @@ pub(super) struct User {
     /// Since when each pod was seen to run, by UID, and whether it was among the first.
     running: HashMap<String, (Instant, bool)>,
     done: BTreeSet<String>,
+    /// The sizes that a Job with slices takes in turn before its plot begins.
+    sizes: VecDeque<u32>,
     /// Our last write. Nothing is decided until the view shows it.
     wrote: Option<(&'static str, u64)>,
 }
@@ -87,12 +89,19 @@ impl User {
             stage: Stage::Unsent,
             running: HashMap::new(),
             done: BTreeSet::new(),
+            sizes: VecDeque::new(),
             wrote: None,
         }
     }
 
     pub(super) fn named(self, name: String) -> Self {
         Self { run: name.clone(), name, ..self }
+    }
+
+    pub(super) fn resized_to(self, sizes: &[u32]) -> Self {
+        // It must have reached the last before it may finish, so it takes that twice.
+        let again = sizes.last().filter(|_| self.plot == Plot::Finish);
+        Self { sizes: sizes.iter().chain(again).copied().collect(), ..self }
     }
 
     /// Whether there is nothing more to wait for.
@@ -102,8 +111,8 @@ impl User {
 
     /// Changes as the job moves on.
     pub(super) fn progress(&self) -> String {
-        let Self { kind, namespace, name, plot, stage, done, .. } = self;
-        format!("{kind:?} {namespace}/{name}, to {plot:?}: {stage:?} with {} parts done", done.len())
+        let Self { kind, namespace, name, size, plot, stage, done, .. } = self;
+        format!("{kind:?} {namespace}/{name} of {size}, to {plot:?}: {stage:?} with {} parts done", done.len())
     }
 
     pub(super) fn act(&mut self, api: &Api, view: &View, checker: &mut Checker) {
@@ -153,6 +162,10 @@ impl User {
         }
         assert!(object.is_some() || self.kind == Kind::Group, "{} is lost", self.progress());
 
+        if !self.sizes.is_empty() {
+            return self.resize(api, view, pods, checker);
+        }
+
         for pod in pods.iter().filter(|pod| is_running(pod)) {
             let is_first = self.running.len() < self.size as usize;
             let uid = text(&pod["metadata"]["uid"]).to_owned();
@@ -179,6 +192,25 @@ impl User {
         }
     }
 
+    /// Goes on to its next size once it has the present one, or has been told that it must wait for it.
+    fn resize(&mut self, api: &Api, view: &View, pods: &[&Value], checker: &mut Checker) {
+        let is_full = pods.len() == self.size as usize && pods.iter().all(|pod| is_running(pod));
+        let is_answered = |object: &Value| {
+            let (slice, reserved) = (Workload::of(object), crate::kit::condition(object, "QuotaReserved"));
+            let is_refused = slice.waits() && slice.base.is_some() && reserved.is_object();
+            slice.run == self.run
+                && slice.demand == i64::from(self.size) * 1000
+                && (is_refused || (slice.holds_quota() && is_full))
+        };
+        if view.within("Workload", &self.namespace).any(is_answered)
+            && let Some(size) = self.sizes.pop_front()
+        {
+            (size..self.size).for_each(|part| checker.note_dropped(&self.run, part));
+            let job = api.patch("Job", &format!("{}/{}", self.namespace, self.name), &sized(size));
+            (self.size, self.wrote) = (size, Some(("Job", version(&job))));
+        }
+    }
+
     /// False while an earlier job has the name.
     fn create(&mut self, api: &Api, part: u32) -> bool {
         let mut metadata = json!({"namespace": self.namespace});
@@ -191,6 +223,9 @@ impl User {
         let mut manifest =
             self.kind.manifest(&self.name, &self.run, self.size, part).with(json!({"metadata": metadata}));
         add_gpus(&mut manifest, self.gpus);
+        if !self.sizes.is_empty() {
+            manifest = manifest.with(elastic());
+        }
         let reply = api.post(&manifest, "");
         let is_new = reply.code != 409;
         if is_new {

@@ -3,6 +3,7 @@
 mod places;
 mod restore;
 mod scaling;
+mod slices;
 mod stopping;
 
 use serde_json::{Value, json};

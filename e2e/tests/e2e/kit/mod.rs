@@ -10,7 +10,7 @@ use berth_e2e::{Cluster, Level, Manager, ManagerOptions, SimulatedNode, Simulate
 
 pub(crate) use self::{
     api::{Api, Reply},
-    objects::{With, autoscaled_flavor, cluster_queue, condition, job, pods, quota, workload},
+    objects::{With, autoscaled_flavor, cluster_queue, condition, elastic, job, pods, quota, sized, workload},
     team::Team,
 };
 

@@ -29,6 +29,16 @@ pub(crate) fn job(name: &str, cpu: &str, seconds: u32) -> Value {
     json!({"kind": "Job", "metadata": metadata, "spec": {"template": pods(cpu, seconds)}})
 }
 
+/// A patch that gives a job workload slices.
+pub(crate) fn elastic() -> Value {
+    json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}})
+}
+
+/// A patch that resizes an Indexed Job.
+pub(crate) fn sized(count: u32) -> Value {
+    json!({"spec": {"completionMode": "Indexed", "parallelism": count, "completions": count}})
+}
+
 /// A Workload of one pod for the LocalQueue `main`, with no job behind it.
 pub(crate) fn workload(name: &str, cpu: &str) -> Value {
     json!({"kind": "Workload", "metadata": {"name": name}, "spec": {"queueName": "main", "podSets": [{"template": pods(cpu, 0)}]}})

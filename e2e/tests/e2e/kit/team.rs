@@ -141,6 +141,22 @@ impl<'a> Team<'a> {
         states.join(" ")
     }
 
+    /// Waits for the namespace's Workloads, each as its counts and its state or the reason of its end, such as
+    /// `1+2=WorkloadSliceReplaced 1+3=admitted`.
+    #[track_caller]
+    pub(crate) fn await_slices(&self, want: &str) {
+        let describe = |slice: &Value| {
+            let counts = slice["spec"]["podSets"].as_array().unwrap().iter().map(|set| set["count"].to_string());
+            let end = condition(slice, "Finished");
+            format!("{}={}", counts.collect::<Vec<_>>().join("+"), end["reason"].as_str().unwrap_or(state(slice)))
+        };
+        await_eq(want, || {
+            let mut slices: Vec<_> = self.list("Workload").iter().map(describe).collect();
+            slices.sort();
+            slices.join(" ")
+        });
+    }
+
     #[track_caller]
     pub(crate) fn await_states(&self, want: &str) {
         await_eq(want, || self.states());

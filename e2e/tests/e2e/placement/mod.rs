@@ -5,6 +5,7 @@ mod fragments;
 mod lost_nodes;
 mod preemption;
 mod reservations;
+mod slices;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

@@ -2,6 +2,7 @@
 
 mod elsewhere;
 mod left;
+mod slices;
 mod topology;
 
 use anyhow::Result;

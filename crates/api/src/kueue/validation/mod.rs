@@ -11,4 +11,4 @@ mod workload;
 
 pub use queues::{admission_check, cluster_queue, cohort, local_queue, resource_flavor};
 pub use topology::{misplaced_annotations, new_pod_sets, topology, topology_annotations};
-pub use workload::{pod_set, unsupported_annotations, workload};
+pub use workload::{not_elastic, pod_set, unsupported_annotations, workload};

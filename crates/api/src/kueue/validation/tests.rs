@@ -189,6 +189,7 @@ fn changes_to_a_workload_that_holds_quota() {
         (json!({"/status": {}}), ""),
         (json!({REQUESTS: {"cpu": 2}}), "spec.podSets: cannot change"),
         (json!({"/spec/queueName": "other"}), "spec.queueName: cannot change"),
+        (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-name": "a"}}}), "name]: cannot change"),
         (json!({"/metadata": {"labels": {"berth.dev/opportunistic": "j"}}}), "opportunistic]: cannot change"),
         (json!({"/spec/priorityClassRef": null}), "spec.priorityClassRef: cannot change"),
         (json!({"/spec/maximumExecutionTimeSeconds": 5}), "cannot change while admitted"),
@@ -209,7 +210,7 @@ fn what_has_no_effect_draws_a_warning() {
         (annotated("kueue.x-k8s.io/podset-required-topology"), Some("differs from the annotations")),
         (annotated("kueue.x-k8s.io/podset-require-topology"), Some("podset-required-topology")),
         (json!({"/spec/podSets/0/template/spec/resourceClaims": [{}]}), Some("names no ResourceClaimTemplate")),
-        (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}}), Some("workload slices")),
+        (json!({"/metadata": {"annotations": {"kueue.x-k8s.io/priority-boost": "1"}}}), Some("spec.priority alone")),
     ];
     for (edits, want) in cases {
         let Findings { errors, warnings } = workload(&edited(&admitted_workload(), &edits), None);

@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     Findings, Meta, kinds,
-    kueue::{Admission, CheckState, PodSet, PriorityClassRef, Workload, names::label},
+    kueue::{
+        Admission, CheckState, PodSet, PriorityClassRef, Workload, is_elastic,
+        names::{annotation, label},
+    },
     pod::{PodTemplate, Resources},
     syntax,
 };
@@ -14,11 +17,7 @@ use crate::{
 const HOLDING: &str = "while quota is held";
 
 /// Annotations of Kueue's, by prefix, that Berth does not act on.
-const UNSUPPORTED: [(&str, &str); 3] = [
-    ("kueue.x-k8s.io/elastic-job", "Berth has no workload slices, so a resized job stops and queues again"),
-    ("kueue.x-k8s.io/workload-slice-", "Berth has no workload slices, so each Workload is charged in full"),
-    ("kueue.x-k8s.io/priority-boost", "Berth orders by spec.priority alone"),
-];
+const UNSUPPORTED: [(&str, &str); 1] = [("kueue.x-k8s.io/priority-boost", "Berth orders by spec.priority alone")];
 
 pub fn workload(workload: &Workload, old: Option<&Workload>) -> Findings {
     let mut findings = Findings::default();
@@ -57,6 +56,14 @@ pub fn unsupported_annotations(meta: &Meta, findings: &mut Findings) {
         if let Some((_, why)) = UNSUPPORTED.iter().find(|(prefix, _)| key.starts_with(prefix)) {
             findings.warn(format_args!("metadata.annotations[{key}]"), format_args!("has no effect: {why}"));
         }
+    }
+}
+
+/// For a job of a kind that has no workload slices.
+pub fn not_elastic(job: &Meta, findings: &mut Findings) {
+    if is_elastic(job) {
+        let why = "has no effect on this kind, which has no workload slices";
+        findings.warn(format_args!("metadata.annotations[{}]", annotation::ELASTIC_JOB), why);
     }
 }
 
@@ -186,6 +193,10 @@ fn placements(workload: &Workload, old: Option<&Workload>, findings: &mut Findin
 fn update(new: &Workload, old: &Workload, findings: &mut Findings) {
     if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission) {
         frozen("status.admission", &without_topology(new), &without_topology(old), "once it is set", findings);
+    }
+    for key in [annotation::SLICE_NAME, annotation::SLICE_REPLACEMENT_FOR] {
+        let [new, old] = [new, old].map(|workload| workload.metadata.annotation(key));
+        frozen(&format!("metadata.annotations[{key}]"), &new, &old, "once the Workload exists", findings);
     }
     for check in new.checks_in(CheckState::Ready) {
         if let Some(old) = old.checks_in(CheckState::Ready).find(|old| old.name == check.name) {

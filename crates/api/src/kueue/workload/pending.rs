@@ -91,6 +91,10 @@ pub enum FlavorReason {
     Affinity {
         flavor: String,
     },
+    /// A job that grows keeps the flavors that it runs on.
+    RunsElsewhere {
+        flavor: String,
+    },
     /// It lacks a level that the pod set names, or is not that of the rest of its group.
     Topology {
         flavor: String,
@@ -329,6 +333,7 @@ impl fmt::Display for FlavorReason {
         match self {
             Self::Taint { flavor, taint } => write!(f, "flavor {flavor} has the untolerated taint {taint}"),
             Self::Affinity { flavor } => write!(f, "flavor {flavor} does not match its node selector or affinity"),
+            Self::RunsElsewhere { flavor } => write!(f, "flavor {flavor} is not the one that its job runs on"),
             Self::Topology { flavor } => {
                 write!(f, "flavor {flavor} does not have the topology that it asks for")
             }

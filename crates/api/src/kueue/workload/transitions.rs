@@ -30,7 +30,7 @@ impl Eviction {
 }
 
 /// The conditions that the admission field manager owns, beside the parts of a claim.
-const ADMISSION_CONDITIONS: [&str; 11] = [
+const ADMISSION_CONDITIONS: [&str; 12] = [
     condition::QUOTA_RESERVED,
     condition::ADMITTED,
     condition::EVICTED,
@@ -42,6 +42,7 @@ const ADMISSION_CONDITIONS: [&str; 11] = [
     condition::PENDING_REASON,
     condition::PREEMPTED_BY,
     condition::RUN_TIME_LIMIT,
+    condition::RUNNING_SINCE,
 ];
 
 impl Workload {
@@ -61,6 +62,7 @@ impl Workload {
         self.status.unhealthy_nodes.clear();
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
         self.sync_admitted(now);
+        self.status.conditions.remove(condition::RUNNING_SINCE);
         if self.status.conditions.get(condition::PODS_READY).is_some() {
             self.set_pods_ready(false, now);
         }
@@ -141,7 +143,7 @@ impl Workload {
     /// Derives `Admitted` from the reservation and the checks. It is absent until it has been true once.
     pub fn sync_admitted(&mut self, now: Timestamp) {
         let checked = self.has_passed_checks();
-        let admitted_since = self.status.conditions.if_true(condition::ADMITTED).map(crate::Condition::since);
+        let admitted_since = self.running_since();
         let (reason, message) = match (self.reservation().is_some(), checked, admitted_since) {
             (true, true, None) if self.eviction().is_none() && !self.is_placement_delayed() => {
                 return self.set_condition(condition::ADMITTED, true, "Admitted", "The Workload may run", now);

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     expression::Test,
-    format::{Declaration, PodSets, Ranks, Rule},
+    format::{AddedContainer, Declaration, PodSets, Ranks, Rule},
     path::{Path, View},
 };
 use crate::{
@@ -161,6 +161,25 @@ impl Adapter for Declared {
         matching(rules, &job).next().map(|rule| rule.message.as_str())
     }
 
+    fn is_resizable(&self) -> bool {
+        self.declaration.elastic.is_some()
+    }
+
+    fn resized_child(&self) -> Option<&str> {
+        self.declaration.elastic.as_ref()?.child.as_deref()
+    }
+
+    fn gate_templates(&self, job: &mut Value, gate: &str) -> Result<(), JobError> {
+        // A job that cannot be read is told so by its validation.
+        for pod_set in self.pod_sets(job).unwrap_or_default() {
+            let path = pod_set.path(job);
+            if path.find((&*job).into()).is_some() {
+                template::add_gates(path.entry(job)?, &[gate])?;
+            }
+        }
+        Ok(())
+    }
+
     fn set_suspend(&self, job: &mut Value, suspend: bool) -> Result<(), JobError> {
         self.declaration.suspend.entry(job).map(|flag| *flag = suspend.into())
     }
@@ -230,7 +249,7 @@ impl JobPodSet<'_> {
         let mut pods = self.template(job)?;
         if let Some(containers) = pods.pointer_mut("/spec/containers").and_then(Value::as_array_mut) {
             let added = declared.added_containers.iter().filter(|added| applies(added.when.as_ref(), view));
-            containers.extend(added.map(|added| added.container.clone()));
+            containers.extend(added.map(|added| added.of(view)));
         }
         let count = declared.count.compute(view)?;
         let finished = declared.finished.as_ref().filter(|_| !reruns).and_then(|finished| finished.compute(view).ok());
@@ -243,6 +262,16 @@ impl JobPodSet<'_> {
         let topology_request = declared.ranks.as_ref().map(|ranks| ranks.request(view)).transpose()?;
         let pod_set = PodSet { topology_request, ..PodSet::new(self.name.clone(), (&pods).into(), count) };
         Ok(Role { field, pod_set, needed })
+    }
+}
+
+impl AddedContainer {
+    fn of(&self, view: View) -> Value {
+        let mut container = self.container.clone();
+        if let Some(resources) = self.resources_from.as_ref().and_then(|path| path.find(view)) {
+            container["resources"] = resources.clone();
+        }
+        container
     }
 }
 

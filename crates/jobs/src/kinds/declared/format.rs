@@ -35,12 +35,21 @@ pub(crate) struct Declaration {
     pub(super) keep_pods_seconds: Option<Number>,
     /// Finished pods may run again, so their quota is kept.
     pub(super) reruns: Option<Test>,
+    /// Its jobs may be resized as they run.
+    pub(super) elastic: Option<Elastic>,
     /// Jobs that are left alone.
     #[serde(default)]
     pub(super) exempt: Vec<Rule>,
     /// Jobs whose use of quota could not be known or bounded.
     #[serde(default)]
     pub(super) refuse: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Elastic {
+    /// The kind of the children that are resized in the job's place.
+    pub(super) child: Option<String>,
 }
 
 /// One pod set, or one for each entry of a list or map.
@@ -92,10 +101,12 @@ pub(super) struct DefaultTemplate {
 
 /// A container that the kind's controller adds to each pod. It is charged for, and never written.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct AddedContainer {
     pub(super) when: Option<Test>,
     pub(super) container: Value,
+    /// Where the job may give it other `resources`.
+    pub(super) resources_from: Option<Path>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -194,8 +205,9 @@ impl PodSets {
         }
         for (i, added) in self.added_containers.iter().enumerate() {
             let when = added.when.iter().try_for_each(|test| test.check(has_item));
+            let from = added.resources_from.iter().try_for_each(|path| check_path(path, has_item));
             let container = check_pod_spec(&json!({"containers": [added.container]}));
-            findings.check(format_args!("{field}.addedContainers[{i}]"), when.and(container));
+            findings.check(format_args!("{field}.addedContainers[{i}]"), when.and(container).and(from));
         }
     }
 }

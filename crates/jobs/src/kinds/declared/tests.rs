@@ -65,6 +65,21 @@ fn sizes(kind: &str, job: &Value) -> String {
 }
 
 #[test]
+fn rays_autoscaler_needs_slices_and_is_charged_to_the_head() {
+    for (kind, cluster) in [("RayCluster", "spec"), ("RayJob", "spec.rayClusterSpec")] {
+        let job = with(example(kind), &format!("{cluster}.enableInTreeAutoscaling"), true);
+        assert!(sizes(kind, &job).contains("needs the annotation kueue.x-k8s.io/elastic-job"), "{kind}");
+        let job = with(job, "metadata.annotations[kueue.x-k8s.io/elastic-job]", "true");
+        let cpu = |job: &Value| {
+            let head = adapter(kind).read(job).unwrap().roles[0].pod_set.template.to_value();
+            head["spec"]["containers"][1]["resources"]["requests"]["cpu"].clone()
+        };
+        assert_eq!(cpu(&job), "500m");
+        assert_eq!(cpu(&with(job, &format!("{cluster}.autoscalerOptions.resources.requests.cpu"), "2")), "2");
+    }
+}
+
+#[test]
 fn pod_sets_have_the_names_order_and_counts_of_their_kind() {
     let edited = |kind, path, value: Value| (kind, with(example(kind), path, value));
     let plain = |kind| (kind, example(kind));
@@ -106,7 +121,7 @@ fn a_job_that_cannot_be_sized_says_which_field_is_at_fault() {
         ("Simulation", "metadata", json!({}), "metadata.annotations[example.com/image]: is missing"),
         ("MPIJob", "spec.mpiReplicaSpecs", json!({}), "spec: has none of the pod sets"),
         ("JobSet", "spec", json!([]), "spec.replicatedJobs: is missing"),
-        ("RayCluster", "spec.enableInTreeAutoscaling", json!(true), "spec.enableInTreeAutoscaling: must be off"),
+        ("RayCluster", "spec.enableInTreeAutoscaling", json!(true), "spec.enableInTreeAutoscaling: needs the"),
     ];
     for (kind, path, value, want) in cases {
         let error = sizes(kind, &with(example(kind), path, value));

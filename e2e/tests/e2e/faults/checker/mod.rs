@@ -2,6 +2,7 @@
 
 mod nodes;
 mod preemptions;
+mod slices;
 mod wait;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -63,6 +64,10 @@ pub(super) struct Checker {
     done_by: HashMap<(String, String), u64>,
     /// The runs that their users have deleted.
     cancelled: HashSet<String>,
+    /// The runs and parts that their users have scaled away.
+    dropped: HashSet<(String, String)>,
+    /// The UIDs of the slices that another has taken over from, until they are finished.
+    superseded: HashSet<String>,
     now: u64,
     /// The first of each kind in each namespace.
     pub(super) breaches: BTreeMap<(String, Breach), String>,
@@ -73,6 +78,10 @@ pub(super) struct Checker {
 impl Checker {
     pub(super) fn note_cancelled(&mut self, run: &str) {
         self.cancelled.insert(run.to_owned());
+    }
+
+    pub(super) fn note_dropped(&mut self, run: &str, part: u32) {
+        self.dropped.insert((run.to_owned(), part.to_string()));
     }
 
     pub(super) fn replay(&mut self, events: &[Event]) {
@@ -95,6 +104,7 @@ impl Checker {
     pub(super) fn check_rest(&mut self, writes: &[Write]) {
         self.vanished.clear();
         self.check_pods_are_scheduled();
+        self.check_slices_are_finished();
         for Write { method, namespace, resource, name, body, .. } in writes {
             self.report(namespace, Breach::WriteAtRest, &format!("{method} {resource} {name}: {body}"));
         }
@@ -160,7 +170,7 @@ impl Checker {
     }
 
     fn on_workload(&mut self, uid: &str, new: Option<Workload>) {
-        let owed = self.owed_room();
+        let (owed, new) = (self.owed_room(), new.map(|new| self.among_slices(new)));
         let old = match new.clone() {
             Some(new) => self.workloads.insert(uid.to_owned(), new),
             None => self.workloads.remove(uid),
@@ -189,9 +199,10 @@ impl Checker {
         let old = self.pods.remove(uid);
         let (born, old) = (old.as_ref().map_or(self.now, |(_, born)| *born), old.map(|(pod, _)| pod));
         let is_stopped = |pod: &&Pod| pod.is_live && !pod.is_deleting && new.as_ref().is_none_or(|it| it.is_deleting);
-        if let Some(Pod { queue, name, run, node, .. }) = old.as_ref().filter(is_stopped)
+        if let Some(Pod { queue, name, run, part, node, .. }) = old.as_ref().filter(is_stopped)
             && !self.is_lost(node)
             && !self.cancelled.contains(run)
+            && !self.dropped.remove(&(run.clone(), part.clone()))
             && !self.was_evicted_since(run, born)
         {
             self.report(queue, Breach::StoppedWithoutCause, &format!("{name} was deleted"));
