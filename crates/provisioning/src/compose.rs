@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Labels, kinds,
+    Key, Labels, Meta, kinds,
     kueue::{
         AdmissionCheckState, MergePolicy, PodSetAssignment, PodSetUpdate, ProvisioningSpec, ResourceFlavor, Workload,
         names::{annotation::PROVISIONING_PARAMETER, condition, label},
@@ -87,7 +87,14 @@ impl<'a> Wanted<'a> {
 
     fn metadata(&self) -> Value {
         let owner = self.workload.metadata.as_controller(&kinds::WORKLOAD);
-        json!({"labels": {label::MANAGED: "true"}, "ownerReferences": [owner]})
+        json!({"labels": {label::MANAGED: "true"}, "annotations": {RESERVED_AT: self.reserved_at()}, "ownerReferences": [owner]})
+    }
+
+    /// Whether a template was made for this request, by a try that got no further.
+    pub(crate) fn has_made(&self, template: &Meta) -> bool {
+        template.is_controlled_by(&self.workload.metadata)
+            && template.annotation(RESERVED_AT) == Some(&self.reserved_at())
+            && !template.is_deleting()
     }
 
     fn template_name(&self, group: &Group) -> String {
@@ -103,8 +110,7 @@ impl<'a> Wanted<'a> {
     }
 
     pub(crate) fn request(&self) -> Value {
-        let mut metadata = self.metadata();
-        metadata["annotations"] = json!({RESERVED_AT: self.reserved_at()});
+        let metadata = self.metadata();
         let pod_set = |it: &Group| json!({"podTemplateRef": {"name": self.template_name(it)}, "count": it.count});
         let (Spec { provisioning_class_name: class, parameters }, pod_sets) =
             (&self.spec, self.groups.iter().map(pod_set).collect::<Value>());

@@ -80,7 +80,7 @@ impl Provisioning {
         let key = Key::new(&workload.metadata.namespace, &wanted.name);
         let mut templates = Vec::new();
         for (key, template) in wanted.pod_templates() {
-            templates.push(self.put_template(key, template).await?);
+            templates.push(self.put_template(wanted, key, template).await?);
         }
         let change = Change::create(key.clone(), wanted.request());
         self.context.writer.send(&self.requests, change, Priority::Routine).await?;
@@ -97,9 +97,12 @@ impl Provisioning {
     }
 
     /// One that is left from an earlier request of this name may be for other flavors.
-    async fn put_template(&self, key: Key, template: Value) -> Result<Meta, ApiError> {
+    async fn put_template(&self, wanted: &Wanted<'_>, key: Key, template: Value) -> Result<Meta, ApiError> {
         let left = self.context.api.get::<Object>(&kinds::POD_TEMPLATE, &key).await?;
         if let Some(left) = left.filter(|left| left.metadata.label(label::MANAGED).is_some()) {
+            if wanted.has_made(&left.metadata) {
+                return Ok(left.metadata);
+            }
             self.write_template(Change::delete(&left.metadata)).await?;
         }
         let created = self.write_template(Change::create(key, template)).await?;

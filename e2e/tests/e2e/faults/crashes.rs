@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{
     kinds::Kind,
+    provisioning::{self, Autoscaler},
     proxy::{Fate, Write},
     site::Site,
     slices,
@@ -46,10 +47,12 @@ pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
     let namespaces = Kind::ALL.map(|kind| format!("crash-{}", kind.word()));
     let cycles = Kind::ALL.iter().zip(&namespaces).map(|(kind, namespace)| life_cycle(site, *kind, namespace));
     let mut users: Vec<_> = cycles.flatten().collect();
-    users.extend(slices::life_cycles(site));
+    users.extend(slices::life_cycles(site).into_iter().chain(provisioning::life_cycles(site)));
+    let mut autoscaler = Autoscaler::default();
     let (mut kills, mut steps, evictions) = (0, [0; 5], site.checker.evictions);
     ration(site, |_| 1);
     site.drive(&mut users, |site, _| {
+        autoscaler.answer(&site.api)?;
         let writes = site.replicas[0].proxy.writes();
         let made = writes.iter().filter(|write| is_step(write) && write.answer.is_some());
         if made.map(|write| write.arrived).max().is_some_and(|last| last.elapsed() > LULL) {
@@ -63,8 +66,9 @@ pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
     site.replicas[0].proxy.on_write(|_, _| Fate::Pass);
     site.await_leader(0)?;
     site.settle()?;
+    autoscaler.check(&site.api)?;
     println!("{kills} kills; writes for each of {:?}: {steps:?}", Kind::ALL);
-    ensure!(site.checker.evictions - evictions > Kind::ALL.len(), "not every kind was preempted");
+    ensure!(site.checker.evictions - evictions >= Kind::ALL.len() + 2, "not every kind was preempted");
     site.restart_at_rest()
 }
 

@@ -42,6 +42,7 @@ pub(super) enum Standing {
 }
 
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Workload {
     pub(super) uid: String,
     /// A namespace and its ClusterQueue have one name.
@@ -58,6 +59,10 @@ pub(super) struct Workload {
     pub(super) priority: i64,
     pub(super) is_opportunistic: bool,
     pub(super) is_evicted: bool,
+    /// It has passed its admission checks too.
+    pub(super) may_run: bool,
+    /// One of those has asked for its eviction.
+    pub(super) must_retry: bool,
     /// The UID of the Workload that it was evicted for.
     pub(super) preemptor: Option<String>,
     /// The UIDs that its claim names.
@@ -184,6 +189,8 @@ impl Workload {
             priority: object["spec"]["priority"].as_i64().unwrap_or(0),
             is_opportunistic: object["metadata"]["labels"].get("berth.dev/opportunistic").is_some(),
             is_evicted: eviction.is_some(),
+            may_run: is("Admitted"),
+            must_retry: items(&object["status"]["admissionChecks"]).any(|check| check["state"] == "Retry"),
             preemptor: eviction.as_ref().and_then(preemptor),
             victims: items(&claim["victims"]).map(|uid| text(uid).to_owned()).collect(),
             claimed_nodes: places(&claim["admission"]).into_keys().collect(),

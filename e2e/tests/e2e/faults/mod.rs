@@ -11,6 +11,7 @@ mod load;
 mod nodes;
 mod outages;
 mod planted;
+mod provisioning;
 mod proxy;
 mod replica;
 mod settings;

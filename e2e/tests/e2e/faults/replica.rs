@@ -8,8 +8,8 @@ use rustix::process::Signal;
 
 use super::proxy::Proxy;
 
-pub(super) const CONTROLLERS: [&str; 6] =
-    ["queue", "accounting", "node-health", "appwrapper", "elastic-batch", "workflow"];
+pub(super) const CONTROLLERS: [&str; 7] =
+    ["queue", "accounting", "node-health", "appwrapper", "elastic-batch", "workflow", "provisioning"];
 
 pub(super) struct Replica<'a> {
     cluster: &'a Cluster,

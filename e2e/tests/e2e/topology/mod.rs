@@ -4,7 +4,7 @@ mod api;
 mod kinds;
 mod lost;
 mod placing;
-mod provisioning;
+pub(crate) mod provisioning;
 
 use std::sync::LazyLock;
 

@@ -9,7 +9,7 @@ use crate::{
     kit::{With, await_eq, condition},
 };
 
-const REQUEST: &str = "autoscaling.x-k8s.io/v1/ProvisioningRequest";
+pub(crate) const REQUEST: &str = "autoscaling.x-k8s.io/v1/ProvisioningRequest";
 
 /// Gives the pool's queue a check of its name, and waits until that is in force.
 fn provision(Pool { team, .. }: &Pool, config: Value) {
@@ -41,10 +41,15 @@ fn await_request(Pool { team, .. }: &Pool, attempt: u32) -> Value {
     requests.remove(0)
 }
 
-fn report(Pool { team, .. }: &Pool, request: &Value, r#type: &str) {
+/// The status of a request that has this condition.
+pub(crate) fn reported(r#type: &str) -> Value {
     let since = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
     let holds = json!({"type": r#type, "status": "True", "reason": r#type, "message": "", "lastTransitionTime": since});
-    let status = json!({"conditions": [holds], "provisioningClassDetails": {"group": "new"}});
+    json!({"conditions": [holds], "provisioningClassDetails": {"group": "new"}})
+}
+
+fn report(Pool { team, .. }: &Pool, request: &Value, r#type: &str) {
+    let status = reported(r#type);
     team.api.apply_status(REQUEST, &team.key(text(&request["metadata"]["name"])), "autoscaler", &status).ok();
 }
 

@@ -182,7 +182,7 @@ impl Checker {
             (Some(old), Some(new)) => {
                 self.note_nodes(&new);
                 self.on_claim(&old, &new);
-                if new.is_evicted && !old.is_evicted {
+                if new.is_evicted && !old.is_evicted && !old.must_retry {
                     self.on_eviction(&new);
                 }
                 if new.holds_quota() && !old.holds_quota() {

@@ -12,7 +12,7 @@ impl Checker {
             new.standing = Standing::Finished;
         }
         if let Some(base) = self.workloads.values_mut().find(|base| new.replaces(base) && base.holds_quota()) {
-            if new.holds_quota() {
+            if new.may_run {
                 base.standing = Standing::Finished;
                 self.superseded.insert(base.uid.clone());
             } else {
