@@ -217,7 +217,12 @@ impl JobKind {
         names.find(|name| self.jobs.stores.workloads.get(&Key::new(&job.namespace, name)).is_none()).unwrap_or_default()
     }
 
-    pub(crate) async fn sync(&self, object: &JobObject, owned: Option<&Workload>, replacements: &[Arc<Workload>]) -> Outcome {
+    pub(crate) async fn sync(
+        &self,
+        object: &JobObject,
+        owned: Option<&Workload>,
+        replacements: &[Arc<Workload>],
+    ) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
         let value =
             self.children.as_ref().map_or_else(|| to_value(object), |all| with_children(object, &all.of(&meta.uid)));
