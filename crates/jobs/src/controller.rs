@@ -1,6 +1,6 @@
 //! The controller for one kind of job that has an adapter: observes, plans, and writes.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use berth_api::{
     Key, Meta,
@@ -10,12 +10,10 @@ use berth_api::{
         SliceRole, Workload,
         names::{annotation, label, reason},
     },
-    pod::{Pod, names::ELASTIC_GATE},
+    pod::Pod,
 };
 use berth_runtime::{ApiError, Change, Controller, Event, Indexer, Outcome, Priority, RateLimit, Store};
-use berth_workload::{
-    Lifecycle, LivePods, Step as WorkloadStep, pods_in_use, prebuilt_name, requested_name, slice_name,
-};
+use berth_workload::{Lifecycle, LivePods, Step as WorkloadStep, pods_in_use, prebuilt_name, requested_name};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -25,15 +23,13 @@ use crate::{
     job::{Job, JobError, State},
     kinds::{Adapter, JobObject, check_manager, to_value, with_children},
     owners::Queueing,
-    plan::{Growth, Observed, Step, first_slice, plan, withdraw},
+    plan::{Growth, Observed, Step, first_slice, plan},
     scope::{Children, EnabledKind},
     state::Jobs,
 };
 
 /// How long a new job's controller has to make its child before the job's owner is told.
 const CHILD_GRACE: SignedDuration = SignedDuration::from_secs(10);
-/// How many of a job's past slices stay as a record. An autoscaler makes ever more.
-const KEPT_SLICES: usize = 10;
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
@@ -90,11 +86,6 @@ impl JobKind {
             check_manager(object)?;
         }
         Ok(job)
-    }
-
-    /// Kueue holds the pods that such a job adds only by a gate in its templates, so that must be there for a way back.
-    pub(crate) fn gate_for_kueue(&self, meta: &Meta, job: &mut Value) -> Result<(), JobError> {
-        if asks_for_slices(&*self.adapter, meta) { self.adapter.gate_templates(job, ELASTIC_GATE) } else { Ok(()) }
     }
 
     /// By its Workload, or while there is none, by its owner.
@@ -190,31 +181,6 @@ impl JobKind {
             }
         }
         Ok(wakes.into_iter().min())
-    }
-
-    /// Keeps the latest while the job's slices go on. After that, its next Workload needs the name of the first.
-    async fn clear_past(&self, mut past: Vec<Arc<Workload>>, goes_on: bool) -> Result<(), ApiError> {
-        past.sort_by_key(|slice| Reverse(slice.metadata.created()));
-        for (newer, workload) in past.iter().enumerate() {
-            let lifecycle = Lifecycle { workload, pods: LivePods::None, now: Timestamp::now() };
-            let step = if goes_on && newer < KEPT_SLICES { lifecycle.remove_finalizer() } else { lifecycle.discard() };
-            self.jobs.apply(step, None).await?;
-        }
-        Ok(())
-    }
-
-    async fn withdraw_all(&self, replacements: &[Arc<Workload>]) -> Result<(), ApiError> {
-        for replacement in replacements {
-            self.jobs.apply(withdraw(replacement, Timestamp::now()), None).await?;
-        }
-        Ok(())
-    }
-
-    /// The same for each try, so that one whose answer is lost makes no second slice.
-    fn name_after(&self, base: &Workload, job: &Meta) -> String {
-        let mut names =
-            (0..u32::MAX).map(|n| slice_name(self.adapter.kind(), job, &format!("{}{n}", base.metadata.uid)));
-        names.find(|name| self.jobs.stores.workloads.get(&Key::new(&job.namespace, name)).is_none()).unwrap_or_default()
     }
 
     pub(crate) async fn sync(

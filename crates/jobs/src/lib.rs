@@ -17,6 +17,7 @@ mod plan;
 mod pods;
 mod scope;
 mod services;
+mod slices;
 mod state;
 mod submitter;
 mod takeover;

@@ -11,7 +11,8 @@ use crate::kit::condition;
 /// Names a planted pod's Workload. The webhook takes Kueue's annotation off a pod that no job made.
 pub(super) const PLANTED_WORKLOAD: &str = "example.com/workload";
 
-const FIRST_SLICE: &str = "kueue.x-k8s.io/workload-slice-name";
+pub(super) const FIRST_SLICE: &str = "kueue.x-k8s.io/workload-slice-name";
+pub(super) const REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
 
 pub(super) const GPU: &str = "nvidia.com/gpu";
 pub(super) const GPU_HEALTH: &str = "autopilot.ibm.com/gpuhealth";
@@ -197,7 +198,7 @@ impl Workload {
             gpus: total(gpus),
             gpus_per_pod: gpus(&object["spec"]["podSets"][0]["template"]["spec"]),
             places: places(&object["status"]["admission"]),
-            base: annotations["kueue.x-k8s.io/workload-slice-replacement-for"].as_str().map(str::to_owned),
+            base: annotations[REPLACEMENT_FOR].as_str().map(str::to_owned),
             queue,
             name: annotations[FIRST_SLICE].as_str().unwrap_or(&name).to_owned(),
             own_name: name,

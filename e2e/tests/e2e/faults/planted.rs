@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     checker::Breach,
-    facts::{GPU, HOSTNAME, PLANTED_WORKLOAD},
+    facts::{FIRST_SLICE, GPU, HOSTNAME, PLANTED_WORKLOAD, REPLACEMENT_FOR},
     history::text,
     kinds::{add_gpus, pod},
     site::Site,
@@ -121,11 +121,33 @@ impl Rogue<'_> {
         self.set(name, true, None);
         self.start(name, name);
     }
+
+    /// Admits a slice of two pods in place of a running Workload, and starts the second.
+    fn grow(&self, base: &str) {
+        let annotations = json!({FIRST_SLICE: base, REPLACEMENT_FOR: self.0.key(base)});
+        let spec = json!({"podSets": [{"count": 2, "template": self.pod(base)}]});
+        self.0.create(workload("grown", "1").with(json!({"metadata": {"annotations": annotations}, "spec": spec})));
+        let conditions = ["QuotaReserved", "Admitted"].map(|r#type| condition(r#type, true, ""));
+        self.0.patch(
+            "Workload",
+            "grown",
+            json!({"status": {"admission": self.admission(base), "conditions": conditions}}),
+        );
+        let metadata =
+            json!({"name": "added", "labels": {"replica-index": "1"}, "annotations": {PLANTED_WORKLOAD: base}});
+        self.0.create(
+            self.pod(base).with(json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": "none"}})),
+        );
+    }
+
+    fn finish(&self, name: &str) {
+        self.0.patch("Workload", name, json!({"status": {"conditions": [condition("Finished", true, "")]}}));
+    }
 }
 
 type Plant = (&'static str, &'static [Breach], fn(&Rogue));
 
-const PLANTS: [Plant; 22] = [
+const PLANTS: [Plant; 26] = [
     ("faultless", &[], |it| {
         ["a", "b"].iter().for_each(|name| it.run(name));
         it.preempt("a", &it.submit_against("a"));
@@ -258,6 +280,25 @@ const PLANTS: [Plant; 22] = [
         it.run("a");
         it.0.delete("Pod", "a");
         it.start("again", "a");
+    }),
+    ("faultless-growth", &[], |it| {
+        it.run("a");
+        it.grow("a");
+        it.finish("a");
+    }),
+    ("grown-over-quota", &[Breach::AdmittedOverQuota, Breach::PodsOverQuota], |it| {
+        ["a", "b"].iter().for_each(|name| it.run(name));
+        it.grow("a");
+        it.finish("a");
+    }),
+    ("base-left-over", &[Breach::QuotaWithoutPods], |it| {
+        it.run("a");
+        it.grow("a");
+    }),
+    ("base-ended-early", &[Breach::PodsWithoutQuota], |it| {
+        it.run("a");
+        it.finish("a");
+        it.grow("a");
     }),
     // The manager that starts afterwards has this queue's status to write.
     ("restless", &[Breach::WriteAtRest], |_| {}),

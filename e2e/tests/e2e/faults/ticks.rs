@@ -29,13 +29,12 @@ fn is_create(write: &Write) -> bool {
     is_of_a_tick(write) && write.method == Method::POST
 }
 
-/// From the next create on, lets `count` writes through, and the rest meet their `fate`. Returns once one has.
-fn let_through(
-    proxy: &Proxy,
-    count: usize,
-    fate: impl Fn() -> Fate + Send + 'static,
-    start: impl FnOnce() -> Result<()>,
-) -> Result<()> {
+fn is_record(write: &Write) -> bool {
+    write.resource == "workflowschedules" && write.body["status"]["lastRun"].is_string()
+}
+
+/// From the next create on, lets `count` writes through and no more. Returns once the manager has tried another.
+fn let_through(proxy: &Proxy, count: usize, start: impl FnOnce() -> Result<()>) -> Result<()> {
     let (mut seen, (tell, has_refused)) = (0, mpsc::channel());
     proxy.on_write(move |write, _| {
         seen += usize::from(is_create(write) || (seen > 0 && is_of_a_tick(write)));
@@ -43,7 +42,7 @@ fn let_through(
             return Fate::Pass;
         }
         let _ = tell.send(());
-        fate()
+        Fate::Refuse(503)
     });
     start()?;
     until("a write too many", || Ok(has_refused.try_recv()?))
@@ -70,7 +69,7 @@ fn last_tick(team: &Team) -> Option<Timestamp> {
 }
 
 fn options(cluster: &Cluster, proxy: &Proxy) -> Result<ManagerOptions> {
-    let election = json!({"leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "500ms"});
+    let election = json!({"leaseDuration": "10s", "renewDeadline": "9s", "retryPeriod": "500ms"});
     let config = json!({"workflow": config(&cluster.scratch_path("store")), "leaderElection": election});
     Ok(ManagerOptions {
         config: Some(config.to_string()),
@@ -112,7 +111,7 @@ fn each_tick_starts_one_run_whichever_write_the_manager_dies_after() -> Result<(
     create_schedule(&team);
 
     for count in 0..=4 {
-        let_through(&proxy, count, || Fate::Refuse(503), || manager.restart())?;
+        let_through(&proxy, count, || manager.restart())?;
         kill(&mut manager, &proxy)?;
         // With the runs gone, only the schedule's status can say that they were made.
         let runs = team.list(FLY);
@@ -145,24 +144,26 @@ fn each_tick_starts_one_run_whichever_write_the_leader_is_deposed_in() -> Result
         let options = ManagerOptions { leader_elect: true, skip_install: i > 0, ..options(&cluster, &proxies[i])? };
         Manager::start(&cluster, options)
     };
-    let (mut managers, api) = ([start(0)?, start(1)?], Api::new(&cluster));
-    let team = Team::in_namespace(&api, "ticks");
+    let (first, api) = (start(0)?, Api::new(&cluster));
+    await_eq(true, || first.metrics().is_ok_and(|metrics| metrics.contains("\nberth_leader 1")));
+    let (mut managers, team) = ([first, start(1)?], Team::in_namespace(&api, "ticks"));
     create_schedule(&team);
 
-    // The first leader is deposed in a create, and the second between a create and its record.
-    for (count, (manager, proxy)) in managers.iter_mut().zip(&proxies).enumerate() {
-        let release = Arc::new(Notify::new());
+    for ((manager, proxy), is_late) in managers.iter_mut().zip(&proxies).zip([is_create, is_record]) {
+        let (release, (tell, parked)) = (Arc::new(Notify::new()), mpsc::channel());
         let gate = release.clone();
-        let_through(proxy, count, move || Fate::Park(gate.clone()), || Ok(()))?;
+        proxy.on_write(move |write, _| match is_late(write) && tell.send(write.arrived).is_ok() {
+            true => Fate::Park(gate.clone()),
+            false => Fate::Pass,
+        });
+        let late = until("a write of a tick", || Ok(parked.try_recv()?))?;
         manager.signal(Signal::STOP)?;
         let frozen = Timestamp::now();
         await_eq(true, || last_tick(&team) > Some(frozen));
 
-        let passed = proxy.writes().len();
         proxy.on_write(|_, _| Fate::Pass);
-        release.notify_waiters();
-        let late = |write: &Write| is_of_a_tick(write).then_some(write.answer?.code);
-        await_eq(Some(409), || proxy.writes()[passed..].iter().find_map(late));
+        release.notify_one();
+        await_eq(Some(409), || proxy.writes().iter().find(|write| write.arrived == late)?.answer.map(|it| it.code));
         manager.signal(Signal::CONT)?;
         assert_eq!(manager.wait()?.code(), Some(1), "it ends as a deposed leader does");
         manager.restart()?;
