@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key, Meta,
+    Key,
     event::COMPOSE_FAILED,
     kinds,
     kueue::{

@@ -125,8 +125,7 @@ fn the_aimaster_starts_alone_on_the_gangs_quota_and_releases_the_workers() {
 #[test]
 fn in_the_default_queue_kubectl_scale_and_suspend_change_the_pace() {
     let (cluster, team) = (shared().cluster, Team::new(&shared().api, "elastic-scale", "500m", json!({})));
-    team.add_local_queue("default");
-    await_eq("Ready", || condition(&team.get("LocalQueue", "default"), "Active")["reason"].clone());
+    team.add_default_queue();
     team.create(elastic(8, "sleep infinity").with(queued(1)).with(json!({"metadata": {"labels": null}})));
     await_running(&team, 5);
     assert_eq!(

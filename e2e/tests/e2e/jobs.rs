@@ -173,8 +173,7 @@ fn a_namespaces_default_queue_takes_the_jobs_that_name_none() {
     let team = team("job-default", 1);
     let unlabelled = |name| job(name, "1", 0).with(labelled(QUEUE, Value::Null));
     assert_eq!(team.create(unlabelled("before"))["spec"]["suspend"], false);
-    team.add_local_queue("default");
-    await_eq("True", || condition(&team.get("LocalQueue", "default"), "Active")["status"].clone());
+    team.add_default_queue();
     assert_eq!(team.create(unlabelled("after"))["metadata"]["labels"][QUEUE], "default");
     team.await_states("after=admitted");
 }

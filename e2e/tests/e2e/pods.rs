@@ -245,8 +245,7 @@ fn a_stateful_set_is_admitted_whole_and_keeps_its_workload_through_an_eviction()
 fn pods_whose_parent_has_a_workload_get_none_of_their_own() {
     const GANG: &str = "example.com/v1/Gang";
     let team = team("pod-covered", 9);
-    team.add_local_queue("default");
-    await_eq("True", || condition(&team.get("LocalQueue", "default"), "Active")["status"].clone());
+    team.add_default_queue();
     team.create(job("job", "1", 0).with(json!({"spec": {"template": {"metadata": {"labels": {QUEUE: "main"}}}}})));
 
     // A kind that Berth has no adapter for, whose own controller makes its Workload.

@@ -55,7 +55,7 @@ fn a_wrapper_is_admitted_whole_with_its_flavor_and_its_children_are_not_charged_
     api.create(&json!({"kind": "ResourceFlavor", "metadata": {"name": "wrapped"}, "spec": spec}));
     let team = Team::new(api, "aw-whole", 0, json!({"resourceGroups": quota(&[("wrapped", "500m".into())])}));
     // Anything here that was not seen to be the wrapper's would get a Workload of its own.
-    team.add_local_queue("default");
+    team.add_default_queue();
     let mut spec = running("sleep infinity")["spec"].clone();
     spec["initContainers"] =
         json!([spec["containers"][0].clone().with(json!({"name": "side", "restartPolicy": "Always"}))]);

@@ -239,8 +239,7 @@ fn a_job_whose_pods_gain_a_sidecar_is_admitted_again_at_their_size() {
 #[test]
 fn a_copy_for_debugging_belongs_to_no_job() {
     let team = team("gate-debug", 1);
-    team.add_local_queue("default");
-    await_eq("True", || condition(&team.get("LocalQueue", "default"), "Active")["status"].clone());
+    team.add_default_queue();
     team.create(job("a", "1", 0));
     await_counts(&team, [1, 0]);
     let original = started(&team).remove(0);

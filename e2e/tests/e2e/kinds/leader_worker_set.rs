@@ -41,7 +41,7 @@ fn each_replica_of_a_leader_worker_set_is_admitted_and_evicted_by_itself() {
     install(api, SET, None);
     let team = Team::new(api, "replicas", 4, json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     // It must not take the StatefulSets.
-    team.add_local_queue("default");
+    team.add_default_queue();
     add_stateful_set(&team, &team.create(object(SET, "llm", &spec(1))));
     await_pods(&team, "llm-0");
     assert_eq!(pod_sets(&team.list("Workload")[0]), "leader=1 worker=2");
@@ -78,7 +78,7 @@ fn a_leader_worker_set_and_a_train_job_can_be_wrapped() {
     let api = &shared().api;
     [SET, TRAIN_JOB].iter().for_each(|kind| install(api, kind, None));
     let team = Team::new(api, "wrapped-kinds", 8, json!({}));
-    team.add_local_queue("default");
+    team.add_default_queue();
     let wrap = |name: &str, kind: &str, spec: &Value, declared: Value| {
         let component = object(kind, name, spec).with(json!({"metadata": {"labels": null}}));
         team.create(object(WRAPPER, name, &json!({"components": [{"podSets": declared, "template": component}]})));

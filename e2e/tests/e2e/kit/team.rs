@@ -49,6 +49,12 @@ impl<'a> Team<'a> {
         self.create(json!({"kind": "LocalQueue", "metadata": {"name": name}, "spec": {"clusterQueue": self.name}}));
     }
 
+    /// Returns once the manager knows of it, since until then its webhooks put no job into it.
+    pub(crate) fn add_default_queue(&self) {
+        self.add_local_queue("default");
+        await_eq("True", || condition(&self.get("LocalQueue", "default"), "Active")["status"].clone());
+    }
+
     pub(crate) fn key(&self, name: &str) -> String {
         format!("{}/{name}", self.name)
     }

@@ -78,7 +78,7 @@ fn a_leader_worker_set_is_placed_preempted_rolled_and_wrapped() -> Result<()> {
     let queue =
         json!({"resourceGroups": quota(&[("racks", 9.into())]), "preemption": {"withinClusterQueue": "LowerPriority"}});
     let team = Team::new(&api, "team", 0, queue);
-    team.add_local_queue("default");
+    team.add_default_queue();
     let await_running = |version, pods| await_eq(pods, || running(&team, version).len());
 
     let set = object(SET, "llm", &spec(2, "first"));
