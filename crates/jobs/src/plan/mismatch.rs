@@ -56,9 +56,7 @@ pub(crate) fn reshaped(job: &Job, workload: &Workload) -> Option<Mismatch> {
 }
 
 fn role_mismatch(role: &Role, state: State, stored: &PodSet, workload: &Workload) -> Option<&'static str> {
-    let assignments = workload.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
-    let charge =
-        assignments.filter(|assignment| assignment.name == stored.name).map(|each| workload.charged(each)).next();
+    let charge = workload.assignment(&stored.name).map(|assignment| workload.charged(assignment));
     // Partial admission shrinks a job as it starts, so until then it may be larger than what it is charged for.
     let will_shrink = stored.min_count.is_some() && state == State::Suspended;
     let has_shrunk = stored.min_count.is_some() && charge.is_some_and(|(assigned, _)| assigned == role.pod_set.count);

@@ -10,7 +10,7 @@ use super::error::DoctorError;
 use crate::{
     config::Config,
     controllers::{Selection, WORKFLOW},
-    webhooks::WEBHOOK_SERVICE,
+    webhooks::leads_to_manager,
 };
 
 /// The chart's Deployment, ServiceAccount and webhook configurations all have this name.
@@ -64,8 +64,7 @@ impl Installation {
 
     /// Whether an APIService leads to this manager.
     pub(super) fn serves(&self, api_service: &Value) -> bool {
-        let service = &api_service["spec"]["service"];
-        service["name"] == WEBHOOK_SERVICE && service["namespace"] == self.namespace
+        leads_to_manager(&api_service["spec"], &self.namespace)
     }
 
     /// The Helm release that owns a CRD, unless that is Berth's.

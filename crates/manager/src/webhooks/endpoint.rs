@@ -8,8 +8,13 @@ use std::{
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-pub(crate) const WEBHOOK_SERVICE: &str = "berth-webhook";
+const WEBHOOK_SERVICE: &str = "berth-webhook";
 pub(super) const CONVERSION_PATH: &str = "/berth/convert";
+
+/// Whether the `spec` of an APIService names the Service of the manager in this namespace.
+pub(crate) fn leads_to_manager(spec: &Value, namespace: &str) -> bool {
+    spec["service"]["name"] == WEBHOOK_SERVICE && spec["service"]["namespace"] == namespace
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Endpoint {

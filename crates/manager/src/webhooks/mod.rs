@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::{
     certificate::Identity,
-    endpoint::{Endpoint, WEBHOOK_SERVICE, WebhookUrl},
+    endpoint::{Endpoint, WebhookUrl, leads_to_manager},
     probe::{Probe, ProbeError},
     registration::{REGISTRATION, Registrar},
     scope::Scope,

@@ -21,9 +21,10 @@ use tokio::{
 };
 
 use super::{
-    Endpoint, REGISTRATION, Settings, WEBHOOK_SERVICE,
+    Endpoint, REGISTRATION, Settings,
     certificate::{self, Files, Identity, Step, TRUSTED},
     endpoint::path_of,
+    leads_to_manager,
     probe::{Probe, ProbeError},
 };
 use crate::{config::CertificateSource, crds::Crd, takeover::LeaseWatcher};
@@ -277,8 +278,7 @@ impl CertificateRotator {
     ) -> Result<(), ApiError> {
         let change = store.get(key).and_then(|registered| {
             let spec = registered.spec.to_value();
-            let is_ours =
-                spec["service"]["name"] == WEBHOOK_SERVICE && spec["service"]["namespace"] == *self.context.namespace;
+            let is_ours = leads_to_manager(&spec, &self.context.namespace);
             let wanted = json!({"spec": {"caBundle": bundle, "insecureSkipTLSVerify": null}});
             (is_ours && spec["caBundle"] != json!(bundle)).then(|| Change::merge(&registered.metadata, wanted))
         });

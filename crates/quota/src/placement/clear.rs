@@ -265,16 +265,19 @@ impl Clearing<'_, '_> {
         offered.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| b.1.workload.cmp(&a.1.workload)));
         let alone =
             offered.iter().copied().find(|(_, it)| needs.iter().all(|need| it.amounts[need.slot] >= need.short));
-        let price = |gone: &[Victim], needs: &[Need]| {
+        keep_enough(offered, needs)?;
+        let price = |gone: &[Victim]| {
             let gained = if ask.shape.is_one_per_node || missing == 1 { 1 } else { places_gained(gone, needs) };
             total(gone).per(gained.min(missing))
         };
-        keep_enough(offered, needs)?;
-        let together = price(offered, needs);
         // One larger alone may cost less than the cheapest few.
-        let Some(alone) = alone.filter(|alone| price(&[*alone], needs) < together) else { return Some(together) };
-        *offered = vec![alone];
-        Some(price(offered, needs))
+        match (price(offered), alone.map(|alone| (price(&[alone]), alone))) {
+            (together, Some((less, alone))) if less < together => {
+                *offered = vec![alone];
+                Some(less)
+            }
+            (together, _) => Some(together),
+        }
     }
 
     /// Takes all or none of the last offer, and returns the nodes that they leave.

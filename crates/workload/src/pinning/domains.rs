@@ -71,7 +71,7 @@ impl Domains {
         pod_set: &PodSet,
         occupants: impl Iterator<Item = &'a Pod>,
     ) -> Option<Self> {
-        let assignment = workload.reservation()?.pod_set_assignments.iter().find(|it| it.name == pod_set.name)?;
+        let assignment = workload.assignment(&pod_set.name)?;
         let placement = assignment.placement()?;
         let PodTemplate { metadata, spec } = pod_set.template.read().unwrap_or_default();
         let count = usize::try_from(assignment.count.unwrap_or(pod_set.count)).unwrap_or(0);
