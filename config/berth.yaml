@@ -95,6 +95,23 @@ queue:
     # Nodes are kept, as they come free, for a Workload that has the quota and has waited this long for room.
     keepNodesAfter: 30m
 
+  # For the multikueue controller. See docs/multikueue.md.
+  multiKueue:
+    # Marks this manager's copies. Two managers that share a worker must differ in it.
+    origin: multikueue
+    # A job on a worker that has not been reached for this long queues again.
+    workerLostTimeout: 15m
+    # A job gives its quota back if by then no worker has said that it will have room for it.
+    dispatchTimeout: 15m
+    # The only folder from which a kubeconfig with locationType Path is read.
+    kubeconfigDirectory: /etc/multikueue/kubeconfigs
+    # Or kueue.x-k8s.io/multikueue-dispatcher-incremental, or the name of a controller of your own.
+    dispatcherName: kueue.x-k8s.io/multikueue-dispatcher-all-at-once
+    # How many more workers the incremental dispatcher asks every 5 minutes.
+    # incrementalDispatcherConfig: {stepSize: 3}
+    # More kinds to send, such as [{name: Run.v1.example.com}].
+    externalFrameworks: []
+
   # objectRetentionPolicies:
   #   workloads:
   #     # Delete a finished Workload after this long.

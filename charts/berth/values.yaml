@@ -13,6 +13,13 @@ controllers:
   # For queues whose AdmissionCheck makes ProvisioningRequests.
   provisioning:
     enabled: false
+  # For queues whose AdmissionCheck sends jobs to other clusters. It may read every Secret in Berth's own namespace.
+  multikueue:
+    enabled: false
+    # For kubeconfigs with locationType Path: any source of a volume, which is at /etc/multikueue/kubeconfigs.
+    kubeconfigs: {}
+    # RBAC rules for the kinds of config.queue.multiKueue.externalFrameworks.
+    rules: []
   elastic-batch:
     enabled: true
   # It needs a store, so set config.workflow.storage too.

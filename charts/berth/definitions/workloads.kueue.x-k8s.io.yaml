@@ -314,7 +314,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               clusterName:
-                description: Stored, but not acted on.
+                description: The worker cluster that MultiKueue has sent its job to.
                 type: string
               conditions:
                 description: An object's conditions, at most one of each type.
@@ -357,7 +357,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nominatedClusterNames:
-                description: Stored, but not acted on.
+                description: The worker clusters that it is offered to, until one is chosen.
                 items:
                   type: string
                 type: array
@@ -775,7 +775,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               clusterName:
-                description: Stored, but not acted on.
+                description: The worker cluster that MultiKueue has sent its job to.
                 type: string
               conditions:
                 description: An object's conditions, at most one of each type.
@@ -818,7 +818,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nominatedClusterNames:
-                description: Stored, but not acted on.
+                description: The worker clusters that it is offered to, until one is chosen.
                 items:
                   type: string
                 type: array

@@ -1,3 +1,4 @@
+{{- $kubeconfigs := and (.Values.controllers.multikueue).enabled (.Values.controllers.multikueue).kubeconfigs -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -96,7 +97,13 @@ spec:
         {{- if include "berth.hasNotifications" . }}
         - {name: notifications, mountPath: /etc/berth/notifications, readOnly: true}
         {{- end }}
+        {{- if $kubeconfigs }}
+        - {name: kubeconfigs, mountPath: {{ (((.Values.config).queue).multiKueue).kubeconfigDirectory | default "/etc/multikueue/kubeconfigs" | quote }}, readOnly: true}
+        {{- end }}
       volumes:
+      {{- with $kubeconfigs }}
+      - {{ merge (dict "name" "kubeconfigs") . | toJson }}
+      {{- end }}
       {{- with include "berth.storeVolume" . | fromYaml }}
       - {{ merge (dict "name" "store") .volume | toJson }}
       {{- end }}

@@ -21,6 +21,10 @@ rules:
 {{- if and (include "berth.hasResources" .) (.Values.config).clusterResources }}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [berth-cluster-resources], verbs: [impersonate]}
 {{- end }}
+{{- if (.Values.controllers.multikueue).enabled }}
+# The workers' kubeconfigs, whose names are not known in advance.
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- end }}
 {{- if include "berth.hasWebhooks" . }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-cert], verbs: [list, watch]}
 {{- if eq (include "berth.certificateSource" .) "SelfSigned" }}

@@ -64,6 +64,8 @@ pub const ADMISSION_CHECK: Kind = Kind::new(KUEUE, "AdmissionCheck", "admissionc
 pub const CLUSTER_QUEUE: Kind = Kind::new(KUEUE, "ClusterQueue", "clusterqueues");
 pub const COHORT: Kind = Kind::new(KUEUE, "Cohort", "cohorts");
 pub const LOCAL_QUEUE: Kind = Kind::new(KUEUE, "LocalQueue", "localqueues");
+pub const MULTIKUEUE_CLUSTER: Kind = Kind::new(KUEUE, "MultiKueueCluster", "multikueueclusters");
+pub const MULTIKUEUE_CONFIG: Kind = Kind::new(KUEUE, "MultiKueueConfig", "multikueueconfigs");
 pub const PROVISIONING_REQUEST_CONFIG: Kind =
     Kind::new(KUEUE, "ProvisioningRequestConfig", "provisioningrequestconfigs");
 pub const RESOURCE_FLAVOR: Kind = Kind::new(KUEUE, "ResourceFlavor", "resourceflavors");

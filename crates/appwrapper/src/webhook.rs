@@ -9,7 +9,7 @@ use berth_api::{
         names::{CONTROLLER, label},
     },
     json, kinds,
-    kueue::names::label::QUEUE_NAME,
+    kueue::names::{MULTIKUEUE, label::QUEUE_NAME},
     syntax,
 };
 use berth_runtime::{
@@ -57,7 +57,7 @@ impl Wrappers {
             check_changes(&wrapper, &old, &mut findings);
             return Ok(findings.into());
         }
-        if wrapper.spec.managed_by.as_ref().is_some_and(|name| name != CONTROLLER) {
+        if wrapper.spec.managed_by.as_ref().is_some_and(|name| name != CONTROLLER && name != MULTIKUEUE) {
             findings.warn("spec.managedBy", "names another controller, so Berth will not run this wrapper");
         }
         let Layout { parts, errors } = Layout::of(&wrapper);

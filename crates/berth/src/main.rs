@@ -81,8 +81,8 @@ fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 }
 
 fn start_logging(format: LogFormat, level: &str) -> anyhow::Result<()> {
-    // kube logs each failed request, which its caller reports in better words.
-    let filter = EnvFilter::try_new(format!("kube_client::client::builder=off,{level}"))
+    // These log each failed request, which its caller reports in better words, and with no part of a kubeconfig.
+    let filter = EnvFilter::try_new(format!("kube_client=off,hyper_util=off,rustls=off,{level}"))
         .with_context(|| format!("--log-level {level}"))?;
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {

@@ -37,7 +37,7 @@ pub(crate) struct List<'a> {
 pub async fn run(Options { selection, finished, output, flags }: Options) -> anyhow::Result<()> {
     let (reader, scope) = flags.connect().await?;
     let scope = Scope { events: true, ..scope };
-    let columns = Columns { namespace: scope.all_namespaces, wide: output.format == Format::Wide };
+    let mut columns = Columns { namespace: scope.all_namespaces, cluster: false, wide: output.format == Format::Wide };
     let (mut shown, mut page) = (None::<Vec<Row>>, Page::default());
     let show = |snapshot: &Snapshot| {
         let now = Timestamp::now();
@@ -45,7 +45,10 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
         let all = model.rows(|work| scope.covers(&work.key) && selection.takes(snapshot, work));
         let rows: Vec<_> = all.iter().filter(|row| finished || !row.state.has_ended()).cloned().collect();
         match &shown {
-            None => scope.check(snapshot)?,
+            None => {
+                scope.check(snapshot)?;
+                columns.cluster = snapshot.dispatches();
+            }
             Some(shown) if *shown == rows => return Ok(true),
             Some(_) => {}
         }
@@ -78,6 +81,7 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
 #[derive(Clone, Copy)]
 pub(crate) struct Columns {
     pub(crate) namespace: bool,
+    pub(crate) cluster: bool,
     pub(crate) wide: bool,
 }
 
@@ -86,6 +90,7 @@ impl Columns {
         let head = self.choose(
             "NAMESPACE",
             ["NAME", "QUEUE", "SUBMITTER", "STATE", "POSITION", "WAIT", "STARTS-IN", "BASIS"],
+            "CLUSTER",
             ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "AGE"],
             "REASON",
         );
@@ -95,8 +100,9 @@ impl Columns {
         );
     }
 
-    fn choose<T>(self, namespace: T, always: [T; 8], wide: [T; 4], reason: T) -> Vec<T> {
-        let before = self.namespace.then_some(namespace).into_iter().chain(always);
+    fn choose<T>(self, namespace: T, always: [T; 8], cluster: T, wide: [T; 4], reason: T) -> Vec<T> {
+        let before =
+            self.namespace.then_some(namespace).into_iter().chain(always).chain(self.cluster.then_some(cluster));
         before.chain(wide.into_iter().filter(|_| self.wide)).chain([reason]).collect()
     }
 
@@ -116,7 +122,13 @@ impl Columns {
             [row.cluster_queue.clone(), row.priority.to_string(), amounts(&row.requests), span(since(row.created))];
         let reason =
             if self.wide { row.reason.clone() } else { row.cause.map(|it| format!("{it:?}")).unwrap_or_default() };
-        self.choose(cell(&row.namespace), always, wide.map(cell), reason.into())
+        self.choose(
+            cell(&row.namespace),
+            always,
+            cell(row.cluster.as_deref().unwrap_or_default()),
+            wide.map(cell),
+            reason.into(),
+        )
     }
 
     /// A line for each job that is new, has changed or is gone. `all` also has those that have just ended.

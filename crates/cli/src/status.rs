@@ -2,8 +2,8 @@
 
 use berth_api::{kueue::Capacity, policy::WhenSpent};
 use berth_overview::{
-    BudgetRow, FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, ReservationRow, Snapshot, Status, count, figure,
-    measure, moment, some_of,
+    BudgetRow, FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, ReservationRow, Snapshot, Status, WorkerRow, count,
+    figure, measure, moment, some_of,
 };
 use berth_reader::{Question, Scope};
 use clap::Args;
@@ -85,6 +85,7 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
         page.table(&["NAMESPACE", "LOCALQUEUE", "CLUSTERQUEUE", "ADMITTED", "WAITING", "USED"], rows);
         page.gap();
     }
+    workers(page, &status.workers);
     budgets(page, &status.budgets);
     reservations(page, &status.reservations);
     hardware(page, status, if wide { usize::MAX } else { MOST_ROWS });
@@ -94,6 +95,24 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
         page.line(Text::styled(FAINT, format!("You may not list these across the cluster: {}.", kinds.join(", "))));
     }
     page.trim();
+}
+
+fn workers(page: &mut Page, workers: &[WorkerRow]) {
+    if workers.is_empty() {
+        return;
+    }
+    let cells = |worker: &WorkerRow| {
+        let state = if worker.connected { Text::styled(GREEN, "Connected") } else { Text::styled(RED, "Disconnected") };
+        let rest = [
+            worker.since.map(moment).unwrap_or_default(),
+            worker.running.to_string(),
+            worker.offered.to_string(),
+            worker.problem.clone().unwrap_or_default(),
+        ];
+        [cell(&worker.name), state].into_iter().chain(rest.map(cell)).collect()
+    };
+    page.table(&["WORKER", "STATE", "SINCE", "RUNNING", "OFFERED", "PROBLEM"], workers.iter().map(cells));
+    page.gap();
 }
 
 /// `first` is drawn before its name, and `rest` on the lines below that.

@@ -38,7 +38,7 @@ fn a_busy_cluster_is_shown_as_text_and_as_json_of_version_1() {
     let mut page = Page::default();
     status::draw(&mut page, &status, false, false);
     page.gap();
-    list::Columns { namespace: true, wide: false }.draw(&mut page, &rows, now());
+    list::Columns { namespace: true, cluster: false, wide: false }.draw(&mut page, &rows, now());
     page.gap();
     why::draw(&mut page, &why, false, now());
     page.gap();

@@ -9,7 +9,7 @@ use berth_api::{
         ElasticBatchJob, MAX_WORKERS, ReplicaSpec, Role,
         names::{MAIN_CONTAINER, annotation},
     },
-    kueue::{PodSet, names::label, validation},
+    kueue::{PodSet, is_copy, names::label, validation},
     pod::PodTemplate,
     syntax,
 };
@@ -237,7 +237,7 @@ fn check_annotations(job: &ElasticBatchJob, findings: &mut Findings) {
         (annotation::RESTART_PODS, !is_monitored, "needs error monitoring"),
         (annotation::START_WORKERS, !is_monitored, "needs error monitoring"),
         ("kubedl.io/enable-elastic-training", true, "use spec.schedulingPolicy.minAvailable"),
-        (label::PREBUILT_WORKLOAD_NAME, true, "this kind makes its own Workloads"),
+        (label::PREBUILT_WORKLOAD_NAME, !is_copy(&job.metadata), "this kind makes its own Workloads"),
     ];
     for (key, _, why) in
         unused.into_iter().filter(|(key, unused, _)| *unused && meta.annotation(key).or(meta.label(key)).is_some())

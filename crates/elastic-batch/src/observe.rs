@@ -3,13 +3,13 @@
 use std::{collections::HashSet, sync::Arc};
 
 use berth_api::{
-    Finding, Key,
+    Finding, Key, Meta,
     elastic::{ElasticBatchJob, KIND, Role, State},
-    kueue::{PodSet, Workload, names::label},
+    kueue::{PodSet, Workload, is_copy, names::label},
     pod::Pod,
 };
 use berth_runtime::Outcome;
-use berth_workload::{Request, misplaced};
+use berth_workload::{Request, Workloads, misplaced, prebuilt_name};
 use jiff::Timestamp;
 
 use crate::{
@@ -27,7 +27,8 @@ impl Elastic {
         let now = Timestamp::now();
         let job = self.jobs.get(&key).filter(|job| !job.metadata.is_deleting());
         let pods = self.pods_by_job.get(&key);
-        let workloads = self.workloads.of_job(&KIND, &key);
+        let mut workloads = self.workloads.of_job(&KIND, &key);
+        workloads.extend(job.as_deref().and_then(|job| self.sent_gang(&job.metadata)));
         let stranded = self.stranded(&workloads);
         let must_move = |pod: &Pod| {
             stranded.contains(&pod.metadata.name) || (!pod.has_ended() && self.health.must_move(pod).is_some())
@@ -64,6 +65,12 @@ impl Elastic {
         self.apply(job, plan(&seen, now)).await
     }
 
+    /// The Workload that a MultiKueue manager has made for a copy, until that has adopted it.
+    fn sent_gang(&self, job: &Meta) -> Option<Arc<Workload>> {
+        let gang = self.workloads.store.get(&Key::new(&job.namespace, prebuilt_name(job).filter(|_| is_copy(job))?))?;
+        (gang.metadata.owner_references.is_empty() && !gang.metadata.is_deleting()).then_some(gang)
+    }
+
     /// The names of the pods that wait for a node on which they no longer have a place. A worker that runs stays
     /// while its node is well, since it may have come into the gang from a Workload of its own.
     fn stranded(&self, workloads: &[Arc<Workload>]) -> HashSet<String> {
@@ -88,7 +95,8 @@ impl Elastic {
             }
         }
         let class = job.spec.scheduling_policy.as_ref().and_then(|policy| policy.priority_class_name.as_deref());
-        let request = self.workloads.own_request(&KIND, &job.metadata, pod_sets, class.unwrap_or_default());
+        let ask = if is_copy(&job.metadata) { Workloads::request } else { Workloads::own_request };
+        let request = ask(&self.workloads, &KIND, &job.metadata, pod_sets, class.unwrap_or_default());
         request.with_deadline(job.spec.active_deadline_seconds)
     }
 }

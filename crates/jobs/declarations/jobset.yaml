@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 plural: jobsets
+managedBy: {path: spec.managedBy, default: jobset.sigs.k8s.io/jobset-controller}
 suspend: spec.suspend
 podSets:
   - each: spec.replicatedJobs

@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 plural: mpijobs
+managedBy: {path: spec.runPolicy.managedBy, default: kubeflow.org/mpi-operator}
 suspend: spec.runPolicy.suspend
 podSets:
   - each: spec.mpiReplicaSpecs

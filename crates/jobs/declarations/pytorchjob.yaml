@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 plural: pytorchjobs
+managedBy: {path: spec.runPolicy.managedBy, default: kubeflow.org/training-operator}
 suspend: spec.runPolicy.suspend
 podSets:
   - each: spec.pytorchReplicaSpecs

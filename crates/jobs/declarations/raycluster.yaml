@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: ray.io/v1
 kind: RayCluster
 plural: rayclusters
+managedBy: {path: spec.managedBy, default: ray.io/kuberay-operator}
 suspend: spec.suspend
 elastic: {}
 podSets:

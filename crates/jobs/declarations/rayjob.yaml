@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: ray.io/v1
 kind: RayJob
 plural: rayjobs
+managedBy: {path: spec.managedBy, default: ray.io/kuberay-operator}
 suspend: spec.suspend
 elastic: {child: RayCluster}
 podSets:

@@ -3,6 +3,7 @@ formatVersion: 1
 apiVersion: ray.io/v1
 kind: RayService
 plural: rayservices
+managedBy: {path: spec.managedBy, default: ray.io/kuberay-operator}
 suspend: spec.rayClusterConfig.suspend
 podSets:
   - name: head

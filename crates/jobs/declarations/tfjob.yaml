@@ -2,6 +2,7 @@ formatVersion: 1
 apiVersion: kubeflow.org/v1
 kind: TFJob
 plural: tfjobs
+managedBy: {path: spec.runPolicy.managedBy, default: kubeflow.org/training-operator}
 suspend: spec.runPolicy.suspend
 # In Kueue's order, so that either takes up the other's Workloads.
 podSets:

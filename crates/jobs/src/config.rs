@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
-use berth_api::{Findings, GoDuration, Kind, LabelSelector, Unread, kinds, pod::replica, syntax};
+use berth_api::{
+    Findings, GoDuration, Kind, LabelSelector, Unread, kinds, kueue::DispatchedKind, pod::replica, syntax,
+};
 use berth_quota::ResourcePolicy;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::kinds::{Adapter, BatchJob, Declaration, Declared, Wrapper, framework, shipped};
 
@@ -58,6 +61,19 @@ impl Integrations {
     /// The kinds that are switched on and are queued through their pods.
     pub fn pod_kinds(&self) -> Vec<Kind> {
         POD_FRAMEWORKS.into_iter().zip(POD_KINDS).filter(|(name, _)| self.enables(name)).map(|(_, kind)| kind).collect()
+    }
+
+    /// The kinds that are switched on, and that MultiKueue can send to a worker. A Deployment's pods go one by one.
+    pub fn dispatched_kinds(&self) -> Vec<DispatchedKind> {
+        let suspendable = enabled(self).into_iter().filter_map(|adapter| {
+            let mut suspension = Value::Null;
+            adapter.suspend(&mut suspension).ok()?;
+            let (kind, managed_by) = (adapter.kind().clone(), Some(adapter.managed_by()?));
+            Some(DispatchedKind { kind, managed_by, suspension: Some(suspension) })
+        });
+        let sets = self.pod_kinds().into_iter().filter(|kind| ![kinds::POD, kinds::DEPLOYMENT].contains(kind));
+        let gated = sets.chain(self.queues_pods().then_some(kinds::POD));
+        suspendable.chain(gated.map(DispatchedKind::held_by_berth)).collect()
     }
 
     /// The kinds from which the pod sets of other jobs are read.
@@ -145,7 +161,7 @@ fn split_external(name: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

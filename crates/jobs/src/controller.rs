@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Key,
+    Key, Meta,
     event::COMPOSE_FAILED,
     kinds,
     kueue::{
-        SliceRole, Workload,
+        SliceRole, Workload, is_copy,
         names::{annotation, label, reason},
     },
     pod::Pod,
@@ -21,7 +21,7 @@ use crate::{
     elastic::{asks_for_slices, conflict},
     gate::{GateReport, JobState},
     job::{Job, JobError, State},
-    kinds::{Adapter, JobObject, check_manager, to_value, with_children},
+    kinds::{Adapter, JobObject, to_value, with_children},
     owners::Queueing,
     plan::{Growth, Observed, Step, first_slice, plan},
     scope::{Children, EnabledKind},
@@ -30,6 +30,8 @@ use crate::{
 
 /// How long a new job's controller has to make its child before the job's owner is told.
 const CHILD_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct JobKind {
     pub(crate) jobs: Arc<Jobs>,
@@ -80,10 +82,13 @@ impl JobKind {
         }
     }
 
-    pub(crate) fn read(&self, object: &Value) -> Result<Job, JobError> {
+    pub(crate) fn read(&self, meta: &Meta, object: &Value) -> Result<Job, JobError> {
         let job = self.adapter.read(object)?;
+        if self.is_dispatched(object) {
+            return self.read_dispatched(meta, object, job);
+        }
         if job.ending.is_none() {
-            check_manager(object)?;
+            self.check_manager(meta, object)?;
         }
         Ok(job)
     }
@@ -97,6 +102,7 @@ impl JobKind {
     /// The Workload's job, that job's descendants, and any job that names it as prebuilt.
     fn concerned_by(&self, workload: &Workload) -> Vec<Key> {
         let mut keys = self.by_prebuilt.keys(workload.metadata.key());
+        keys.extend(workload.base_key().into_iter().flat_map(|base| self.by_prebuilt.keys(base)));
         keys.extend(workload.metadata.controller_key(self.adapter.kind()));
         if let Some(owner) = workload.metadata.controller() {
             keys.extend(self.jobs.scope.descendants(&owner.uid, self.adapter.kind()));
@@ -146,6 +152,9 @@ impl JobKind {
         }
 
         if let Some(object) = &object {
+            if self.adopt_slice(&object.metadata, &own).await? {
+                return Ok(wakes.into_iter().min());
+            }
             let queueing = self.queueing(object).await?;
             let has_clusters = |kind: &str| self.jobs.scope.service_clusters(kind).is_some();
             if queueing == Queueing::Queued && has_clusters(&self.adapter.kind().name) {
@@ -190,9 +199,12 @@ impl JobKind {
         replacements: &[Arc<Workload>],
     ) -> Outcome {
         let (jobs, kind, meta) = (&self.jobs, self.adapter.kind(), &object.metadata);
-        let value =
+        let mut value =
             self.children.as_ref().map_or_else(|| to_value(object), |all| with_children(object, &all.of(&meta.uid)));
-        let mut job = match self.read(&value) {
+        let is_dispatched = self.is_dispatched(&value);
+        let read =
+            if is_dispatched { self.read_foreseen(meta, &mut value, owned).await? } else { self.read(meta, &value) };
+        let mut job = match read {
             Ok(job)
                 if let Some(child) = self.adapter.child().filter(|_| job.roles.is_empty() && job.ending.is_none()) =>
             {
@@ -200,9 +212,12 @@ impl JobKind {
                 if owned.is_none() && job.state != State::Running && Timestamp::now() < due {
                     return Ok(Some(due));
                 }
-                return self
-                    .hold_unreadable(object, &value, owned, &JobError::NoChild(child.kind().name.to_string()))
-                    .await;
+                let missing = self.adapter.template_of_child(&value).filter(|_| is_dispatched);
+                let cause = missing.map_or_else(
+                    || JobError::NoChild(child.kind().name.to_string()),
+                    |(kind, key)| JobError::NoTemplate(format!("{} {}", kind.name, key.name())),
+                );
+                return self.hold_unreadable(object, &value, owned, &cause).await;
             }
             Ok(job) => job,
             Err(cause) => {
@@ -232,14 +247,20 @@ impl JobKind {
             Some(workload) => jobs.gate_pods(workload, state, &mut usage).await,
             None => GateReport::default(),
         };
-        let now = Timestamp::now();
-        job.ready |=
-            owned.is_some_and(|base| Growth { job: &job, base, replacements, now }.is_ready_as_admitted(&usage.pods));
+        if is_dispatched {
+            // The flavors here say nothing of the worker's nodes, so its start adds nothing to it.
+            usage.infos = Ok(Vec::new());
+        }
+        let (now, is_copy) = (Timestamp::now(), is_copy(meta));
+        job.ready |= owned.is_some_and(|base| {
+            Growth { job: &job, base, replacements, is_copy, now }.is_ready_as_admitted(&usage.pods)
+        });
         let seen = Observed {
             job: &job,
             request: &request,
             workload,
             has_infos: job.state != State::Running
+                || is_dispatched
                 || usage.infos.as_ref().is_ok_and(|infos| self.adapter.has_infos(&value, infos)),
             infos: usage.infos,
             is_immutable: self.adapter.is_immutable(),
@@ -251,7 +272,7 @@ impl JobKind {
 
         let mut step = plan(&seen, now);
         if let Some(base) = owned {
-            step = Growth { job: &job, base, replacements, now }.plan(step, || self.name_after(base, meta));
+            step = Growth { job: &job, base, replacements, is_copy, now }.plan(step, || self.name_after(base, meta));
         }
         let wake = match step {
             Step::Workload(step) => jobs.apply(step, Some((kind, meta))).await,
@@ -259,8 +280,10 @@ impl JobKind {
                 let queue = workload.and_then(Workload::reservation).map_or("", |admission| &admission.cluster_queue);
                 let event = (job.state != State::Running)
                     .then(|| Event::normal("Started", format!("Admitted by ClusterQueue {queue}")));
-                let start =
-                    |job: &mut Value| self.adapter.start(job, &infos).and_then(|()| self.gate_for_kueue(meta, job));
+                let start = |job: &mut Value| match is_dispatched {
+                    true => self.adapter.set_suspend(job, false),
+                    false => self.adapter.start(job, &infos).and_then(|()| self.gate_for_kueue(meta, job)),
+                };
                 self.edit(object, &value, start, event).await
             }
             Step::Stop { original, why } => {
@@ -299,7 +322,7 @@ impl JobKind {
         self.edit(object, value, |job| self.adapter.suspend(job), None).await?;
         match owned {
             Some(workload) => self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await,
-            None => Ok(None),
+            None => Ok(cause.is_of_another_object().then(|| berth_api::after(Timestamp::now(), LOOK_AGAIN))),
         }
     }
 

@@ -3,7 +3,7 @@
 use berth_api::{
     Findings, Meta,
     kueue::{
-        is_elastic,
+        is_copy, is_elastic,
         names::{annotation, label},
         validation,
     },
@@ -27,7 +27,7 @@ pub(crate) fn conflict(meta: &Meta, job: &Job) -> Option<&'static str> {
         pod_set.read_topology().is_ok() && pod_set.asked().names_a_level()
     });
     match () {
-        () if prebuilt_name(meta).is_some() => Some(label::PREBUILT_WORKLOAD_NAME),
+        () if prebuilt_name(meta).is_some() && !is_copy(meta) => Some(label::PREBUILT_WORKLOAD_NAME),
         () if meta.annotations.contains_key(annotation::JOB_MIN_PARALLELISM) => Some(annotation::JOB_MIN_PARALLELISM),
         () => names_a_level.then_some("a required, preferred or sliced topology"),
     }

@@ -1,6 +1,11 @@
 //! A job as an adapter reads it, whatever its kind.
 
-use berth_api::{DecodeError, Finding, json::TypeError, kueue::PodSet, spark::SettingError};
+use berth_api::{
+    DecodeError, Finding,
+    json::TypeError,
+    kueue::{PodSet, Workload},
+    spark::SettingError,
+};
 use berth_workload::{InjectError, template};
 use jiff::SignedDuration;
 
@@ -9,8 +14,10 @@ use jiff::SignedDuration;
 pub(crate) enum JobError {
     #[error("metadata.annotations[{key}]: {value:?} is not {expected}")]
     Annotation { key: &'static str, value: String, expected: &'static str },
-    #[error("{holder}.managedBy: Berth has no MultiKueue, so nothing would run the job")]
-    MultiKueue { holder: &'static str },
+    #[error("managedBy: MultiKueue cannot send this kind to a worker, so nothing would run the job")]
+    KindNotDispatched,
+    #[error("{path}: its ClusterQueue has no MultiKueue check, so nothing would run the job")]
+    QueueNotDispatched { path: String },
     /// By a rule of its declaration, in that rule's words.
     #[error("{0}")]
     Refused(String),
@@ -30,6 +37,8 @@ pub(crate) enum JobError {
     NoPodSets,
     #[error("its controller has not made its {0}, whose pods it is charged for")]
     NoChild(String),
+    #[error("its pods cannot be read from {0}, which the manager cluster must have too")]
+    NoTemplate(String),
     #[error("its Workload has no pod set {0}")]
     PodSetNotFound(String),
     #[error("a Job has one pod set, and its Workload has {0}")]
@@ -45,6 +54,11 @@ pub(crate) enum JobError {
 }
 
 impl JobError {
+    /// Whether a change to some other object can end it, with no word to the job.
+    pub(crate) fn is_of_another_object(&self) -> bool {
+        matches!(self, Self::QueueNotDispatched { .. } | Self::NoTemplate(_))
+    }
+
     /// Such an error is certainly the user's. Any other may be the declaration's.
     pub(crate) fn is_in_metadata(&self) -> bool {
         let path = match self {
@@ -105,6 +119,11 @@ impl Ending {
 }
 
 impl Job {
+    pub(crate) fn with_roles_of(self, workload: &Workload) -> Self {
+        let role = |it: &PodSet| Role { field: "spec".into(), needed: it.count, pod_set: it.clone() };
+        Self { roles: workload.spec.pod_sets.iter().map(role).collect(), ..self }
+    }
+
     /// The pod sets, less the labels and annotations that a start adds.
     pub(crate) fn pod_sets(&self) -> Vec<PodSet> {
         let clean = |role: &Role| {

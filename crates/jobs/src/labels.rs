@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::{
     Finding, Findings, Meta,
+    kueue::is_copy,
     kueue::names::{annotation, label},
     syntax,
 };
@@ -66,7 +67,9 @@ pub(crate) fn check_changes(
     } else if changed(label::QUEUE_NAME) && job.label(label::QUEUE_NAME).is_none() && has_default_queue {
         refuse(label::QUEUE_NAME, "cannot be removed in a namespace that has a default queue");
     }
-    if prebuilt_name(job) != prebuilt_name(old) && runs {
+    // A MultiKueue manager names each new slice of a copy that grows.
+    let has_slices = is_copy(old) && old.annotation(annotation::ELASTIC_JOB) == Some("true");
+    if prebuilt_name(job) != prebuilt_name(old) && runs && !has_slices {
         refuse(label::PREBUILT_WORKLOAD_NAME, "can change only while the job is suspended");
     }
     if changed(label::MAX_EXEC_TIME_SECONDS) && (ran || runs) {

@@ -12,6 +12,7 @@ mod job;
 mod kinds;
 mod labels;
 mod misplaced;
+mod multikueue;
 mod owners;
 mod plan;
 mod pods;

@@ -4,7 +4,7 @@ use berth_api::{Key, pod::PodSpec};
 use berth_nodes::HealthPolicy;
 use berth_quota::PodDefaults;
 use berth_runtime::{Context, Histograms};
-use berth_workload::{SharedInventory, Stores, Workloads};
+use berth_workload::{Dispatching, SharedInventory, Stores, Workloads};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -18,6 +18,7 @@ pub(crate) struct Jobs {
     pub(crate) inventory: SharedInventory,
     pub(crate) workloads: Workloads,
     pub(crate) scope: Scope,
+    pub(crate) dispatching: Dispatching,
     /// When each Workload's pods were first seen to have to stop. It is not stored: a job's controller cannot be late
     /// for a stop that no manager was there to ask for.
     pub(crate) stopping_since: Arc<Mutex<HashMap<Key, Timestamp>>>,
@@ -30,6 +31,7 @@ impl Jobs {
         let workloads = Workloads::watch(context, &config.integrations.label_keys_to_copy, health);
         Self {
             scope: Scope::new(context, &config, &stores, &workloads),
+            dispatching: Dispatching::watch(context),
             stopping_since: Arc::default(),
             creation_latency: context.metrics.histograms(
                 "kueue_workload_creation_latency_seconds",

@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::{
     Integrations,
     config::{POD_FRAMEWORKS, enabled, frameworks},
-    kinds::check_manager,
     plan::reshaped,
 };
 
@@ -33,7 +32,7 @@ impl Integrations {
         let adapter = enabled(self).into_iter().find(|adapter| adapter.kind() == kind)?;
         match adapter.read(job) {
             Ok(job) if job.ending.is_some() || adapter.is_immutable() => None,
-            Ok(read) => check_manager(job).err().map(Box::from).or_else(|| reshaped(&read, workload).map(Box::from)),
+            Ok(read) => reshaped(&read, workload).map(Box::from),
             Err(cause) => Some(cause.into()),
         }
     }

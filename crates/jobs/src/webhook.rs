@@ -17,7 +17,7 @@ use berth_workload::{DEADLINE_IS_FIXED, StatedLimit, raises_deadline};
 use crate::{
     controller::JobKind,
     job::{Job, State},
-    kinds::{JobObject, check_manager, to_value},
+    kinds::{JobObject, to_value},
     labels::{
         UNMANAGED_NAMESPACE, check_changes, check_labels, lookup_failed, marks_differ, movable_field, queue_field,
     },
@@ -59,6 +59,10 @@ async fn mutate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> {
     }
     if queueing == Queueing::Queued && !metadata.is_deleting() {
         kind.adapter.prepare(&mut job).map_err(Answer::refusal)?;
+        let dispatches = is_new && kind.jobs.dispatching.applies_to(metadata) == Some(true);
+        if let Some(field) = kind.adapter.managed_by().filter(|_| dispatches) {
+            field.leave_to_multikueue(&mut job)?;
+        }
     }
     Ok(Answer::edited(job))
 }
@@ -93,13 +97,14 @@ async fn validate(kind: Arc<JobKind>, review: Review) -> Result<Answer, Answer> 
     }
 
     let (value, old_value) = (to_value(&object), old.as_ref().map(to_value));
-    let job = kind.read(&value);
+    let job = kind.read(meta, &value);
     check_labels(meta, &mut findings);
     // A job that joins a queue meets the kind's rules as a new one does.
     let joins = names_queue(meta) && !was_queued;
     kind.adapter.check(&value, old_value.as_ref().filter(|_| !joins), &mut findings);
-    if old_value.as_ref().is_none_or(|old| joins || check_manager(old).is_ok()) {
-        findings.errors.extend(check_manager(&value).err().map(Finding::general));
+    let was_sound = |(old, value): (&JobObject, _)| joins || kind.check_manager(&old.metadata, value).is_ok();
+    if old.as_ref().zip(old_value.as_ref()).is_none_or(was_sound) {
+        findings.errors.extend(kind.check_manager(meta, &value).err().map(Finding::general));
     }
     let runs = |value| kind.adapter.read(value).is_ok_and(|job| job.state == State::Running && job.ending.is_none());
     if review.operation == "CREATE" && runs(&value) {

@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeSet, str::FromStr, sync::Arc};
 
-use berth_api::{appwrapper, elastic, forecast, kinds, kueue, policy, text::closest, workflow};
+use berth_api::{
+    Kind, appwrapper, elastic, forecast, kinds,
+    kueue::{self, DispatchedKind, conversion::CONVERTED},
+    policy,
+    text::closest,
+    workflow,
+};
 use berth_jobs::record_submitters;
 use berth_nodes::Health;
 use berth_queue::Visibility;
@@ -29,8 +35,11 @@ pub(crate) const QUEUE: &str = "queue";
 pub(crate) const ACCOUNTING: &str = "accounting";
 pub(crate) const APPWRAPPER: &str = "appwrapper";
 pub(crate) const ELASTIC_BATCH: &str = "elastic-batch";
+pub(crate) const MULTIKUEUE: &str = "multikueue";
 pub(crate) const PROVISIONING: &str = "provisioning";
 pub(crate) const WORKFLOW: &str = "workflow";
+/// Those that answer admission checks.
+const CHECKS: [&str; 2] = [MULTIKUEUE, PROVISIONING];
 
 /// In the order in which they start: `queue` watches whole kinds, which serves those that need only some of their
 /// objects, and the readers of the health table ask whether `node-health` keeps it.
@@ -102,6 +111,16 @@ const CONTROLLERS: &[Entry] = &[
         },
     },
     Entry {
+        name: MULTIKUEUE,
+        crds: kueue::multikueue_crds,
+        start: |context, config, _, chosen| {
+            let mut kinds = config.integrations.dispatched_kinds();
+            kinds.extend(chosen.has(ELASTIC_BATCH).then(|| DispatchedKind::held_by_berth(elastic::KIND)));
+            berth_multikueue::start(context, config.multikueue.clone(), kinds);
+            Vec::new()
+        },
+    },
+    Entry {
         name: "cluster-resources",
         crds: Vec::new,
         start: |context, config, _, _| {
@@ -125,8 +144,8 @@ pub enum SelectionError {
     Unknown(String),
     #[error("{0} is both added and left out")]
     Contradictory(&'static str),
-    #[error("{PROVISIONING} needs {QUEUE}; where Kueue stands in for that, it also provisions")]
-    ProvisioningAlone,
+    #[error("{0} needs {QUEUE}; where Kueue stands in for that, it runs this check too")]
+    CheckAlone(&'static str),
 }
 
 fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -151,10 +170,10 @@ impl FromStr for Selection {
         }
         match selection.added.intersection(&selection.left_out).next() {
             Some(name) => Err(SelectionError::Contradictory(name)),
-            None if selection.added.contains(PROVISIONING) && !selection.has(QUEUE) => {
-                Err(SelectionError::ProvisioningAlone)
-            }
-            None => Ok(selection),
+            None => match CHECKS.into_iter().find(|name| selection.added.contains(name) && !selection.has(QUEUE)) {
+                Some(name) => Err(SelectionError::CheckAlone(name)),
+                None => Ok(selection),
+            },
         }
     }
 }
@@ -166,7 +185,7 @@ impl Selection {
 
     pub(crate) fn has(&self, name: &str) -> bool {
         let is_listed = |name| self.added.contains(name) || (self.all && !self.left_out.contains(name));
-        is_listed(name) && (name != PROVISIONING || is_listed(QUEUE))
+        is_listed(name) && (!CHECKS.contains(&name) || is_listed(QUEUE))
     }
 
     fn chosen(&self) -> impl Iterator<Item = &'static Entry> {
@@ -183,9 +202,10 @@ impl Selection {
         self.chosen().any(|entry| ![WORKFLOW, ACCOUNTING].contains(&entry.name) && !(entry.crds)().is_empty())
     }
 
-    /// Whether the queue kinds are ours to convert and migrate. Without `queue` they may be Kueue's.
-    pub(crate) fn converts(&self) -> bool {
-        self.has(QUEUE)
+    /// The kinds that are ours to convert and migrate. The others may be Kueue's.
+    pub(crate) fn converted(&self) -> Vec<Kind> {
+        let is_ours = |kind: &Kind| self.has(if *kind == kinds::MULTIKUEUE_CLUSTER { MULTIKUEUE } else { QUEUE });
+        CONVERTED.into_iter().filter(is_ours).collect()
     }
 
     /// Starts the chosen controllers and returns their webhooks. One that is not chosen starts no watch.
@@ -221,7 +241,7 @@ mod tests {
             ("-workflow", Ok([false, false])),
             ("", Ok([false, false])),
             ("qeue", Err("there is no controller \"qeue\"; the closest is \"queue\"")),
-            ("provisioning", Err("provisioning needs queue; where Kueue stands in for that, it also provisions")),
+            ("provisioning", Err("provisioning needs queue; where Kueue stands in for that, it runs this check too")),
             ("queue,-queue", Err("queue is both added and left out")),
         ];
         for (list, want) in cases {

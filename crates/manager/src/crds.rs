@@ -1,6 +1,6 @@
 //! The CRDs as they are installed, and their stored versions.
 
-use berth_api::{Key, Meta, kinds, kueue::conversion::CONVERTED};
+use berth_api::{Key, Kind, Meta, kinds, kueue::conversion::CONVERTED};
 use berth_runtime::{ApiError, Change, Context, Priority, watched};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -72,8 +72,8 @@ pub fn yaml(namespace: &str) -> Result<String, serde_saphyr::ser::Error> {
 }
 
 /// Rewrites the objects that are stored in the old version, so that they can be read with no manager running.
-pub(crate) async fn migrate_storage(context: &Context) -> Result<(), ApiError> {
-    for kind in &CONVERTED {
+pub(crate) async fn migrate_storage(context: &Context, converted: &[Kind]) -> Result<(), ApiError> {
+    for kind in converted {
         let crd: Option<Crd> = context.api.get(&kinds::CRD, &Key::cluster(&kind.crd_name())).await?;
         let Some(crd) = crd.filter(Crd::may_store_old_version) else { continue };
         for object in context.api.list_metadata(kind).await? {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
-use berth_api::{Key, kinds, kueue::conversion::CONVERTED};
+use berth_api::{Key, Kind, kinds};
 use berth_runtime::{Context, Election, Role, Source};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -48,7 +48,7 @@ pub async fn run(options: RunOptions) -> anyhow::Result<()> {
     let conflicts = Conflicts::watch(&context, &config, &options.controllers);
     let work = async {
         start(&context, &options, &config, &conflicts).await?;
-        lead(&context, election.as_ref(), &conflicts, options.controllers.converts()).await
+        lead(&context, election.as_ref(), &conflicts, &options.controllers.converted()).await
     };
     tokio::select! {
         result = work => return result,
@@ -71,7 +71,7 @@ pub async fn run(options: RunOptions) -> anyhow::Result<()> {
 /// Everything that a standby does too: watches, webhooks and probes.
 async fn start(context: &Context, options: &RunOptions, config: &Config, conflicts: &Conflicts) -> anyhow::Result<()> {
     let (pending, awaited) = watch::channel(Some("starting".to_owned()));
-    let converted = CONVERTED.into_iter().filter(|_| options.controllers.converts() && options.webhook_url.is_none());
+    let converted = options.controllers.converted().into_iter().filter(|_| options.webhook_url.is_none());
     let converted = converted.map(|kind| context.watch(Source::one(kinds::CRD, Key::cluster(&kind.crd_name()))));
     http::serve(
         http::listen(options.metrics_bind_address, "metrics")?,
@@ -115,7 +115,7 @@ async fn start(context: &Context, options: &RunOptions, config: &Config, conflic
             let settings = webhooks::Settings {
                 endpoint,
                 source: config.webhook.certificate,
-                converts: options.controllers.converts(),
+                converted: options.controllers.converted(),
                 scope,
                 kueue: conflicts.kueue(),
                 probe: options.install,
@@ -137,12 +137,12 @@ async fn lead(
     context: &Context,
     election: Option<&Election>,
     conflicts: &Conflicts,
-    converts: bool,
+    converted: &[Kind],
 ) -> anyhow::Result<()> {
     let control = async |has_waited| {
         context.lead(has_waited).await;
         tracing::info!("the caches are current and the controllers are running");
-        while converts && let Err(error) = crds::migrate_storage(context).await {
+        while let Err(error) = crds::migrate_storage(context, converted).await {
             tracing::warn!(%error, "cannot rewrite the objects that are stored in an old version; trying again");
             sleep(Duration::from_secs(10)).await;
         }

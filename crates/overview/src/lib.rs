@@ -34,6 +34,7 @@ mod waiting;
 mod why;
 mod words;
 mod work;
+mod workers;
 
 pub use self::{
     model::Model,

@@ -31,6 +31,7 @@ impl<'a> Model<'a> {
             flavors: self.flavors(),
             budgets: self.budgets(),
             reservations: self.reservations(),
+            workers: self.workers(),
             quota,
             outside,
         }
@@ -68,6 +69,7 @@ impl<'a> Model<'a> {
                 .or_else(named)
                 .unwrap_or_default()
                 .to_owned(),
+            cluster: work.workloads.iter().rev().find_map(|it| it.status.cluster_name.clone()),
             submitter: work.submitter().map(str::to_owned),
             priority: workload.map_or(0, Workload::priority),
             position: work.unfinished().filter_map(|it| self.replay.positions.get(&it.metadata.key())).min().copied(),

@@ -10,8 +10,8 @@ use berth_api::{
     devices::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
     forecast::{Estimate, ForecastStatus},
     kueue::{
-        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, TopologyLevel, Workload,
-        WorkloadPriorityClass,
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, ResourceFlavor, Topology, TopologyLevel,
+        Workload, WorkloadPriorityClass,
         names::{condition, label},
     },
     pod::{LimitRange, Pod, PodSpec, PriorityClass, RuntimeClass},
@@ -72,6 +72,7 @@ pub struct Snapshot {
     pub flavors: Objects<ResourceFlavor>,
     pub topologies: Objects<Topology>,
     pub checks: Objects<AdmissionCheck>,
+    pub clusters: Objects<MultiKueueCluster>,
     pub local_queues: Objects<LocalQueue>,
     pub policies: Objects<QueuePolicy>,
     pub reservations: Objects<Reservation>,
@@ -126,7 +127,15 @@ macro_rules! has_meta {
 
 has_meta!(AdmissionCheck, ClusterQueue, Cohort, FlyteWorkflow, JobObject, LimitRange, LocalQueue, Node, Object, Pod);
 has_meta!(PriorityClass, ResourceFlavor, RuntimeClass, Topology, Warning, Workload, WorkloadPriorityClass);
-has_meta!(DeviceClass, QueuePolicy, Reservation, ResourceClaim, ResourceClaimTemplate, ResourceSlice);
+has_meta!(
+    DeviceClass,
+    MultiKueueCluster,
+    QueuePolicy,
+    Reservation,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice
+);
 
 /// The objects of one kind.
 trait Table {
@@ -175,6 +184,7 @@ impl Snapshot {
             "ResourceFlavor" => &mut self.flavors,
             "Topology" => &mut self.topologies,
             "AdmissionCheck" => &mut self.checks,
+            "MultiKueueCluster" => &mut self.clusters,
             "LocalQueue" => &mut self.local_queues,
             "QueuePolicy" => &mut self.policies,
             "Reservation" => &mut self.reservations,
@@ -216,6 +226,13 @@ impl Snapshot {
     pub fn cluster_queue_of<'a>(&'a self, workload: &'a Workload) -> &'a str {
         let awaited = || self.local_queues.get(&workload.local_queue()).map_or("", |queue| &queue.spec.cluster_queue);
         workload.reservation().map_or_else(awaited, |admission| &admission.cluster_queue)
+    }
+
+    /// Whether any work is seen to go to other clusters.
+    pub fn dispatches(&self) -> bool {
+        let is_sent =
+            |it: &Arc<Workload>| it.status.cluster_name.is_some() || !it.status.nominated_cluster_names.is_empty();
+        !self.clusters.is_empty() || self.workloads.values().any(is_sent)
     }
 
     pub(crate) fn answer(&self) -> Option<&ForecastStatus> {

@@ -29,6 +29,19 @@ pub struct Status {
     pub outside: Vec<OutsidePod>,
     pub budgets: Vec<BudgetRow>,
     pub reservations: Vec<ReservationRow>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<WorkerRow>,
+}
+
+/// A cluster that MultiKueue sends work to. The counts are of the Workloads that the caller may read.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WorkerRow {
+    pub name: String,
+    pub connected: bool,
+    pub since: Option<Timestamp>,
+    pub running: usize,
+    pub offered: usize,
+    pub problem: Option<String>,
 }
 
 /// One resource of one ClusterQueue's budget, in resource-hours. Use is unknown until it has been counted.
@@ -254,6 +267,8 @@ pub enum Cause {
     Invalid,
     Gated,
     PendingCheck,
+    NoWorker,
+    WorkerLost,
     Backoff,
     Preempted,
     Preempting,
@@ -283,6 +298,9 @@ pub struct Row {
     pub name: String,
     pub queue: String,
     pub cluster_queue: String,
+    /// The worker cluster that it was sent to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub submitter: Option<String>,
     pub priority: i32,
     pub state: State,

@@ -18,16 +18,18 @@ use crate::{
     views::{Cause, State},
     words::{clause, moment, some_of, span},
     work::Work,
+    workers::{offered, turned_down},
 };
 
 impl<'a> Model<'a> {
     pub(crate) fn of_workload(&self, work: &Work<'a>, workload: &'a Workload) -> Finding<'a> {
         let finding = match workload.eviction() {
+            _ if let Some(worker) = workload.worker() => self.on_worker(workload, worker),
             Some(eviction) if self.has_lost_its_pod(workload) => self.stopping(workload, eviction),
             _ if !workload.holds_quota() => self.without_quota(work, workload),
             Some(eviction) => self.stopping(workload, eviction),
             None if workload.is_admitted() => self.of_admitted(work, workload),
-            None => self.checks(workload),
+            None => offered(workload).unwrap_or_else(|| self.checks(workload)),
         };
         Finding { workload: Some(workload), ..finding }
     }
@@ -80,7 +82,8 @@ impl<'a> Model<'a> {
             let why = eviction.map_or(String::new(), |eviction| format!(": {}", clause(&eviction.message)));
             let reason = format!("It lost its quota, and is backing off until {}{why}", moment(until));
             let left = span(until.as_second() - self.now.as_second());
-            return Finding::new(State::Waiting, Cause::Backoff, reason)
+            return turned_down(workload)
+                .unwrap_or_else(|| Finding::new(State::Waiting, Cause::Backoff, reason))
                 .detail(count.filter(|count| *count > 1).map(|count| format!("That has happened {count} times")))
                 .remedy(format!("It joins its queue again by itself in {left}"));
         }
@@ -171,6 +174,8 @@ impl<'a> Model<'a> {
                 self.budget_spent(cluster_queue, resource, *until)
             }
             Some(PendingReason::DevicesNotCharged { pod_set, why }) => not_charged(pod_set, why),
+            Some(gated @ PendingReason::PreemptionGated) => waiting(Cause::Gated, gated.to_string())
+                .remedy("A MultiKueue manager opens its gate on one worker at a time".to_owned()),
             Some(refused @ PendingReason::Refused { .. }) => waiting(Cause::Other, refused.to_string()),
             Some(other) => self.mistake(work, workload, other),
         }

@@ -10,7 +10,6 @@ use berth_api::{
     },
 };
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::{
     compose::{Flavors, Wanted, request_name},
@@ -48,10 +47,7 @@ impl Answer {
     }
 
     pub(crate) fn give(self, check: &mut AdmissionCheckState, now: Timestamp) {
-        if check.state != self.state {
-            check.last_transition_time = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        }
-        (check.state, check.message) = (self.state, self.message[..self.message.floor_char_boundary(2048)].to_owned());
+        check.answer(self.state, &self.message, now);
         (check.requeue_after_seconds, check.pod_set_updates) = (self.requeue_after_seconds, self.pod_set_updates);
     }
 }

@@ -40,7 +40,5 @@ impl Provisioning {
 
 /// Nothing unless it is a check of ours, and its parameters are of the right kind.
 pub(crate) fn config_name(check: &AdmissionCheck) -> Option<&str> {
-    let (parameters, kind) = (check.spec.parameters.as_ref()?, kinds::PROVISIONING_REQUEST_CONFIG);
-    let is_config = parameters.api_group == kind.group() && parameters.kind == kind.name;
-    (check.provisions() && is_config).then_some(&parameters.name)
+    check.parameters_of(&kinds::PROVISIONING_REQUEST_CONFIG).filter(|_| check.provisions())
 }

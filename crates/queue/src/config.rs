@@ -17,8 +17,9 @@ pub struct Config {
     api_version: Option<String>,
     pub manage_jobs_without_queue_name: bool,
     pub managed_jobs_namespace_selector: LabelSelector,
-    /// The manager reads it for `jobs`.
+    /// The manager reads these two, for `jobs` and `multikueue`.
     integrations: Unread,
+    multi_kueue: Unread,
     wait_for_pods_ready: WaitForPodsReady,
     fair_sharing: Option<FairSharing>,
     admission_fair_sharing: Option<UsageSharing>,
@@ -36,7 +37,6 @@ pub struct Config {
     health: Option<Unread>,
     internal_cert_management: Option<Unread>,
     leader_election: Option<Unread>,
-    multi_kueue: Option<Unread>,
     pprof_bind_address: Option<Unread>,
     queue_visibility: Option<Unread>,
     tls: Option<Unread>,
@@ -224,7 +224,6 @@ impl Config {
             ("leaderElection", self.leader_election, "use --leader-elect and the top-level leaderElection"),
             ("metrics.bindAddress", self.metrics.bind_address, "use --metrics-bind-address"),
             ("metrics.customLabels", self.metrics.custom_labels, "Berth adds no labels to metrics"),
-            ("multiKueue", self.multi_kueue, "Berth does not run MultiKueue"),
             ("pprofBindAddress", self.pprof_bind_address, "Berth has no profiling endpoint"),
             ("queueVisibility", self.queue_visibility, "`berth list` shows the order of each queue"),
             ("tls", self.tls, "the webhooks always offer TLS 1.2 and 1.3"),

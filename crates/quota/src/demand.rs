@@ -9,7 +9,7 @@ use berth_api::{
     Amount, DecodeError, Key, MAX_AMOUNT, PodRequests,
     devices::DeviceError,
     kueue::{
-        CheckState, GatePosition, PodSet, Workload,
+        CheckState, PodSet, Workload,
         names::{annotation, condition, reason},
     },
     pod::{PodSpec, PodTemplate},
@@ -113,7 +113,7 @@ impl Demand {
 
     /// What it would ask for if it waited in its queue.
     pub(crate) fn stated(workload: &Workload, policy: &Policy, defaults: &dyn Fn(&PodSpec) -> PodDefaults) -> Self {
-        let (status, observed) = (&workload.status, PodRequests::of(&workload.metadata));
+        let observed = PodRequests::of(&workload.metadata);
         let pod_sets = workload.spec.pod_sets.iter().map(|pod_set| {
             let demand = PodSetDemand::of(pod_set, workload.needed(pod_set), &observed, policy, defaults);
             demand.map_err(|why| match why {
@@ -126,8 +126,6 @@ impl Demand {
             Ok(pod_sets) => (pod_sets, None),
             Err(why) => (Vec::new(), Some(why)),
         };
-        let is_open =
-            |name| status.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open);
         let timed_out_on = workload.metadata.annotation(annotation::TIMED_OUT_FLAVORS).into_iter();
         Self {
             local_queue: workload.local_queue(),
@@ -136,7 +134,11 @@ impl Demand {
             obstacle,
             user: workload.submitter().unwrap_or_default().into(),
             is_movable: workload.is_movable(),
-            has_open_preemption_gates: workload.spec.preemption_gates.iter().all(|gate| is_open(gate.name.as_str())),
+            has_open_preemption_gates: workload
+                .spec
+                .preemption_gates
+                .iter()
+                .all(|gate| workload.is_gate_open(&gate.name)),
             opportunistic_job: workload.opportunist_of(),
             is_too_long: false,
             over_budget_in: None,

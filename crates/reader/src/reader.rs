@@ -21,7 +21,7 @@ use crate::{
 /// A cluster that serves none of these has no Berth.
 const OWN_KINDS: [Kind; 4] = [kinds::WORKLOAD, kinds::APP_WRAPPER, elastic::KIND, kinds::FLYTE_WORKFLOW];
 /// What all jobs share: every kind but jobs, their parts and Events.
-pub(crate) const SHARED_KINDS: [Kind; 16] = [
+pub(crate) const SHARED_KINDS: [Kind; 17] = [
     autoscaler::CONFIG_MAP,
     autoscaler::NODE_POOL,
     kinds::ADMISSION_CHECK,
@@ -29,6 +29,7 @@ pub(crate) const SHARED_KINDS: [Kind; 16] = [
     kinds::COHORT,
     kinds::LIMIT_RANGE,
     kinds::LOCAL_QUEUE,
+    kinds::MULTIKUEUE_CLUSTER,
     kinds::NAMESPACE,
     kinds::NODE,
     kinds::PRIORITY_CLASS,

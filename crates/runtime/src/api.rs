@@ -85,6 +85,7 @@ pub struct ApiResource {
 pub struct Api {
     client: kube::Client,
     impersonated: Option<Arc<str>>,
+    secrets: Arc<[String]>,
 }
 
 impl Api {
@@ -93,12 +94,24 @@ impl Api {
         config.default_retry = false;
         let agent = header::HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        kube::Client::try_from(config).map(|client| Self { client, impersonated: None })
+        kube::Client::try_from(config).map(|client| Self { client, impersonated: None, secrets: Arc::default() })
     }
 
     /// The same connection, with the rights of another user in place of ours.
     pub fn impersonating(&self, user: &str) -> Self {
-        Self { client: self.client.clone(), impersonated: Some(user.into()) }
+        Self { impersonated: Some(user.into()), ..self.clone() }
+    }
+
+    /// Keeps these out of its errors, whatever the server or the TLS library puts into them.
+    pub fn redacting(self, secrets: Vec<String>) -> Self {
+        Self { secrets: secrets.into_iter().filter(|secret| !secret.is_empty()).collect(), ..self }
+    }
+
+    pub(crate) fn redact(&self, mut error: ApiError) -> ApiError {
+        if let ApiError::Refused { message: text, .. } | ApiError::Unanswered { cause: text, .. } = &mut error {
+            *text = self.secrets.iter().fold(std::mem::take(text), |text, secret| text.replace(secret, "[redacted]"));
+        }
+        error
     }
 
     /// Reads one object from the server itself, not from a cache.
@@ -226,14 +239,14 @@ impl Api {
             futures::io::copy_buf(body, &mut bytes).await.map_err(kube::Error::ReadEvents)?;
             String::from_utf8(bytes).map_err(kube::Error::FromUtf8)
         };
-        within_deadline(described, answer).await
+        within_deadline(described, answer).await.map_err(|error| self.redact(error))
     }
 
     pub async fn stream(&self, url: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
         let described = describe(&Method::GET, url);
         let request = self.request(Method::GET, url).header(header::ACCEPT, accept).body(Vec::new());
         let request = request.map_err(|cause| malformed(&described, &cause))?;
-        within_deadline(described, self.client.request_stream(request)).await
+        within_deadline(described, self.client.request_stream(request)).await.map_err(|error| self.redact(error))
     }
 
     fn request(&self, method: Method, uri: &str) -> http::request::Builder {

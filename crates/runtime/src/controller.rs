@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{Key, Kind};
 use tracing::Instrument;
 
-use crate::{Context, Outcome, RateLimit, Store, Watched, WorkQueue};
+use crate::{Context, Outcome, RateLimit, Store, Watched, WorkQueue, reconcile::LoopName};
 
 /// One reconcile loop. It does nothing, and collects no keys, until this replica leads and its caches are current.
 pub struct Controller {
@@ -92,20 +92,39 @@ impl Controller {
                 () = context.leading() => subscriptions.into_iter().for_each(|subscribe| subscribe()),
                 () = context.tasks.stopping() => return,
             }
-            let reconcile = Arc::new(reconcile);
-            let measured = |key: Key| {
-                let span = tracing::info_span!("reconcile", r#loop = labels.1, %key);
-                // Called within the future, so that a panic before its first await is caught too.
-                let (reconcile, state) = (reconcile.clone(), state.clone());
-                context
-                    .reconciles
-                    .clone()
-                    .measure(labels.clone(), async move { reconcile(state, key).await })
-                    .instrument(span)
-            };
-            queue.work(context.tasks.stopping(), measured).await;
+            work(&context, labels, &queue, state, reconcile).await;
         });
     }
+
+    /// Like [`Self::run`], for a loop that comes and goes: it runs until the future is dropped, or the process stops.
+    /// A store never forgets a handler, so such a loop is fed only through its [`Self::queue`].
+    pub async fn work<S, F>(self, state: Arc<S>, reconcile: impl Fn(Arc<S>, Key) -> F + Send + Sync + 'static)
+    where
+        S: Send + Sync + 'static,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        work(&self.context, Arc::new((self.context.controller(), self.name)), &self.queue, state, reconcile).await;
+    }
+}
+
+async fn work<S, F>(
+    context: &Context,
+    labels: LoopName,
+    queue: &WorkQueue,
+    state: Arc<S>,
+    reconcile: impl Fn(Arc<S>, Key) -> F + Send + Sync + 'static,
+) where
+    S: Send + Sync + 'static,
+    F: Future<Output = Outcome> + Send + 'static,
+{
+    let reconcile = Arc::new(reconcile);
+    let measured = |key: Key| {
+        let span = tracing::info_span!("reconcile", r#loop = labels.1, %key);
+        // Called within the future, so that a panic before its first await is caught too.
+        let (reconcile, state) = (reconcile.clone(), state.clone());
+        context.reconciles.clone().measure(labels.clone(), async move { reconcile(state, key).await }).instrument(span)
+    };
+    queue.work(context.tasks.stopping(), measured).await;
 }
 
 #[cfg(test)]

@@ -3,7 +3,10 @@
 use std::{error::Error, sync::Arc};
 
 use tokio::{sync::SetOnce, task::JoinError};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
 /// Why the process must end.
 pub type Failure = Arc<dyn Error + Send + Sync>;
@@ -27,14 +30,22 @@ pub struct Tasks {
 impl Tasks {
     /// Runs a task for as long as the process lives.
     pub fn spawn(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
-        let (tasks, name, handle) = (self.clone(), name.into(), tokio::spawn(task));
+        self.spawn_scoped(name, task).disarm();
+    }
+
+    /// Runs a task until the guard is dropped.
+    pub fn spawn_scoped(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) -> DropGuard {
+        let (tasks, name, scope) = (self.clone(), name.into(), CancellationToken::new());
+        let handle = tokio::spawn(scope.clone().run_until_cancelled_owned(task));
         tokio::spawn(async move {
             match handle.await {
-                Ok(()) if tasks.stop.is_cancelled() => {}
-                Ok(()) => tasks.fail(TaskError::Ended(name)),
+                Ok(None) => {}
+                Ok(Some(())) if tasks.stop.is_cancelled() => {}
+                Ok(Some(())) => tasks.fail(TaskError::Ended(name)),
                 Err(error) => tasks.fail(TaskError::Died(name, error)),
             }
         });
+        scope.drop_guard()
     }
 
     /// Runs a task that ends by itself after [`Self::stopping`]. [`Self::drain`] waits for it.

@@ -63,6 +63,7 @@ fn summary(views: &Views) -> Value {
         "states": states,
         "nodes": views.status.nodes,
         "sickNodes": views.status.sick_nodes.len(),
+        "workers": views.status.workers,
         "hidden": views.status.hidden,
         "namespace": views.namespace,
         "settings": views.snapshot.settings.problem(),
@@ -78,10 +79,11 @@ fn page<T: Serialize>(all: &[T], from: usize, size: usize) -> Value {
 
 /// `find` is in lower case.
 fn has_words(row: &Row, find: &str) -> bool {
-    let submitter = row.submitter.as_deref().unwrap_or_default();
+    let [submitter, cluster] = [&row.submitter, &row.cluster].map(|it| it.as_deref().unwrap_or_default());
     let Row { namespace, name, kind, queue, cluster_queue, reason, .. } = row;
     find.is_empty() || {
-        let all = format!("{namespace}/{name} {kind} {queue} {cluster_queue} {submitter} {reason}").to_lowercase();
+        let all =
+            format!("{namespace}/{name} {kind} {queue} {cluster_queue} {cluster} {submitter} {reason}").to_lowercase();
         find.split_whitespace().all(|word| all.contains(word))
     }
 }

@@ -24,7 +24,7 @@ use crate::{
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The path, the type and the text.
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
     ("icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
@@ -36,6 +36,7 @@ const FILES: [(&str, &str, &str); 12] = [
     ("nodes.js", SCRIPT, include_str!("page/nodes.js")),
     ("timeline.js", SCRIPT, include_str!("page/timeline.js")),
     ("usage.js", SCRIPT, include_str!("page/usage.js")),
+    ("workers.js", SCRIPT, include_str!("page/workers.js")),
     ("workflow.js", SCRIPT, include_str!("page/workflow.js")),
 ];
 

@@ -12,6 +12,7 @@
 //! Each decision is a pure function that returns a [`Step`], and [`Workloads::apply`] makes its writes.
 
 mod client;
+mod dispatching;
 mod footprint;
 mod inventory;
 mod lifecycle;
@@ -30,6 +31,7 @@ pub mod template;
 
 pub use self::{
     client::Workloads,
+    dispatching::Dispatching,
     footprint::{footprint, placement, same_footprint, same_topology},
     inventory::SharedInventory,
     lifecycle::{Lifecycle, StopReason, is_over, may_run},

@@ -52,6 +52,7 @@ pub fn is_over(workload: &Workload) -> bool {
 }
 
 /// A Workload and its pods at one moment. The steps that give its quota up wait until the pods have stopped.
+/// Those after which its job could start again also wait until it has stopped on its worker cluster.
 #[derive(Clone, Copy)]
 pub struct Lifecycle<'a> {
     pub workload: &'a Workload,
@@ -74,13 +75,19 @@ impl Lifecycle<'_> {
         if is_over(self.workload) {
             return self.remove_finalizer();
         }
-        self.once_stopped(|| self.set_status(Priority::Urgent, |workload| workload.finish(reason, message, self.now)))
+        match self.pods.have_stopped() {
+            true => self.set_status(Priority::Urgent, |workload| workload.finish(reason, message, self.now)),
+            false => Step::Wait(self.pods.deadline()),
+        }
     }
 
     /// Leaves no record, and makes way for a new Workload of the same name.
     pub fn discard(self) -> Step {
         if self.workload.metadata.is_deleting() {
             return self.remove_finalizer();
+        }
+        if self.workload.worker().is_some() {
+            return self.delete("Its job must stop on its worker cluster".into());
         }
         self.once_stopped(|| Step::Discard(self.meta()))
     }
@@ -99,7 +106,9 @@ impl Lifecycle<'_> {
     /// condition is added only beside another scheduler.
     pub fn report_ready(self, is_ready: bool, has_own_queue: bool) -> Option<Step> {
         let conditions = &self.workload.status.conditions;
-        let is_wanted = !has_own_queue || conditions.get(condition::PODS_READY).is_some();
+        // For a job on a worker cluster, it is taken from the Workload there.
+        let is_wanted =
+            (!has_own_queue || conditions.get(condition::PODS_READY).is_some()) && self.workload.worker().is_none();
         (is_wanted && is_ready != conditions.is_true(condition::PODS_READY))
             .then(|| self.set_status(Priority::Routine, |workload| workload.set_pods_ready(is_ready, self.now)))
     }
@@ -193,7 +202,11 @@ impl Lifecycle<'_> {
     }
 
     fn once_stopped(self, step: impl FnOnce() -> Step) -> Step {
-        if self.pods.have_stopped() { step() } else { Step::Wait(self.pods.deadline()) }
+        if self.pods.have_stopped() && self.workload.worker().is_none() {
+            step()
+        } else {
+            Step::Wait(self.pods.deadline())
+        }
     }
 
     fn set_status(self, priority: Priority, change: impl FnOnce(&mut Workload)) -> Step {
@@ -225,6 +238,17 @@ mod tests {
             Some(Step::Discard(_)) => "discard",
             other => panic!("{other:?}"),
         }
+    }
+
+    #[test]
+    fn a_job_on_a_worker_can_finish_but_makes_way_for_no_other_run() {
+        let mut workload = Workload::default();
+        workload.reserve(Admission::default(), &ClusterQueueSpec::default(), NOW);
+        workload.status.cluster_name = Some("east".into());
+        workload.evict(&Eviction::new(reason::PREEMPTED, ""), NOW);
+        let lifecycle = Lifecycle { workload: &workload, pods: LivePods::None, now: NOW };
+        assert_eq!([lifecycle.release(), Some(lifecycle.finish("Failed", ""))].map(word), ["wait", "finish"]);
+        assert!(matches!(lifecycle.discard(), Step::Delete(..)));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Labels, Requirement,
     kueue::{
-        PodSet, PodSetAssignment, PodSetUpdate, ResourceFlavor, Workload,
+        PodSet, PodSetAssignment, PodSetUpdate, ResourceFlavor, Workload, is_copy,
         names::{annotation, label, topology},
     },
     pod::{Pod, names::TOPOLOGY_GATE},
@@ -94,7 +94,8 @@ fn marks(workload: &Workload, cluster_queue: &str, assignment: &PodSetAssignment
         (label::LOCAL_QUEUE_NAME, &workload.spec.queue_name),
         (label::CLUSTER_QUEUE_NAME, cluster_queue),
     ];
-    let labels = labels.into_iter().filter(|(_, value)| syntax::label_value(value).is_ok());
+    let of_copy = is_copy(&workload.metadata).then_some((label::MULTIKUEUE_POD, "true"));
+    let labels = labels.into_iter().chain(of_copy).filter(|(_, value)| syntax::label_value(value).is_ok());
     let (meta, first) = (&workload.metadata, workload.metadata.annotation(annotation::SLICE_NAME));
     let names =
         [(annotation::WORKLOAD, meta.name.as_str())].into_iter().chain(first.map(|it| (annotation::SLICE_NAME, it)));

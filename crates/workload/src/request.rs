@@ -3,7 +3,7 @@
 use berth_api::{
     DurationError, Kind, Labels, Meta, event,
     kueue::{
-        PodSet, PriorityClassRef, TopologyError, Workload, WorkloadSpec, expected_run_time,
+        PodSet, PriorityClassRef, TopologyError, Workload, WorkloadSpec, expected_run_time, is_copy,
         names::{RESOURCE_IN_USE, annotation, label},
     },
 };
@@ -44,7 +44,9 @@ pub fn workload_name(kind: &Kind, job: &Meta) -> String {
 
 /// Another name for a Workload of the same job, for each `salt`.
 pub fn slice_name(kind: &Kind, job: &Meta, salt: &str) -> String {
-    let digest = Sha1::digest(format!("{}\n{}\n{}\n{}{salt}", kind.name, kind.group(), job.name, job.uid));
+    // A copy on a worker cluster has the Workloads of its original.
+    let uid = job.annotation(annotation::ORIGIN_UID).filter(|_| is_copy(job)).unwrap_or(&job.uid);
+    let digest = Sha1::digest(format!("{}\n{}\n{}\n{uid}{salt}", kind.name, kind.group(), job.name));
     let stem = format!("{}-{}", kind.name.to_lowercase(), job.name);
     let suffix = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]) >> 12;
     format!("{}-{suffix:05x}", stem[..stem.floor_char_boundary(247)].trim_end_matches('.'))

@@ -20,7 +20,7 @@ const GATES: &str = "schedulingGates";
 
 /// The keys that tie a pod to its Workload and queues.
 pub const MARKS: [(&str, &[&str]); 2] = [
-    ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME]),
+    ("labels", &[label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME, label::MULTIKUEUE_POD]),
     ("annotations", &[annotation::WORKLOAD, annotation::SLICE_NAME, names::UNPINNED]),
 ];
 

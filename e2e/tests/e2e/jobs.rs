@@ -311,7 +311,10 @@ fn a_job_with_unusable_settings_is_refused_with_the_field() {
         (annotated("job-min-parallelism", "few"), "job-min-parallelism]: \"few\" is not a positive"),
         (annotated("job-min-parallelism", "1"), "must be below the Job's 1 pods"),
         (annotated("job-completions-equal-parallelism", "true"), "needs an Indexed Job"),
-        (json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}), "spec.managedBy: Berth has no MultiKueue"),
+        (
+            json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}),
+            "spec.managedBy: its ClusterQueue has no MultiKueue check",
+        ),
     ];
     for (mistake, want) in cases {
         let refusal = team.dry_run(job("a", "1", 0).with(mistake)).refusal();

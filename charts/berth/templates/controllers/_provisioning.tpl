@@ -1,6 +1,6 @@
 {{- define "berth.controller.provisioning" -}}
 {{- if not .Values.controllers.queue.enabled }}
-{{- fail "controllers.provisioning needs controllers.queue; where Kueue stands in for that, it also provisions" }}
+{{- fail "controllers.provisioning needs controllers.queue; where Kueue stands in for that, it runs this check too" }}
 {{- end }}
 crds: [provisioningrequestconfigs.kueue.x-k8s.io]
 

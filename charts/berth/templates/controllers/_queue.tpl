@@ -108,14 +108,18 @@ rules:
   resources: [leases]
   resourceNames: [{{ (((.Values.config).leaderElection).rivals).kueue | default "c1f6bfd2.kueue.x-k8s.io" | toString | base | quote }}]
   verbs: [list, watch]
+{{- $converted := include "berth.convertedCrds" . | fromJsonArray }}
+{{- if not (.Values.controllers.multikueue).enabled }}
+{{- $converted = without $converted "multikueueclusters.kueue.x-k8s.io" }}
+{{- end }}
 # For the caBundle of their conversion webhook, and to record that no object is stored in the old version.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: {{ include "berth.convertedCrds" . }}
+  resourceNames: {{ toJson $converted }}
   verbs: [get, list, watch, patch]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions/status]
-  resourceNames: {{ include "berth.convertedCrds" . }}
+  resourceNames: {{ toJson $converted }}
   verbs: [patch]
 {{- range $job := $jobs }}
 {{- range $subresource, $verbs := hasKey . "rights" | ternary .rights $suspendable }}

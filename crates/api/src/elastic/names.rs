@@ -20,6 +20,8 @@ pub mod annotation {
     pub const NETWORK_MODE: &str = "kubedl.io/network-mode";
     /// On a pod: how often its index had failed when it was made. It keeps a failure from being counted twice.
     pub const ATTEMPT: &str = "berth.dev/attempt";
+    /// On a copy that a MultiKueue manager has made: the status of its original, which it goes on from.
+    pub const INITIAL_STATUS: &str = "berth.dev/initial-status";
     /// On a pod, since other containers may be injected beside it.
     pub const MAIN_CONTAINER: &str = "berth.dev/main-container";
 }

@@ -1,20 +1,26 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::condition;
-use crate::{Conditions, Object, schema::Reference};
+use super::names::{MULTIKUEUE, condition};
+use crate::{Conditions, Kind, Object, schema::Reference};
 
 pub type AdmissionCheck = Object<AdmissionCheckSpec, AdmissionCheckStatus>;
 
 impl AdmissionCheck {
-    /// The feature that this check belongs to, if it is one that runs inside Kueue and not in Berth.
-    pub fn unsupported_feature(&self) -> Option<&'static str> {
-        (self.spec.controller_name == "kueue.x-k8s.io/multikueue").then_some("MultiKueue")
+    /// Whether it sends the work to another cluster.
+    pub fn dispatches(&self) -> bool {
+        self.spec.controller_name == MULTIKUEUE
     }
 
     /// Whether it has an autoscaler provide the nodes.
     pub fn provisions(&self) -> bool {
         self.spec.controller_name == "kueue.x-k8s.io/provisioning-request"
+    }
+
+    /// The name in its parameters, if they are of this kind.
+    pub fn parameters_of(&self, kind: &Kind) -> Option<&str> {
+        let parameters = self.spec.parameters.as_ref()?;
+        (parameters.api_group == kind.group() && parameters.kind == kind.name).then_some(&parameters.name)
     }
 
     pub fn is_active(&self) -> bool {

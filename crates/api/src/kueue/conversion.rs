@@ -9,7 +9,11 @@ pub const V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 const V1BETA2: &str = "kueue.x-k8s.io/v1beta2";
 
 /// The kinds that need the conversion webhook. The rest differ by their version alone.
-pub const CONVERTED: [Kind; 4] = [kinds::CLUSTER_QUEUE, kinds::COHORT, kinds::LOCAL_QUEUE, kinds::WORKLOAD];
+pub const CONVERTED: [Kind; 5] =
+    [kinds::CLUSTER_QUEUE, kinds::COHORT, kinds::LOCAL_QUEUE, kinds::MULTIKUEUE_CLUSTER, kinds::WORKLOAD];
+
+/// In `v1beta1` these stand in a MultiKueueCluster's `spec` itself.
+const CLUSTER_SOURCES: [&str; 2] = ["kubeConfig", "clusterProfileRef"];
 
 /// (kind, section, name in `v1beta1`, name in `v1beta2`)
 pub(super) const RENAMED: [(&str, &str, &str, &str); 3] = [
@@ -84,6 +88,12 @@ fn up(kind: &str, section: &str, fields: &mut Fields) {
         }
         ("ClusterQueue", "status") => fields.remove("pendingWorkloadsStatus"),
         ("LocalQueue", "status") => fields.remove("flavors"),
+        ("MultiKueueCluster", "spec") => {
+            let sources = CLUSTER_SOURCES.map(|name| Some((name, fields.take::<Value>(name)?)));
+            // Go clients write an empty `kubeConfig` beside a profile.
+            let source = sources.into_iter().flatten().next_back();
+            fields.put("clusterSource", &source.into_iter().collect::<Value>());
+        }
         ("Workload", "spec") => {
             let [name, source] = ["priorityClassName", "priorityClassSource"].map(|name| fields.take::<String>(name));
             let class = PRIORITY_SOURCES.iter().find(|(known, _)| source.as_deref() == Some(known));
@@ -104,6 +114,12 @@ fn down(kind: &str, section: &str, fields: &mut Fields) {
         fields.remove(name);
     }
     match (kind, section) {
+        ("MultiKueueCluster", "spec") => {
+            let source: Value = fields.take("clusterSource").unwrap_or_default();
+            for name in CLUSTER_SOURCES.into_iter().filter(|name| !source[name].is_null()) {
+                fields.put(name, &source[name]);
+            }
+        }
         ("Workload", "spec") => {
             if let Some(class) = fields.take::<Value>("priorityClassRef") {
                 let source = PRIORITY_SOURCES.iter().find(|(_, known)| class["kind"] == *known.name);
@@ -149,6 +165,11 @@ mod tests {
             ("ClusterQueue", json!({"spec": {"cohort": "a", "x": 1}}), json!({"spec": {"cohortName": "a", "x": 1}})),
             ("LocalQueue", json!({"status": {"flavorUsage": [1]}}), json!({"status": {"flavorsUsage": [1]}})),
             ("Cohort", json!({}), json!({})),
+            (
+                "MultiKueueCluster",
+                json!({"spec": {"kubeConfig": {"location": "a"}}}),
+                json!({"spec": {"clusterSource": {"kubeConfig": {"location": "a"}}}}),
+            ),
             (
                 "Workload",
                 json!({

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     AdmissionCheckSpec, AdmissionCheckStatus, ClusterQueueSpec, ClusterQueueStatus, CohortSpec, CohortStatus, GROUP,
-    LocalQueueSpec, LocalQueueStatus, ProvisioningSpec, ResourceFlavorSpec, TopologySpec, WorkloadPriorityClass,
-    WorkloadSpec, WorkloadStatus,
+    LocalQueueSpec, LocalQueueStatus, MultiKueueClusterSpec, MultiKueueClusterStatus, MultiKueueConfigSpec,
+    ProvisioningSpec, ResourceFlavorSpec, TopologySpec, WorkloadPriorityClass, WorkloadSpec, WorkloadStatus,
     conversion::{ADDED, PRIORITY_SOURCES, RENAMED},
 };
 use crate::{Kind, kinds, schema};
@@ -116,6 +116,33 @@ pub fn provisioning_crds() -> Vec<Value> {
     })]
 }
 
+pub fn multikueue_crds() -> Vec<Value> {
+    let mut cluster = with_status::<MultiKueueClusterSpec, MultiKueueClusterStatus>();
+    cluster["required"] = json!(["spec"]);
+    let definitions = [
+        Definition {
+            kind: kinds::MULTIKUEUE_CLUSTER,
+            description: "A worker cluster, and how the manager reaches it.",
+            scope: "Cluster",
+            short_names: &["mkc"],
+            schema: cluster,
+            columns: vec![
+                column("Connected", "string", ".status.conditions[?(@.type=='Active')].status"),
+                column("Age", "date", ".metadata.creationTimestamp"),
+            ],
+        },
+        Definition {
+            kind: kinds::MULTIKUEUE_CONFIG,
+            description: "The worker clusters that an AdmissionCheck sends work to.",
+            scope: "Cluster",
+            short_names: &["mkconf"],
+            schema: json!({"properties": {"spec": schema::of::<MultiKueueConfigSpec>()}, "required": ["spec"]}),
+            columns: vec![],
+        },
+    ];
+    definitions.into_iter().map(crd).collect()
+}
+
 fn with_status<Spec: JsonSchema, Status: JsonSchema>() -> Value {
     json!({"properties": {"spec": schema::of::<Spec>(), "status": schema::of::<Status>()}})
 }
@@ -197,6 +224,10 @@ fn v1beta1(kind: &str, mut version: Value) -> Value {
             for (field, old) in [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")] {
                 spec["flavorFungibility"]["properties"][field]["enum"] = json!(["MayStopSearch", "TryNextFlavor", old]);
             }
+        }
+        "MultiKueueCluster" => {
+            let source = take(sections, "spec", "clusterSource");
+            sections["spec"] = json!({"type": "object", "properties": source["properties"]});
         }
         "Workload" => {
             let class = take(sections, "spec", "priorityClassRef");

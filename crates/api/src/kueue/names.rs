@@ -11,6 +11,10 @@ pub mod label {
     pub const LOCAL_QUEUE_NAME: &str = "kueue.x-k8s.io/local-queue-name";
     pub const CLUSTER_QUEUE_NAME: &str = "kueue.x-k8s.io/cluster-queue-name";
     pub const MANAGED: &str = "kueue.x-k8s.io/managed";
+    /// On all that a MultiKueue manager makes on a worker: which manager that is.
+    pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
+    /// On the pods of such a job.
+    pub const MULTIKUEUE_POD: &str = "kueue.x-k8s.io/multikueue-worker-workload-pod";
 
     pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -34,6 +38,8 @@ pub mod annotation {
     /// On a larger slice: the `namespace/name` of the one that it replaces.
     pub const SLICE_REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
     pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
+    /// On a copy that a MultiKueue manager has made: the UID of its original.
+    pub const ORIGIN_UID: &str = "kueue.x-k8s.io/multikueue-origin-uid";
 
     /// On a ResourceFlavor: `Fixed` or `Autoscaled`, in place of what Berth would work out.
     pub const CAPACITY: &str = "berth.dev/capacity";
@@ -87,6 +93,10 @@ pub mod condition {
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     pub const FINISHED: &str = "Finished";
     pub const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
+    /// It would preempt if its gates were open.
+    pub const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
+    /// On a Workload that is offered to worker clusters: what each has answered, as data.
+    pub const DISPATCH: &str = "berth.dev/Dispatch";
     /// On a preemptor: the quota that its victims free is kept for it.
     pub const QUOTA_CLAIMED: &str = "berth.dev/QuotaClaimed";
     /// A claim that is too long for one message goes on in the next of these.
@@ -132,6 +142,9 @@ pub mod manager {
 
 /// The finalizer of ClusterQueues, flavors, AdmissionChecks and the Workloads made for jobs.
 pub const RESOURCE_IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
+
+/// MultiKueue's name as the controller of a check, in a job's `managedBy`, and as a preemption gate.
+pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 
 /// The LocalQueue that takes a namespace's jobs when they name none.
 pub const DEFAULT_LOCAL_QUEUE: &str = "default";

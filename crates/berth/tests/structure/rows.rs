@@ -2,8 +2,7 @@
 
 use crate::metadata::{Dependency, Package, packages};
 
-const CONTROLLERS: &str =
-    "accounting appwrapper cluster-resources elastic-batch jobs node-health provisioning queue slack-queue workflow";
+const CONTROLLERS: &str = "accounting appwrapper cluster-resources elastic-batch jobs multikueue node-health provisioning queue slack-queue workflow";
 
 /// From the bottom up. The controllers are beside `overview`.
 const ROWS: [&str; 10] = [

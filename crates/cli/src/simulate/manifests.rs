@@ -64,7 +64,9 @@ pub(super) fn read(text: &str) -> anyhow::Result<Vec<Manifest>> {
 fn take(kind: &str, mut object: Value) -> anyhow::Result<Option<Manifest>> {
     let is_kueues = object["apiVersion"].as_str().is_some_and(|version| version.starts_with(kueue::GROUP));
     let Some((kind, is_namespaced)) = READ.into_iter().find(|(known, _)| *known == kind) else {
-        let is_typo = (is_kueues && !matches!(kind, "AdmissionCheck" | "Workload" | "ProvisioningRequestConfig"))
+        let unread =
+            ["AdmissionCheck", "MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig", "Workload"];
+        let is_typo = (is_kueues && !unread.contains(&kind))
             || object["apiVersion"].as_str().is_some_and(|version| version.starts_with("berth.dev/"))
             || !kind.chars().all(|letter| letter.is_ascii_alphanumeric())
             || kind.trim_end_matches('s').eq_ignore_ascii_case("Node");

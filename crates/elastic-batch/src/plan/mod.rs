@@ -20,8 +20,17 @@ pub(crate) use self::planner::{Observed, Plan, Step};
 use crate::member::Member;
 
 pub(crate) fn plan<'a>(seen: &'a Observed<'a>, now: Timestamp) -> Plan<'a> {
-    let plan = Plan { status: seen.job.status.clone(), ..Plan::default() };
+    let plan = Plan { status: seen.job.known_status(), ..Plan::default() };
     let mut planner = Planner { seen, job: seen.job, plan, stopping: HashSet::new(), now };
+    if let Some(adoption) = planner.adopt_gang() {
+        return Plan { steps: vec![adoption], ..planner.plan };
+    }
+    // Its copy runs the pods, and its status comes from there.
+    if seen.workloads.iter().any(|workload| workload.worker().is_some()) {
+        let quota = planner.quota();
+        planner.sync_workloads(&quota, &[]);
+        return planner.plan;
+    }
     planner.record_results();
     let quota = planner.quota();
     planner.check_deadline(&quota);

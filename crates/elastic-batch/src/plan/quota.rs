@@ -84,6 +84,13 @@ impl<'a> Planner<'a> {
         self.seen.workloads.iter().copied().find(|workload| workload.metadata.name == *name)
     }
 
+    /// A copy on a worker cluster finds its gang made by the manager.
+    pub(super) fn adopt_gang(&self) -> Option<Step<'a>> {
+        let workload = self.gang().filter(|gang| gang.metadata.owner_references.is_empty())?;
+        let lifecycle = Lifecycle { workload, pods: LivePods::None, now: self.now };
+        Some(Step::Workload(lifecycle.adopt(self.seen.request.as_ref()?)))
+    }
+
     /// How many pods of a role the gang should have quota for from now on.
     pub(super) fn gang_size(&self, role: Role) -> u32 {
         let minimum = self.job.spec.min_available().map_or(self.job.spec.most_workers(), i32::unsigned_abs);
@@ -172,6 +179,7 @@ impl<'a> Planner<'a> {
         // On its own a worker is in no domain, slice or group.
         extra.spec.pod_sets.iter_mut().for_each(|pods| (pods.count, pods.topology_request) = (1, None));
         extra.set_movable(false);
+        extra.prebuilt = false;
         extra.spec.maximum_execution_time_seconds = None;
         let meta = &mut extra.metadata;
         meta.name = format!("{}-{index}", meta.name);

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use berth_api::{Findings, Kind, Object, RawJson, kueue::PodSet};
+use berth_api::{
+    Findings, Key, Kind, Object, RawJson,
+    kueue::{ManagedBy, PodSet},
+};
 use berth_runtime::Source;
 use berth_workload::PodSetInfo;
 use serde_json::{Value, json};
@@ -43,6 +46,21 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// The adapter for the objects that its controller makes, if its pod sets are read from those.
     fn child(&self) -> Option<&dyn Adapter> {
+        None
+    }
+
+    /// The object from which its controller makes that child.
+    fn template_of_child(&self, _object: &Value) -> Option<(Kind, Key)> {
+        None
+    }
+
+    /// The child that its controller would make from that.
+    fn foresee_child(&self, _object: &Value, _template: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Nothing if MultiKueue cannot send its jobs to a worker.
+    fn managed_by(&self) -> Option<ManagedBy> {
         None
     }
 
@@ -108,35 +126,7 @@ pub(crate) trait Adapter: Send + Sync {
     fn check(&self, _object: &Value, _old: Option<&Value>, _findings: &mut Findings) {}
 }
 
-/// A job that is left to MultiKueue gets no pods from its own controller, and would hold its quota for nothing.
-pub(crate) fn check_manager(job: &Value) -> Result<(), JobError> {
-    let holders = [("spec", &job["spec"]), ("spec.runPolicy", &job["spec"]["runPolicy"])];
-    match holders.into_iter().find(|(_, holder)| holder["managedBy"] == "kueue.x-k8s.io/multikueue") {
-        Some((holder, _)) => Err(JobError::MultiKueue { holder }),
-        None => Ok(()),
-    }
-}
-
 /// A kind's name in `integrations.frameworks`.
 pub(crate) fn framework(kind: &Kind) -> String {
     format!("{}/{}", kind.group(), kind.name.to_lowercase())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_kind_of_job_may_be_left_to_multikueue() {
-        let by = |name: &str| json!({"managedBy": name});
-        for (spec, want) in [
-            (by("kueue.x-k8s.io/multikueue"), Some("spec.managedBy")),
-            (json!({"runPolicy": by("kueue.x-k8s.io/multikueue")}), Some("spec.runPolicy.managedBy")),
-            (by("example.com/other"), None),
-            (json!({}), None),
-        ] {
-            let refusal = check_manager(&json!({"spec": spec})).err().map(|error| error.to_string());
-            assert_eq!(refusal.as_deref().and_then(|cause| cause.split(':').next()), want, "{spec}");
-        }
-    }
 }

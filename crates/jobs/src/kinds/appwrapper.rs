@@ -8,7 +8,7 @@ use berth_api::{
         names::condition::{PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY},
     },
     json, kinds,
-    kueue::{PodSet, PodSetUpdate},
+    kueue::{ManagedBy, PodSet, PodSetUpdate},
     pod::names::TOPOLOGY_GATE,
 };
 use berth_runtime::Source;
@@ -30,6 +30,10 @@ impl Adapter for Wrapper {
 
     fn source(&self) -> Source {
         Source::optional(kinds::APP_WRAPPER)
+    }
+
+    fn managed_by(&self) -> Option<ManagedBy> {
+        Some(ManagedBy::in_spec(appwrapper::names::CONTROLLER))
     }
 
     fn read(&self, object: &Value) -> Result<Job, JobError> {

@@ -5,7 +5,7 @@ use berth_api::{
     elastic::Indexes,
     json, kinds,
     kueue::{
-        PodSet, TopologyRequest,
+        ManagedBy, PodSet, TopologyRequest,
         names::{annotation, label},
     },
     pod::names::JOB_INDEX,
@@ -33,6 +33,10 @@ impl Adapter for BatchJob {
 
     fn source(&self) -> Source {
         kinds::JOB.into()
+    }
+
+    fn managed_by(&self) -> Option<ManagedBy> {
+        Some(ManagedBy::in_spec("kubernetes.io/job-controller"))
     }
 
     fn read(&self, job: &Value) -> Result<Job, JobError> {

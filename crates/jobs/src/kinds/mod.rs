@@ -10,9 +10,10 @@ mod spark;
 #[cfg(test)]
 mod tests;
 mod train_job;
+mod train_runtime;
 
 pub(crate) use self::{
-    adapter::{Adapter, JobObject, check_manager, framework, is_suspended, to_value, with_children},
+    adapter::{Adapter, JobObject, framework, is_suspended, to_value, with_children},
     appwrapper::Wrapper,
     batch::BatchJob,
     declared::{Declaration, Declared},

@@ -1,7 +1,10 @@
 //! RayServices. KubeRay answers an edit of their templates with a new cluster, so a start and a stop change only the
 //! suspend flag. The templates always carry the `podset` label, and the gate gives the pods the rest.
 
-use berth_api::{Findings, Kind, kueue::PodSet};
+use berth_api::{
+    Findings, Kind,
+    kueue::{ManagedBy, PodSet},
+};
 use berth_runtime::Source;
 use berth_workload::PodSetInfo;
 use serde_json::Value;
@@ -24,6 +27,10 @@ impl Adapter for RayService {
 
     fn source(&self) -> Source {
         self.service.source()
+    }
+
+    fn managed_by(&self) -> Option<ManagedBy> {
+        self.service.managed_by()
     }
 
     fn child(&self) -> Option<&dyn Adapter> {

@@ -2,9 +2,9 @@
 //! read from that. So they are right for any runtime and ML policy, also after the runtime has been edited.
 
 use berth_api::{
-    Kind, json, kinds,
+    Key, Kind, json, kinds,
     kueue::{
-        PodSet,
+        ManagedBy, PodSet,
         names::{annotation, label},
     },
 };
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::{
     adapter::{Adapter, children},
     declared::Declared,
+    train_runtime,
 };
 use crate::job::{Ending, Job, JobError, State};
 
@@ -39,8 +40,20 @@ impl Adapter for TrainJob {
         Source::optional(kinds::TRAIN_JOB)
     }
 
+    fn managed_by(&self) -> Option<ManagedBy> {
+        Some(ManagedBy::in_spec("trainer.kubeflow.org/trainjob-controller"))
+    }
+
     fn child(&self) -> Option<&dyn Adapter> {
         Some(&self.job_set)
+    }
+
+    fn template_of_child(&self, job: &Value) -> Option<(Kind, Key)> {
+        train_runtime::runtime_of(job)
+    }
+
+    fn foresee_child(&self, job: &Value, runtime: &Value) -> Option<Value> {
+        train_runtime::job_set(job, runtime).ok()
     }
 
     /// It has no roles while it has no JobSet.

@@ -22,6 +22,8 @@ pub(crate) struct Growth<'a> {
     pub(crate) job: &'a Job,
     pub(crate) base: &'a Workload,
     pub(crate) replacements: &'a [Arc<Workload>],
+    /// Whether a MultiKueue manager makes and resizes its slices.
+    pub(crate) is_copy: bool,
     pub(crate) now: Timestamp,
 }
 
@@ -32,6 +34,9 @@ impl Growth<'_> {
         let is_idle = matches!(step, Step::Workload(WorkloadStep::Wait(_)));
         // The only status that a running job's slice gets is its readiness.
         let stays = is_idle || matches!(step, Step::Start(_) | Step::Workload(WorkloadStep::SetStatus(..)));
+        if self.is_copy && stays {
+            return step;
+        }
         let mut wanted = self.wanted().filter(|_| stays);
         if self.replacements.is_empty() {
             let create = |pod_sets| WorkloadStep::Create(Box::new(self.replacement(name(), pod_sets))).into();

@@ -167,7 +167,10 @@ fn follow_job(seen: &Observed, lifecycle: Lifecycle) -> Option<Step> {
     let freed = job.roles.iter().zip(&workload.spec.pod_sets).map(|(role, stored)| {
         if role.needed < role.pod_set.count { stored.count - role.needed.max(in_use(stored)) } else { 0 }
     });
-    let update = follow_edits(request, lifecycle).or_else(|| Some(lifecycle.patch(shrink(job, workload, in_use)?)));
+    // A copy on a worker gets its larger slice first, and its size along with that slice's name.
+    let awaits_size = request.prebuilt && request.metadata.name != workload.metadata.name;
+    let smaller = || shrink(job, workload, in_use).filter(|_| !awaits_size);
+    let update = follow_edits(request, lifecycle).or_else(|| Some(lifecycle.patch(smaller()?)));
     update.or_else(|| lifecycle.reclaim(freed)).map(Step::Workload)
 }
 

@@ -140,7 +140,8 @@ impl Scene {
         };
         let (mut step, replacements) = (plan(&seen, NOW), &self.replacements);
         if let Some(base) = &self.workload {
-            step = Growth { job: &self.job, base, replacements, now: NOW }.plan(step, || "larger".into());
+            step =
+                Growth { job: &self.job, base, replacements, is_copy: false, now: NOW }.plan(step, || "larger".into());
         }
         match step {
             Step::Workload(step) if step.target().is_some_and(|it| it.name == "larger") => {
@@ -386,7 +387,13 @@ fn a_job_that_waits_to_grow_is_ready_once_the_pods_that_it_has_places_for_are() 
     };
     for (count, third, want) in [(5, "True", true), (5, "False", false), (3, "True", false)] {
         let scene = Scene::resized(count);
-        let growth = Growth { job: &scene.job, base: scene.workload.as_ref().unwrap(), replacements: &[], now: NOW };
+        let growth = Growth {
+            job: &scene.job,
+            base: scene.workload.as_ref().unwrap(),
+            replacements: &[],
+            is_copy: false,
+            now: NOW,
+        };
         assert_eq!(growth.is_ready_as_admitted(&["True", "True", third, "False"].map(pod)), want, "{count} {third}");
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::{
     Key, Kind, Meta, kinds,
     kueue::{
-        Workload,
+        Workload, is_copy,
         names::{annotation, reason},
     },
     pod::{Pod, PodTemplate, names, replica},
@@ -157,6 +157,7 @@ impl Pods {
             infos: workload.map_or(Ok(Vec::new()), |workload| jobs.workloads.pod_set_infos(workload)),
             is_queued: workload.is_some()
                 || (jobs.scope.asks_for_queue(subject) && jobs.scope.manages_namespace(&subject.namespace).await?),
+            is_dispatched: jobs.dispatching.applies_to(subject) == Some(true),
             keep_deactivated: jobs.config.keep_deactivated,
             hosts: &|host| jobs.workloads.host(host),
         };
@@ -213,7 +214,7 @@ impl Pods {
             ..OwnerReference::default()
         };
         if group.form == Form::StatefulSet {
-            (meta.owner_references, request.prebuilt) = (vec![owner(subject)], false);
+            (meta.owner_references, request.prebuilt) = (vec![owner(subject)], is_copy(subject));
         } else {
             meta.name = group.leader().and_then(|leader| leader.pod.group_name()).unwrap_or_default().into();
             meta.owner_references = group.members.iter().map(|member| owner(member.meta())).collect();

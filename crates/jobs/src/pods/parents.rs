@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_api::{
     Finding, Findings, Kind, Meta, Object, RawJson, json, kinds,
     kueue::{
-        PodSet, TopologyRequest,
+        PodSet, TopologyRequest, is_copy,
         names::{DEFAULT_LOCAL_QUEUE, annotation, label, topology},
         validation,
     },
@@ -253,7 +253,8 @@ impl Parent {
             annotation::ADMISSION_GATED_BY,
             annotation::EXPECTED_RUN_TIME,
         ];
-        let is_unread = |key: &&str| self == Self::Deployment || *key == label::PREBUILT_WORKLOAD_NAME;
+        let is_unread =
+            |key: &&str| self == Self::Deployment || (*key == label::PREBUILT_WORKLOAD_NAME && !is_copy(meta));
         for key in
             for_pods.into_iter().filter(is_unread).filter(|key| meta.label(key).or(meta.annotation(key)).is_some())
         {

@@ -34,6 +34,8 @@ pub(super) struct Observed<'a> {
     pub(super) infos: Result<Vec<PodSetInfo>, InjectError>,
     /// False for pods that have no Workload and should get none, whatever marks they carry.
     pub(super) is_queued: bool,
+    /// Whether their queue sends its work to other clusters.
+    pub(super) is_dispatched: bool,
     pub(super) keep_deactivated: Option<GoDuration>,
     pub(super) hosts: Hosts<'a>,
 }
@@ -111,6 +113,10 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     };
     if let Some(step) = halt.or_else(|| follow_pods(seen, lifecycle)) {
         return step;
+    }
+    if workload.worker().is_some() {
+        // Their copies run, and they stay gated.
+        return wait();
     }
     if workload.is_admitted() {
         return run(seen, lifecycle);
@@ -275,7 +281,9 @@ fn follow_pods<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Option<Step<'a>
         done.try_into().unwrap_or(i32::MAX).min(pod_set.count)
     };
     let edit = is_whole.then(|| follow_edits(request, lifecycle)).flatten();
-    edit.or_else(|| lifecycle.reclaim(stored.pod_sets.iter().map(freed))).map(Step::Workload)
+    // The next worker cluster would run them all again.
+    let reclaim = || lifecycle.reclaim(stored.pod_sets.iter().map(freed)).filter(|_| !seen.is_dispatched);
+    edit.or_else(reclaim).map(Step::Workload)
 }
 
 /// An admission can neither grow nor move, so a StatefulSet that has done so stops and asks anew.

@@ -50,7 +50,7 @@ impl Replica {
 
 /// The group of a replica's pods, which is also the key of its Workload.
 pub(super) fn group_of(set: &Meta, index: usize) -> Key {
-    let named = Meta { name: format!("{}-{index}", set.name), uid: set.uid.clone(), ..Meta::default() };
+    let named = Meta { name: format!("{}-{index}", set.name), ..set.clone() };
     Key::new(&set.namespace, &workload_name(&kinds::LEADER_WORKER_SET, &named))
 }
 

@@ -179,6 +179,7 @@ impl Scene {
             ..PodSetUpdate::default()
         };
         let seen = Observed {
+            is_dispatched: false,
             group: &group,
             request: &request,
             group_error: pod_sets.err(),

@@ -38,17 +38,18 @@ pub enum Invalid {
     Settings(Vec<Located>),
 }
 
-/// The part of the `queue` section that is for `jobs`.
+/// The parts of the `queue` section that are for other controllers.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ForJobs {
-    queue: JobsSection,
+struct ForOthers {
+    queue: QueueSection,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobsSection {
+#[serde(default, rename_all = "camelCase")]
+struct QueueSection {
     integrations: Integrations,
+    multi_kueue: berth_multikueue::Config,
 }
 
 /// A file that has no error.
@@ -78,8 +79,8 @@ impl ConfigFile {
             Invalid::Settings(vec![lines.locate(&error.path().to_string(), &explain(error.inner()))])
         };
         let config: Config = serde_path_to_error::deserialize(tree.clone()).map_err(invalid)?;
-        let ForJobs { queue } = serde_path_to_error::deserialize(tree).map_err(invalid)?;
-        let config = Config { integrations: queue.integrations, ..config };
+        let ForOthers { queue } = serde_path_to_error::deserialize(tree).map_err(invalid)?;
+        let config = Config { integrations: queue.integrations, multikueue: queue.multi_kueue, ..config };
         let findings = config.check();
         let locate = |finding: &Finding| lines.locate(finding.field(), finding.message());
         if !findings.errors.is_empty() {
@@ -213,12 +214,12 @@ mod tests {
     #[test]
     fn a_setting_without_effect_draws_a_warning() {
         let (_, warnings) = parse(
-            "workflow: {queue: {batchSize: 1}}\nqueue: {multiKueue: {}, featureGates: {TopologyAwareScheduling: true}}",
+            "workflow: {queue: {batchSize: 1}}\nqueue: {multiKueue: {gcInterval: 1m}, featureGates: {TopologyAwareScheduling: true}}",
         )
         .unwrap();
         assert_eq!(
             warnings,
-            ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue", "workflow.queue.batchSize"]
+            ["queue.featureGates.TopologyAwareScheduling", "queue.multiKueue.gcInterval", "workflow.queue.batchSize"]
         );
     }
 }

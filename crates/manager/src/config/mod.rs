@@ -26,6 +26,9 @@ pub struct Config {
     /// From `queue.integrations`.
     #[serde(skip)]
     pub integrations: Integrations,
+    /// From `queue.multiKueue`.
+    #[serde(skip)]
+    pub(crate) multikueue: berth_multikueue::Config,
     pub(crate) appwrapper: berth_appwrapper::Config,
     pub node_health: HealthPolicy,
     pub(crate) slack_queue: berth_slack_queue::Config,
@@ -100,6 +103,7 @@ impl Config {
         let mut findings = Findings::default();
         self.queue.check("queue", &mut findings);
         self.integrations.check("queue.integrations", &mut findings);
+        self.multikueue.check("queue.multiKueue", &self.integrations.dispatched_kinds(), &mut findings);
         self.appwrapper.check("appwrapper", &mut findings);
         self.node_health.check("nodeHealth", &mut findings);
         self.elastic_batch.check("elasticBatch", &mut findings);

@@ -9,9 +9,8 @@ use berth_api::{
 };
 
 use super::{installation::Installation, report::Check, state::ClusterState};
-use crate::controllers::{PROVISIONING, QUEUE};
+use crate::controllers::{MULTIKUEUE, PROVISIONING, QUEUE};
 
-const KEEP_KUEUE: &str = "Stop using it, or keep Kueue and switch Berth's queue controller off";
 const MAP_CLASSES: &str = "Set queue.resources.deviceClassMappings, as in docs/devices.md";
 const SEE: &str = "See docs/compatibility.md";
 
@@ -53,15 +52,16 @@ pub(super) fn check(state: &ClusterState, berth: &Installation) -> Check {
 fn queues(state: &ClusterState, berth: &Installation, check: &mut Check) {
     let (queues, checks) = (check.read(&state.cluster_queues), check.read(&state.checks));
     for admission_check in checks {
-        let (name, is_off) =
-            (&admission_check.metadata.name, berth.controllers.has(QUEUE) && !berth.controllers.has(PROVISIONING));
-        let (lack, remedy) = match admission_check.unsupported_feature() {
-            Some(feature) => (format!("Berth does not do {feature}"), KEEP_KUEUE),
-            None if admission_check.provisions() && is_off => {
-                ("The provisioning controller is off".to_owned(), "Set controllers.provisioning.enabled in the chart")
-            }
-            None => continue,
+        let controller = match admission_check {
+            _ if admission_check.provisions() => PROVISIONING,
+            _ if admission_check.dispatches() => MULTIKUEUE,
+            _ => continue,
         };
+        if !berth.controllers.has(QUEUE) || berth.controllers.has(controller) {
+            continue;
+        }
+        let (name, lack) = (&admission_check.metadata.name, format!("The {controller} controller is off"));
+        let remedy = format!("Set controllers.{controller}.enabled in the chart");
         let object = format!("AdmissionCheck {name}");
         // One that no queue names harms nothing yet.
         if queues.iter().any(|queue| queue.spec.check_rules().iter().any(|rule| rule.name == *name)) {

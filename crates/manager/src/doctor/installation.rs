@@ -46,7 +46,7 @@ impl Installation {
         let mut arguments = pod["spec"]["containers"][0]["args"].as_array().into_iter().flatten();
         let list = arguments.find_map(|argument| argument.as_str()?.strip_prefix("--controllers="));
         // The chart leaves it off, and a takeover must hear of that.
-        let list = list.unwrap_or("*,-provisioning");
+        let list = list.unwrap_or("*,-multikueue,-provisioning");
         let controllers = controllers.map_or_else(|| list.parse(), Ok)?;
         Ok(Self { namespace, release, deployment: Some(installed).filter(Value::is_object), config, controllers })
     }

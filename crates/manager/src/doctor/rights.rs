@@ -11,7 +11,7 @@ use super::{
     report::Check,
 };
 use crate::{
-    controllers::{ACCOUNTING, APPWRAPPER, ELASTIC_BATCH, PROVISIONING, QUEUE, WORKFLOW},
+    controllers::{ACCOUNTING, APPWRAPPER, ELASTIC_BATCH, MULTIKUEUE, PROVISIONING, QUEUE, WORKFLOW},
     takeover::ConflictingController,
 };
 
@@ -29,7 +29,7 @@ const OWN_PODS: Rules = &[
     ("list watch", KUEUE, "localqueues resourceflavors workloadpriorityclasses"),
     ("list watch", "berth.dev", "queuepolicies reservations"),
 ];
-const MANAGER: [(&str, Rules); 10] = [
+const MANAGER: [(&str, Rules); 11] = [
     (
         QUEUE,
         &[
@@ -81,6 +81,14 @@ const MANAGER: [(&str, Rules); 10] = [
     ),
     (WORKFLOW, OWN_PODS),
     (ACCOUNTING, &[("get list create patch delete", "berth.dev", "clusterusagerecords usagerecords")]),
+    (
+        MULTIKUEUE,
+        &[
+            ("list watch patch", KUEUE, "multikueueclusters"),
+            ("list watch", KUEUE, "multikueueconfigs"),
+            ("patch", KUEUE, "admissionchecks/status multikueueclusters/status"),
+        ],
+    ),
     (
         PROVISIONING,
         &[

@@ -102,8 +102,9 @@ fn berth(controllers: &str) -> Installation {
 
 #[test]
 fn every_finding_is_reported_in_the_documented_form() {
-    let report =
-        serde_json::to_string_pretty(&run_checks("v1.29.4-eks", &broken_cluster(), &berth("*"))).unwrap() + "\n";
+    let report = serde_json::to_string_pretty(&run_checks("v1.29.4-eks", &broken_cluster(), &berth("*,-multikueue")))
+        .unwrap()
+        + "\n";
     if std::env::var_os("BERTH_UPDATE").is_some() {
         std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../berth/fixtures/doctor-v1.json"), &report).unwrap();
     }

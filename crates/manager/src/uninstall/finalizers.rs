@@ -11,14 +11,15 @@ use serde_json::json;
 use super::error::UninstallError;
 use crate::{
     config::Config,
-    controllers::{APPWRAPPER, ELASTIC_BATCH, QUEUE, Selection, WORKFLOW},
+    controllers::{APPWRAPPER, ELASTIC_BATCH, MULTIKUEUE, QUEUE, Selection, WORKFLOW},
     takeover::{ConflictingController, holders},
 };
 
 /// Each kind, and the finalizers that each controller puts on it.
-const FINALIZERS: [(Kind, &[(&str, &str)]); 8] = [
+const FINALIZERS: [(Kind, &[(&str, &str)]); 9] = [
     (kinds::ADMISSION_CHECK, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::CLUSTER_QUEUE, &[(QUEUE, RESOURCE_IN_USE)]),
+    (kinds::MULTIKUEUE_CLUSTER, &[(MULTIKUEUE, RESOURCE_IN_USE)]),
     (kinds::RESOURCE_FLAVOR, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::TOPOLOGY, &[(QUEUE, RESOURCE_IN_USE)]),
     (kinds::WORKLOAD, &[(QUEUE, RESOURCE_IN_USE)]),

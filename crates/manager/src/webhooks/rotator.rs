@@ -3,10 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_api::{
-    Key, Meta, Object, RawJson, kinds,
-    kueue::{conversion::CONVERTED, visibility},
-};
+use berth_api::{Key, Meta, Object, RawJson, kinds, kueue::visibility};
 use berth_runtime::{
     ApiError, Backoff, Change, Context, Priority, Source, Store, Watched, Writer, until, watched, webhook::Webhook,
 };
@@ -114,7 +111,7 @@ impl CertificateRotator {
         }
         let changed = Arc::default();
         let registrations = [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS];
-        let converted = CONVERTED.into_iter().filter(|_| settings.converts);
+        let converted = settings.converted.iter();
         let api_services = visibility::api_services().into_iter().filter(|_| settings.serves_visibility);
         Self {
             secret: follow(context, &changed, kinds::SECRET, Key::new(&context.namespace, SECRET)),

@@ -1,13 +1,15 @@
 //! What the webhook server is started with.
 
+use berth_api::Kind;
+
 use super::{Endpoint, Scope};
 use crate::{config::CertificateSource, takeover::LeaseWatcher};
 
 pub(crate) struct Settings {
     pub(crate) endpoint: Endpoint,
     pub(crate) source: CertificateSource,
-    /// Whether the conversion between versions of the queue kinds is ours to serve.
-    pub(crate) converts: bool,
+    /// The kinds whose conversion between versions is ours to serve.
+    pub(crate) converted: Vec<Kind>,
     /// Nothing if `queue` is off.
     pub(crate) scope: Option<Scope>,
     /// While it is live the conversion is left alone, since Kueue would undo each change to it.

@@ -105,7 +105,7 @@ impl Planner<'_> {
 
     pub(super) fn asks_anywhere(&self, assignment: &Assignment) -> Result<Vec<Ask>, FlavorReason> {
         let Self { ledger, demand, queue, .. } = self;
-        if !ledger.nodes.matter() {
+        if !ledger.nodes.matter() || queue.dispatches {
             return Ok(Vec::new());
         }
         let (mut pod_sets, delayed) =

@@ -50,7 +50,10 @@ impl Planner<'_> {
         let mut counts = self.demand.counts();
         let whole = self.plan_for(&counts, may_claim);
         let elastic = self.demand.pod_sets.iter().enumerate().find_map(|(i, pod_set)| Some((i, pod_set.min_count?)));
-        let (Plan::Wait(_), Some((i, mut fewest))) = (&whole, elastic) else { return whole };
+        // A worker cluster may admit all of it, whatever was charged here.
+        let (Plan::Wait(_), Some((i, mut fewest)), false) = (&whole, elastic, self.queue.dispatches) else {
+            return whole;
+        };
 
         let (mut most, mut best) = (counts[i] - 1, None);
         let mut smallest = whole;

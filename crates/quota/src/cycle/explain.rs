@@ -6,8 +6,9 @@ use berth_api::kueue::PendingReason;
 
 use super::scheduler::Scheduler;
 use crate::{
-    assign::Plan,
-    pending::{ClassId, Explanation},
+    assign::{Backfill, Plan},
+    demand::Demand,
+    pending::{Class, ClassId, Explanation},
 };
 
 impl Scheduler {
@@ -73,6 +74,7 @@ impl Scheduler {
         let (overdue, is_for_nodes) =
             (self.overdue(queue.id), self.ledger.nodes.matter() && !self.is_admission_blocked());
         let reason = match plan {
+            Some(Plan::Wait(_)) if self.is_held_by_gates(class) => PendingReason::PreemptionGated,
             Some(Plan::Wait(reason)) => reason,
             _ if is_for_nodes && class.need().could_be_met(&self.ledger, queue, overdue, false) => return None,
             // Victims on nodes would free that quota, but it has no right to evict for quota.
@@ -83,5 +85,17 @@ impl Scheduler {
             }
         };
         Some(Explanation { reason, head })
+    }
+
+    /// Whether it would evict someone if its preemption gates were open.
+    fn is_held_by_gates(&self, class: &Class) -> bool {
+        if class.demand.has_open_preemption_gates || class.demand.is_opportunistic() {
+            return false;
+        }
+        let open = Demand { has_open_preemption_gates: true, ..Demand::clone(&class.demand) };
+        class.members.first().is_some_and(|(first, &stay)| {
+            let planner = self.planner_for((class, &open), first, stay, Backfill::NONE);
+            planner.is_some_and(|planner| !self.plan_member(planner, first, true).victims().is_empty())
+        })
     }
 }

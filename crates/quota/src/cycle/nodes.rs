@@ -8,6 +8,9 @@ impl Scheduler {
         let changes = self.ledger.nodes.take_changes();
         let mut full = Vec::new();
         for key in changes.to_review {
+            if self.ledger.workload(&key).and_then(|it| self.ledger.queue(&it.queue)).is_some_and(|it| it.dispatches) {
+                continue;
+            }
             self.ledger.nodes.follow(&key, &mut full);
             self.review_windows(&key);
             if self.workloads.admitted(&key).is_some_and(|admitted| admitted.pinned.is_some()) {

@@ -94,7 +94,18 @@ impl Scheduler {
         stay: Stay,
         backfill: Backfill,
     ) -> Option<Planner<'a>> {
-        let (queue, demand) = (&self.ledger.queues[class.route.as_ref()?.queue], &*class.demand);
+        self.planner_for((class, &class.demand), member, stay, backfill)
+    }
+
+    /// The same, as if the class had this demand.
+    pub(super) fn planner_for<'a>(
+        &'a self,
+        (class, demand): (&'a Class, &'a Demand),
+        member: &SortKey,
+        stay: Stay,
+        backfill: Backfill,
+    ) -> Option<Planner<'a>> {
+        let queue = &self.ledger.queues[class.route.as_ref()?.queue];
         let seniority = member.seniority();
         let ceilings = Ceilings::of(
             queue.settings.spec.preemption,

@@ -43,8 +43,11 @@ enum Check {
     Active,
     /// It is active, and has an autoscaler provide the nodes.
     Provisioning,
+    /// It is active, and sends the work to other clusters.
+    MultiKueue,
     Inactive,
-    Unsupported(&'static str),
+    /// The work that it has sent may still run there.
+    InactiveMultiKueue,
 }
 
 #[derive(Clone)]
@@ -56,6 +59,8 @@ pub(crate) struct Queue {
     pub(crate) inactive: Option<InactiveReason>,
     /// Its flavors that have a Topology and a provisioning check. Their pods are placed only once the nodes are there.
     pub(crate) delayed_flavors: Vec<String>,
+    /// Whether its work runs on other clusters, so that the nodes here do not matter.
+    pub(crate) dispatches: bool,
 }
 
 #[derive(Clone)]
@@ -109,11 +114,12 @@ impl Declarations {
     }
 
     pub(crate) fn set_check(&mut self, name: &str, check: Option<&AdmissionCheck>) {
-        let state = check.map(|check| match check.unsupported_feature() {
-            Some(feature) => Check::Unsupported(feature),
-            None if check.is_active() && check.provisions() => Check::Provisioning,
-            None if check.is_active() => Check::Active,
-            None => Check::Inactive,
+        let state = check.map(|check| match check.is_active() {
+            true if check.provisions() => Check::Provisioning,
+            true if check.dispatches() => Check::MultiKueue,
+            true => Check::Active,
+            false if check.dispatches() => Check::InactiveMultiKueue,
+            false => Check::Inactive,
         });
         self.have_changed |= replace(&mut self.checks, name, state.as_ref());
     }
@@ -158,7 +164,9 @@ impl Declarations {
             let (groups, inactive) = (groups.collect(), self.why_inactive(settings));
             let has_topology = |name: &&str| self.flavors.get(*name).is_some_and(|it| it.spec.topology_name.is_some());
             let delayed_flavors = self.provisioned(spec).filter(has_topology).map(str::to_owned).collect();
-            queues.push(Queue { name, id, settings: settings.clone(), groups, inactive, delayed_flavors });
+            let dispatches =
+                !self.checks_of(spec, &[Some(Check::MultiKueue), Some(Check::InactiveMultiKueue)]).is_empty();
+            queues.push(Queue { name, id, settings: settings.clone(), groups, inactive, delayed_flavors, dispatches });
         }
 
         let named_by_queues = self.queues.values().filter_map(|queue| queue.spec.cohort_name.as_ref());
@@ -188,28 +196,44 @@ impl Declarations {
         parents.nth(self.cohorts.len() + 1).is_some()
     }
 
+    /// The names of those that are in one of these states. One that does not exist has none.
+    fn checks_of(&self, queue: &ClusterQueueSpec, states: &[Option<Check>]) -> Vec<String> {
+        let names = queue.check_rules().iter().map(|rule| &rule.name);
+        names.filter(|name| states.contains(&self.checks.get(*name).copied())).cloned().collect()
+    }
+
+    fn misuses_multikueue(&self, queue: &ClusterQueueSpec) -> Option<InactiveReason> {
+        let [names, provisioning] =
+            [Check::MultiKueue, Check::Provisioning].map(|it| self.checks_of(queue, &[Some(it)]));
+        let rule = queue.check_rules().iter().find(|rule| names.contains(&rule.name))?;
+        let is_for = |flavor| rule.on_flavors.is_empty() || rule.on_flavors.iter().any(|it| it == flavor);
+        match () {
+            () if names.len() > 1 => Some(InactiveReason::MultipleMultiKueueChecks { names }),
+            () if !queue.flavors().all(is_for) => {
+                Some(InactiveReason::MultiKueueCheckPerFlavor { name: rule.name.clone() })
+            }
+            () => {
+                (!provisioning.is_empty()).then_some(InactiveReason::MultiKueueWithProvisioning { names: provisioning })
+            }
+        }
+    }
+
     fn why_inactive(&self, Settings { spec, terminating, .. }: &Settings) -> Option<InactiveReason> {
         use InactiveReason as Why;
         let listed = |names: Vec<String>| Some(names).filter(|names| !names.is_empty());
         let flavors = spec.flavors().filter(|name| !self.flavors.contains_key(*name)).map(str::to_owned);
         let topologies = spec.flavors().filter_map(|name| self.flavors.get(name)?.spec.topology_name.clone());
         let topologies: BTreeSet<_> = topologies.filter(|name| !self.topologies.contains_key(name)).collect();
-        let checks = || spec.check_rules().iter().map(|rule| (rule.name.clone(), self.checks.get(&rule.name).copied()));
-        let checks_that_are = |state| listed(checks().filter(|check| check.1 == state).map(|check| check.0).collect());
-        let unsupported = |(check, state)| match state {
-            Some(Check::Unsupported(feature)) => {
-                Some(Why::AdmissionCheckUnsupported { check, feature: feature.into() })
-            }
-            _ => None,
-        };
+        let checks_that_are = |states: &[_]| listed(self.checks_of(spec, states));
+        let inactive = [Some(Check::Inactive), Some(Check::InactiveMultiKueue)];
         let in_cycle = || spec.cohort_name.clone().filter(|cohort| self.leads_to_cycle(cohort));
         (terminating.then_some(Why::Terminating))
             .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Why::Stopped))
             .or_else(|| listed(flavors.collect()).map(|names| Why::FlavorNotFound { names }))
             .or_else(|| listed(Vec::from_iter(topologies)).map(|names| Why::TopologyNotFound { names }))
-            .or_else(|| checks_that_are(None).map(|names| Why::AdmissionCheckNotFound { names }))
-            .or_else(|| checks_that_are(Some(Check::Inactive)).map(|names| Why::AdmissionCheckInactive { names }))
-            .or_else(|| checks().find_map(unsupported))
+            .or_else(|| checks_that_are(&[None]).map(|names| Why::AdmissionCheckNotFound { names }))
+            .or_else(|| checks_that_are(&inactive).map(|names| Why::AdmissionCheckInactive { names }))
+            .or_else(|| self.misuses_multikueue(spec))
             .or_else(|| in_cycle().map(|cohort| Why::CohortCycle { cohort }))
     }
 }

@@ -136,7 +136,10 @@ impl Reasons {
             Some(old) => old.head.into_iter().chain(new.head.clone()).collect(),
             None => members.keys().map(|member| member.key.clone()).collect(),
         };
-        let watches = queue.map(|queue| watches(&new.reason, ledger, queue)).unwrap_or_default();
+        let mut watches = queue.map(|queue| watches(&new.reason, ledger, queue)).unwrap_or_default();
+        // Whether it could preempt depends on all that runs.
+        let gated = queue.filter(|_| !demand.has_open_preemption_gates);
+        watches.extend(gated.map(|queue| (ledger.tree.root(queue), Subject::AnyChange, 0)));
         for &(root, subject, amount) in &watches {
             self.watches.entry(root).or_default().entry(subject).or_default().insert((amount, id));
         }

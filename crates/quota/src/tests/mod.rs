@@ -10,6 +10,7 @@ mod flavors;
 mod forecast;
 mod growth;
 mod lost_nodes;
+mod multikueue;
 mod node_preemption;
 mod nominations;
 mod opportunists;

@@ -99,7 +99,10 @@ fn a_closed_preemption_gate_keeps_a_workload_from_evicting() {
     site.queue("a", "1", &json!({"preemption": {"withinClusterQueue": "LowerPriority"}})).submit("a1=1");
     let pods = pod_set("main", 1, &json!({"cpu": 1}));
     site.submit_spec("a2", &json!({"priority": 9, "podSets": [pods], "preemptionGates": [{"name": "g"}]}));
+    site.submit_spec("a3", &json!({"podSets": [pods], "preemptionGates": [{"name": "g"}]}));
     assert_eq!(site.holders(), "a1");
+    let says_so = |name| site.why(name).contains("preemption gates");
+    assert!(says_so("a2") && !says_so("a3"), "only one of them has a victim");
     let open = json!([{"name": "g", "position": "Open", "lastTransitionTime": site.now}]);
     site.change("a2", |a2, _| a2.status.preemption_gates = serde_json::from_value(open).unwrap());
     assert_eq!(site.release().holders(), "a2");

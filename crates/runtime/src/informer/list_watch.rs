@@ -208,7 +208,11 @@ impl<K: Watched> Informer<K> {
                 }
                 _ => {
                     let status: kube::core::Status = serde_json::from_str(json).unwrap_or_default();
-                    return Err(ApiError::Refused { request, code: status.code, message: status.message });
+                    return Err(self.api.redact(ApiError::Refused {
+                        request,
+                        code: status.code,
+                        message: status.message,
+                    }));
                 }
             }
             self.note_answer();

@@ -7,7 +7,7 @@ pub struct Source {
     /// Empty for all.
     namespace: String,
     pub(super) name: Option<String>,
-    label_selector: &'static str,
+    label_selector: String,
     field_selector: &'static str,
     pub(super) metadata_only: bool,
     pub(super) optional: bool,
@@ -19,7 +19,7 @@ impl From<Kind> for Source {
             kind,
             namespace: String::new(),
             name: None,
-            label_selector: "",
+            label_selector: String::new(),
             field_selector: "",
             metadata_only: false,
             optional: false,
@@ -44,8 +44,8 @@ impl Source {
     }
 
     /// Only objects that have this label are needed. Others are there too if the whole kind is watched already.
-    pub fn labelled(self, label_selector: &'static str) -> Self {
-        Self { label_selector, ..self }
+    pub fn labelled(self, label_selector: &str) -> Self {
+        Self { label_selector: label_selector.to_owned(), ..self }
     }
 
     pub fn with_fields(self, field_selector: &'static str) -> Self {
@@ -58,14 +58,14 @@ impl Source {
 
     /// Whether a running watch of this serves a caller who asks for `wanted`.
     pub(super) fn serves(&self, wanted: &Self) -> bool {
-        let label_selector = if self.label_selector.is_empty() { "" } else { wanted.label_selector };
+        let label_selector = if self.label_selector.is_empty() { String::new() } else { wanted.label_selector.clone() };
         *self == Self { label_selector, optional: self.optional, ..wanted.clone() }
     }
 
     /// The URL of its collection, with a query.
     pub(super) fn url(&self, query: &[(&str, &str)]) -> String {
         let fields = self.name.as_ref().map_or(self.field_selector.to_owned(), |name| format!("metadata.name={name}"));
-        let selectors = [("labelSelector", self.label_selector), ("fieldSelector", &fields)];
+        let selectors = [("labelSelector", self.label_selector.as_str()), ("fieldSelector", &fields)];
         let pairs = selectors.iter().chain(query).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         format!("{}?{query}", self.kind.collection_path(&self.namespace))

@@ -5,8 +5,8 @@ use berth_api::{
     devices::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice},
     elastic::ElasticBatchJob,
     kueue::{
-        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
-        Workload, WorkloadPriorityClass,
+        AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig,
+        ProvisioningRequestConfig, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
     },
     pod::{LimitRange, PriorityClass, RuntimeClass},
     policy::{QueuePolicy, Reservation},
@@ -59,6 +59,8 @@ watched!(DeviceClass);
 watched!(ElasticBatchJob);
 watched!(LimitRange);
 watched!(LocalQueue);
+watched!(MultiKueueCluster);
+watched!(MultiKueueConfig);
 watched!(PriorityClass);
 watched!(ProvisioningRequestConfig);
 watched!(QueuePolicy);

@@ -37,6 +37,10 @@ impl TokenBucket {
         Self { interval: Duration::from_secs(1) / per_second.max(1), burst: burst.max(1), full_at: None }
     }
 
+    pub(crate) fn refilled(self) -> Self {
+        Self { full_at: None, ..self }
+    }
+
     /// Takes a token, and returns how long to wait before using it.
     pub(crate) fn take(&mut self, now: Instant) -> Duration {
         let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + self.interval;

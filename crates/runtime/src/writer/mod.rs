@@ -84,6 +84,12 @@ impl Writer {
         Self { leadership: Leadership::new(Role::Standalone), semaphore: Semaphore::new(4), bucket, ..self.clone() }
     }
 
+    /// A writer for another cluster. It has its own limits, so that a slow one holds up no other write.
+    pub fn to_cluster(&self, api: Api) -> Self {
+        let bucket = Arc::new(Mutex::new(self.bucket.lock().refilled()));
+        Self { api, semaphore: Semaphore::new(IN_FLIGHT), bucket, ..self.clone() }
+    }
+
     /// Whether the lease still holds, for a write that cannot go through this writer.
     pub fn may_write(&self) -> bool {
         self.leadership.may_write()

@@ -7,6 +7,7 @@ import { ask, change, count, place, to, tone } from "./parts.js";
 import { quota } from "./quota.js";
 import { timeline } from "./timeline.js";
 import { usage } from "./usage.js";
+import { workers } from "./workers.js";
 import { newestWorkflow, workflows } from "./workflow.js";
 
 const search = document.querySelector("input");
@@ -23,7 +24,7 @@ function tiles({ states, nodes, sickNodes }) {
 
 async function overview(summary) {
   const [tree, sick, waiting, graph] = await Promise.all([quota(12), sickNodes(4), line(8), newestWorkflow()]);
-  return [tiles(summary), h("div.beside", tree, sick), waiting, graph];
+  return [tiles(summary), h("div.beside", tree, sick), workers(summary.workers), waiting, graph];
 }
 
 const VIEWS = new Map([

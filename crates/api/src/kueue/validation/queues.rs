@@ -125,10 +125,6 @@ pub fn admission_check(check: &AdmissionCheck, old: Option<&AdmissionCheck>) -> 
     if let Some(old) = old {
         frozen("spec.controllerName", &check.spec.controller_name, &old.spec.controller_name, ONCE_SET, &mut findings);
     }
-    if let Some(feature) = check.unsupported_feature() {
-        let reason = format!("Berth does not run {feature}, so a queue that uses this check admits nothing");
-        findings.warn("spec.controllerName", reason);
-    }
     findings
 }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Findings, Meta, kinds,
     kueue::{
-        Admission, CheckState, PodSet, PriorityClassRef, Workload, is_elastic,
+        Admission, CheckState, MAX_WORKERS, PodSet, PriorityClassRef, Workload, is_elastic,
         names::{annotation, label},
     },
     pod::{PodTemplate, Resources},
@@ -138,6 +138,12 @@ fn status(workload: &Workload, findings: &mut Findings) {
         }
         None => {}
     }
+    if status.nominated_cluster_names.len() > MAX_WORKERS {
+        findings.refuse("status.nominatedClusterNames", format_args!("may have {MAX_WORKERS} names at most"));
+    }
+    if status.cluster_name.is_some() && !status.nominated_cluster_names.is_empty() {
+        findings.refuse("status.nominatedClusterNames", "must be empty once clusterName is set");
+    }
     for pods in &status.reclaimable_pods {
         let field = format!("status.reclaimablePods[{}]", pods.name);
         match pod_set(&pods.name) {
@@ -193,6 +199,9 @@ fn placements(workload: &Workload, old: Option<&Workload>, findings: &mut Findin
 fn update(new: &Workload, old: &Workload, findings: &mut Findings) {
     if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission) {
         frozen("status.admission", &without_topology(new), &without_topology(old), "once it is set", findings);
+    }
+    if let (Some(new), Some(old)) = (&new.status.cluster_name, &old.status.cluster_name) {
+        frozen("status.clusterName", new, old, "once it is set", findings);
     }
     for key in [annotation::SLICE_NAME, annotation::SLICE_REPLACEMENT_FOR] {
         let [new, old] = [new, old].map(|workload| workload.metadata.annotation(key));

@@ -1,5 +1,6 @@
 //! The Workload: one request for quota.
 
+mod dispatch;
 mod nomination;
 mod pending;
 mod preemption;
@@ -10,6 +11,7 @@ mod spec;
 mod status;
 mod transitions;
 
+pub use dispatch::{Dispatch, PreemptionTurn, Prospect, WorkerReason};
 pub use nomination::{Nomination, NominationTooLarge};
 pub use pending::{FlavorReason, InactiveReason, PendingReason};
 pub use preemption::{PreemptedBy, PreemptionReason};

@@ -56,6 +56,8 @@ pub enum PendingReason {
     /// It would fit, but the quota is reserved for a Workload that goes first.
     QuotaReservedForOther,
     WaitingForPodsReady,
+    /// It could preempt, but one of its gates is closed.
+    PreemptionGated,
     /// Its submitter would hold more than a QueuePolicy allows one user.
     UserLimit {
         policy: String,
@@ -153,12 +155,35 @@ pub enum FlavorReason {
 pub enum InactiveReason {
     Terminating,
     Stopped,
-    FlavorNotFound { names: Vec<String> },
-    TopologyNotFound { names: Vec<String> },
-    AdmissionCheckNotFound { names: Vec<String> },
-    AdmissionCheckInactive { names: Vec<String> },
-    AdmissionCheckUnsupported { check: String, feature: String },
-    CohortCycle { cohort: String },
+    FlavorNotFound {
+        names: Vec<String>,
+    },
+    TopologyNotFound {
+        names: Vec<String>,
+    },
+    AdmissionCheckNotFound {
+        names: Vec<String>,
+    },
+    AdmissionCheckInactive {
+        names: Vec<String>,
+    },
+    /// Nothing writes it, but it may be stored.
+    AdmissionCheckUnsupported {
+        check: String,
+        feature: String,
+    },
+    MultipleMultiKueueChecks {
+        names: Vec<String>,
+    },
+    MultiKueueCheckPerFlavor {
+        name: String,
+    },
+    MultiKueueWithProvisioning {
+        names: Vec<String>,
+    },
+    CohortCycle {
+        cohort: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,6 +204,13 @@ impl Workload {
     pub fn wait_for(&mut self, why: &PendingReason, now: Timestamp) {
         self.clear_nomination();
         self.set_unreserved(why.condition_reason(), &why.to_string(), now);
+        let blocked = condition::BLOCKED_ON_PREEMPTION_GATES;
+        match why {
+            PendingReason::PreemptionGated => {
+                self.set_condition(blocked, true, "PreemptionGated", &why.to_string(), now);
+            }
+            _ => self.status.conditions.remove(blocked),
+        }
         let mut shortened = std::iter::successors(Some(why.clone()), PendingReason::halved)
             .filter_map(|why| serde_json::to_string(&Stored::V1(why)).ok());
         match shortened.find(|data| data.len() <= MAX_MESSAGE) {
@@ -282,6 +314,9 @@ impl InactiveReason {
             Self::TopologyNotFound { .. } => "TopologyNotFound",
             Self::AdmissionCheckNotFound { .. } => "AdmissionCheckNotFound",
             Self::AdmissionCheckInactive { .. } | Self::AdmissionCheckUnsupported { .. } => "AdmissionCheckInactive",
+            Self::MultipleMultiKueueChecks { .. } => "MultipleMultiKueueAdmissionChecks",
+            Self::MultiKueueCheckPerFlavor { .. } => "MultiKueueAdmissionCheckAppliedPerFlavor",
+            Self::MultiKueueWithProvisioning { .. } => "MultiKueueWithProvisioningRequest",
             Self::CohortCycle { .. } => "CohortCycle",
         }
     }
@@ -312,6 +347,7 @@ impl fmt::Display for PendingReason {
             Self::BehindHead => write!(f, "It waits behind an earlier Workload of its ClusterQueue"),
             Self::QuotaReservedForOther => write!(f, "The unused quota is kept for a Workload that goes first"),
             Self::WaitingForPodsReady => write!(f, "It waits until the pods of every admitted Workload are ready"),
+            Self::PreemptionGated => write!(f, "It would have to preempt, and one of its preemption gates is closed"),
             Self::UserLimit { policy, resource, most, is_too_large } => {
                 let what = resource.as_deref().unwrap_or("running jobs");
                 let subject = if *is_too_large { "It alone is" } else { "With its submitter's other work it would be" };
@@ -386,6 +422,13 @@ impl fmt::Display for InactiveReason {
             }
             Self::AdmissionCheckUnsupported { check, feature } => {
                 write!(f, "Its AdmissionCheck {check} needs {feature}, which Berth does not run")
+            }
+            Self::MultipleMultiKueueChecks { names } => {
+                write!(f, "It has more than one MultiKueue check: {}", names.join(", "))
+            }
+            Self::MultiKueueCheckPerFlavor { name } => write!(f, "Its MultiKueue check {name} must be for all flavors"),
+            Self::MultiKueueWithProvisioning { names } => {
+                write!(f, "It has a MultiKueue check, so these belong on the workers: {}", names.join(", "))
             }
             Self::CohortCycle { cohort } => write!(f, "The parents of its cohort {cohort} form a cycle"),
         }

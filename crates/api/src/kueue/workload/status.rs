@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,9 +41,9 @@ pub struct WorkloadStatus {
     /// Nodes of its `topologyAssignment` that do not take its pods, until those are placed again.
     #[schemars(length(max = 8), transform = keyed_by_name)]
     pub unhealthy_nodes: Vec<Named>,
-    /// Stored, but not acted on.
+    /// The worker cluster that MultiKueue has sent its job to.
     pub cluster_name: Option<String>,
-    /// Stored, but not acted on.
+    /// The worker clusters that it is offered to, until one is chosen.
     pub nominated_cluster_names: Vec<String>,
 }
 
@@ -96,6 +97,10 @@ impl PodSetAssignment {
 
     pub fn set_placement(&mut self, placement: &TopologyAssignment) {
         self.topology_assignment = Some(placement.encode());
+        self.end_delay();
+    }
+
+    pub fn end_delay(&mut self) {
         if self.is_placement_delayed() {
             self.delayed_topology_request = Some("Ready".into());
         }
@@ -147,6 +152,17 @@ pub struct AdmissionCheckState {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_POD_SETS))]
     pub pod_set_updates: Vec<PodSetUpdate>,
+}
+
+impl AdmissionCheckState {
+    /// Its time moves only with its state.
+    pub fn answer(&mut self, state: CheckState, message: &str, now: Timestamp) {
+        if self.state != state {
+            self.last_transition_time = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        }
+        self.state = state;
+        message[..message.floor_char_boundary(2048)].clone_into(&mut self.message);
+    }
 }
 
 /// `Retry` evicts the Workload and queues it again. `Rejected` deactivates it.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Admission, AdmissionCheckState, CheckState, EvictionCount, Workload, WorkloadStatus};
+use super::{Admission, AdmissionCheckState, CheckState, EvictionCount, GatePosition, Workload, WorkloadStatus};
 use crate::kueue::{
     ClusterQueueSpec,
     names::{condition, label, reason},
@@ -30,7 +30,7 @@ impl Eviction {
 }
 
 /// The conditions that the admission field manager owns, beside the parts of a claim.
-const ADMISSION_CONDITIONS: [&str; 12] = [
+const ADMISSION_CONDITIONS: [&str; 14] = [
     condition::QUOTA_RESERVED,
     condition::ADMITTED,
     condition::EVICTED,
@@ -39,6 +39,8 @@ const ADMISSION_CONDITIONS: [&str; 12] = [
     condition::PODS_READY,
     condition::DEACTIVATION_TARGET,
     condition::FINISHED,
+    condition::BLOCKED_ON_PREEMPTION_GATES,
+    condition::DISPATCH,
     condition::PENDING_REASON,
     condition::PREEMPTED_BY,
     condition::RUN_TIME_LIMIT,
@@ -57,7 +59,8 @@ impl Workload {
     }
 
     pub(super) fn set_unreserved(&mut self, reason: &str, message: &str, now: Timestamp) {
-        self.status.admission = None;
+        (self.status.admission, self.status.cluster_name) = (None, None);
+        self.status.nominated_cluster_names.clear();
         self.status.conditions.remove(condition::RUN_TIME_LIMIT);
         self.status.unhealthy_nodes.clear();
         self.set_condition(condition::QUOTA_RESERVED, false, reason, message, now);
@@ -72,6 +75,7 @@ impl Workload {
     pub fn clear_pending_state(&mut self) {
         self.clear_nomination();
         self.status.conditions.remove(condition::PENDING_REASON);
+        self.status.conditions.remove(condition::BLOCKED_ON_PREEMPTION_GATES);
     }
 
     pub(super) fn clear_nomination(&mut self) {
@@ -83,6 +87,7 @@ impl Workload {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
+        self.status.conditions.remove(condition::DISPATCH);
         self.status.conditions.remove(condition::RUN_TIME_LIMIT);
         self.clear_pending_state();
         self.set_condition(condition::QUOTA_RESERVED, true, "QuotaReserved", &message, now);
@@ -167,6 +172,8 @@ impl Workload {
         self.set_condition(condition::EVICTED, true, reason, &eviction.message, now);
         self.reset_checks("an eviction", now);
         self.status.unhealthy_nodes.clear();
+        self.status.nominated_cluster_names.clear();
+        self.status.preemption_gates.iter_mut().for_each(|gate| gate.position = GatePosition::Closed);
 
         let counts = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
         match counts.iter_mut().find(|seen| seen.reason == eviction.reason && seen.underlying_cause == eviction.cause) {
@@ -226,6 +233,8 @@ impl Workload {
             accumulated_past_execution_time_seconds: status.accumulated_past_execution_time_seconds,
             scheduling_stats: status.scheduling_stats.clone(),
             unhealthy_nodes: status.unhealthy_nodes.clone(),
+            cluster_name: status.cluster_name.clone(),
+            nominated_cluster_names: status.nominated_cluster_names.clone(),
             ..WorkloadStatus::default()
         }
     }

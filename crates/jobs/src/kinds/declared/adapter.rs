@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use berth_api::{
     DecodeError, Finding, Findings, Kind, json,
     kueue::{
-        PodSet, TopologyRequest,
+        ManagedBy, PodSet, TopologyRequest,
         names::{label, topology},
     },
 };
@@ -121,6 +121,10 @@ impl Adapter for Declared {
 
     fn source(&self) -> Source {
         Source::optional(self.kind.clone())
+    }
+
+    fn managed_by(&self) -> Option<ManagedBy> {
+        self.declaration.managed_by.clone()
     }
 
     fn read(&self, job: &Value) -> Result<Job, JobError> {

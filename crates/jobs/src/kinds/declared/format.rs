@@ -1,6 +1,6 @@
 //! The declaration as an administrator writes it. This is a stored format: `fixtures/` pins each version.
 
-use berth_api::{Findings, Kind, RawJson, pod::PodTemplate, syntax};
+use berth_api::{Findings, Kind, RawJson, kueue::ManagedBy, pod::PodTemplate, syntax};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ pub(crate) struct Declaration {
     kind: String,
     plural: String,
     pub(super) suspend: Path,
+    /// With it, MultiKueue can send its jobs to a worker.
+    pub(super) managed_by: Option<ManagedBy>,
     pub(super) pod_sets: Vec<PodSets>,
     /// The name of a PriorityClass, which goes before those of the templates.
     pub(super) priority_class: Option<Path>,
@@ -139,6 +141,11 @@ impl Declaration {
         }
         findings.check(at("plural"), syntax::dns_label(&self.plural));
         findings.check(at("suspend"), check_writable(&self.suspend, false));
+        let is_field = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric());
+        if self.managed_by.as_ref().is_some_and(|it| !it.path.starts_with("spec.") || !it.path.split('.').all(is_field))
+        {
+            findings.refuse(at("managedBy.path"), "must be a plain field below spec, such as spec.managedBy");
+        }
         let paths = [
             ("priorityClass", &self.priority_class),
             ("activeDeadlineSeconds", &self.active_deadline_seconds),

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/multikueueclusters.kueue.x-k8s.io.yaml

@@ -1,0 +1,1 @@
+../../charts/berth/definitions/multikueueconfigs.kueue.x-k8s.io.yaml
