@@ -18,6 +18,7 @@ mod kit;
 mod lifecycle;
 mod manager;
 mod monitoring;
+mod multikueue;
 mod operators;
 mod placement;
 mod pods;

@@ -12,7 +12,7 @@ mod nodes;
 mod outages;
 mod planted;
 mod provisioning;
-mod proxy;
+pub(crate) mod proxy;
 mod replica;
 mod settings;
 mod site;

@@ -18,6 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
+use axum_server::tls_rustls::RustlsConfig;
 use berth_e2e::Cluster;
 use futures::{AsyncBufRead, AsyncBufReadExt, StreamExt, stream};
 use http::{Method, StatusCode, header};
@@ -30,27 +31,27 @@ use tokio::{
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Write {
-    pub(super) method: Method,
-    pub(super) namespace: String,
+pub(crate) struct Write {
+    pub(crate) method: Method,
+    pub(crate) namespace: String,
     /// The plural.
-    pub(super) resource: String,
+    pub(crate) resource: String,
     /// Empty in a create.
-    pub(super) name: String,
-    pub(super) body: Arc<Value>,
-    pub(super) arrived: Instant,
+    pub(crate) name: String,
+    pub(crate) body: Arc<Value>,
+    pub(crate) arrived: Instant,
     /// Nothing while it is in flight.
-    pub(super) answer: Option<Answer>,
+    pub(crate) answer: Option<Answer>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Answer {
-    pub(super) code: u16,
-    pub(super) has_changed_object: bool,
+pub(crate) struct Answer {
+    pub(crate) code: u16,
+    pub(crate) has_changed_object: bool,
 }
 
 /// What becomes of a write.
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Pass,
     /// It is not made.
     Refuse(u16),
@@ -75,7 +76,7 @@ struct Weather {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     /// The connection breaks.
     Cut,
     /// What was held is lost, and the server says that it no longer has it.
@@ -91,15 +92,15 @@ struct Shared {
     weather: watch::Sender<Weather>,
 }
 
-pub(super) struct Proxy {
+pub(crate) struct Proxy {
     shared: Arc<Shared>,
     address: SocketAddr,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 impl Proxy {
     /// It passes requests on with the credentials in `kubeconfig`.
-    pub(super) fn start(cluster: &Cluster, kubeconfig: &Path) -> Result<Self> {
+    pub(crate) fn start(cluster: &Cluster, kubeconfig: &Path) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let connect = async {
             let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
@@ -113,30 +114,39 @@ impl Proxy {
             Arc::new(Shared { server, rule: rule.into(), writes: Mutex::default(), weather: watch::Sender::default() });
         let (address, routes) = (listener.local_addr()?, Router::new().fallback(handle).with_state(shared.clone()));
         runtime.spawn(axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes).into_future());
-        Ok(Self { shared, address, _runtime: runtime })
+        Ok(Self { shared, address, runtime })
     }
 
-    pub(super) fn kubeconfig(&self) -> String {
-        let kubeconfig = json!({
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", self.address)}}],
-            "users": [{"name": "proxy", "user": {}}],
-            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
-            "current-context": "proxy",
-        });
-        kubeconfig.to_string()
+    pub(crate) fn kubeconfig(&self) -> String {
+        kubeconfig(&json!({"server": format!("http://{}", self.address)}), &json!({}))
     }
 
-    pub(super) fn on_write(&self, rule: impl FnMut(&Write, &[Write]) -> Fate + Send + 'static) {
+    /// Opens a second port, for a client that insists on TLS and on a credential.
+    pub(crate) fn secure_kubeconfig(&self, token: &str) -> Result<String> {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+        let (listener, _entered) = (std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, self.runtime.enter());
+        listener.set_nonblocking(true)?;
+        let authority = k8s_openapi::ByteString(identity.cert.pem().into());
+        let cluster =
+            json!({"server": format!("https://{}", listener.local_addr()?), "certificate-authority-data": authority});
+        let tls = RustlsConfig::from_pem(authority.0, identity.signing_key.serialize_pem().into());
+        let server = axum_server::from_tcp_rustls(listener, self.runtime.block_on(tls)?)?;
+        self.runtime
+            .spawn(server.serve(Router::new().fallback(handle).with_state(self.shared.clone()).into_make_service()));
+        Ok(kubeconfig(&cluster, &json!({"token": token})))
+    }
+
+    pub(crate) fn on_write(&self, rule: impl FnMut(&Write, &[Write]) -> Fate + Send + 'static) {
         *self.shared.rule.lock().unwrap() = Box::new(rule);
     }
 
     /// The writes that were passed on since [`Self::forget_writes`].
-    pub(super) fn writes(&self) -> Vec<Write> {
+    pub(crate) fn writes(&self) -> Vec<Write> {
         self.shared.writes.lock().unwrap().clone()
     }
 
     /// Fails while one is in flight.
-    pub(super) fn forget_writes(&self) -> Result<()> {
+    pub(crate) fn forget_writes(&self) -> Result<()> {
         let mut writes = self.shared.writes.lock().unwrap();
         anyhow::ensure!(writes.iter().all(|write| write.answer.is_some()), "a write is in flight");
         writes.clear();
@@ -144,24 +154,34 @@ impl Proxy {
     }
 
     /// While it is down, every connection breaks.
-    pub(super) fn set_down(&self, is_down: bool) {
+    pub(crate) fn set_down(&self, is_down: bool) {
         self.shared.weather.send_modify(|weather| weather.is_down = is_down);
     }
 
     /// While a watch is held its events wait, in order.
-    pub(super) fn hold_watches(&self, resource: &str, is_held: bool) {
+    pub(crate) fn hold_watches(&self, resource: &str, is_held: bool) {
         self.shared.weather.send_modify(|weather| match is_held {
             true => drop(weather.held.insert(resource.to_owned())),
             false => drop(weather.held.remove(resource)),
         });
     }
 
-    pub(super) fn end_watches(&self, resource: &str, ending: Ending) {
+    pub(crate) fn end_watches(&self, resource: &str, ending: Ending) {
         self.shared.weather.send_modify(|weather| {
             weather.held.remove(resource);
             weather.endings.entry(resource.to_owned()).or_default().push(ending);
         });
     }
+}
+
+pub(crate) fn kubeconfig(cluster: &Value, user: &Value) -> String {
+    let kubeconfig = json!({
+        "clusters": [{"name": "proxy", "cluster": cluster}],
+        "users": [{"name": "proxy", "user": user}],
+        "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+        "current-context": "proxy",
+    });
+    kubeconfig.to_string()
 }
 
 /// The namespace, the resource and the name in an API path.

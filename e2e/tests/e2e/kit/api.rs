@@ -14,6 +14,8 @@ const GROUPS: [(&str, &[&str]); 8] = [
             "ClusterQueue",
             "Cohort",
             "LocalQueue",
+            "MultiKueueCluster",
+            "MultiKueueConfig",
             "ResourceFlavor",
             "Topology",
             "Workload",
