@@ -10,6 +10,7 @@ mod history;
 mod jobs;
 mod meter;
 mod mixed;
+mod multikueue;
 mod objects;
 mod racks;
 mod report;
@@ -20,7 +21,7 @@ mod workflows;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use berth_e2e::{Cluster, Level, SimulatedNode, SimulatedNodes};
 use clap::ValueEnum;
 
@@ -85,6 +86,8 @@ enum Scenario {
     Bystanders,
     /// 300 Jobs that each require one rack, on 640 nodes, until every pod is ungated.
     Racks,
+    /// 1,000 Jobs wait on a manager cluster, and quota opens, until they have started on two workers.
+    Multikueue,
     /// 500 wrapped pods, from their creation to the phase Running.
     Wrappers,
     /// A workflow of 100 tasks in a row, whose pods end at once.
@@ -156,6 +159,7 @@ impl Scenario {
             Self::Scale => footprint::scale(stage).await,
             Self::Bystanders => footprint::bystanders(stage).await,
             Self::Racks => racks::play(stage).await,
+            Self::Multikueue => bail!("it needs three clusters, which it starts itself"),
             Self::Wrappers => jobs::wrappers(stage).await,
             Self::Chain => workflows::chain(stage, Tasks::Instant).await,
             Self::SlowChain => workflows::chain(stage, Tasks::Slow).await,
@@ -192,6 +196,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 /// Each run has a cluster of its own, so that none inherits another's objects or heap.
 fn measure_afresh(scenario: Scenario, contender: &Contender, percent: u16) -> Result<Figures> {
+    if scenario == Scenario::Multikueue {
+        return multikueue::measure(contender, &scenario.name(), percent);
+    }
     let nodes = scenario.nodes(percent);
     let cluster = Cluster::start(if nodes.is_empty() { Level::Api } else { Level::Control })?;
     let _nodes = (!nodes.is_empty()).then(|| SimulatedNodes::start(&cluster, nodes)).transpose()?;
