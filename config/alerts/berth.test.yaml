@@ -204,3 +204,17 @@ tests:
       exp_annotations:
         summary: Usage has not been recorded for 20m 0s.
         description: Find "usage record" in the leader's log, then restore the right or CRD that it names.
+
+- name: a worker may be away for a moment
+  interval: 1m
+  input_series:
+  - {series: 'berth_multikueue_cluster_connected{cluster="east"}', values: 0x10}
+  - {series: 'berth_multikueue_cluster_connected{cluster="west"}', values: 1x6 0x3}
+  alert_rule_test:
+  - alertname: BerthWorkerLost
+    eval_time: 10m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: The worker cluster east cannot be reached, so its jobs may soon run a second time.
+        description: Read the cause in `berth status`, then restore the network, the kubeconfig or the rights that it names.

@@ -108,3 +108,11 @@ groups:
     annotations:
       summary: Usage has not been recorded for {{ $value | humanizeDuration }}.
       description: Find "usage record" in the leader's log, then restore the right or CRD that it names.
+
+  - alert: BerthWorkerLost
+    expr: max by (cluster) (berth_multikueue_cluster_connected) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The worker cluster {{ $labels.cluster }} cannot be reached, so its jobs may soon run a second time.
+      description: Read the cause in `berth status`, then restore the network, the kubeconfig or the rights that it names.
