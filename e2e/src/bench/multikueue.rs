@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, Level, chart};
+use berth_e2e::{Cluster, Extras, Level, chart};
 use serde_json::{Value, json};
 use tokio::time::timeout_at;
 
@@ -20,7 +20,10 @@ const WORKERS: [&str; 2] = ["east", "west"];
 const AT_MOST: Duration = Duration::from_mins(3);
 
 pub(super) fn measure(contender: &Contender, name: &str, percent: u16) -> Result<Figures> {
-    let clusters = [Cluster::start(Level::Api)?, Cluster::start(Level::Api)?, Cluster::start(Level::Api)?];
+    // With this gate and an older etcd, the server refuses a watch that names no version, as Kueue's of a worker do.
+    let start =
+        || Cluster::start_with_extras(Level::Api, Extras { feature_gates: "WatchList=false", ..Extras::default() });
+    let clusters = [start()?, start()?, start()?];
     let managers = clusters.iter().map(|cluster| contender.start(cluster, name)).collect::<Result<Vec<_>>>()?;
     clusters[0].block_on(async {
         let mut stages = Vec::new();
