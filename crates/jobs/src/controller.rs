@@ -212,11 +212,10 @@ impl JobKind {
                 if owned.is_none() && job.state != State::Running && Timestamp::now() < due {
                     return Ok(Some(due));
                 }
-                let missing = self.adapter.template_of_child(&value).filter(|_| is_dispatched);
-                let cause = missing.map_or_else(
-                    || JobError::NoChild(child.kind().name.to_string()),
-                    |(kind, key)| JobError::NoTemplate(format!("{} {}", kind.name, key.name())),
-                );
+                let cause = match self.adapter.template_of_child(&value).filter(|_| is_dispatched) {
+                    Some((kind, key)) => JobError::NoTemplate(format!("{} {}", kind.name, key.name())),
+                    None => JobError::NoChild(child.kind().name.to_string()),
+                };
                 return self.hold_unreadable(object, &value, owned, &cause).await;
             }
             Ok(job) => job,
@@ -320,8 +319,14 @@ impl JobKind {
             }
         }
         self.edit(object, value, |job| self.adapter.suspend(job), None).await?;
+        let ended = JobState::Ended { keep: SignedDuration::ZERO };
         match owned {
-            Some(workload) => self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await,
+            // It is the only record of a hold, and the job may become readable again.
+            Some(workload) if !workload.spec.active && !workload.is_finished() && !workload.metadata.is_deleting() => {
+                let (gate, lifecycle) = self.wind_down(workload, ended).await;
+                gate.outcome(self.jobs.apply(lifecycle.release().unwrap_or(WorkloadStep::Wait(None)), None).await?)
+            }
+            Some(workload) => self.discard(workload, ended).await,
             None => Ok(cause.is_of_another_object().then(|| berth_api::after(Timestamp::now(), LOOK_AGAIN))),
         }
     }

@@ -63,7 +63,7 @@ impl Clusters {
         // Its jobs would otherwise run on where no one follows them.
         let is_in_use = !this.declared.by_worker.keys(name).is_empty()
             || match link {
-                Some(Link::Connected(worker)) => !worker.jobs().is_empty(),
+                Some(Link::Connected(worker)) => worker.has_copies_to_delete(),
                 other => matches!(other, Some(Link::Connecting)),
             };
         let change = match (meta.is_deleting(), meta.has_finalizer(RESOURCE_IN_USE)) {

@@ -1,23 +1,22 @@
-//! What a worker is sent: the copy of a Workload, the copy of a job's object, and later edits to those.
+//! What a worker is sent: the copy of a Workload, and the copy of a job's object.
 
 use berth_api::{
-    Kind, Labels, Meta, elastic, json, kinds,
+    Labels, Meta, elastic, json, kinds,
     kueue::{
         DispatchedKind, Named, Workload, WorkloadSpec,
         names::{MULTIKUEUE, annotation, label},
     },
-    pod::names::TOPOLOGY_GATE,
+    pod::names::{GROUP_TOTAL_COUNT, TOPOLOGY_GATE},
 };
-use berth_workload::prebuilt_name;
 use serde_json::{Value, json};
-use sha1::{Digest, Sha1};
 
-use crate::job::{JOB, JobObject, key_of_workload};
+use crate::{
+    edits::marks,
+    job::{JOB, JobObject, key_of_workload, remaining},
+};
 
 /// On each copy: the MultiKueueCluster that it was sent to. Two of those may lead to one cluster.
 pub(crate) const WORKER: &str = "berth.dev/multikueue-cluster";
-/// On the copy of an object: a digest of the [`FORWARDED`] fields as they were last sent.
-const SENT: &str = "berth.dev/multikueue-sent";
 
 /// They describe the original's life on the manager. The worker records a submitter of its own.
 const LEFT_BEHIND: [&str; 5] = [
@@ -26,19 +25,6 @@ const LEFT_BEHIND: [&str; 5] = [
     annotation::ACTIVE_DEADLINE_SECONDS,
     annotation::STOPPING,
     annotation::TIMED_OUT_FLAVORS,
-];
-
-/// By kind, the fields of `spec` whose edits reach a running copy. A `*` stands for each entry of a list.
-const FORWARDED: [(Kind, &[&str]); 6] = [
-    (kinds::JOB, &["parallelism", "completions", "activeDeadlineSeconds"]),
-    (elastic::KIND, &["parallelism", "activeDeadlineSeconds", "elasticBatchReplicaSpecs"]),
-    (
-        kinds::RAY_CLUSTER,
-        &["workerGroupSpecs/*/replicas", "workerGroupSpecs/*/minReplicas", "workerGroupSpecs/*/maxReplicas"],
-    ),
-    (kinds::RAY_SERVICE, &["serveConfigV2"]),
-    (kinds::STATEFUL_SET, &["replicas", "template"]),
-    (kinds::LEADER_WORKER_SET, &["replicas", "leaderWorkerTemplate"]),
 ];
 
 /// The manager that sends, and the worker that receives.
@@ -69,14 +55,18 @@ impl Route<'_> {
     pub(crate) fn workload(self, original: &Workload) -> Value {
         let mut metadata = self.metadata(&original.metadata);
         metadata.annotations.insert(JOB.into(), key_of_workload(original).name().into());
-        let spec = WorkloadSpec { preemption_gates: vec![Named { name: MULTIKUEUE.into() }], ..original.spec.clone() };
+        let preemption_gates = vec![Named { name: MULTIKUEUE.into() }];
+        let spec = WorkloadSpec { preemption_gates, pod_sets: remaining(original), ..original.spec.clone() };
         json!({"metadata": metadata, "spec": spec})
     }
 
-    /// It arrives suspended or gated, and the worker starts it under the copy of `workload`.
-    pub(crate) fn object(self, kind: &DispatchedKind, original: &JobObject, workload: &str) -> Value {
+    /// It arrives suspended or gated, and the worker starts it under `workload`, which has the pod sets that were sent.
+    pub(crate) fn object(self, kind: &DispatchedKind, original: &JobObject, workload: &Workload) -> Value {
         let mut metadata = self.metadata(&original.metadata);
         metadata.annotations.extend(marks(&kind.kind, original, workload));
+        if let Some(total) = metadata.annotations.get_mut(GROUP_TOTAL_COUNT).filter(|_| kind.kind == kinds::POD) {
+            *total = workload.spec.pod_sets.iter().map(|pod_set| i64::from(pod_set.count)).sum::<i64>().to_string();
+        }
         if kind.kind == elastic::KIND {
             metadata
                 .annotations
@@ -112,50 +102,10 @@ fn remove(object: &mut Value, path: &[&str], fields: &[&str]) {
     }
 }
 
-/// Each as its JSON pointer in `spec`, with its value.
-fn forwarded(kind: &Kind, original: &JobObject) -> Vec<(String, Value)> {
-    let (spec, mut pointers) = (original.spec.to_value(), Vec::new());
-    for path in FORWARDED.iter().filter(|(its, _)| its == kind).flat_map(|(_, paths)| *paths) {
-        match path.split_once("/*/") {
-            Some((list, field)) => {
-                pointers.extend((0..spec[list].as_array().map_or(0, Vec::len)).map(|i| format!("/{list}/{i}/{field}")));
-            }
-            None => pointers.push(format!("/{path}")),
-        }
-    }
-    let value = |pointer: &str| spec.pointer(pointer).cloned();
-    pointers.into_iter().filter_map(|pointer| value(&pointer).map(|value| (pointer, value))).collect()
-}
-
-/// Each replica of a LeaderWorkerSet has a Workload of its own, whose name follows from the original's UID.
-fn marks(kind: &Kind, original: &JobObject, workload: &str) -> Labels {
-    let digest = Sha1::digest(json!(forwarded(kind, original)).to_string());
-    let sent = format!("1:{:08x}", u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]));
-    let prebuilt = (*kind != kinds::LEADER_WORKER_SET).then(|| (label::PREBUILT_WORKLOAD_NAME.into(), workload.into()));
-    prebuilt.into_iter().chain([(SENT.into(), sent)]).collect()
-}
-
-/// The copy as it is, and with the original's edits since it was sent. What the worker has changed meanwhile stays, such as
-/// the size of a job that it admitted in part, until the original is edited.
-pub(crate) fn edited(kind: &Kind, original: &JobObject, copy: &JobObject, workload: &str) -> Option<[Value; 2]> {
-    let marks = marks(kind, original, workload);
-    let is_edited = copy.metadata.annotation(SENT) != marks.get(SENT).map(String::as_str);
-    if !is_edited && prebuilt_name(&copy.metadata).is_none_or(|name| name == workload) {
-        return None;
-    }
-    let before = json!({"metadata": {"annotations": copy.metadata.annotations}, "spec": copy.spec});
-    let mut after = before.clone();
-    json_patch::merge(&mut after["metadata"]["annotations"], &json!(marks));
-    for (pointer, value) in forwarded(kind, original) {
-        let (holder, field) = pointer.rsplit_once('/')?;
-        after["spec"].pointer_mut(holder)?.as_object_mut()?.insert(field.into(), value);
-    }
-    Some([before, after])
-}
-
 #[cfg(test)]
 mod tests {
     use berth_api::kueue::ManagedBy;
+    use berth_workload::prebuilt_name;
 
     use super::*;
 
@@ -195,8 +145,9 @@ mod tests {
                 json!({"schedulingGates": gates(&["theirs"])}),
             ),
         ];
+        let workload = Workload { metadata: Meta { name: "w".into(), ..Meta::default() }, ..Workload::default() };
         for (kind, spec, want) in cases {
-            let copy = ROUTE.object(&kind, &object(&spec), "w");
+            let copy = ROUTE.object(&kind, &object(&spec), &workload);
             assert_eq!(copy["spec"], want);
             let meta: Meta = serde_json::from_value(copy["metadata"].clone()).unwrap();
             assert_eq!((prebuilt_name(&meta), meta.label(label::MULTIKUEUE_ORIGIN)), (Some("w"), Some("home")));
@@ -204,24 +155,5 @@ mod tests {
                 meta.uid.is_empty() && meta.finalizers.is_empty() && meta.annotation(annotation::SUBMITTER).is_none()
             );
         }
-    }
-
-    #[test]
-    fn an_edit_of_the_original_is_forwarded_once_and_one_of_the_worker_stays() {
-        let kind = DispatchedKind::held_by_berth(kinds::RAY_CLUSTER);
-        let sized =
-            |replicas: u32, selector: &str| json!({"workerGroupSpecs": [{"replicas": replicas, "template": selector}]});
-        let mut copy = ROUTE.object(&kind, &object(&sized(2, "")), "w");
-        copy["spec"] = sized(1, "flavor");
-        let copy: JobObject = berth_api::decode(&copy.to_string()).unwrap();
-        let sent = |replicas, workload| {
-            edited(&kind.kind, &object(&sized(replicas, "")), &copy, workload).map(|[_, after]| after)
-        };
-        assert_eq!(sent(2, "w"), None);
-        let grown = sent(3, "w2").unwrap();
-        assert_eq!(
-            (&grown["spec"], &grown["metadata"]["annotations"][label::PREBUILT_WORKLOAD_NAME]),
-            (&sized(3, "flavor"), &json!("w2"))
-        );
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_api::{
     Condition, Key, Kind, Meta, Object, RawJson, kinds,
     kueue::{
-        DispatchedKind, Workload,
+        DispatchedKind, PodSet, Workload,
         names::{annotation, condition},
     },
     pod::{names, replica},
@@ -71,6 +71,13 @@ pub(crate) fn is_left_to_multikueue(kind: &DispatchedKind, object: &JobObject) -
     kind.managed_by.as_ref().is_none_or(|field| field.is_multikueue(&json!({"spec": object.spec})))
 }
 
+/// The pod sets that a worker is sent. The pods of a group that have succeeded do not run again.
+pub(crate) fn remaining(workload: &Workload) -> Vec<PodSet> {
+    let is_done = |pod_set: &&PodSet| pod_set.count > 0 && workload.needed(pod_set) == 0;
+    let left = workload.spec.pod_sets.iter().filter(|pod_set| !is_done(pod_set));
+    left.map(|pod_set| PodSet { count: workload.needed(pod_set), ..pod_set.clone() }).collect()
+}
+
 /// A job on the manager.
 pub(crate) struct Job<'a> {
     pub(crate) key: Key,
@@ -90,6 +97,15 @@ pub(crate) fn position(workload: &Workload) -> impl Ord + use<> {
 impl Job<'_> {
     pub(crate) fn is(&self, kind: &Kind) -> bool {
         self.kind.is_some_and(|own| own.kind == *kind)
+    }
+
+    pub(crate) fn has_ended(&self, object: &JobObject) -> bool {
+        self.is(&kinds::POD) && matches!(object.status.to_value()["phase"].as_str(), Some("Succeeded" | "Failed"))
+    }
+
+    /// Whether a part of it was admitted before its queue had the check.
+    pub(crate) fn runs_here(&self) -> bool {
+        self.workloads.iter().any(|workload| may_run(workload) && workload.worker().is_none())
     }
 
     pub(crate) fn worker(&self) -> Option<&str> {
@@ -128,7 +144,7 @@ pub(crate) fn awaits_worker(workload: &Workload) -> bool {
         && !workload.metadata.is_deleting()
 }
 
-/// The last write for a job that a worker did not take.
+/// The last copy of a job that a worker did not take.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) error: ApiError,
@@ -148,6 +164,8 @@ pub(crate) struct Copies {
     pub(crate) workloads: Vec<Arc<Workload>>,
     pub(crate) objects: Vec<Arc<JobObject>>,
     pub(crate) failure: Option<Failure>,
+    /// Why it does not let the manager edit or delete them.
+    pub(crate) refusal: Option<ApiError>,
 }
 
 impl Copies {
@@ -177,8 +195,9 @@ impl Copies {
     pub(crate) fn offer(&self, job: &Job, original: &Workload) -> Option<&Workload> {
         self.workload(original).filter(|copy| {
             let has_had_job = !copy.metadata.owner_references.is_empty() && job.worker().is_none();
-            let counts = |it: &Workload| it.spec.pod_sets.iter().map(|pod_set| pod_set.count).collect::<Vec<_>>();
-            let is_same = copy.spec.queue_name == original.spec.queue_name && counts(copy) == counts(original);
+            let counts = |pod_sets: &[PodSet]| pod_sets.iter().map(|pod_set| pod_set.count).collect::<Vec<_>>();
+            let is_same = copy.spec.queue_name == original.spec.queue_name
+                && counts(&copy.spec.pod_sets) == counts(&remaining(original));
             let is_over = copy.is_finished() || copy.metadata.is_deleting() || copy.eviction().is_some();
             is_same && copy.spec.active && !has_had_job && !is_over
         })

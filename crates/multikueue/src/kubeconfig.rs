@@ -55,6 +55,8 @@ pub(crate) enum Refusal {
     NotPem(&'static str),
     #[error("its user has neither a token nor both client-certificate-data and client-key-data")]
     NoCredential,
+    #[error("its token has a line break, or another character that no token has")]
+    Token,
 }
 
 pub(crate) struct Access {
@@ -82,6 +84,10 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Access, Refusal> {
 
     let server = server(text_of(cluster, "server").unwrap_or_default())?;
     let (host, token) = (server.host().unwrap_or_default().to_owned(), text_of(user, "token"));
+    // The client would panic over one that cannot be a header.
+    if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+        return Err(Refusal::Token);
+    }
     let mut config = kube::Config::new(server);
     config.tls_server_name = text_of(cluster, "tls-server-name").map(str::to_owned);
     config.disable_compression = cluster["disable-compression"] == true;
@@ -199,6 +205,9 @@ mod tests {
             assert_eq!(outcome(&file(&none, &none, &user)) == "accepted", !anywhere.contains(&field), "{field}");
         }
         assert!(outcome(&file(&none, &json!({"token": null}), &none)).contains("neither a token"));
+        for token in ["s3cr3t\nb", "s3cr3t\0", "s3cr3t\u{a0}b"] {
+            assert!(outcome(&file(&none, &json!({"token": token}), &none)).contains("its token has"), "{token:?}");
+        }
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod connection;
 mod copy;
 mod credentials;
 mod dispatch;
+mod edits;
 mod job;
 mod kubeconfig;
 mod state;

@@ -83,9 +83,9 @@ pub(crate) struct MultiKueue {
     pub(crate) config: Config,
     pub(crate) declared: Declared,
     pub(crate) originals: Vec<Originals>,
-    /// Those that have a check or a worker, and have not finished.
+    /// Those that have not finished.
     by_job: Indexer<Workload>,
-    /// Those of them that hold quota, all under one key.
+    /// Those of them that have quota, and a check or a worker, all under one key.
     under_way: Indexer<Workload>,
     pub(crate) links: RwLock<BTreeMap<String, Link>>,
     pub(crate) dispatched: Counters,
@@ -114,7 +114,7 @@ impl MultiKueue {
         context.informers.loaded().await;
         let counters = |name, help| context.metrics.counters(name, help);
         Self {
-            by_job: declared.workloads.index("multikueue-job", job_of),
+            by_job: declared.workloads.index("multikueue-job", |it| (!it.is_finished()).then(|| key_of_workload(it))),
             under_way: declared
                 .workloads
                 .index("multikueue-under-way", |it| it.holds_quota().then(|| job_of(it))?.map(|_| Key::cluster(ALL))),
@@ -147,7 +147,7 @@ impl MultiKueue {
     }
 
     pub(crate) fn has_workloads(&self, job: &Key) -> bool {
-        !self.by_job.keys(job).is_empty()
+        self.by_job.get(job).iter().any(|workload| job_of(workload).is_some())
     }
 
     pub(crate) fn workers(&self) -> Vec<Arc<Worker>> {

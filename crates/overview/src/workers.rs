@@ -45,12 +45,17 @@ impl<'a> Model<'a> {
     pub(crate) fn on_worker(&self, workload: &Workload, worker: &str) -> Finding<'a> {
         let cluster = self.snapshot.clusters.get(&Key::cluster(worker));
         let lost = cluster.and_then(|cluster| cluster.status.conditions.if_false(ACTIVE));
+        let says =
+            workload.status.admission_checks.iter().map(|check| &check.message).find(|it| it.starts_with("Worker "));
+        let stopping = |cause: Option<Cause>| {
+            Finding::new(State::Stopping, cause, format!("It keeps its quota until it has stopped on worker {worker}"))
+                .detail(says.cloned())
+        };
         let finding = match workload.eviction() {
             Some(eviction) => {
-                let reason = format!("It keeps its quota until it has stopped on worker {worker}");
-                Finding::new(State::Stopping, Cause::Evicted, reason)
-                    .detail(format!("It was evicted: {}", clause(&eviction.message)))
+                stopping(Some(Cause::Evicted)).detail(format!("It was evicted: {}", clause(&eviction.message)))
             }
+            None if workload.metadata.is_deleting() || !workload.spec.active => stopping(None),
             None if workload.status.conditions.if_false(PODS_READY).is_some() => Finding::new(
                 State::Starting,
                 None,

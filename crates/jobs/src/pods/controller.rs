@@ -157,7 +157,6 @@ impl Pods {
             infos: workload.map_or(Ok(Vec::new()), |workload| jobs.workloads.pod_set_infos(workload)),
             is_queued: workload.is_some()
                 || (jobs.scope.asks_for_queue(subject) && jobs.scope.manages_namespace(&subject.namespace).await?),
-            is_dispatched: jobs.dispatching.applies_to(subject) == Some(true),
             keep_deactivated: jobs.config.keep_deactivated,
             hosts: &|host| jobs.workloads.host(host),
         };

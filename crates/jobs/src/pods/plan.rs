@@ -34,8 +34,6 @@ pub(super) struct Observed<'a> {
     pub(super) infos: Result<Vec<PodSetInfo>, InjectError>,
     /// False for pods that have no Workload and should get none, whatever marks they carry.
     pub(super) is_queued: bool,
-    /// Whether their queue sends its work to other clusters.
-    pub(super) is_dispatched: bool,
     pub(super) keep_deactivated: Option<GoDuration>,
     pub(super) hosts: Hosts<'a>,
 }
@@ -281,9 +279,7 @@ fn follow_pods<'a>(seen: &Observed<'a>, lifecycle: Lifecycle) -> Option<Step<'a>
         done.try_into().unwrap_or(i32::MAX).min(pod_set.count)
     };
     let edit = is_whole.then(|| follow_edits(request, lifecycle)).flatten();
-    // The next worker cluster would run them all again.
-    let reclaim = || lifecycle.reclaim(stored.pod_sets.iter().map(freed)).filter(|_| !seen.is_dispatched);
-    edit.or_else(reclaim).map(Step::Workload)
+    edit.or_else(|| lifecycle.reclaim(stored.pod_sets.iter().map(freed))).map(Step::Workload)
 }
 
 /// An admission can neither grow nor move, so a StatefulSet that has done so stops and asks anew.

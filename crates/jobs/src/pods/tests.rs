@@ -179,7 +179,6 @@ impl Scene {
             ..PodSetUpdate::default()
         };
         let seen = Observed {
-            is_dispatched: false,
             group: &group,
             request: &request,
             group_error: pod_sets.err(),

@@ -27,6 +27,11 @@ const MAX_REASON: usize = 1024;
 /// Edits the Workload's status, and returns when to look again.
 pub(super) fn choose(seen: &Observed, original: &Workload, next: &mut Workload) -> Option<Timestamp> {
     let (check, listed) = seen.check_of(original).filter(|(check, _)| check.state == CheckState::Pending)?;
+    if seen.job.runs_here() {
+        seen.answer(next, CheckState::Ready, "The rest of its job runs on this cluster", None);
+        admit(seen, next);
+        return None;
+    }
     if let Some(why) = obstacle(seen, original) {
         seen.answer(next, CheckState::Rejected, &why, None);
         return None;
@@ -71,7 +76,7 @@ fn obstacle(seen: &Observed, workload: &Workload) -> Option<String> {
     };
     let (field, object) = (kind.managed_by.as_ref()?, seen.job.objects.iter().find(|it| is_of(workload, it))?);
     (!is_left_to_multikueue(kind, object)).then(|| {
-        let when = "It is set as a job is created, if its queue has the check by then";
+        let when = "Create the job again, now that its queue has the check";
         format!("The job's {} is not {MULTIKUEUE}, so it would run here too. {when}", field.path)
     })
 }
@@ -86,6 +91,10 @@ fn began(workload: &Workload, other_checks: &[&AdmissionCheckState]) -> Timestam
 fn send_to(seen: &Observed, next: &mut Workload, worker: &str) {
     seen.answer(next, CheckState::Ready, &format!("It was admitted on {worker}"), None);
     next.status.cluster_name = Some(worker.to_owned());
+    admit(seen, next);
+}
+
+fn admit(seen: &Observed, next: &mut Workload) {
     next.status.nominated_cluster_names.clear();
     next.set_dispatch(Dispatch::default(), seen.now);
     next.status.admission.iter_mut().flat_map(|it| &mut it.pod_set_assignments).for_each(PodSetAssignment::end_delay);
@@ -198,7 +207,15 @@ impl<'a> Choice<'a> {
 
         // A copy that waits for room keeps its place in that worker's queue, for however long.
         let gives_up = count(Prospect::Never) == candidates.len() || (count(Prospect::Later) == 0 && give_up_at <= now);
-        let workers = if gives_up || report_at <= now { reasons } else { Vec::new() };
+        let unlisted =
+            original.status.nominated_cluster_names.iter().filter(|name| !candidates.contains(&name.as_str()));
+        let unlisted = unlisted.filter(|_| self.dispatcher() == Dispatcher::Outside).map(|name| WorkerReason {
+            cluster: name.clone(),
+            prospect: Prospect::Never,
+            message: "The dispatcher names it, but it is not one of this job's workers".into(),
+        });
+        let workers =
+            if gives_up || report_at <= now { reasons.into_iter().chain(unlisted).collect() } else { Vec::new() };
         let answers: Vec<_> =
             workers.iter().map(|it| format!("{}: {}", it.cluster, it.message.trim_end_matches('.'))).collect();
         let message = |lead: String| [vec![lead], answers].concat().join(". ");

@@ -34,6 +34,9 @@ pub(super) fn follow(seen: &Observed, original: &Workload, worker: &str, next: &
     let trouble = match seen.workers.get(worker).map(|view| &view.reach) {
         Some(Reach::Connected { copies, .. }) if must_stop => {
             let has_stopped = |copy: &Workload| copy.is_finished() || (!copy.spec.active && !copy.holds_quota());
+            if let Some(refusal) = &copies.refusal {
+                seen.remark(next, &format!("Worker {worker} does not let the manager stop it: {refusal}"));
+            }
             return release_if(copies.workload(original).is_none_or(has_stopped), next);
         }
         Some(Reach::Connected { since, copies }) => match trouble(original, copies, *since, seen.now) {
@@ -93,6 +96,9 @@ fn trouble(
     match copy.eviction().or(copy.status.conditions.if_true(condition::FINISHED)) {
         Some(end) if end.reason.ends_with("MaximumExecutionTimeExceeded") => return Err(Trouble::OutOfTime),
         Some(end) if end.reason == reason::PREEMPTED => return Err(Trouble::Displaced("The job was preempted".into())),
+        Some(end) if end.message.is_empty() => {
+            return Err(Trouble::Failed(format!("The job was stopped ({})", end.reason)));
+        }
         Some(end) => return Err(Trouble::Failed(format!("The job was stopped ({}): {}", end.reason, end.message))),
         None if !copy.is_admitted() => return Err(Trouble::Failed("The Workload has lost its admission".into())),
         None => {}

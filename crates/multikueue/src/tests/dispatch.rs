@@ -1,6 +1,7 @@
 //! What the manager decides.
 
 use berth_api::kueue::{Eviction, names::reason};
+use berth_runtime::ApiError;
 
 use super::*;
 
@@ -144,4 +145,14 @@ fn a_job_that_ended_on_a_lost_worker_is_finished_unless_it_runs_elsewhere() {
         site.copy("a", |copy, now| copy.finish("Succeeded", "", now)).at(100).decide();
         assert_eq!(site.workload.is_finished(), want, "{worker:?}");
     }
+}
+
+#[test]
+fn a_worker_that_refuses_to_stop_a_job_is_quoted() {
+    let mut site = Site::running();
+    site.workload.evict(&Eviction::new(reason::PREEMPTED, ""), site.now);
+    site.copies("a").refusal =
+        Some(ApiError::Refused { request: "PATCH".into(), code: 403, message: "forbidden".into() });
+    assert_eq!(site.outcome(), "Pending on a");
+    assert!(site.workload.status.admission_checks[0].message.ends_with("stop it: PATCH: forbidden"));
 }

@@ -79,8 +79,10 @@ impl Site {
     fn running() -> Self {
         let mut site = Self::offered();
         site.copy("a", admit).decide();
-        let (object, owners) =
-            (route("a").object(&site.kind, &site.object, "job-train"), site.workload.metadata.owner_references.clone());
+        let (object, owners) = (
+            route("a").object(&site.kind, &site.object, &site.workload),
+            site.workload.metadata.owner_references.clone(),
+        );
         site.copy("a", |copy, _| copy.metadata.owner_references = owners)
             .copies("a")
             .objects

@@ -1,6 +1,9 @@
 //! What is written to a worker.
 
-use berth_api::kueue::{Eviction, names::reason};
+use berth_api::kueue::{
+    Eviction,
+    names::{annotation, reason},
+};
 use berth_runtime::ApiError;
 
 use super::*;
@@ -83,4 +86,20 @@ fn a_worker_that_has_refused_is_not_asked_at_once_again() {
     let error = ApiError::Refused { request: String::new(), code: 409, message: String::new() };
     site.copies("a").failure = Some(Failure { error, at: at(0) });
     assert_eq!([29, 30].map(|second| site.at(second).steps("a")), ["", "offer"]);
+}
+
+#[test]
+fn a_replaced_slice_stays_until_the_job_names_the_next() {
+    let mut site = Site::running();
+    (site.workload.metadata.name, site.workload.metadata.uid) = ("larger".into(), "larger".into());
+    let mut larger = parse(&route("a").workload(&site.workload));
+    admit(&mut larger, site.now);
+    site.copies("a").workloads.push(Arc::new(larger));
+    site.copy("a", |base, now| {
+        base.metadata.annotations.insert(annotation::SLICE_NAME.into(), "job-train".into());
+        base.finish("WorkloadSliceReplaced", "", now);
+    });
+    assert_eq!(site.steps("a"), "edit-job");
+    site.copies("a").objects = vec![Arc::new(parse(&route("a").object(&site.kind, &site.object, &site.workload)))];
+    assert_eq!(site.steps("a"), "delete-workload");
 }

@@ -68,6 +68,7 @@ pub(crate) struct Worker {
     pub(crate) kinds: Vec<Received>,
     by_job: Indexer<Workload>,
     failures: Mutex<HashMap<Key, Failure>>,
+    refusals: Mutex<HashMap<Key, ApiError>>,
     manager: Manager,
     api: Api,
     writer: Writer,
@@ -88,6 +89,7 @@ impl Worker {
             connected_at: Timestamp::now(),
             by_job: workloads.index("job", |copy| [key_of_copy(copy)]),
             failures: Mutex::default(),
+            refusals: Mutex::default(),
             writer: manager.context.writer.to_cluster(api.clone()),
             api: api.clone(),
             manager,
@@ -112,7 +114,8 @@ impl Worker {
         workloads.retain(|copy| self.is_own(&copy.metadata));
         objects.retain(|copy| self.is_own(&copy.metadata));
         let unwatched = received.and_then(Received::unwatched).map(|error| Failure { error, at: Timestamp::now() });
-        Copies { workloads, objects, failure: unwatched.or_else(|| self.failures.lock().get(job).cloned()) }
+        let failure = unwatched.or_else(|| self.failures.lock().get(job).cloned());
+        Copies { workloads, objects, failure, refusal: self.refusals.lock().get(job).cloned() }
     }
 
     /// Those of which it has copies that are not yet being deleted.
@@ -124,6 +127,13 @@ impl Worker {
         self.workloads.each().filter(|it| stays(&it.metadata)).map(|it| key_of_copy(&it)).chain(objects).collect()
     }
 
+    /// Not those that it may not delete, since any tenant of the worker can give a job the manager's label.
+    pub(crate) fn has_copies_to_delete(&self) -> bool {
+        let jobs = self.jobs();
+        let refusals = self.refusals.lock();
+        jobs.iter().any(|job| !refusals.contains_key(job))
+    }
+
     pub(crate) async fn reconcile(&self, job: &Job<'_>) -> Outcome {
         if job.workloads.iter().all(|it| Task::of(it, &self.name) == Task::Nothing) {
             self.failures.lock().remove(&job.key);
@@ -133,6 +143,7 @@ impl Worker {
         let (creations, others): (Vec<_>, Vec<_>) =
             steps.into_iter().partition(|step| matches!(step, Step::Offer { .. } | Step::CreateObject(..)));
         let written = write_all(others.into_iter().map(|step| self.take(&job.key, step))).await;
+        self.note_refusal(&job.key, written.clone().err().filter(ApiError::is_permanent));
         if !creations.is_empty() {
             let created = write_all(creations.into_iter().map(|step| self.take(&job.key, step))).await;
             self.note(&job.key, created);
@@ -153,6 +164,14 @@ impl Worker {
         if is_news {
             self.manager.jobs.add(job.clone());
         }
+    }
+
+    fn note_refusal(&self, job: &Key, refusal: Option<ApiError>) {
+        let mut refusals = self.refusals.lock();
+        if refusals.remove(job) != refusal {
+            self.manager.jobs.add(job.clone());
+        }
+        refusals.extend(refusal.map(|refusal| (job.clone(), refusal)));
     }
 
     fn route(&self) -> Route<'_> {

@@ -7,13 +7,14 @@ use berth_api::{
     kueue::{GatePosition, PodSet, Workload, names::MULTIKUEUE},
 };
 use berth_runtime::Change;
-use berth_workload::may_run;
+use berth_workload::{may_run, prebuilt_name};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
-    copy::{self, Route},
-    job::{Copies, Job, JobObject, Task, is_copy_of, is_of},
+    copy::Route,
+    edits::edited,
+    job::{Copies, Job, JobObject, Task, is_copy_of, is_of, remaining},
 };
 
 /// How long after a refusal, and after any other failure, a copy is sent again.
@@ -74,7 +75,12 @@ impl<'a> Planner<'a, '_> {
         let Self { job, copies, .. } = self;
         let is_wanted = |copy: &Meta| self.is_here && job.objects.iter().any(|it| is_copy_of(copy, &it.metadata));
         let objects = copies.objects.iter().map(|it| &it.metadata).filter(|it| !it.is_deleting() && !is_wanted(it));
-        let workloads = copies.workloads.iter().filter(|it| !it.metadata.is_deleting() && !self.keeps(it));
+        // Kueue stops a job whose Workload is gone, so a replaced slice stays until the job names the next.
+        let is_named = |copy: &Meta| {
+            copies.objects.iter().any(|it| is_wanted(&it.metadata) && prebuilt_name(&it.metadata) == Some(&copy.name))
+        };
+        let stays = |it: &Workload| self.keeps(it) || (it.is_finished() && it.is_slice() && is_named(&it.metadata));
+        let workloads = copies.workloads.iter().filter(|it| !it.metadata.is_deleting() && !stays(it));
         objects.map(Step::DeleteObject).chain(workloads.map(|it| Step::DeleteWorkload(&it.metadata))).collect()
     }
 
@@ -110,7 +116,10 @@ impl<'a> Planner<'a, '_> {
     fn offer(&self, original: &'a Workload) -> Option<Step<'a>> {
         let Self { job, copies, route, is_here, .. } = self;
         let kind = job.kind.filter(|_| *is_here || (copies.objects.is_empty() && !job.objects.is_empty()))?;
-        let objects = job.objects.iter().filter(|_| !is_here).map(|it| route.object(kind, it, &original.metadata.name));
+        let mut sent = original.clone();
+        sent.spec.pod_sets = remaining(original);
+        let objects =
+            job.objects.iter().filter(|it| !is_here && !job.has_ended(it)).map(|it| route.object(kind, it, &sent));
         Some(Step::Offer { original, objects: objects.collect() })
     }
 
@@ -128,7 +137,7 @@ impl<'a> Planner<'a, '_> {
         let running = job.workloads.iter().rev().filter(|it| Task::of(it, route.worker) == Task::Run);
         let mut running = running.filter_map(|it| Some((it, copies.workload(it).filter(|it| may_run(it))?)));
         let Some((kind, (current, its_copy))) = job.kind.zip(running.next()) else { return Vec::new() };
-        let (name, is_new) = (&current.metadata.name, its_copy.metadata.owner_references.is_empty());
+        let is_new = its_copy.metadata.owner_references.is_empty();
         // A job grows only once the worker has admitted the larger slice.
         let may_edit = job.workloads.iter().all(|it| it.base_key().is_none() || it.worker().is_some());
         let step = |original: &'a Arc<JobObject>| {
@@ -136,13 +145,13 @@ impl<'a> Planner<'a, '_> {
                 Some(copy)
                     if may_edit && is_copy_of(&copy.metadata, &original.metadata) && !copy.metadata.is_deleting() =>
                 {
-                    let [before, after] = copy::edited(&kind.kind, original, copy, name)?;
+                    let [before, after] = edited(&kind.kind, original, copy, current)?;
                     Some(Step::EditObject(&original.metadata, Change::edit(&copy.metadata, &before, &after)?))
                 }
                 Some(_) => None,
                 // A group's pods may be replaced. Any other job that has been here and is gone has lost its Workload too.
-                None => (if job.is(&kinds::POD) { original.status.to_value()["phase"] != "Failed" } else { is_new })
-                    .then(|| Step::CreateObject(original.metadata.key(), route.object(kind, original, name))),
+                None => ((is_new || job.is(&kinds::POD)) && !job.has_ended(original))
+                    .then(|| Step::CreateObject(original.metadata.key(), route.object(kind, original, its_copy))),
             }
         };
         job.objects.iter().filter(|object| is_of(current, object)).filter_map(step).collect()

@@ -83,7 +83,7 @@ pub(super) fn killed_after_every_write(site: &mut Site) {
             break;
         }
         site.manager.kill().unwrap();
-        site.manager.ensure_within_rights().unwrap();
+        site.ensure_within_rights().unwrap();
         await_eq(true, || site.proxies().iter().flat_map(|proxy| proxy.writes()).all(|write| write.answer.is_some()));
         *spent.lock().unwrap() = Default::default();
         site.manager.restart().unwrap();

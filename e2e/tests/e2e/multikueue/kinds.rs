@@ -26,21 +26,26 @@ pub(super) fn as_in_the_manual(site: &Site) {
     assert_eq!(metric(&site.manager, "kueue_multikueue_workloads_admitted_total", &labels).to_string(), "1");
 }
 
+fn pod(name: &str, seconds: u32) -> Value {
+    pods("1", seconds).with(json!({"kind": "Pod", "metadata": job(name, "1", 0)["metadata"]}))
+}
+
+/// One of the two pods of `group`.
+pub(super) fn member(name: &str, seconds: u32) -> Value {
+    let labels = json!({"kueue.x-k8s.io/pod-group-name": "group"});
+    let annotations = json!({"kueue.x-k8s.io/pod-group-total-count": "2"});
+    pod(name, seconds).with(json!({"metadata": {"labels": labels, "annotations": annotations}}))
+}
+
 /// One of each kind that ends by itself, with two pods where it can have them. The names are also those of the Workloads.
 pub(super) fn ending_jobs() -> [(&'static str, Vec<Value>); 5] {
-    let pod = |name: &str| pods("1", 1).with(json!({"kind": "Pod", "metadata": job(name, "1", 0)["metadata"]}));
-    let member = |name| {
-        let (labels, annotations) =
-            (json!({"kueue.x-k8s.io/pod-group-name": "group"}), json!({"kueue.x-k8s.io/pod-group-total-count": "2"}));
-        pod(name).with(json!({"metadata": {"labels": labels, "annotations": annotations}}))
-    };
     let inner = job("inner", "1", 1).with(json!({"apiVersion": "batch/v1", "metadata": {"labels": null}}));
     let workers = json!({"elasticBatchReplicaSpecs": {"Worker": {"replicas": 2, "template": pods("1", 1)}}});
     [
         ("batch", vec![object(ELASTIC, "batch", &workers)]),
-        ("group", vec![member("group-0"), member("group-1")]),
+        ("group", vec![member("group-0", 1), member("group-1", 1)]),
         ("job", vec![job("job", "1", 1).with(sized(2))]),
-        ("pod", vec![pod("pod")]),
+        ("pod", vec![pod("pod", 1)]),
         ("wrapper", vec![object(WRAPPER, "wrapper", &json!({"components": [{"template": inner}]}))]),
     ]
 }

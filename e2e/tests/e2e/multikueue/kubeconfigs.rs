@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::site::{Site, TOKEN};
 use crate::{
     faults::proxy::kubeconfig,
-    kit::{await_eq, metric},
+    kit::{Team, With, await_eq, job, metric},
 };
 
 const SECRET: &str = "s3cr3t";
@@ -38,6 +38,11 @@ pub(super) fn refused(site: &Site) {
             "InsecureKubeConfig: The kubeconfig is refused: it has exec",
         ),
         ("torn", format!("users: [{SECRET}"), "InsecureKubeConfig: The kubeconfig is refused: it is not one document"),
+        (
+            "wrapped",
+            kubeconfig(&closed, &json!({"token": "s3cr3t\ns3cr3t"})),
+            "InsecureKubeConfig: The kubeconfig is refused: its token",
+        ),
         ("closed", kubeconfig(&closed, &token), "ClientConnectionFailed: "),
         ("untrusted", untrusted.to_string(), "ClientConnectionFailed: "),
     ];
@@ -70,8 +75,13 @@ pub(super) fn refused(site: &Site) {
     );
     await_eq(["Active: Connected"; 2], || ["torn", "outside"].map(state));
     assert_eq!(metric(&site.manager, "berth_multikueue_cluster_connected", &[]).to_string(), "4");
+    // A job that only claims to be a copy, where the manager may delete nothing, does not keep its cluster.
+    let claims = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": null, "kueue.x-k8s.io/multikueue-origin": "multikueue"}}});
+    Team::in_namespace(&site.workers[0].api, "stranger").create(job("a", "1", 0).with(claims));
+    await_eq(true, || site.manager.log().contains("namespaces/stranger/jobs/a"));
     for (name, ..) in cases.iter().chain(&unread) {
         site.api.delete("MultiKueueCluster", name);
     }
     await_eq(2, || site.api.list("MultiKueueCluster", "").len());
+    site.workers[0].api.delete("Job", "stranger/a");
 }

@@ -1,5 +1,6 @@
 //! A manager and two workers, each on a control plane of its own, set up from the files that the manual applies.
 
+mod changes;
 mod choice;
 mod faults;
 mod kinds;
@@ -26,7 +27,7 @@ fn jobs_run_once_on_a_worker_whatever_befalls_the_manager_or_the_network() -> Re
         println!("{name} passed in {:.0?}", began.elapsed());
     };
     // These keep to namespaces of their own, and disturb nothing else.
-    let harmless: [(_, fn(&Site)); 11] = [
+    let harmless: [(_, fn(&Site)); 14] = [
         ("manual", kinds::as_in_the_manual),
         ("kinds", kinds::each_runs_to_its_end),
         ("services", kinds::services_follow_their_size),
@@ -36,6 +37,9 @@ fn jobs_run_once_on_a_worker_whatever_befalls_the_manager_or_the_network() -> Re
         ("name", choice::name_is_taken),
         ("preemption", choice::one_worker_preempts),
         ("evictions", choice::evicted_on_either_side),
+        ("group", changes::group_is_sent_again),
+        ("check", changes::check_comes_and_goes),
+        ("rights", changes::rights_are_taken_away),
         ("slow", faults::slow_worker),
         ("kubeconfigs", kubeconfigs::refused),
     ];
@@ -47,5 +51,5 @@ fn jobs_run_once_on_a_worker_whatever_befalls_the_manager_or_the_network() -> Re
     });
     timed("crashes", &mut || faults::killed_after_every_write(&mut site));
     timed("partition", &mut || faults::partition(&mut site));
-    site.manager.ensure_within_rights()
+    site.ensure_within_rights()
 }

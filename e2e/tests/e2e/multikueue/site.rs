@@ -35,6 +35,7 @@ pub(super) struct Site<'a> {
 }
 
 pub(super) struct Worker<'a> {
+    pub(super) cluster: &'a Cluster,
     pub(super) api: Api,
     pub(super) proxy: Proxy,
     pub(super) kubeconfig: String,
@@ -54,7 +55,7 @@ impl<'a> Worker<'a> {
         cluster.kubectl(&["apply", "--filename", &format!("{FILES}/worker.yaml")])?;
         let proxy = Proxy::start(cluster, &cluster.kubeconfig_for("multikueue", "manager")?)?;
         let (kubeconfig, nodes) = (proxy.secure_kubeconfig(TOKEN)?, SimulatedNodes::start(cluster, node("1000"))?);
-        Ok(Self { api, proxy, kubeconfig, _manager: manager, _nodes: nodes })
+        Ok(Self { cluster, api, proxy, kubeconfig, _manager: manager, _nodes: nodes })
     }
 }
 
@@ -165,6 +166,13 @@ impl<'a> Site<'a> {
         {
             await_eq(Vec::<Value>::new(), || worker.api.list(kind, namespace));
         }
+    }
+
+    /// But for the two namespaces in which a scenario withholds them.
+    pub(super) fn ensure_within_rights(&self) -> Result<()> {
+        let (log, is_planted) =
+            (self.manager.log(), |line: &str| ["key=stranger/", "key=rights/"].iter().any(|key| line.contains(key)));
+        chart::ensure_nothing_denied(&log.lines().filter(|line| !is_planted(line)).collect::<Vec<_>>().join("\n"))
     }
 
     /// What a command prints against the manager cluster.
