@@ -252,14 +252,14 @@ fn it_guards_what_it_shows(page: &mut Page, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-struct Page {
+pub(crate) struct Page {
     browser: Browser,
     server: Process,
     url: String,
 }
 
 impl Page {
-    fn open(mut browser: Browser, cluster: &Cluster, kubeconfig: &Path) -> Result<Self> {
+    pub(crate) fn open(mut browser: Browser, cluster: &Cluster, kubeconfig: &Path) -> Result<Self> {
         let mut server =
             cluster.spawn("ui", cluster.command(berth_binary()?).arg("ui").env("KUBECONFIG", kubeconfig))?;
         let url = until("the address", || {
@@ -280,7 +280,7 @@ impl Page {
     }
 
     /// Waits until one of these elements has all of these texts.
-    fn shows(&mut self, selector: &str, parts: &[&str]) -> Result<()> {
+    pub(crate) fn shows(&mut self, selector: &str, parts: &[&str]) -> Result<()> {
         until(&format!("{selector} with {parts:?}"), || {
             let texts = self.texts(selector)?;
             let is_there = texts.iter().any(|text| parts.iter().all(|part| text.contains(part)));
@@ -289,14 +289,14 @@ impl Page {
         })
     }
 
-    fn click(&mut self, selector: &str, text: &str) -> Result<()> {
+    pub(crate) fn click(&mut self, selector: &str, text: &str) -> Result<()> {
         let link =
             format!("[...document.querySelectorAll({selector:?})].find(it => it.textContent.includes({text:?}))");
         until(&link, || self.browser.eval(&format!("{link}.dispatchEvent(new MouseEvent('click'))")).map(drop))
     }
 
     /// Also checks that the view fits the window, and follows the system's choice of light or dark.
-    fn screenshot(&mut self, name: &str) -> Result<()> {
+    pub(crate) fn screenshot(&mut self, name: &str) -> Result<()> {
         let mut backgrounds = Vec::new();
         for scheme in ["dark", "light"] {
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});

@@ -27,8 +27,11 @@ pub(super) fn group_is_sent_again(site: &Site) {
 fn set_check(team: &Team, is_on: bool) {
     let checks = is_on.then(|| json!({"admissionChecks": [{"name": "workers"}]}));
     team.api.patch("ClusterQueue", &team.name, &json!({"spec": {"admissionChecksStrategy": checks}}));
-    let is_left_to_multikueue = || team.dry_run(job("probe", "1", 0)).ok()["spec"]["managedBy"].is_string();
-    await_eq(is_on, is_left_to_multikueue);
+    // A job is refused if the check goes between the two webhooks.
+    await_eq((201, is_on), || {
+        let reply = team.dry_run(job("probe", "1", 0));
+        (reply.code, reply.body["spec"]["managedBy"].is_string())
+    });
 }
 
 pub(super) fn check_comes_and_goes(site: &Site) {

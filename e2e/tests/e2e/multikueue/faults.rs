@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::ensure;
-use berth_e2e::until;
+use anyhow::{Result, ensure};
+use berth_e2e::{Browser, until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -19,6 +19,7 @@ use super::{
 use crate::{
     faults::proxy::Fate,
     kit::{Team, await_eq, condition, job, quota},
+    ui::Page,
 };
 
 /// How long a manager lives on after a write, for the other namespaces to have theirs.
@@ -130,6 +131,7 @@ pub(super) fn partition(site: &mut Site) {
     assert_eq!((worker_of(&home, "runs"), running(&east, "runs").len()), (json!("west"), 1));
     await_eq(Value::Null, || worker_of(&ends, "ends"));
     assert!(site.berth("status").contains("Disconnected"));
+    it_shows_on_the_page(site).unwrap();
 
     site.workers[0].proxy.set_down(false);
     await_eq(0, || east.list("Pod").len());
@@ -140,4 +142,12 @@ pub(super) fn partition(site: &mut Site) {
         site.await_no_copies(name, &["Job"]);
     }
     assert_eq!(names.map(|name| site.runs(name)), ["runs@east runs@west", "ends@east"]);
+}
+
+fn it_shows_on_the_page(site: &Site) -> Result<()> {
+    let mut page = Page::open(Browser::start()?, site.cluster, site.cluster.kubeconfig())?;
+    page.shows("#workers tr", &["east", "Disconnected"])?;
+    page.screenshot("workers")?;
+    page.click("#workers a", "west")?;
+    page.shows("#jobs tr", &["runs", "on west", "Running"])
 }

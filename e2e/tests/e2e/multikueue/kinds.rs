@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::site::{FILES, Site, running, worker_of};
+use super::site::{FILES, RUN, Site, running, worker_of};
 use crate::{
-    declared::{JOB_SET, job_set, object},
-    kit::{With, await_eq, condition, elastic, job, metric, pods, sized},
+    declared::{JOB_SET, child_of, job_set, object},
+    kit::{With, await_eq, condition, elastic, job, metric, pods, sized, workload},
 };
 
 pub(super) const WRAPPER: &str = "workload.codeflare.dev/v1beta2/AppWrapper";
@@ -121,6 +121,22 @@ pub(super) fn declared(site: &Site) {
     }
     home.await_states("set=finished");
     site.await_no_copies("declared", &[JOB_SET]);
+}
+
+/// The test plays the kind's controller on both sides.
+pub(super) fn external(site: &Site) {
+    let [home, east, _] = site.teams("external", [1, 1, 0]);
+    let original = home.create(object(RUN, "run", &json!({"managedBy": "kueue.x-k8s.io/multikueue", "suspend": true})));
+    home.create(child_of(&original, workload("run-1", "1")));
+    await_eq(json!({"suspend": true}), || east.get(RUN, "run")["spec"].clone());
+    let copy = east.get(RUN, "run");
+    assert_eq!(copy["metadata"]["annotations"]["kueue.x-k8s.io/prebuilt-workload-name"], "run-1");
+    east.patch("Workload", "run-1", child_of(&copy, json!({})));
+    east.patch(RUN, "run", json!({"status": {"phase": "Done"}}));
+    await_eq("Done", || home.get(RUN, "run")["status"]["phase"].clone());
+    east.finish("run-1");
+    home.await_states("run=finished");
+    site.await_no_copies("external", &[RUN]);
 }
 
 pub(super) fn slices(site: &Site) {

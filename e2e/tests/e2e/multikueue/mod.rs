@@ -27,11 +27,12 @@ fn jobs_run_once_on_a_worker_whatever_befalls_the_manager_or_the_network() -> Re
         println!("{name} passed in {:.0?}", began.elapsed());
     };
     // These keep to namespaces of their own, and disturb nothing else.
-    let harmless: [(_, fn(&Site)); 14] = [
+    let harmless: [(_, fn(&Site)); 15] = [
         ("manual", kinds::as_in_the_manual),
         ("kinds", kinds::each_runs_to_its_end),
         ("services", kinds::services_follow_their_size),
         ("declared", kinds::declared),
+        ("external", kinds::external),
         ("slices", kinds::slices),
         ("nowhere", choice::no_worker_takes_it),
         ("name", choice::name_is_taken),

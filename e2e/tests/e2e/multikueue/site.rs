@@ -20,6 +20,8 @@ use crate::{
 pub(super) const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/multikueue");
 pub(super) const TOKEN: &str = "t0ken-of-the-worker";
 pub(super) const LOST_AFTER_SECONDS: i64 = 12;
+/// A kind that Berth only carries. Its own controller makes its Workloads.
+pub(super) const RUN: &str = "example.com/v1/Run";
 const NAMES: [&str; 2] = ["east", "west"];
 const OF_WORKERS: [&str; 3] = ["queue", "appwrapper", "elastic-batch"];
 
@@ -43,6 +45,10 @@ pub(super) struct Worker<'a> {
     _nodes: SimulatedNodes,
 }
 
+fn values() -> Value {
+    json!({"config": {"queue": {"integrations": {"externalFrameworks": ["Run.v1.example.com"]}}}})
+}
+
 fn node(cpu: &str) -> [SimulatedNode; 1] {
     [SimulatedNode::new("node").allocatable("cpu", cpu).allocatable("pods", "1000")]
 }
@@ -50,9 +56,17 @@ fn node(cpu: &str) -> [SimulatedNode; 1] {
 impl<'a> Worker<'a> {
     fn start(cluster: &'a Cluster) -> Result<Self> {
         let api = Api::new(cluster);
-        install(&api, JOB_SET, None);
-        let manager = Manager::under_chart(cluster, &OF_WORKERS, &json!({}))?;
+        [JOB_SET, RUN].iter().for_each(|kind| install(&api, kind, None));
+        let manager = Manager::under_chart(cluster, &OF_WORKERS, &values())?;
         cluster.kubectl(&["apply", "--filename", &format!("{FILES}/worker.yaml")])?;
+        cluster.kubectl(&["create", "clusterrole", "runs", "--verb=*", "--resource=runs.example.com"])?;
+        cluster.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "runs",
+            "--clusterrole=runs",
+            "--serviceaccount=multikueue:manager",
+        ])?;
         let proxy = Proxy::start(cluster, &cluster.kubeconfig_for("multikueue", "manager")?)?;
         let (kubeconfig, nodes) = (proxy.secure_kubeconfig(TOKEN)?, SimulatedNodes::start(cluster, node("1000"))?);
         Ok(Self { cluster, api, proxy, kubeconfig, _manager: manager, _nodes: nodes })
@@ -66,12 +80,14 @@ impl<'a> Site<'a> {
         });
         let (api, workers, kubeconfigs) = (Api::new(cluster), [east?, west?], cluster.scratch_path("kubeconfigs"));
         std::fs::create_dir(&kubeconfigs)?;
-        install(&api, JOB_SET, None);
+        [JOB_SET, RUN].iter().for_each(|kind| install(&api, kind, None));
 
-        let settings =
-            json!({"workerLostTimeout": format!("{LOST_AFTER_SECONDS}s"), "kubeconfigDirectory": kubeconfigs});
+        let settings = json!({"workerLostTimeout": format!("{LOST_AFTER_SECONDS}s"), "kubeconfigDirectory": kubeconfigs, "externalFrameworks": [{"name": "Run.v1.example.com"}]});
         let (controllers, port) = ([&OF_WORKERS[..], &["multikueue"]].concat(), free_port()?);
-        let values = chart::with_only(&controllers, &json!({"config": {"queue": {"multiKueue": settings}}}))?;
+        let rules = json!([{"apiGroups": ["example.com"], "resources": ["runs", "runs/status"], "verbs": ["list", "watch", "patch"]}]);
+        let values = values().with(json!({"config": {"queue": {"multiKueue": settings}}}));
+        let values =
+            chart::with_only(&controllers, &values)?.with(json!({"controllers": {"multikueue": {"rules": rules}}}));
         let mut objects = chart::render(&values)?;
         let config = Some(chart::config(&objects)?.to_owned());
         objects.retain(|object| object["kind"] != "Deployment");
