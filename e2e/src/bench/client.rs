@@ -39,7 +39,7 @@ impl Collection {
     pub(super) fn new(api_version: &str, kind: &str, namespace: &str) -> Self {
         let root = if api_version == "v1" { "api" } else { "apis" };
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        let resource = if kind == "Topology" { "topologies".to_owned() } else { kind.to_lowercase() + "s" };
+        let resource = kind.to_lowercase().replace("topology", "topologie").replace("class", "classe") + "s";
         Self { path: format!("/{root}/{api_version}{scope}/{resource}"), resource }
     }
 
