@@ -118,7 +118,10 @@ fn the_queue_label_is_refused_on_what_would_run_free_and_on_nothing_else() -> Re
     let api = Api::new(&cluster);
     let (train_job, external) = ("trainer.kubeflow.org/v1alpha1/TrainJob", "example.com/v1/Own");
     let (monitor, group) = ("monitoring.coreos.com/v1/PodMonitor", "example.com/v1/Group");
-    [TF_JOB, train_job, JOB_SET, external, monitor, group].iter().for_each(|kind| install(&api, kind, None));
+    let (pipeline_run, custom_run) = ("tekton.dev/v1/PipelineRun", "tekton.dev/v1beta1/CustomRun");
+    for kind in [TF_JOB, train_job, JOB_SET, external, monitor, group, pipeline_run, custom_run] {
+        install(&api, kind, None);
+    }
     let team = Team::in_namespace(&api, "team");
     let custom = |kind| object(kind, "a", &json!({}));
     team.create(
@@ -137,6 +140,7 @@ fn the_queue_label_is_refused_on_what_would_run_free_and_on_nothing_else() -> Re
         (replicated("DaemonSet", &none), "spec.template.metadata.labels"),
         (replicated("StatefulSet", &none), "does not queue a StatefulSet"),
         (custom(TF_JOB), "does not queue a TFJob"),
+        (custom(custom_run), "does not queue a CustomRun"),
         (custom(train_job), "externalFrameworks"),
         (object(JOB_SET, "a", &job_set()), "does not queue a JobSet"),
         (owned_by("v1/Pod", custom(TF_JOB)), "does not queue a TFJob"),
@@ -148,6 +152,7 @@ fn the_queue_label_is_refused_on_what_would_run_free_and_on_nothing_else() -> Re
         object("policy/v1/PodDisruptionBudget", "a", &none),
         custom(monitor),
         custom(external),
+        custom(pipeline_run),
         cron_job(&queued),
         replicated("ReplicaSet", &queued),
         owned_by("apps/v1/Deployment", replicated("ReplicaSet", &none)),
