@@ -60,7 +60,7 @@ pub(crate) fn start(jobs: &Arc<Jobs>, kind: &EnabledKind) -> Arc<JobKind> {
     controller
         .of(&this.objects)
         .related(&stores.workloads, move |workload| by_workload.concerned_by(workload))
-        .related_when(&stores.pods, stage, move |pod| by_pod.job_of(pod))
+        .related_when(&stores.pods, stage, move |pod| by_pod.job_of(pod).or_else(|| by_pod.service_of(pod)))
         .related_when(
             &stores.namespaces,
             |namespace| namespace.metadata.labels.clone(),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use berth_api::{Meta, event::COMPOSE_FAILED, kueue::Workload};
+use berth_api::{Key, Meta, event::COMPOSE_FAILED, kueue::Workload, pod::Pod};
 use berth_runtime::{Change, Event, Outcome, Priority};
 use berth_workload::{Step, may_run, requested_name};
 use jiff::{SignedDuration, Timestamp};
@@ -32,17 +32,20 @@ impl JobKind {
         }
 
         let metas: Vec<_> = running.iter().map(|cluster| &cluster.metadata).collect();
-        let Charges { main, further, surplus } = charges(&metas, own, &requested_name(self.adapter.kind(), meta));
+        let Charges { main, further, surplus, forgone } =
+            charges(&metas, own, &requested_name(self.adapter.kind(), meta));
         wakes.extend(self.sync(service, main.map(Arc::as_ref), &[]).await?);
         for (cluster, workload) in running.iter().skip(1).zip(further) {
             wakes.extend(self.sync_cluster(meta, adapter, cluster, workload.map(Arc::as_ref)).await?);
         }
-        for workload in surplus {
+        for name in surplus.iter().map(|workload| &workload.metadata.name).chain(&forgone) {
             // They would wait for ever, and KubeRay makes others if it still wants them.
-            for pod in self.jobs.workloads.pods_of(&workload.metadata.key()) {
+            for pod in self.jobs.workloads.pods_of(&Key::new(&meta.namespace, name)) {
                 let delete = (pod.is_gated() && !pod.metadata.is_deleting()).then(|| Change::delete(&pod.metadata));
                 self.jobs.write_pod(&pod.metadata, delete, Priority::Routine).await?;
             }
+        }
+        for workload in surplus {
             wakes.extend(self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await?);
         }
 
@@ -56,6 +59,12 @@ impl JobKind {
             }
         }
         Ok(wakes.into_iter().min())
+    }
+
+    /// By the pod's cluster, since the Workload that it names may not exist.
+    pub(crate) fn service_of(&self, pod: &Pod) -> Option<Key> {
+        let clusters = &self.children.as_ref()?.objects;
+        clusters.get(&pod.metadata.controller_key(clusters.kind())?)?.metadata.controller_key(self.adapter.kind())
     }
 
     /// Such a cluster is never suspended, since KubeRay 1.6 would resume it. Its pods wait at the gate instead.
