@@ -25,7 +25,7 @@
   apiVersion: ray.io/v1
   kind: RayService
   plural: rayservices
-  child: {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch, patch]}
+  child: {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch, patch, delete]}
 - framework: trainer.kubeflow.org/trainjob
   apiVersion: trainer.kubeflow.org/v1alpha1
   kind: TrainJob
