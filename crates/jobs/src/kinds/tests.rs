@@ -159,11 +159,13 @@ fn a_train_job_is_patched_only_while_trainer_allows_it() {
 
     // As Kueue starts it.
     let patched = "/spec/runtimePatches/0/trainingRuntimeSpec/template/spec/replicatedJobs";
-    job.pointer_mut(patched).unwrap()[0]["template"]["spec"]["template"]["spec"] = json!({"nodeSelector": {"a": "b"}});
-    for (active, patches) in [(1, 1), (0, 0)] {
+    let marks = job.pointer(patched).unwrap().clone();
+    let pods = &mut job.pointer_mut(patched).unwrap()[0]["template"]["spec"]["template"];
+    (pods["spec"], pods["metadata"]["annotations"]["a"]) = (json!({"nodeSelector": {"a": "b"}}), "b".into());
+    for (active, want) in [(1, job.pointer(patched).unwrap().clone()), (0, marks)] {
         job["children"][0]["status"] = json!({"replicatedJobsStatus": [{"name": "node", "active": active}]});
         trainer.stop(&mut job, &[]).unwrap();
-        assert_eq!(job.pointer(patched).unwrap().as_array().unwrap().len(), patches);
+        assert_eq!(job.pointer(patched), Some(&want));
         assert_eq!(trainer.read(&job).unwrap().state, State::Suspended);
     }
 }

@@ -80,11 +80,7 @@ impl Adapter for TrainJob {
     /// takes a new patch only from a job that stays suspended, so that is a step of its own.
     fn start(&self, job: &mut Value, infos: &[PodSetInfo]) -> Result<(), JobError> {
         let marks = |PodSetInfo { update, .. }: &PodSetInfo| {
-            let (mut labels, mut annotations) = (update.labels.clone(), update.annotations.clone());
-            labels.retain(|key, _| key == label::POD_SET);
-            annotations.retain(|key, _| key == annotation::WORKLOAD);
-            let pods = json!({"metadata": {"labels": labels, "annotations": annotations}});
-            json!({"name": update.name, "template": {"spec": {"template": pods}}})
+            marked(&update.name, &json!({"labels": update.labels, "annotations": update.annotations}))
         };
         let (wanted, present): (Vec<_>, _) = (infos.iter().map(marks).collect(), patched_jobs(job));
         // Trainer's webhook may add empty fields.
@@ -98,12 +94,27 @@ impl Adapter for TrainJob {
         set_patched_jobs(job, wanted)
     }
 
+    /// The marks stay. Trainer's apply to the JobSet is refused if it empties the pods' `metadata`, and the JobSet would
+    /// then keep Kueue's flavors.
     fn stop(&self, job: &mut Value, _: &[PodSet]) -> Result<(), JobError> {
         if self.read(job).is_ok_and(|job| job.state == State::Stopping) {
-            set_patched_jobs(job, Vec::new())?;
+            let marks = |job: &Value| {
+                marked(job["name"].as_str().unwrap_or_default(), &job["template"]["spec"]["template"]["metadata"])
+            };
+            set_patched_jobs(job, patched_jobs(job).iter().map(marks).collect())?;
         }
         self.suspend(job)
     }
+}
+
+/// The patch for one replicated Job, with no more of its pods' `metadata` than the marks.
+fn marked(name: &str, metadata: &Value) -> Value {
+    let only = |field: &str, key: &str| {
+        metadata[field].get(key).map(|value| (key, value.clone())).into_iter().collect::<Value>()
+    };
+    let marks =
+        json!({"labels": only("labels", label::POD_SET), "annotations": only("annotations", annotation::WORKLOAD)});
+    json!({"name": name, "template": {"spec": {"template": {"metadata": marks}}}})
 }
 
 fn patch(job: &Value) -> Option<&Value> {
