@@ -15,7 +15,7 @@ use crate::{
     gate::JobState,
     job::State,
     kinds::{Adapter, JobObject, is_suspended, to_value},
-    plan::{Charges, charges, cluster_workload_name, follow_edits, reshaped},
+    plan::{Charges, charges, cluster_workload_name, follow_edits, to_resume},
     scope::Children,
 };
 
@@ -49,13 +49,23 @@ impl JobKind {
             wakes.extend(self.discard(workload, JobState::Ended { keep: SignedDuration::ZERO }).await?);
         }
 
-        if let Some((workload, newest)) =
-            main.filter(|it| runs && running.is_empty() && may_run(it)).zip(clusters.last())
-            && adapter.read(&to_value(newest)).is_ok_and(|job| reshaped(&job, workload).is_none())
-        {
-            match resume_time(workload).filter(|due| Timestamp::now() < *due) {
-                Some(due) => wakes.push(due),
-                None => wakes.extend(self.suspend_cluster(children, newest, false).await?),
+        if let Some(workload) = main.filter(|it| runs && may_run(it)) {
+            let specs: Vec<_> = clusters.iter().map(|cluster| cluster.spec.to_value()).collect();
+            let kept = to_resume(&service.spec.to_value()["rayClusterConfig"], &specs);
+            for (i, cluster) in
+                clusters.iter().enumerate().filter(|(_, it)| is_suspended(it) && !it.metadata.is_deleting())
+            {
+                if kept != Some(i) {
+                    self.jobs
+                        .context
+                        .writer
+                        .send(&children.objects, Change::delete(&cluster.metadata), Priority::Urgent)
+                        .await?;
+                } else if let Some(due) = resume_time(workload).filter(|due| Timestamp::now() < *due) {
+                    wakes.push(due);
+                } else {
+                    self.suspend_cluster(children, cluster, false).await?;
+                }
             }
         }
         Ok(wakes.into_iter().min())

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use berth_api::{Meta, kinds, kueue::Workload};
 use berth_workload::workload_name;
+use serde_json::{Map, Value};
 
 #[derive(Debug)]
 pub(crate) struct Charges<'a> {
@@ -37,9 +38,56 @@ pub(crate) fn charges<'a>(running: &[&Meta], workloads: &'a [Arc<Workload>], fir
     Charges { main, further, surplus, forgone }
 }
 
+/// Which of a service's clusters may be resumed, by their specs and oldest first: the newest, if none runs and it is as
+/// the service is now written. Any other that is suspended must go, since KubeRay does nothing for a service while one
+/// of its clusters has no head.
+pub(crate) fn to_resume(config: &Value, clusters: &[Value]) -> Option<usize> {
+    let newest = clusters.last().filter(|_| clusters.iter().all(|cluster| cluster["suspend"] == true))?;
+    (stated(newest) == stated(config)).then_some(clusters.len() - 1)
+}
+
+/// Without the suspend flags, or the empty fields that KubeRay adds as it copies.
+fn stated(spec: &Value) -> Value {
+    match spec {
+        Value::Array(items) if !items.is_empty() => items.iter().map(stated).collect(),
+        Value::Array(_) => Value::Null,
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(key, value)| (key.clone(), stated(value)));
+            let fields: Map<_, _> = fields.filter(|(key, value)| key != "suspend" && !value.is_null()).collect();
+            if fields.is_empty() { Value::Null } else { fields.into() }
+        }
+        other => other.clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn only_a_cluster_that_is_as_the_service_is_written_is_resumed() {
+        let cluster =
+            |suspend: bool, pods: Value| json!({"suspend": suspend, "workerGroupSpecs": [{"template": pods}]});
+        let image = |name: &str| json!({"spec": {"image": name}});
+        let (same, old) = (cluster(true, image("new")), cluster(true, image("old")));
+        let copied = json!({"metadata": {"creationTimestamp": null}, "spec": {"image": "new", "volumes": []}});
+        let with_flavor = json!({"spec": {"image": "new", "nodeSelector": {"pool": "a"}}});
+        let cases = [
+            (vec![], None),
+            (vec![same.clone()], Some(0)),
+            (vec![cluster(true, copied)], Some(0)),
+            (vec![old.clone()], None),
+            (vec![cluster(true, with_flavor)], None),
+            (vec![old.clone(), same.clone()], Some(1)),
+            (vec![same.clone(), old], None),
+            (vec![cluster(false, image("old")), same], None),
+        ];
+        for (clusters, want) in cases {
+            assert_eq!(to_resume(&cluster(false, image("new")), &clusters), want, "{clusters:?}");
+        }
+    }
 
     #[test]
     fn a_new_cluster_has_its_own_workload_which_outlasts_the_first() {

@@ -11,7 +11,7 @@ mod next_step;
 pub(crate) mod tests;
 
 pub(crate) use self::{
-    clusters::{Charges, charges, cluster_workload_name},
+    clusters::{Charges, charges, cluster_workload_name, to_resume},
     growth::{Growth, withdraw},
     mismatch::reshaped,
     next_step::{GateState, Observed, Step, first_slice, follow_edits, plan, retention_end},
