@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use crate::{
     controller::JobKind,
+    gate::STOP_GRACE,
     job::State,
     kinds::{JobObject, to_value},
 };
@@ -49,6 +50,11 @@ fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
     // One with no pods is about to end by itself.
     if workload.is_finished() && child.runs && child.has_pods {
         return Step::Suspend;
+    }
+    // The gate is about to delete its pods, and its controller would replace them.
+    if let Some(eviction) = workload.eviction().filter(|_| child.runs && child.has_pods) {
+        let due = berth_api::after(eviction.since(), STOP_GRACE);
+        return if now < due { Step::Wait(Some(due)) } else { Step::Suspend };
     }
     match resume_time(workload) {
         _ if !child.is_held || workload.eviction().is_some() || workload.is_finished() => Step::Wait(None),
@@ -100,6 +106,8 @@ mod tests {
         admitted.reserve(Admission::default(), &ClusterQueueSpec::default(), at(0));
         let mut finished = admitted.clone();
         finished.finish("Failed", "", at(0));
+        let mut evicted = admitted.clone();
+        evicted.set_condition(condition::EVICTED, true, "Preempted", "", at(0));
         let running = Child { runs: true, has_pods: true, is_held: false };
         let stopped = Child { runs: false, has_pods: false, is_held: false };
         let held = Child { is_held: true, ..stopped };
@@ -108,6 +116,9 @@ mod tests {
             (running, &admitted, 0, Step::Wait(None)),
             (running, &finished, 0, Step::Suspend),
             (Child { has_pods: false, ..running }, &finished, 0, Step::Wait(None)),
+            (running, &evicted, 29, Step::Wait(Some(at(30)))),
+            (running, &evicted, 30, Step::Suspend),
+            (held, &evicted, 60, Step::Wait(None)),
             (stopped, &admitted, 60, Step::Wait(None)),
             (held, &admitted, 0, Step::Wait(Some(at(10)))),
             (held, &admitted, 10, Step::Resume),

@@ -17,5 +17,5 @@ pub(crate) use self::{
     controller::start,
     membership::Membership,
     place::Places,
-    plan::{JobState, Recharge},
+    plan::{JobState, Recharge, STOP_GRACE},
 };

@@ -25,7 +25,7 @@ use super::place::{Charge, Places};
 pub(super) const GATES: [&str; 3] = [names::QUOTA_GATE, names::TOPOLOGY_GATE, names::ELASTIC_GATE];
 
 /// How long a job's own controller has to stop its pods.
-pub(super) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
+pub(crate) const STOP_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 /// How long a pod set with no pod running waits for one of its template's size, when it has only larger ones.
 const SIZE_GRACE: SignedDuration = SignedDuration::from_secs(30);
