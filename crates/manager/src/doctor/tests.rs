@@ -142,3 +142,48 @@ fn a_manager_is_missed_once_anything_depends_on_it() {
         assert!(text.starts_with(want), "{case}: {text}");
     }
 }
+
+#[test]
+fn each_extension_that_would_not_survive_a_takeover_is_named() {
+    let empty = || ClusterState {
+        checks: Ok(Vec::new()),
+        device_classes: Ok(Vec::new()),
+        workloads: Ok(Vec::new()),
+        jobs: Ok(Vec::new()),
+        wrappers: Ok(Vec::new()),
+        ..broken_cluster()
+    };
+    let visibility = |service: &str, namespace: &str| {
+        let spec = json!({"service": {"name": service, "namespace": namespace}});
+        ClusterState { api_services: Ok(vec![json!({"metadata": {"name": "v1beta2"}, "spec": spec})]), ..empty() }
+    };
+    let provisioned =
+        json!([{"metadata": {"name": "nodes"}, "spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}}]);
+    let provisioned = || ClusterState { checks: Ok(objects(&provisioned)), ..empty() };
+    // Its base has finished.
+    let slice = |conditions: &[&str]| {
+        let mut slice = workload("larger", "example.com/v1/Own", &pods("1"));
+        slice["metadata"]["annotations"] = json!({
+            "kueue.x-k8s.io/workload-slice-name": "first", "kueue.x-k8s.io/workload-slice-replacement-for": "team/first",
+        });
+        let since = "2026-01-01T00:00:00Z";
+        let holds = |r#type| json!({"type": r#type, "status": "True", "reason": r#type, "message": "", "lastTransitionTime": since});
+        let conditions: Value = conditions.iter().map(holds).collect();
+        slice["status"] =
+            json!({"admission": {"clusterQueue": "all", "podSetAssignments": []}, "conditions": conditions});
+        ClusterState { workloads: Ok(objects(&json!([slice]))), ..empty() }
+    };
+    let fine = "ok    features";
+    let cases = [
+        (visibility("kueue-visibility-server", "kueue-system"), "*", "warn  features    The visibility API would go"),
+        (visibility("berth-webhook", DEFAULT_NAMESPACE), "*", fine),
+        (provisioned(), QUEUE, "FAIL  features    The provisioning controller is off"),
+        (provisioned(), "queue,provisioning", fine),
+        (slice(&["QuotaReserved"]), "*", "FAIL  features    The jobs of these slices"),
+        (slice(&["QuotaReserved", "Admitted"]), "*", fine),
+    ];
+    for (state, controllers, want) in cases {
+        let text = Report::of(vec![features::check(&state, &berth(controllers))]).to_string();
+        assert!(text.starts_with(want), "{want}: {text}");
+    }
+}
