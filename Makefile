@@ -2,7 +2,7 @@
 TEST_THREADS ?= 4
 export RUSTUP_TOOLCHAIN ?= $(shell .ci/toolchain)
 
-.PHONY: demo test lint generate simulate soak operators bench
+.PHONY: demo test lint generate simulate soak operators operator-tasks bench
 
 demo:
 	cargo build --locked --workspace
@@ -28,11 +28,17 @@ soak:
 	BERTH_SOAK_MINUTES=$(or $(MINUTES),20) BERTH_SEEDS=$(or $(SEEDS),0..10) BERTH_SCENARIOS=$(SCENARIOS) \
 		cargo test --locked --workspace --test e2e --test cli -- faults::no_fault --nocapture
 
-# Distributed tasks with the real operators. It needs root, Go, micromamba and wget.
-operators: export BERTH_OPERATORS ?= $(or $(BERTH_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth)/operators-2
+# Each kind of job beside its real operator, on simulated nodes. It needs Go.
+operators operator-tasks: export BERTH_OPERATORS ?= $(or $(BERTH_CACHE_DIR),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth)/operators-3
 operators:
-	e2e/operators/fetch "$$BERTH_OPERATORS"
-	CI=true cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::
+	e2e/operators/fetch "$$BERTH_OPERATORS" jobset kuberay lws mpi trainer training
+	cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::simulated:: faults::operators::
+
+# Distributed tasks with their operators, in real pods. It also needs root, micromamba and wget.
+operator-tasks:
+	e2e/operators/fetch "$$BERTH_OPERATORS" kuberay-1.5 training
+	e2e/operators/fetch-python "$$BERTH_OPERATORS"
+	CI=true cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::tasks::
 
 # BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
 bench:

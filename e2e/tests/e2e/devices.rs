@@ -25,12 +25,12 @@ fn object(kind: &str, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn class(driver: &str, extended: Option<&str>) -> Value {
+pub(crate) fn class(driver: &str, extended: Option<&str>) -> Value {
     let selectors = selectors(&format!("device.driver == '{driver}'"));
     object("DeviceClass", driver, &json!({"selectors": selectors, "extendedResourceName": extended}))
 }
 
-fn slice(node: &str, driver: &str, models: &[&str]) -> Value {
+pub(crate) fn slice(node: &str, driver: &str, models: &[&str]) -> Value {
     let device = |(i, model)| json!({"name": format!("d{i}"), "attributes": {"model": {"string": model}}});
     let (pool, devices) =
         (json!({"name": node, "generation": 1, "resourceSliceCount": 1}), models.iter().enumerate().map(device));
@@ -39,13 +39,13 @@ fn slice(node: &str, driver: &str, models: &[&str]) -> Value {
 }
 
 /// An empty `model` stands for any.
-fn template(name: &str, class: &str, count: u32, model: &str) -> Value {
+pub(crate) fn template(name: &str, class: &str, count: u32, model: &str) -> Value {
     let selectors = (!model.is_empty()).then(|| selectors(&format!("device.attributes['{class}'].model == '{model}'")));
     let request = json!({"name": "r", "exactly": {"deviceClassName": class, "count": count, "selectors": selectors}});
     object("ResourceClaimTemplate", name, &json!({"spec": {"devices": {"requests": [request]}}}))
 }
 
-fn claims(template: &str) -> Value {
+pub(crate) fn claims(template: &str) -> Value {
     json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": template}]}})
 }
 

@@ -39,11 +39,21 @@ fn the_queue_controller_needs_no_more_than_its_rights_and_fails_closed_only_wher
     await_eq(true, || api.get("berth.dev/v1alpha1/QueuePolicy", "open")["status"].is_object());
     manager.ensure_within_rights()?;
 
+    // A feature that is not asked for, or a kind that is not installed, is not watched.
+    let metrics = manager.metrics()?;
+    let watches: String = metrics.lines().filter(|line| line.starts_with("berth_watch_staleness_seconds")).collect();
+    let unused = "TrainJob JobSet RayService RayCluster LeaderWorkerSet SparkApplication TFJob ProvisioningRequest \
+        ProvisioningRequestConfig DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice APIService";
+    let kinds = ["Job"].into_iter().chain(unused.split_whitespace());
+    assert_eq!(kinds.filter(|kind| watches.contains(&format!("\"{kind}\""))).collect::<Vec<_>>(), ["Job"]);
+
     for question in [
         "get secrets/other --namespace=berth-system",
         "list secrets --namespace=open",
         "create pods --namespace=open",
         "bind clusterroles",
+        "create podtemplates --namespace=open",
+        "list resourceslices.resource.k8s.io",
         "escalate clusterroles",
         "patch customresourcedefinitions/other",
         "patch mutatingwebhookconfigurations/other",

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{
+    devices,
     kinds::Kind,
     provisioning::{self, Autoscaler},
     proxy::{Fate, Write},
@@ -42,33 +43,53 @@ fn ration(site: &Site, allowed: fn(&str) -> usize) {
     });
 }
 
-/// No manager gets to make two writes to one namespace, so every write of every life cycle is the last of one.
+/// No manager gets to make two writes to one namespace, so every write is the last of one.
+pub(super) struct Kills(usize);
+
+impl Kills {
+    pub(super) fn begin(site: &Site) -> Self {
+        ration(site, |_| 1);
+        Self(0)
+    }
+
+    /// Replaces the manager if it has had its writes, and then returns those.
+    pub(super) fn after_writes(&mut self, site: &mut Site) -> Result<Vec<Write>> {
+        let writes = site.replicas[0].proxy.writes();
+        let made = writes.iter().filter(|write| is_step(write) && write.answer.is_some());
+        if made.map(|write| write.arrived).max().is_none_or(|last| last.elapsed() <= LULL) {
+            return Ok(Vec::new());
+        }
+        self.0 += 1;
+        ensure!(self.0 < 300, "the life cycles do not end");
+        site.replicas[0].start(false).map(|()| writes)
+    }
+
+    /// Lets the cluster come to rest. Returns the number of kills.
+    pub(super) fn end(self, site: &mut Site) -> Result<usize> {
+        site.replicas[0].proxy.on_write(|_, _| Fate::Pass);
+        site.await_leader(0)?;
+        site.settle().map(|()| self.0)
+    }
+}
+
 pub(super) fn after_every_write(site: &mut Site) -> Result<()> {
     let namespaces = Kind::ALL.map(|kind| format!("crash-{}", kind.word()));
     let cycles = Kind::ALL.iter().zip(&namespaces).map(|(kind, namespace)| life_cycle(site, *kind, namespace));
     let mut users: Vec<_> = cycles.flatten().collect();
-    users.extend(slices::life_cycles(site).into_iter().chain(provisioning::life_cycles(site)));
+    let (_node, claimants) = devices::life_cycles(site)?;
+    users.extend(slices::life_cycles(site).into_iter().chain(provisioning::life_cycles(site)).chain(claimants));
     let mut autoscaler = Autoscaler::default();
-    let (mut kills, mut steps, evictions) = (0, [0; 5], site.checker.evictions);
-    ration(site, |_| 1);
+    let (mut kills, mut steps, evictions) = (Kills::begin(site), [0; 5], site.checker.evictions);
     site.drive(&mut users, |site, _| {
         autoscaler.answer(&site.api)?;
-        let writes = site.replicas[0].proxy.writes();
-        let made = writes.iter().filter(|write| is_step(write) && write.answer.is_some());
-        if made.map(|write| write.arrived).max().is_some_and(|last| last.elapsed() > LULL) {
-            steps.iter_mut().zip(&namespaces).for_each(|(steps, namespace)| *steps += steps_in(&writes, namespace));
-            kills += 1;
-            ensure!(kills < 300, "the life cycles do not end");
-            site.replicas[0].start(false)?;
-        }
+        let writes = kills.after_writes(site)?;
+        steps.iter_mut().zip(&namespaces).for_each(|(steps, namespace)| *steps += steps_in(&writes, namespace));
         Ok(())
     })?;
-    site.replicas[0].proxy.on_write(|_, _| Fate::Pass);
-    site.await_leader(0)?;
-    site.settle()?;
+    let kills = kills.end(site)?;
     autoscaler.check(&site.api)?;
     println!("{kills} kills; writes for each of {:?}: {steps:?}", Kind::ALL);
-    ensure!(site.checker.evictions - evictions >= Kind::ALL.len() + 2, "not every kind was preempted");
+    ensure!(site.checker.evictions - evictions >= Kind::ALL.len() + 3, "not every kind was preempted");
     site.restart_at_rest()
 }
 

@@ -15,8 +15,14 @@ pub(super) const FIRST_SLICE: &str = "kueue.x-k8s.io/workload-slice-name";
 pub(super) const REPLACEMENT_FOR: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
 
 pub(super) const GPU: &str = "nvidia.com/gpu";
+/// The name under which claimed devices are charged, and the label that tells the checker how many a node has. It takes
+/// each for a GPU.
+pub(super) const DEVICES: &str = "example.com/devices";
 pub(super) const GPU_HEALTH: &str = "autopilot.ibm.com/gpuhealth";
 pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// The part of a pod that does no piece of work that another could repeat, as in a service.
+pub(super) const OWN_PART: &str = "own";
 
 pub(super) struct Node {
     pub(super) gpus: i64,
@@ -112,7 +118,8 @@ fn run_of(pod_spec: &Value) -> String {
 }
 
 fn gpus(pod_spec: &Value) -> i64 {
-    millis(&pod_spec["containers"][0]["resources"]["limits"][GPU]).unwrap_or(0) / 1000
+    let claims = i64::try_from(items(&pod_spec["resourceClaims"]).count()).unwrap();
+    millis(&pod_spec["containers"][0]["resources"]["limits"][GPU]).unwrap_or(0) / 1000 + claims
 }
 
 /// A claim's message ends with JSON.
@@ -139,8 +146,9 @@ fn places(admission: &Value) -> BTreeMap<String, i64> {
 impl Node {
     pub(super) fn of(object: &Value, is_deleted: bool) -> Self {
         let is_sick = object["metadata"]["labels"][GPU_HEALTH] == "EVICT";
+        let gpus = [&object["status"]["allocatable"][GPU], &object["metadata"]["labels"][DEVICES]];
         Self {
-            gpus: millis(&object["status"]["allocatable"][GPU]).unwrap_or(0) / 1000,
+            gpus: gpus.into_iter().find_map(millis).unwrap_or(0) / 1000,
             is_lost: is_deleted || is_sick || object["spec"]["unschedulable"] == true,
         }
     }
@@ -245,7 +253,7 @@ impl Pod {
                 .unwrap_or_default()
                 .to_owned(),
             run: run_of(spec),
-            part: parts.map(text).concat(),
+            part: if parts[0] == OWN_PART { name.clone() } else { parts.map(text).concat() },
             cpu: cpu(spec),
             gpus: gpus(spec),
             node: spec["nodeName"].as_str().unwrap_or(text(&spec["nodeSelector"][HOSTNAME])).to_owned(),

@@ -3,12 +3,14 @@
 
 mod checker;
 mod crashes;
+mod devices;
 mod facts;
 mod failover;
 mod history;
 mod kinds;
 mod load;
 mod nodes;
+mod operators;
 mod outages;
 mod planted;
 mod provisioning;

@@ -18,10 +18,7 @@ use super::{
 const TEAM: &str = "gpus";
 
 pub(super) fn lost(site: &mut Site) -> Result<()> {
-    site.add_team(TEAM, json!(100), None);
-    let resources = ["cpu", GPU].map(|name| json!({"name": name, "nominalQuota": 100}));
-    let group = json!({"coveredResources": ["cpu", GPU], "flavors": [{"name": "default", "resources": resources}]});
-    site.api.patch("ClusterQueue", TEAM, &json!({"spec": {"resourceGroups": [group]}}));
+    site.add_team_with(TEAM, 100, GPU);
     for seed in site.settings.seeds.clone() {
         let names = [0, 1, 2, 3, 4].map(|i| format!("gpu-{seed}-{i}"));
         let nodes = names.iter().map(|name| SimulatedNode::new(name).allocatable(GPU, "4"));

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     checker::Checker,
+    facts::DEVICES,
     history::{Event, History, version},
     kinds::{Kind, URGENT},
     proxy::{Fate, Write},
@@ -24,6 +25,9 @@ use crate::kit::{Api, Team, With, cluster_queue};
 
 /// Longer than the second for which the statuses of queues are gathered.
 const QUIET: Duration = Duration::from_millis(1500);
+
+/// That of the claimed devices, and the name of their class.
+pub(super) const DRIVER: &str = "gpu.example.com";
 
 pub(super) struct Site<'a> {
     pub(super) cluster: &'a Cluster,
@@ -49,6 +53,9 @@ impl<'a> Site<'a> {
         let storage = json!({"url": format!("file://{}", store.display()), "volume": {"hostPath": {"path": store}}});
         let config = json!({"workflow": {"storage": storage, "pods": {"defaultResources": {"cpu": "1"}}}, "leaderElection": settings.election()});
         let config = config.with(json!({"accounting": {"interval": "500ms"}}));
+        let config = config.with(
+            json!({"queue": {"resources": {"deviceClassMappings": [{"name": DEVICES, "deviceClassNames": [DRIVER]}]}}}),
+        );
         let mut objects = chart::render(&chart::with_only(&CONTROLLERS, &json!({"config": config}))?)?;
         let config = cluster.write_file("berth.yaml", chart::config(&objects)?)?;
         objects.retain(|object| object["kind"] != "Deployment");
@@ -93,6 +100,15 @@ impl<'a> Site<'a> {
         self.api
             .create(&cluster_queue(name, cpu).with(json!({"spec": {"cohortName": cohort, "preemption": preemption}})));
         team.add_local_queue("main");
+    }
+
+    /// One that also has ample quota of another resource.
+    pub(super) fn add_team_with(&self, name: &str, cpu: u32, resource: &str) {
+        self.add_team(name, cpu.into(), None);
+        let resources = json!([{"name": "cpu", "nominalQuota": cpu}, {"name": resource, "nominalQuota": "1Ti"}]);
+        let group =
+            json!({"coveredResources": ["cpu", resource], "flavors": [{"name": "default", "resources": resources}]});
+        self.api.patch("ClusterQueue", name, &json!({"spec": {"resourceGroups": [group]}}));
     }
 
     /// Lets the users act until all are content. `meddle` gets a turn after each of theirs.

@@ -59,6 +59,8 @@ pub(super) struct User {
     done: BTreeSet<String>,
     /// The sizes that a Job with slices takes in turn before its plot begins.
     sizes: VecDeque<u32>,
+    /// For its manifest.
+    patch: Value,
     /// Our last write. Nothing is decided until the view shows it.
     wrote: Option<(&'static str, u64)>,
 }
@@ -90,6 +92,7 @@ impl User {
             running: HashMap::new(),
             done: BTreeSet::new(),
             sizes: VecDeque::new(),
+            patch: json!({}),
             wrote: None,
         }
     }
@@ -98,10 +101,14 @@ impl User {
         Self { run: name.clone(), name, ..self }
     }
 
+    pub(super) fn patched(self, patch: Value) -> Self {
+        Self { patch, ..self }
+    }
+
     pub(super) fn resized_to(self, sizes: &[u32]) -> Self {
         // It must have reached the last before it may finish, so it takes that twice.
         let again = sizes.last().filter(|_| self.plot == Plot::Finish);
-        Self { sizes: sizes.iter().chain(again).copied().collect(), ..self }
+        Self { sizes: sizes.iter().chain(again).copied().collect(), ..self }.patched(elastic())
     }
 
     /// Whether there is nothing more to wait for.
@@ -195,12 +202,14 @@ impl User {
     /// Goes on to its next size once it has the present one, or has been told that it must wait for it.
     fn resize(&mut self, api: &Api, view: &View, pods: &[&Value], checker: &mut Checker) {
         let is_full = pods.len() == self.size as usize && pods.iter().all(|pod| is_running(pod));
+        // A refusal may be one between two tries of an admission check, and its pods could finish without the growth.
+        let must_reach = self.plot == Plot::Finish && self.sizes.len() == 1;
         let is_answered = |object: &Value| {
             let (slice, reserved) = (Workload::of(object), crate::kit::condition(object, "QuotaReserved"));
             let is_refused = slice.waits() && slice.base.is_some() && reserved.is_object();
             slice.run == self.run
                 && slice.demand == i64::from(self.size) * 1000
-                && (is_refused || (slice.holds_quota() && is_full))
+                && ((is_refused && !must_reach) || (slice.holds_quota() && is_full))
         };
         if view.within("Workload", &self.namespace).any(is_answered)
             && let Some(size) = self.sizes.pop_front()
@@ -220,12 +229,9 @@ impl User {
         if self.kind == Kind::Group {
             metadata["name"] = format!("{}-{}", self.name, serial()).into();
         }
-        let mut manifest =
-            self.kind.manifest(&self.name, &self.run, self.size, part).with(json!({"metadata": metadata}));
+        let manifest = self.kind.manifest(&self.name, &self.run, self.size, part).with(self.patch.clone());
+        let mut manifest = manifest.with(json!({"metadata": metadata}));
         add_gpus(&mut manifest, self.gpus);
-        if !self.sizes.is_empty() {
-            manifest = manifest.with(elastic());
-        }
         let reply = api.post(&manifest, "");
         let is_new = reply.code != 409;
         if is_new {

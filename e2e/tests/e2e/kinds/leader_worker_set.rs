@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{await_pods, await_why, pod_sets, suspended::TRAIN_JOB};
+use super::{LEADER_WORKER_SET as SET, TRAIN_JOB, await_pods, await_why, pod_sets};
 use crate::{
     declared::{child_of, install, object},
     kit::{Team, With, await_eq, condition, pods, shared, workload},
 };
 
-const SET: &str = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet";
 const WRAPPER: &str = "workload.codeflare.dev/v1beta2/AppWrapper";
 
 fn spec(replicas: u32) -> Value {

@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use crate::kit::{Team, await_eq};
 
+pub(crate) const TRAIN_JOB: &str = "trainer.kubeflow.org/v1alpha1/TrainJob";
+pub(crate) const RAY_SERVICE: &str = "ray.io/v1/RayService";
+pub(crate) const SPARK: &str = "sparkoperator.k8s.io/v1beta2/SparkApplication";
+pub(crate) const LEADER_WORKER_SET: &str = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet";
 const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 
 /// Such as `head=1 workers=2`.
@@ -28,7 +32,7 @@ fn await_pods(team: &Team, want: &str) {
 
 /// Waits until `berth why` says this of a job.
 #[track_caller]
-fn await_why(cluster: &Cluster, team: &Team, job: &str, words: &str) {
+pub(crate) fn await_why(cluster: &Cluster, team: &Team, job: &str, words: &str) {
     await_eq(words, || {
         let answer = cluster.command(berth_binary().unwrap()).args(["why", job, "-n", &team.name]).capture().unwrap();
         let said = String::from_utf8([answer.stdout, answer.stderr].concat()).unwrap();

@@ -4,15 +4,11 @@ use anyhow::Result;
 use berth_e2e::{Cluster, Level, Manager};
 use serde_json::{Value, json};
 
-use super::{WORKLOAD, await_pods, await_why, pod_sets};
+use super::{RAY_SERVICE, SPARK, TRAIN_JOB, WORKLOAD, await_pods, await_why, pod_sets};
 use crate::{
     declared::{JOB_SET, RAY_CLUSTER, child_of, install, object},
     kit::{Api, Team, With, await_eq, condition, pods, quota, workload},
 };
-
-const SPARK: &str = "sparkoperator.k8s.io/v1beta2/SparkApplication";
-const RAY_SERVICE: &str = "ray.io/v1/RayService";
-pub(super) const TRAIN_JOB: &str = "trainer.kubeflow.org/v1alpha1/TrainJob";
 
 #[test]
 fn each_kind_is_charged_for_the_pods_that_its_operator_makes() -> Result<()> {
@@ -38,9 +34,9 @@ fn each_kind_is_charged_for_the_pods_that_its_operator_makes() -> Result<()> {
             json!({"resourceGroups": groups, "preemption": {"withinClusterQueue": "LowerPriority"}}),
         )
     };
-    spark_application(&team("spark"));
+    spark_application(&cluster, &team("spark"));
     ray_service(&cluster, &mut manager, &team("ray"))?;
-    train_job(&team("train"));
+    train_job(&cluster, &team("train"));
     manager.ensure_within_rights()
 }
 
@@ -59,7 +55,7 @@ fn await_suspend(team: &Team, kind: &str, name: &str, want: bool) -> Value {
     team.get(kind, name)
 }
 
-fn spark_application(team: &Team) {
+fn spark_application(cluster: &Cluster, team: &Team) {
     let spec = json!({"type": "Scala", "mode": "cluster", "driver": {"memory": "1g"}, "executor": {"instances": 2}});
     let unbounded = spec.clone().with(json!({"dynamicAllocation": {"enabled": true}}));
     assert!(team.dry_run(object(SPARK, "pi", &unbounded)).refusal().contains("maxExecutors"));
@@ -88,6 +84,7 @@ fn spark_application(team: &Team) {
     ["e3", "e2", "e1", "driver"].iter().for_each(|name| team.delete("Pod", name));
     report("SUSPENDED");
     team.await_states("pi=waiting urgent=admitted");
+    await_why(cluster, team, "sparkapplication/pi", "It was preempted by workload/urgent");
     team.delete("Workload", "urgent");
     await_suspend(team, SPARK, "pi", false);
     report("COMPLETED");
@@ -97,10 +94,13 @@ fn spark_application(team: &Team) {
 fn ray_service(cluster: &Cluster, manager: &mut Manager, team: &Team) -> Result<()> {
     let config = |cpu| json!({"rayClusterConfig": {"headGroupSpec": {"template": pods(cpu, 0)}}});
     // As KubeRay does: a cluster with the service's labels and its present settings, and that cluster's head.
+    let add_head = |cluster: &Value| {
+        let name = cluster["metadata"]["name"].as_str().unwrap();
+        team.create(pod_of(cluster, &cluster["spec"]["headGroupSpec"]["template"], name));
+    };
     let add_cluster = |name: &str| {
         let service = team.get(RAY_SERVICE, "llm");
-        let made = team.create(child_of(&service, object(RAY_CLUSTER, name, &service["spec"]["rayClusterConfig"])));
-        team.create(pod_of(&made, &made["spec"]["headGroupSpec"]["template"], name));
+        add_head(&team.create(child_of(&service, object(RAY_CLUSTER, name, &service["spec"]["rayClusterConfig"]))));
     };
     team.create(workload("other", "2"));
     team.create(object(RAY_SERVICE, "llm", &config("1")));
@@ -139,10 +139,35 @@ fn ray_service(cluster: &Cluster, manager: &mut Manager, team: &Team) -> Result<
     team.await_states("llm=waiting urgent=admitted");
     team.delete("Workload", "urgent");
     await_suspend(team, RAY_CLUSTER, "b", false);
+
+    // The old cluster goes before the new one has a Workload, which the new one's pod waits for.
+    let none = json!({"count/workloads.kueue.x-k8s.io": 0});
+    team.create(json!({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": none}}));
+    team.patch("ResourceQuota", "none", json!({"status": {"hard": none, "used": none}}));
+    await_eq(403, || team.dry_run(workload("probe", "1")).code);
+    add_cluster("c");
+    await_pods(team, "-c");
+    team.delete(RAY_CLUSTER, "b");
+    await_pods(team, "");
+    add_head(&team.get(RAY_CLUSTER, "c"));
+    await_pods(team, "c");
+    team.await_states("llm=admitted");
+    team.delete("ResourceQuota", "none");
+
+    // KubeRay does not see an edit until the suspended cluster is gone.
+    await_eq(201, || team.dry_run(workload("probe", "1")).code);
+    preempt(team);
+    await_suspend(team, RAY_CLUSTER, "c", true);
+    team.delete("Pod", "c");
+    team.patch(RAY_SERVICE, "llm", json!({"spec": config("2")}));
+    team.await_states("llm=waiting urgent=admitted");
+    team.delete("Workload", "urgent");
+    await_eq(0, || team.list(RAY_CLUSTER).len());
+    team.await_usage("2");
     Ok(())
 }
 
-fn train_job(team: &Team) {
+fn train_job(cluster: &Cluster, team: &Team) {
     let created = team.create(object(TRAIN_JOB, "tune", &json!({"runtimeRef": {"name": "torch"}})));
     assert_eq!(created["spec"]["suspend"], true);
     let child = |owner, kind, spec: Value| {
@@ -171,6 +196,7 @@ fn train_job(team: &Team) {
     ["n0", "n1"].iter().for_each(|name| team.delete("Pod", name));
     report(0);
     team.await_states("tune=waiting urgent=admitted");
+    await_why(cluster, team, "trainjob/tune", "It was preempted by workload/urgent");
     team.delete("Workload", "urgent");
     await_suspend(team, TRAIN_JOB, "tune", false);
     team.patch(TRAIN_JOB, "tune", json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}}));

@@ -17,7 +17,12 @@ const MANAGED: &str = "kueue.x-k8s.io/managed";
 
 /// The CRDs under Kueue's Helm release, a webhook of each controller that no request reaches, and their Leases.
 pub(super) fn installation(cluster: &Cluster, api: &Api) -> Result<()> {
-    let mut crds = chart::render(&chart::with_only(&["queue", "appwrapper"], &json!({}))?)?;
+    installation_with(cluster, api, &[])
+}
+
+/// With the CRDs of these controllers of Berth's too.
+pub(super) fn installation_with(cluster: &Cluster, api: &Api, more: &[&str]) -> Result<()> {
+    let mut crds = chart::render(&chart::with_only(&[&["queue", "appwrapper"], more].concat(), &json!({}))?)?;
     crds.retain(|object| object["kind"] == "CustomResourceDefinition");
     for crd in &mut crds {
         let release = json!({"meta.helm.sh/release-name": "kueue", "meta.helm.sh/release-namespace": "kueue-system"});
@@ -58,6 +63,15 @@ pub(super) fn owned_by(owner: &Value, is_controller: bool) -> Value {
     reference.with(if is_controller { json!({"controller": true, "blockOwnerDeletion": true}) } else { json!({}) })
 }
 
+/// That of a set's Workload, where `name` stands for the set or one of its replicas.
+pub(super) fn workload_name(set: &Value, name: &str) -> String {
+    let [version, kind, uid] =
+        [&set["apiVersion"], &set["kind"], &set["metadata"]["uid"]].map(|it| it.as_str().unwrap());
+    let identity = format!("{kind}\n{}\n{name}\n{uid}", version.split('/').next().unwrap());
+    let [a, b, c, ..] = <[u8; 20]>::from(<sha1::Sha1 as sha1::Digest>::digest(identity));
+    format!("{}-{name}-{a:02x}{b:02x}{:x}", kind.to_lowercase(), c >> 4)
+}
+
 /// What a start adds to a pod or its template.
 pub(super) fn started(workload: &str, pod_set: &str) -> Value {
     let labels = json!({
@@ -87,14 +101,25 @@ impl<'a> Site<'a> {
     }
 
     /// One with no controller among its owners is a pod group's.
-    pub(super) fn workload(&self, name: &str, owners: &[Value], (pod_set, count): (&str, u32), is_admitted: bool) {
+    pub(super) fn workload(&self, name: &str, owners: &[Value], pod_set: (&str, u32), is_admitted: bool) {
+        self.workload_with(name, owners, pod_set, is_admitted, (json!({}), json!({})));
+    }
+
+    /// With patches for its template and its assignment.
+    pub(super) fn workload_with(
+        &self,
+        name: &str,
+        owners: &[Value],
+        (pod_set, count): (&str, u32),
+        is_admitted: bool,
+        patches: (Value, Value),
+    ) {
         let marks = match owners[0]["controller"] == true {
             true => json!({"labels": {"kueue.x-k8s.io/job-uid": owners[0]["uid"]}}),
             false => json!({"annotations": {"kueue.x-k8s.io/is-group-workload": "true"}}),
         };
         let topology = json!({"podIndexLabel": "batch.kubernetes.io/job-completion-index"});
-        let pod_sets =
-            json!([{"name": pod_set, "count": count, "template": pods("1", 0), "topologyRequest": topology}]);
+        let pod_sets = json!([{"name": pod_set, "count": count, "template": pods("1", 0).with(patches.0), "topologyRequest": topology}]);
         self.create(json!({
             "kind": "Workload",
             "metadata": marks.with(json!({"name": name, "ownerReferences": owners, "finalizers": [IN_USE]})),
@@ -103,7 +128,8 @@ impl<'a> Site<'a> {
 
         let usage = json!({"cpu": count.to_string()});
         let assignment =
-            json!({"name": pod_set, "count": count, "flavors": {"cpu": "default"}, "resourceUsage": usage});
+            json!({"name": pod_set, "count": count, "flavors": {"cpu": "default"}, "resourceUsage": usage})
+                .with(patches.1);
         let (admission, ready) = match is_admitted {
             true => (
                 json!({
@@ -192,9 +218,7 @@ impl<'a> Site<'a> {
             "kind": "StatefulSet", "metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": "main"}},
             "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template},
         }));
-        let identity = format!("StatefulSet\napps\n{name}\n{}", set["metadata"]["uid"].as_str().unwrap());
-        let [a, b, c, ..] = <[u8; 20]>::from(<sha1::Sha1 as sha1::Digest>::digest(identity));
-        let workload = format!("statefulset-{name}-{a:02x}{b:02x}{:x}", c >> 4);
+        let workload = workload_name(&set, name);
         let annotations = json!({
             "kueue.x-k8s.io/pod-group-name": workload, "kueue.x-k8s.io/prebuilt-workload-name": workload,
             "kueue.x-k8s.io/pod-group-fast-admission": "true", "kueue.x-k8s.io/pod-group-serving": "true",

@@ -1,6 +1,7 @@
 //! From Kueue and AppWrapper to Berth, back again, and away altogether.
 
 mod elsewhere;
+mod kinds;
 mod left;
 mod slices;
 mod topology;
@@ -21,8 +22,8 @@ const CRD: &str = "CustomResourceDefinition";
 /// The checks that do not pass, such as `crds=fail`, and the whole report.
 fn doctor(cluster: &Cluster, flags: &[&str]) -> (String, String) {
     let mut command = cluster.command(berth_binary().unwrap());
-    let output =
-        command.args(["doctor", "--controllers=queue,appwrapper", "-o", "json"]).args(flags).capture().unwrap();
+    let controllers = (!flags.concat().contains("--controllers")).then_some("--controllers=queue,appwrapper");
+    let output = command.args(["doctor", "-o", "json"]).args(controllers).args(flags).capture().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["result"] != "ok");
     let summary: Vec<_> =

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{GPU, HOST, Pool, RACK, gang, site, text};
 use crate::{
     declared::install,
+    kinds::await_why,
     kit::{With, await_eq, condition},
 };
 
@@ -68,11 +69,15 @@ fn a_gang_starts_in_one_rack_of_the_nodes_that_were_provisioned_for_it() {
     assert_eq!(template()["template"]["spec"]["nodeSelector"], json!({"pool": "provisioned"}));
     await_eq("ProvisioningRequest", || template()["metadata"]["ownerReferences"][0]["kind"].clone());
 
+    let name = text(&request["metadata"]["name"]);
+    await_why(site().cluster, &pool.team, "job/train", &format!("It waits for ProvisioningRequest {name}"));
+
     report(&pool, &request, "Provisioned");
     let status = || pool.team.workload("train")["status"].take();
     await_eq("Ready", || status()["admissionChecks"][0]["state"].clone());
     assert_eq!(status()["admission"]["podSetAssignments"][0]["delayedTopologyRequest"], "Pending");
     assert!(pool.team.list("Pod").is_empty());
+    await_why(site().cluster, &pool.team, "job/train", "when the nodes that were provisioned for it are ready");
 
     let node = |name: &str| {
         let node = SimulatedNode::new(pool.node(name)).label(HOST, &format!("provisioned-{name}"));

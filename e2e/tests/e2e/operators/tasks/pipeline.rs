@@ -15,7 +15,7 @@ use crate::{
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples/training");
 
 #[test]
-#[ignore = "needs what `make operators` fetches"]
+#[ignore = "needs what `make operator-tasks` fetches"]
 fn the_training_pipeline_runs_on_its_schedule_survives_a_preemption_and_leaves_its_model() -> Result<()> {
     require_root!();
     let (stage, sources) = (Stage::start()?, fs::canonicalize(SOURCES)?.display().to_string());

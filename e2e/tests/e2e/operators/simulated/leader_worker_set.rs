@@ -1,49 +1,20 @@
 //! A LeaderWorkerSet with its real operator, on simulated nodes in two racks.
 
-use std::{collections::BTreeSet, env, fs, path::PathBuf};
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-use berth_e2e::{Cluster, Level, Manager, Process, SimulatedNode, SimulatedNodes, free_port, until};
-use k8s_openapi::ByteString;
+use anyhow::Result;
+use berth_e2e::{Cluster, Level, Manager, SimulatedNode, SimulatedNodes};
 use serde_json::{Value, json};
 
+use super::life::{Case, template};
 use crate::{
     declared::object,
+    kinds::LEADER_WORKER_SET as SET,
     kit::{Api, Team, With, await_eq, condition, pods, quota},
+    operators::programs::Operator,
 };
 
-const SET: &str = "leaderworkerset.x-k8s.io/v1/LeaderWorkerSet";
 const WRAPPER: &str = "workload.codeflare.dev/v1beta2/AppWrapper";
-
-/// With its CRDs, and its webhooks on loopback.
-fn start_operator(cluster: &Cluster, api: &Api) -> Result<Process> {
-    let folder = PathBuf::from(env::var_os("BERTH_OPERATORS").context("run this by `make operators`")?);
-    cluster.kubectl(&["create", "--filename", &folder.join("lws/crds").display().to_string()])?;
-    cluster.kubectl(&["wait", "--for=condition=Established", "--all", "customresourcedefinitions"])?;
-    let (keys, port) = (rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?, free_port()?);
-    let certificates = cluster.scratch_path("certificates");
-    fs::create_dir(&certificates)?;
-    fs::write(certificates.join("tls.key"), keys.signing_key.serialize_pem())?;
-    fs::write(certificates.join("tls.crt"), keys.cert.pem())?;
-    for mut configuration in
-        serde_saphyr::from_multiple::<Value>(&fs::read_to_string(folder.join("lws/webhooks.yaml"))?)?
-    {
-        for webhook in configuration["webhooks"].as_array_mut().unwrap() {
-            let url =
-                format!("https://127.0.0.1:{port}{}", webhook["clientConfig"]["service"]["path"].as_str().unwrap());
-            webhook["clientConfig"] = json!({"url": url, "caBundle": ByteString(keys.cert.pem().into_bytes())});
-        }
-        api.create(&configuration);
-    }
-    let config = json!({
-        "apiVersion": "config.lws.x-k8s.io/v1alpha1", "kind": "Configuration",
-        "webhook": {"host": "127.0.0.1", "port": port, "certDir": certificates},
-        "internalCertManagement": {"enable": false},
-    });
-    let mut command = cluster.command(folder.join("bin/lws"));
-    command.args(["--leader-elect=false", "--metrics-bind-address=0", "--health-probe-bind-address=0", "--config"]);
-    cluster.spawn("lws", command.arg(cluster.write_file("lws.yaml", &config.to_string())?))
-}
 
 fn spec(replicas: u32, version: &str) -> Value {
     let together =
@@ -51,6 +22,13 @@ fn spec(replicas: u32, version: &str) -> Value {
     let metadata = json!({"labels": {"version": version}, "annotations": together});
     let pods = pods("1", 0).with(json!({"metadata": metadata, "spec": {"restartPolicy": "Always"}}));
     json!({"replicas": replicas, "leaderWorkerTemplate": {"size": 3, "leaderTemplate": pods, "workerTemplate": pods}})
+}
+
+/// One of a single replica.
+pub(crate) fn case() -> Case {
+    let pods = template("main").with(json!({"spec": {"restartPolicy": "Always"}}));
+    let spec = json!({"leaderWorkerTemplate": {"size": 3, "leaderTemplate": pods, "workerTemplate": pods}});
+    Case { name: "leader-worker-set", kind: SET, spec, pods: "leader=1 worker=2", ends_with: &[] }
 }
 
 /// The pods of this version that run.
@@ -68,7 +46,7 @@ fn a_leader_worker_set_is_placed_preempted_rolled_and_wrapped() -> Result<()> {
     let node =
         |name: &str| SimulatedNode::new(name).label("pool", "racks").label("rack", &name[..1]).allocatable("cpu", "2");
     let _nodes = SimulatedNodes::start(&cluster, ["a1", "a2", "b1", "b2", "c1", "c2"].map(node))?;
-    let _operator = start_operator(&cluster, &api)?;
+    let _operator = Operator::leader_worker_set(&cluster)?.start()?;
     let mut manager = Manager::under_chart(&cluster, &["queue", "appwrapper"], &json!({}))?;
     let levels = json!([{"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]);
     api.create(&json!({"kind": "Topology", "metadata": {"name": "racks"}, "spec": {"levels": levels}}));
@@ -81,12 +59,7 @@ fn a_leader_worker_set_is_placed_preempted_rolled_and_wrapped() -> Result<()> {
     team.add_default_queue();
     let await_running = |version, pods| await_eq(pods, || running(&team, version).len());
 
-    let set = object(SET, "llm", &spec(2, "first"));
-    until("the operator's webhook", || {
-        anyhow::ensure!(team.dry_run(set.clone()).code == 201);
-        Ok(())
-    })?;
-    team.create(set);
+    team.create(object(SET, "llm", &spec(2, "first")));
     await_running("first", 6);
     let place = |pod: &Value| {
         let replica = pod["metadata"]["labels"]["leaderworkerset.sigs.k8s.io/group-index"].to_string();

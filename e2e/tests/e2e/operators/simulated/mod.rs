@@ -1,0 +1,8 @@
+//! Each queued kind on simulated nodes. These need neither root nor Python.
+
+pub(crate) mod batch;
+pub(crate) mod leader_worker_set;
+mod life;
+pub(crate) mod ray;
+
+pub(crate) use self::life::{Case, live, summary};
