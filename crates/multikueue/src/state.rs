@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 
 use crate::{
     Config,
+    dispatch::mirror::Mirror,
     job::{Job, JobObject, has_kind, is_of, key_of_object, key_of_workload, position},
     worker::Worker,
 };
@@ -88,6 +89,7 @@ pub(crate) struct MultiKueue {
     /// Those of them that have quota, and a check or a worker, all under one key.
     under_way: Indexer<Workload>,
     pub(crate) links: RwLock<BTreeMap<String, Link>>,
+    pub(crate) mirror: Mirror,
     pub(crate) dispatched: Counters,
     pub(crate) admitted: Counters,
 }
@@ -127,6 +129,7 @@ impl MultiKueue {
                 "Workloads for which a worker cluster was chosen.",
             ),
             links: RwLock::default(),
+            mirror: Mirror::default(),
             context,
             config,
             declared,

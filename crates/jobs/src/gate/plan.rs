@@ -111,6 +111,8 @@ pub(super) fn plan<'a>(seen: &Observed<'a>, now: Timestamp) -> Step<'a> {
     match (seen.job, stop_reason(workload, seen.job)) {
         (JobState::RunByBerth, None) => outgrown(seen).map_or(nothing, Step::Recharge),
         (JobState::RunByBerth, Some(_)) => nothing,
+        // Its copy runs. Some operators make pods for it here too, since they ignore `managedBy`.
+        (_, None) if workload.worker().is_some() => nothing,
         (JobState::Gone, None) => Step::Start(clean_up(seen, now)),
         (_, Some(why)) => stop(seen, why, now).unwrap_or(nothing),
         (_, None) => {

@@ -2,6 +2,7 @@
 
 mod choose;
 mod follow;
+pub(crate) mod mirror;
 pub(crate) mod observed;
 pub(crate) mod plan;
 
@@ -11,7 +12,7 @@ use berth_api::{
     Condition, Key, kinds,
     kueue::{AdmissionCheck, CheckState, MultiKueueCluster, Workload, names::condition::ACTIVE},
 };
-use berth_runtime::{ApiError, Change, Controller, Event, Outcome, Priority, RateLimit, WorkQueue, write_all};
+use berth_runtime::{ApiError, Controller, Event, Outcome, Priority, RateLimit, WorkQueue, write_all};
 use berth_workload::write_status;
 use jiff::Timestamp;
 
@@ -53,19 +54,7 @@ async fn reconcile(this: Arc<MultiKueue>, key: Key) -> Outcome {
     this.workers().iter().for_each(|worker| worker.queue.add(key.clone()));
     let job = this.job(key);
     let Plan { statuses, workloads, wake } = plan(&observe(&this, &job));
-    if let Some(originals) = this.originals_of(&job.key) {
-        let (context, kind) = (&this.context, &originals.kind.kind);
-        let write = async |(meta, [before, after])| {
-            let Some(change) = Change::edit(meta, &before, &after) else { return Ok(()) };
-            match context.writer.send(&originals.store, change.to_status(), Priority::Routine).await {
-                // The copy's next status may be taken, and the job must be able to end without this one.
-                Err(error) if error.is_permanent() => context.recorder.record_refusal(kind, meta, REASON, &error),
-                written => drop(written?),
-            }
-            Ok(())
-        };
-        write_all(statuses.into_iter().map(write)).await?;
-    }
+    this.mirror.write(&this, &job, statuses).await?;
     write_all(workloads.iter().map(|(before, after)| store(&this, before, after))).await.map(|()| wake)
 }
 

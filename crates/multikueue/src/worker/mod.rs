@@ -104,6 +104,11 @@ impl Worker {
         copy.annotation(WORKER).is_none_or(|name| name == self.name || self.manager.clusters.named(name).is_none())
     }
 
+    /// An operator may pass a copy's labels on to what it makes, such as the cluster of a RayJob.
+    fn is_own_object(&self, copy: &Meta) -> bool {
+        self.is_own(copy) && copy.owner_references.is_empty()
+    }
+
     fn received(&self, job: &Key) -> Option<&Received> {
         self.kinds.iter().find(|received| has_kind(job, received.store.kind()))
     }
@@ -112,7 +117,7 @@ impl Worker {
         let (received, mut workloads) = (self.received(job), self.by_job.get(job));
         let mut objects = received.map(|received| received.by_job.get(job)).unwrap_or_default();
         workloads.retain(|copy| self.is_own(&copy.metadata));
-        objects.retain(|copy| self.is_own(&copy.metadata));
+        objects.retain(|copy| self.is_own_object(&copy.metadata));
         let unwatched = received.and_then(Received::unwatched).map(|error| Failure { error, at: Timestamp::now() });
         let failure = unwatched.or_else(|| self.failures.lock().get(job).cloned());
         Copies { workloads, objects, failure, refusal: self.refusals.lock().get(job).cloned() }
@@ -120,11 +125,18 @@ impl Worker {
 
     /// Those of which it has copies that are not yet being deleted.
     pub(crate) fn jobs(&self) -> Vec<Key> {
-        let stays = |copy: &Meta| self.is_own(copy) && !copy.is_deleting();
         let objects = self.kinds.iter().flat_map(|Received { store, .. }| {
-            store.each().filter(|it| stays(&it.metadata)).map(|it| key_of_object(store.kind(), &it.metadata))
+            store
+                .each()
+                .filter(|it| self.is_own_object(&it.metadata) && !it.metadata.is_deleting())
+                .map(|it| key_of_object(store.kind(), &it.metadata))
         });
-        self.workloads.each().filter(|it| stays(&it.metadata)).map(|it| key_of_copy(&it)).chain(objects).collect()
+        self.workloads
+            .each()
+            .filter(|it| self.is_own(&it.metadata) && !it.metadata.is_deleting())
+            .map(|it| key_of_copy(&it))
+            .chain(objects)
+            .collect()
     }
 
     /// Not those that it may not delete, since any tenant of the worker can give a job the manager's label.

@@ -112,10 +112,19 @@ pub(super) fn declared(site: &Site) {
     let original = home.create(object(JOB_SET, "set", &job_set()));
     assert_eq!(original["spec"]["managedBy"], "kueue.x-k8s.io/multikueue");
     await_eq(false, || east.get(JOB_SET, "set")["spec"]["suspend"].clone());
-    assert_eq!(east.get(JOB_SET, "set")["spec"]["managedBy"], Value::Null);
+    let copy = east.get(JOB_SET, "set");
+    assert_eq!(copy["spec"]["managedBy"], Value::Null);
+    // What an operator makes may have its parent's labels, and one may ignore `managedBy`.
+    let child = job("child", "1", 0)
+        .with(json!({"metadata": {"labels": copy["metadata"]["labels"]}, "spec": {"suspend": true}}));
+    east.create(child_of(&copy, child));
+    let stray =
+        home.create(child_of(&original, pods("1", 0).with(json!({"kind": "Pod", "metadata": {"name": "stray"}}))));
+    assert!(stray["spec"]["schedulingGates"].is_array(), "{stray}");
     for status in
         [json!({"restarts": 1}), json!({"restarts": 1, "conditions": [{"type": "Completed", "status": "True"}]})]
     {
+        assert!(east.get("Job", "child").is_object() && home.get("Pod", "stray")["spec"]["schedulingGates"].is_array());
         east.patch(JOB_SET, "set", json!({"status": status}));
         await_eq(status, || home.get(JOB_SET, "set")["status"].clone());
     }

@@ -12,6 +12,7 @@ use std::{thread, time::Instant};
 use anyhow::Result;
 use berth_e2e::{Cluster, Level};
 
+pub(crate) use self::site::FILES;
 use self::site::Site;
 
 #[test]

@@ -17,7 +17,7 @@ use crate::{
     kit::{Api, Team, With, await_eq, condition},
 };
 
-pub(super) const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/multikueue");
+pub(crate) const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/multikueue");
 pub(super) const TOKEN: &str = "t0ken-of-the-worker";
 pub(super) const LOST_AFTER_SECONDS: i64 = 12;
 /// A kind that Berth only carries. Its own controller makes its Workloads.

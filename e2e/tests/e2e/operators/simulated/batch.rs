@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Such as `Master=1 Worker=2`.
-fn roles(counts: &str, container: &str) -> Value {
+pub(super) fn roles(counts: &str, container: &str) -> Value {
     let role = |(name, count): (&str, &str)| {
         let replicas: u32 = count.parse().unwrap();
         (name.to_owned(), json!({"replicas": replicas, "restartPolicy": "Never", "template": template(container)}))

@@ -14,7 +14,7 @@ use crate::{
 
 /// Enough for any one job.
 const CPUS: u32 = 8;
-const FRAMEWORKS: &str = "batch/job pod jobset.x-k8s.io/jobset trainer.kubeflow.org/trainjob ray.io/raycluster \
+pub(super) const FRAMEWORKS: &str = "batch/job pod jobset.x-k8s.io/jobset trainer.kubeflow.org/trainjob ray.io/raycluster \
     ray.io/rayjob ray.io/rayservice kubeflow.org/mpijob kubeflow.org/pytorchjob kubeflow.org/tfjob \
     kubeflow.org/xgboostjob kubeflow.org/paddlejob kubeflow.org/jaxjob";
 
@@ -131,11 +131,15 @@ impl Case {
     }
 
     pub(crate) fn end(&self, team: &Team, phase: &str) {
+        self.end_pods(team, phase);
+        await_eq(phase, || condition(&team.workload("job"), "Finished")["reason"].clone());
+        assert_eq!(summary(&live(team)), "", "they outlive their quota");
+    }
+
+    pub(super) fn end_pods(&self, team: &Team, phase: &str) {
         for pod in live(team).iter().filter(|pod| self.ends_with.contains(&pod_set(pod))) {
             end_pod(team, pod, phase);
         }
-        await_eq(phase, || condition(&team.workload("job"), "Finished")["reason"].clone());
-        assert_eq!(summary(&live(team)), "", "they outlive their quota");
     }
 
     /// Every pod must run and be the job's, and the job must count as ready.
