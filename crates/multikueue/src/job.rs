@@ -17,6 +17,8 @@ use berth_workload::may_run;
 use jiff::Timestamp;
 use serde_json::json;
 
+pub(crate) const EVENT_REASON: &str = "MultiKueue";
+
 /// An object of any kind.
 pub(crate) type JobObject = Object<RawJson, RawJson>;
 

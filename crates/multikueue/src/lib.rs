@@ -15,6 +15,7 @@ mod dispatch;
 mod edits;
 mod job;
 mod kubeconfig;
+mod mirror;
 mod state;
 mod status;
 #[cfg(test)]

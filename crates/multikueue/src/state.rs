@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 
 use crate::{
     Config,
-    dispatch::mirror::Mirror,
     job::{Job, JobObject, has_kind, is_of, key_of_object, key_of_workload, position},
+    mirror::Mirror,
     worker::Worker,
 };
 

@@ -2,7 +2,6 @@
 
 mod choose;
 mod follow;
-pub(crate) mod mirror;
 pub(crate) mod observed;
 pub(crate) mod plan;
 
@@ -21,11 +20,9 @@ use self::{
     plan::{Plan, plan},
 };
 use crate::{
-    job::{Job, key_of_object},
+    job::{EVENT_REASON, Job, key_of_object},
     state::{Link, MultiKueue, job_of},
 };
-
-const REASON: &str = "MultiKueue";
 
 pub(crate) fn start(this: &Arc<MultiKueue>) -> WorkQueue {
     let (declared, [of_cluster, of_config, of_check]) = (&this.declared, [(); 3].map(|()| this.clone()));
@@ -54,7 +51,9 @@ async fn reconcile(this: Arc<MultiKueue>, key: Key) -> Outcome {
     this.workers().iter().for_each(|worker| worker.queue.add(key.clone()));
     let job = this.job(key);
     let Plan { statuses, workloads, wake } = plan(&observe(&this, &job));
-    this.mirror.write(&this, &job, statuses).await?;
+    if let Some(originals) = this.originals_of(&job.key) {
+        this.mirror.write(&this.context, &originals.store, &job, statuses).await?;
+    }
     write_all(workloads.iter().map(|(before, after)| store(&this, before, after))).await.map(|()| wake)
 }
 
@@ -87,7 +86,7 @@ async fn store(this: &MultiKueue, before: &Workload, after: &Workload) -> Result
     let checks = before.status.admission_checks.iter().zip(&after.status.admission_checks);
     for (_, check) in checks.filter(|(old, new)| old.state != new.state && new.state != CheckState::Pending) {
         let event = if check.state == CheckState::Ready { Event::normal } else { Event::warning };
-        this.context.recorder.record(&kinds::WORKLOAD, &after.metadata, &event(REASON, check.message.clone()));
+        this.context.recorder.record(&kinds::WORKLOAD, &after.metadata, &event(EVENT_REASON, check.message.clone()));
     }
     if let Some((worker, admission)) = after.worker().filter(|_| before.worker().is_none()).zip(after.reservation()) {
         this.admitted.inc(&[("cluster_queue", &admission.cluster_queue), ("cluster", worker)]);

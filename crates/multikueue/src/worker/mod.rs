@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::plan::{Plan, Step, plan};
 use crate::{
     copy::{Route, WORKER},
-    job::{Copies, Failure, Job, JobObject, Task, has_kind, key_of_copy, key_of_object},
+    job::{Copies, EVENT_REASON, Failure, Job, JobObject, Task, has_kind, key_of_copy, key_of_object},
 };
 
 /// The copies of one kind.
@@ -199,7 +199,7 @@ impl Worker {
             Step::DeleteObject(copy) => self.write_object(job, Change::delete(copy)).await,
             Step::EditObject(original, change) => self.write_object(job, change).await.inspect_err(|error| {
                 if let Some(received) = self.received(job) {
-                    self.manager.context.recorder.record_refusal(received.store.kind(), original, "MultiKueue", error);
+                    self.manager.context.recorder.record_refusal(received.store.kind(), original, EVENT_REASON, error);
                 }
             }),
         }
