@@ -16,8 +16,8 @@ use super::{
 };
 
 const WORKERS: [&str; 2] = ["east", "west"];
-/// The rate of a slow contender is plain long before it has sent them all.
-const AT_MOST: Duration = Duration::from_mins(3);
+/// A contender that is stopped gives only a bound, since it may offer every job before it starts any.
+const AT_MOST: Duration = Duration::from_secs(290);
 
 pub(super) fn measure(contender: &Contender, name: &str, percent: u16) -> Result<Figures> {
     // With this gate and an older etcd, the server refuses a watch that names no version, as Kueue's of a worker do.
