@@ -222,7 +222,12 @@ impl CertificateRotator {
     }
 
     async fn trust_in_crd(&self, key: &Key, store: &Store<Crd>, bundle: &ByteString) -> Result<(), Error> {
-        let crd = store.get(key).ok_or_else(|| Error::NoCrd(key.clone()))?;
+        let crd = match store.get(key) {
+            Some(crd) => crd,
+            // Its controller is idle until it is installed.
+            None if key.name() == kinds::MULTIKUEUE_CLUSTER.crd_name() => return Ok(()),
+            None => return Err(Error::NoCrd(key.clone())),
+        };
         let before = json!({"spec": {"conversion": crd.spec.conversion}});
         let mut after = before.clone();
         if self.trusted.is_none() || self.was_left_to_kueue || crd.spec.conversion["strategy"] != "Webhook" {
