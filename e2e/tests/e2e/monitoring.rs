@@ -46,7 +46,8 @@ fn the_alerts_pass_their_tests_and_the_chart_ships_them_with_the_dashboard() -> 
 fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     let cluster = Cluster::start(Level::Api)?;
     let values = json!({"config": {"slackQueue": {"name": "slack"}}});
-    let manager = Manager::under_chart(&cluster, &["queue", "node-health", "slack-queue", "accounting"], &values)?;
+    let controllers = ["queue", "node-health", "slack-queue", "accounting", "multikueue"];
+    let manager = Manager::under_chart(&cluster, &controllers, &values)?;
     let target = json!([{"job_name": "berth", "static_configs": [{"targets": [manager.metrics_address()]}]}]);
     let prometheus = Prometheus::start(&cluster, &target.to_string())?;
 
@@ -63,6 +64,8 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
     let spec = json!({"clusterQueues": ["vision"], "budget": {"period": "Month", "resourceHours": {"cpu": "1000"}}});
     let metadata = json!({"name": "vision"});
     api.create(&json!({"apiVersion": "berth.dev/v1alpha1", "kind": "QueuePolicy", "metadata": metadata, "spec": spec}));
+    let spec = json!({"clusterSource": {"kubeConfig": {"location": "missing"}}});
+    api.create(&json!({"kind": "MultiKueueCluster", "metadata": {"name": "east"}, "spec": spec}));
     team.create(workload("low", "3"));
     team.await_states("low=admitted");
     team.create(workload("high", "3").with(json!({"spec": {"priority": 1}})));
@@ -78,6 +81,7 @@ fn a_real_scrape_has_all_that_the_dashboard_and_the_alerts_use() -> Result<()> {
         format!("({}) == 3", alert("BerthQuotaAboveHardware")),
         "berth_flavor_accelerators - berth_flavor_accelerators_usable == 8".to_owned(),
         format!("({}) == 3", alert("BerthSlackExhausted")),
+        alert("BerthWorkerLost"),
         "berth_flavor_held == 3".to_owned(),
         "berth_queue_fullness_ratio{cluster_queue='vision'} == 0.75".to_owned(),
         "berth_queue_longest_wait_seconds{cluster_queue='vision'} > 0".to_owned(),

@@ -116,8 +116,11 @@ fn the_doctor_asks_for_no_right_that_the_chart_does_not_give() -> anyhow::Result
     let cluster = site().cluster;
     let config = cluster.write_file("berth.yaml", "workflow: {storage: {url: 's3://bucket'}}")?;
     let mut doctor = cluster.command(berth_binary()?);
-    let report =
-        doctor.args(["doctor", "--controllers=*,-node-health,-provisioning", "--config"]).arg(config).run()?.stdout;
+    let report = doctor
+        .args(["doctor", "--controllers=*,-multikueue,-node-health,-provisioning", "--config"])
+        .arg(config)
+        .run()?
+        .stdout;
     assert!(report.contains("system:serviceaccount:berth-system:berth has the rights"), "{report}");
     Ok(())
 }
