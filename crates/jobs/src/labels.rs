@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use berth_api::{
     Finding, Findings, Meta,
-    kueue::is_copy,
-    kueue::names::{annotation, label},
+    kueue::{
+        is_copy, is_elastic,
+        names::{annotation, label},
+    },
     syntax,
 };
 use berth_runtime::{ApiError, webhook::Answer};
@@ -68,7 +70,7 @@ pub(crate) fn check_changes(
         refuse(label::QUEUE_NAME, "cannot be removed in a namespace that has a default queue");
     }
     // A MultiKueue manager names each new slice of a copy that grows.
-    let has_slices = is_copy(old) && old.annotation(annotation::ELASTIC_JOB) == Some("true");
+    let has_slices = is_copy(old) && is_elastic(old);
     if prebuilt_name(job) != prebuilt_name(old) && runs && !has_slices {
         refuse(label::PREBUILT_WORKLOAD_NAME, "can change only while the job is suspended");
     }
