@@ -89,6 +89,7 @@ struct Shared {
     server: kube::Client,
     rule: Mutex<Rule>,
     writes: Mutex<Vec<Write>>,
+    reads: Mutex<Vec<String>>,
     weather: watch::Sender<Weather>,
 }
 
@@ -110,8 +111,13 @@ impl Proxy {
         };
         let (server, listener) = cluster.in_network(|| runtime.block_on(connect))?;
         let rule: Rule = Box::new(|_, _| Fate::Pass);
-        let shared =
-            Arc::new(Shared { server, rule: rule.into(), writes: Mutex::default(), weather: watch::Sender::default() });
+        let shared = Arc::new(Shared {
+            server,
+            rule: rule.into(),
+            writes: Mutex::default(),
+            reads: Mutex::default(),
+            weather: watch::Sender::default(),
+        });
         let (address, routes) = (listener.local_addr()?, Router::new().fallback(handle).with_state(shared.clone()));
         runtime.spawn(axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes).into_future());
         Ok(Self { shared, address, runtime })
@@ -143,6 +149,11 @@ impl Proxy {
     /// The writes that were passed on since [`Self::forget_writes`].
     pub(crate) fn writes(&self) -> Vec<Write> {
         self.shared.writes.lock().unwrap().clone()
+    }
+
+    /// The namespace and the resource of each GET that was no watch, such as `/pods` for a list of all.
+    pub(crate) fn reads(&self) -> Vec<String> {
+        self.shared.reads.lock().unwrap().clone()
     }
 
     /// Fails while one is in flight.
@@ -205,6 +216,9 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     let request = http::Request::from_parts(head, body.to_vec());
     if query.contains("watch=true") {
         return open_watch(&shared, resource, request).await;
+    }
+    if method == Method::GET {
+        shared.reads.lock().unwrap().push(format!("{namespace}/{resource}"));
     }
     if method == Method::GET || resource.ends_with("reviews") || query.contains("dryRun") {
         return forward(&shared, request).await.map_or_else(broken, reply);

@@ -51,6 +51,11 @@ fn jobs_run_once_on_a_worker_whatever_befalls_the_manager_or_the_network() -> Re
             scope.spawn(move || timed(name, &mut || play(site)));
         }
     });
+    // A worker is read only to fill the caches, or to learn what became of a write that it did not answer.
+    let is_allowed = |read: &String| read.starts_with('/') || read == "slow/workloads";
+    for reads in site.workers.each_ref().map(|worker| worker.proxy.reads()) {
+        assert!(reads.contains(&"/workloads".into()) && reads.iter().all(is_allowed), "{reads:?}");
+    }
     timed("crashes", &mut || faults::killed_after_every_write(&mut site));
     timed("partition", &mut || faults::partition(&mut site));
     site.ensure_within_rights()
