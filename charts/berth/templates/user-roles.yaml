@@ -35,3 +35,17 @@ rules: {{- toYaml . | nindent 0 }}
 {{- end }}
 {{- end }}
 {{- end }}
+---
+# With these a user can tell what became of a job, whichever controller ran it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-pods-user
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+    berth.dev/aggregate-to-admin: "true"
+    berth.dev/aggregate-to-user: "true"
+rules:
+- {apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -10,7 +10,7 @@ use berth_api::{
     Key, Kind, Meta, elastic, kinds,
     kueue::{StopPolicy, Workload, names::annotation::HOLD},
 };
-use berth_overview::{Model, POD_GROUP, Snapshot, State, Work, count, short_kind};
+use berth_overview::{Cause, Model, POD_GROUP, Row, Snapshot, Work, count, short_kind};
 use berth_reader::{Reader, Scope};
 use berth_runtime::{Api, ApiError};
 use clap::Args;
@@ -32,8 +32,8 @@ const IN_FLIGHT: usize = 16;
 #[derive(Args)]
 pub struct Options {
     /// Such as clusterqueue/vision, localqueue/main or job/train.
-    #[arg(value_name = "KIND/NAME", required_unless_present_any = ["user", "selector", "queue"])]
-    #[arg(conflicts_with_all = ["user", "selector", "queue"])]
+    #[arg(value_name = "KIND/NAME", required_unless_present_any = ["user", "selector", "queue", "states"])]
+    #[arg(conflicts_with_all = ["user", "selector", "queue", "states"])]
     targets: Vec<String>,
     #[command(flatten)]
     selection: Selection,
@@ -94,7 +94,7 @@ pub async fn run(action: Action, Options { targets, selection, consent, flags }:
     let mut targets = Finder::new(&snapshot, &model, &scope).all(&targets, true)?;
     if selection.is_set() {
         let chosen = model.works().filter(|work| scope.covers(&work.key) && selection.takes(&snapshot, work));
-        let open = chosen.filter(|work| work.is_queued() && !model.row(work).state.has_ended());
+        let open = chosen.filter(|work| work.is_queued() && selection.takes_state(model.row(work).state, false));
         targets.extend(open.map(|work| (work.kind, work.key.clone())));
         ensure!(
             !targets.is_empty(),
@@ -110,10 +110,10 @@ pub async fn run(action: Action, Options { targets, selection, consent, flags }:
         losses::confirm(&lost(works, |_| true, &snapshot, &scope), consent)?;
     }
     let steps = targets.iter().map(|(kind, key)| match model.work(kind, key) {
-        Some(work) if scope.all_namespaces => {
-            (work.title_from(""), for_job(action, work, model.row(work).state, &snapshot))
+        Some(work) => {
+            let name = if scope.all_namespaces { work.title_from("") } else { work.title() };
+            (name, for_job(action, work, &model.row(work), &snapshot))
         }
-        Some(work) => (work.title(), for_job(action, work, model.row(work).state, &snapshot)),
         None => for_queue(action, kind, key, &snapshot),
     });
     apply(&reader, steps.collect(), consent.dry_run).await
@@ -148,7 +148,7 @@ pub async fn drain(DrainOptions { targets, wait, consent, flags }: DrainOptions)
             tokio::join!(live.changed(), tokio::time::sleep(std::time::Duration::from_millis(200)));
         }
         let mut page = Page::default();
-        page.line("The work has stopped, and holds no quota.");
+        page.line("The work has stopped, and has given its quota back.");
         page.print()?;
     }
     Ok(())
@@ -207,7 +207,9 @@ fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (Str
         }
         _ => snapshot.local_queues.get(key).map(|it| (kinds::LOCAL_QUEUE, &it.metadata, it.spec.stop_policy)),
     };
-    let running = reserving_workloads(&(kind, key.clone()), snapshot);
+    let is_running = |workload: &Workload| workload.is_admitted() && !workload.is_finished();
+    let queue = (kind, key.clone());
+    let running = snapshot.workloads.values().filter(|it| is_running(it) && is_in(it, &queue, snapshot)).count();
     let running = |what: &str| {
         if running == 0 { String::new() } else { format!("; {what} {}", count(running, "admitted Workload")) }
     };
@@ -225,10 +227,10 @@ fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (Str
     (format!("{}/{}", short_kind(kind), key.name()), step)
 }
 
-fn for_job(action: Action, work: &Work, state: State, snapshot: &Snapshot) -> anyhow::Result<Step> {
+fn for_job(action: Action, work: &Work, row: &Row, snapshot: &Snapshot) -> anyhow::Result<Step> {
     let (holds, is_pods) = (action == Action::Hold, matches!(work.kind, "Pod" | POD_GROUP));
     let runs = work.unfinished().any(Workload::is_admitted);
-    ensure!(!state.has_ended(), "it has ended");
+    ensure!(!row.state.has_ended(), "it has ended");
     ensure!(work.kind != "Deployment", "a Deployment would only replace its pods; scale it instead");
     ensure!(!(holds && is_pods && runs), "it has started, and a pod that is stopped cannot start again");
 
@@ -275,6 +277,7 @@ fn for_job(action: Action, work: &Work, state: State, snapshot: &Snapshot) -> an
         }
         (true, false) if runs => "is on hold, and its pods are being stopped",
         (true, false) => "is on hold",
+        (false, true) if row.cause == Some(Cause::QueueStopped) => "was not on hold itself, but its queue is",
         (false, true) => "was not on hold",
         (false, false) => "is resumed",
     };

@@ -14,6 +14,7 @@ mod scope;
 mod selection;
 pub mod simulate;
 pub mod status;
+mod status_filter;
 mod target;
 mod terminal;
 #[cfg(test)]

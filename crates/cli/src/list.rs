@@ -21,7 +21,7 @@ pub struct Options {
     #[command(flatten)]
     selection: Selection,
     /// Also work that has ended.
-    #[arg(long)]
+    #[arg(long, conflicts_with = "states")]
     finished: bool,
     #[command(flatten)]
     output: Output,
@@ -43,7 +43,7 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
         let now = Timestamp::now();
         let model = Model::for_rows(snapshot, now);
         let all = model.rows(|work| scope.covers(&work.key) && selection.takes(snapshot, work));
-        let rows: Vec<_> = all.iter().filter(|row| finished || !row.state.has_ended()).cloned().collect();
+        let rows: Vec<_> = all.iter().filter(|row| selection.takes_state(row.state, finished)).cloned().collect();
         match &shown {
             None => {
                 scope.check(snapshot)?;
@@ -56,7 +56,7 @@ pub async fn run(Options { selection, finished, output, flags }: Options) -> any
             _ if !output.format.is_text() => output.format.print(&List { items: &rows }, |_| ())?,
             Some(shown) => page.rows(columns.changes(shown, &rows, &all, now)),
             None if rows.is_empty() && !output.watch => {
-                let ended = if all.is_empty() {
+                let ended = if all.is_empty() || selection.names_states() {
                     selection.near(snapshot, model.works())
                 } else {
                     "; --finished shows what has ended".into()
@@ -131,7 +131,8 @@ impl Columns {
         )
     }
 
-    /// A line for each job that is new, has changed or is gone. `all` also has those that have just ended.
+    /// A line for each job that is new, has changed or is gone. `all` also has those that have just left the
+    /// states that are shown.
     fn changes(self, before: &[Row], after: &[Row], all: &[Row], now: Timestamp) -> Vec<Vec<Text>> {
         let id = |row: &Row| (row.kind.clone(), Key::new(&row.namespace, &row.name));
         // One admission moves everything behind it, and that alone is not worth a line each.

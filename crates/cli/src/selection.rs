@@ -1,8 +1,8 @@
-//! `--user`, `-l` and `--queue`.
+//! `--user`, `-l`, `--queue` and `--state`.
 
 use anyhow::{anyhow, bail};
 use berth_api::{Findings, LabelSelector, Requirement, kueue::names::label, text::suggestion};
-use berth_overview::{Snapshot, Work};
+use berth_overview::{Snapshot, State, Work, all_of};
 use clap::Args;
 
 #[derive(Args)]
@@ -16,6 +16,9 @@ pub(crate) struct Selection {
     /// Only work in a LocalQueue or ClusterQueue of this name.
     #[arg(long, short, value_name = "NAME")]
     pub(crate) queue: Option<String>,
+    /// Only work in these states, as list shows them: such as waiting,blocked.
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = state)]
+    states: Vec<State>,
 }
 
 /// A ServiceAccount's name, without what they all begin with.
@@ -25,7 +28,16 @@ pub(crate) fn short_user(user: &str) -> &str {
 
 impl Selection {
     pub(crate) fn is_set(&self) -> bool {
-        self.user.is_some() || self.selector.is_some() || self.queue.is_some()
+        self.user.is_some() || self.selector.is_some() || self.queue.is_some() || !self.states.is_empty()
+    }
+
+    /// A job's state costs far more to work out than all that [`Self::takes`] asks, so it is asked last.
+    pub(crate) fn takes_state(&self, state: State, with_finished: bool) -> bool {
+        if self.states.is_empty() { with_finished || !state.has_ended() } else { self.states.contains(&state) }
+    }
+
+    pub(crate) fn names_states(&self) -> bool {
+        !self.states.is_empty()
     }
 
     pub(crate) fn takes(&self, snapshot: &Snapshot, work: &Work) -> bool {
@@ -49,6 +61,13 @@ impl Selection {
         };
         [(&self.user, users), (&self.queue, queues)].into_iter().find_map(near).unwrap_or_default()
     }
+}
+
+fn state(text: &str) -> anyhow::Result<State> {
+    use State::{Blocked, Failed, Held, Running, Starting, Stopping, Succeeded, Waiting};
+    let states = [Waiting, Blocked, Held, Starting, Running, Stopping, Succeeded, Failed];
+    let found = states.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text.trim()));
+    found.ok_or_else(|| anyhow!("the states are {}", all_of(states.map(|state| state.to_string()))))
 }
 
 /// In kubectl's syntax.

@@ -1,9 +1,11 @@
 //! `berth status`.
 
+use std::collections::BTreeSet;
+
 use berth_api::{kueue::Capacity, policy::WhenSpent};
 use berth_overview::{
-    BudgetRow, FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, ReservationRow, Snapshot, Status, WorkerRow, count,
-    figure, measure, moment, some_of,
+    BudgetRow, FlavorRow, HardwareRow, Model, QuotaNode, QuotaUse, ReservationRow, Snapshot, Status, WorkerRow, all_of,
+    count, figure, measure, moment, some_of,
 };
 use berth_reader::{Question, Scope};
 use clap::Args;
@@ -12,6 +14,7 @@ use jiff::Timestamp;
 use crate::{
     output::{Format, Output, amounts, cell},
     scope::ScopeFlags,
+    status_filter::{Filter, keep_accelerators, put_accelerators_first},
     terminal::{BOLD, CYAN, FAINT, GREEN, PLAIN, Page, RED, Text, YELLOW, safe},
 };
 
@@ -22,12 +25,14 @@ const MOST_ROWS: usize = 10;
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     flags: ScopeFlags,
 }
 
-pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
+pub async fn run(Options { filter, output, flags }: Options) -> anyhow::Result<()> {
     let (reader, chosen) = flags.connect().await?;
     let (scope, mut shown) = (Scope { namespace: chosen.namespace.clone(), all_namespaces: true, events: false }, None);
     let is_chosen = flags.namespace.is_some() || chosen.all_namespaces;
@@ -37,9 +42,20 @@ pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
         }
         let mut status = Model::new(snapshot, Timestamp::now()).status();
         status.local_queues.retain(|queue| !is_chosen || chosen.all_namespaces || queue.namespace == chosen.namespace);
+        if shown.is_none() {
+            filter.check(&status)?;
+        }
+        filter.apply(&mut status);
+        let is_accelerator = |resource: &str| snapshot.policy.placement.is_accelerator(resource);
+        if output.format.is_text() {
+            put_accelerators_first(&mut status, is_accelerator);
+        }
+        let is_short = output.format == Format::Text && !filter.names_resources();
+        let left_out = if is_short { keep_accelerators(&mut status, is_accelerator) } else { BTreeSet::new() };
         if shown.as_ref() != Some(&status) {
             output.clear_screen(shown.is_none())?;
-            output.format.print(&status, |page| draw(page, &status, output.format == Format::Wide, is_chosen))?;
+            let layout = Layout { wide: output.format == Format::Wide, with_local_queues: is_chosen, left_out };
+            output.format.print(&status, |page| draw(page, &status, layout))?;
         }
         if let (None, Some(Err(why))) = (&shown, &snapshot.forecast) {
             eprintln!("berth: warning: budgets are not shown: {}", safe(why));
@@ -50,7 +66,15 @@ pub async fn run(Options { output, flags }: Options) -> anyhow::Result<()> {
     output.each(&reader, &scope, Question::Budgets, show).await
 }
 
-pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queues: bool) {
+#[derive(Default)]
+pub(crate) struct Layout {
+    wide: bool,
+    with_local_queues: bool,
+    /// The resources that `-o wide` would add.
+    left_out: BTreeSet<String>,
+}
+
+pub(crate) fn draw(page: &mut Page, status: &Status, Layout { wide, with_local_queues, left_out }: Layout) {
     let is_hidden = |kind| status.hidden.iter().any(|hidden| hidden == kind);
     if !status.quota.is_empty() {
         let mut head =
@@ -62,7 +86,8 @@ pub(crate) fn draw(page: &mut Page, status: &Status, wide: bool, with_local_queu
         }
         page.table(&head, rows);
         let legend = Text::styled(GREEN, "█").then(FAINT, " used  ").then(YELLOW, "▓").then(FAINT, " borrowed  ");
-        page.line(legend.then(CYAN, "▒").then(FAINT, " lent  · idle"));
+        let more = if left_out.is_empty() { String::new() } else { format!("  (-o wide adds {})", all_of(left_out)) };
+        page.line(legend.then(CYAN, "▒").then(FAINT, format!(" lent  · idle{more}")));
         page.gap();
         for remark in status.quota.iter().flat_map(|root| remarks(root, true)) {
             page.line(remark);
@@ -159,9 +184,13 @@ fn bar(&QuotaUse { nominal, used, borrowed, lent, .. }: &QuotaUse) -> Text {
 /// What the table shows only to those who look for it.
 fn remarks(node: &QuotaNode, is_root: bool) -> Vec<String> {
     let of = |amount: fn(&QuotaUse) -> f64| {
-        let some = node.quotas.iter().filter(|quota| amount(quota) > 0.0);
-        let each: Vec<_> = some.map(|quota| measure(&quota.resource, amount(quota))).collect();
-        (!each.is_empty()).then(|| some_of(each))
+        let some = node.quotas.iter().filter(|quota| amount(quota) > 0.0005);
+        let describe = |quota: &QuotaUse| {
+            let has_namesake = node.quotas.iter().filter(|other| other.resource == quota.resource).count() > 1;
+            let flavor = if has_namesake { format!(" in flavor {}", quota.flavor) } else { String::new() };
+            measure(&quota.resource, amount(quota)) + &flavor
+        };
+        Some(all_of(some.map(describe))).filter(|amounts| !amounts.is_empty())
     };
     let (name, is_queue) = (format!("{} {}", node.kind, node.name), node.kind != "Cohort");
     let own = [
@@ -169,10 +198,10 @@ fn remarks(node: &QuotaNode, is_root: bool) -> Vec<String> {
         of(|quota| quota.borrowed).filter(|_| is_queue).map(|what| format!("{name} is borrowing {what}.")),
         of(|quota| quota.withheld)
             .filter(|_| is_queue)
-            .map(|what| format!("{name} lends {what} less, because nodes are sick.")),
-        of(|quota| quota.used - quota.nominal)
+            .map(|what| format!("While nodes are sick, {name} does not lend {what}.")),
+        of(|quota| quota.used - quota.nominal - quota.borrowed)
             .filter(|_| is_root)
-            .map(|what| format!("{name} is {what} over its quota.")),
+            .map(|what| format!("{name} is over its quota by {what}.")),
     ];
     own.into_iter().flatten().chain(node.children.iter().flat_map(|child| remarks(child, false))).collect()
 }
@@ -264,7 +293,7 @@ fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, flavors, outs
     if !outside.is_empty() {
         let pods =
             outside.iter().map(|pod| [&pod.namespace, &pod.name, &pod.node, &amounts(&pod.requests)].map(cell).into());
-        let title = format!("Hardware is held by {} outside any queue:", count(outside.len(), "pod"));
-        section(title, &["NAMESPACE", "POD", "NODE", "HOLDS"], pods.collect());
+        let title = format!("Hardware is used by {} outside any queue:", count(outside.len(), "pod"));
+        section(title, &["NAMESPACE", "POD", "NODE", "USES"], pods.collect());
     }
 }

@@ -36,7 +36,7 @@ fn a_busy_cluster_is_shown_as_text_and_as_json_of_version_1() {
     let (status, rows) = (model.status(), model.rows(|_| true));
     let why = model.why("Job", &Key::new("vision", "train")).unwrap();
     let mut page = Page::default();
-    status::draw(&mut page, &status, false, false);
+    status::draw(&mut page, &status, status::Layout::default());
     page.gap();
     list::Columns { namespace: true, cluster: false, wide: false }.draw(&mut page, &rows, now());
     page.gap();

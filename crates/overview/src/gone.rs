@@ -52,7 +52,7 @@ pub fn gone(mut entries: Vec<Entry>, now: Timestamp) -> Option<Gone> {
     });
     details.extend(evicted.map(|entry| {
         let evictions = count(usize::try_from(row.counts.evictions).unwrap_or(usize::MAX), "eviction");
-        format!("It had {evictions}{}", named("and the last was for", &entry.eviction))
+        format!("It had {evictions}{}", named("and the last reason was", &entry.eviction))
     }));
     let hours = row.resource_hours.iter().map(|(resource, hours)| format!("{resource}={}", figure(resource, *hours)));
     details.extend(hours.reduce(|a, b| format!("{a}, {b}")).map(|hours| format!("Its resource-hours were {hours}")));
@@ -78,7 +78,7 @@ mod tests {
         let want = [
             "It was submitted by ada to ClusterQueue vision at 1970-01-01T02:59:00Z",
             "It waited 1m and ran for 2h",
-            "It had 2 evictions and the last was for Preempted",
+            "It had 2 evictions and the last reason was Preempted",
             "Its resource-hours were nvidia.com/gpu=4",
         ];
         assert_eq!(details, want);

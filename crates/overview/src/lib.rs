@@ -40,6 +40,6 @@ pub use self::{
     model::Model,
     snapshot::{MANY_WORKLOADS, Settings, Snapshot},
     views::*,
-    words::{count, figure, hours, is_bytes, measure, moment, safe, some_of, span, units},
+    words::{all_of, count, figure, hours, is_bytes, measure, moment, safe, some_of, span, units},
     work::{POD_GROUP, Work, short_kind},
 };

@@ -2,7 +2,7 @@
 
 use berth_api::{
     Amount, Quantity,
-    kueue::{FlavorReason, ReclaimWithinCohort, WithinClusterQueue, Workload},
+    kueue::{BorrowPolicy, FlavorReason, ReclaimWithinCohort, WithinClusterQueue, Workload},
 };
 
 use crate::{
@@ -154,7 +154,7 @@ impl<'a> Model<'a> {
         let why = sickness(", because").unwrap_or_else(|| {
             match row.borrowing_limit.filter(|limit| borrowed + more >= *limit) {
                 Some(limit) => format!(", because its borrowingLimit is {}", crate::words::number(resource, limit)),
-                None => format!(", because cohort {cohort} has no more to lend"),
+                None => format!(", because cohort {cohort} has no more to lend{}", self.lending_limits(queue, lack)),
             }
         });
         let borrowing = match (borrowed, more) {
@@ -166,6 +166,17 @@ impl<'a> Model<'a> {
         format!("{own}{borrowing}{why}")
     }
 
+    /// The other queues that have idle quota beyond what they lend.
+    fn lending_limits(&self, queue: &str, Lack { flavor, resource, .. }: &Lack) -> String {
+        let limit_of = |other: &str| {
+            let row = &self.replay.quota(other, flavor, resource)?.row;
+            let limit = row.lending_limit.filter(|limit| row.nominal - row.reserved > *limit)?;
+            Some(format!("ClusterQueue {other} has a lendingLimit of {}", number(resource, limit)))
+        };
+        let limits: Vec<_> = self.replay.neighbours(queue).filter_map(limit_of).collect();
+        if limits.is_empty() { String::new() } else { format!(" ({})", some_of(limits)) }
+    }
+
     /// How the slack queue bears on it, if it does.
     fn sickness(&self, queue: &str, Lack { flavor, resource, quota, most, .. }: &Lack) -> Option<String> {
         quota.filter(|it| if most.is_some() { it.healed.most > it.room.most } else { it.healed.now > it.room.now })?;
@@ -175,7 +186,7 @@ impl<'a> Model<'a> {
             0 => "nodes are".to_owned(),
             sick => format!("{} {}", count(sick, "node"), if sick == 1 { "is" } else { "are" }),
         };
-        Some(format!("the slack queue lends {} less while {nodes} sick", number(resource, withheld)))
+        Some(format!("the slack queue does not lend {} while {nodes} sick", amount(resource, withheld)))
     }
 
     fn ways_in(&self, queue: &str, Lack { resource, request, quota, .. }: &Lack, is_all: bool) -> Vec<String> {
@@ -186,10 +197,12 @@ impl<'a> Model<'a> {
         let (rules, missing) = (found.spec.preemption, amount(resource, request - room.now));
         let is_lent =
             row.reserved + request <= row.nominal && rules.reclaim_within_cohort == ReclaimWithinCohort::Never;
+        let may_preempt = rules.within_cluster_queue != WithinClusterQueue::Never
+            && (*request <= row.nominal || rules.borrow_within_cohort.policy != BorrowPolicy::Never);
         let ways = [
             Some(format!("It starts by itself when its turn comes and running work has given back {missing}")),
             (is_all && room.now > 0).then(|| format!("A request of at most {} would fit now", amount(resource, room.now))),
-            (rules.within_cluster_queue != WithinClusterQueue::Never && row.reserved > 0)
+            (may_preempt && row.reserved + room.now >= *request)
                 .then(|| "A higher priority than the running work's would let it preempt".to_owned()),
             is_lent.then(|| {
                 "An administrator can set the queue's preemption.reclaimWithinCohort, so that it takes back what it lent"

@@ -63,7 +63,7 @@ impl<'a> Model<'a> {
         let has_no_job = work.kind == "Workload";
         let refusal = || self.warnings(work).into_iter().rfind(|warning| warning.reason.starts_with("FailedCreate"));
         match (running, live.len()) {
-            (_, 0) if has_no_job => Finding::new(State::Running, None, "It holds quota, and belongs to no job"),
+            (_, 0) if has_no_job => Finding::new(State::Running, None, "It has quota, and belongs to no job"),
             (_, 0) if is_ready => Finding::new(State::Running, None, ""),
             (_, 0) if !self.snapshot.sees("Pod", work.key.namespace()) => match readiness {
                 Some(_) => Finding::new(State::Starting, None, "It has its quota, and its pods are not all ready"),

@@ -79,9 +79,9 @@ impl<'a> Model<'a> {
         if let Some((work, head)) = head.and_then(|head| self.work_of(head).zip(self.snapshot.workloads.get(head))) {
             let (name, why) =
                 (self.name_of(&head.metadata.key(), key.namespace()), self.of_workload(work, head).reason);
-            said.push(format!("The line is held up by {name}: {}", clause(&why)));
+            said.push(format!("The line is blocked by {name}: {}", clause(&why)));
         } else if ahead.is_empty() && behind > 0 && is_strict(self.snapshot.cluster_queue(queue)) {
-            said.push(format!("The queue admits strictly in order, so it holds up {}", count(behind, "other")));
+            said.push(format!("The queue admits strictly in order, so it blocks {}", count(behind, "other")));
         }
         if matches!(self.snapshot.settings, Settings::Assumed) && self.snapshot.answer().is_none() && line.len() > 1 {
             said.push(
@@ -124,8 +124,8 @@ impl<'a> Model<'a> {
             (!all.is_empty()).then(|| format!("{start} {}", some_of(each)))
         };
         let start = match self.snapshot.has_all(&["Workload"]) {
-            true => "The queue's quota is held by",
-            false => "In this namespace, the quota is held by",
+            true => "The queue's quota is used by",
+            false => "In this namespace, the quota is used by",
         };
         let borrowers = sentence("Other queues that are borrowing:", borrowers.collect());
         [sentence(start, users), borrowers, sick].into_iter().flatten().collect()

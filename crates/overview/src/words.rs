@@ -84,13 +84,18 @@ pub(crate) fn ordinal(number: usize) -> String {
     WORDS.get(number.wrapping_sub(1)).map_or_else(|| format!("{number}{suffix}"), |word| (*word).to_owned())
 }
 
-/// `a, b and c`, or the first few `and 7 more`.
+/// `a, b and c`.
+pub fn all_of(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = Vec::from_iter(items);
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}
+
+/// Like [`all_of`], or the first few `and 7 more`.
 pub fn some_of(items: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>) -> String {
     let items = items.into_iter();
     let (all, most) = (items.len(), if items.len() > 4 { 3 } else { 4 });
-    let mut shown: Vec<_> = items.take(most).collect();
-    let last = if all > most { format!("{} more", all - most) } else { shown.pop().unwrap_or_default() };
-    if shown.is_empty() { last } else { format!("{} and {last}", shown.join(", ")) }
+    all_of(items.take(most).chain((all > most).then(|| format!("{} more", all - most))))
 }
 
 /// A sentence as the second half of another. A name that starts it keeps its capital.

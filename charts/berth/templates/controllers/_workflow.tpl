@@ -52,9 +52,6 @@ user:
 - {apiGroups: [berth.dev], resources: [workflowpackages], verbs: [create, delete, deletecollection]}
 - {apiGroups: [berth.dev], resources: [workflowschedules], verbs: [create, update, patch, delete, deletecollection]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [create, update, patch, delete, deletecollection]}
-# For `berth workflow logs`.
-- {apiGroups: [""], resources: [pods], verbs: [list]}
-- {apiGroups: [""], resources: [pods/log], verbs: [get]}
 {{- if .Values.controllers.queue.enabled }}
 
 # It records the submitter.

@@ -36,7 +36,7 @@ pub(super) fn report(page: &mut Page, report: &Report, wide: bool) {
     let sizes_of_all = || outcomes.iter().flat_map(|outcome| &outcome.sizes);
     let rare = RARE.into_iter().filter(|(_, count)| sizes_of_all().any(|size| count(&size.waits) > 0));
     let columns: Vec<_> = WAITS.into_iter().chain(rare.map(|(column, _)| column)).collect();
-    queues(page, &outcomes, &columns);
+    queues(page, &outcomes, &columns, wide);
     page.gap();
     users(page, &outcomes, &columns);
     page.gap();
@@ -65,11 +65,13 @@ pub(super) fn report(page: &mut Page, report: &Report, wide: bool) {
     }
 }
 
-fn queues(page: &mut Page, outcomes: &[&Outcome], columns: &[Column]) {
+fn queues(page: &mut Page, outcomes: &[&Outcome], columns: &[Column], wide: bool) {
+    let accelerators: BTreeSet<_> = outcomes.iter().flat_map(|it| &it.accelerators).map(|it| &it.resource).collect();
     let queues = || outcomes.iter().flat_map(|outcome| &outcome.queues);
     let quotas: BTreeSet<_> = queues()
         .flat_map(|(_, queue)| &queue.utilization_by_flavor)
         .flat_map(|(flavor, shares)| shares.keys().map(move |resource| (resource, flavor)))
+        .filter(|(resource, _)| wide || accelerators.is_empty() || accelerators.contains(resource))
         .collect();
     let title = |(resource, flavor): &(&String, &String)| match quotas.iter().filter(|it| it.0 == *resource).count() {
         1 => format!("{resource} USED"),

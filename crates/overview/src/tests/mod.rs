@@ -131,6 +131,17 @@ impl Site {
 }
 
 #[test]
+fn a_higher_priority_is_offered_only_where_it_would_help() {
+    let preempting = json!({"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}});
+    // (the queue's quota, what it uses, what the other queue uses of its 8)
+    for (nominal, own, others, helps) in [(8, 6, 8, true), (0, 6, 0, false), (8, 2, 12, false)] {
+        let site = Site::new().queue("a", &json!({"nominalQuota": nominal}), &preempting).gpus("b", 8);
+        let remedies = site.running("a/r", own).running("b/s", others).waiting("a/it", 8).why("a/it").remedies;
+        assert_eq!(remedies.iter().any(|remedy| remedy.contains("higher priority")), helps, "{remedies:?}");
+    }
+}
+
+#[test]
 fn a_shortage_is_told_with_the_figures_that_matter() {
     let alone =
         |nominal| Site::new().queue("a", &json!({"nominalQuota": nominal}), &json!({"spec": {"cohortName": null}}));
@@ -159,6 +170,14 @@ fn a_shortage_is_told_with_the_figures_that_matter() {
             "It needs 8 GPUs; ClusterQueue a has none of its 8 free, has borrowed 3 and may borrow only 5 more, because cohort lab has no more to lend",
         ),
         (
+            Site::new()
+                .gpus("a", 8)
+                .queue("b", &json!({"nominalQuota": 8, "lendingLimit": 1}), &json!({}))
+                .running("a/r", 6),
+            Cause::QuotaFull,
+            "It needs 8 GPUs; ClusterQueue a has 2 of its 8 free and may borrow only 1, because cohort lab has no more to lend (ClusterQueue b has a lendingLimit of 1)",
+        ),
+        (
             limited,
             Cause::NeverFits,
             "It can never fit as the quotas stand: it needs 8 GPUs; ClusterQueue a can give at most 6, even when idle",
@@ -166,12 +185,12 @@ fn a_shortage_is_told_with_the_figures_that_matter() {
         (
             Site::new().gpus("a", 16).slack().running("a/r", 14),
             Cause::SickNodes,
-            "It needs 8 GPUs; ClusterQueue a has 2 of its 16 free and may borrow none, because the slack queue lends 16 less while 2 nodes are sick",
+            "It needs 8 GPUs; ClusterQueue a has 2 of its 16 free and may borrow none, because the slack queue does not lend 16 GPUs while 2 nodes are sick",
         ),
         (
             Site::new().gpus("a", 4).slack(),
             Cause::SickNodes,
-            "It needs 8 GPUs; ClusterQueue a can give at most 4, because the slack queue lends 16 less while 2 nodes are sick",
+            "It needs 8 GPUs; ClusterQueue a can give at most 4, because the slack queue does not lend 16 GPUs while 2 nodes are sick",
         ),
         (
             two().running("a/r", 6).waiting("b/first", 8),

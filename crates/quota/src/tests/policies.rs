@@ -80,7 +80,7 @@ fn a_limit_above_the_maximum_waits_until_the_policy_allows_it() {
 fn a_spent_budget_holds_the_queue_until_the_period_ends_and_evicts_nothing() {
     let mut site = governed("9", &budget("Hold"));
     assert_eq!(site.submit("a1=1").spend("a", 600).submit("a2=1").restart().settle().sleep(590).holders(), "a1");
-    assert!(site.why("a2").starts_with("ClusterQueue a has spent its budget of cpu, and is held until 2030"));
+    assert!(site.why("a2").starts_with("ClusterQueue a has spent its budget of cpu, and admits nothing until 2030"));
     assert_eq!(site.sleep(10).holders(), "a1 a2");
 }
 

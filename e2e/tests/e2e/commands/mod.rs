@@ -110,7 +110,11 @@ fn jobs_are_listed_held_and_resumed_by_their_submitter() {
     assert_eq!(admin.berth("hold -l tier=test").unwrap(), "pod/lone is on hold\n");
     assert_eq!(ada.berth("hold job hers").unwrap(), "job/hers is on hold, and its pods are being stopped\n");
     await_eq(Some("Held".to_owned()), last_state);
-    assert_eq!(ada.berth(&format!("resume --user {name}")).unwrap(), "job/hers is resumed\n");
+    assert_eq!(ada.berth("list --state running,waiting").unwrap(), "");
+    assert_eq!(ada.json("list --state Held")["items"].as_array().map(Vec::len), Some(2));
+    assert!(ada.berth("hold --state waiting").unwrap_err().contains("there is no such work"));
+    assert!(ada.berth("list --state pending").unwrap_err().contains("the states are Waiting, Blocked, Held"));
+    assert_eq!(ada.berth(&format!("resume --user {name} --state held")).unwrap(), "job/hers is resumed\n");
     await_eq(Some("Running".to_owned()), last_state);
 
     // An administrator's hold is not hers to lift, even by way of one of her own.
@@ -181,6 +185,9 @@ fn a_queue_is_shown_simulated_held_drained_and_resumed() {
     let said = admin.berth("hold cq/cli-borrower").unwrap();
     assert_eq!(said, "clusterqueue/cli-borrower is on hold; that does not stop its 1 admitted Workload\n");
     assert_eq!(team.cluster_queue()["spec"]["stopPolicy"], "Hold");
+    assert_eq!(admin.berth("resume --state held").unwrap(), "workload/next was not on hold itself, but its queue is\n");
+    let one = admin.berth("status cli-borrower").unwrap();
+    assert!(one.contains("is borrowing 1 CPU") && !one.contains("lender") && !one.contains("over its"), "{one}");
     assert_eq!(ada.berth("drain queue/main").unwrap_err(), "berth: localqueue/main: you may not edit it\n");
     admin.berth("drain localqueue/main --wait").unwrap();
     assert_eq!(team.states(), "big=waiting next=waiting");
@@ -192,6 +199,8 @@ fn a_queue_is_shown_simulated_held_drained_and_resumed() {
         (&admin, "why job/bgi", "there is no job bgi in namespace cli-borrower; did you mean job/big?"),
         (&admin, "why jbo/big", "jbo is not a kind of job or queue; did you mean job?"),
         (&admin, "list -n cli-borower", "there is no namespace cli-borower; did you mean cli-borrower?"),
+        (&admin, "status cli-borower", "there is no ClusterQueue or cohort cli-borower; did you mean cli-borrower?"),
+        (&ada, "status cli", "choosing queues, flavors or resources takes the right to list ClusterQueues"),
         (&ada, "list -A", "you may not list Workloads in all namespaces; choose one with -n"),
         (&ada, "status -n cli-lender", "you may not list Workloads in namespace cli-lender; choose another with -n"),
     ];

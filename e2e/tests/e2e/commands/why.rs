@@ -61,7 +61,7 @@ fn it_tells_not_yet_from_never_and_names_who_is_ahead_and_who_preempted() {
         &admin,
         "job/later",
         "QuotaFull",
-        &[figures, "second in line, behind workload/ahead", "held by job/holder (3 CPUs)"],
+        &[figures, "second in line, behind workload/ahead", "used by job/holder (3 CPUs)"],
     );
     says(&ada, "later", "QuotaFull", &["It needs 2 CPUs; ClusterQueue why-line has less than that free", "job/holder"]);
     for user in [&admin, &ada] {
@@ -70,7 +70,7 @@ fn it_tells_not_yet_from_never_and_names_who_is_ahead_and_who_preempted() {
 
     team.api.patch("ClusterQueue", "why-line", &json!({"spec": {"queueingStrategy": "StrictFIFO"}}));
     await_eq(true, || condition(&team.workload("later"), "QuotaReserved")["message"].to_string().contains("behind"));
-    says(&admin, "job/later", "BehindHead", &["third in line", "The line is held up by"]);
+    says(&admin, "job/later", "BehindHead", &["third in line", "The line is blocked by"]);
     says(
         &ada,
         "job/later",
@@ -217,11 +217,14 @@ fn it_sees_through_to_sick_nodes_and_upstream_tasks() -> anyhow::Result<()> {
         &admin,
         "borrower",
         "SickNodes",
-        &["can give at most 1, because the slack queue lends 4 less while 1 node is sick", "worn ("],
+        &["can give at most 1, because the slack queue does not lend 4 CPUs while 1 node is sick", "worn ("],
     );
     says(&ada, "borrower", "NeverFits", &["as the quotas stand", "less while nodes are sick"]);
     let status = admin.berth("status").unwrap();
-    assert!(status.contains("ClusterQueue slack lends 4 CPUs less") && status.contains("quota is 5 above"), "{status}");
+    assert!(
+        status.contains("ClusterQueue slack does not lend 4 CPUs") && status.contains("quota is 5 above"),
+        "{status}"
+    );
 
     let requests = json!({"requests": [{"name": "CPU", "value": "9"}], "limits": [{"name": "CPU", "value": "9"}]});
     let task =

@@ -11,6 +11,18 @@ use crate::{
 };
 
 #[test]
+fn the_role_reads_events_and_logs_in_its_own_namespace_alone() {
+    let tenant = Tenant::new("logs", 1);
+    let codes = |namespace: &str| {
+        let paths = [("api/v1", "events"), ("apis/events.k8s.io/v1", "events"), ("api/v1", "pods/absent/log")];
+        let urls = paths.map(|(api, resource)| format!("/{api}/namespaces/{namespace}/{resource}"));
+        urls.map(|url| tenant.api.request(Method::GET, &url, "", &Value::Null).code)
+    };
+    await_eq([200, 200, 404], || codes("logs"));
+    assert_eq!(codes("default"), [403; 3]);
+}
+
+#[test]
 fn the_role_gives_no_hold_on_quota_status_or_another_namespace() {
     let tenant = Tenant::new("role", 1);
     let (user, next_door) = (tenant.user(), Team { api: &tenant.api, name: "default".into() });

@@ -357,7 +357,10 @@ impl fmt::Display for PendingReason {
                 write!(f, "Its run-time limit is above the maximum of {maximum} that QueuePolicy {policy} sets")
             }
             Self::BudgetSpent { cluster_queue, resource, until } => {
-                write!(f, "ClusterQueue {cluster_queue} has spent its budget of {resource}, and is held until {until}")
+                write!(
+                    f,
+                    "ClusterQueue {cluster_queue} has spent its budget of {resource}, and admits nothing until {until}"
+                )
             }
             Self::Refused { message } => write!(f, "Its admission was refused and will be tried again: {message}"),
         }
