@@ -129,10 +129,14 @@ impl Scheduler {
         }
     }
 
-    fn seen(&self, key: &Key, workload: &Workload) -> Seen {
-        let known = self.workloads.known.get(key).map(|known| (known.seen.uid.clone(), known.seen.similarity));
-        let (uid, similarity) = known.unwrap_or_else(|| (workload.metadata.uid.as_str().into(), workload.similarity()));
-        Seen { uid, version: workload.metadata.version(), run_time: workload.run_time(), similarity }
+    fn seen(&mut self, key: &Key, workload: &Workload) -> Seen {
+        let (version, run_time) = (workload.metadata.version(), workload.run_time());
+        if let Some(known) = self.workloads.known.get(key) {
+            return Seen { version, run_time, ..known.seen.clone() };
+        }
+        self.workloads.arrivals += u64::from(self.progress.now.is_some());
+        let (uid, arrival) = (workload.metadata.uid.as_str().into(), self.workloads.arrivals);
+        Seen { uid, version, arrival, run_time, similarity: workload.similarity() }
     }
 
     fn queued_at(&self, workload: &Workload) -> Timestamp {
@@ -249,11 +253,9 @@ impl Scheduler {
                 return None;
             }
         }
-        self.workloads.arrivals += u64::from(self.progress.now.is_some());
-        let arrival = self.workloads.pending(key).map_or(self.workloads.arrivals, |known| known.sort_key.arrival);
         self.remove(key);
         let (priority, uid) = (Reverse(demand.priority), seen.uid.clone());
-        let sort_key = SortKey { priority, queued_at, arrival, uid, key: key.clone() };
+        let sort_key = SortKey { priority, queued_at, arrival: seen.arrival, uid, key: key.clone() };
         let class = self.pending.join(demand);
         self.pending.enqueue(class, sort_key.clone(), stay);
         if self.pending.reasons.get(class).is_some() {

@@ -41,6 +41,8 @@ pub(super) struct Slices {
 pub(crate) struct Seen {
     pub(crate) uid: Arc<str>,
     pub(super) version: u64,
+    /// Its place among those of the same second, which it gets back after an eviction.
+    pub(super) arrival: u64,
     /// While it waits, this has nothing of its queue's policy.
     pub(crate) run_time: RunTime,
     pub(crate) similarity: u64,

@@ -26,6 +26,18 @@ fn within_a_queue_the_fewest_and_least_important_go() {
 }
 
 #[test]
+fn a_victim_gets_its_old_place_among_those_of_the_same_second() {
+    let mut site = Site::new(Policy::default());
+    site.queue("a", "4", &json!({"preemption": {"withinClusterQueue": "LowerPriority"}})).settle();
+    let start = site.now;
+    for workload in ["a2=4", "a1=4", "a3=4^9"] {
+        site.now = start;
+        site.submit(workload);
+    }
+    assert_eq!(site.release().finish("a3").holders(), "a2");
+}
+
+#[test]
 fn an_older_workload_may_evict_the_equals_that_overtook_it() {
     for (policy, want) in [("LowerPriority", "a3"), ("LowerOrNewerEqualPriority", "a2")] {
         let mut site = Site::new(Policy::default());
