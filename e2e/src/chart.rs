@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 use crate::{Cluster, Run, programs};
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/berth");
-/// What the chart sets for the allocator.
-pub const ALLOCATOR: (&str, &str) = ("MALLOC_ARENA_MAX", "2");
 pub const NAMESPACE: &str = "berth-system";
 
 /// The objects of a release in [`NAMESPACE`], less its hooks. If the chart refuses the values, the error says why.

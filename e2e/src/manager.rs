@@ -49,10 +49,7 @@ impl<'a> Manager<'a> {
         let metrics = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()?));
         let webhook = SocketAddr::from((Ipv4Addr::LOCALHOST, options.webhook_port.map_or_else(free_port, Ok)?));
         let mut command = cluster.command(options.binary.map_or_else(berth_binary, Ok)?);
-        command
-            .envs([chart::ALLOCATOR])
-            .args(["run", "--kubeconfig"])
-            .arg(options.kubeconfig.as_deref().unwrap_or(cluster.kubeconfig()));
+        command.args(["run", "--kubeconfig"]).arg(options.kubeconfig.as_deref().unwrap_or(cluster.kubeconfig()));
         if !options.skip_install {
             command.args(["--install", "--webhook-url", &format!("https://{webhook}")]);
         }

@@ -57,10 +57,8 @@ spec:
         {{- with .Values.envFrom }}
         envFrom: {{ toJson . }}
         {{- end }}
-        env:
-        # glibc would give each thread a heap of its own, and the free room in those adds up.
-        - {name: MALLOC_ARENA_MAX, value: "2"}
         {{- if include "berth.hasResources" . }}
+        env:
         # Not a flag, so that `berth resources sync` finds it too.
         - {name: BERTH_RESOURCES_CONFIG, value: /etc/berth/resources/berth.conf}
         {{- end }}

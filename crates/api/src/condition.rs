@@ -49,6 +49,10 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     pub fn get(&self, r#type: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.r#type == r#type)
     }

@@ -49,7 +49,7 @@ pub fn body(value: &Value) -> Vec<u8> {
     let is_special =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let text = serde_json::to_string(value).unwrap_or_default();
-    if !text.contains(is_special) {
+    if text.is_ascii() && !text.contains('\u{7f}') {
         return text.into_bytes();
     }
     let mut escaped = String::new();

@@ -19,6 +19,11 @@ use tracing_subscriber::EnvFilter;
 
 use crate::command::{Cli, Command, LogFormat};
 
+/// glibc's allocator keeps a heap for each thread, and those grow for as long as workflows run.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::read();
     let format = cli.log_format;

@@ -1,6 +1,6 @@
 //! Reads the parts of a FlyteWorkflow. The API server checks none of them, so each can be malformed.
 
-use berth_api::{DecodeError, FlyteWorkflow};
+use berth_api::{DecodeError, FlyteWorkflow, RawJson};
 
 use crate::{
     execution::{ExecutionId, Settings},
@@ -28,6 +28,9 @@ pub trait WorkflowExt {
     /// It has no nodes if the closure is offloaded.
     fn definition(&self) -> Result<Definition, ReadError>;
 
+    /// All that [`Self::definition`] reads.
+    fn definition_source(&self) -> [RawJson; 3];
+
     fn execution_id(&self) -> ExecutionId;
 }
 
@@ -46,6 +49,10 @@ impl WorkflowExt for FlyteWorkflow {
 
     fn definition(&self) -> Result<Definition, ReadError> {
         Ok(berth_api::decode::<Definition>(&self.body()).map_err(ReadError::Body)?.prepare()?)
+    }
+
+    fn definition_source(&self) -> [RawJson; 3] {
+        ["spec", "tasks", "subWorkflows"].map(|name| self.rest.get(name).cloned().unwrap_or_default())
     }
 
     fn execution_id(&self) -> ExecutionId {

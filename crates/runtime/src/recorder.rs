@@ -18,6 +18,8 @@ use tokio::sync::mpsc;
 use crate::{ApiError, Change, Counters, Metrics, Priority, Tasks, Writer};
 
 const BACKLOG: usize = 1024;
+/// The part of the backlog that routine Events may fill.
+const ROUTINE_BACKLOG: usize = 256;
 const IN_FLIGHT: usize = 2;
 const MAX_NOTE: usize = 1024;
 /// The same warning about the same object is recorded once in this time.
@@ -130,6 +132,15 @@ impl Recorder {
         let event = Event { reason: cut(&event.reason, 128), note: cut(&event.note, MAX_NOTE), ..*event };
         let (kind, about, uid) = (kind.clone(), about.key(), about.uid.clone());
         slot.send(Box::new(Occurrence { controller: self.controller, kind, about, uid, event, at: Timestamp::now() }));
+    }
+
+    /// For an Event that every job gets, and that a condition repeats. These are dropped first, so that a burst of them
+    /// leaves room for evictions and failures.
+    pub fn record_routine(&self, kind: &Kind, about: &Meta, event: &Event) {
+        match BACKLOG - self.backlog.capacity() < ROUTINE_BACKLOG {
+            true => self.record(kind, about, event),
+            false => self.dropped.inc(&[("controller", self.controller)]),
+        }
     }
 
     /// Warns of a write that was refused for good. Any other failure is retried, and not worth an Event.

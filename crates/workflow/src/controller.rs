@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     config::Config,
+    definitions::Definitions,
     flyteadmin::Admin,
     metadata::{CACHE_KEY, WORKFLOW_UID, job_of, workflow_of},
     metrics::Metrics,
@@ -40,6 +41,7 @@ pub(crate) struct Workflows {
     pub(crate) queue: WorkQueue,
     /// A reconcile takes its workflow's out, and puts it back.
     pub(crate) states: Mutex<HashMap<Key, WorkflowState>>,
+    pub(crate) definitions: Definitions,
     pub(crate) reservations: Reservations,
     pub(crate) unsaved: Unsaved,
     /// Whether the reservations have been worked out from the work that an earlier manager began.

@@ -9,6 +9,7 @@ mod blobs;
 mod config;
 mod controller;
 mod crd;
+mod definitions;
 mod error;
 mod flyteadmin;
 mod garbage_collector;
@@ -40,6 +41,7 @@ use parking_lot::Mutex;
 
 use self::{
     controller::Workflows,
+    definitions::Definitions,
     flyteadmin::Admin,
     metadata::{owner, workflow_of},
     metrics::Metrics,
@@ -81,6 +83,7 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         pods_by_workflow: workloads.pods.track("workflow", |pod| Some(Key::new(&pod.namespace, pod.label(WORKFLOW)?))),
         queue: controller.queue(),
         states: Mutex::default(),
+        definitions: Definitions::default(),
         reservations: Reservations::new(controller.queue()),
         unsaved: Unsaved::new(saver.queue()),
         operators: Operators::new(context, controller.queue(), config.distributed_types.clone()),

@@ -89,7 +89,7 @@ impl Workflows {
             return Ok(None);
         }
         let is_new = earlier.as_ref().is_none_or(|state| state.uid != object.metadata.uid);
-        let mut state = block_in_place(|| WorkflowState::of(&object, earlier, clock()));
+        let mut state = block_in_place(|| WorkflowState::of(&object, earlier, &self.definitions, clock()));
         if is_new {
             state.reported_as = self.reported_as(&object);
         }

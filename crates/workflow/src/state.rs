@@ -10,7 +10,10 @@ use berth_flyte::{
 };
 use jiff::Timestamp;
 
-use crate::plan::{AdminEvent, EventKind, Execution, Fetched, SpecError, abandon};
+use crate::{
+    definitions::Definitions,
+    plan::{AdminEvent, EventKind, Execution, Fetched, SpecError, abandon},
+};
 
 /// A round's status, and those of its events that flyteadmin has yet to take.
 pub(crate) struct PendingEvents {
@@ -42,13 +45,14 @@ pub(crate) struct WorkflowState {
 }
 
 impl WorkflowState {
-    pub(crate) fn of(object: &FlyteWorkflow, earlier: Option<Self>, now: Timestamp) -> Self {
+    pub(crate) fn of(object: &FlyteWorkflow, earlier: Option<Self>, definitions: &Definitions, now: Timestamp) -> Self {
+        let execution = || Arc::new(Execution::of(object, || definitions.of(object)));
         let earlier = earlier.filter(|state| state.uid == object.metadata.uid);
         let is_new = earlier.is_none();
         let mut state = earlier.unwrap_or_else(|| Self {
             uid: object.metadata.uid.clone(),
             body: object.rest.clone(),
-            execution: Execution::of(object).into(),
+            execution: execution(),
             text: RawJson::default(),
             stored: Status::default(),
             working: Status::default(),
@@ -62,7 +66,7 @@ impl WorkflowState {
             drops_definition: false,
         });
         if state.body != object.rest {
-            (state.body, state.execution) = (object.rest.clone(), Execution::of(object).into());
+            (state.body, state.execution) = (object.rest.clone(), execution());
         }
         if is_new || state.text.get() != object.status.get() {
             let (stored, problem) = match object.status() {

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{BufWriter, Read},
+    io::{BufReader, BufWriter, Read},
 };
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -111,9 +111,8 @@ impl Page {
             return Err(RecordError::Version { name: metadata.name.clone(), version: spec.format_version });
         }
         let damaged = |cause: String| RecordError::Damaged { name: metadata.name.clone(), cause };
-        let mut json = Vec::new();
-        GzDecoder::new(&spec.data.0[..]).take(MAX_JSON).read_to_end(&mut json).map_err(|it| damaged(it.to_string()))?;
-        let records = serde_json::from_slice(&json).map_err(|it| damaged(it.to_string()))?;
+        let json = BufReader::new(GzDecoder::new(&spec.data.0[..]).take(MAX_JSON));
+        let records = serde_json::from_reader(json).map_err(|it| damaged(it.to_string()))?;
         Ok(Self { shard: spec.shard(), number: spec.number, as_of: spec.as_of, is_full: spec.full, records })
     }
 

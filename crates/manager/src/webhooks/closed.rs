@@ -92,12 +92,13 @@ impl ClosedNamespaces {
     /// Returns whether it wrote.
     async fn reconcile(&self) -> Result<bool, ApiError> {
         let Some(registration) = self.registrations.named(REGISTRATION) else { return Ok(false) };
-        let model = registration.webhooks.iter().find(|webhook| webhook["name"] == MODEL);
+        let webhooks = registration.webhooks();
+        let model = webhooks.iter().find(|webhook| webhook["name"] == MODEL);
         let wanted = self.queues.as_ref().zip(model).and_then(|((scope, queues), model)| {
             let defaults = queues.each().filter(|queue| queue.metadata.name == DEFAULT_LOCAL_QUEUE);
             entry(model, &self.path, scope, &defaults.map(|queue| queue.metadata.namespace.clone()).collect())
         });
-        let (present, others): (Vec<_>, Vec<_>) = registration.webhooks.iter().partition(|it| it["name"] == NAME);
+        let (present, others): (Vec<_>, Vec<_>) = webhooks.iter().partition(|it| it["name"] == NAME);
         if present.first().copied() == wanted.as_ref() {
             return Ok(false);
         }

@@ -64,7 +64,14 @@ struct Secret {
 #[serde(default)]
 pub(super) struct Registration {
     pub(super) metadata: Meta,
-    pub(super) webhooks: Vec<Value>,
+    /// As values they would take 700 KiB.
+    webhooks: Vec<RawJson>,
+}
+
+impl Registration {
+    pub(super) fn webhooks(&self) -> Vec<Value> {
+        self.webhooks.iter().map(RawJson::to_value).collect()
+    }
 }
 
 type ApiService = Object<RawJson, RawJson>;
@@ -256,7 +263,7 @@ impl CertificateRotator {
     ) -> Result<(), Error> {
         let missing = || Error::NoRegistration { kind: store.kind().name.to_string(), key: key.clone() };
         let registration = store.get(key).ok_or_else(missing)?;
-        let mut webhooks = registration.webhooks.clone();
+        let mut webhooks = registration.webhooks();
         for config in webhooks.iter_mut().map(|webhook| &mut webhook["clientConfig"]) {
             if let Some(path) = path_of(config).filter(|_| self.trusted.is_none()) {
                 *config = self.settings.endpoint.client_config(&path);
@@ -265,7 +272,7 @@ impl CertificateRotator {
         }
         let change = Change::edit(
             &registration.metadata,
-            &json!({"webhooks": registration.webhooks}),
+            &json!({"webhooks": registration.webhooks()}),
             &json!({"webhooks": webhooks}),
         );
         Ok(self.send(store, change).await?)

@@ -141,7 +141,8 @@ impl Subject<'_> {
         );
         let due_to = [&reason, &underlying_cause]
             .map(|part| if part.is_empty() { String::new() } else { format!("DueTo{part}") });
-        self.announce(&format!("Evicted{}", due_to.concat()), eviction.message.clone());
+        let event = Event::normal(format!("Evicted{}", due_to.concat()), eviction.message.clone());
+        self.this.context.recorder.record(&kinds::WORKLOAD, &workload.metadata, &event);
     }
 
     fn count(&self, counters: &Twins<Counters>, more: &[Label]) {
@@ -171,7 +172,8 @@ impl Subject<'_> {
     }
 
     fn announce(&self, reason: &str, note: String) {
-        self.this.context.recorder.record(&kinds::WORKLOAD, &self.workload.metadata, &Event::normal(reason, note));
+        let event = Event::normal(reason, note);
+        self.this.context.recorder.record_routine(&kinds::WORKLOAD, &self.workload.metadata, &event);
     }
 
     fn queue(&self) -> &str {

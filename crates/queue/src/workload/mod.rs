@@ -135,8 +135,10 @@ async fn reconcile(this: Arc<Queueing>, unschedulable: Arc<UnschedulablePods>, k
     if let Some(change) = change {
         writer.send(&stores.workloads, change, Priority::Routine).await?;
     }
-    if let Some(event) = event {
-        this.context.recorder.record(&kinds::WORKLOAD, meta, &event);
+    match event {
+        Some(event) if is_pending => this.context.recorder.record_routine(&kinds::WORKLOAD, meta, &event),
+        Some(event) => this.context.recorder.record(&kinds::WORKLOAD, meta, &event),
+        None => {}
     }
     Ok(None)
 }

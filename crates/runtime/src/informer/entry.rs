@@ -1,9 +1,9 @@
 //! One cached object. A decoded one is several times the size of its JSON, so those that are many and seldom read
-//! are kept as JSON.
+//! are packed.
 
 use std::sync::Arc;
 
-use super::Watched;
+use super::{Watched, packing::Packed};
 
 pub(super) struct Entry<K> {
     /// In seconds.
@@ -14,22 +14,22 @@ pub(super) struct Entry<K> {
 
 enum Form<K> {
     Whole(Arc<K>),
-    Packed(Arc<str>),
+    Packed(Packed),
 }
 
 impl<K: Watched> Entry<K> {
-    /// `packed` is the object's JSON, if that is to be kept in its place.
-    pub(super) fn new(object: Arc<K>, packed: Option<String>) -> Self {
+    /// `packed` is to be kept in the object's place.
+    pub(super) fn new(object: Arc<K>, packed: Option<Packed>) -> Self {
         let (created, version) = (object.meta().created().as_second(), object.meta().version());
         // An object that would not read back, such as one with a date before the year 0, must not get lost.
-        let packed = packed.filter(|json| serde_json::from_str::<K>(json).is_ok());
-        Self { created, version, form: packed.map_or(Form::Whole(object), |json| Form::Packed(json.into())) }
+        let packed = packed.filter(|packed| packed.read::<K>().is_some());
+        Self { created, version, form: packed.map_or(Form::Whole(object), Form::Packed) }
     }
 
     pub(super) fn object(self) -> Option<Arc<K>> {
         match self.form {
             Form::Whole(object) => Some(object),
-            Form::Packed(json) => serde_json::from_str(&json).ok(),
+            Form::Packed(packed) => packed.read::<K>().map(Arc::new),
         }
     }
 }
@@ -38,7 +38,7 @@ impl<K> Clone for Entry<K> {
     fn clone(&self) -> Self {
         let form = match &self.form {
             Form::Whole(object) => Form::Whole(object.clone()),
-            Form::Packed(json) => Form::Packed(json.clone()),
+            Form::Packed(packed) => Form::Packed(packed.clone()),
         };
         Self { form, ..*self }
     }
@@ -50,6 +50,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::informer::packing::Dictionaries;
 
     #[test]
     fn a_workload_reads_back_the_same_and_is_packed_only_if_asked_and_readable() {
@@ -66,8 +67,8 @@ mod tests {
                 "status": {"conditions": [condition], "admission": {"clusterQueue": "q"}},
             });
             let workload: Arc<Workload> = berth_api::decode(&json.to_string()).unwrap();
-            let entry =
-                Entry::new(workload.clone(), serde_json::to_string(&workload).ok().filter(|_| !workload.holds_quota()));
+            let packed = Dictionaries::default().pack("", &serde_json::to_string(&workload).unwrap());
+            let entry = Entry::new(workload.clone(), Some(packed).filter(|_| !workload.holds_quota()));
             assert_eq!(matches!(entry.form, Form::Packed(_)), is_packed, "{reserved} since {since}");
             assert_eq!(entry.object(), Some(workload));
         }

@@ -200,7 +200,7 @@ impl<K: Watched> Informer<K> {
                 serde_json::from_str(&line).map_err(|cause| ApiError::unanswered(&request, &cause))?;
             let json = event.object.get();
             match event.r#type {
-                "ADDED" | "MODIFIED" => drop(self.store.ingest(json, Origin::Changed)),
+                "ADDED" | "MODIFIED" => self.store.ingest_change(json),
                 "DELETED" => drop(self.store.ingest(json, Origin::Deleted)),
                 "BOOKMARK" => {
                     let bookmark = berth_api::decode::<Object>(json).map_or(0, |object| object.metadata.version());

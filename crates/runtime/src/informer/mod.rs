@@ -1,10 +1,12 @@
 //! Caches that watches keep up to date. They know no controller: each registers the indexes and the detail that it needs.
 
 mod digests;
+mod echoes;
 mod entry;
 mod index;
 mod list_watch;
 mod origin;
+mod packing;
 mod pods;
 mod shared;
 mod source;

@@ -39,6 +39,9 @@ impl Watched for Pod {
         if detail < PodDetail::Containers {
             (self.status.container_statuses, self.status.init_container_statuses) = (Vec::new(), Vec::new());
         }
+        self.metadata.owner_references.shrink_to_fit();
+        self.status.conditions.shrink_to_fit();
+        self.status.container_statuses.shrink_to_fit();
         if detail < PodDetail::Whole && !self.is_gated() {
             let size = (detail >= PodDetail::Size).then(|| self.spec.read::<PodSize>().ok()).flatten();
             self.spec = size.map_or_else(RawJson::default, |size| (&json!(size)).into());

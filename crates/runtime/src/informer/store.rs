@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
-use super::{Watched, digests::Digests, entry::Entry, origin::Origin};
+use super::{Watched, digests::Digests, echoes::Echoes, entry::Entry, origin::Origin, packing::Dictionaries};
 use crate::metrics::Counters;
 
 /// Called with the old and the new object. Each change is told once, but calls can overlap, so take one as a wake-up
@@ -34,6 +34,7 @@ struct Shared<K: Watched> {
     announcing: RwLock<()>,
     details: RwLock<Vec<Rule<K, K::Detail>>>,
     digests: Mutex<Vec<Digests<K>>>,
+    echoes: Mutex<Echoes>,
     barrier: OnceLock<Barrier>,
     /// Without it, they are not logged either.
     undecodable: Option<Counters>,
@@ -44,6 +45,7 @@ struct Contents<K> {
     indexes: Vec<Index<K>>,
     /// An object is packed if all of these agree, and there is one.
     packers: Vec<Packer<K>>,
+    dictionaries: Dictionaries,
     /// The version up to which the watch has told us everything.
     position: u64,
 }
@@ -70,7 +72,8 @@ impl<K: Watched> Clone for Store<K> {
 
 impl<K: Watched> Store<K> {
     pub(super) fn new(kind: Kind, undecodable: Option<Counters>) -> Self {
-        let contents = Contents { objects: HashMap::new(), indexes: Vec::new(), packers: Vec::new(), position: 0 };
+        let (objects, indexes, packers, dictionaries) = Default::default();
+        let contents = Contents { objects, indexes, packers, dictionaries, position: 0 };
         Self(Arc::new(Shared {
             kind,
             contents: RwLock::new(contents),
@@ -78,6 +81,7 @@ impl<K: Watched> Store<K> {
             announcing: RwLock::default(),
             details: RwLock::default(),
             digests: Mutex::default(),
+            echoes: Mutex::default(),
             barrier: OnceLock::new(),
             undecodable,
         }))
@@ -93,7 +97,7 @@ impl<K: Watched> Store<K> {
         self.0.details.write().push(Box::new(detail));
     }
 
-    /// Keeps objects as JSON and decodes them for each reader, except those that some caller reads often.
+    /// Keeps objects as compressed JSON and decodes them for each reader, except those that some caller reads often.
     pub fn pack_unless(&self, is_read_often: fn(&K) -> bool)
     where
         K: Serialize,
@@ -188,6 +192,16 @@ impl<K: Watched> Store<K> {
         self.0.digests.lock().iter_mut().for_each(change);
     }
 
+    /// Takes in an object that the watch reports as new or changed.
+    pub(super) fn ingest_change(&self, json: &str) {
+        let position = self.position();
+        let echo = self.0.echoes.lock().recognize(json, position);
+        match echo {
+            Some(version) => self.advance(version),
+            None => drop(self.ingest(json, Origin::Changed)),
+        }
+    }
+
     /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
     pub(crate) fn ingest(&self, json: &str, origin: Origin) -> Option<(Key, Option<Arc<K>>)> {
         let _announcing = self.0.announcing.read_recursive();
@@ -201,6 +215,9 @@ impl<K: Watched> Store<K> {
         if origin.supersedes(version, known, &mut contents.position) {
             let old = contents.replace(&key, new.clone());
             drop(contents);
+            if origin == Origin::Written && new.is_some() {
+                self.0.echoes.lock().expect(version, json);
+            }
             self.announce(old.as_deref(), new.as_deref());
         }
         Some((key, object))
@@ -239,6 +256,7 @@ impl<K: Watched> Store<K> {
 
     /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
     pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
+        *self.0.echoes.lock() = Echoes::default();
         self.each_digest(|digests| digests.end_list(listed, version));
         let _announcing = self.0.announcing.read_recursive();
         let mut contents = self.0.contents.write();
@@ -281,7 +299,8 @@ impl<K: Watched> Contents<K> {
         if let Some(new) = new {
             self.indexes.iter_mut().for_each(|index| index.insert(&key, &new));
             let is_read_often = self.packers.iter().any(|packer| (packer.is_read_often)(&new));
-            let packed = self.packers.first().filter(|_| !is_read_often).and_then(|packer| (packer.encode)(&new).ok());
+            let json = self.packers.first().filter(|_| !is_read_often).and_then(|packer| (packer.encode)(&new).ok());
+            let packed = json.map(|json| self.dictionaries.pack(key.namespace(), &json));
             self.objects.insert(key, Entry::new(new, packed));
         }
         old

@@ -53,6 +53,23 @@ fn our_own_write_is_seen_at_once_and_a_lagging_watch_does_not_undo_it() {
 }
 
 #[test]
+fn the_echo_of_a_write_moves_the_watch_on_and_is_not_decoded() {
+    let (store, decoded) = (Fixture::new().store, Arc::new(Mutex::new(Vec::new())));
+    let log = decoded.clone();
+    store.keep(move |queue| log.lock().push(queue.metadata.version()));
+    let json = |version: u64| json!({"metadata": {"name": "a", "resourceVersion": version.to_string()}}).to_string();
+    for version in [2, 3, 5] {
+        store.ingest(&format!("{}\n", json(version)), Origin::Written);
+    }
+    // Others wrote 1 and 6, and the watch leaves out 3.
+    for version in [1, 2, 4, 5, 6] {
+        store.ingest_change(&json(version));
+        assert_eq!(store.position(), version);
+    }
+    assert_eq!(*decoded.lock(), [2, 3, 5, 1, 4, 6]);
+}
+
+#[test]
 fn a_late_answer_does_not_bring_back_a_deleted_object() {
     let fixture = Fixture::new();
     fixture.tell(Origin::Changed, "a", 2, "x");

@@ -73,5 +73,17 @@ watched!(RuntimeClass);
 watched!(Topology);
 watched!(WorkflowNotification);
 watched!(WorkflowSchedule);
-watched!(Workload);
+watched!(
+    Workload,
+    // A decoded list has room for four entries at least, and these are large and mostly of one.
+    fn trim(&mut self, (): ()) -> bool {
+        self.metadata.owner_references.shrink_to_fit();
+        self.spec.pod_sets.shrink_to_fit();
+        self.status.conditions.shrink_to_fit();
+        if let Some(admission) = &mut self.status.admission {
+            admission.pod_set_assignments.shrink_to_fit();
+        }
+        true
+    }
+);
 watched!(WorkloadPriorityClass);

@@ -61,14 +61,17 @@ pub(crate) enum SpecError {
 }
 
 impl Execution {
-    pub(crate) fn of(object: &FlyteWorkflow) -> Result<Self, SpecError> {
+    pub(crate) fn of(
+        object: &FlyteWorkflow,
+        definition: impl FnOnce() -> Result<Arc<Definition>, ReadError>,
+    ) -> Result<Self, SpecError> {
         berth_api::syntax::label_value(&object.metadata.name)?;
         let settings = object.settings()?;
         if settings.inputs.is_some() && !settings.offloaded_inputs.is_empty() {
             return Err(SpecError::TwoInputs);
         }
-        let definition = settings.workflow_closure_reference.is_empty().then(|| object.definition()).transpose()?;
-        Ok(Self { settings, definition: definition.map(Arc::new) })
+        let definition = settings.workflow_closure_reference.is_empty().then(definition).transpose()?;
+        Ok(Self { settings, definition })
     }
 }
 

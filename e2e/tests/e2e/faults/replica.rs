@@ -47,7 +47,7 @@ impl<'a> Replica<'a> {
     fn spawn(&mut self, is_elected: bool) -> Result<()> {
         self.kill()?;
         let mut command = self.cluster.command(berth_binary()?);
-        command.envs([chart::ALLOCATOR]).arg("run").args(&self.args).arg(format!("--leader-elect={is_elected}"));
+        command.arg("run").args(&self.args).arg(format!("--leader-elect={is_elected}"));
         (self.process, self.is_elected) = (Some(self.cluster.spawn("berth", &mut command)?), is_elected);
         Ok(())
     }

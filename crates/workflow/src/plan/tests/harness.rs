@@ -105,7 +105,7 @@ impl Harness {
     /// Makes rounds until nothing changes, and returns the names of the pods that have not ended.
     pub(crate) fn settle(&mut self) -> String {
         let (execution, root, health) = (
-            Execution::of(&self.object),
+            Execution::of(&self.object, || berth_flyte::WorkflowExt::definition(&self.object).map(Into::into)),
             Root { own: "s3://b/ns".into(), shared: Vec::new() },
             HealthPolicy::default(),
         );
