@@ -17,6 +17,7 @@ tests:
       exp_annotations:
         summary: No replica of Berth leads, so nothing is admitted or cleaned up.
         description: Check that the pods run and are scraped, and read their /readyz and logs and the Lease `berth`.
+        runbook: docs/runbook.md#berthnoleader
   - {<<: *no-leader, eval_time: 40m}
 
 - name: a stale watch fires once for all its controllers, and through a restart
@@ -34,6 +35,7 @@ tests:
       exp_annotations:
         summary: a has gone over three minutes without news of the kind Pod.
         description: Find "cannot watch" in its log, then restore the right, CRD, conversion webhook or connection that it names.
+        runbook: docs/runbook.md#berthwatchstale
   - {alertname: BerthWatchStale, eval_time: 20m}
 
 - name: lasting refusals fire, and neither conflicts nor one burst do
@@ -52,6 +54,7 @@ tests:
       exp_annotations:
         summary: 75% of the workflow controller's writes to the kind Pod fail.
         description: Read the API server's answer in the leader's log, then fix the right, ResourceQuota, other webhook or overload behind it.
+        runbook: docs/runbook.md#berthwritesfailing
 
 - name: a queue starves only if it is active and has room
   interval: 1m
@@ -73,8 +76,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, cluster_queue: starved}
       exp_annotations:
-        summary: Work has waited 1h 20m 0s in starved, which holds under half of its own quota.
-        description: Run `berth why` on the first in line. If borrowers hold the quota, set reclaimWithinCohort or a lendingLimit.
+        summary: Work has waited 1h 20m 0s in starved, which uses under half of its own quota.
+        description: Run `berth why` on the first in line. If borrowers have the quota, set reclaimWithinCohort or a lendingLimit.
+        runbook: docs/runbook.md#berthqueuestarving
 
 - name: a slow teardown is not a stuck one
   interval: 1m
@@ -88,8 +92,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, cluster_queue: stuck}
       exp_annotations:
-        summary: A Workload evicted or deleted 40m 0s ago still holds quota in stuck.
-        description: Find it with `berth list -A`, then see what keeps its pods, such as a finalizer, a lost node or a stopped operator.
+        summary: A Workload evicted or deleted 40m 0s ago still keeps quota in stuck.
+        description: Find it with `berth list -A`, then see what keeps its pods, such as a long grace period or a deletion that is refused.
+        runbook: docs/runbook.md#berthteardownstuck
 
 - name: the slack must stay exhausted
   interval: 1m
@@ -102,8 +107,9 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, cluster_queue: slack, flavor: a100, resource: gpu}
       exp_annotations:
-        summary: Sick nodes hold 4 more gpu of a100 than slack covers, so work within its quota may wait for nodes.
+        summary: Sick nodes have 4 more gpu of a100 than slack covers, so work within its quota may wait for nodes.
         description: Repair the nodes that `berth status` lists, or move quota from other queues to the slack queue.
+        runbook: docs/runbook.md#berthslackexhausted
 
 - name: quota is held against the hardware that is known, even if that is none
   interval: 1m
@@ -126,10 +132,12 @@ tests:
       exp_annotations:
         summary: The quota for gpu of short is 4 more than its nodes have, so work within its quota may wait for nodes.
         description: &advice Lower the quotas, add nodes, or correct the flavor's nodeLabels. Silence it for a flavor that scales on demand.
+        runbook: docs/runbook.md#berthquotaabovehardware
     - exp_labels: {severity: warning, flavor: empty, resource: gpu}
       exp_annotations:
         summary: The quota for gpu of empty is 2 more than its nodes have, so work within its quota may wait for nodes.
         description: *advice
+        runbook: docs/runbook.md#berthquotaabovehardware
 
 - name: accelerators are stranded only if they are many, work waits for them, and no node is or can be had whole
   interval: 1m
@@ -164,7 +172,8 @@ tests:
     - exp_labels: {severity: warning, flavor: broken, resource: gpu}
       exp_annotations:
         summary: 14 gpu of broken are idle on partly used nodes, while work waits and no node is free.
-        description: Run `berth nodes` to see what holds those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.
+        description: Run `berth nodes` to see what runs on those nodes. Label small jobs berth.dev/movable, and queue the pods that have no queue.
+        runbook: docs/runbook.md#berthacceleratorsstranded
 
 - name: a budget is first nearly spent, and then only spent
   interval: 1m
@@ -182,6 +191,7 @@ tests:
       exp_annotations:
         summary: vision has 5% of its budget of gpu left.
         description: Run `berth usage -A --by user` to see who used it, and raise the QueuePolicy's budget if the work must go on.
+        runbook: docs/runbook.md#berthbudgetnearlyspent
   - {alertname: BerthBudgetNearlySpent, eval_time: 20m}
   - alertname: BerthBudgetSpent
     eval_time: 20m
@@ -190,6 +200,7 @@ tests:
       exp_annotations:
         summary: vision has spent its budget of gpu, so its new work waits or runs only on idle quota.
         description: Raise the QueuePolicy's budget, or wait for its next period.
+        runbook: docs/runbook.md#berthbudgetspent
 
 - name: usage may be a little behind
   interval: 1m
@@ -204,6 +215,7 @@ tests:
       exp_annotations:
         summary: Usage has not been recorded for 20m 0s.
         description: Find "usage record" in the leader's log, then restore the right or CRD that it names.
+        runbook: docs/runbook.md#berthusagenotrecorded
 
 - name: a worker may be away for a moment
   interval: 1m
@@ -218,3 +230,4 @@ tests:
       exp_annotations:
         summary: The worker cluster east cannot be reached, so its jobs may soon run a second time.
         description: Read the cause in `berth status`, then restore the network, the kubeconfig or the rights that it names.
+        runbook: docs/runbook.md#berthworkerlost

@@ -1,4 +1,4 @@
-# Two teams with a quota each. A ClusterQueue holds the quota, and a LocalQueue leads to it from the team's namespace.
+# Two teams with a quota each. A ClusterQueue has the quota, and a LocalQueue leads to it from the team's namespace.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:

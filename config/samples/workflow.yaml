@@ -1,5 +1,5 @@
 # A workflow of shell tasks: prepare, then two trainings side by side, then publish once someone approves.
-# The team's quota holds only one training at a time. `berth workflow run` writes such objects from flytekit's packages.
+# The team's quota fits only one training at a time. `berth workflow run` writes such objects from flytekit's packages.
 apiVersion: flyte.lyft.com/v1alpha1
 kind: FlyteWorkflow
 metadata:
