@@ -17,6 +17,7 @@ mod kinds;
 mod kit;
 mod lifecycle;
 mod manager;
+mod manual;
 mod monitoring;
 mod multikueue;
 mod operators;
