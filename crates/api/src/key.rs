@@ -1,12 +1,21 @@
 use std::{fmt, sync::Arc};
 
 /// An object's `namespace/name`, or its name alone if it has no namespace. Cheap to clone.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it is the equality of the text")]
 pub struct Key(Arc<str>);
+
+impl PartialEq for Key {
+    /// Most equal keys are clones, and `Arc<str>` does not look for that.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        if namespace.is_empty() { Self::cluster(name) } else { Self(format!("{namespace}/{name}").into()) }
+        if namespace.is_empty() { Self::cluster(name) } else { Self([namespace, "/", name].concat().into()) }
     }
 
     pub fn cluster(name: &str) -> Self {

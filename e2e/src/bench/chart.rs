@@ -11,8 +11,8 @@ const PANELS: [(&str, &str, &str); 8] = [
     ("drain", "peak memory (MiB)", "Peak memory for that (MiB)"),
     ("idle", "idle memory (MiB)", "Idle memory (MiB)"),
     ("latency", "latency, p50 (ms)", "Starting one Job, median (ms)"),
-    ("mixed", "time (s)", "15,000 mixed Workloads (s)"),
-    ("wrappers", "time (s)", "Starting 500 AppWrappers (s)"),
+    ("mixed", "time (s)", "3,000 mixed Workloads (s)"),
+    ("workflows", "peak memory (MiB)", "Peak memory for 500 workflows (MiB)"),
     ("slow-chain", "pod's end to next pod, p50 (ms)", "Between two tasks of a workflow, median (ms)"),
 ];
 const WIDTH: usize = 400;

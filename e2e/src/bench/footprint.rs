@@ -29,13 +29,15 @@ async fn rest(stage: &Stage<'_>) -> Result<Figures> {
 }
 
 pub(super) async fn scale(stage: &mut Stage<'_>) -> Result<Figures> {
-    let queues = stage.size(1000);
+    let queues = 200;
     stage.make_queues(queues, |_| objects::quota(&stage.name, 0)).await?;
     let empty = resident_mib(stage.manager.pid())?;
     let (mut figures, mut made) = (Figures::default(), 0);
-    for count in [5_000, 50_000].map(|count| stage.size(count)) {
-        let workload =
-            |i| objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(i % queues), 0, &objects::small());
+    for count in [3_000, 15_000].map(|count| stage.size(count)) {
+        let workload = |i: usize| {
+            let (priority, requests) = ([0, 10, 100][i % 3], json!({"cpu": 1 + i / queues % 4, "memory": "1Gi"}));
+            objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(i % queues), priority, &requests)
+        };
         let (before, began) = (stage.reading().await?, Instant::now());
         stage.client.create_all((made..count).map(workload)).await?;
         let cost = stage.cost(&before).await?;

@@ -1,4 +1,4 @@
-//! Workloads of three sizes and priorities arrive over a minute, and borrow and preempt within their cohorts.
+//! Workloads of three sizes and priorities arrive over 12 seconds, and borrow and preempt within their cohorts.
 
 use std::time::Duration;
 
@@ -28,9 +28,9 @@ struct Class {
 }
 
 const CLASSES: [Class; 3] = [
-    Class { name: "small", count: 350, every_ms: 100, runs_ms: 200, priority: 50, cpus: 1 },
-    Class { name: "medium", count: 100, every_ms: 500, runs_ms: 500, priority: 100, cpus: 5 },
-    Class { name: "large", count: 50, every_ms: 1200, runs_ms: 1000, priority: 200, cpus: 20 },
+    Class { name: "small", count: 70, every_ms: 100, runs_ms: 200, priority: 50, cpus: 1 },
+    Class { name: "medium", count: 20, every_ms: 500, runs_ms: 500, priority: 100, cpus: 5 },
+    Class { name: "large", count: 10, every_ms: 1200, runs_ms: 1000, priority: 200, cpus: 20 },
 ];
 
 pub(super) async fn play(stage: &Stage<'_>) -> Result<Figures> {

@@ -45,7 +45,7 @@ pub(crate) struct Options {
     /// How often each manager takes its turn. The report gives medians.
     #[arg(long, default_value_t = 3)]
     runs: usize,
-    /// Shrink each scenario to this share of its size.
+    /// Run each scenario at this share of its size.
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     percent: u16,
     /// Add each run to this file, and report on all that it holds.
@@ -70,7 +70,7 @@ enum Scenario {
     Latency,
     /// One Job at a time, of 1 pod and then of 100, from its creation until all its pods run.
     Start,
-    /// 15,000 Workloads of three sizes borrow and preempt in 5 cohorts of 6 queues.
+    /// 3,000 Workloads of three sizes borrow and preempt in 5 cohorts of 6 queues.
     Mixed,
     /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
     Blocked,
@@ -80,13 +80,13 @@ enum Scenario {
     Forecasts,
     /// 5,000 Workloads run, and 5,000 others preempt them at once.
     Storm,
-    /// 5,000 and then 50,000 Workloads wait in 1,000 queues, across a restart.
+    /// 3,000 and then 15,000 Workloads wait in 200 queues, across a restart.
     Scale,
     /// 5,000 Nodes and 20,000 pods that belong to no queue.
     Bystanders,
     /// 300 Jobs that each require one rack, on 640 nodes, until every pod is ungated.
     Racks,
-    /// 1,000 Jobs wait on a manager cluster, and quota opens, until they have started on two workers.
+    /// 100 Jobs wait on a manager cluster, and quota opens, until they have started on two workers.
     Multikueue,
     /// 500 wrapped pods, from their creation to the phase Running.
     Wrappers,
@@ -98,7 +98,7 @@ enum Scenario {
     QueuedChain,
     /// A workflow that maps a task over 5,000 items.
     Map,
-    /// 1,000 workflows of three tasks, at once.
+    /// 500 workflows of three tasks, at once.
     Workflows,
     /// 1,000 schedules with a tick in the same minute, each of a workflow of one task.
     Schedules,

@@ -17,7 +17,7 @@ use super::{
 
 const WORKERS: [&str; 2] = ["east", "west"];
 /// A contender that is stopped gives only a bound, since it may offer every job before it starts any.
-const AT_MOST: Duration = Duration::from_secs(290);
+const AT_MOST: Duration = Duration::from_secs(150);
 
 pub(super) fn measure(contender: &Contender, name: &str, percent: u16) -> Result<Figures> {
     // With this gate and an older etcd, the server refuses a watch that names no version, as Kueue's of a worker do.
@@ -38,7 +38,7 @@ pub(super) fn measure(contender: &Contender, name: &str, percent: u16) -> Result
 
 async fn play(home: &Stage<'_>, workers: &[Stage<'_>]) -> Result<Figures> {
     // Each worker has room for a little over half.
-    let (count, mut watches) = (home.size(1000), Vec::new());
+    let (count, mut watches) = (home.size(100), Vec::new());
     for worker in workers {
         worker.make_queues(1, |_| objects::quota(&worker.name, count * 3 / 5 + 1)).await?;
         watches.push(worker.client.watch(&Collection::new("batch/v1", "Job", &worker.name)).await?);

@@ -130,7 +130,7 @@ pub(super) async fn map(stage: &Stage<'_>) -> Result<Figures> {
 }
 
 pub(super) async fn many(stage: &Stage<'_>) -> Result<Figures> {
-    let workflows = (0..stage.size(1000)).map(|i| in_a_row(stage, &format!("w{i}"), 3)).collect();
+    let workflows = (0..stage.size(500)).map(|i| in_a_row(stage, &format!("w{i}"), 3)).collect();
     run(stage, warm_up(stage).await?, workflows).await
 }
 

@@ -27,6 +27,11 @@ use self::{
     spreading::Spreading,
 };
 
+/// The manager's.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 const PARTS: [&str; 4] = ["placement", "backfill", "forecast", "backlog"];
 const DAY: i64 = 86_400;
 /// Days 3 to 14, in seconds. The cluster starts empty, and takes the first two to fill.
