@@ -225,9 +225,7 @@ fn capacity(page: &mut Page, FlavorRow { name, capacity, why, left_out }: &Flavo
 fn hardware(page: &mut Page, Status { nodes, sick_nodes, hardware, flavors, outside, .. }: &Status, most: usize) {
     let Some(nodes) = *nodes else { return };
     let row = |row: &HardwareRow| {
-        let over = row.quota - (row.allocatable - row.unusable - row.outside);
-        let note =
-            (over > 0.0005).then(|| format!("quota is {} above what work can have", figure(&row.resource, over)));
+        let note = row.warning();
         let figures = [row.quota, row.allocatable, row.unusable, row.outside].map(|it| figure(&row.resource, it));
         let cells = [row.flavor.clone(), row.resource.clone(), row.nodes.to_string()].into_iter().chain(figures);
         cells.map(cell).chain([Text::styled(RED, note.unwrap_or_default())]).collect()

@@ -10,7 +10,7 @@ use berth_quota::{PodDefaults, ResourcePolicy};
 use crate::{
     model::Model,
     views::{Amounts, HardwareRow, OutsidePod, QuotaNode, SickNodeRow},
-    words::units,
+    words::{figure, units},
 };
 
 pub(crate) fn problem(node: &SickNode) -> String {
@@ -28,6 +28,14 @@ pub(crate) fn requests(spec: &PodSpec) -> BTreeMap<String, Amount> {
     let mut requests = ResourcePolicy::default().charge(spec, &PodDefaults::default()).unwrap_or_default();
     requests.retain(|_, amount| *amount > 0);
     requests
+}
+
+impl HardwareRow {
+    /// Nothing while all of its quota could be used at once.
+    pub fn warning(&self) -> Option<String> {
+        let over = self.quota - (self.allocatable - self.unusable - self.outside);
+        (over > 0.0005).then(|| format!("quota is {} above what work can have", figure(&self.resource, over)))
+    }
 }
 
 impl Model<'_> {
