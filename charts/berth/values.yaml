@@ -74,6 +74,22 @@ certManager:
 visibility:
   enabled: false
 
+# Serves the page of `berth ui` to visitors. Each brings a bearer token, and sees only what that may read.
+ui:
+  enabled: false
+  replicas: 1
+  # For each replica. Each visitor takes a copy of all that they may read.
+  maxVisitors: 20
+  tls:
+    # Without it, tokens reach the pod in clear unless a service mesh encrypts them.
+    enabled: true
+    # A Secret with tls.crt and tls.key. If empty, each pod makes a self-signed certificate.
+    secretName: ""
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+
 metrics:
   # A scrape from outside the pod needs a bearer token that is bound to the ClusterRole berth-metrics-reader.
   authentication: true

@@ -46,7 +46,7 @@ pub(crate) enum Command {
     Simulate(simulate::Options),
     /// Prints the script that completes commands and flags in a shell.
     Completion { shell: Shell },
-    /// Serves a read-only page on loopback: quota, waiting jobs, nodes and workflows.
+    /// Serves a read-only page: quota, waiting jobs, nodes and workflows.
     Ui(berth_ui::Options),
     /// Runs the manager.
     Run(Box<RunOptions>),

@@ -36,7 +36,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Row {
     pub path: String,
-    name: String,
+    pub name: String,
     #[serde(serialize_with = "as_word")]
     phase: NodePhase,
     seconds: Option<f64>,
@@ -173,7 +173,16 @@ impl Row {
         [id, shorten(&self.name, 40), self.phase.to_string(), rounded(self.seconds), self.detail()]
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.phase != NodePhase::NotYetStarted
+    }
+
     pub fn detail(&self) -> String {
+        shorten(&self.detail_with(&self.message), 240).replace(char::is_control, " ")
+    }
+
+    /// In full, and with other words in place of the controller's message.
+    pub fn detail_with(&self, message: &str) -> String {
         let mut parts = Vec::new();
         if let Some(Items { total, running, succeeded, failed, stopped, .. }) = self.items {
             parts.push(format!("{succeeded}/{total} items"));
@@ -184,9 +193,9 @@ impl Row {
         parts.extend(self.cached.then(|| "cached".to_owned()));
         parts.extend((self.attempts > 1).then(|| format!("attempt {}", self.attempts)));
         parts.extend((self.relaunches > 0).then(|| format!("relaunches: {}", self.relaunches)));
-        parts.extend((!self.message.is_empty()).then(|| self.message.clone()));
+        parts.extend((!message.is_empty()).then(|| message.to_owned()));
         parts.extend(self.error.iter().map(|error| format!("{}: {}", error.code, cut(error.cause(), 100, 140))));
-        shorten(&parts.join(", "), 240).replace(char::is_control, " ")
+        parts.join(", ")
     }
 }
 
@@ -228,7 +237,7 @@ impl Report {
 
     /// A line for each node that has begun, by its path, and one for a system error.
     pub fn progress(&self) -> Vec<(String, String)> {
-        let begun = self.nodes.iter().filter(|row| row.phase != NodePhase::NotYetStarted);
+        let begun = self.nodes.iter().filter(|row| row.has_begun());
         let line =
             |row: &Row| format!("{:<10} {:<20} {:<10} {}", row.path, shorten(&row.name, 32), row.phase, row.detail());
         let outage =

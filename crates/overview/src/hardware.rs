@@ -1,6 +1,6 @@
 //! The nodes behind the quota: which are sick, and who else holds their resources.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_api::{Amount, Key, Labels, ResourceList, pod::PodSpec};
 use berth_nodes::Node;
@@ -10,7 +10,8 @@ use berth_quota::{PodDefaults, ResourcePolicy};
 use crate::{
     model::Model,
     views::{Amounts, HardwareRow, OutsidePod, QuotaNode, SickNodeRow},
-    words::{figure, units},
+    words::{figure, some_of, units},
+    work::Work,
 };
 
 pub(crate) fn problem(node: &SickNode) -> String {
@@ -46,6 +47,20 @@ impl Model<'_> {
             SickNodeRow { name: (*name).to_owned(), problem: problem(node), unusable }
         };
         self.sick.iter().map(row).collect()
+    }
+
+    pub(crate) fn sick_nodes_under(&self, work: &Work) -> Vec<String> {
+        // A pod's node is decoded on demand, which a healthy cluster is spared.
+        let pods = work.pods.iter().filter(|pod| !self.sick.is_empty() && !pod.has_ended());
+        let nodes = pods.map(|pod| pod.node_name()).filter(|node| self.sick.contains_key(node.as_str()));
+        nodes.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// What is said of a job that runs on these sick nodes.
+    pub(crate) fn sickness_of(&self, nodes: &[String]) -> Option<String> {
+        let each = nodes.iter().filter_map(|name| Some(format!("{name} ({})", problem(self.sick.get(name.as_str())?))));
+        let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+        (!nodes.is_empty()).then(|| format!("It runs on the sick {noun} {}", some_of(each.collect::<Vec<_>>())))
     }
 
     /// Those with the flavor's labels. None if it does not exist.

@@ -13,7 +13,7 @@ use berth_api::{
 use crate::{
     finding::Finding,
     model::Model,
-    views::{Amounts, Row, Status},
+    views::{Amounts, Row, State, Status},
     words::units,
     work::Work,
 };
@@ -59,7 +59,21 @@ impl<'a> Model<'a> {
         };
         let queued = workload.map_or(created, |it| it.eviction().map_or(it.metadata.created(), Condition::since));
         let admitted = workload.and_then(|workload| workload.status.conditions.if_true(condition::ADMITTED));
+        let sick_nodes = self.sick_nodes_under(work);
+        let is_unadmitted = |it: &Workload| it.spec.active && !it.is_admitted() && it.opportunist_of().is_none();
         Row {
+            is_admitted: work.unfinished().any(Workload::is_admitted),
+            is_waiting: match state {
+                State::Waiting | State::Blocked => true,
+                State::Running | State::Starting => work.unfinished().any(is_unadmitted),
+                _ => false,
+            },
+            reason: match self.sickness_of(&sick_nodes).filter(|_| state == State::Running) {
+                Some(sickness) if reason.is_empty() => sickness,
+                Some(sickness) => format!("{reason}. {sickness}"),
+                None => reason,
+            },
+            sick_nodes,
             namespace: work.key.namespace().to_owned(),
             kind: work.kind.to_owned(),
             name: work.key.name().to_owned(),
@@ -88,7 +102,6 @@ impl<'a> Model<'a> {
             expectation: self.expectation(work, workload.filter(|_| !state.has_ended())),
             state,
             cause,
-            reason,
             created,
         }
     }

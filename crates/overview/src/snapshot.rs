@@ -228,6 +228,11 @@ impl Snapshot {
         workload.reservation().map_or_else(awaited, |admission| &admission.cluster_queue)
     }
 
+    /// How many of the chosen Workloads are admitted and unfinished. One that waits for an admission check is not.
+    pub fn count_admitted(&self, is_chosen: impl Fn(&Workload) -> bool) -> usize {
+        self.workloads.values().filter(|it| it.is_admitted() && !it.is_finished() && is_chosen(it)).count()
+    }
+
     /// Whether any work is seen to go to other clusters.
     pub fn dispatches(&self) -> bool {
         let is_sent =

@@ -1,6 +1,6 @@
 //! What each task of a workflow is waiting for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use berth_api::{FlyteWorkflow, Meta};
 use berth_flyte::{
@@ -10,6 +10,7 @@ use berth_flyte::{
 };
 
 use crate::{
+    execution::Report,
     finding::Finding,
     model::Model,
     views::{Cause, Part, State},
@@ -41,7 +42,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Its top-level nodes that have not ended, each after those that it needs.
+    /// Its top-level nodes that have not ended, each after those that it needs, and then the inner ones.
     pub(crate) fn tasks(&self, work: &Work<'a>, workflow: &FlyteWorkflow) -> Vec<Part> {
         let (status, graph) = (workflow.status().unwrap_or_default(), workflow.definition().unwrap_or_default().spec);
         // An offloaded workflow's graph is not in its object.
@@ -75,15 +76,34 @@ impl<'a> Model<'a> {
             });
             let title = node.map(|node| &node.name).filter(|name| !name.is_empty() && *name != id);
             open.insert(id, parts.len());
-            parts.push(Part {
-                name: title.map_or(id.clone(), |title| format!("{id} ({title})")),
-                state: found.state,
-                cause: found.cause,
-                reason: found.reason,
-            });
+            parts.push(part(id, title, found));
         }
+        parts.extend(self.inner_tasks(work, workflow));
         parts
     }
+
+    /// The nodes within others, where their own Workloads give a reason. A map speaks for all its items.
+    fn inner_tasks(&self, work: &Work<'a>, workflow: &FlyteWorkflow) -> Vec<Part> {
+        let mut within = HashMap::<&str, Vec<_>>::new();
+        for workload in work.unfinished() {
+            let own = workload.metadata.annotation(NODE_ANNOTATION);
+            for path in std::iter::successors(own, |path| Some(path.rsplit_once('/')?.0)) {
+                within.entry(path).or_default().push(workload);
+            }
+        }
+        let nodes = Report::of(workflow, self.now).map(|report| report.nodes).unwrap_or_default();
+        let explained = nodes.iter().filter(|node| !node.parent().is_empty()).filter_map(|node| {
+            let found = self.most_urgent(work, within.get(node.path.as_str())?, Some(&node.path))?;
+            let title = Some(&node.name).filter(|name| !name.is_empty() && *name != node.id());
+            (!found.reason.is_empty()).then(|| part(&node.path, title, found))
+        });
+        explained.collect()
+    }
+}
+
+fn part(path: &str, title: Option<&String>, Finding { state, cause, reason, .. }: Finding) -> Part {
+    let name = title.map_or(path.to_owned(), |title| format!("{path} ({title})"));
+    Part { path: path.to_owned(), name, state, cause, reason }
 }
 
 /// What the controller has said of a node that has not ended.

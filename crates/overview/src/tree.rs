@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use berth_api::{
     Amount, Conditions, Key, MAX_AMOUNT, Quantity,
-    kueue::{StopPolicy, names::condition},
+    kueue::{QueueStatus, StopPolicy, names::condition},
 };
 
 use crate::{
@@ -98,8 +98,11 @@ impl Model<'_> {
         };
         let (queue, counts) = (self.snapshot.cluster_queue(name), report.counts);
         let (admitted, waiting) = match queue.filter(|_| !self.snapshot.has_all(&["Workload", "LocalQueue"])) {
-            Some(queue) => (to_count(queue.status.reserving_workloads), to_count(queue.status.pending_workloads)),
-            None => (to_count(Some(counts.reserving)), counts.active + counts.inadmissible),
+            Some(queue) => admitted_and_waiting(&queue.status),
+            None => {
+                let unadmitted = to_count(Some(counts.reserving - counts.admitted));
+                (to_count(Some(counts.admitted)), counts.active + counts.inadmissible + unadmitted)
+            }
         };
         let inactive = queue.and_then(|queue| inactive(queue.spec.stop_policy, &queue.status.conditions));
         Subtree {
@@ -142,13 +145,14 @@ impl Model<'_> {
                 *used.entry(resource.name.clone()).or_default() +=
                     resource.total.as_ref().map_or(0.0, Quantity::to_f64);
             }
+            let (admitted, waiting) = admitted_and_waiting(&queue.status);
             LocalQueueRow {
                 namespace: queue.metadata.namespace.clone(),
                 name: queue.metadata.name.clone(),
                 cluster_queue: queue.spec.cluster_queue.clone(),
                 inactive: inactive(queue.spec.stop_policy, &queue.status.conditions),
-                admitted: to_count(queue.status.reserving_workloads),
-                waiting: to_count(queue.status.pending_workloads),
+                admitted,
+                waiting,
                 used,
             }
         };
@@ -196,6 +200,12 @@ impl Subtree {
 fn empty_node(name: &str, kind: &'static str) -> QuotaNode {
     let (quotas, children) = (Vec::new(), Vec::new());
     QuotaNode { name: name.to_owned(), kind, inactive: None, admitted: 0, waiting: 0, quotas, children }
+}
+
+/// A Workload that has quota still waits until its admission checks have passed.
+fn admitted_and_waiting<Sharing: Default>(status: &QueueStatus<Sharing>) -> (usize, usize) {
+    let (admitted, reserving) = (to_count(status.admitted_workloads), to_count(status.reserving_workloads));
+    (admitted, to_count(status.pending_workloads) + reserving.saturating_sub(admitted))
 }
 
 fn to_count(count: Option<i32>) -> usize {

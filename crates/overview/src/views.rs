@@ -317,6 +317,15 @@ pub struct Row {
     pub started: Option<Timestamp>,
     #[serde(flatten)]
     pub expectation: Expectation,
+    /// Those that have a pod of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sick_nodes: Vec<String>,
+    /// Whether any of its Workloads is admitted.
+    #[serde(skip)]
+    pub is_admitted: bool,
+    /// Whether it is waiting or blocked, or runs while a task or a part that it needs has yet to be admitted.
+    #[serde(skip)]
+    pub is_waiting: bool,
 }
 
 /// What the manager's forecast says of a job.
@@ -338,12 +347,15 @@ pub struct Why {
     pub details: Vec<String>,
     /// What would change it.
     pub remedies: Vec<String>,
-    /// A workflow's unfinished tasks.
+    /// A workflow's unfinished nodes, and then those within them that have a Workload and a reason.
     pub parts: Vec<Part>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Part {
+    /// The ids of the nodes that it is within, and its own, joined by slashes.
+    #[serde(skip)]
+    pub path: String,
     pub name: String,
     pub state: State,
     pub cause: Option<Cause>,

@@ -14,11 +14,12 @@ pub fn is_bytes(resource: &str) -> bool {
     matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
 }
 
-/// Such as `8`, `0.5` or `1.5Gi`.
+/// Such as `8`, `0.5` or `1.5Gi`. A short whole number such as `2050Gi` is not rounded to a larger unit.
 pub fn figure(resource: &str, mut value: f64) -> String {
     let mut suffix = "";
     for next in ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"] {
-        if is_bytes(resource) && value >= 1024.0 {
+        let would_round = !suffix.is_empty() && value < 100_000.0 && value.fract() == 0.0 && value % 256.0 != 0.0;
+        if is_bytes(resource) && value >= 1024.0 && !would_round {
             (value, suffix) = (value / 1024.0, next);
         }
     }
@@ -136,6 +137,9 @@ mod tests {
             (amount("cpu", 100_000), "100 CPUs"),
             (amount("nvidia.com/gpu", 1), "1 GPU"),
             (amount("memory", 3 << 29), "1.5Gi of memory"),
+            (amount("memory", 2050 << 30), "2050Gi of memory"),
+            (amount("memory", 2304 << 30), "2.25Ti of memory"),
+            (amount("memory", 263_846_044 << 10), "251.62Gi of memory"),
             (amount("x.com/nic", 0), "0 of x.com/nic"),
             ([-5, 45, 200, 3601, 190_000].map(span).join(" "), "0s 45s 3m20s 1h 2d4h"),
             ([3, 11, 22, 113].map(ordinal).join(" "), "third 11th 22nd 113th"),

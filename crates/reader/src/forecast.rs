@@ -107,21 +107,31 @@ impl Reader {
     }
 }
 
+/// An empty question costs the manager nothing. False if the caller may not ask, or the cluster has no queues.
+pub(crate) async fn lacks_manager(api: &Api, namespace: &str) -> bool {
+    let answer = ask_once(api, namespace, &ForecastSpec::default()).await;
+    matches!(answer, Err(ForecastError::NoManager | ForecastError::Unanswered(_)))
+}
+
 async fn ask(api: &Api, namespace: &str, mut spec: ForecastSpec) -> Result<ForecastStatus, ForecastError> {
-    let kind = forecast::KIND;
-    let url = format!("{}?dryRun=All", kind.collection_path(namespace));
     let mut all = ForecastStatus::default();
     while !spec.workloads.is_empty() || !spec.local_queues.is_empty() {
         let rest = spec.workloads.split_off(spec.workloads.len().min(MOST_UIDS));
-        let body =
-            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "berth"}, "spec": spec});
-        let answer = api.call(Method::POST, &url, (CONTENT_TYPE, "application/json"), body.to_string().into()).await?;
-        let Forecast { mut status, .. } =
-            serde_json::from_str(&answer).map_err(|cause| ForecastError::Unanswered(cause.to_string()))?;
-        all.at.get_or_insert(status.at.ok_or(ForecastError::NoManager)?);
+        let mut status = ask_once(api, namespace, &spec).await?;
+        all.at = all.at.or(status.at);
         all.estimates.append(&mut status.estimates);
         all.budgets.append(&mut status.budgets);
         spec = ForecastSpec { workloads: rest, local_queues: Vec::new() };
     }
     Ok(all)
+}
+
+async fn ask_once(api: &Api, namespace: &str, spec: &ForecastSpec) -> Result<ForecastStatus, ForecastError> {
+    let kind = forecast::KIND;
+    let url = format!("{}?dryRun=All", kind.collection_path(namespace));
+    let body = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "berth"}, "spec": spec});
+    let answer = api.call(Method::POST, &url, (CONTENT_TYPE, "application/json"), body.to_string().into()).await?;
+    let Forecast { status, .. } =
+        serde_json::from_str(&answer).map_err(|cause| ForecastError::Unanswered(cause.to_string()))?;
+    status.at.is_some().then_some(status).ok_or(ForecastError::NoManager)
 }

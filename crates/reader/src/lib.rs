@@ -4,10 +4,12 @@
 mod collection;
 mod error;
 mod forecast;
+mod health;
 mod live;
 mod one_job;
 mod reader;
+mod rights;
 mod scope;
 mod usage;
 
-pub use self::{error::ReadError, forecast::Question, live::Live, reader::Reader, scope::Scope};
+pub use self::{error::ReadError, forecast::Question, health::Health, live::Live, reader::Reader, scope::Scope};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::Kind;
 use berth_overview::Snapshot;
 use berth_runtime::{ApiError, Informer};
 use parking_lot::Mutex;
@@ -55,6 +56,13 @@ impl Live {
         let mut snapshot = self.snapshot.lock().clone();
         snapshot.stale = self.failures.iter().find_map(|failure| failure.borrow().as_ref().map(ToString::to_string));
         snapshot
+    }
+
+    /// The kinds that are watched, each with its namespace, which is empty for all.
+    pub fn watched(&self) -> Vec<(Kind, String)> {
+        let snapshot = self.snapshot.lock();
+        let namespace = |name| snapshot.limits.get(name).cloned().flatten().unwrap_or_default();
+        snapshot.kinds.iter().map(|(name, kind)| (kind.clone(), namespace(name))).collect()
     }
 
     /// Returns once anything has changed since it last did.

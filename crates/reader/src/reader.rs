@@ -8,6 +8,7 @@ use berth_manager::{
 use berth_nodes::autoscaler;
 use berth_overview::{Settings, Snapshot, safe};
 use berth_runtime::{Api, ApiError};
+use kube::config::AuthInfo;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -51,7 +52,19 @@ pub struct Reader {
 
 impl Reader {
     pub async fn connect(cluster: &ClusterOptions) -> Result<Self, ReadError> {
-        let config = cluster.config().await?;
+        Self::new(cluster.config().await?)
+    }
+
+    /// Reads as the holder of a bearer token. None of the credentials in `cluster` is used.
+    pub fn with_token(cluster: &kube::Config, token: &str, namespace: &str) -> Result<Self, ReadError> {
+        let mut config = cluster.clone();
+        config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+        namespace.clone_into(&mut config.default_namespace);
+        let reader = Self::new(config)?;
+        Ok(Self { api: reader.api.redacting(vec![token.to_owned()]), ..reader })
+    }
+
+    fn new(config: kube::Config) -> Result<Self, ReadError> {
         let (namespace, server) = (config.default_namespace.clone(), config.cluster_url.to_string());
         Ok(Self { api: Api::new(config).map_err(ConnectError::from)?, namespace, server })
     }

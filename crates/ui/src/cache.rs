@@ -8,12 +8,12 @@ use std::{
 
 use berth_api::Key;
 use berth_overview::{Model, Nodes, Row, Snapshot, Status, Why};
-use berth_reader::{Live, Question, Reader};
+use berth_reader::{Health, Live, Question, Reader};
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::{
     runtime::Handle,
-    sync::Mutex,
+    sync::{Mutex, watch},
     task::{JoinError, spawn_blocking},
 };
 
@@ -21,6 +21,7 @@ use tokio::{
 const MAX_AGE: Duration = Duration::from_secs(10);
 /// The views last at least this many times as long as they took to compute.
 const MIN_AGE_PER_COST: u32 = 4;
+const MOST_EXPLAINED: usize = 100;
 
 pub(crate) struct Views {
     pub(crate) snapshot: Snapshot,
@@ -56,8 +57,17 @@ impl Views {
         }
     }
 
+    /// Whether `rows` has every job of the cluster that is in a queue.
+    pub(crate) fn has_all_jobs(&self) -> bool {
+        self.namespace.is_none() && self.snapshot.has_all(&["Workload", "LocalQueue"])
+    }
+
     pub(crate) fn why(&mut self, kind: &str, key: &Key) -> Option<&Why> {
         let explain = || Model::new(&self.snapshot, Timestamp::now()).why(kind, key);
+        // Anyone may ask for any name.
+        if self.explained.len() > MOST_EXPLAINED {
+            self.explained.clear();
+        }
         self.explained.entry((kind.to_owned(), key.clone())).or_insert_with(explain).as_ref()
     }
 }
@@ -65,12 +75,13 @@ impl Views {
 pub(crate) struct ViewCache {
     reader: Reader,
     namespace: Option<String>,
+    health: watch::Receiver<Health>,
     state: Arc<Mutex<(Live, Option<Views>)>>,
 }
 
 impl ViewCache {
-    pub(crate) fn new(reader: Reader, live: Live, namespace: Option<String>) -> Self {
-        Self { reader, namespace, state: Arc::new(Mutex::new((live, None))) }
+    pub(crate) fn new(reader: Reader, live: Live, namespace: Option<String>, health: watch::Receiver<Health>) -> Self {
+        Self { reader, namespace, health, state: Arc::new(Mutex::new((live, None))) }
     }
 
     /// Calls `read` on views that are fresh enough, off the threads that serve the watches.
@@ -79,7 +90,7 @@ impl ViewCache {
         read: impl FnOnce(&mut Views) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let (mut state, namespace) = (self.state.clone().lock_owned().await, self.namespace.clone());
-        let reader = self.reader.clone();
+        let (reader, health) = (self.reader.clone(), self.health.clone());
         spawn_blocking(move || {
             let (live, views) = &mut *state;
             views.take_if(|views| {
@@ -87,13 +98,22 @@ impl ViewCache {
                 age > views.cost * MIN_AGE_PER_COST && (age > MAX_AGE || live.changed().now_or_never().is_some())
             });
             read(views.get_or_insert_with(|| {
-                let (mut snapshot, home) = (live.snapshot(), namespace.as_ref().unwrap_or(&reader.namespace));
+                let mut snapshot = live.snapshot();
                 if snapshot.stale.is_none() {
-                    Handle::current().block_on(reader.ask(&mut snapshot, home, Question::Estimates));
+                    Handle::current().block_on(add_forecast(&reader, &mut snapshot, health));
                 }
                 Views::new(snapshot, namespace)
             }))
         })
         .await
+    }
+}
+
+/// Gives up once the cluster is known not to answer, since every view waits behind this.
+async fn add_forecast(reader: &Reader, snapshot: &mut Snapshot, mut health: watch::Receiver<Health>) {
+    tokio::select! {
+        biased;
+        _ = health.wait_for(|health| *health != Health::Good) => {}
+        () = reader.ask(snapshot, &reader.namespace, Question::Estimates) => {}
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_overview::execution::Report;
+use berth_overview::{Part, execution::Report};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -20,28 +20,45 @@ struct Cell {
     from: Vec<usize>,
 }
 
-/// The nodes directly within the one at `path`, or those of the workflow itself if that is empty.
-pub(crate) fn level(report: &Report, path: &str, from: usize) -> Value {
+/// The nodes directly within the one at `path`, or those of the workflow itself if that is empty. `parts`
+/// have the queue's own reasons, where the workflow's status says only that a node waits for quota.
+pub(crate) fn level(report: &Report, parts: &[Part], path: &str, from: usize) -> Value {
     let rows = &report.nodes;
     let within: Vec<_> = (0..rows.len()).filter(|&i| rows[i].parent() == path).collect();
     let range = bounds(within.len(), from, PAGE);
     let shown = &within[range.clone()];
     let index: HashMap<_, _> = shown.iter().enumerate().map(|(n, &i)| (rows[i].id(), n)).collect();
     let needs = |&i: &usize| rows[i].needs.iter().filter_map(|id| index.get(id.as_str()).copied()).collect();
-    let node = |&i: &usize| {
+    let parts: HashMap<_, _> = parts.iter().map(|part| (part.path.as_str(), part)).collect();
+    let labels = labels(&shown.iter().map(|&i| (rows[i].id(), rows[i].name.as_str())).collect::<Vec<_>>());
+    let node = |(&i, label): (&usize, String)| {
         let (row, opens) = (&rows[i], rows.get(i + 1).is_some_and(|next| next.parent() == rows[i].path));
-        json!({"row": row, "id": row.id(), "detail": row.detail(), "opens": opens})
+        let part = parts.get(row.path.as_str()).filter(|part| row.has_begun() && !part.reason.is_empty());
+        let detail = part.map_or_else(|| row.detail(), |part| row.detail_with(&part.reason));
+        let state = part.map(|part| part.state).filter(|state| state.waits());
+        json!({"row": row, "id": row.id(), "label": label, "state": state, "detail": detail, "opens": opens})
     };
     json!({
-        "phase": report.phase.to_string(),
         "seconds": report.seconds,
         "result": report.result().trim(),
         "total": within.len(),
         "from": range.start,
         "size": PAGE,
-        "nodes": shown.iter().map(node).collect::<Value>(),
+        "nodes": shown.iter().zip(labels).map(node).collect::<Value>(),
         "columns": columns(&shown.iter().map(needs).collect::<Vec<_>>()),
     })
+}
+
+/// From each node's id and name: the name without its module, and the id too where that is not enough to tell them apart.
+fn labels(nodes: &[(&str, &str)]) -> Vec<String> {
+    let short =
+        |&(id, name): &(&str, &str)| name.rsplit('.').next().filter(|it| !it.is_empty()).unwrap_or(id).to_owned();
+    let all: Vec<_> = nodes.iter().map(short).collect();
+    let label = |(own, (id, _)): (&String, &(&str, &str))| match all.iter().filter(|other| *other == own).count() {
+        1 => own.clone(),
+        _ => format!("{own} ({id})"),
+    };
+    all.iter().zip(nodes).map(label).collect()
 }
 
 /// `needs` has each node after those that it needs.
@@ -98,6 +115,12 @@ mod tests {
     }
 
     #[test]
+    fn no_two_labels_are_alike() {
+        let nodes = [("n0", "a.train"), ("n1", "b.train"), ("n2", "a.score"), ("n3", "")];
+        assert_eq!(labels(&nodes), ["train (n0)", "train (n1)", "score", "n3"]);
+    }
+
+    #[test]
     fn a_sub_workflow_opens_and_a_branch_needs_what_its_cases_do() {
         let sleep = json!({"kind": "gate", "gate": {"sleep": {}}});
         let nodes = json!({
@@ -112,7 +135,7 @@ mod tests {
         });
         let report = Report::of(&berth_api::decode(&object.to_string()).unwrap(), Timestamp::UNIX_EPOCH).unwrap();
         for (path, first, opens) in [("", "call", true), ("call", "b", false)] {
-            let level = level(&report, path, 0);
+            let level = level(&report, &[], path, 0);
             assert_eq!([&level["nodes"][0]["id"], &level["nodes"][0]["opens"]], [&json!(first), &json!(opens)]);
             assert_eq!(level["columns"][1], json!([{"node": 1, "lane": false, "from": [0]}]), "{path:?}");
         }

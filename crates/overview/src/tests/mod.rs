@@ -1,5 +1,6 @@
 //! What is said of small clusters. No manager has looked at these, so every cause comes from the replay.
 
+mod counts;
 mod evictions;
 mod forecasts;
 mod placement;

@@ -16,19 +16,42 @@ const maker = (namespace) => (selector, ...content) => {
 export const h = maker("http://www.w3.org/1999/xhtml");
 export const svg = maker("http://www.w3.org/2000/svg");
 
-/** Makes the children of `parent` like `wanted`. What is the same stays, with its focus, selection and scrolling. */
-export function update(parent, wanted) {
-  const present = [...parent.childNodes];
-  present.slice(wanted.length).forEach((node) => node.remove());
-  wanted.forEach((next, i) => {
-    const node = present[i];
-    if (!node) parent.append(next);
-    else if (node.isEqualNode(next)) return;
-    else if (node.nodeName !== next.nodeName || !node.attributes) node.replaceWith(next);
-    else {
-      for (const name of node.getAttributeNames()) if (!next.hasAttribute(name)) node.removeAttribute(name);
-      for (const { name, value } of next.attributes) node.setAttribute(name, value);
-      update(node, [...next.childNodes]);
-    }
+/** Says which thing an element stands for, among its siblings: `h("tr", key(namespace, name), cells)`. */
+export const key = (...names) => ({ "data-key": names.join("/") });
+
+/** A link with no key stands for its target, so that one which has the focus never comes to lead elsewhere. */
+function identity(node) {
+  const name = node.attributes && (node.dataset.key ?? (node.id || node.getAttribute("href")));
+  return `${node.nodeName} ${name ?? ""}`;
+}
+
+function patch(node, next) {
+  if (node.isEqualNode(next)) return;
+  if (!node.attributes) return void (node.data = next.data);
+  for (const name of node.getAttributeNames()) if (!next.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of next.attributes) node.setAttribute(name, value);
+  arrange(node, [...next.childNodes]);
+}
+
+function arrange(parent, wanted) {
+  const present = Map.groupBy(parent.childNodes, identity);
+  const nodes = wanted.map((next) => {
+    const node = present.get(identity(next))?.shift();
+    if (node) patch(node, next);
+    return node ?? next;
   });
+  [...present.values()].flat().forEach((node) => node.remove());
+  let place = parent.firstChild;
+  for (const node of nodes) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+}
+
+/** Replaces an element's content. What stands for the same thing stays, with its focus, selection and scrolling. */
+export function show(selector, ...content) {
+  const focused = document.activeElement;
+  arrange(document.querySelector(selector), content.flat(Infinity).filter(Boolean));
+  // An element that is moved loses the focus.
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }

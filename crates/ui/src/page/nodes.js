@@ -1,16 +1,31 @@
-// Sick nodes, free accelerators, and quota beside the hardware that exists.
+// Sick nodes and their jobs, what is free by rack, and quota beside the hardware that exists.
 
-import { h } from "./dom.js";
-import { amounts, ask, bar, card, count, empty, figure, legend, pager, place, short, table, to } from "./parts.js";
+import { ask } from "./connection.js";
+import { h, key } from "./dom.js";
+import { amounts, clock, count, figure, short } from "./figures.js";
+import { jobLink } from "./jobs.js";
+import { bar, card, commas, empty, legend, pager, place, table, to } from "./parts.js";
 
-function health({ count: nodes, sick }, rows, aside, ...rest) {
-  const row = ({ name, problem, unusable }) => {
-    const loss = amounts(unusable);
-    const note = h("small", loss ? `${loss} unusable` : "Still usable");
-    return h("li", h("b", name), h(loss ? "span.problem" : "span.problem.slow", problem), note);
-  };
+const fullName = (job) => `${job.namespace}/${job.name}`;
+const fullLink = (job) => jobLink(job, fullName(job));
+
+function sickNode({ name, problem, unusable, jobs }) {
+  const loss = amounts(unusable);
+  const rest = jobs.total > jobs.size && ` and ${count(jobs.total - jobs.size)} more`;
+  return h(
+    "li",
+    key(name),
+    h("b", jobs.total ? h("a", to({ view: "jobs", node: name }), name) : name),
+    h(loss ? "span.problem" : "span.problem.slow", problem),
+    h("small", loss ? `${loss} unusable` : "Still usable"),
+    jobs.total > 0 && h("small", "Runs ", commas(jobs.rows.map(fullLink)), rest),
+  );
+}
+
+function health({ count: nodes, sickCount }, rows, aside, ...rest) {
   const calm = nodes == null ? "You may not list nodes." : nodes ? "Every node is well." : "There are no nodes.";
-  return card("health", "Node health", aside, sick.total ? h("ul.sick", rows.map(row)) : empty(calm), rest);
+  const none = empty(sickCount ? "No sick node matches." : calm);
+  return card("health", "Node health", aside, rows.length ? h("ul.sick", rows.map(sickNode)) : none, rest);
 }
 
 export async function sickNodes(most) {
@@ -19,58 +34,74 @@ export async function sickNodes(most) {
   return health(nodes, nodes.sick.rows.slice(0, most), rest);
 }
 
-function hardwareRow({ flavor, resource, nodes, quota, allocatable, unusable, outside }) {
+function hardwareRow({ flavor, resource, nodes, quota, allocatable, unusable, outside, warning }) {
   const usable = Math.max(allocatable - unusable - outside, 0);
   const parts = [["used", usable], ["lent", outside], ["withheld", unusable]];
-  const excess = quota > allocatable && h("span.problem", `${figure(resource, quota - allocatable)} more quota than hardware`);
   return h(
     "tr",
+    key(flavor, resource),
     h("td.name", resource, h("small", flavor)),
     h("td.number", count(nodes)),
     [quota, allocatable, outside, unusable].map((amount) => h("td.number", figure(resource, amount))),
-    h("td.meters", bar(Math.max(quota, allocatable), parts), excess),
+    h("td.meters", bar(Math.max(quota, allocatable), parts), warning && h("span.problem", warning)),
   );
 }
 
-function flavorRow({ flavor, resource, capacity, total, free, stranded, largestPod, largestPods }) {
+function flavorRow({ flavor, resource, capacity, total, free, stranded, largestPod, largestPods, largestPodsInARack }) {
   const largest = largestPods ? `${count(largestPods)} × ${count(largestPod)} ${short(resource)}` : "None";
+  const inRack = largestPodsInARack != null && largestPodsInARack < largestPods && `, or ${count(largestPodsInARack)} in one rack`;
   const figures = [total, free, stranded].map((amount) => h("td.number", count(amount)));
-  return h("tr", h("td.name", resource, h("small", flavor)), h("td", capacity), figures, h("td", largest));
+  return h("tr", key(flavor, resource), h("td.name", resource, h("small", flavor)), h("td", capacity), figures, h("td", largest, inRack));
 }
 
-function nodeRows({ name, rack, problem, accelerators, allocatable, free, work, keptFor, reservations = [] }) {
-  const title = (job) => `${job.namespace}/${job.name}`;
-  return accelerators.map((resource) => {
-    const [all, left] = [allocatable[resource], free[resource]];
-    const holders = work.filter((job) => job.requests[resource]).map((job) => `${title(job)} (${count(job.requests[resource])})`);
-    const notes = [problem && h("span.problem", problem), keptFor.length > 0 && h("small", `Kept for ${keptFor.map(title).join(", ")}`)];
-    notes.push(...reservations.map((it) => h("small", `Reservation ${it.name}, ${it.start} to ${it.end}`)));
-    return h(
-      "tr",
-      h("td.name", name, h("small", rack ?? "")),
-      h("td.number", `${count(left)} of ${count(all)} ${short(resource)}`),
-      h("td.meters", bar(all, [["used", all - left]])),
-      h("td", h("div", holders.join(", ")), notes),
-    );
+const room = (resource, free, all) => [
+  h("td.number", `${figure(resource, free)} of ${figure(resource, all)} ${short(resource)}`),
+  h("td.meters", bar(all, [["used", all - free]])),
+];
+
+const rackRows = (rack, sums) =>
+  Object.entries(sums).map(([resource, [free, all]]) =>
+    h("tr.cohort", key("rack", rack, resource), h("td.name", h("b", `Rack ${rack}`)), room(resource, free, all), h("td")),
+  );
+
+function nodeRows({ name, rack, flavors, problem, accelerators, allocatable, free, work, keptFor, reservations = [] }) {
+  return (accelerators.length ? accelerators : ["cpu"]).map((resource) => {
+    const holder = (job) => [fullLink(job), ` (${figure(resource, job.requests[resource])}${job.queued ? "" : ", no queue"})`];
+    const notes = [
+      commas(work.filter((job) => job.requests[resource]).map(holder)),
+      problem && h("div.problem", problem),
+      keptFor.length > 0 && h("div.faint", "Kept for ", commas(keptFor.map(fullLink))),
+      reservations.map((it) => h("div.faint", `Reservation ${it.name}, ${clock(it.start)} to ${clock(it.end)}`)),
+    ];
+    const title = h("div.branch", rack && h("span.indent"), h("div", name, h("small", flavors.join(", "))));
+    return h("tr", key(name, resource), h("td.name", title), room(resource, free[resource] ?? 0, allocatable[resource] ?? 0), h("td.reason", notes));
   });
 }
 
-function accelerators({ flavors, nodes }) {
-  const headings = ["Resource", "Capacity", ">Total", ">Free", ">Stranded", "Largest job that fits"];
-  const byNode = table(["Node", ">Free", "", "Runs"], nodes.rows.flatMap(nodeRows));
-  return card("accelerators", "Free accelerators", null, table(headings, flavors.map(flavorRow)), byNode, pager(nodes, "node"));
+function byRack({ flavors, racks, nodes }) {
+  const startsRack = (node, i) => node.rack && node.rack !== nodes.rows[i - 1]?.rack;
+  const rows = nodes.rows.flatMap((node, i) => [...(startsRack(node, i) ? rackRows(node.rack, racks[node.rack]) : []), ...nodeRows(node)]);
+  return card(
+    "accelerators",
+    flavors.length ? "Free accelerators" : "Free capacity",
+    null,
+    flavors.length > 0 && table(["Resource", "Capacity", ">Total", ">Free", ">Stranded", "Largest job that fits"], flavors.map(flavorRow)),
+    rows.length ? table(["Node", ">Free", "", "Runs"], rows) : empty("No node matches."),
+    pager(nodes, "row"),
+  );
 }
 
 export async function nodes() {
-  const [nodes, free] = await Promise.all([ask("nodes", { from: place().from }), ask("accelerators", { from: place().node })]);
+  const { find, from, row } = place();
+  const [nodes, free] = await Promise.all([ask("nodes", { find, from }), ask("racks", { find, from: row })]);
   const { hardware, outside, sick } = nodes;
   const keys = legend([["used", "for the queues"], ["lent", "outside any queue"], ["withheld", "unusable"]]);
   const headings = ["Resource", ">Nodes", ">Quota", ">Hardware", ">Outside", ">Unusable", ""];
-  const pod = (it) => h("tr", h("td.name", it.name, h("small", it.namespace)), h("td", it.node), h("td", amounts(it.requests)));
+  const pod = (it) => h("tr", key(fullName(it)), h("td.name", it.name, h("small", it.namespace)), h("td", it.node), h("td", amounts(it.requests)));
   const rest = outside.total > outside.size && `The largest ${outside.size} of ${count(outside.total)}`;
   return [
     health(nodes, sick.rows, null, pager(sick)),
-    free?.nodes.total > 0 && accelerators(free),
+    free && nodes.count > 0 && byRack(free),
     hardware.length > 0 && card("hardware", "Quota and hardware", keys, table(headings, hardware.map(hardwareRow))),
     outside.total > 0 && card("outside", "Pods outside any queue", rest, table(["Pod", "Node", "Holds"], outside.rows.map(pod))),
   ];

@@ -1,8 +1,10 @@
 // The tree of cohorts and queues.
 
-import { h } from "./dom.js";
-import { amounts, ask, bar, byScarcity, card, change, count, empty, figure, legend, pager } from "./parts.js";
-import { place, short, table, to } from "./parts.js";
+import { ask } from "./connection.js";
+import { h, key } from "./dom.js";
+import { amounts, byScarcity, count, figure, short } from "./figures.js";
+import { GROUPS } from "./jobs.js";
+import { bar, card, empty, legend, pager, place, table, to } from "./parts.js";
 
 const KEYS = [["used", "used"], ["borrowed", "borrowed"], ["lent", "lent"], ["withheld", "withheld for sick nodes"]];
 
@@ -18,7 +20,9 @@ function flatten(nodes, find, depth = 0) {
 function meter(quota) {
   const { flavor, resource, nominal, used, borrowed } = quota;
   const parts = KEYS.map(([name]) => [name, name === "used" ? used - borrowed : quota[name]]);
-  const notes = parts.slice(1).filter(([, amount]) => amount > 0);
+  // Two rounded figures do not give their difference. Under a thousandth is an error of rounding.
+  const free = nominal - used - quota.lent - quota.withheld;
+  const notes = [...parts.slice(1), ["free", used > 0 ? free : 0]].filter(([, amount]) => amount > 0.0005);
   const limits = [["borrow", quota.borrowingLimit], ["lend", quota.lendingLimit]].filter(([, it]) => it != null);
   const title = [`${resource} of ${flavor}`, ...limits.map(([verb, it]) => `may ${verb} ${figure(resource, it)}`)];
   return h(
@@ -44,31 +48,42 @@ function row({ node, depth }) {
   const quotas = node.quotas.toSorted((a, b) => byScarcity(a.resource, b.resource));
   return h(
     node.kind === "Cohort" ? "tr.cohort" : "tr",
-    h("td", h("div.branch", indent, h("div", name, node.inactive && h("small.problem", node.inactive)))),
+    key(node.kind, node.name),
+    h("td.name", h("div.branch", indent, h("div", name, node.inactive && h("small.problem", node.inactive)))),
     h("td.meters", quotas.map(meter)),
     tally(node),
   );
 }
 
 function localRow(queue) {
-  const name = h("td", `${queue.namespace}/${queue.name}`, queue.inactive && h("small.problem", queue.inactive));
-  return h("tr", name, h("td", amounts(queue.used)), tally(queue));
+  const name = h("td.name", `${queue.namespace}/${queue.name}`, queue.inactive && h("small.problem", queue.inactive));
+  return h("tr", key(queue.namespace, queue.name), name, h("td", amounts(queue.used)), tally(queue));
+}
+
+function overcommitted(warnings, most = warnings.length) {
+  const line = ({ flavor, resource, warning }) => h("li", `${resource} of ${flavor}: ${warning}.`);
+  const rest = warnings.length > most && h("li", h("a", to({ view: "nodes" }), `${count(warnings.length - most)} more`));
+  return warnings.length > 0 && h("ul.warnings.bad", warnings.slice(0, most).map(line), rest);
 }
 
 /** With `most`, only the first rows, and a link to the rest. */
 export async function quota(most) {
-  const { tree, localQueues } = await ask("quota");
+  const { tree, localQueues, countsJobs, waitingElsewhere, warnings } = await ask("quota");
   const find = most ? "" : (place().find ?? "").trim().toLowerCase();
   const all = tree.length ? flatten(tree, find) : localQueues.filter((it) => `${it.namespace}/${it.name}`.includes(find));
   const size = most ?? 100;
   const from = most || !(place().from < all.length) ? 0 : +place().from;
   const rows = all.slice(from, from + size).map(tree.length ? row : localRow);
-  const rest = all.length > most && h("div.pager", h("a", change({ view: "quota" }), `All ${count(all.length)}`));
+  const rest = all.length > most && h("div.pager", h("a", to({ view: "quota" }), `All ${count(all.length)}`));
+  const counts = [">Admitted", ">Waiting"].map((heading) => `${heading} ${countsJobs ? "jobs" : "Workloads"}`);
+  const elsewhere = h("a", to({ view: "jobs", state: GROUPS.Waiting }), `Waiting in none of these queues: ${count(waitingElsewhere)}`);
   return card(
     "quota",
     "Quota",
     tree.length > 0 && legend(KEYS),
-    rows.length ? table(["Queue", "In use", ">Admitted", ">Waiting"], rows) : empty("No queues."),
+    rows.length ? table(["Queue", "In use", ...counts], rows) : empty("No queues."),
     most ? rest : pager({ total: all.length, from, size }),
+    waitingElsewhere > 0 && h("div.pager", key("elsewhere"), elsewhere),
+    overcommitted(warnings, most && 3),
   );
 }

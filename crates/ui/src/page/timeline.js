@@ -1,8 +1,10 @@
 // What runs, what is reserved and what is expected, along one axis of time.
 
-import { h, svg } from "./dom.js";
-import { BASES, jobLink } from "./jobs.js";
-import { amounts, ask, card, change, clock, count, duration, empty, legend, pager, place, to } from "./parts.js";
+import { ask } from "./connection.js";
+import { h, key, svg } from "./dom.js";
+import { amounts, clock, count, duration } from "./figures.js";
+import { BASES, GROUPS, jobKey, jobLink } from "./jobs.js";
+import { card, chip, empty, legend, pager, place, to } from "./parts.js";
 
 const KEYS = [["busy", "has run"], ["ahead", "expected to run on"], ["slow", "expected to start"], ["borrowed", "reserved"]];
 const HOUR = 3_600_000;
@@ -33,7 +35,7 @@ function axis(ahead) {
 
 export async function timeline() {
   const { find, from, hours } = place();
-  const { reservations, jobs, withoutEstimate } = await ask("timeline", { find, from });
+  const { reservations, jobs, waiting, withoutEstimate } = await ask("timeline", { find, from });
   const now = Date.now();
   const times = jobs.rows.map((job) => job.expectedEnd ?? job.expectedStart).filter(Boolean);
   const latest = Math.max(now, ...(times.length ? times : reservations.slice(0, 1).map((it) => it.end)).map(Date.parse));
@@ -44,25 +46,25 @@ export async function timeline() {
   const reserved = ({ name, start, end, nodes, clusterQueues }) => {
     const facts = [nodes != null && `${count(nodes)} node${nodes === 1 ? "" : "s"}`, clusterQueues.join(", ") || "maintenance"];
     const title = h("td.name", name, h("small", facts.filter(Boolean).join(" · ")));
-    return h("tr", title, track(x, [["borrowed", start, end]]), h("td.when", `reserved from ${clock(start)}`));
+    return h("tr", key(name), title, track(x, [["borrowed", start, end]]), h("td.when", `reserved from ${clock(start)}`));
   };
   const planned = (job) => {
     const { started, expectedStart, expectedEnd } = job;
     const parts = started ? [["busy", started, now], ["ahead", now, expectedEnd]] : [["slow", expectedStart, expectedEnd]];
     const when = started ? (expectedEnd ? `ends ${clock(expectedEnd)}` : "no known end") : `starts ${clock(expectedStart)}`;
     const title = h("td.name", jobLink(job), h("small", [job.clusterQueue, amounts(job.requests)].filter(Boolean).join(" · ")));
-    return h("tr", title, track(x, parts), h("td.when", when, h("small", job.basis.map((it) => BASES[it]).join(", "))));
+    return h("tr", jobKey(job), title, track(x, parts), h("td.when", when, h("small", job.basis.map((it) => BASES[it]).join(", "))));
   };
   const rows = [reservations.map(reserved), jobs.rows.map(planned)].flat();
-  const chips = SPANS.map(([text, span]) => h("a.chip", change({ hours: span }), { "aria-current": span === hours || null }, text));
+  const chips = SPANS.map(([text, span]) => chip(text, { hours: span }, span === hours));
   const head = h("thead", h("tr", h("th"), axis(ahead), h("th")));
-  const unknown = h("a", to({ view: "jobs", state: "InLine" }), `Waiting with no expected start: ${count(withoutEstimate)}`);
+  const unknown = h("a", to({ view: "jobs", state: GROUPS.Waiting }), `No expected start for ${count(withoutEstimate)} of ${count(waiting)} waiting`);
   return card(
     "timeline",
     "Timeline",
     [legend(KEYS), chips],
     rows.length ? h("div.scroll", h("table", head, h("tbody", rows))) : empty("Nothing runs, is reserved or is expected."),
     pager(jobs),
-    withoutEstimate > 0 && h("div.pager", unknown),
+    withoutEstimate > 0 && h("div.pager", key("unknown"), unknown),
   );
 }

@@ -1,7 +1,9 @@
 // Resource-hours by day, for the queues, namespaces and users that used most, and what is left of each budget.
 
+import { ask } from "./connection.js";
 import { h, svg } from "./dom.js";
-import { ask, bar, byScarcity, card, change, clock, count, empty, figure, place, short, table } from "./parts.js";
+import { byScarcity, clock, count, figure, short } from "./figures.js";
+import { bar, card, chip, empty, place, table } from "./parts.js";
 
 const COLOURS = ["used", "borrowed", "lent", "slow", "good", "bad"];
 const GROUPINGS = [["queue", "By queue"], ["namespace", "By namespace"], ["user", "By user"]];
@@ -46,7 +48,7 @@ function budgets(rows) {
   const row = ({ clusterQueue, resource, hours, used, left, periodEnd }) =>
     h(
       "tr",
-      h("td", clusterQueue, " ", h("small", short(resource))),
+      h("td.name", clusterQueue, " ", h("small", short(resource))),
       h("td.meters", bar(hours, [[left === 0 ? "bad" : "used", used]])),
       h("td.number", left == null ? "not counted yet" : `${rounded(resource, left)} of ${figure(resource, hours)}`),
       h("td.number", periodEnd && clock(periodEnd)),
@@ -60,7 +62,7 @@ export async function usage() {
   if (!resources.length) return [budgets(budgeted), card("usage", "Usage", null, empty(use.problem ?? "No use has been recorded."))];
   const resource = resources.includes(place().resource) ? place().resource : resources[0];
   const dates = Array.from({ length: use.days }, (_, i) => new Date(Date.parse(use.since) + i * DAY).toISOString().slice(0, 10));
-  const chips = resources.map((it) => h("a.chip", change({ resource: it }), { "aria-current": it === resource || null }, short(it)));
+  const chips = resources.map((it) => chip(short(it), { resource: it }, it === resource));
   const title = `Hours of ${resource} in the last ${use.days} days${use.only ? `, in the namespace ${use.only}` : ""}`;
   const unread = use.unread > 0 && h("span.problem", `Records that cannot be read are left out: ${count(use.unread)}`);
   return [budgets(budgeted), card("usage", title, [unread, chips]), ...GROUPINGS.map((it) => chart(it, use[it[0]], resource, dates))];

@@ -1,12 +1,14 @@
 // The clusters that MultiKueue sends work to.
 
-import { h } from "./dom.js";
-import { card, count, since, table, to } from "./parts.js";
+import { h, key } from "./dom.js";
+import { count, since } from "./figures.js";
+import { card, table, to } from "./parts.js";
 
 function row(worker) {
   return h(
     "tr",
-    h("td", h("a", to({ view: "jobs", find: worker.name }), worker.name), worker.problem && h("small.problem", worker.problem)),
+    key(worker.name),
+    h("td.name", h("a", to({ view: "jobs", find: worker.name }), worker.name), worker.problem && h("small.problem", worker.problem)),
     h("td", worker.connected ? h("span.badge.good", "Connected") : h("span.badge.bad", "Disconnected")),
     h("td.number", worker.since && since(worker.since)),
     h("td.number", count(worker.running)),

@@ -1,54 +1,52 @@
 //! Who may ask. The answers are read with the caller's credentials, and loopback alone does not keep them private.
 
-use anyhow::{Context, anyhow};
-use axum::http::{HeaderName, Method, StatusCode, header, request::Parts};
-use rustls::crypto::CryptoProvider;
+use axum::http::{Method, StatusCode, header, request::Parts};
 use sha2::{Digest, Sha256};
 
-/// On every answer. With no trusted types, the browser refuses to turn any string into markup.
-pub(crate) const HEADERS: [(HeaderName, &str); 4] = [
-    (
-        header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-         require-trusted-types-for 'script'; trusted-types 'none'",
-    ),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::REFERRER_POLICY, "no-referrer"),
-    (header::CACHE_CONTROL, "no-store"),
-];
-
-pub(crate) struct Guard {
+pub(super) struct Guard {
     /// The first part of every path, which keeps out the machine's other users.
     secret: String,
 }
 
 impl Guard {
-    pub(crate) fn new() -> anyhow::Result<Self> {
-        let (mut bytes, provider) = ([0; 16], CryptoProvider::get_default().context("TLS is not set up")?);
-        provider.secure_random.fill(&mut bytes).map_err(|_| anyhow!("cannot get random numbers"))?;
-        Ok(Self { secret: format!("{:032x}", u128::from_ne_bytes(bytes)) })
+    /// The same key and port give the same secret, so that an open page and saved links outlast a restart.
+    pub(super) fn new(key: &str, port: u16) -> Self {
+        Self { secret: digest(&format!("{key}:{port}")) }
     }
 
-    pub(crate) fn root(&self) -> String {
+    /// Shows that we know the secret without telling it. The page asks before it sends the secret, since another user
+    /// may have taken the port.
+    pub(super) fn proof(&self, nonce: &str) -> String {
+        digest(&format!("{nonce}:{}", self.secret))
+    }
+
+    pub(super) fn root(&self) -> String {
         format!("/{}/", self.secret)
     }
 
     /// The path below the root, or a refusal.
-    pub(crate) fn admit<'a>(&self, request: &'a Parts) -> Result<&'a str, (StatusCode, &'static str)> {
+    pub(super) fn admit<'a>(&self, request: &'a Parts) -> Result<&'a str, (StatusCode, &'static str)> {
         if !request.headers.get(header::HOST).and_then(|host| host.to_str().ok()).is_some_and(is_loopback) {
             return Err((StatusCode::FORBIDDEN, "The Host header must name 127.0.0.1 or localhost.\n"));
         }
         // Digests are compared, so that the time that it takes tells nothing.
         let parts = request.uri.path().strip_prefix('/').and_then(|path| path.split_once('/'));
         let Some((_, path)) = parts.filter(|(given, _)| Sha256::digest(given) == Sha256::digest(&self.secret)) else {
-            return Err((StatusCode::NOT_FOUND, "Open the whole address that `berth ui` printed.\n"));
+            return Err((
+                StatusCode::NOT_FOUND,
+                "This is not the address that `berth ui` printed. Open the whole of that.\n",
+            ));
         };
         if ![Method::GET, Method::HEAD].contains(&request.method) {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "This page is read-only.\n"));
         }
         Ok(path)
     }
+}
+
+/// The first half of a SHA-256, in hexadecimal.
+fn digest(text: &str) -> String {
+    format!("{:032x}", Sha256::digest(text).iter().take(16).fold(0, |all, &byte| all << 8 | u128::from(byte)))
 }
 
 /// Another site can point its own name at loopback, but cannot have a browser send one of these. Any port will do,
@@ -63,6 +61,13 @@ mod tests {
     use axum::http::Request;
 
     use super::*;
+
+    #[test]
+    fn a_secret_is_for_one_key_and_one_port() {
+        let root = |key, port| Guard::new(key, port).root();
+        assert_eq!(root("a", 1), root("a", 1));
+        assert!(root("a", 1) != root("a", 2) && root("a", 1) != root("b", 1));
+    }
 
     #[test]
     fn only_a_read_with_a_loopback_name_and_the_secret_gets_in() {
