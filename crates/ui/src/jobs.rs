@@ -42,8 +42,12 @@ pub(crate) fn list(rows: &[Row], query: &Query) -> Value {
 /// What runs, by its end, and then what is expected, by its start.
 pub(crate) fn timeline(views: &Views, query: &Query) -> Value {
     let open = views.rows.iter().filter(|row| !row.state.has_ended() && query.finds(|| words(row)));
-    let mut shown: Vec<_> =
-        open.clone().filter(|row| row.started.or(row.expectation.expected_start).is_some()).collect();
+    // One that has quota and waits for an admission check has neither started nor an expected start.
+    let has_time = |row: &&Row| match row.started {
+        Some(_) => row.is_admitted,
+        None => row.expectation.expected_start.is_some(),
+    };
+    let mut shown: Vec<_> = open.clone().filter(has_time).collect();
     shown.sort_by_key(|row| match row.started {
         Some(_) => (false, row.expectation.expected_end.unwrap_or(Timestamp::MAX)),
         None => (true, row.expectation.expected_start.unwrap_or(Timestamp::MAX)),

@@ -24,8 +24,9 @@ export function amounts(list) {
 export function duration(seconds) {
   const [s, m, hours] = [1, 60, 3600].map((unit) => Math.floor(Math.max(seconds, 0) / unit));
   if (m < 1) return `${s}s`;
-  if (hours < 1) return m < 10 ? `${m}m ${s % 60}s` : `${m}m`;
-  return hours < 48 ? `${hours}h ${m % 60}m` : `${Math.floor(hours / 24)}d`;
+  if (hours < 1) return m < 10 && s % 60 ? `${m}m ${s % 60}s` : `${m}m`;
+  if (hours < 48) return m % 60 ? `${hours}h ${m % 60}m` : `${hours}h`;
+  return `${Math.floor(hours / 24)}d`;
 }
 
 export const since = (time) => duration((Date.now() - Date.parse(time)) / 1000);

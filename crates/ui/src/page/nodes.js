@@ -54,9 +54,10 @@ function flavorRow({ flavor, resource, capacity, total, free, stranded, largestP
   return h("tr", key(flavor, resource), h("td.name", resource, h("small", flavor)), h("td", capacity), figures, h("td", largest, inRack));
 }
 
-const room = (resource, free, all) => [
+/** What is neither free nor used is unusable. */
+const room = (resource, free, all, used = all - free) => [
   h("td.number", `${figure(resource, free)} of ${figure(resource, all)} ${short(resource)}`),
-  h("td.meters", bar(all, [["used", all - free]])),
+  h("td.meters", bar(all, [["used", used], ["withheld", all - free - used]])),
 ];
 
 const rackRows = (rack, sums) =>
@@ -74,7 +75,9 @@ function nodeRows({ name, rack, flavors, problem, accelerators, allocatable, fre
       reservations.map((it) => h("div.faint", `Reservation ${it.name}, ${clock(it.start)} to ${clock(it.end)}`)),
     ];
     const title = h("div.branch", rack && h("span.indent"), h("div", name, h("small", flavors.join(", "))));
-    return h("tr", key(name, resource), h("td.name", title), room(resource, free[resource] ?? 0, allocatable[resource] ?? 0), h("td.reason", notes));
+    const used = problem ? work.reduce((sum, job) => sum + (job.requests[resource] ?? 0), 0) : undefined;
+    const figures = room(resource, free[resource] ?? 0, allocatable[resource] ?? 0, used);
+    return h("tr", key(name, resource), h("td.name", title), figures, h("td.reason", notes));
   });
 }
 

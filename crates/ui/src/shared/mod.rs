@@ -19,6 +19,7 @@ use axum::{
 use berth_manager::{ClusterOptions, namespace};
 use clap::Args;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::{refusal::Refusal, visitors::Visitors};
 use crate::{files, query::Query};
@@ -47,9 +48,17 @@ pub(crate) async fn run(cluster: &ClusterOptions, port: u16, sharing: Sharing) -
     let visitors = Arc::new(Visitors::new(config, sharing.max_visitors.get()));
     tokio::spawn(visitors.clone().expire());
     let routes = Router::new().fallback(serve).with_state(visitors);
-    match sharing.plain_http {
-        true => listen::plain(listener, routes).await,
-        false => listen::with_tls(listener, routes, sharing.tls_dir).await,
+    // A container's first process ignores the signal unless it asks for it.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let serving = async {
+        match sharing.plain_http {
+            true => listen::plain(listener, routes).await,
+            false => listen::with_tls(listener, routes, sharing.tls_dir).await,
+        }
+    };
+    tokio::select! {
+        result = serving => result,
+        _ = terminate.recv() => Ok(()),
     }
 }
 

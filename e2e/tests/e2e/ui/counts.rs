@@ -44,6 +44,7 @@ pub(super) fn every_view_counts_the_same_jobs_as_waiting(page: &mut Page, team: 
     page.shows("#quota .pager", &["Waiting in none of these queues: 1"])?;
     page.go("Timeline")?;
     page.shows("#timeline .pager", &["of 6 waiting"])?;
+    assert!(!page.texts("#timeline a")?.contains(&"report".to_owned()), "it has quota, but does not run");
     page.go("Overview")?;
     page.click(".tile", "waiting")?;
     page.shows("#jobs .chip[aria-current]", &["Waiting"])?;

@@ -19,7 +19,7 @@ pub(crate) struct Page {
 }
 
 /// Returns once it has printed its address.
-fn serve(cluster: &Cluster, command: &mut Command) -> Result<(Process, String)> {
+pub(super) fn serve(cluster: &Cluster, command: &mut Command) -> Result<(Process, String)> {
     let mut server = cluster.spawn("ui", command)?;
     let url = until("the address", || {
         server.ensure_running()?;
@@ -45,6 +45,7 @@ impl Page {
         let (server, url) = serve(cluster, &mut command)?;
         // A shared page signs its own.
         browser.call("Security.setIgnoreCertificateErrors", &json!({"ignore": true}))?;
+        browser.call("Emulation.setScrollbarsHidden", &json!({"hidden": true}))?;
         let mut page = Self { browser, server, url: url.clone(), command };
         page.resize(WIDE)?;
         page.navigate(&url)?;

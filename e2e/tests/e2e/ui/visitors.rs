@@ -1,10 +1,12 @@
 //! `berth ui --share`. It is given the administrator's kubeconfig, so any use of its own credentials would show.
 
+use std::fs;
+
 use anyhow::Result;
-use berth_e2e::{Browser, Cluster};
+use berth_e2e::{Browser, Cluster, berth_binary};
 use serde_json::{Value, json};
 
-use super::{Page, access::let_look};
+use super::{Page, access::let_look, page::serve};
 use crate::kit::{Shared, Team, With, await_eq, shared, workload};
 
 #[test]
@@ -40,13 +42,41 @@ fn a_shared_page_shows_each_visitor_only_what_their_token_may_read() -> Result<(
     blue.delete("ServiceAccount", "root");
     page.shows("main", &["You may not list Workloads across the cluster, or in the namespace page-red"])?;
     assert!(!page.texts("body")?.concat().contains("page-red-job"));
-    await_eq(401, || get(&mut page, "api/jobs?find=page-", &root).0);
+    await_eq(401, || get(&mut page, "api/jobs?home=page-red", &root).0);
 
     page.browser.eval("document.querySelector('#sign-out button').click()")?;
     page.shows("main", &["Sign in with a Kubernetes bearer token"])?;
     assert_eq!(page.browser.call("Network.getCookies", &json!({}))?["cookies"], json!([]));
     let log = page.server.log();
     assert!([ada, root, nobody].iter().all(|token| !log.contains(token)), "{log}");
+    Ok(())
+}
+
+#[test]
+fn it_serves_a_sites_own_certificate_or_on_request_none() -> Result<()> {
+    let Shared { cluster, api, .. } = shared();
+    let token = token(cluster, &Team::in_namespace(api, "page-tls").name, "default");
+    let start = |flag: &str| {
+        serve(cluster, cluster.command(berth_binary()?).args(["ui", "--share", "--address=127.0.0.1", flag]))
+    };
+
+    let (mut server, url) = start("--plain-http")?;
+    let address = url.trim_start_matches("http://").trim_end_matches('/').parse()?;
+    assert_eq!(cluster.get(address, "/api/visitor")?.0, 401);
+    assert!(cluster.get_as(address, "/api/visitor", &token)?.1.contains("system:serviceaccount:page-tls:default"));
+    assert!(server.terminate()?.success());
+
+    let (folder, key) = (cluster.scratch_path("tls"), rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
+    let certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(&key)?;
+    fs::create_dir(&folder)?;
+    fs::write(folder.join("tls.crt"), certificate.pem())?;
+    fs::write(folder.join("tls.key"), key.serialize_pem())?;
+    let (_server, url) = start(&format!("--tls-dir={}", folder.display()))?;
+    let mut config = kube::Config::new(url.parse()?);
+    (config.root_cert, config.proxy_url) = (Some(vec![certificate.der().to_vec()]), None);
+    let request = http::Request::get("/").body(Vec::new())?;
+    let page = cluster.block_on(async { Ok(kube::Client::try_from(config)?.request_text(request).await?) })?;
+    assert!(page.contains("<title>Berth</title>"), "{page}");
     Ok(())
 }
 
