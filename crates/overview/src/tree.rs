@@ -97,12 +97,10 @@ impl Model<'_> {
             ((row.flavor.clone(), row.resource.clone()), usage)
         };
         let (queue, counts) = (self.snapshot.cluster_queue(name), report.counts);
+        let unadmitted = to_count(Some(counts.reserving - counts.admitted));
         let (admitted, waiting) = match queue.filter(|_| !self.snapshot.has_all(&["Workload", "LocalQueue"])) {
             Some(queue) => admitted_and_waiting(&queue.status),
-            None => {
-                let unadmitted = to_count(Some(counts.reserving - counts.admitted));
-                (to_count(Some(counts.admitted)), counts.active + counts.inadmissible + unadmitted)
-            }
+            None => (to_count(Some(counts.admitted)), counts.active + counts.inadmissible + unadmitted),
         };
         let inactive = queue.and_then(|queue| inactive(queue.spec.stop_policy, &queue.status.conditions));
         Subtree {

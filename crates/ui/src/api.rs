@@ -22,7 +22,10 @@ pub(crate) fn answer(views: &mut Views, path: &str, query: &Query) -> Option<Val
         "jobs" => jobs::list(&views.rows, query),
         "timeline" => jobs::timeline(views, query),
         "budgets" => json!(views.status.budgets),
-        "why" => views.why(kind, &key).map(|why| json!(why)).unwrap_or_else(|| missing(&views.snapshot, kind, &key)),
+        "why" => match views.why(kind, &key) {
+            Some(why) => json!(why),
+            None => missing(&views.snapshot, kind, &key),
+        },
         "workflow" => workflow(views, &key, query),
         _ => return None,
     })

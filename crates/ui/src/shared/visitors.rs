@@ -62,12 +62,11 @@ impl Visitors {
             *used = Instant::now();
             visit.clone()
         });
-        let visit = match known {
-            Some(visit) => visit,
-            None => {
-                let user = self.authenticate(token).await?;
-                self.add(&id, Visit::new(user, Reader::with_token(&self.cluster, token, &id.1)?))?
-            }
+        let visit = if let Some(visit) = known {
+            visit
+        } else {
+            let user = self.authenticate(token).await?;
+            self.add(&id, Visit::new(user, Reader::with_token(&self.cluster, token, &id.1)?))?
         };
         // On a task of its own, so that a long first list goes on when the browser gives up on one request.
         let this = self.clone();

@@ -36,7 +36,7 @@ pub(super) fn it_guards_what_it_shows(page: &mut Page, cluster: &Cluster) -> Res
     Ok(())
 }
 
-/// Lets a ServiceAccount list and watch jobs in its own namespace, by the RoleBinding `look`.
+/// Lets a ServiceAccount list and watch jobs in its own namespace, by a role and a binding named `look`.
 pub(super) fn let_look(cluster: &Cluster, namespace: &str, account: &str) -> Result<()> {
     let create = |args: &[&str]| cluster.kubectl(&[&["--namespace", namespace, "create"], args].concat());
     create(&["role", "look", "--verb=list,watch", "--resource=workloads,localqueues,jobs,pods"])?;

@@ -35,7 +35,7 @@ fn a_shared_page_shows_each_visitor_only_what_their_token_may_read() -> Result<(
 
     a_stranger_is_asked_to_sign_in(&mut page)?;
     a_tenant_signs_in_and_chooses_a_namespace(&mut page, &ada)?;
-    a_proxy_brings_the_tokens_of_others(&mut page, &ada, &root, &nobody)?;
+    a_proxy_brings_the_tokens_of_others(&mut page, &ada, &root, &nobody);
 
     // Her watches would go on for minutes.
     cluster.kubectl(&["--namespace=page-red", "delete", "rolebinding", "look"])?;
@@ -123,7 +123,7 @@ fn a_tenant_signs_in_and_chooses_a_namespace(page: &mut Page, token: &str) -> Re
     Ok(())
 }
 
-fn a_proxy_brings_the_tokens_of_others(page: &mut Page, ada: &str, root: &str, nobody: &str) -> Result<()> {
+fn a_proxy_brings_the_tokens_of_others(page: &mut Page, ada: &str, root: &str, nobody: &str) {
     assert_eq!(get(page, "api/jobs?home=page-red", nobody).0, 403);
     assert_eq!(get(page, "api/jobs?home=page-blue", ada).0, 403);
     let mut names = |token| {
@@ -139,5 +139,4 @@ fn a_proxy_brings_the_tokens_of_others(page: &mut Page, ada: &str, root: &str, n
     assert!(get(page, why, ada).1.contains("You may not list Workloads across the cluster"));
     let (status, body) = get(page, "api/jobs", nobody);
     assert!(status == 503 && body.contains("as many visitors as it allows"), "{status} {body}");
-    Ok(())
 }
