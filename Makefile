@@ -2,14 +2,30 @@
 TEST_THREADS ?= 4
 export RUSTUP_TOOLCHAIN ?= $(shell .ci/toolchain)
 
-.PHONY: demo test lint generate simulate soak operators operator-tasks bench
+OS := $(shell uname -s | tr A-Z a-z)
+ARCH := $(shell uname -m | sed -e s/x86_64/amd64/ -e s/aarch64/arm64/)
+# For the last crate only, so that no dependency is built again and no other Rust target is needed. macOS has no static link.
+STATIC := $(if $(filter linux,$(OS)),-C target-feature=+crt-static -C link-arg=packaging/name-service.c)
+
+.PHONY: demo binary dist test lint generate simulate soak operators operator-tasks bench
 
 demo:
 	cargo build --locked --workspace
 	cargo run --locked --quiet --bin berth-e2e -- demo $(if $(STAY),--stay)
 
+binary:
+	cargo rustc --locked --release --package berth --bin berth -- $(STATIC)
+
+# The files of a release, for this machine's architecture. With REGISTRY, the chart names the image REGISTRY/berth.
+dist: binary
+	rm -rf dist
+	packaging/pack dist "$(OS)-$(ARCH)=$(or $(CARGO_TARGET_DIR),target)/release/berth"
+
+# The tests get a `berth` that is linked as a release is. Cargo cannot tell how the last one was, hence the touch.
 test:
-	cargo test --locked --workspace --no-fail-fast -- --test-threads $(TEST_THREADS)
+	touch crates/berth/src/main.rs
+	RUSTC_WRAPPER="$(CURDIR)/packaging/rustc-wrapper" BERTH_RUSTFLAGS="$(STATIC)" \
+		cargo test --locked --workspace --no-fail-fast $(TESTS) -- --test-threads $(TEST_THREADS)
 
 lint:
 	cargo fmt --all --check

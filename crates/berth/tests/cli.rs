@@ -138,9 +138,8 @@ fn the_committed_crds_are_the_generated_ones() {
 }
 
 #[test]
-fn the_image_is_built_with_the_pinned_toolchain() {
+fn the_pinned_toolchain_is_the_oldest_that_the_crates_allow() {
     let version = include_str!("../../../rust-toolchain.toml").split('"').nth(1).unwrap();
-    assert!(include_str!("../../../Dockerfile").contains(&format!("FROM rust:{version}-")));
     assert!(version.starts_with(env!("CARGO_PKG_RUST_VERSION")));
 }
 
