@@ -19,7 +19,7 @@ pub mod reaper;
 pub mod root;
 
 pub use browser::Browser;
-pub use cluster::{BUSYBOX, Cluster, Extras, Level};
+pub use cluster::{BUSYBOX, Cluster, Extras, Level, NODE_ADDRESS};
 pub use logs::keep_logs;
 pub use manager::{Manager, ManagerOptions, berth_binary};
 pub use ports::free_port;

@@ -7,6 +7,8 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.replicas }}
+  # A Service leads to a pod a moment after the pod is ready, and until then its webhooks fail. `helm --wait` waits this out.
+  minReadySeconds: 3
   # An old replica goes only once a new one is ready, so a wrong configuration leaves the old ones serving.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}

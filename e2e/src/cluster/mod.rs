@@ -27,7 +27,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use self::{credentials::Credentials, sandbox::Sandbox};
 use crate::{Output, Process, Run, keep_logs, programs, reaper::Reaper, wait};
 
-pub use self::image::BUSYBOX;
+pub use self::{image::BUSYBOX, sandbox::NODE_ADDRESS};
 
 /// How much of Kubernetes runs. Each level includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -180,6 +180,11 @@ impl Cluster {
         self.command("helm").args(args).run()
     }
 
+    /// Puts one of the harness's programs on the `PATH` of [`Self::command`].
+    pub fn add_to_path(&self, program: &str) -> Result<()> {
+        self.link(&programs::find(program)?, program.as_ref())
+    }
+
     /// Starts a process, made with [`Self::command`], that logs beside the cluster's own and cannot outlive it.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
         let process = Process::spawn(name, command, self.logs().join(self.numbered(name) + ".log"))?;
@@ -210,10 +215,6 @@ impl Cluster {
 
     fn state(&self, name: &str) -> PathBuf {
         self.reaper.dir().join("state").join(name)
-    }
-
-    fn add_to_path(&self, program: &str) -> Result<()> {
-        self.link(&programs::find(program)?, program.as_ref())
     }
 
     /// The first link of a name stays.

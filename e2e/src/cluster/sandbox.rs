@@ -17,7 +17,8 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{Process, wait};
 
-pub(super) const NODE_ADDRESS: &str = "10.244.0.1";
+/// Where pods reach a process that listens in the cluster's network.
+pub const NODE_ADDRESS: &str = "10.244.0.1";
 pub(super) const POD_RANGE: &str = "10.244.0.0/24";
 pub(super) const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub(super) const BRIDGE: &str = "cni0";

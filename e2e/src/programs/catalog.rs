@@ -86,9 +86,12 @@ const PACKAGES: &[Package] = &[
     debian("chromium", &["chromium-headless-shell", "chromium-common"], &["chromium-headless-shell"]),
     debian("cni-plugins", &["containernetworking-plugins"], &["host-local", "bridge", "loopback"]),
     debian("containerd", &["containerd"], &["containerd", "containerd-shim-runc-v2", "ctr"]),
+    debian("dnsmasq", &["dnsmasq-base"], &["dnsmasq"]),
+    debian("docker-registry", &["docker-registry"], &["docker-registry"]),
     debian("iproute2", &["iproute2"], &["ip"]),
     debian("iptables", &["iptables"], &["iptables", "iptables-restore", "iptables-save"]),
     debian("runc", &["runc"], &["runc"]),
+    debian("skopeo", &["skopeo"], &["skopeo"]),
 ];
 
 pub(super) fn programs() -> impl Iterator<Item = &'static str> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 /// Go's name for this machine's architecture, which releases and images use.
-pub(crate) fn architecture() -> &'static str {
+pub fn architecture() -> &'static str {
     match env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

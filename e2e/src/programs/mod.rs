@@ -19,7 +19,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub(crate) use self::host::architecture;
+pub use self::host::architecture;
 use self::{
     catalog::Package,
     host::{installed, is_usable},

@@ -1,8 +1,10 @@
 //! The Helm chart: what it renders, what that allows, and its life on a real node.
 
 mod closed;
+mod manual;
 mod oldest;
 mod outage;
+mod packing;
 mod release;
 mod rendering;
 mod rights;
@@ -13,6 +15,7 @@ use serde_json::Value;
 
 use crate::kit::Api;
 
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const CONFIGURATIONS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
 /// `helm install` or `helm upgrade`.
