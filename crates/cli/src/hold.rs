@@ -207,9 +207,8 @@ fn for_queue(action: Action, kind: &str, key: &Key, snapshot: &Snapshot) -> (Str
         }
         _ => snapshot.local_queues.get(key).map(|it| (kinds::LOCAL_QUEUE, &it.metadata, it.spec.stop_policy)),
     };
-    let is_running = |workload: &Workload| workload.is_admitted() && !workload.is_finished();
     let queue = (kind, key.clone());
-    let running = snapshot.workloads.values().filter(|it| is_running(it) && is_in(it, &queue, snapshot)).count();
+    let running = snapshot.count_admitted(|workload| is_in(workload, &queue, snapshot));
     let running = |what: &str| {
         if running == 0 { String::new() } else { format!("; {what} {}", count(running, "admitted Workload")) }
     };

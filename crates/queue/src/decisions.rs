@@ -36,7 +36,7 @@ async fn reconcile_admission(this: Arc<Queueing>, key: Key) -> Outcome {
     let mut workload = Workload::clone(&seen);
     match this.scheduler.query(move |scheduler| scheduler.decision(&seen.metadata)).await {
         Some(Decision::Admit(admission)) => this.admit(workload, admission, Timestamp::now()).await?,
-        Some(Decision::Evict(preemption)) => this.preempt(workload, &preemption, Timestamp::now()).await?,
+        Some(Decision::Evict(preemption)) => return this.preempt(workload, &preemption, Timestamp::now()).await,
         Some(Decision::Reassign(admission)) => {
             let event = lost_nodes::reassign(&mut workload, admission);
             this.write(&workload).await?;
@@ -118,10 +118,13 @@ impl Queueing {
         written
     }
 
-    async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Result<(), ApiError> {
+    async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Outcome {
         let Preemption { preemptor, preemptor_queue, reason } = preemption;
-        let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(()) };
+        let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(None) };
         let victim_queue = self.cluster_queue_of(&victim).unwrap_or_default();
+        if let Some(until) = self.turnover.wait_until(&victim_queue, || Some(preemptor.nomination()?.since), now) {
+            return Ok(Some(until));
+        }
         let message =
             preemption_message(&preemptor, *reason, &self.path_of(preemptor_queue), &self.path_of(&victim_queue));
         let (uid, cluster_queue) = (preemptor.metadata.uid.clone(), preemptor_queue.clone());
@@ -140,7 +143,7 @@ impl Queueing {
         };
         record(&preemptor, Event::normal("PreemptedWorkload", note));
         self.totals.preemption(self.context.role(), preemptor_queue, reason.as_str());
-        Ok(())
+        Ok(None)
     }
 
     /// Such as `/root-cohort/cohort/queue`.

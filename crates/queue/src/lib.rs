@@ -16,6 +16,7 @@ mod queueing;
 mod scheduler;
 mod scheduling;
 mod status;
+mod turnover;
 mod visibility;
 mod volumes;
 mod webhooks;
@@ -43,6 +44,7 @@ pub fn start(
     let this = Arc::new(queueing::Queueing {
         indexes: indexes::Indexes::register(&stores),
         history: feed::usage::History::start(context, &stores.workloads),
+        turnover: turnover::Turnover::start(&stores.workloads),
         devices: config.device_class_mappings().map(|_| Arc::new(devices::Devices::watch(context, &stores.workloads))),
         stores,
         cohorts: context.watch(kinds::COHORT),

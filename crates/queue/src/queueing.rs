@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use crate::{
     Config, devices::Devices, feed::usage::History, indexes::Indexes, metrics::Totals, scheduler::SchedulerHandle,
-    volumes::Storage,
+    turnover::Turnover, volumes::Storage,
 };
 
 pub(crate) struct Queueing {
@@ -38,6 +38,7 @@ pub(crate) struct Queueing {
     pub(crate) leading_since: OnceLock<Timestamp>,
     pub(crate) totals: Totals,
     pub(crate) history: Arc<History>,
+    pub(crate) turnover: Arc<Turnover>,
 }
 
 impl Queueing {

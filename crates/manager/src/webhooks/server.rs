@@ -20,8 +20,11 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use berth_api::{
-    Fields, Object, RawJson, kinds,
-    kueue::{conversion::convert_fields, names::label},
+    Fields, Object, kinds,
+    kueue::{
+        conversion::{ConversionError, convert_fields},
+        names::label,
+    },
 };
 use berth_runtime::{
     Context, Counters,
@@ -60,7 +63,7 @@ struct Conversion {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired_api_version: String,
-    objects: Vec<RawJson>,
+    objects: Vec<Fields>,
 }
 
 #[derive(Debug, Serialize)]
@@ -227,11 +230,11 @@ fn is_left_to_kueue(kueue: &LeaseWatcher, hook: &Webhook, review: &Review) -> bo
 
 fn conversion(body: &[u8]) -> Reply<ConversionReview> {
     let Conversion { uid, desired_api_version, objects } = open(body)?;
-    let convert = |object: RawJson| {
-        let mut object = convert_fields(object.read()?, &desired_api_version)?;
+    let convert = |object| {
+        let mut object = convert_fields(object, &desired_api_version)?;
         // Half of the object, which the API server would parse and then replace with its own copy.
         object.edit("metadata", |metadata: &mut Fields| metadata.remove("managedFields"));
-        Ok::<_, Box<dyn std::error::Error>>(object)
+        Ok::<_, ConversionError>(object)
     };
     let (result, objects) = match objects.into_iter().map(convert).collect() {
         Ok(objects) => (json!({"status": "Success"}), objects),
