@@ -45,11 +45,10 @@ impl<'a> Model<'a> {
     pub(crate) fn on_worker(&self, workload: &Workload, worker: &str) -> Finding<'a> {
         let cluster = self.snapshot.clusters.get(&Key::cluster(worker));
         let lost = cluster.and_then(|cluster| cluster.status.conditions.if_false(ACTIVE));
-        let says =
-            workload.status.admission_checks.iter().map(|check| &check.message).find(|it| it.starts_with("Worker "));
+        let refusal = workload.dispatch().and_then(|dispatch| dispatch.refusal);
         let stopping = |cause: Option<Cause>| {
             Finding::new(State::Stopping, cause, format!("It keeps its quota until it has stopped on worker {worker}"))
-                .detail(says.cloned())
+                .detail(refusal.map(|why| format!("Worker {worker} does not let the manager stop it: {why}")))
         };
         let finding = match workload.eviction() {
             Some(eviction) => {

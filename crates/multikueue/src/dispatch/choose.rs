@@ -219,7 +219,7 @@ impl<'a> Choice<'a> {
         let answers: Vec<_> =
             workers.iter().map(|it| format!("{}: {}", it.cluster, it.message.trim_end_matches('.'))).collect();
         let message = |lead: String| [vec![lead], answers].concat().join(". ");
-        next.set_dispatch(Dispatch { workers, preemption }, now);
+        next.set_dispatch(Dispatch { workers, preemption, refusal: None }, now);
         if gives_up {
             seen.answer(next, CheckState::Retry, &message("No worker takes it".into()), Some(seen.backoff(original)));
             return None;

@@ -3,7 +3,7 @@
 use berth_api::{
     Condition, after,
     kueue::{
-        CheckState, Eviction, Workload,
+        CheckState, Dispatch, Eviction, Workload,
         names::{condition, reason},
     },
 };
@@ -34,10 +34,10 @@ pub(super) fn follow(seen: &Observed, original: &Workload, worker: &str, next: &
     let trouble = match seen.workers.get(worker).map(|view| &view.reach) {
         Some(Reach::Connected { copies, .. }) if must_stop => {
             let has_stopped = |copy: &Workload| copy.is_finished() || (!copy.spec.active && !copy.holds_quota());
-            if let Some(refusal) = &copies.refusal {
-                seen.remark(next, &format!("Worker {worker} does not let the manager stop it: {refusal}"));
-            }
-            return release_if(copies.workload(original).is_none_or(has_stopped), next);
+            let is_stopped = copies.workload(original).is_none_or(has_stopped);
+            let refusal = copies.refusal.clone().filter(|_| !is_stopped);
+            next.set_dispatch(Dispatch { refusal, ..Dispatch::default() }, seen.now);
+            return release_if(is_stopped, next);
         }
         Some(Reach::Connected { since, copies }) => match trouble(original, copies, *since, seen.now) {
             Ok(wake) => {

@@ -86,13 +86,6 @@ impl Observed<'_> {
         }
     }
 
-    /// Changes only the check's message.
-    pub(crate) fn remark(&self, workload: &mut Workload, message: &str) {
-        if let Some(check) = workload.status.admission_checks.iter_mut().find(|it| self.checks.contains_key(&it.name)) {
-            message.clone_into(&mut check.message);
-        }
-    }
-
     /// In seconds: 10 at first, and twice as long each time, up to 10 minutes.
     pub(crate) fn backoff(&self, workload: &Workload) -> i32 {
         let retries = self.check_of(workload).and_then(|(check, _)| check.retry_count).unwrap_or(0);

@@ -211,6 +211,22 @@ fn a_queue_is_shown_simulated_held_drained_and_resumed() {
 }
 
 #[test]
+fn a_job_that_waits_for_a_check_does_not_count_as_admitted() {
+    let (cluster, api) = (shared().cluster, &shared().api);
+    api.create(&json!({"kind": "AdmissionCheck", "metadata": {"name": "cli-check"}, "spec": {"controllerName": "other"}}));
+    let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    api.patch("AdmissionCheck", "cli-check", &json!({"status": {"conditions": [active]}}));
+    let team = Team::new(api, "cli-check", 1, json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "cli-check"}]}}));
+    let admin = User::admin(cluster, &team);
+    team.create(workload("checked", "1"));
+    await_eq("PendingCheck", || admin.json("why checked")["cause"].take());
+
+    let queue = &admin.json("status cli-check")["quota"][0];
+    assert_eq!([&queue["admitted"], &queue["waiting"]], [0, 1]);
+    assert_eq!(admin.berth("hold cq/cli-check").unwrap(), "clusterqueue/cli-check is on hold\n");
+}
+
+#[test]
 fn a_drain_names_what_would_be_lost_and_asks() {
     let (cluster, team) = (shared().cluster, Team::new(&shared().api, "cli-losses", 4, json!({})));
     let admin = User { namespace: "default".into(), ..User::admin(cluster, &team) };

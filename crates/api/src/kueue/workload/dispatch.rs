@@ -13,6 +13,9 @@ pub struct Dispatch {
     pub workers: Vec<WorkerReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<PreemptionTurn>,
+    /// Why the chosen worker does not let the manager stop the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
