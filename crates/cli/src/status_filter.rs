@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use berth_api::text::suggestion;
 use berth_overview::{QuotaNode, QuotaUse, Status};
 use clap::Args;
@@ -13,7 +13,7 @@ const NEARLY_FULL: f64 = 0.9;
 #[derive(Args, Default)]
 pub(crate) struct Filter {
     /// Only these ClusterQueues and cohorts, with all that is below them.
-    #[arg(value_name = "QUEUE")]
+    #[arg(value_name = "QUEUE", value_parser = without_kind)]
     queues: Vec<String>,
     /// Only these flavors.
     #[arg(long = "flavor", value_name = "NAME", value_delimiter = ',')]
@@ -21,6 +21,14 @@ pub(crate) struct Filter {
     /// Only these resources, such as memory. gpu stands for nvidia.com/gpu and the like.
     #[arg(long = "resource", value_name = "NAME", value_delimiter = ',')]
     resources: Vec<String>,
+}
+
+/// As the other commands name a queue, or by its name alone.
+fn without_kind(text: &str) -> anyhow::Result<String> {
+    let (kind, name) = text.split_once('/').unwrap_or(("cq", text));
+    let is_known = ["cq", "clusterqueue", "cohort"].contains(&kind.to_lowercase().trim_end_matches('s'));
+    ensure!(is_known, "{kind} is neither clusterqueue nor cohort; -n shows a namespace's LocalQueues");
+    Ok(name.to_owned())
 }
 
 fn descendants(nodes: &[QuotaNode]) -> Vec<&QuotaNode> {
@@ -180,7 +188,7 @@ mod tests {
     #[test]
     fn a_filter_chooses_rows_or_says_which_name_is_unknown() {
         let cases = [
-            ("vision web", "vision:cpu,memory,gpu web:cpu"),
+            ("cq/vision web", "vision:cpu,memory,gpu web:cpu"),
             ("lab --resource gpu", "lab:gpu,gpu speech:gpu vision:gpu"),
             ("--resource memory,nvidia.com/gpu --flavor a100", "lab:memory,gpu vision:memory,gpu"),
             ("--flavor plain", "web:cpu"),

@@ -1,7 +1,7 @@
 //! `berth why`.
 
 use anyhow::{Context, bail, ensure};
-use berth_overview::{Cause, Model, State, Why, count, short_kind, span};
+use berth_overview::{Model, State, Why, count, short_kind, span};
 use berth_reader::{Question, Scope};
 use clap::Args;
 use jiff::Timestamp;
@@ -78,7 +78,6 @@ fn sentence(text: &str) -> String {
 pub(crate) fn draw(page: &mut Page, Why { row, details, remedies, parts }: &Why, wide: bool, now: Timestamp) {
     let (verb, state) = match row.state {
         State::Succeeded | State::Failed => ("has", row.state.to_string().to_lowercase()),
-        State::Held if row.cause == Some(Cause::QueueStopped) => ("is", "waiting".to_owned()),
         State::Held => ("is", "on hold".to_owned()),
         other => ("is", other.to_string().to_lowercase()),
     };

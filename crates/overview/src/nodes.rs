@@ -12,7 +12,7 @@ use crate::{
     hardware::problem,
     model::Model,
     views::{AcceleratorRow, Amounts, FlavorRow, NodeRow, NodeWork, Nodes, ReservationRow},
-    words::units,
+    words::{natural_order, units},
 };
 
 impl Nodes {
@@ -68,7 +68,7 @@ impl Model<'_> {
                 accelerators.push(self.accelerator_row(flavor, report.capacity, resource, amounts, &reserved));
             }
         }
-        nodes.sort_by(|a, b| (&a.rack, &a.name).cmp(&(&b.rack, &b.name)));
+        nodes.sort_by_cached_key(|node| (node.rack.as_deref().map(natural_order), natural_order(&node.name)));
         Some(Nodes { accelerators, nodes })
     }
 

@@ -99,6 +99,12 @@ pub fn some_of(items: impl IntoIterator<Item = String, IntoIter: ExactSizeIterat
     all_of(items.take(most).chain((all > most).then(|| format!("{} more", all - most))))
 }
 
+/// Sorts `r9` before `r10`.
+pub(crate) fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
+    let parts = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    parts.map(|part| (if part[0].is_ascii_digit() { part.len() } else { usize::MAX }, part.to_vec())).collect()
+}
+
 /// A sentence as the second half of another. A name that starts it keeps its capital.
 pub(crate) fn clause(sentence: &str) -> String {
     match sentence.split_once(' ') {
@@ -133,6 +139,11 @@ mod tests {
     use berth_api::text::suggestion;
 
     use super::*;
+
+    #[test]
+    fn names_sort_by_the_numbers_in_them() {
+        assert!(["a100-2", "h100-9", "h100-10", "r1", "r2", "r10", "r10b"].is_sorted_by_key(|it| natural_order(it)));
+    }
 
     #[test]
     fn figures_read_as_people_say_them() {

@@ -150,6 +150,10 @@ user:
 {{- end }}
 
 admin:
+# For `berth nodes`, and the figures of `berth status` and `berth why`.
+- {apiGroups: [""], resources: [limitranges, namespaces, nodes], verbs: [get, list, watch]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses, workloads]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]

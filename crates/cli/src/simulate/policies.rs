@@ -76,6 +76,9 @@ pub(super) fn without_effect(site: &Snapshot, jobs: &[Job], seconds: i64) -> Vec
             ));
         }
     }
+    for (name, _) in site.flavors.iter().filter(|(_, it)| it.spec.topology_name.is_some() && site.nodes.is_empty()) {
+        warnings.push(format!("flavor {name} has a Topology, so nothing runs on it without Nodes; give some with -f"));
+    }
     let has_users = jobs.iter().any(|job| job.workload.submitter().is_some());
     for (name, policy) in &site.policies {
         if !policy.spec.priority_classes.is_empty() {

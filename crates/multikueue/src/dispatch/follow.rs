@@ -35,7 +35,7 @@ pub(super) fn follow(seen: &Observed, original: &Workload, worker: &str, next: &
         Some(Reach::Connected { copies, .. }) if must_stop => {
             let has_stopped = |copy: &Workload| copy.is_finished() || (!copy.spec.active && !copy.holds_quota());
             let is_stopped = copies.workload(original).is_none_or(has_stopped);
-            let refusal = copies.refusal.clone().filter(|_| !is_stopped);
+            let refusal = copies.refusal.as_ref().filter(|_| !is_stopped).map(ToString::to_string);
             next.set_dispatch(Dispatch { refusal, ..Dispatch::default() }, seen.now);
             return release_if(is_stopped, next);
         }

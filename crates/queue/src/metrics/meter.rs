@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::queueing::Queueing;
 
 const SECONDS: (&str, &str) =
-    ("berth_resource_seconds", "Quota that Workloads have held, times how long they held it.");
+    ("berth_resource_seconds", "Quota that Workloads have reserved, times how long they kept it.");
 
 pub(super) fn start(this: &Arc<Queueing>) {
     let meter = Arc::new(Mutex::new(Meter::default()));

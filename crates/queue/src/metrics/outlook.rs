@@ -13,7 +13,7 @@ const WAIT: (&str, &str) = ("berth_queue_longest_wait_seconds", "The longest tha
 const TEARDOWN: (&str, &str) =
     ("berth_queue_longest_teardown_seconds", "The longest that an evicted or deleted Workload has kept its quota.");
 const FULLNESS: (&str, &str) =
-    ("berth_queue_fullness_ratio", "Held over nominal quota, for the resource and flavor where that is highest.");
+    ("berth_queue_fullness_ratio", "Reserved over nominal quota, for the resource and flavor where that is highest.");
 const QUOTA: (&str, &str) = ("berth_flavor_quota", "The nominal quota of all ClusterQueues and Cohorts.");
 const HELD: (&str, &str) = ("berth_flavor_held", "The quota that Workloads hold, in all ClusterQueues.");
 

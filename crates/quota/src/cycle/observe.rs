@@ -108,8 +108,9 @@ impl Scheduler {
         if !self.workloads.known.get(key).is_none_or(is_same) {
             self.remove(key);
         }
+        let inactive = self.workloads.inactive.remove(key);
         let Some(workload) = workload else { return };
-        let (queued_at, seen) = (self.queued_at(workload), self.seen(key, workload));
+        let (queued_at, seen) = (self.queued_at(workload), self.seen(key, workload, inactive));
         if let Some(reserved) = ReservedWorkload::of(workload, queued_at, seen.run_time, &mut self.ledger.names) {
             // What is known of a slice may be that of its growth.
             let known = self.known_request(key).filter(|_| !workload.is_slice());
@@ -126,13 +127,15 @@ impl Scheduler {
             self.nominations.observe(key, workload.nomination());
         } else {
             self.remove(key);
+            self.workloads.inactive.extend((!workload.is_finished()).then(|| (key.clone(), seen)));
         }
     }
 
-    fn seen(&mut self, key: &Key, workload: &Workload) -> Seen {
+    fn seen(&mut self, key: &Key, workload: &Workload, inactive: Option<Seen>) -> Seen {
         let (version, run_time) = (workload.metadata.version(), workload.run_time());
-        if let Some(known) = self.workloads.known.get(key) {
-            return Seen { version, run_time, ..known.seen.clone() };
+        let known = self.workloads.known.get(key).map(|known| known.seen.clone());
+        if let Some(seen) = known.or(inactive).filter(|seen| *seen.uid == workload.metadata.uid) {
+            return Seen { version, run_time, ..seen };
         }
         self.workloads.arrivals += u64::from(self.progress.now.is_some());
         let (uid, arrival) = (workload.metadata.uid.as_str().into(), self.workloads.arrivals);

@@ -22,6 +22,8 @@ use crate::{
 pub(super) struct Workloads {
     pub(super) known: HashMap<Key, Known>,
     pub(super) arrivals: u64,
+    /// Those that are out of their queue for now, as when on hold, and are to get their place back.
+    pub(super) inactive: HashMap<Key, Seen>,
     pub(super) slices: Slices,
 }
 

@@ -38,6 +38,20 @@ fn a_victim_gets_its_old_place_among_those_of_the_same_second() {
 }
 
 #[test]
+fn a_resumed_workload_gets_its_old_place_among_those_of_the_same_second() {
+    let mut site = Site::new(Policy::default());
+    let start = site.queue("a", "4", &json!({})).submit("a1=4").now;
+    for workload in ["a3=4", "a2=4"] {
+        site.now = start;
+        site.submit(workload);
+    }
+    for active in [false, true] {
+        site.change("a3", |workload, _| workload.spec.active = active);
+    }
+    assert_eq!(site.finish("a1").holders(), "a3");
+}
+
+#[test]
 fn an_older_workload_may_evict_the_equals_that_overtook_it() {
     for (policy, want) in [("LowerPriority", "a3"), ("LowerOrNewerEqualPriority", "a2")] {
         let mut site = Site::new(Policy::default());

@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn objects_read_back_whole_and_those_that_are_alike_take_little_room() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut text = |length| String::from_iter((0..length).map(|_| random.alphanumeric()));
+        let mut text = |length| (0..length).map(|_| random.alphanumeric()).collect::<String>();
         let templates = [1000, 1000, MAX_DICTIONARY].map(&mut text);
         // (the template of each object, the most that they may take of their JSON, in per cent)
         let cases = [([0; 100].to_vec(), 10), ([[0; 50], [1; 50]].concat(), 12), (vec![2, 0, 2, 1], 101)];

@@ -3,8 +3,8 @@
 const SECRET = location.pathname.match(/^\/([0-9a-f]{32})\/$/)?.[1];
 
 export const isShared = !SECRET;
-/** The namespace in which a visitor reads what they may not across the cluster. */
-export const home = new URLSearchParams(location.search).get("namespace");
+/** The namespace in which a visitor reads what they may not across the cluster: the chosen one, or that of a linked job. */
+export const home = [location.search, location.hash.slice(1)].map((part) => new URLSearchParams(part).get("namespace")).find(Boolean) ?? null;
 
 export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
 

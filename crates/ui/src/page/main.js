@@ -74,7 +74,7 @@ function showState() {
 /** Nothing that was shown stays, and nothing more is asked until a form loads the page again. */
 function showRefusal(refusal) {
   known.isRefused = true;
-  document.title = "Sign in · Berth";
+  document.title = `${refusal.status === 403 ? "Choose a namespace" : "Sign in"} · Berth`;
   search.hidden = true;
   for (const selector of ["nav", "#notices", "#pulse", refusal.status === 401 && "#visitor"].filter(Boolean)) show(selector);
   show("main", refused(refusal));

@@ -25,9 +25,17 @@ export async function showVisitor() {
   show("#visitor", h("small", user), maySignOut && h("form", { id: "sign-out" }, h("button", "Sign out")));
 }
 
+/** A token is often copied with its quotes, or with the word before it. */
+async function signIn(pasted) {
+  const token = pasted.replace(/["'‘’“”]/g, "").replace(/^(authorization:\s*)?bearer\s+/i, "");
+  if (!/^[!-~]+$/.test(token)) throw new Error("A token has no spaces, and only ASCII characters.");
+  await send("session", { method: "POST", headers: { Authorization: `Bearer ${token}` } });
+  location.reload();
+}
+
 /** Each loads the page afresh, so that nothing of what was shown before is left. */
 const ACTIONS = {
-  "sign-in": (token) => send("session", { method: "POST", headers: { Authorization: `Bearer ${token}` } }).then(() => location.reload()),
+  "sign-in": signIn,
   "sign-out": () => send("session", { method: "DELETE" }).then(() => location.reload()),
   async choose(namespace) {
     history.replaceState(null, "", `?${new URLSearchParams({ namespace })}${location.hash}`);

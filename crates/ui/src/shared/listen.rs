@@ -52,7 +52,9 @@ async fn self_signed() -> anyhow::Result<RustlsConfig> {
 async fn from_folder(folder: &Path) -> anyhow::Result<RustlsConfig> {
     let [certificate, key] = ["tls.crt", "tls.key"].map(|name| folder.join(name));
     let config = RustlsConfig::from_pem_file(&certificate, &key).await;
-    let config = config.with_context(|| format!("cannot use tls.crt and tls.key in {}", folder.display()))?;
+    let config = config.with_context(|| {
+        format!("{} must have a PEM certificate in tls.crt, and its key in tls.key", folder.display())
+    })?;
     let served = config.clone();
     tokio::spawn(async move {
         loop {

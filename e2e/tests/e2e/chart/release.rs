@@ -165,8 +165,9 @@ fn prometheus_scrapes_every_replica(cluster: &Cluster, api: &Api) -> Result<()> 
 }
 
 fn people_get_the_aggregated_roles(cluster: &Cluster) {
-    let questions = ["list workloads", "create jobs", "create localqueues", "delete clusterqueues"];
-    for (role, want) in [("view", "yes no no no"), ("berth-user", "yes yes no no"), ("berth-admin", "yes yes yes yes")]
+    let questions = ["list workloads", "create jobs", "create localqueues", "delete clusterqueues", "list nodes"];
+    for (role, want) in
+        [("view", "yes no no no no"), ("berth-user", "yes yes no no no"), ("berth-admin", "yes yes yes yes yes")]
     {
         cluster.kubectl(&["create", "clusterrolebinding", role, "--clusterrole", role, "--user", role]).unwrap();
         let ask = |question: &str| {

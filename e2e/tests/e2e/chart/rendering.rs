@@ -44,7 +44,9 @@ fn a_controller_that_is_off_has_no_rights_webhooks_or_crds() -> Result<()> {
     let objects = render(&chart::with_only(&[], &json!({"metrics": {"authentication": false}}))?)?;
     let mut kinds: Vec<_> = objects.iter().map(|object| object["kind"].as_str().unwrap()).collect();
     kinds.sort_unstable();
-    let want = "ClusterRole ClusterRole Deployment PodDisruptionBudget Role RoleBinding Service ServiceAccount";
+    // The ClusterRoles are for people, and are not bound.
+    let want =
+        "ClusterRole ClusterRole ClusterRole Deployment PodDisruptionBudget Role RoleBinding Service ServiceAccount";
     assert_eq!(kinds.join(" "), want);
     assert!(items(&find(&objects, "Role", "berth")["rules"]).all(|rule| rule["resources"] == json!(["leases"])));
     let container = &find(&objects, "Deployment", "berth")["spec"]["template"]["spec"]["containers"][0];

@@ -213,10 +213,17 @@ fn a_queue_is_shown_simulated_held_drained_and_resumed() {
 #[test]
 fn a_job_that_waits_for_a_check_does_not_count_as_admitted() {
     let (cluster, api) = (shared().cluster, &shared().api);
-    api.create(&json!({"kind": "AdmissionCheck", "metadata": {"name": "cli-check"}, "spec": {"controllerName": "other"}}));
+    api.create(
+        &json!({"kind": "AdmissionCheck", "metadata": {"name": "cli-check"}, "spec": {"controllerName": "other"}}),
+    );
     let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
     api.patch("AdmissionCheck", "cli-check", &json!({"status": {"conditions": [active]}}));
-    let team = Team::new(api, "cli-check", 1, json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "cli-check"}]}}));
+    let team = Team::new(
+        api,
+        "cli-check",
+        1,
+        json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "cli-check"}]}}),
+    );
     let admin = User::admin(cluster, &team);
     team.create(workload("checked", "1"));
     await_eq("PendingCheck", || admin.json("why checked")["cause"].take());

@@ -105,7 +105,7 @@ fn a_stranger_is_asked_to_sign_in(page: &mut Page) -> Result<()> {
 }
 
 fn a_tenant_signs_in_and_chooses_a_namespace(page: &mut Page, token: &str) -> Result<()> {
-    page.type_into("#sign-in input", token)?;
+    page.type_into("#sign-in input", &format!("“Bearer {token}”"))?;
     page.press_enter()?;
     page.shows("main", &["You may not list Workloads across the cluster, or in the namespace default"])?;
     page.type_into("#choose input", "page-red")?;

@@ -14,7 +14,7 @@ use crate::{
     syntax,
 };
 
-const HOLDING: &str = "while quota is held";
+const HOLDING: &str = "while quota is reserved";
 
 /// Annotations of Kueue's, by prefix, that Berth does not act on.
 const UNSUPPORTED: [(&str, &str); 1] = [("kueue.x-k8s.io/priority-boost", "Berth orders by spec.priority alone")];

@@ -19,7 +19,7 @@ pub struct WorkloadSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = MAX_POD_SETS), transform = keyed_by_name)]
     pub pod_sets: Vec<PodSet>,
-    /// The LocalQueue, in the same namespace. It cannot change while quota is held.
+    /// The LocalQueue, in the same namespace. It cannot change while quota is reserved.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(with = "Reference")]
     pub queue_name: String,

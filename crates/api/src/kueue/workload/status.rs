@@ -25,7 +25,7 @@ pub struct WorkloadStatus {
     /// The quota that the Workload was given. It can be set or cleared, and only its placement can be edited.
     pub admission: Option<Admission>,
     pub requeue_state: Option<RequeueState>,
-    /// Pods that no longer need quota. A count cannot fall while quota is held.
+    /// Pods that no longer need quota. A count cannot fall while quota is reserved.
     #[schemars(length(max = MAX_POD_SETS), transform = keyed_by_name)]
     pub reclaimable_pods: Vec<ReclaimablePods>,
     #[schemars(length(max = 8), transform = keyed_by_name)]
