@@ -57,7 +57,6 @@ operator-tasks:
 	CI=true cargo test --locked --workspace --test e2e --test cli -- --ignored --test-threads 1 operators::tasks::
 
 # BENCH takes scenarios and flags, such as BENCH="drain --runs 1".
-bench:
-	cargo build --locked --release --workspace
+bench: binary
 	$(if $(BENCH),,cargo bench --locked --package berth-quota --bench scheduler --bench growth --bench placement)
-	cargo run --locked --release --quiet --bin berth-e2e -- bench $(BENCH)
+	cargo run --locked --release --quiet --package berth-e2e -- bench $(BENCH)
