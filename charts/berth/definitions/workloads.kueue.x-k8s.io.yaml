@@ -170,7 +170,7 @@ spec:
                 - ""
                 type: string
               queueName:
-                description: The LocalQueue, in the same namespace. It cannot change while quota is held.
+                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -362,7 +362,7 @@ spec:
                   type: string
                 type: array
               reclaimablePods:
-                description: Pods that no longer need quota. A count cannot fall while quota is held.
+                description: Pods that no longer need quota. A count cannot fall while quota is reserved.
                 items:
                   properties:
                     count:
@@ -631,7 +631,7 @@ spec:
                 - name
                 type: object
               queueName:
-                description: The LocalQueue, in the same namespace. It cannot change while quota is held.
+                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -848,7 +848,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               reclaimablePods:
-                description: Pods that no longer need quota. A count cannot fall while quota is held.
+                description: Pods that no longer need quota. A count cannot fall while quota is reserved.
                 items:
                   properties:
                     count:

@@ -154,5 +154,5 @@ fn a_worker_that_refuses_to_stop_a_job_is_quoted() {
     site.copies("a").refusal =
         Some(ApiError::Refused { request: "PATCH".into(), code: 403, message: "forbidden".into() });
     assert_eq!(site.outcome(), "Pending on a");
-    assert!(site.workload.status.admission_checks[0].message.ends_with("stop it: PATCH: forbidden"));
+    assert_eq!(site.workload.dispatch().unwrap().refusal.unwrap(), "PATCH: forbidden");
 }
