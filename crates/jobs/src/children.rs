@@ -43,8 +43,18 @@ pub(crate) fn resume_time(workload: &Workload) -> Option<Timestamp> {
     workload.status.conditions.get(condition::ADMITTED).map(Condition::since)?.checked_add(RESUME_GRACE).ok()
 }
 
+/// Those of an earlier parent of the same name stay until the garbage collector gets to them.
+fn of_latest_parent(workloads: &[Arc<Workload>]) -> impl Iterator<Item = &Arc<Workload>> {
+    fn parent(workload: &Workload) -> Option<&str> {
+        workload.metadata.controller().map(|owner| owner.uid.as_str())
+    }
+    let latest =
+        workloads.iter().max_by_key(|it| (it.metadata.created(), !it.is_finished(), !it.metadata.is_deleting()));
+    workloads.iter().filter(move |workload| parent(workload) == latest.and_then(|latest| parent(latest)))
+}
+
 fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
-    let Some(workload) = workloads.iter().find(|workload| workload.is_admitted()) else {
+    let Some(workload) = of_latest_parent(workloads).find(|workload| workload.is_admitted()) else {
         return if child.runs { Step::Suspend } else { Step::Wait(None) };
     };
     // One with no pods is about to end by itself.
@@ -95,7 +105,10 @@ impl JobKind {
 
 #[cfg(test)]
 mod tests {
-    use berth_api::kueue::{Admission, ClusterQueueSpec};
+    use berth_api::{
+        Meta, kinds,
+        kueue::{Admission, ClusterQueueSpec},
+    };
 
     use super::*;
 
@@ -127,5 +140,14 @@ mod tests {
         for (i, (child, workload, now, want)) in cases.into_iter().enumerate() {
             assert_eq!(plan(child, &[Arc::new(workload.clone())], at(now)), want, "case {i}");
         }
+
+        let owned_by = |workload: &Workload, uid: &str| {
+            let (mut workload, parent) = (workload.clone(), Meta { uid: uid.into(), ..Meta::default() });
+            workload.metadata.owner_references = vec![parent.as_controller(&kinds::APP_WRAPPER)];
+            Arc::new(workload)
+        };
+        let namesakes = [owned_by(&finished, "earlier"), owned_by(&admitted, "present")];
+        assert_eq!(plan(running, &namesakes, at(0)), Step::Wait(None));
+        assert_eq!(plan(held, &namesakes, at(10)), Step::Resume);
     }
 }
