@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{Key, Kind};
+use futures::future::BoxFuture;
 use tracing::Instrument;
 
 use crate::{Context, Outcome, RateLimit, Store, Watched, WorkQueue, reconcile::LoopName};
@@ -84,6 +85,10 @@ impl Controller {
         S: Send + Sync + 'static,
         F: Future<Output = Outcome> + Send + 'static,
     {
+        self.start(erase(state, reconcile));
+    }
+
+    fn start(self, reconcile: Reconcile) {
         let Self { context, name, queue, subscriptions } = self;
         let labels = Arc::new((context.controller(), name.clone()));
         context.reconciles.add_queue(labels.clone(), queue.clone());
@@ -92,7 +97,7 @@ impl Controller {
                 () = context.leading() => subscriptions.into_iter().for_each(|subscribe| subscribe()),
                 () = context.tasks.stopping() => return,
             }
-            work(&context, labels, &queue, state, reconcile).await;
+            work(&context, labels, &queue, reconcile).await;
         });
     }
 
@@ -103,26 +108,28 @@ impl Controller {
         S: Send + Sync + 'static,
         F: Future<Output = Outcome> + Send + 'static,
     {
-        work(&self.context, Arc::new((self.context.controller(), self.name)), &self.queue, state, reconcile).await;
+        let labels = Arc::new((self.context.controller(), self.name));
+        work(&self.context, labels, &self.queue, erase(state, reconcile)).await;
     }
 }
 
-async fn work<S, F>(
-    context: &Context,
-    labels: LoopName,
-    queue: &WorkQueue,
-    state: Arc<S>,
-    reconcile: impl Fn(Arc<S>, Key) -> F + Send + Sync + 'static,
-) where
+/// With no type of its own, so that all loops share their code.
+type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
+
+fn erase<S, F>(state: Arc<S>, reconcile: impl Fn(Arc<S>, Key) -> F + Send + Sync + 'static) -> Reconcile
+where
     S: Send + Sync + 'static,
     F: Future<Output = Outcome> + Send + 'static,
 {
-    let reconcile = Arc::new(reconcile);
+    Arc::new(move |key| Box::pin(reconcile(state.clone(), key)))
+}
+
+async fn work(context: &Context, labels: LoopName, queue: &WorkQueue, reconcile: Reconcile) {
     let measured = |key: Key| {
         let span = tracing::info_span!("reconcile", r#loop = labels.1, %key);
         // Called within the future, so that a panic before its first await is caught too.
-        let (reconcile, state) = (reconcile.clone(), state.clone());
-        context.reconciles.clone().measure(labels.clone(), async move { reconcile(state, key).await }).instrument(span)
+        let reconcile = reconcile.clone();
+        context.reconciles.clone().measure(labels.clone(), async move { reconcile(key).await }).instrument(span)
     };
     queue.work(context.tasks.stopping(), measured).await;
 }

@@ -2,6 +2,7 @@
 
 use std::{error::Error, sync::Arc};
 
+use futures::future::BoxFuture;
 use tokio::{sync::SetOnce, task::JoinError};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -35,7 +36,12 @@ impl Tasks {
 
     /// Runs a task until the guard is dropped.
     pub fn spawn_scoped(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) -> DropGuard {
-        let (tasks, name, scope) = (self.clone(), name.into(), CancellationToken::new());
+        self.supervise(name.into(), Box::pin(task))
+    }
+
+    /// Boxed, since tokio makes kilobytes of code for each type of task.
+    fn supervise(&self, name: String, task: BoxFuture<'static, ()>) -> DropGuard {
+        let (tasks, scope) = (self.clone(), CancellationToken::new());
         let handle = tokio::spawn(scope.clone().run_until_cancelled_owned(task));
         tokio::spawn(async move {
             match handle.await {

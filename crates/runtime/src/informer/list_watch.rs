@@ -3,7 +3,7 @@
 use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
 use berth_api::Object;
-use futures::{AsyncBufReadExt, StreamExt};
+use futures::{AsyncBufReadExt, FutureExt, StreamExt, future::BoxFuture};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Source, Store, Watched, origin::Origin};
+use super::{Source, Store, Watched, sink::Sink};
 use crate::{
     Api, ApiError, Backoff, Listener, Wake,
     api::{JSON, partial},
@@ -39,9 +39,15 @@ pub(super) struct Progress {
 
 /// One watch and its cache. Controllers share theirs through [`crate::Context::watch`]; a command makes its own.
 pub struct Informer<K: Watched> {
+    store: Store<K>,
+    list_watch: ListWatch,
+}
+
+/// It does not know the type of its objects, so that the program holds one copy of it and not one for each kind.
+pub(super) struct ListWatch {
     pub(super) api: Api,
     pub(super) source: Source,
-    pub(super) store: Store<K>,
+    pub(super) store: Arc<dyn Sink>,
     pub(super) progress: Arc<Progress>,
     /// Names of CRDs that changed, if the kind may be absent.
     pub(super) crds: Option<Listener<String>>,
@@ -74,7 +80,15 @@ impl<K: Watched> Informer<K> {
     pub fn new(api: Api, source: impl Into<Source>) -> Self {
         let source = source.into();
         let store = Store::new(source.kind.clone(), None);
-        Self { api, source, store, progress: Arc::default(), crds: None, errors: None }
+        let list_watch = ListWatch {
+            api,
+            source,
+            store: Arc::new(store.clone()),
+            progress: Arc::default(),
+            crds: None,
+            errors: None,
+        };
+        Self { store, list_watch }
     }
 
     pub fn store(&self) -> Store<K> {
@@ -83,11 +97,22 @@ impl<K: Watched> Informer<K> {
 
     /// Why the watch is failing, while it is.
     pub fn failure(&self) -> watch::Receiver<Option<ApiError>> {
-        self.progress.failure.subscribe()
+        self.list_watch.progress.failure.subscribe()
+    }
+
+    /// A consistent read of the whole collection.
+    pub fn list(&self) -> BoxFuture<'_, Result<(), ApiError>> {
+        self.list_watch.list().boxed()
     }
 
     /// Keeps the cache up to date for ever. It goes on from [`Self::list`], if that was called.
-    pub async fn run(mut self) {
+    pub fn run(self) -> BoxFuture<'static, ()> {
+        self.list_watch.run().boxed()
+    }
+}
+
+impl ListWatch {
+    pub(super) async fn run(mut self) {
         let mut failures = 0;
         let mut listed = self.progress.listed.borrow().is_some();
         loop {
@@ -158,8 +183,7 @@ impl<K: Watched> Informer<K> {
         }
     }
 
-    /// A consistent read of the whole collection.
-    pub async fn list(&self) -> Result<(), ApiError> {
+    async fn list(&self) -> Result<(), ApiError> {
         let began = Instant::now();
         let mut listed = HashSet::new();
         let mut next_page = String::new();
@@ -172,7 +196,7 @@ impl<K: Watched> Informer<K> {
                 self.store.begin_list(version);
             }
             let items = page.items.into_iter().flatten();
-            listed.extend(items.filter_map(|item| self.store.ingest(item.get(), Origin::Listed)).map(|(key, _)| key));
+            listed.extend(items.filter_map(|item| self.store.ingest_listed(item.get())));
             self.note_answer();
             next_page = page.metadata.r#continue;
             if next_page.is_empty() {
@@ -201,7 +225,7 @@ impl<K: Watched> Informer<K> {
             let json = event.object.get();
             match event.r#type {
                 "ADDED" | "MODIFIED" => self.store.ingest_change(json),
-                "DELETED" => drop(self.store.ingest(json, Origin::Deleted)),
+                "DELETED" => self.store.ingest_deletion(json),
                 "BOOKMARK" => {
                     let bookmark = berth_api::decode::<Object>(json).map_or(0, |object| object.metadata.version());
                     self.store.advance(bookmark.max(self.store.position()));

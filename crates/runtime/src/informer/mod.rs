@@ -9,6 +9,7 @@ mod origin;
 mod packing;
 mod pods;
 mod shared;
+mod sink;
 mod source;
 mod store;
 #[cfg(test)]

@@ -10,16 +10,19 @@ use berth_api::{Object, kinds};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Informer, Source, Store, Watched, list_watch::Progress};
-use crate::{Api, Channel, Gauges, Metrics, Tasks, metrics::Counters};
+use super::{
+    Source, Store, Watched,
+    list_watch::{ListWatch, Progress},
+    sink::Sink,
+};
+use crate::{Api, Channel, Gauges, Listener, Metrics, Tasks, metrics::Counters};
 
 const STALENESS: (&str, &str) = ("berth_watch_staleness_seconds", "Time since the API server last answered a watch.");
 const CACHED: (&str, &str) = ("berth_cached_objects", "Objects in a watch's cache.");
 
 struct Running {
     source: Source,
-    store: Box<dyn Any + Send + Sync>,
-    len: Box<dyn Fn() -> usize + Send + Sync>,
+    store: Arc<dyn Sink>,
     progress: Arc<Progress>,
     controllers: Vec<&'static str>,
 }
@@ -66,32 +69,40 @@ impl Informers {
         let crds = source.optional.then(|| self.crd_changes(controller).listen());
         let mut running = self.running.lock();
         for informer in running.iter_mut().filter(|informer| informer.source.serves(&source)) {
-            if let Some(store) = informer.store.downcast_ref::<Store<K>>() {
+            if let Some(store) = <dyn Any>::downcast_ref::<Store<K>>(&*informer.store) {
                 if !informer.controllers.contains(&controller) {
                     informer.controllers.push(controller);
                 }
                 return store.clone();
             }
         }
-
         let store = Store::new(source.kind.clone(), Some(self.undecodable.clone()));
-        let progress = Arc::new(Progress { answered: Mutex::new(Some(Instant::now())), ..Progress::default() });
-        let counted = store.clone();
-        running.push(Running {
-            source: source.clone(),
-            store: Box::new(store.clone()),
-            len: Box::new(move || counted.len()),
-            progress: progress.clone(),
-            controllers: vec![controller],
-        });
-        let (api, errors, name) = (self.api.clone(), self.errors.clone(), format!("watch {}", source.kind.plural));
-        let informer = Informer { api, source, store: store.clone(), progress, crds, errors: Some(errors) };
-        let mut is_paused = self.is_paused.subscribe();
-        self.tasks.spawn(name, async move {
-            let _ = is_paused.wait_for(|is_paused| !is_paused).await;
-            informer.run().await;
-        });
+        running.push(self.start(controller, source, Arc::new(store.clone()), crds));
         store
+    }
+
+    fn start(
+        &self,
+        controller: &'static str,
+        source: Source,
+        store: Arc<dyn Sink>,
+        crds: Option<Listener<String>>,
+    ) -> Running {
+        let progress = Arc::new(Progress { answered: Mutex::new(Some(Instant::now())), ..Progress::default() });
+        let list_watch = ListWatch {
+            api: self.api.clone(),
+            source: source.clone(),
+            store: store.clone(),
+            progress: progress.clone(),
+            crds,
+            errors: Some(self.errors.clone()),
+        };
+        let mut is_paused = self.is_paused.subscribe();
+        self.tasks.spawn(format!("watch {}", source.kind.plural), async move {
+            let _ = is_paused.wait_for(|is_paused| !is_paused).await;
+            list_watch.run().await;
+        });
+        Running { source, store, progress, controllers: vec![controller] }
     }
 
     fn crd_changes(&self, controller: &'static str) -> &Channel<String> {
@@ -168,10 +179,10 @@ impl Informers {
 }
 
 fn report(running: &[Running], gauges: &mut Gauges) {
-    for Running { source, len, progress, controllers, .. } in running {
+    for Running { source, store, progress, controllers } in running {
         let Some(answered) = *progress.answered.lock() else { continue };
         let (kind, name) = (("kind", &*source.kind.name), ("name", source.name.as_deref().unwrap_or_default()));
-        gauges.count(CACHED, &[kind, name], len());
+        gauges.count(CACHED, &[kind, name], store.len());
         for controller in controllers {
             gauges.set(STALENESS, &[("controller", controller), kind, name], answered.elapsed().as_secs_f64());
         }

@@ -13,7 +13,9 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
-use super::{Watched, digests::Digests, echoes::Echoes, entry::Entry, origin::Origin, packing::Dictionaries};
+use super::{
+    Watched, digests::Digests, echoes::Echoes, entry::Entry, origin::Origin, packing::Dictionaries, sink::Sink,
+};
 use crate::metrics::Counters;
 
 /// Called with the old and the new object. Each change is told once, but calls can overlap, so take one as a wake-up
@@ -153,10 +155,6 @@ impl<K: Watched> Store<K> {
         self.0.contents.read().indexes[index].keys.get(value).into_iter().flatten().cloned().collect()
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.0.contents.read().objects.len()
-    }
-
     /// Calls `handler` for every object that is here already, oldest first, and then on every change.
     pub fn on_change(&self, handler: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
         let (handler, _exclusive) = (Arc::new(handler), self.0.announcing.write());
@@ -190,16 +188,6 @@ impl<K: Watched> Store<K> {
 
     fn each_digest(&self, change: impl FnMut(&mut Digests<K>)) {
         self.0.digests.lock().iter_mut().for_each(change);
-    }
-
-    /// Takes in an object that the watch reports as new or changed.
-    pub(super) fn ingest_change(&self, json: &str) {
-        let position = self.position();
-        let echo = self.0.echoes.lock().recognize(json, position);
-        match echo {
-            Some(version) => self.advance(version),
-            None => drop(self.ingest(json, Origin::Changed)),
-        }
     }
 
     /// Takes in one object's JSON, unless something newer is known. Returns its key and what it decoded to.
@@ -245,8 +233,35 @@ impl<K: Watched> Store<K> {
         meta.map(|meta| (meta.key(), meta.version(), None))
     }
 
-    /// Starts on a list taken at `version`. Objects are replaced one by one, so there is never a second copy of all.
-    pub(super) fn begin_list(&self, version: u64) {
+    fn announce(&self, old: Option<&K>, new: Option<&K>) {
+        if old.is_some() || new.is_some() {
+            let handlers = self.0.handlers.read().clone();
+            for handler in handlers {
+                handler(old, new);
+            }
+        }
+    }
+}
+
+impl<K: Watched> Sink for Store<K> {
+    fn ingest_change(&self, json: &str) {
+        let position = self.position();
+        let echo = self.0.echoes.lock().recognize(json, position);
+        match echo {
+            Some(version) => self.advance(version),
+            None => drop(self.ingest(json, Origin::Changed)),
+        }
+    }
+
+    fn ingest_deletion(&self, json: &str) {
+        self.ingest(json, Origin::Deleted);
+    }
+
+    fn ingest_listed(&self, json: &str) -> Option<Key> {
+        self.ingest(json, Origin::Listed).map(|(key, _)| key)
+    }
+
+    fn begin_list(&self, version: u64) {
         // Versions go backwards only when etcd was restored, and then none that we hold means anything.
         if version < self.position() {
             self.end_list(&HashSet::new(), u64::MAX);
@@ -254,8 +269,7 @@ impl<K: Watched> Store<K> {
         }
     }
 
-    /// Reports the deletions that the watch missed. An object newer than the list was written by us since.
-    pub(super) fn end_list(&self, listed: &HashSet<Key>, version: u64) {
+    fn end_list(&self, listed: &HashSet<Key>, version: u64) {
         *self.0.echoes.lock() = Echoes::default();
         self.each_digest(|digests| digests.end_list(listed, version));
         let _announcing = self.0.announcing.read_recursive();
@@ -270,22 +284,17 @@ impl<K: Watched> Store<K> {
         }
     }
 
-    pub(super) fn position(&self) -> u64 {
+    fn position(&self) -> u64 {
         self.0.contents.read().position
     }
 
-    pub(super) fn advance(&self, position: u64) {
+    fn advance(&self, position: u64) {
         self.each_digest(|digests| digests.position = position);
         self.0.contents.write().position = position;
     }
 
-    fn announce(&self, old: Option<&K>, new: Option<&K>) {
-        if old.is_some() || new.is_some() {
-            let handlers = self.0.handlers.read().clone();
-            for handler in handlers {
-                handler(old, new);
-            }
-        }
+    fn len(&self) -> usize {
+        self.0.contents.read().objects.len()
     }
 }
 

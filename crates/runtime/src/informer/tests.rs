@@ -4,7 +4,7 @@ use berth_api::{Key, kinds, kueue::LocalQueue};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Origin, Store};
+use super::{Origin, Store, sink::Sink};
 use crate::Metrics;
 
 struct Fixture {
