@@ -13,6 +13,11 @@ impl Fields {
         serde_json::from_str(self.0.get(name)?.get()).ok()
     }
 
+    /// Whether a field's text has this word anywhere, which is quicker to tell than what it holds.
+    pub fn mentions(&self, name: &str, word: &str) -> bool {
+        self.0.get(name).is_some_and(|text| text.get().contains(word))
+    }
+
     pub fn put(&mut self, name: &str, value: &impl Serialize) {
         self.0.extend(to_raw_value(value).map(|text| (name.to_owned(), text)));
     }

@@ -134,6 +134,9 @@ fn down(kind: &str, section: &str, fields: &mut Fields) {
 
 /// One that is malformed stays as it is, for the webhook to refuse. An error here would fail every list of Workloads.
 fn each_topology(status: &mut Fields, convert: fn(&RawJson) -> Option<RawJson>) {
+    if !status.mentions("admission", "topologyAssignment") {
+        return;
+    }
     status.edit("admission", |admission: &mut Fields| {
         admission.edit("podSetAssignments", |pod_sets: &mut Vec<Fields>| {
             for pod_set in pod_sets {
