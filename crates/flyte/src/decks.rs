@@ -6,7 +6,7 @@ use crate::{
     graph::{Definition, NodeKind},
     names::DYNAMIC_NODE,
     proto::TaskTemplate,
-    status::{NodePhase, NodeStatus, Nodes, Status},
+    status::{NodePhase, Nodes, Status},
 };
 
 const FILE: &str = "deck.html";
@@ -35,7 +35,7 @@ pub fn expected(definition: &Definition, status: &Status) -> Vec<Deck> {
 /// Whether the store is worth a look. The object does not hold the tasks of a dynamic task or an offloaded workflow.
 pub fn may_have(definition: &Definition, status: &Status) -> bool {
     fn is_dynamic(nodes: &Nodes) -> bool {
-        nodes.contains_key(DYNAMIC_NODE) || nodes.values().any(|node: &NodeStatus| is_dynamic(&node.sub_node_status))
+        nodes.contains_key(DYNAMIC_NODE) || nodes.values().any(|node| is_dynamic(&node.sub_node_status))
     }
     definition.spec.nodes.is_empty()
         || definition.tasks.values().any(|task| makes_deck(task))

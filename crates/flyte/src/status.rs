@@ -80,7 +80,8 @@ impl NodePhase {
     }
 }
 
-pub type Nodes = BTreeMap<String, NodeStatus>;
+/// Boxed, since a map of one entry has room for eleven.
+pub type Nodes = BTreeMap<String, Box<NodeStatus>>;
 
 /// Of statuses within each other as they are written, since readers of JSON go only about 100 levels deep. Those
 /// further down become entries of the top level, under their paths.
@@ -455,8 +456,9 @@ mod tests {
     #[test]
     fn deep_statuses_are_written_under_their_paths() {
         let nested = |levels| {
-            let within =
-                |inner, _| Nodes::from([("n".into(), NodeStatus { sub_node_status: inner, ..<_>::default() })]);
+            let within = |inner, _| {
+                Nodes::from([("n".into(), Box::new(NodeStatus { sub_node_status: inner, ..<_>::default() }))])
+            };
             Status { node_status: (0..levels).fold(Nodes::new(), within), ..Status::default() }
         };
         for (levels, entries) in [(32, 1), (33, 2), (100, 4)] {

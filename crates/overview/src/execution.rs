@@ -114,11 +114,11 @@ impl Walk<'_> {
     /// The graph is not known for a dynamic task or an offloaded workflow, and then the statuses are all there is.
     fn graph(&mut self, graph: Option<&Graph>, nodes: &Nodes, parent: &str, depth: usize) {
         let known = graph.iter().flat_map(|graph| &graph.order);
-        let is_extra = |(id, status): &(&String, &NodeStatus)| {
-            let is_placed = graph.is_some_and(|graph| graph.nodes.contains_key(*id)) || !status.parent_node.is_empty();
+        let is_extra = |id: &String, status: &NodeStatus| {
+            let is_placed = graph.is_some_and(|graph| graph.nodes.contains_key(id)) || !status.parent_node.is_empty();
             !is_placed && ![START_NODE, END_NODE].contains(&id.as_str())
         };
-        let mut extra: Vec<_> = nodes.iter().filter(is_extra).map(|(id, _)| id).collect();
+        let mut extra: Vec<_> = nodes.iter().filter(|(id, status)| is_extra(id, status)).map(|(id, _)| id).collect();
         extra.sort_by_key(|id| (id.len(), *id));
         for id in known.chain(extra) {
             self.node(graph, nodes, id, parent, depth);
@@ -126,7 +126,7 @@ impl Walk<'_> {
     }
 
     fn node(&mut self, graph: Option<&Graph>, nodes: &Nodes, id: &str, parent: &str, depth: usize) {
-        let (unstarted, node) = (NodeStatus::default(), graph.and_then(|graph| graph.node(id)));
+        let (unstarted, node) = (Box::default(), graph.and_then(|graph| graph.node(id)));
         let (status, path) = (nodes.get(id).unwrap_or(&unstarted), format!("{parent}{id}"));
         self.rows.push(Row {
             path: path.clone(),

@@ -48,7 +48,7 @@ impl<'a> Model<'a> {
         // An offloaded workflow's graph is not in its object.
         let ids: Vec<_> =
             if graph.order.is_empty() { status.node_status.keys().collect() } else { graph.order.iter().collect() };
-        let (unstarted, mut parts) = (NodeStatus::default(), Vec::<Part>::new());
+        let (unstarted, mut parts) = (Box::default(), Vec::<Part>::new());
         let mut open = BTreeMap::<&str, usize>::new();
         for id in ids.into_iter().filter(|_| !status.phase.is_terminal()) {
             let (node, own) = (graph.node(id), status.node_status.get(id).unwrap_or(&unstarted));

@@ -87,6 +87,11 @@ impl WorkflowState {
         state
     }
 
+    /// Whether [`Self::of`] would find nothing new in the object.
+    pub(crate) fn is_of(&self, object: &FlyteWorkflow) -> bool {
+        self.uid == object.metadata.uid && self.text.get() == object.status.get() && self.body == object.rest
+    }
+
     /// Gives up the round. The nodes that it has announced must still be brought to an end.
     pub(crate) fn discard_pending_events(&mut self) {
         let Some(PendingEvents { status, events }) = self.pending_events.take() else { return };

@@ -174,7 +174,7 @@ impl Planner<'_> {
                 (live, waiting, self.slots) = (live + 1, waiting + 1, self.slots.saturating_add(shares.into()));
             }
             let (ctx, node) = (map.item(index), &map.array.node);
-            let mut item = full.remove(&id).unwrap_or_else(|| expand(row));
+            let mut item = full.remove(&id).unwrap_or_else(|| Box::new(expand(row)));
             let begun = if is_new { self.start_item(map, index, &ctx, &mut item) } else { Ok(()) };
             let own = match begun {
                 Ok(()) => self.node(map.scope, node, &ctx, &mut item, &mut Nodes::new()),

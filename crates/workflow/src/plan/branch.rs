@@ -44,7 +44,7 @@ impl Planner<'_> {
         status.branch_status =
             Some(BranchStatus { phase, final_node_id: chosen.as_ref().ok().map(|id| (*id).clone()) });
         for other in branch.children().filter(|id| chosen != Ok(id)) {
-            siblings.insert(other.clone(), NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() });
+            siblings.insert(other.clone(), Box::new(NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() }));
         }
         let Some(child) = scope.graph.nodes.get(chosen?) else { return Ok(Progress::Ended) };
 

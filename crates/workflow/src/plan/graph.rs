@@ -89,7 +89,7 @@ impl Planner<'_> {
             NodePhase::NotYetStarted if needed().any(|phase| phase.is_terminal() && !phase.has_outputs()) => {
                 let status = NodeStatus { phase: NodePhase::Skipped, ..NodeStatus::default() };
                 self.report_end(scope.subject(node, &parent.child(&node.id)), &status);
-                nodes.insert(node.id.clone(), status);
+                nodes.insert(node.id.clone(), Box::new(status));
                 return Progress::Ended;
             }
             NodePhase::NotYetStarted if !needed().all(NodePhase::has_outputs) => return Progress::Waiting,

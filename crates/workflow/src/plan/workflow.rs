@@ -84,7 +84,7 @@ impl Planner<'_> {
                 let given = self.inputs()?;
                 self.put(inputs.clone(), &given)?;
                 (status.phase, status.data_dir) = (Phase::Running, self.observed.root.uri(&self.data_dir));
-                status.node_status.insert(START_NODE.into(), passed());
+                status.node_status.insert(START_NODE.into(), Box::new(passed()));
                 self.plan.probe_blob = Some(inputs.clone());
                 self.report_start_or_end(&parent.child(START_NODE), &inputs);
             }
@@ -114,7 +114,7 @@ impl Planner<'_> {
                 let outputs = self.literals(&scope.outputs).ok()?.to_json().to_string();
                 status.berth.outputs = Some(outputs).filter(|text| text.len() <= INLINE_OUTPUTS).unwrap_or_default();
                 (status.phase, status.output_ref) = (Phase::Succeeding, self.observed.root.uri(&scope.outputs));
-                status.node_status.insert(END_NODE.into(), passed());
+                status.node_status.insert(END_NODE.into(), Box::new(passed()));
                 self.report_start_or_end(&scope.parent.child(END_NODE), &scope.outputs);
                 None
             }
