@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Condition, Key, json,
+    Condition, json,
     kueue::{
         SliceRole, Workload,
         names::{annotation, condition},
@@ -11,6 +11,7 @@ use berth_api::{
 };
 use berth_runtime::{Event, Outcome};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use crate::{
@@ -43,18 +44,8 @@ pub(crate) fn resume_time(workload: &Workload) -> Option<Timestamp> {
     workload.status.conditions.get(condition::ADMITTED).map(Condition::since)?.checked_add(RESUME_GRACE).ok()
 }
 
-/// Those of an earlier parent of the same name stay until the garbage collector gets to them.
-fn of_latest_parent(workloads: &[Arc<Workload>]) -> impl Iterator<Item = &Arc<Workload>> {
-    fn parent(workload: &Workload) -> Option<&str> {
-        workload.metadata.controller().map(|owner| owner.uid.as_str())
-    }
-    let latest =
-        workloads.iter().max_by_key(|it| (it.metadata.created(), !it.is_finished(), !it.metadata.is_deleting()));
-    workloads.iter().filter(move |workload| parent(workload) == latest.and_then(|latest| parent(latest)))
-}
-
 fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
-    let Some(workload) = of_latest_parent(workloads).find(|workload| workload.is_admitted()) else {
+    let Some(workload) = workloads.iter().find(|workload| workload.is_admitted()) else {
         return if child.runs { Step::Suspend } else { Step::Wait(None) };
     };
     // One with no pods is about to end by itself.
@@ -74,9 +65,8 @@ fn plan(child: Child, workloads: &[Arc<Workload>], now: Timestamp) -> Step {
 }
 
 impl JobKind {
-    pub(crate) async fn hold_child(&self, object: &JobObject, kind: &str, ancestor: &Key) -> Outcome {
-        let mut workloads = self.jobs.workloads.controlled_by(ancestor);
-        workloads.retain(|workload| workload.metadata.controller().is_some_and(|owner| owner.kind == kind));
+    pub(crate) async fn hold_child(&self, object: &JobObject, ancestor: &OwnerReference) -> Outcome {
+        let mut workloads = self.jobs.scope.workloads_of(&object.metadata.namespace, ancestor);
         let slices = workloads.clone();
         workloads.retain(|workload| workload.role_among(&slices) == SliceRole::Current);
         let value = to_value(object);
@@ -89,7 +79,7 @@ impl JobKind {
         let (suspend, event) = match plan(child, &workloads, Timestamp::now()) {
             Step::Wait(until) => return Ok(until),
             Step::Suspend => {
-                (true, Some(Event::normal("Suspended", format!("{kind} {} is not admitted", ancestor.name()))))
+                (true, Some(Event::normal("Suspended", format!("{} {} is not admitted", ancestor.kind, ancestor.name))))
             }
             Step::Resume => (false, None),
         };
@@ -105,10 +95,7 @@ impl JobKind {
 
 #[cfg(test)]
 mod tests {
-    use berth_api::{
-        Meta, kinds,
-        kueue::{Admission, ClusterQueueSpec},
-    };
+    use berth_api::kueue::{Admission, ClusterQueueSpec};
 
     use super::*;
 
@@ -140,14 +127,5 @@ mod tests {
         for (i, (child, workload, now, want)) in cases.into_iter().enumerate() {
             assert_eq!(plan(child, &[Arc::new(workload.clone())], at(now)), want, "case {i}");
         }
-
-        let owned_by = |workload: &Workload, uid: &str| {
-            let (mut workload, parent) = (workload.clone(), Meta { uid: uid.into(), ..Meta::default() });
-            workload.metadata.owner_references = vec![parent.as_controller(&kinds::APP_WRAPPER)];
-            Arc::new(workload)
-        };
-        let namesakes = [owned_by(&finished, "earlier"), owned_by(&admitted, "present")];
-        assert_eq!(plan(running, &namesakes, at(0)), Step::Wait(None));
-        assert_eq!(plan(held, &namesakes, at(10)), Step::Resume);
     }
 }

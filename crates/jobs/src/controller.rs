@@ -173,9 +173,9 @@ impl JobKind {
                 // It cleans up after its owner, whose deletion waits for it.
                 Queueing::Covered { is_deleting: true, .. } => None,
                 // A workflow has a Workload for each task, and deletes this itself when its own must stop.
-                Queueing::Covered { kind, .. } if *kind == kinds::FLYTE_WORKFLOW.name => None,
-                Queueing::Covered { kind, .. } if has_clusters(kind) => None,
-                Queueing::Covered { kind, key, .. } => self.hold_child(object, kind, key).await?,
+                Queueing::Covered { owner, .. } if owner.kind == kinds::FLYTE_WORKFLOW.name => None,
+                Queueing::Covered { owner, .. } if has_clusters(&owner.kind) => None,
+                Queueing::Covered { owner, .. } => self.hold_child(object, owner).await?,
                 Queueing::TooDeep => {
                     self.record(object, &Event::warning("JobNestingTooDeep", "Its chain of owners is too long"));
                     self.edit(object, &to_value(object), |job| self.adapter.suspend(job), None).await?

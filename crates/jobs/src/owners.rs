@@ -24,15 +24,14 @@ pub(crate) enum Owner {
     NotRead,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Queueing {
     Unmanaged,
     /// It gets a Workload of its own.
     Queued,
     /// Its pods are charged to an ancestor's Workload.
     Covered {
-        kind: String,
-        key: Key,
+        owner: OwnerReference,
         /// Whether that, or an owner on the way, is being deleted.
         is_deleting: bool,
     },
@@ -121,8 +120,7 @@ impl Scope {
                 Owner::Gone | Owner::Forbidden => false,
             };
             if is_queued {
-                let key = Key::new(&job.namespace, &reference.name);
-                queueing = Queueing::Covered { kind: reference.kind, key, is_deleting };
+                queueing = Queueing::Covered { owner: reference, is_deleting };
             }
         }
         Ok(queueing)

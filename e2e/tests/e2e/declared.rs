@@ -216,6 +216,24 @@ fn the_children_of_a_queued_job_are_not_charged_again_and_run_only_while_it_is_a
 }
 
 #[test]
+fn a_child_goes_by_its_own_parents_workload_and_not_by_that_of_an_earlier_one_of_the_name() {
+    let team = Team::new(&shared().api, "declared-namesakes", 10, json!({}));
+    install(team.api, RAY_JOB, None);
+    let manifest = object(RAY_JOB, "parent", &ray_job().with(json!({"submissionMode": "HTTPMode"})));
+    team.create(manifest.clone());
+    team.await_states("parent=admitted");
+    team.patch_workload("parent", json!({"metadata": {"finalizers": ["example.com/kept"]}}));
+    team.delete(RAY_JOB, "parent");
+    team.await_states("parent=finished");
+
+    let parent = team.create(manifest);
+    team.await_states("parent=admitted parent=finished");
+    team.create(child_of(&parent, job("child", "1", 2)));
+    await_eq("True", || condition(&team.get("Job", "child"), "Complete")["status"].clone());
+    assert!(!team.events("Job", "child").contains(&"Suspended".to_owned()));
+}
+
+#[test]
 fn ray_settings_that_would_make_quota_wrong_are_refused_and_an_existing_cluster_is_not_charged() {
     let team = Team::new(&shared().api, "declared-refused", 9, json!({}));
     [RAY_JOB, RAY_CLUSTER].into_iter().for_each(|kind| install(team.api, kind, None));
@@ -260,6 +278,9 @@ fn an_administrator_declares_a_kind_and_hears_of_paths_that_lead_nowhere() {
     let team = Team::new(&api, "team", 2, json!({}));
     api.create(&json!({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 7}));
     install(&api, RUN, None);
+    let dispatched = json!({"pods": pods("1", 0), "size": 1, "managedBy": "kueue.x-k8s.io/multikueue"});
+    let refusal = team.dry_run(object(RUN, "a", &dispatched)).refusal();
+    assert!(refusal.contains("MultiKueue cannot send this kind to a worker"), "{refusal}");
 
     team.create(object(RUN, "a", &json!({"pods": pods("1", 0), "class": "high"})));
     team.await_event("Run", "a", "ErrWorkloadCompose");
