@@ -16,10 +16,10 @@ use super::{
     stage::Stage,
 };
 
-pub(super) const BACKLOG: usize = 2000;
+const BACKLOG: usize = 2000;
 
 /// Submits Workloads, whose names begin with `batch`, and returns what that cost.
-pub(super) async fn submit(stage: &Stage<'_>, batch: &str, queues: usize, requests: &Value) -> Result<Figures> {
+async fn submit(stage: &Stage<'_>, batch: &str, queues: usize, requests: &Value) -> Result<Figures> {
     let workload = |i| objects::workload(&stage.name, &format!("{batch}-{i}"), &stage.queue(i % queues), 0, requests);
     let before = stage.reading().await?;
     stage.client.create_all((0..stage.size(BACKLOG)).map(workload)).await?;

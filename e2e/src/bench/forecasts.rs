@@ -4,6 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, ensure};
 use berth_e2e::berth_binary;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{
     process::Command,
@@ -11,10 +12,9 @@ use tokio::{
 };
 
 use super::{
-    backlog::{BACKLOG, submit},
+    client::{IN_FLIGHT, Watch},
     objects::{self, KUEUE},
     report::{Figures, real},
-    runner,
     stage::Stage,
 };
 
@@ -22,6 +22,10 @@ const WAITING: usize = 10_000;
 const RUNNING: usize = 100;
 /// Of each command. The report gives the median.
 const REPEATS: usize = 5;
+const TURN: Duration = Duration::from_secs(6);
+const TURNS: usize = 16;
+/// Workloads that are admitted together.
+const ROUND: usize = 50;
 
 /// Makes two queues. The second is full, and has a long line of Workloads with limits of one to five hours.
 async fn fill(stage: &Stage<'_>) -> Result<()> {
@@ -77,39 +81,58 @@ pub(super) async fn commands(stage: &Stage<'_>) -> Result<Figures> {
     Ok(figures)
 }
 
+/// The machine's speed drifts by more than forecasts cost, so short turns with and without them alternate. That
+/// overstates their cost: the manager saves up its allowance for forecasts while nobody asks.
 pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
     fill(stage).await?;
+    stage.set_quota(0, ROUND).await?;
     let uid = stage.client.get(&stage.workloads(), &last(stage)).await?["metadata"]["uid"].take();
     let question =
         objects::object("berth.dev/v1alpha1", "Forecast", &stage.name, "bench", &json!({"workloads": [uid]}));
-    let batch = async |name: &str, question: Option<&Value>| {
-        let count = stage.size(BACKLOG);
-        stage.set_quota(0, 0).await?;
-        submit(stage, name, 1, &objects::small()).await?;
-        let watch = stage.client.watch(&stage.workloads()).await?;
-        let run = async |_| {
-            stage.set_quota(0, 200).await?;
-            tokio::select! {
-                lives = runner::run(stage, watch, count, |_| Duration::ZERO) => lives.map(|_| Figures::default()),
-                Err(error) = keep_asking(stage, question) => Err(error),
-            }
-        };
-        stage.measure(run).await
+    let (mut watch, mut rounds) = (stage.client.watch(&stage.workloads()).await?, 0);
+    let mut turn = async |question| {
+        tokio::select! {
+            rate = admit_for_a_turn(stage, &mut watch, &mut rounds) => rate,
+            Err(error) = keep_asking(stage, question) => Err(error),
+        }
     };
-    // Finished Workloads pile up, so the order must favour neither.
+    // The API server is still collecting the garbage of the fill.
+    turn(None).await?;
     let (mut alone, mut asked) = (Vec::new(), Vec::new());
-    for (i, is_asked) in [false, true, true, false].into_iter().enumerate() {
-        let figures = batch(&format!("batch-{i}"), is_asked.then_some(&question)).await?;
-        if is_asked { &mut asked } else { &mut alone }.push(figures);
+    for is_asked in [false, true, true, false].into_iter().cycle().take(TURNS) {
+        let rate = turn(is_asked.then_some(&question)).await?;
+        if is_asked { &mut asked } else { &mut alone }.push(rate);
     }
+
+    let losses: Vec<_> = alone.iter().zip(&asked).map(|(alone, asked)| 100.0 * (alone / asked - 1.0)).collect();
+    let (slowdown, pairs) = (mean(&losses), real(losses.len()));
+    let variance = losses.iter().map(|loss| (loss - slowdown).powi(2)).sum::<f64>() / (pairs - 1.0);
     let mut figures = Figures::default();
-    let mean = |runs: &[Figures], name| runs.iter().map(|run| run.get(name)).sum::<f64>() / real(runs.len());
-    for (name, unit) in [("time (s)", "time"), ("manager CPU (s)", "manager CPU")] {
-        figures.set(&format!("{unit} alone (s)"), mean(&alone, name));
-        figures.set(&format!("{unit} while asked (s)"), mean(&asked, name));
-    }
-    figures.set("slowdown (%)", 100.0 * (mean(&asked, "time (s)") / mean(&alone, "time (s)") - 1.0));
+    figures.set("admissions/s alone", mean(&alone));
+    figures.set("admissions/s while asked", mean(&asked));
+    figures.set("slowdown (%)", slowdown);
+    figures.set("its standard error (%)", (variance / pairs).sqrt());
     Ok(figures)
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / real(values.len())
+}
+
+/// Creates Workloads, and deletes them once they are admitted, so that none pile up. Returns the admissions a second.
+async fn admit_for_a_turn(stage: &Stage<'_>, watch: &mut Watch, rounds: &mut usize) -> Result<f64> {
+    let (began, first, workloads) = (Instant::now(), *rounds, stage.workloads());
+    while began.elapsed() < TURN {
+        *rounds += 1;
+        let prefix = format!("round-{rounds}-");
+        let workload =
+            |i| objects::workload(&stage.name, &format!("{prefix}{i}"), &stage.queue(0), 0, &objects::small());
+        stage.client.create_all((0..ROUND).map(workload)).await?;
+        let admitted = watch.until(ROUND, |it| it.metadata.name.starts_with(&prefix) && it.is("Admitted")).await?;
+        let delete = async |name: String| stage.client.delete(&workloads, &name).await;
+        stream::iter(admitted.into_keys()).map(Ok).try_for_each_concurrent(IN_FLIGHT, delete).await?;
+    }
+    Ok(real((*rounds - first) * ROUND) / began.elapsed().as_secs_f64())
 }
 
 /// Twice a second, if there is a question.

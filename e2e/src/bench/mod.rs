@@ -76,7 +76,7 @@ enum Scenario {
     Blocked,
     /// `berth list` and `berth why` among 10,000 Workloads that wait, beside a bare list of them.
     Commands,
-    /// 2,000 Workloads run beside 10,000 that wait, first alone and then while forecasts are asked for.
+    /// Workloads come and go beside 10,000 that wait, by turns alone and while forecasts are asked for.
     Forecasts,
     /// 5,000 Workloads run, and 5,000 others preempt them at once.
     Storm,
