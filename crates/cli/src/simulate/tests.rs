@@ -168,6 +168,13 @@ fn a_required_rack_is_named_by_the_end_of_its_label() {
         let outcome = simulate(&site(&[QUEUES, topology, flavor, &nodes]), list.as_bytes()).unwrap();
         assert_eq!(outcome["queues"]["vision"]["finished"], finished, "{column} {racks:?}: {outcome:#}");
     }
+
+    let warnings = |texts: &[&str]| policies::without_effect(&site(texts), &[], 3600);
+    assert_eq!(
+        warnings(&[QUEUES, topology, flavor]),
+        ["flavor a100 has a Topology, so nothing runs on it without Nodes; give some with -f"]
+    );
+    assert!(warnings(&[QUEUES, topology, flavor, &nodes(&[1])]).is_empty());
 }
 
 #[test]

@@ -70,6 +70,9 @@ fn it_serves_a_sites_own_certificate_or_on_request_none() -> Result<()> {
     let certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(&key)?;
     fs::create_dir(&folder)?;
     fs::write(folder.join("tls.crt"), certificate.pem())?;
+    let flags = ["ui", "--share", "--address=127.0.0.1", "--tls-dir"];
+    let refused = cluster.command(berth_binary()?).args(flags).arg(&folder).output()?;
+    assert!(String::from_utf8(refused.stderr)?.contains("a PEM certificate in tls.crt, and its key in tls.key"));
     fs::write(folder.join("tls.key"), key.serialize_pem())?;
     let (_server, url) = start(&format!("--tls-dir={}", folder.display()))?;
     let mut config = kube::Config::new(url.parse()?);
@@ -108,6 +111,14 @@ fn a_tenant_signs_in_and_chooses_a_namespace(page: &mut Page, token: &str) -> Re
     page.type_into("#sign-in input", &format!("“Bearer {token}”"))?;
     page.press_enter()?;
     page.shows("main", &["You may not list Workloads across the cluster, or in the namespace default"])?;
+    assert_eq!(page.browser.eval("document.title")?, "Choose a namespace · Berth");
+
+    // A link to a job names its namespace. The query makes the browser load the page anew.
+    let url = page.url.clone();
+    page.navigate(&format!("{url}?linked#namespace=page-red"))?;
+    page.shows("#quota tr", &["page-red/main"])?;
+    page.navigate(&url)?;
+    page.shows("main", &["in the namespace default"])?;
     page.type_into("#choose input", "page-red")?;
     page.press_enter()?;
     page.shows("#quota tr", &["page-red/main"])?;
