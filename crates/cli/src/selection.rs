@@ -28,7 +28,7 @@ pub(crate) fn short_user(user: &str) -> &str {
 
 impl Selection {
     pub(crate) fn is_set(&self) -> bool {
-        self.user.is_some() || self.selector.is_some() || self.queue.is_some() || !self.states.is_empty()
+        self.user.is_some() || self.selector.is_some() || self.queue.is_some() || self.names_states()
     }
 
     /// A job's state costs far more to work out than all that [`Self::takes`] asks, so it is asked last.
