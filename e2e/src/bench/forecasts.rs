@@ -1,6 +1,6 @@
 //! What forecasts cost those who ask, and those who do not.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, thread::available_parallelism, time::Duration};
 
 use anyhow::{Result, ensure};
 use berth_e2e::berth_binary;
@@ -22,10 +22,11 @@ const WAITING: usize = 10_000;
 const RUNNING: usize = 100;
 /// Of each command. The report gives the median.
 const REPEATS: usize = 5;
-const TURN: Duration = Duration::from_secs(6);
+const AT_REST: Duration = Duration::from_secs(25);
+const TURN: Duration = Duration::from_secs(3);
 const TURNS: usize = 16;
 /// Workloads that are admitted together.
-const ROUND: usize = 50;
+const ROUND: usize = 10;
 
 /// Makes two queues. The second is full, and has a long line of Workloads with limits of one to five hours.
 async fn fill(stage: &Stage<'_>) -> Result<()> {
@@ -81,58 +82,56 @@ pub(super) async fn commands(stage: &Stage<'_>) -> Result<Figures> {
     Ok(figures)
 }
 
-/// The machine's speed drifts by more than forecasts cost, so short turns with and without them alternate. That
-/// overstates their cost: the manager saves up its allowance for forecasts while nobody asks.
+/// The API server's garbage collector moves the rate of admissions by far more than forecasts do. So the rounds are
+/// compared by their median, and the CPU that forecasts take from admission is measured while nothing else runs.
 pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
     fill(stage).await?;
     stage.set_quota(0, ROUND).await?;
     let uid = stage.client.get(&stage.workloads(), &last(stage)).await?["metadata"]["uid"].take();
     let question =
         objects::object("berth.dev/v1alpha1", "Forecast", &stage.name, "bench", &json!({"workloads": [uid]}));
-    let (mut watch, mut rounds) = (stage.client.watch(&stage.workloads()).await?, 0);
-    let mut turn = async |question| {
-        tokio::select! {
-            rate = admit_for_a_turn(stage, &mut watch, &mut rounds) => rate,
-            Err(error) = keep_asking(stage, question) => Err(error),
-        }
-    };
-    // The API server is still collecting the garbage of the fill.
-    turn(None).await?;
+
+    let (before, began) = (stage.reading().await?, Instant::now());
+    tokio::select! {
+        () = sleep(AT_REST) => {}
+        Err(error) = keep_asking(stage, Some(&question)) => return Err(error),
+    }
+    let available = began.elapsed().as_secs_f64() * real(available_parallelism()?.get());
+    let share = 100.0 * (stage.reading().await?.manager_cpu - before.manager_cpu) / available;
+
+    let mut watch = stage.client.watch(&stage.workloads()).await?;
     let (mut alone, mut asked) = (Vec::new(), Vec::new());
-    for is_asked in [false, true, true, false].into_iter().cycle().take(TURNS) {
-        let rate = turn(is_asked.then_some(&question)).await?;
-        if is_asked { &mut asked } else { &mut alone }.push(rate);
+    for (turn, is_asked) in [true, false, false, true].into_iter().cycle().take(TURNS).enumerate() {
+        let rounds = tokio::select! {
+            rounds = admit_for_a_turn(stage, &mut watch, turn) => rounds?,
+            Err(error) = keep_asking(stage, is_asked.then_some(&question)) => return Err(error),
+        };
+        if is_asked { &mut asked } else { &mut alone }.extend(rounds);
     }
 
-    let losses: Vec<_> = alone.iter().zip(&asked).map(|(alone, asked)| 100.0 * (alone / asked - 1.0)).collect();
-    let (slowdown, pairs) = (mean(&losses), real(losses.len()));
-    let variance = losses.iter().map(|loss| (loss - slowdown).powi(2)).sum::<f64>() / (pairs - 1.0);
     let mut figures = Figures::default();
-    figures.set("admissions/s alone", mean(&alone));
-    figures.set("admissions/s while asked", mean(&asked));
-    figures.set("slowdown (%)", slowdown);
-    figures.set("its standard error (%)", (variance / pairs).sqrt());
+    figures.set("manager's share of all cores, only asked (%)", share);
+    figures.set_percentiles("round alone", alone);
+    figures.set_percentiles("round while asked", asked);
+    let ratio = figures.get("round while asked, p50 (ms)") / figures.get("round alone, p50 (ms)");
+    figures.set("slowdown of the median round (%)", 100.0 * (ratio - 1.0));
     Ok(figures)
 }
 
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / real(values.len())
-}
-
-/// Creates Workloads, and deletes them once they are admitted, so that none pile up. Returns the admissions a second.
-async fn admit_for_a_turn(stage: &Stage<'_>, watch: &mut Watch, rounds: &mut usize) -> Result<f64> {
-    let (began, first, workloads) = (Instant::now(), *rounds, stage.workloads());
-    while began.elapsed() < TURN {
-        *rounds += 1;
-        let prefix = format!("round-{rounds}-");
+/// How long each round took to be created and admitted. It is then deleted, so that no Workloads pile up.
+async fn admit_for_a_turn(stage: &Stage<'_>, watch: &mut Watch, turn: usize) -> Result<Vec<Duration>> {
+    let (end, workloads, mut rounds) = (Instant::now() + TURN, stage.workloads(), Vec::new());
+    while Instant::now() < end {
+        let (prefix, began) = (format!("round-{turn}-{}-", rounds.len()), Instant::now());
         let workload =
             |i| objects::workload(&stage.name, &format!("{prefix}{i}"), &stage.queue(0), 0, &objects::small());
         stage.client.create_all((0..ROUND).map(workload)).await?;
         let admitted = watch.until(ROUND, |it| it.metadata.name.starts_with(&prefix) && it.is("Admitted")).await?;
+        rounds.push(began.elapsed());
         let delete = async |name: String| stage.client.delete(&workloads, &name).await;
         stream::iter(admitted.into_keys()).map(Ok).try_for_each_concurrent(IN_FLIGHT, delete).await?;
     }
-    Ok(real((*rounds - first) * ROUND) / began.elapsed().as_secs_f64())
+    Ok(rounds)
 }
 
 /// Twice a second, if there is a question.
