@@ -27,7 +27,7 @@ use crate::{
     unsaved::Unsaved,
 };
 
-/// Each computation takes a thread of its own, and a thread costs about half a MiB.
+/// Each computation takes a thread of its own, with a stack and a cache of the allocator.
 pub(crate) const COMPUTATIONS: usize = 4;
 
 pub(crate) struct Workflows {
