@@ -1,7 +1,6 @@
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
-use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
     bucket::Bucket,
@@ -13,8 +12,6 @@ use crate::{
 
 /// A hung mount or server must not hold a worker for ever.
 const DEADLINE: Duration = Duration::from_secs(120);
-/// Accesses to one volume at once. Each takes a thread, which a hung mount never gives back.
-const VOLUME_THREADS: usize = 8;
 
 /// A part of flyteadmin's store, which the workflows of some namespaces may have the manager read.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -51,13 +48,8 @@ pub struct Storage {
 }
 
 enum Backend {
-    Volume(Mount),
+    Volume(PathBuf),
     Bucket(Bucket),
-}
-
-struct Mount {
-    base: PathBuf,
-    threads: Arc<Semaphore>,
 }
 
 impl Storage {
@@ -72,7 +64,7 @@ impl Storage {
         let backend = match scheme {
             "file" if !host.is_empty() || prefix.is_empty() => return Err(OpenError::NoFolder),
             "file" if !options.is_empty() => return Err(OpenError::VolumeOptions),
-            "file" => Backend::Volume(Mount { base: rest.into(), threads: Arc::new(Semaphore::new(VOLUME_THREADS)) }),
+            "file" => Backend::Volume(rest.into()),
             _ => Backend::Bucket(
                 Bucket::open(scheme, host, prefix, options)?.ok_or_else(|| OpenError::UnknownScheme(url.clone()))?,
             ),
@@ -111,7 +103,7 @@ impl Storage {
     pub async fn read(&self, namespace: &str, path: &Path, limit: usize) -> Result<Option<Vec<u8>>, StorageError> {
         let (backend, path) = self.locate(namespace, path)?;
         match backend {
-            Backend::Volume(mount) => mount.access(move |base| volume::read(base, &path, limit)).await,
+            Backend::Volume(base) => on_volume(base, move |base| volume::read(base, &path, limit)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.read(&path, limit)).await,
         }
     }
@@ -133,7 +125,7 @@ impl Storage {
         };
         let path = format!("{namespace}/{}", path.as_str());
         match &self.backend {
-            Backend::Volume(mount) => mount.access(move |base| write(base, &path, &contents)).await,
+            Backend::Volume(base) => on_volume(base, move |base| write(base, &path, &contents)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.write(&path, contents)).await,
         }
     }
@@ -142,7 +134,7 @@ impl Storage {
     pub async fn list(&self, namespace: &str, folder: &Path) -> Result<Vec<Listed>, StorageError> {
         let (backend, path) = self.locate(namespace, folder)?;
         match backend {
-            Backend::Volume(mount) => mount.access(move |base| Ok(volume_tree::walk(base, &path)?.files)).await,
+            Backend::Volume(base) => on_volume(base, move |base| Ok(volume_tree::walk(base, &path)?.files)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.list(&path)).await,
         }
     }
@@ -151,7 +143,7 @@ impl Storage {
     pub async fn folders(&self, namespace: &str, folder: &Path) -> Result<Vec<String>, StorageError> {
         let path = format!("{namespace}/{}", folder.as_str());
         match &self.backend {
-            Backend::Volume(mount) => mount.access(move |base| Ok(volume_tree::level(base, &path)?.folders)).await,
+            Backend::Volume(base) => on_volume(base, move |base| Ok(volume_tree::level(base, &path)?.folders)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.folders(&path)).await,
         }
     }
@@ -159,7 +151,7 @@ impl Storage {
     /// Those that have a part of the store, whether or not they still exist.
     pub async fn namespaces(&self) -> Result<Vec<String>, StorageError> {
         let mut names = match &self.backend {
-            Backend::Volume(mount) => mount.access(|base| Ok(volume_tree::level(base, ".")?.folders)).await?,
+            Backend::Volume(base) => on_volume(base, |base| Ok(volume_tree::level(base, ".")?.folders)).await?,
             Backend::Bucket(bucket) => within_deadline(bucket.folders("")).await?,
         };
         names.retain(|name| berth_api::syntax::dns_label(name).is_ok());
@@ -169,7 +161,7 @@ impl Storage {
     pub async fn remove(&self, namespace: &str, path: &Path) -> Result<(), StorageError> {
         let path = format!("{namespace}/{}", path.as_str());
         match &self.backend {
-            Backend::Volume(mount) => mount.access(move |base| volume_tree::remove(base, &path)).await,
+            Backend::Volume(base) => on_volume(base, move |base| volume_tree::remove(base, &path)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.remove(&path)).await,
         }
     }
@@ -177,7 +169,7 @@ impl Storage {
     pub async fn remove_folder(&self, namespace: &str, folder: &Path) -> Result<(), StorageError> {
         let path = format!("{namespace}/{}", folder.as_str());
         match &self.backend {
-            Backend::Volume(mount) => mount.access(move |base| volume_tree::remove_folder(base, &path)).await,
+            Backend::Volume(base) => on_volume(base, move |base| volume_tree::remove_folder(base, &path)).await,
             Backend::Bucket(bucket) => within_deadline(bucket.remove_folder(&path)).await,
         }
     }
@@ -193,25 +185,19 @@ impl Storage {
 
     /// A folder that the kubelet made for a mount would be root's, and closed to the manager and to other users' tasks.
     pub async fn make_folders(&self, namespace: &str, folders: &[Path]) -> Result<(), StorageError> {
-        let Backend::Volume(mount) = &self.backend else { return Ok(()) };
+        let Backend::Volume(base) = &self.backend else { return Ok(()) };
         let paths: Vec<_> = folders.iter().map(|path| format!("{namespace}/{}", path.as_str())).collect();
-        mount.access(move |base| paths.iter().try_for_each(|path| volume::make_folder(base, path))).await
+        on_volume(base, move |base| paths.iter().try_for_each(|path| volume::make_folder(base, path))).await
     }
 }
 
-impl Mount {
-    async fn access<T: Send + 'static>(
-        &self,
-        access: impl FnOnce(&std::path::Path) -> Result<T, StorageError> + Send + 'static,
-    ) -> Result<T, StorageError> {
-        let (base, threads) = (self.base.clone(), self.threads.clone());
-        within_deadline(async {
-            let permit = threads.acquire_owned().await;
-            let (result, _) = spawn_blocking(move || (access(&base), permit)).await.map_err(Outage::Interrupted)?;
-            result
-        })
+async fn on_volume<T: Send + 'static>(
+    base: &std::path::Path,
+    access: impl FnOnce(&std::path::Path) -> Result<T, StorageError> + Send + 'static,
+) -> Result<T, StorageError> {
+    let base = base.to_owned();
+    within_deadline(async { tokio::task::spawn_blocking(move || access(&base)).await.map_err(Outage::Interrupted)? })
         .await
-    }
 }
 
 async fn within_deadline<T>(access: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {

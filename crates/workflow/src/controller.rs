@@ -10,7 +10,6 @@ use berth_store::Storage;
 use berth_workload::{Workloads, misplaced};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::block_in_place};
 
 use crate::{
     config::Config,
@@ -26,9 +25,6 @@ use crate::{
     state::WorkflowState,
     unsaved::Unsaved,
 };
-
-/// Each computation takes a thread of its own, with a stack and a cache of the allocator.
-pub(crate) const COMPUTATIONS: usize = 4;
 
 pub(crate) struct Workflows {
     pub(crate) context: Context,
@@ -50,17 +46,10 @@ pub(crate) struct Workflows {
     pub(crate) unsaved: Unsaved,
     /// Whether the reservations have been worked out from the work that an earlier manager began.
     pub(crate) restored: Once,
-    pub(crate) computations: Semaphore,
     pub(crate) metrics: Metrics,
 }
 
 impl Workflows {
-    /// For work that takes a while in a large workflow, and must not hold up the Lease and the webhooks.
-    pub(crate) async fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _permit = self.computations.acquire().await;
-        block_in_place(work)
-    }
-
     /// Those of the workflow with this UID, and those that other workflows of its name left behind.
     pub(crate) fn children(&self, key: &Key, uid: &str, now: Timestamp) -> (Children, Children) {
         let is_own = |meta: &Meta| meta.controller().is_some_and(|owner| owner.uid == uid);

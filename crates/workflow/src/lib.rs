@@ -38,10 +38,9 @@ use berth_nodes::Health;
 use berth_runtime::{Context, Controller, Source};
 use berth_workload::Workloads;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use self::{
-    controller::{COMPUTATIONS, Workflows},
+    controller::Workflows,
     definitions::Definitions,
     flyteadmin::Admin,
     metadata::{owner, workflow_of},
@@ -89,7 +88,6 @@ pub fn start(context: &Context, config: Config, endpoint: &Endpoint, health: &He
         unsaved: Unsaved::new(saver.queue()),
         operators: Operators::new(context, controller.queue(), config.distributed_types.clone()),
         restored: Once::new(),
-        computations: Semaphore::new(COMPUTATIONS),
         metrics: Metrics::new(&context.metrics, objects.clone()),
         notifier: Notifier::start(context, &config.notifications, &objects),
         context: context.clone(),

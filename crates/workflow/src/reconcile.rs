@@ -12,6 +12,7 @@ use berth_flyte::{
 use berth_runtime::{ApiError, Backoff, Event, Outcome};
 use berth_store::StorageError;
 use jiff::Timestamp;
+use tokio::task::block_in_place;
 
 use crate::{
     controller::Workflows,
@@ -90,7 +91,7 @@ impl Workflows {
         let is_new = earlier.as_ref().is_none_or(|state| state.uid != object.metadata.uid);
         let mut state = match earlier {
             Some(state) if state.is_of(&object) => state,
-            earlier => self.compute(|| WorkflowState::of(&object, earlier, &self.definitions, clock())).await,
+            earlier => block_in_place(|| WorkflowState::of(&object, earlier, &self.definitions, clock())),
         };
         if is_new {
             state.reported_as = self.reported_as(&object);
@@ -217,7 +218,8 @@ impl Workflows {
                 root: &root,
                 now,
             };
-            let mut plan = self.compute(|| plan_round(&observed, &mut status)).await;
+            // A large workflow takes a while, and the lease and the webhooks share these threads.
+            let mut plan = block_in_place(|| plan_round(&observed, &mut status));
             report_workflow(&observed, &state.working, &mut status, &mut plan);
             // Once flyteadmin has the end, it would refuse the steps that a new manager takes to get there.
             if admin.is_some()

@@ -1,6 +1,6 @@
 //! What forecasts cost those who ask, and those who do not.
 
-use std::{convert::Infallible, thread::available_parallelism, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, ensure};
 use berth_e2e::berth_binary;
@@ -14,7 +14,7 @@ use tokio::{
 use super::{
     client::{IN_FLIGHT, Watch},
     objects::{self, KUEUE},
-    report::{Figures, real},
+    report::Figures,
     stage::Stage,
 };
 
@@ -22,9 +22,9 @@ const WAITING: usize = 10_000;
 const RUNNING: usize = 100;
 /// Of each command. The report gives the median.
 const REPEATS: usize = 5;
-const AT_REST: Duration = Duration::from_secs(25);
+const AT_REST: Duration = Duration::from_secs(45);
 const TURN: Duration = Duration::from_secs(3);
-const TURNS: usize = 16;
+const TURNS: usize = 8;
 /// Workloads that are admitted together.
 const ROUND: usize = 10;
 
@@ -82,8 +82,9 @@ pub(super) async fn commands(stage: &Stage<'_>) -> Result<Figures> {
     Ok(figures)
 }
 
-/// The API server's garbage collector moves the rate of admissions by far more than forecasts do. So the rounds are
-/// compared by their median, and the CPU that forecasts take from admission is measured while nothing else runs.
+/// The API server's garbage collector moves the rate of admissions by far more than forecasts do, so the CPU that they
+/// take from admission is measured while nothing else runs. The median round shows only what answering costs, since
+/// few rounds meet a forecast.
 pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
     fill(stage).await?;
     stage.set_quota(0, ROUND).await?;
@@ -96,8 +97,8 @@ pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
         () = sleep(AT_REST) => {}
         Err(error) = keep_asking(stage, Some(&question)) => return Err(error),
     }
-    let available = began.elapsed().as_secs_f64() * real(available_parallelism()?.get());
-    let share = 100.0 * (stage.reading().await?.manager_cpu - before.manager_cpu) / available;
+    let seconds = began.elapsed().as_secs_f64();
+    let share = 100.0 * (stage.reading().await?.manager_cpu - before.manager_cpu) / seconds;
 
     let mut watch = stage.client.watch(&stage.workloads()).await?;
     let (mut alone, mut asked) = (Vec::new(), Vec::new());
@@ -110,7 +111,7 @@ pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
     }
 
     let mut figures = Figures::default();
-    figures.set("manager's share of all cores, only asked (%)", share);
+    figures.set("manager CPU while only asked (% of one core)", share);
     figures.set_percentiles("round alone", alone);
     figures.set_percentiles("round while asked", asked);
     let ratio = figures.get("round while asked, p50 (ms)") / figures.get("round alone, p50 (ms)");
