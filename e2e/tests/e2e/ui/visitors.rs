@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use berth_e2e::{Browser, Cluster, berth_binary};
+use berth_e2e::{Browser, Cluster, Run, berth_binary};
 use serde_json::{Value, json};
 
 use super::{Page, access::let_look, page::serve};
@@ -71,7 +71,7 @@ fn it_serves_a_sites_own_certificate_or_on_request_none() -> Result<()> {
     fs::create_dir(&folder)?;
     fs::write(folder.join("tls.crt"), certificate.pem())?;
     let flags = ["ui", "--share", "--address=127.0.0.1", "--tls-dir"];
-    let refused = cluster.command(berth_binary()?).args(flags).arg(&folder).output()?;
+    let refused = cluster.command(berth_binary()?).args(flags).arg(&folder).capture()?;
     assert!(String::from_utf8(refused.stderr)?.contains("a PEM certificate in tls.crt, and its key in tls.key"));
     fs::write(folder.join("tls.key"), key.serialize_pem())?;
     let (_server, url) = start(&format!("--tls-dir={}", folder.display()))?;
