@@ -121,10 +121,10 @@ impl Queueing {
     async fn preempt(&self, mut victim: Workload, preemption: &Preemption, now: Timestamp) -> Outcome {
         let Preemption { preemptor, preemptor_queue, reason } = preemption;
         let Some(preemptor) = self.stores.workloads.get(preemptor) else { return Ok(None) };
-        let victim_queue = self.cluster_queue_of(&victim).unwrap_or_default();
-        if let Some(until) = self.turnover.wait_until(&victim_queue, || Some(preemptor.nomination()?.since), now) {
+        if let Some(until) = self.turnover.wait_until(&victim, now) {
             return Ok(Some(until));
         }
+        let victim_queue = self.cluster_queue_of(&victim).unwrap_or_default();
         let message =
             preemption_message(&preemptor, *reason, &self.path_of(preemptor_queue), &self.path_of(&victim_queue));
         let (uid, cluster_queue) = (preemptor.metadata.uid.clone(), preemptor_queue.clone());

@@ -1,17 +1,23 @@
-//! Where jobs last seconds, a preemptor's room often comes free before an eviction would bring it. So in a ClusterQueue
-//! whose work is ending, evictions wait a moment. The room is kept for the preemptor meanwhile.
+//! Where jobs last seconds, a victim that has only just been admitted usually finishes before an eviction would free its
+//! room. So it is given those seconds. The room is kept for the preemptor meanwhile.
 
 use std::{collections::HashMap, sync::Arc};
 
-use berth_api::{after, kueue::Workload};
+use berth_api::{
+    Condition, after,
+    kueue::{Workload, names::condition},
+};
 use berth_runtime::Store;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-/// How recently work must have ended, and how long after a nomination its evictions then wait.
-const MOMENT: SignedDuration = SignedDuration::from_secs(1);
+/// A job is short if it holds its quota for less than this, the writes of a busy API server included.
+const SHORT: SignedDuration = SignedDuration::from_secs(5);
 
-/// When a Workload last finished, by ClusterQueue.
+/// For how long one short job makes its ClusterQueue a queue of short jobs.
+const MEMORY: SignedDuration = SignedDuration::from_mins(1);
+
+/// When a short job last finished, by ClusterQueue.
 #[derive(Default)]
 pub(crate) struct Turnover(Mutex<HashMap<String, Timestamp>>);
 
@@ -20,32 +26,38 @@ impl Turnover {
         let this = Arc::<Self>::default();
         let noted = this.clone();
         workloads.on_change(move |old, new| {
-            let ran = old.filter(|old| old.holds_quota() && new.is_some_and(Workload::is_finished));
-            if let Some(admission) = ran.and_then(Workload::reservation) {
-                noted.note_end(&admission.cluster_queue, Timestamp::now());
+            if let Some((old, new)) = old.zip(new).filter(|(old, _)| old.holds_quota())
+                && let Some(finished) = since(new, condition::FINISHED)
+                && let Some((admission, reserved)) = old.reservation().zip(since(old, condition::QUOTA_RESERVED))
+            {
+                noted.note_end(&admission.cluster_queue, finished.duration_since(reserved), Timestamp::now());
             }
         });
         this
     }
 
-    fn note_end(&self, cluster_queue: &str, now: Timestamp) {
-        let mut ends = self.0.lock();
-        ends.retain(|_, end| now < after(*end, MOMENT));
-        ends.insert(cluster_queue.to_owned(), now);
+    fn note_end(&self, cluster_queue: &str, held_for: SignedDuration, now: Timestamp) {
+        if (SignedDuration::ZERO..SHORT).contains(&held_for) {
+            let mut ends = self.0.lock();
+            ends.retain(|_, end| now < after(*end, MEMORY));
+            ends.insert(cluster_queue.to_owned(), now);
+        }
     }
 
-    /// Until when an eviction from this queue waits, if it does. A nomination can be long, so it is read only if needed.
-    pub(crate) fn wait_until(
-        &self,
-        cluster_queue: &str,
-        nominated: impl FnOnce() -> Option<Timestamp>,
-        now: Timestamp,
-    ) -> Option<Timestamp> {
-        self.0.lock().get(cluster_queue).filter(|end| now < after(**end, MOMENT))?;
-        // Another leader's clock may have been ahead.
-        let since = nominated().filter(|since| *since <= now)?;
-        Some(after(since, MOMENT)).filter(|due| now < *due)
+    /// Until when the eviction of this victim waits, if it does.
+    pub(crate) fn wait_until(&self, victim: &Workload, now: Timestamp) -> Option<Timestamp> {
+        self.short_until(&victim.reservation()?.cluster_queue, since(victim, condition::QUOTA_RESERVED)?, now)
     }
+
+    fn short_until(&self, cluster_queue: &str, reserved: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        self.0.lock().get(cluster_queue).filter(|end| now < after(**end, MEMORY))?;
+        // Another leader's clock may have been ahead.
+        Some(after(reserved, SHORT)).filter(|due| (reserved..*due).contains(&now))
+    }
+}
+
+fn since(workload: &Workload, r#type: &str) -> Option<Timestamp> {
+    workload.status.conditions.if_true(r#type).map(Condition::since)
 }
 
 #[cfg(test)]
@@ -53,24 +65,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_eviction_waits_only_for_a_moment_and_only_where_work_has_just_ended() {
-        let at = |millis| Timestamp::from_millisecond(millis).unwrap();
+    fn only_a_new_victim_in_a_queue_of_short_jobs_is_given_time() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
         let turnover = Turnover::default();
-        turnover.note_end("busy", at(5000));
-        // (queue, nominated, now, until)
+        for (queue, held_for) in [("short", 4), ("long", 5), ("wrong clock", -1)] {
+            turnover.note_end(queue, SignedDuration::from_secs(held_for), at(100));
+        }
+        // (queue, the victim's reservation, now, until)
         let cases = [
-            ("busy", 5100, 5200, Some(6100)),
-            ("quiet", 5100, 5200, None),
-            ("busy", 5900, 6000, None),
-            ("busy", 4200, 5200, None),
-            ("busy", 9000, 5200, None),
+            ("short", 101, 102, Some(106)),
+            ("short", 158, 159, Some(163)),
+            ("short", 101, 106, None),
+            ("short", 159, 160, None),
+            ("short", 900, 102, None),
+            ("long", 101, 102, None),
+            ("wrong clock", 101, 102, None),
+            ("quiet", 101, 102, None),
         ];
-        for (queue, nominated, now, until) in cases {
-            assert_eq!(
-                turnover.wait_until(queue, || Some(at(nominated)), at(now)),
-                until.map(at),
-                "{queue} {nominated} {now}"
-            );
+        for (queue, reserved, now, until) in cases {
+            assert_eq!(turnover.short_until(queue, at(reserved), at(now)), until.map(at), "{queue} {reserved} {now}");
         }
     }
 }

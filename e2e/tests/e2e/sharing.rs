@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_e2e::{Cluster, Level, require_root};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::kit::{
@@ -11,6 +12,11 @@ use crate::kit::{
 
 fn ranked(name: &str, cpu: &str, priority: i32) -> Value {
     workload(name, cpu).with(json!({"spec": {"priority": priority}}))
+}
+
+fn seconds_until_eviction(workload: &Value) -> i64 {
+    let at = |r#type| condition(workload, r#type)["lastTransitionTime"].as_str().unwrap().parse::<Timestamp>().unwrap();
+    at("Evicted").duration_since(at("QuotaReserved")).as_secs()
 }
 
 #[test]
@@ -118,14 +124,22 @@ fn a_guaranteed_run_time_delays_a_preemption_with_no_further_event() {
     team.await_states("a=admitted");
     team.create(ranked("b", "1", 9));
     team.await_states("a=evicted b=waiting");
-    let at = |r#type| {
-        condition(&team.workload("a"), r#type)["lastTransitionTime"]
-            .as_str()
-            .unwrap()
-            .parse::<jiff::Timestamp>()
-            .unwrap()
-    };
-    assert!(at("Evicted").duration_since(at("QuotaReserved")).as_secs() >= 3);
+    assert!(seconds_until_eviction(&team.workload("a")) >= 3);
+}
+
+#[test]
+fn in_a_queue_of_short_jobs_a_new_victim_gets_five_seconds_to_finish() {
+    let team =
+        Team::new(&shared().api, "share-short", 1, json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    team.create(workload("a", "1"));
+    team.await_states("a=admitted");
+    let at_once = condition(&team.workload("a"), "QuotaReserved").with(json!({"type": "Finished"}));
+    team.api.apply_status("Workload", &team.key("a"), "test", &json!({"conditions": [at_once]})).ok();
+    team.create(workload("b", "1"));
+    team.await_states("a=finished b=admitted");
+    team.create(ranked("c", "1", 9));
+    team.await_states("a=finished b=evicted c=waiting");
+    assert!(seconds_until_eviction(&team.workload("b")) >= 5);
 }
 
 #[test]
