@@ -88,9 +88,9 @@ impl Workflows {
         if self.schedules.holds(&object.metadata) {
             return Ok(None);
         }
-        let is_new = earlier.as_ref().is_none_or(|state| state.uid != object.metadata.uid);
+        let is_new = earlier.as_ref().is_none_or(|state| !state.is_of(&object));
         let mut state = match earlier {
-            Some(state) if state.is_of(&object) => state,
+            Some(state) if state.is_up_to_date(&object) => state,
             earlier => block_in_place(|| WorkflowState::of(&object, earlier, &self.definitions, clock())),
         };
         if is_new {

@@ -47,7 +47,7 @@ pub(crate) struct WorkflowState {
 impl WorkflowState {
     pub(crate) fn of(object: &FlyteWorkflow, earlier: Option<Self>, definitions: &Definitions, now: Timestamp) -> Self {
         let execution = || Arc::new(Execution::of(object, || definitions.of(object)));
-        let earlier = earlier.filter(|state| state.uid == object.metadata.uid);
+        let earlier = earlier.filter(|state| state.is_of(object));
         let is_new = earlier.is_none();
         let mut state = earlier.unwrap_or_else(|| Self {
             uid: object.metadata.uid.clone(),
@@ -65,10 +65,10 @@ impl WorkflowState {
             backoff_until: None,
             drops_definition: false,
         });
-        if state.body != object.rest {
+        if !state.has_body_of(object) {
             (state.body, state.execution) = (object.rest.clone(), execution());
         }
-        if is_new || state.text.get() != object.status.get() {
+        if is_new || !state.has_status_of(object) {
             let (stored, problem) = match object.status() {
                 Ok(status) => (status, None),
                 Err(cause) => (Status::default(), Some(cause)),
@@ -88,8 +88,20 @@ impl WorkflowState {
     }
 
     /// Whether [`Self::of`] would find nothing new in the object.
+    pub(crate) fn is_up_to_date(&self, object: &FlyteWorkflow) -> bool {
+        self.is_of(object) && self.has_status_of(object) && self.has_body_of(object)
+    }
+
     pub(crate) fn is_of(&self, object: &FlyteWorkflow) -> bool {
-        self.uid == object.metadata.uid && self.text.get() == object.status.get() && self.body == object.rest
+        self.uid == object.metadata.uid
+    }
+
+    fn has_body_of(&self, object: &FlyteWorkflow) -> bool {
+        self.body == object.rest
+    }
+
+    fn has_status_of(&self, object: &FlyteWorkflow) -> bool {
+        self.text.get() == object.status.get()
     }
 
     /// Gives up the round. The nodes that it has announced must still be brought to an end.
