@@ -1,18 +1,16 @@
 //! What forecasts cost those who ask, and those who do not.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use berth_e2e::berth_binary;
-use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     process::Command,
     time::{Instant, sleep},
 };
 
 use super::{
-    client::{IN_FLIGHT, Watch},
     objects::{self, KUEUE},
     report::Figures,
     stage::Stage,
@@ -22,18 +20,14 @@ const WAITING: usize = 10_000;
 const RUNNING: usize = 100;
 /// Of each command. The report gives the median.
 const REPEATS: usize = 5;
-const AT_REST: Duration = Duration::from_secs(45);
-const TURN: Duration = Duration::from_secs(3);
-const TURNS: usize = 8;
-/// Workloads that are admitted together.
-const ROUND: usize = 10;
+const ASKING: Duration = Duration::from_mins(1);
 
-/// Makes two queues. The second is full, and has a long line of Workloads with limits of one to five hours.
+/// Makes a queue that is full, and has a long line of Workloads with limits of one to five hours.
 async fn fill(stage: &Stage<'_>) -> Result<()> {
-    stage.make_queues(2, |queue| objects::quota(&stage.name, queue * RUNNING)).await?;
+    stage.make_queues(1, |_| objects::quota(&stage.name, RUNNING)).await?;
     let workload = |i: usize| {
         let requests = json!({"cpu": 1 + i % 4, "memory": "1Gi"});
-        let mut workload = objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(1), 0, &requests);
+        let mut workload = objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(0), 0, &requests);
         workload["spec"]["maximumExecutionTimeSeconds"] = (3600 + i * 7919 % 14_400).into();
         workload
     };
@@ -82,66 +76,23 @@ pub(super) async fn commands(stage: &Stage<'_>) -> Result<Figures> {
     Ok(figures)
 }
 
-/// The API server's garbage collector moves the rate of admissions by far more than forecasts do, so the CPU that they
-/// take from admission is measured while nothing else runs. The median round shows only what answering costs, since
-/// few rounds meet a forecast.
+/// The CPU that forecasts can take from admission. It is measured while nothing else runs, since the API server's garbage
+/// collector moves the rate of admissions by far more than they do.
 pub(super) async fn slowdown(stage: &Stage<'_>) -> Result<Figures> {
     fill(stage).await?;
-    stage.set_quota(0, ROUND).await?;
     let uid = stage.client.get(&stage.workloads(), &last(stage)).await?["metadata"]["uid"].take();
     let question =
         objects::object("berth.dev/v1alpha1", "Forecast", &stage.name, "bench", &json!({"workloads": [uid]}));
 
     let (before, began) = (stage.reading().await?, Instant::now());
-    tokio::select! {
-        () = sleep(AT_REST) => {}
-        Err(error) = keep_asking(stage, Some(&question)) => return Err(error),
-    }
-    let seconds = began.elapsed().as_secs_f64();
-    let share = 100.0 * (stage.reading().await?.manager_cpu - before.manager_cpu) / seconds;
-
-    let mut watch = stage.client.watch(&stage.workloads()).await?;
-    let (mut alone, mut asked) = (Vec::new(), Vec::new());
-    for (turn, is_asked) in [true, false, false, true].into_iter().cycle().take(TURNS).enumerate() {
-        let rounds = tokio::select! {
-            rounds = admit_for_a_turn(stage, &mut watch, turn) => rounds?,
-            Err(error) = keep_asking(stage, is_asked.then_some(&question)) => return Err(error),
-        };
-        if is_asked { &mut asked } else { &mut alone }.extend(rounds);
-    }
-
-    let mut figures = Figures::default();
-    figures.set("manager CPU while only asked (% of one core)", share);
-    figures.set_percentiles("round alone", alone);
-    figures.set_percentiles("round while asked", asked);
-    let ratio = figures.get("round while asked, p50 (ms)") / figures.get("round alone, p50 (ms)");
-    figures.set("slowdown of the median round (%)", 100.0 * (ratio - 1.0));
-    Ok(figures)
-}
-
-/// How long each round took to be created and admitted. It is then deleted, so that no Workloads pile up.
-async fn admit_for_a_turn(stage: &Stage<'_>, watch: &mut Watch, turn: usize) -> Result<Vec<Duration>> {
-    let (end, workloads, mut rounds) = (Instant::now() + TURN, stage.workloads(), Vec::new());
-    while Instant::now() < end {
-        let (prefix, began) = (format!("round-{turn}-{}-", rounds.len()), Instant::now());
-        let workload =
-            |i| objects::workload(&stage.name, &format!("{prefix}{i}"), &stage.queue(0), 0, &objects::small());
-        stage.client.create_all((0..ROUND).map(workload)).await?;
-        let admitted = watch.until(ROUND, |it| it.metadata.name.starts_with(&prefix) && it.is("Admitted")).await?;
-        rounds.push(began.elapsed());
-        let delete = async |name: String| stage.client.delete(&workloads, &name).await;
-        stream::iter(admitted.into_keys()).map(Ok).try_for_each_concurrent(IN_FLIGHT, delete).await?;
-    }
-    Ok(rounds)
-}
-
-/// Twice a second, if there is a question.
-async fn keep_asking(stage: &Stage<'_>, question: Option<&Value>) -> Result<Infallible> {
-    loop {
-        if let Some(question) = question {
-            let estimates = stage.client.dry_run(question).await?["status"]["estimates"].take();
-            ensure!(estimates.to_string().contains("expectedStart"), "the forecast gave {estimates}");
-        }
+    while began.elapsed() < ASKING {
+        let estimates = stage.client.dry_run(&question).await?["status"]["estimates"].take();
+        ensure!(estimates.to_string().contains("expectedStart"), "the forecast gave {estimates}");
         sleep(Duration::from_millis(500)).await;
     }
+    let seconds = began.elapsed().as_secs_f64();
+    let mut figures = Figures::default();
+    let share = 100.0 * (stage.reading().await?.manager_cpu - before.manager_cpu) / seconds;
+    figures.set("manager CPU (% of one core)", share);
+    Ok(figures)
 }

@@ -1,8 +1,9 @@
 //! What a manager and the API server have used.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use anyhow::{Context, Result};
+use tokio::time::sleep;
 
 use super::client::Client;
 
@@ -42,6 +43,13 @@ fn memory(pid: u32, field: &str) -> Result<f64> {
     sum_over_family(pid, "status", |status| {
         Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
     })
+}
+
+/// A process that has ended has no memory, even before its parent has collected it.
+pub(super) async fn await_end(pid: u32) {
+    while fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains("VmRSS:")) {
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// The counters at one moment.

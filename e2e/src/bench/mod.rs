@@ -76,7 +76,7 @@ enum Scenario {
     Blocked,
     /// `berth list` and `berth why` among 10,000 Workloads that wait, beside a bare list of them.
     Commands,
-    /// Workloads come and go beside 10,000 that wait, by turns alone and while forecasts are asked for.
+    /// 10,000 Workloads wait, and a forecast is asked for twice a second.
     Forecasts,
     /// 5,000 Workloads run, and 5,000 others preempt them at once.
     Storm,
@@ -204,10 +204,12 @@ fn measure_afresh(scenario: Scenario, contender: &Contender, percent: u16) -> Re
     let _nodes = (!nodes.is_empty()).then(|| SimulatedNodes::start(&cluster, nodes)).transpose()?;
     let manager = contender.start(&cluster, &scenario.name())?;
     cluster.block_on(async {
-        let kubeconfig = cluster.kubeconfig().to_owned();
-        scenario
-            .play(&mut Stage::new(cluster.client().await, kubeconfig, manager, scenario.name(), percent).await?)
-            .await
+        let (kubeconfig, pid) = (cluster.kubeconfig().to_owned(), manager.pid());
+        let mut stage = Stage::new(cluster.client().await, kubeconfig, manager, scenario.name(), percent).await?;
+        tokio::select! {
+            figures = scenario.play(&mut stage) => figures,
+            () = meter::await_end(pid), if matches!(contender, Contender::Peer(_)) => bail!("the peer has ended"),
+        }
     })
 }
 
