@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Tenants choose durations, so the sum stops at the last time that there is.
 pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
-    time.saturating_add(duration).unwrap_or(Timestamp::MAX)
+    let limit = if duration.is_negative() { Timestamp::MIN } else { Timestamp::MAX };
+    Timestamp::from_duration(time.as_duration().saturating_add(duration)).unwrap_or(limit)
 }
 
 /// A length of time that is not negative, written as Go writes it: `90s`, `5m`, `1h30m`.
@@ -77,6 +78,13 @@ impl<'de> Deserialize<'de> for GoDuration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sum_stops_at_the_first_and_the_last_time() {
+        let at = |millis| Timestamp::from_millisecond(millis).unwrap();
+        let durations = [SignedDuration::from_millis(1500), SignedDuration::MAX, SignedDuration::MIN];
+        assert_eq!(durations.map(|it| after(at(-700), it)), [at(800), Timestamp::MAX, Timestamp::MIN]);
+    }
 
     #[test]
     fn durations_need_a_unit_and_no_minus() {

@@ -50,6 +50,11 @@ impl<K: Ord, V: Summary> SummaryMap<K, V> {
         self.len -= usize::from(remove(&mut self.root, key));
     }
 
+    /// Does nothing unless the key is there.
+    pub(crate) fn replace(&mut self, key: &K, value: V) {
+        replace(&mut self.root, key, value);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -142,6 +147,16 @@ fn remove<K: Ord, V: Summary>(link: &mut Link<K, V>, key: &K) -> bool {
     was_there
 }
 
+fn replace<K: Ord, V: Summary>(link: &mut Link<K, V>, key: &K, value: V) {
+    let Some(node) = link else { return };
+    match key.cmp(&node.key) {
+        Ordering::Less => replace(&mut node.left, key, value),
+        Ordering::Greater => replace(&mut node.right, key, value),
+        Ordering::Equal => node.value = value,
+    }
+    node.summarize();
+}
+
 /// Into the keys below `key`, and the rest.
 fn split<K: Ord, V: Summary>(link: Link<K, V>, key: &K) -> (Link<K, V>, Link<K, V>) {
     let Some(mut node) = link else { return (None, None) };
@@ -192,12 +207,12 @@ mod tests {
         fn it_finds_what_a_scan_finds(edits: Vec<(u8, Option<u8>)>, after: Option<u8>, most: u8) {
             let (mut map, mut plain) = (SummaryMap::default(), BTreeMap::new());
             for (key, value) in edits.into_iter().map(|(key, value)| (key % 64, value)) {
-                map.remove(&key);
-                plain.remove(&key);
-                if let Some(value) = value {
-                    map.insert(key, value);
-                    plain.insert(key, value);
+                match (plain.remove(&key), value) {
+                    (None, Some(value)) => map.insert(key, value),
+                    (Some(_), Some(value)) => map.replace(&key, value),
+                    (_, None) => map.remove(&key),
                 }
+                plain.extend(value.map(|value| (key, value)));
             }
             let after = after.map(|after| after % 64);
             let scanned = plain.iter().filter(|&(&key, &value)| Some(key) > after && value <= most);

@@ -97,7 +97,12 @@ impl Planner<'_> {
     /// The most promising first.
     pub(super) fn assignments_to_keep(&self, counts: &[i32]) -> impl Iterator<Item = Assignment> {
         let (goals, mut last) = ([Goal::WithinFreeQuota, Goal::WithinUnusedQuota, Goal::WhenIdle], None);
-        let choices = goals.into_iter().filter_map(|goal| self.search(counts, goal));
+        let has_choice = self.queue.groups.iter().any(|group| group.flavors.len() > 1);
+        let choices = goals.into_iter().filter_map(move |goal| match has_choice {
+            true => self.search(counts, goal),
+            // The caller will see for itself whether the nodes hold them.
+            false => Some(self.options(counts, goal)?.iter().map(|it| ((it.pod_set, it.group), 0)).collect()),
+        });
         let distinct = choices.filter(move |chosen| last.replace(chosen.clone()).as_ref() != Some(chosen));
         distinct.map(|chosen| self.assignment_of(counts, &chosen))
     }

@@ -13,5 +13,5 @@ pub(crate) use self::{
     assignment::Assignment,
     plan::Plan,
     planner::{Awaited, Backfill, Planner, may_have_right_to},
-    spare::Spare,
+    spare::{Shortage, Spare},
 };

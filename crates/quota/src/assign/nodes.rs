@@ -146,13 +146,13 @@ impl Planner<'_> {
     pub(super) fn node_trial(&self, view: NodeView, usage: &Usage) -> NodeTrial<'_> {
         let mut trial = self.ledger.nodes.trial(view);
         trial.gone_by = self.stay.gone_by(self.ledger.now);
-        self.kept_nodes(usage).for_each(|kept| trial.add(&kept.placement));
+        trial.add_all(self.kept_nodes(usage).map(|kept| &*kept.placement));
         trial
     }
 
     /// Those of Workloads that go before it, but for those that it may backfill, and for borrowers that it could evict
     /// as soon as they had started.
-    fn kept_nodes(&self, usage: &Usage) -> impl Iterator<Item = &KeptNodes> {
+    fn kept_nodes(&self, usage: &Usage) -> impl Iterator<Item = &KeptNodes> + Clone {
         let (tree, me) = (&self.ledger.tree, self.queue.id);
         let owner =
             self.preemptor.filter(|_| !self.ledger.kept.is_empty() && self.projected.borrow_level(me, usage) == 0);
@@ -164,7 +164,7 @@ impl Planner<'_> {
         self.ledger.kept.values().filter(move |kept| self.must_leave(kept) && !could_reclaim(kept))
     }
 
-    pub(super) fn must_leave(&self, kept: &KeptNodes) -> bool {
+    fn must_leave(&self, kept: &KeptNodes) -> bool {
         self.seniority < kept.owner.seniority && !self.may_backfill(&kept.owner, || kept.start)
     }
 

@@ -20,7 +20,7 @@ impl Scheduler {
                 return false;
             }
         }
-        self.pending.reasons.check(&self.ledger, &self.pending.inadmissible);
+        self.pending.reasons.check(&self.ledger, |id| self.pending.inadmissible.contains_key(id));
         while let Some(id) = self.pending.reasons.next_invalid().filter(|_| self.pending.changed.is_empty()) {
             let Some(explanation) = self.explanation(id) else {
                 self.pending.changed.extend(self.pending.class(id).route.as_ref().map(|route| route.queue));

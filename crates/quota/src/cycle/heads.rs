@@ -19,6 +19,8 @@ use crate::{
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct Heads {
     pub(super) order: QueueOrder,
+    /// The queues whose entries in the order are out of date.
+    pub(super) unordered: BTreeSet<QuotaNodeId>,
     pub(super) queues: HashMap<QuotaNodeId, Head>,
     /// The trees that have changed and are yet to be served to the end.
     pub(super) dirty: BTreeMap<QuotaNodeId, Round>,

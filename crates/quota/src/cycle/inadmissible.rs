@@ -1,51 +1,53 @@
 //! A class for which the nodes lack the accelerators stays marked as tried until they have them. On a full cluster that spares
 //! most plans, since nearly all that comes free is kept for someone.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::cell::OnceCell;
 
 use super::scheduler::Scheduler;
 use crate::{
-    assign::{Backfill, Spare},
+    assign::{Backfill, Shortage, Spare},
     pending::ClassId,
 };
 
 impl Scheduler {
-    /// For the classes that were tried in vain in a round that has ended.
-    pub(super) fn set_aside_or_reset(&mut self, tried: Vec<ClassId>) {
-        let (inadmissible, others) = self.split_by_accelerators(tried);
-        self.pending.inadmissible.extend(inadmissible);
-        others.into_iter().for_each(|class| self.pending.set_tried(class, false));
+    /// For classes that are marked as tried. Returns those that no longer are.
+    pub(super) fn set_aside_or_reset(&mut self, mut tried: Vec<ClassId>, spare: &OnceCell<Spare>) -> Vec<ClassId> {
+        tried.retain(|&id| {
+            let shortage = self.shortage(id, spare);
+            match shortage {
+                Some(shortage) => drop(self.pending.inadmissible.insert(id, shortage)),
+                None => self.pending.set_tried(id, false),
+            }
+            shortage.is_none()
+        });
+        tried
     }
 
     pub(super) fn review_inadmissible(&mut self) {
         if !std::mem::take(&mut self.heads.may_be_admissible) {
             return;
         }
-        let (_, woken) = self.split_by_accelerators(self.pending.inadmissible.iter().copied().collect());
-        let mut queues = BTreeSet::new();
-        for class in woken {
-            self.pending.set_tried(class, false);
-            queues.extend(self.pending.class(class).route.as_ref().map(|it| (it.queue, it.root)));
-        }
-        for (queue, root) in queues {
-            self.order_queue(queue);
-            self.heads.wake(root);
+        let (ledger, spare) = (&self.ledger, OnceCell::new());
+        let has_ended = |shortage: &Shortage| !shortage.persists(ledger, || spare.get_or_init(|| Spare::of(ledger)));
+        let ended = self.pending.inadmissible.iter().filter(|(_, it)| has_ended(it)).map(|(&id, _)| id).collect();
+        for class in self.set_aside_or_reset(ended, &spare) {
+            if let Some(route) = &self.pending.class(class).route {
+                self.heads.unordered.insert(route.queue);
+                self.heads.wake(route.root);
+            }
         }
     }
 
-    /// Those that lack accelerators, and the rest.
-    fn split_by_accelerators(&self, classes: Vec<ClassId>) -> (Vec<ClassId>, Vec<ClassId>) {
-        let spare = OnceCell::new();
-        classes.into_iter().partition(|&id| self.lacks_accelerators(id, &spare))
+    /// For when the nodes themselves have changed, and with them which flavors are fixed.
+    pub(super) fn forget_shortages(&mut self) {
+        std::mem::take(&mut self.pending.inadmissible).into_keys().for_each(|id| self.pending.set_tried(id, false));
     }
 
     /// `spare` holds for as long as nothing changes.
-    pub(super) fn lacks_accelerators(&self, id: ClassId, spare: &OnceCell<Spare>) -> bool {
-        let planner = self.pending.get(id).filter(|class| class.lacks_nodes).and_then(|class| {
-            // No member has a better chance than the first would with the shortest stay.
-            let (first, stay) = (class.members.first_key()?, *class.members.summary()?);
-            self.planner_of(class, first, stay, Backfill { gone_by: stay.gone_by(self.now()), is_evictable: false })
-        });
-        planner.is_some_and(|it| it.lacks_accelerators(|| spare.get_or_init(|| Spare::of(&self.ledger))))
+    pub(super) fn shortage(&self, id: ClassId, spare: &OnceCell<Spare>) -> Option<Shortage> {
+        let class = self.pending.get(id).filter(|class| class.lacks_nodes)?;
+        // No member has a better chance than the first would with the shortest stay.
+        let (first, stay) = (class.members.first_key()?, *class.members.summary()?);
+        self.planner_of(class, first, stay, Backfill::NONE)?.shortage(|| spare.get_or_init(|| Spare::of(&self.ledger)))
     }
 }

@@ -39,6 +39,7 @@ impl Scheduler {
             }
         }
         if changes.has_reshaped {
+            self.forget_shortages();
             self.pending.recheck_all();
             self.pending.changed.extend(self.pending.queues.keys());
             self.heads.keeping.values_mut().for_each(|keeping| keeping.best_start = None);

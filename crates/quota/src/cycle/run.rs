@@ -1,6 +1,6 @@
 //! One cycle: brings the indexes up to date, then serves the trees that have changed, a Workload at a time.
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use berth_api::{
     Key, after,
@@ -177,7 +177,7 @@ impl Scheduler {
                 None => self.heads.overdue.remove(&queue),
             };
             self.heads.queues.insert(queue, new);
-            self.order_queue(queue);
+            self.heads.unordered.insert(queue);
             self.keep_nodes(queue, false);
         }
     }
@@ -227,7 +227,7 @@ impl Scheduler {
     }
 
     /// A queue has one entry for all its classes, until that has led the scheduler to it in vain.
-    pub(super) fn order_queue(&mut self, id: QuotaNodeId) {
+    fn order_queue(&mut self, id: QuotaNodeId) {
         let (queue, head) = (&self.ledger.queues[id], &self.heads.queues[&id]);
         let needs = match self.pending.queues.get(&id).filter(|_| queue.settings.spec.cohort_name.is_some()) {
             None => Vec::new(),
@@ -244,6 +244,9 @@ impl Scheduler {
 
     /// Serves one Workload, or ends the round of a tree.
     fn step(&mut self, has_time: &dyn Fn() -> bool) {
+        while let Some(queue) = self.heads.unordered.pop_first() {
+            self.order_queue(queue);
+        }
         // While admissions go one at a time, the trees compete for each.
         let roots: Vec<_> = match self.policy.block_admission {
             true => self.heads.dirty.keys().copied().collect(),
@@ -289,7 +292,7 @@ impl Scheduler {
         }
         for queue in selection.passed_over {
             if !std::mem::replace(&mut self.heads.queues.entry(queue).or_default().is_itemized, true) {
-                self.order_queue(queue);
+                self.heads.unordered.insert(queue);
             }
         }
     }
@@ -309,10 +312,10 @@ impl Scheduler {
 
     fn end_round(&mut self, root: QuotaNodeId, has_time: &dyn Fn() -> bool) {
         let Some(round) = self.heads.dirty.remove(&root) else { return };
-        self.set_aside_or_reset(round.tried);
+        self.set_aside_or_reset(round.tried, &OnceCell::new());
         for queue in round.served {
             self.heads.queues.entry(queue).or_default().turn = 0;
-            self.order_queue(queue);
+            self.heads.unordered.insert(queue);
         }
         self.pending.reasons.changed.insert(root);
         match round.must_retry {

@@ -115,7 +115,7 @@ impl Scheduler {
             if backfill.as_ref().is_some_and(|best| best.rank.key < *first) {
                 break;
             }
-            let planned = if self.lacks_accelerators(class, &selection.spare) {
+            let planned = if self.shortage(class, &selection.spare).is_some() {
                 None
             } else {
                 selection.attempts += 1;

@@ -30,6 +30,6 @@ pub(crate) use self::{
     share::{Share, Standing},
     tree::{QuotaNodeId, View},
     trial::Trial,
-    usage::{FlavorResource, Names, Usage},
+    usage::{FlavorResource, Names, PerResource, Usage},
     users::Users,
 };

@@ -68,6 +68,14 @@ impl Quota {
         self.lending_limit.map_or(0, |limit| (self.subtree - limit).max(0))
     }
 
+    pub(super) fn kept_unused(&self, used: Amount) -> Amount {
+        (self.kept() - used).max(0)
+    }
+
+    pub(super) fn below_limit(&self, used: Amount) -> Amount {
+        self.borrowing_limit.map_or(Amount::MAX, |limit| self.subtree + limit - used)
+    }
+
     /// By how much the parent's usage changes when this node's does.
     pub(super) fn passed_up(&self, used: Amount, change: Amount) -> Amount {
         (used + change - self.kept()).max(0) - (used - self.kept()).max(0)

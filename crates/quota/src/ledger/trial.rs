@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::Amount;
 
 use super::{
-    tree::{QuotaNodeId, QuotaTree, View},
+    tree::{Quota, QuotaNodeId, QuotaTree, View},
     usage::{FlavorResource, Usage},
 };
 
@@ -41,33 +41,38 @@ impl<'a> Trial<'a> {
 
     pub(crate) fn change(&mut self, queue: QuotaNodeId, fr: FlavorResource, mut change: Amount) {
         for id in self.tree.path(queue) {
-            let used = self.used(id, fr);
+            let (quota, used) = self.quota_and_use(id, fr);
             *self.changes.entry((id, fr)).or_default() += change;
-            change = self.tree.quota(id, fr).passed_up(used, change);
+            change = quota.passed_up(used, change);
         }
     }
 
+    fn quota_and_use(&self, id: QuotaNodeId, fr: FlavorResource) -> (&'a Quota, Amount) {
+        let (quota, change) = (self.tree.quota(id, fr), self.changes.get(&(id, fr)).unwrap_or(&0));
+        (quota, self.view.map_or(0, |view| quota.used[view as usize]) + change)
+    }
+
     pub(crate) fn used(&self, id: QuotaNodeId, fr: FlavorResource) -> Amount {
-        self.view.map_or(0, |view| self.tree.quota(id, fr).used[view as usize])
-            + self.changes.get(&(id, fr)).unwrap_or(&0)
+        self.quota_and_use(id, fr).1
     }
 
     /// What is left of the part of a node's quota that it never lends.
     pub(crate) fn kept_unused(&self, id: QuotaNodeId, fr: FlavorResource) -> Amount {
-        (self.tree.quota(id, fr).kept() - self.used(id, fr)).max(0)
+        let (quota, used) = self.quota_and_use(id, fr);
+        quota.kept_unused(used)
     }
 
     /// What the node's own borrowing limit still allows it to take.
     pub(crate) fn below_limit(&self, id: QuotaNodeId, fr: FlavorResource) -> Amount {
-        let quota = self.tree.quota(id, fr);
-        let limit = if self.tree.node(id).parent.is_some() { quota.borrowing_limit } else { Some(0) };
-        limit.map_or(Amount::MAX, |limit| quota.subtree + limit - self.used(id, fr))
+        let (quota, used) = self.quota_and_use(id, fr);
+        if self.tree.node(id).parent.is_some() { quota.below_limit(used) } else { quota.subtree - used }
     }
 
     /// What the node could take. Negative if more is in use than there is.
     pub(crate) fn free(&self, id: QuotaNodeId, fr: FlavorResource) -> Amount {
-        let from_parent = self.tree.node(id).parent.map(|parent| self.kept_unused(id, fr) + self.free(parent, fr));
-        self.below_limit(id, fr).min(from_parent.unwrap_or(Amount::MAX))
+        let (quota, used) = self.quota_and_use(id, fr);
+        let Some(parent) = self.tree.node(id).parent else { return quota.subtree - used };
+        quota.below_limit(used).min(quota.kept_unused(used) + self.free(parent, fr))
     }
 
     pub(crate) fn has_room(&self, id: QuotaNodeId, fr: FlavorResource, amount: Amount) -> bool {
@@ -85,7 +90,8 @@ impl<'a> Trial<'a> {
 
     /// Whether the node's own subtree cannot hold its usage and this much more.
     pub(crate) fn borrows(&self, id: QuotaNodeId, fr: FlavorResource, more: Amount) -> bool {
-        self.used(id, fr) + more > self.tree.quota(id, fr).subtree
+        let (quota, used) = self.quota_and_use(id, fr);
+        used + more > quota.subtree
     }
 
     /// The lowest node on the way up whose own subtree could hold this much more.

@@ -1,8 +1,8 @@
 //! Amounts by flavor and resource.
 
-use foldhash::HashMap;
-
 use berth_api::Amount;
+use foldhash::HashMap;
+use smallvec::SmallVec;
 
 /// One resource of one flavor, `fr` for short. Those of a resource sort together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,9 +42,12 @@ impl Names {
     }
 }
 
+/// Most Workloads ask for CPUs, memory and an accelerator, and the scheduler copies these all the time.
+pub(crate) type PerResource<T> = SmallVec<[T; 3]>;
+
 /// Sorted, with no zeros.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Usage(Vec<(FlavorResource, Amount)>);
+pub(crate) struct Usage(PerResource<(FlavorResource, Amount)>);
 
 impl Usage {
     pub(crate) fn get(&self, fr: FlavorResource) -> Amount {

@@ -15,6 +15,7 @@ use super::{
     reasons::{Explanation, Reasons},
 };
 use crate::{
+    assign::Shortage,
     demand::Demand,
     ledger::{Ledger, QuotaNodeId, Usage},
     stay::Stay,
@@ -33,7 +34,7 @@ pub(crate) struct Pending {
     /// Those whose route rests on nodes that have changed. That can wait until all have been served.
     pub(crate) to_recheck: BTreeSet<ClassId>,
     /// Those that stay marked as tried, since no node has the accelerators for them.
-    pub(crate) inadmissible: BTreeSet<ClassId>,
+    pub(crate) inadmissible: BTreeMap<ClassId, Shortage>,
     pub(crate) queues: HashMap<QuotaNodeId, PendingQueue>,
     /// By tree. They stand outside the order, and hold up no one.
     opportunistic: BTreeSet<(QuotaNodeId, ClassId)>,
@@ -239,9 +240,7 @@ impl Pending {
         if let Some((route, first)) = class.in_order()
             && let Some(needs) = self.queues.get_mut(&route.queue).and_then(|queue| queue.lanes.get_mut(&route.lane))
         {
-            let position = (first.clone(), id);
-            needs.remove(&position);
-            needs.insert(position, class.need());
+            needs.replace(&(first.clone(), id), class.need());
         }
     }
 
@@ -252,7 +251,7 @@ impl Pending {
         }
         if let Some(class) = self.classes.get_mut(&id) {
             change(class);
-            class.is_tried &= !(moves && self.inadmissible.remove(&id));
+            class.is_tried &= !(moves && self.inadmissible.remove(&id).is_some());
         }
         if moves {
             self.index(id, true);

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use crate::{
     assign::may_have_right_to,
-    ledger::{FlavorResource, Ledger, Queue, QuotaNodeId, Seniority, Share, Standing, Trial, Usage, View},
+    ledger::{FlavorResource, Ledger, PerResource, Queue, QuotaNodeId, Seniority, Share, Standing, Trial, Usage, View},
     preempt::Ceilings,
     summary_map::Summary,
 };
@@ -17,7 +17,7 @@ use crate::{
 const COVERED: Amount = Amount::MIN / 2;
 
 /// What Workloads need of their ClusterQueue: any one of these.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Need(Vec<Request>);
 
 #[derive(Clone)]
@@ -33,13 +33,13 @@ struct Request {
 }
 
 /// What Workloads need of the cohort above their queue: any one of these. It changes only with that queue's usage.
-#[derive(Clone)]
+#[derive(PartialEq)]
 pub(crate) struct CohortNeed(Vec<Remainder>);
 
 /// What is left of a request once its own queue has given what it can.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Remainder {
-    parts: Vec<Part>,
+    parts: PerResource<Part>,
     dominant: Option<FlavorResource>,
     has_own_victims: bool,
     /// The least that its side's share could be with it admitted.
@@ -47,7 +47,7 @@ struct Remainder {
     ceilings: Ceilings,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Part {
     fr: FlavorResource,
     amount: Amount,
@@ -233,6 +233,27 @@ impl Remainder {
             }
         }
         false
+    }
+}
+
+/// A [`SummaryMap`](crate::summary_map::SummaryMap) overwrites these at every level, and a derived `clone_from` allocates.
+impl Clone for Need {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.0.clone_from(&source.0);
+    }
+}
+
+impl Clone for CohortNeed {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.0.clone_from(&source.0);
     }
 }
 

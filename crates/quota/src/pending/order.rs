@@ -37,8 +37,8 @@ impl Rank {
 pub(crate) struct QueueOrder {
     /// A Workload that could go has an entry whose need could be met, and whose rank is no worse than its own.
     cohorts: HashMap<QuotaNodeId, SummaryMap<Rank, CohortNeed>>,
-    /// Each queue's keys in `cohorts`.
-    entries: HashMap<QuotaNodeId, Vec<Rank>>,
+    /// Each queue's part of `cohorts`.
+    entries: HashMap<QuotaNodeId, Vec<(Rank, CohortNeed)>>,
 }
 
 impl QueueOrder {
@@ -46,14 +46,16 @@ impl QueueOrder {
     pub(crate) fn set(&mut self, ledger: &Ledger, queue: &Queue, turn: u32, needs: Vec<(SortKey, Need)>) {
         let Some(parent) = ledger.tree.node(queue.id).parent else { return };
         let (cohort, entries) = (self.cohorts.entry(parent).or_default(), self.entries.entry(queue.id).or_default());
-        for rank in entries.drain(..) {
-            cohort.remove(&rank);
+        let entry = |(key, need): (_, Need)| {
+            let (standing, need) = need.of_cohort(ledger, queue)?;
+            Some((Rank::new(ledger, queue.id, standing, turn, key), need))
+        };
+        let old = std::mem::replace(entries, needs.into_iter().filter_map(entry).collect());
+        for (rank, _) in old.iter().filter(|it| !entries.contains(it)) {
+            cohort.remove(rank);
         }
-        for (key, need) in needs {
-            let Some((standing, need)) = need.of_cohort(ledger, queue) else { continue };
-            let rank = Rank::new(ledger, queue.id, standing, turn, key);
-            cohort.insert(rank.clone(), need);
-            entries.push(rank);
+        for (rank, need) in entries.iter().filter(|it| !old.contains(it)) {
+            cohort.insert(rank.clone(), need.clone());
         }
     }
 

@@ -99,10 +99,10 @@ impl Reasons {
     }
 
     /// Invalidates the reasons that the changes have made untrue.
-    pub(crate) fn check(&mut self, ledger: &Ledger, inadmissible: &BTreeSet<ClassId>) {
+    pub(crate) fn check(&mut self, ledger: &Ledger, is_inadmissible: impl Fn(&ClassId) -> bool) {
         if std::mem::take(&mut self.have_nodes_gained) && !self.lacking_nodes.is_empty() {
             let most = ledger.nodes.free_accelerators(NodeView::Now).map(|(.., free)| free).max().unwrap_or(0);
-            let still_lacks = |id, needed: &Option<_>| needed.is_some_and(|it| it > most || inadmissible.contains(id));
+            let still_lacks = |id, needed: &Option<_>| needed.is_some_and(|it| it > most || is_inadmissible(id));
             self.invalid.extend(self.lacking_nodes.iter().filter(|(id, it)| !still_lacks(*id, it)).map(|(id, _)| id));
         }
         for root in std::mem::take(&mut self.changed) {

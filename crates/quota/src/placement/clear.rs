@@ -3,16 +3,14 @@
 //! Each node offers its cheapest way to make room for one more pod, and the cheapest offers are taken until there is
 //! enough. A required level is tried one domain at a time, and the cheapest domain wins.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeSet, BinaryHeap},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use berth_api::Key;
 
 use super::{
     ask::{Ask, in_some_order},
     node::{Occupant, Placed, Tenure},
+    offers::Offers,
     pool::Span,
     trial::NodeTrial,
 };
@@ -191,9 +189,12 @@ impl Clearing<'_, '_> {
             domain.start.max(ask.within.start)..domain.end.min(ask.within.end)
         };
         // Each bin is known by its first position.
-        let mut changed: Vec<_> = layout.domains(level, ask.within.clone()).map(|bin| bin.start).collect();
+        let mut changed: Vec<_> = match ask.slices.is_empty() {
+            true => ask.within.clone().collect(),
+            false => layout.domains(level, ask.within.clone()).map(|bin| bin.start).collect(),
+        };
         let (mut capacities, mut missing) = (vec![0; ask.within.len()], ask.rounded_count());
-        let mut offers = BinaryHeap::with_capacity(changed.len());
+        let mut offers = Offers::default();
         loop {
             for &start in &changed {
                 let capacity = self.capacity(ask, bin_at(start));
@@ -202,14 +203,25 @@ impl Clearing<'_, '_> {
             if missing <= 0 {
                 return Some(());
             }
-            for start in changed.drain(..) {
-                offers.extend(self.offer(ask, bin_at(start), missing).map(|price| Reverse((price, start))));
+            let mut ceiling = None;
+            changed.retain(|&start| {
+                let is_put_off = ceiling.is_some_and(|ceiling| self.needs_victim_above(ask, start, ceiling));
+                if !is_put_off {
+                    offers.add(start, self.offer(ask, bin_at(start), missing));
+                    ceiling = offers.ceiling(missing).filter(|_| ask.slices.is_empty());
+                }
+                is_put_off
+            });
+            offers.put_off(changed, ceiling);
+            changed = offers.take_put_off_if_due();
+            if !changed.is_empty() {
+                continue;
             }
             // An offer may have become dearer since it was made.
-            let Reverse((was, start)) = offers.pop()?;
+            let (was, start) = offers.pop()?;
             let Some(price) = self.offer(ask, bin_at(start), missing) else { continue };
             if price > was {
-                offers.push(Reverse((price, start)));
+                offers.add(start, Some(price));
                 continue;
             }
             let freed = self.take_offered().into_iter().flatten().filter_map(|id| layout.position(id));
@@ -242,6 +254,21 @@ impl Clearing<'_, '_> {
         self.offered = self.victims[before..].to_vec();
         self.undo(&[], before);
         (gained > 0).then(|| total(&self.offered).per(gained.min(missing)))
+    }
+
+    /// Whether those above this rank, and those that must stay, alone leave a node no room for a pod.
+    fn needs_victim_above(&self, ask: &Ask, position: usize, rank: i64) -> bool {
+        let id = ask.pool.layout.nodes[position];
+        ask.requests.iter().flatten().any(|&(resource, each)| {
+            let Some(slot) = self.trial.slot(id, resource) else { return true };
+            let mut left = self.trial.nodes.all[id].slots[slot].allocatable;
+            let mut staying =
+                self.trial.occupants(id).filter(|it| self.evictions.loss(it).is_none_or(|it| it.rank > rank));
+            staying.any(|it| {
+                left = left.saturating_sub(it.amounts[slot]);
+                left < each
+            })
+        })
     }
 
     fn offer_of_node(&mut self, ask: &Ask, position: usize, missing: i64) -> Option<Loss> {

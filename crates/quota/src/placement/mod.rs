@@ -9,6 +9,7 @@ mod info;
 mod interner;
 mod node;
 mod nodes;
+mod offers;
 mod pack;
 mod pods;
 mod pool;

@@ -1,6 +1,6 @@
 //! One node: what it offers, and who takes how much of that.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use berth_api::{
     Key, Labels,
@@ -8,6 +8,7 @@ use berth_api::{
     pod::Taint,
 };
 use jiff::Timestamp;
+use smallvec::SmallVec;
 
 use super::{
     info::{PodState, Sickness},
@@ -47,10 +48,13 @@ pub(crate) enum Tenure {
     Claimed,
 }
 
+/// Few nodes offer more resources.
+pub(super) type BySlot<T> = SmallVec<[T; 6]>;
+
 type Terms = (Tenure, Option<Timestamp>);
 
 impl NodeView {
-    const ALL: [Self; 5] = [Self::Idle, Self::Projected, Self::WithOpportunistic, Self::Current, Self::Now];
+    pub(super) const ALL: [Self; 5] = [Self::Idle, Self::Projected, Self::WithOpportunistic, Self::Current, Self::Now];
 
     pub(super) fn counts(self, tenure: Tenure) -> bool {
         match tenure {
@@ -83,7 +87,7 @@ pub(super) struct Node {
     pub(super) slots: Vec<Slot>,
     pub(super) pods: Vec<Arc<Pod>>,
     pub(super) bookings: Vec<Booking>,
-    /// Worked out from those two.
+    /// Worked out from those two. The last to end comes first.
     pub(super) occupants: Vec<Occupant>,
 }
 
@@ -143,8 +147,7 @@ pub(crate) struct Occupant {
     pub(super) tenure: Tenure,
     /// By its limit or its stated run time.
     pub(crate) end: Option<Timestamp>,
-    /// By slot.
-    pub(super) amounts: Vec<i64>,
+    pub(super) amounts: BySlot<i64>,
 }
 
 impl Node {
@@ -179,14 +182,14 @@ impl Node {
 
     /// When the last of its Workloads ends. Never, if that is not known of one.
     pub(super) fn busy_until(&self) -> Timestamp {
-        self.occupants.iter().map(|it| it.end.unwrap_or(Timestamp::MAX)).max().unwrap_or(Timestamp::MIN)
+        self.occupants.first().map_or(Timestamp::MIN, |it| it.end.unwrap_or(Timestamp::MAX))
     }
 
     /// A Workload takes the larger of what its pods request and what is booked for it. `terms` has the tenure and the end
     /// of a Workload that holds quota.
     pub(super) fn recount(&mut self, terms: impl Fn(&Key) -> Option<Terms>) {
-        let (mut booked, mut running) = (Vec::new(), Vec::new());
-        let mut used = vec![[0; NodeView::ALL.len()]; self.slots.len()];
+        let (mut booked, mut running) = (Vec::with_capacity(self.bookings.len()), Vec::new());
+        let mut used = BySlot::from_elem([0; NodeView::ALL.len()], self.slots.len());
         for Booking { workload, shape, count, basis } in &self.bookings {
             let terms = if *basis == Basis::Claim { Some((Tenure::Claimed, None)) } else { terms(workload) };
             let owner = (workload, terms.unwrap_or((Tenure::Staying, None)));
@@ -207,6 +210,7 @@ impl Node {
             count(&mut used, occupant.tenure, occupant.amounts.iter().copied());
         }
         self.slots.iter_mut().zip(used).for_each(|(slot, used)| slot.used = used);
+        booked.sort_by_key(|it| Reverse(it.end.unwrap_or(Timestamp::MAX)));
         self.occupants = booked;
     }
 }

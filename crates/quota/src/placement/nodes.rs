@@ -17,7 +17,7 @@ use super::{
     flavors::{CapacityReason, Flavor},
     info::{NodeInfo, Sickness},
     interner::Interner,
-    node::{Basis, Booking, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
+    node::{Basis, Booking, BySlot, Node, NodeId, NodeView, Placed, Pod, Resource, Slot, Spec, Tenure},
     pool::Pools,
     shape::{PodShape, Requests, clamp},
     window::Window,
@@ -31,6 +31,8 @@ const MAX_PODS: i64 = 110;
 pub(crate) struct Nodes {
     pub(super) policy: PlacementPolicy,
     pub(super) all: Vec<Node>,
+    /// By node and view: whether no accelerator is free. That rules out most of a busy cluster with no look at the nodes.
+    pub(super) is_full: Vec<[bool; NodeView::ALL.len()]>,
     unused_ids: Vec<NodeId>,
     /// Their IDs are kept until the next cycle, since a booking may be taken off only to be made again.
     maybe_unused: BTreeSet<NodeId>,
@@ -40,6 +42,8 @@ pub(crate) struct Nodes {
     pub(super) resources: HashMap<Arc<str>, Resource>,
     /// By resource.
     pub(super) is_accelerator: Vec<bool>,
+    /// The few for which that is true.
+    accelerators: Vec<(Arc<str>, Resource)>,
     pub(super) pods: HashMap<Key, Arc<Pod>>,
     /// For each such pod, whether it was there at the last look.
     pub(super) terminating: HashMap<Key, bool>,
@@ -160,6 +164,7 @@ impl Nodes {
             let (name, resource) = known.unwrap_or_else(|| (name.into(), self.resources.len()));
             if self.resources.insert(name.clone(), resource).is_none() {
                 self.is_accelerator.push(self.policy.is_accelerator(&name));
+                self.accelerators.extend(self.is_accelerator[resource].then(|| (name.clone(), resource)));
             }
             let is_healthy = info.sick.get(&*name) < Some(&Sickness::NoSchedule);
             Slot { resource, name, allocatable, is_healthy, used: Default::default() }
@@ -271,6 +276,7 @@ impl Nodes {
         }
         let id = self.unused_ids.pop().unwrap_or(self.all.len());
         self.all.resize_with(self.all.len().max(id + 1), Node::default);
+        self.is_full.resize(self.all.len(), [true; NodeView::ALL.len()]);
         self.all[id].name = name.into();
         self.by_name.insert(self.all[id].name.clone(), id);
         id
@@ -279,8 +285,10 @@ impl Nodes {
     pub(super) fn recount(&mut self, id: NodeId) {
         let (node, changes) = (&mut self.all[id], &mut self.changes);
         changes.nodes.insert(id);
-        let before: Vec<_> = node.slots.iter().map(|slot| slot.used).collect();
+        let before: BySlot<_> = node.slots.iter().map(|slot| slot.used).collect();
         node.recount(|workload| self.residents.get(workload).and_then(|it| Some((it.tenure?, it.end))));
+        let accelerators = node.slots.iter().filter(|slot| self.is_accelerator[slot.resource]);
+        self.is_full[id] = NodeView::ALL.map(|view| accelerators.clone().all(|slot| slot.free(view) <= 0));
 
         let claims = node
             .bookings
@@ -324,15 +332,18 @@ impl Nodes {
 
     /// Each node and accelerator of which some is free, and how much.
     pub(crate) fn free_accelerators(&self, view: NodeView) -> impl Iterator<Item = (NodeId, Resource, i64)> {
-        let slots = self.all.iter().enumerate().flat_map(|(id, node)| node.slots.iter().map(move |slot| (id, slot)));
+        let nodes = self.all.iter().enumerate().filter(move |&(id, _)| !self.is_full[id][view as usize]);
+        let slots = nodes.flat_map(|(id, node)| node.slots.iter().map(move |slot| (id, slot)));
         let free = slots.filter(move |(_, slot)| slot.free(view) > 0 && self.is_accelerator[slot.resource]);
         free.map(move |(id, slot)| (id, slot.resource, slot.free(view)))
     }
 
     /// What one pod requests of each.
     pub(crate) fn accelerators_of<'a>(&self, shape: &'a PodShape) -> impl Iterator<Item = (&'a str, Resource, i64)> {
-        let offered = |(name, each): &'a (String, _)| Some((name.as_str(), *self.resources.get(name.as_str())?, *each));
-        shape.requests.iter().filter_map(offered).filter(|&(_, resource, _)| self.is_accelerator[resource])
+        shape.requests.iter().filter_map(|(name, each)| {
+            let (_, resource) = self.accelerators.iter().find(|(offered, _)| **offered == **name)?;
+            Some((name.as_str(), *resource, *each))
+        })
     }
 
     pub(crate) fn name(&self, id: NodeId) -> &str {

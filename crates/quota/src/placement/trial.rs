@@ -18,8 +18,8 @@ pub(crate) struct NodeTrial<'a> {
     view: NodeView,
     /// By node and slot: what is taken beyond the view.
     changes: HashMap<(NodeId, usize), i64>,
-    /// Whether any of that has ever been negative.
-    has_freed: bool,
+    /// A [`bit`] for each node on which any of that has ever been negative.
+    freed: u64,
     removed: HashSet<Key>,
     /// When the Workload that it places would be gone.
     pub(crate) gone_by: Timestamp,
@@ -28,10 +28,15 @@ pub(crate) struct NodeTrial<'a> {
 /// The slots that a placement takes some of.
 pub(crate) struct Wanted(BTreeSet<(NodeId, usize)>);
 
+/// Nodes share bits, so one that is set may be another's.
+fn bit(id: NodeId) -> u64 {
+    1 << (id % 64)
+}
+
 impl Nodes {
     pub(crate) fn trial(&self, view: NodeView) -> NodeTrial<'_> {
-        let (changes, has_freed, removed) = Default::default();
-        NodeTrial { nodes: self, view, changes, has_freed, removed, gone_by: Timestamp::MAX }
+        let (changes, freed, removed) = Default::default();
+        NodeTrial { nodes: self, view, changes, freed, removed, gone_by: Timestamp::MAX }
     }
 
     pub(crate) fn wanted(&self, placement: &[Placed]) -> Wanted {
@@ -56,11 +61,11 @@ impl Nodes {
         let mut trial = self.trial(NodeView::Projected);
         trial.add(placement);
         let when_free = |&(id, slot): &(NodeId, usize)| {
+            let mut free = Some(trial.free(id, slot)).filter(|free| *free < 0)?;
             let staying =
                 self.all[id].occupants.iter().filter(|it| it.tenure == Tenure::Staying && it.amounts[slot] > 0);
             let mut leaving: Vec<_> = staying.map(|it| (end(&it.workload), it.amounts[slot])).collect();
             leaving.sort_unstable();
-            let mut free = trial.free(id, slot);
             let in_the_way = leaving.into_iter().take_while(|(_, amount)| {
                 let is_short = free < 0;
                 free = free.saturating_add(*amount);
@@ -83,6 +88,12 @@ impl Nodes {
 impl<'a> NodeTrial<'a> {
     pub(crate) fn add(&mut self, placement: &[Placed]) {
         self.count(placement, 1);
+    }
+
+    pub(crate) fn add_all<'p>(&mut self, placements: impl Iterator<Item = &'p [Placed]> + Clone) {
+        let slots = |set: &Placed| set.places.len() * set.shape.requests.len();
+        self.changes.reserve(placements.clone().flatten().map(slots).sum());
+        placements.for_each(|placement| self.add(placement));
     }
 
     pub(crate) fn subtract(&mut self, placement: &[Placed]) {
@@ -143,7 +154,9 @@ impl<'a> NodeTrial<'a> {
     }
 
     fn change(&mut self, id: NodeId, amounts: impl Iterator<Item = i64>, sign: i64) {
-        self.has_freed |= sign < 0;
+        if sign < 0 {
+            self.freed |= bit(id);
+        }
         for (slot, amount) in amounts.enumerate().filter(|(_, amount)| *amount != 0) {
             let change = self.changes.entry((id, slot)).or_default();
             *change = change.saturating_add(sign * amount);
@@ -171,15 +184,24 @@ impl<'a> NodeTrial<'a> {
     }
 
     /// How many more of the pods fit at a position of their layout.
+    #[inline]
     pub(super) fn room(&self, ask: &Ask, position: usize) -> i64 {
-        let (Some(requests), Some(_)) = (&ask.requests, ask.pool.preference[position]) else { return 0 };
-        let (id, mut room) =
-            (ask.pool.layout.nodes[position], if ask.shape.is_one_per_node { 1 } else { i32::MAX.into() });
+        let id = ask.pool.layout.nodes[position];
+        let is_ruled_out = ask.shape.accelerators > 0 && self.is_full(id);
+        if is_ruled_out || ask.pool.preference[position].is_none() { 0 } else { self.room_by_slots(ask, id) }
+    }
+
+    /// Whether it surely has no accelerator free.
+    fn is_full(&self, id: NodeId) -> bool {
+        self.nodes.is_full[id][self.view as usize] && self.freed & bit(id) == 0
+    }
+
+    #[inline(never)]
+    fn room_by_slots(&self, ask: &Ask, id: NodeId) -> i64 {
+        let Some(requests) = &ask.requests else { return 0 };
+        let mut room = if ask.shape.is_one_per_node { 1 } else { i32::MAX.into() };
         for &(resource, amount) in requests {
-            let Some(slot) = self.slot(id, resource) else { return 0 };
-            // Most nodes of a busy cluster are ruled out with no look at the changes.
-            let free = self.nodes.all[id].slots[slot].free(self.view);
-            let free = if free < amount && !self.has_freed { free } else { self.free(id, slot) };
+            let free = self.slot(id, resource).map_or(0, |slot| self.free(id, slot));
             if free < amount {
                 return 0;
             }
@@ -193,6 +215,9 @@ impl<'a> NodeTrial<'a> {
     }
 
     pub(super) fn free_accelerators(&self, id: NodeId) -> i64 {
+        if self.is_full(id) {
+            return 0;
+        }
         let slots = self.nodes.all[id].slots.iter().enumerate();
         let accelerators = slots.filter(|(_, slot)| slot.is_healthy && self.nodes.is_accelerator[slot.resource]);
         accelerators.fold(0, |sum, (slot, _)| self.free(id, slot).max(0).saturating_add(sum))

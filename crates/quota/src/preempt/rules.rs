@@ -37,7 +37,7 @@ impl Victim {
 }
 
 /// A Workload may evict those whose seniority is below these.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Ceilings {
     pub(crate) own_queue: Seniority,
     /// For those that borrow what it owns.

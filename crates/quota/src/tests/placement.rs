@@ -48,6 +48,14 @@ fn a_workload_waits_for_room_on_nodes_and_gets_it_from_any_tree_or_pod() {
 }
 
 #[test]
+fn a_workload_that_lacks_accelerators_is_admitted_once_its_flavor_is_autoscaled() {
+    let mut site = Site::new(placing());
+    assert_eq!(site.queue("a", "100", &json!({})).nodes("n1=8").submit("a1=8 a2=8").why("a2"), NO_ROOM);
+    site.scheduler.set_autoscaler(true);
+    assert_eq!(site.settle().holders(), "a1 a2");
+}
+
+#[test]
 fn trees_that_share_nodes_get_freed_room_by_priority() {
     let mut site = cluster("n1=8");
     site.queue("b", "100", &json!({"cohortName": null})).queue("c", "100", &json!({"cohortName": null}));
