@@ -99,7 +99,7 @@ pub(super) async fn blocked(stage: &Stage<'_>) -> Result<Figures> {
     stage.client.create(&hungry(0)).await?;
     watch.until(1, |workload| workload.is("Admitted")).await?;
     drop(watch);
-    stage.client.create_all((1..=stage.size(10_000)).map(hungry)).await?;
+    stage.client.create_all((1..=stage.size(6000)).map(hungry)).await?;
     let behind = batch("behind").await?;
 
     let shown = ["time (s)", "manager CPU (s)", "writes"];

@@ -21,7 +21,7 @@ fn workflow(stage: &Stage, name: &str, labels: &Value, status: &Value) -> Value 
 /// One workflow runs, which tells where the store is. The rest are created as ended, and the manager saves them.
 pub(super) async fn play(stage: &Stage<'_>) -> Result<Figures> {
     let first = workflow(stage, "first", &json!({}), &json!({"phase": 0}));
-    let (workflows, count) = (Collection::of(&first), stage.size(10_000));
+    let (workflows, count) = (Collection::of(&first), stage.size(5000));
     stage.client.create_when_served(&first).await?;
     let folder = eventually("a first workflow to start", async || {
         let first = stage.client.get(&workflows, "first").await?;

@@ -72,15 +72,15 @@ enum Scenario {
     Start,
     /// 3,000 Workloads of three sizes borrow and preempt in 5 cohorts of 6 queues.
     Mixed,
-    /// 2,000 Workloads run, first alone and then behind 10,000 that cannot fit.
+    /// 2,000 Workloads run, first alone and then behind 6,000 that cannot fit.
     Blocked,
     /// `berth list` and `berth why` among 10,000 Workloads that wait, beside a bare list of them.
     Commands,
     /// 10,000 Workloads wait, and a forecast is asked for twice a second.
     Forecasts,
-    /// 5,000 Workloads run, and 5,000 others preempt them at once.
+    /// 3,000 Workloads run, and 3,000 others preempt them at once.
     Storm,
-    /// 3,000 and then 15,000 Workloads wait in 200 queues, across a restart.
+    /// 3,000 and then 14,000 Workloads wait in 200 queues, across a restart.
     Scale,
     /// 5,000 Nodes and 20,000 pods that belong to no queue.
     Bystanders,
@@ -102,7 +102,7 @@ enum Scenario {
     Workflows,
     /// 1,000 schedules with a tick in the same minute, each of a workflow of one task.
     Schedules,
-    /// `berth workflow list` and `get` among 10,000 executions that have been deleted.
+    /// `berth workflow list` and `get` among 5,000 executions that have been deleted.
     History,
 }
 

@@ -17,7 +17,7 @@ use super::{
 const WEBHOOK: &str = "/mutate-batch-v1-job";
 
 pub(super) async fn play(stage: &Stage<'_>) -> Result<Figures> {
-    let count = stage.size(5000);
+    let count = stage.size(3000);
     stage.make_queues(2, |_| objects::quota(&stage.name, count)).await?;
     for (batch, priority) in [("low", 0), ("high", 1000)] {
         let workload = |(i, rank): (usize, i32)| {
