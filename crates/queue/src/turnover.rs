@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use berth_api::{
-    Condition, after,
+    after,
     kueue::{Workload, names::condition},
 };
 use berth_runtime::Store;
@@ -26,11 +26,8 @@ impl Turnover {
         let this = Arc::<Self>::default();
         let noted = this.clone();
         workloads.on_change(move |old, new| {
-            if let Some((old, new)) = old.zip(new).filter(|(old, _)| old.holds_quota())
-                && let Some(finished) = since(new, condition::FINISHED)
-                && let Some((admission, reserved)) = old.reservation().zip(since(old, condition::QUOTA_RESERVED))
-            {
-                noted.note_end(&admission.cluster_queue, finished.duration_since(reserved), Timestamp::now());
+            if let Some((cluster_queue, held_for)) = old.zip(new).and_then(|(old, new)| ended_run(old, new)) {
+                noted.note_end(cluster_queue, held_for, Timestamp::now());
             }
         });
         this
@@ -46,7 +43,7 @@ impl Turnover {
 
     /// Until when the eviction of this victim waits, if it does.
     pub(crate) fn wait_until(&self, victim: &Workload, now: Timestamp) -> Option<Timestamp> {
-        self.short_until(&victim.reservation()?.cluster_queue, since(victim, condition::QUOTA_RESERVED)?, now)
+        self.short_until(&victim.reservation()?.cluster_queue, victim.reserved_since()?, now)
     }
 
     fn short_until(&self, cluster_queue: &str, reserved: Timestamp, now: Timestamp) -> Option<Timestamp> {
@@ -56,13 +53,43 @@ impl Turnover {
     }
 }
 
-fn since(workload: &Workload, r#type: &str) -> Option<Timestamp> {
-    workload.status.conditions.if_true(r#type).map(Condition::since)
+/// If this change ends a job: its ClusterQueue, and for how long it had quota. One whose slice is replaced goes on.
+fn ended_run<'a>(old: &'a Workload, new: &Workload) -> Option<(&'a str, SignedDuration)> {
+    let end = new.status.conditions.if_true(condition::FINISHED).filter(|_| !new.is_past_slice())?;
+    let admission = old.reservation().filter(|_| old.holds_quota())?;
+    Some((&admission.cluster_queue, end.since().duration_since(old.reserved_since()?)))
 }
 
 #[cfg(test)]
 mod tests {
+    use berth_api::kueue::names::{annotation, reason};
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_job_that_grows_neither_ends_nor_starts_anew() {
+        let workload = |conditions: &[(&str, &str, i64)]| -> Workload {
+            let condition = |&(r#type, reason, second): &(&str, &str, i64)| {
+                let time = Timestamp::from_second(second).unwrap();
+                json!({"type": r#type, "status": "True", "reason": reason, "message": "", "lastTransitionTime": time})
+            };
+            let conditions: Vec<_> = conditions.iter().map(condition).collect();
+            let status = json!({"admission": {"clusterQueue": "q", "podSetAssignments": []}, "conditions": conditions});
+            let metadata = json!({"annotations": {annotation::SLICE_NAME: "first"}});
+            serde_json::from_str(&json!({"metadata": metadata, "spec": {}, "status": status}).to_string()).unwrap()
+        };
+        let (reserved, grown) = ((condition::QUOTA_RESERVED, "Any", 100), (condition::RUNNING_SINCE, "JobGrew", 40));
+        let cases = [
+            (vec![reserved], "Succeeded", Some(2)),
+            (vec![reserved, grown], "Succeeded", Some(62)),
+            (vec![reserved], reason::SLICE_REPLACED, None),
+        ];
+        for (before, end, seconds) in cases {
+            let (old, new) = (workload(&before), workload(&[(condition::FINISHED, end, 102)]));
+            assert_eq!(ended_run(&old, &new).map(|(_, held_for)| held_for.as_secs()), seconds, "{before:?} {end}");
+        }
+    }
 
     #[test]
     fn only_a_new_victim_in_a_queue_of_short_jobs_is_given_time() {

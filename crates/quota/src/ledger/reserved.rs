@@ -75,8 +75,7 @@ impl ReservedWorkload {
             }
         }
         let (conditions, opportunist_of) = (&workload.status.conditions, workload.opportunist_of());
-        let reserved_at =
-            conditions.if_true(condition::RUNNING_SINCE).or(conditions.get(condition::QUOTA_RESERVED))?.since();
+        let reserved_at = workload.reserved_since()?;
         Some(Self {
             user: workload.submitter().unwrap_or_default().into(),
             key: workload.metadata.key(),

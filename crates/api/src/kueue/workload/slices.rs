@@ -87,6 +87,12 @@ impl Workload {
         Some(self.status.conditions.if_true(first).unwrap_or(admitted).since())
     }
 
+    /// When its job got quota, which for a job that has grown was before this slice did.
+    pub fn reserved_since(&self) -> Option<Timestamp> {
+        let conditions = &self.status.conditions;
+        conditions.if_true(condition::RUNNING_SINCE).or(conditions.get(condition::QUOTA_RESERVED)).map(Condition::since)
+    }
+
     /// For a replacement that gets its quota, so that growing starts no limit and no guarantee anew.
     pub fn continue_from(&mut self, base: &Self) {
         let Some(since) = base.running_since() else { return };
