@@ -19,7 +19,7 @@ use super::{
 const WAITING: usize = 10_000;
 const RUNNING: usize = 100;
 /// Of each command. The report gives the median.
-const REPEATS: usize = 5;
+const REPEATS: usize = 3;
 const ASKING: Duration = Duration::from_mins(1);
 
 /// Makes a queue that is full, and has a long line of Workloads with limits of one to five hours.
