@@ -7,6 +7,7 @@ mod flavors;
 mod follow;
 mod info;
 mod interner;
+mod loss;
 mod node;
 mod nodes;
 mod offers;
@@ -22,8 +23,9 @@ mod windows;
 
 pub(crate) use self::{
     ask::Ask,
-    clear::{Evictions, Loss},
+    clear::Evictions,
     flavors::Flavor,
+    loss::Loss,
     node::{Basis, NodeId, NodeView, Occupant, Placed, Resource, Tenure},
     nodes::Nodes,
     repair::Repair,

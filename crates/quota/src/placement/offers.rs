@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::clear::Loss;
+use super::loss::Loss;
 
 #[derive(Default)]
 pub(super) struct Offers {
