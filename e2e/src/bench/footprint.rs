@@ -33,7 +33,7 @@ pub(super) async fn scale(stage: &mut Stage<'_>) -> Result<Figures> {
     stage.make_queues(queues, |_| objects::quota(&stage.name, 0)).await?;
     let empty = resident_mib(stage.manager.pid())?;
     let (mut figures, mut made) = (Figures::default(), 0);
-    for count in [3_000, 12_000].map(|count| stage.size(count)) {
+    for count in [2_400, 9_600].map(|count| stage.size(count)) {
         let workload = |i: usize| {
             let (priority, requests) = ([0, 10, 100][i % 3], json!({"cpu": 1 + i / queues % 4, "memory": "1Gi"}));
             objects::workload(&stage.name, &format!("w-{i}"), &stage.queue(i % queues), priority, &requests)

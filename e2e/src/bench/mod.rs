@@ -80,7 +80,7 @@ enum Scenario {
     Forecasts,
     /// 3,000 Workloads run, and 3,000 others preempt them at once.
     Storm,
-    /// 3,000 and then 12,000 Workloads wait in 200 queues, across a restart.
+    /// 2,400 and then 9,600 Workloads wait in 200 queues, across a restart.
     Scale,
     /// 5,000 Nodes and 20,000 pods that belong to no queue.
     Bystanders,
